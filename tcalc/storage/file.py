@@ -1,0 +1,136 @@
+"""Elements in a file, by positioned reads and writes.
+
+Nothing is memory-mapped: a mapped file that is shortened, or whose disk is full, kills the process.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import Array, DType
+from tcalc.errors import FileError
+from tcalc.storage.layout import Layout
+from tcalc.storage.store import Store
+
+
+class OpenFile:
+    """A file that threads share. It opens on first use, also in another process, and notices when an input changes.
+
+    `label` is its name in messages. A `writable` file must exist already.
+    """
+
+    def __init__(self, path: str, *, label: str = "", writable: bool = False) -> None:
+        self._descriptor: int | None = None
+        self._lock = threading.RLock()
+        self.path = os.path.abspath(path)
+        self.label = label or path
+        self.writable = writable
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise FileError.from_os(self.label, "read", error) from None
+        self.size = status.st_size
+        self._stamp = _stamp(status)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_descriptor": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def __del__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def read_into(self, position: int, buffer: memoryview) -> None:
+        try:
+            while buffer:
+                count = self._read_some(position, buffer)
+                if not count:
+                    raise FileError(self.label, "the file was shortened while it was in use")
+                position, buffer = position + count, buffer[count:]
+        except OSError as error:
+            raise FileError.from_os(self.label, "read", error) from None
+
+    def write_from(self, position: int, buffer: memoryview) -> None:
+        try:
+            while buffer:
+                count = self._write_some(position, buffer)
+                position, buffer = position + count, buffer[count:]
+        except OSError as error:
+            raise FileError.from_os(self.label, "write", error) from None
+
+    def verify(self) -> None:
+        if self.writable:
+            return
+        try:
+            stamp = _stamp(os.stat(self.path))
+        except OSError as error:
+            raise FileError.from_os(self.label, "read", error) from None
+        if stamp != self._stamp:
+            raise FileError(self.label, "the file changed while it was in use", hint="load it again")
+
+    def _open(self) -> int:
+        with self._lock:
+            if self._descriptor is None:
+                self.verify()
+                flags = (os.O_RDWR if self.writable else os.O_RDONLY) | getattr(os, "O_BINARY", 0)
+                self._descriptor = os.open(self.path, flags)
+            return self._descriptor
+
+    # Windows has no positioned calls, so there threads take turns at the file's one position.
+
+    def _read_some(self, position: int, buffer: memoryview) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._open(), [buffer], position)
+        with self._lock, open(self._open(), "rb", buffering=0, closefd=False) as file:
+            file.seek(position)
+            return file.readinto(buffer) or 0
+
+    def _write_some(self, position: int, buffer: memoryview) -> int:
+        if hasattr(os, "pwrite"):
+            return os.pwrite(self._open(), buffer, position)
+        with self._lock:
+            os.lseek(self._open(), position, os.SEEK_SET)
+            return os.write(self._open(), buffer)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class FileStore(Store):
+    """Raw elements from byte `start` of a file on; `swapped` if their byte order is not this machine's."""
+
+    def __init__(self, file: OpenFile, start: int, dtype: DType, layout: Layout, *, swapped: bool = False) -> None:
+        super().__init__(dtype, layout)
+        self.file = file
+        self.start = start
+        self.swapped = swapped
+
+    def read_run(self, start: int, out: Array) -> None:
+        raw = out.view(np.uint8)
+        self.file.read_into(self.start + start * out.itemsize, raw.data)
+        if self.swapped:
+            (out.view(np.uint16) if out.dtype.kind == "V" else out).byteswap(inplace=True)
+        if out.dtype.kind == "b":
+            # Other writers use any non-zero byte for True, and kernels rely on 1.
+            np.minimum(raw, 1, out=raw)
+
+    def write_run(self, start: int, values: Array) -> None:
+        self.file.write_from(self.start + start * values.itemsize, values.view(np.uint8).data)
+
+    def verify(self) -> None:
+        self.file.verify()
+
+    def release(self) -> None:
+        self.file.close()

@@ -1,0 +1,175 @@
+"""The interface to stored elements, and its simplest kinds."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tcalc.dtypes import Array, DType, Shape, dtype_of
+from tcalc.errors import TcalcError
+from tcalc.storage.layout import Layout
+
+# Reading past this many unwanted elements is cheaper than another call.
+_SKIPPABLE_GAP = 2048
+_LONGEST_SPARSE_RUN = 1 << 18
+
+
+class Store:
+    """A flat run of elements, and the `layout` that makes a tensor of them.
+
+    A subclass supplies `read_run`, and `write_run` if it can be written. Both are called from several threads at
+    once. Arrays are always native, aligned and in the dtype's storage form.
+    """
+
+    in_memory = False
+    """Whether `read` gives a view that costs nothing, and that may be written through."""
+
+    def __init__(self, dtype: DType, layout: Layout) -> None:
+        self.dtype = dtype
+        self.layout = layout
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.size * self.dtype.itemsize
+
+    def read_run(self, start: int, out: Array) -> None:
+        """Fills the flat array `out` with the elements from position `start` on."""
+        raise NotImplementedError
+
+    def write_run(self, start: int, values: Array) -> None:
+        raise NotImplementedError
+
+    def verify(self) -> None:
+        """Raises if the elements may have changed since the store was made."""
+
+    def release(self) -> None:
+        """Gives back what reading took, such as an open file. The store stays usable."""
+
+    def load(self) -> Array:
+        """The whole tensor."""
+        try:
+            array = self.read(self.layout)
+            self.verify()
+        finally:
+            self.release()
+        return array
+
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        """The elements of `part`, in whatever strides are cheapest. They may lie in the flat array `scratch`."""
+        if 0 in part.shape:
+            return np.empty(part.shape, self.dtype.storage)
+        distinct = part.unbroadcast()
+        size = distinct.size
+        flat = np.empty(size, self.dtype.storage) if scratch is None else scratch[:size]
+        reach = distinct.reach()
+        if len(reach) <= size:
+            self.read_run(reach.start, flat[: len(reach)])
+            return part.view(flat, reach.start)
+        order = _memory_order(distinct)
+        ordered = distinct.transposed(order)
+        array = flat.reshape(ordered.shape)
+        self._gather(ordered, array)
+        array = array.transpose(np.argsort(order))
+        return array if array.shape == part.shape else np.broadcast_to(array, part.shape)
+
+    def write(self, part: Layout, values: Array) -> None:
+        """Stores `values`, which have the shape of `part`, a box of a contiguous layout."""
+        order = _memory_order(part)
+        part, values = part.transposed(order), np.ascontiguousarray(values.transpose(order))
+        if values.size:
+            outer = _outer_axes(part)
+            for start, run in zip(_starts(part, outer), values.reshape(math.prod(part.shape[:outer]), -1), strict=True):
+                self.write_run(start, run)
+
+    def _gather(self, part: Layout, out: Array) -> None:
+        """Reads elements that have gaps between them. The axes of `part` are in memory order."""
+        outer, reach = _outer_axes(part), part.reach()
+        if len(reach) <= _LONGEST_SPARSE_RUN and len(reach) <= math.prod(part.shape[:outer]) * _SKIPPABLE_GAP:
+            run = np.empty(len(reach), out.dtype)
+            self.read_run(reach.start, run)
+            out[...] = part.view(run, reach.start)
+        elif outer == 0 or len(reach) > math.prod(part.shape[:outer]) * _SKIPPABLE_GAP:
+            for start, run in zip(_starts(part, outer), out.reshape(math.prod(part.shape[:outer]), -1), strict=True):
+                self.read_run(start, run)
+        else:
+            axis = next(axis for axis, extent in enumerate(part.shape) if extent > 1)
+            whole = [range(extent) for extent in part.shape]
+            middle = part.shape[axis] // 2
+            for half in (range(middle), range(middle, part.shape[axis])):
+                box = (*whole[:axis], half, *whole[axis + 1 :])
+                self._gather(part.sliced(box), out[(slice(None),) * axis + (slice(half.start, half.stop),)])
+
+
+def _memory_order(layout: Layout) -> list[int]:
+    return sorted(range(len(layout.shape)), key=lambda axis: -abs(layout.strides[axis]))
+
+
+def _outer_axes(layout: Layout) -> int:
+    """How many leading axes must be fixed for the rest to be one run."""
+    axes = range(len(layout.shape) + 1)
+    return next(axis for axis in axes if Layout(layout.shape[axis:], layout.strides[axis:]).is_contiguous)
+
+
+def _starts(layout: Layout, outer: int) -> Iterator[int]:
+    moves = [[index * layout.strides[axis] for index in range(layout.shape[axis])] for axis in range(outer)]
+    return (layout.offset + sum(move) for move in itertools.product(*moves))
+
+
+class ArrayStore(Store):
+    """An array in storage form, shared and not copied, whatever its strides."""
+
+    in_memory = True
+
+    def __init__(self, array: Array) -> None:
+        size = array.itemsize
+        if not array.flags.aligned or any(stride % size for stride in array.strides):
+            array = array.copy()
+        layout = Layout(array.shape, tuple(stride // size for stride in array.strides))
+        if array.flags.c_contiguous:
+            self.flat = array.reshape(-1)
+        else:
+            reach = layout.reach()
+            lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in layout.strides)]
+            self.flat = np.lib.stride_tricks.as_strided(lowest, (len(reach),), (size,))
+            layout = layout._replace(offset=-reach.start)
+        super().__init__(dtype_of(array), layout)
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: DType) -> ArrayStore:
+        return cls(np.empty(shape, dtype.storage))
+
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        return part.view(self.flat)
+
+    def write(self, part: Layout, values: Array) -> None:
+        part.view(self.flat)[...] = values
+
+
+class Declared(Store):
+    """A shape and a dtype whose data comes later, or never."""
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        super().__init__(dtype, Layout.contiguous(shape))
+
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        raise TcalcError("this needs the values of an input that is only declared")
+
+
+class SparseArray(NamedTuple):
+    """A sparse tensor in memory. `indices` is int64, one row for each value, sorted and free of duplicates."""
+
+    indices: Array
+    values: Array
+    shape: Shape
+
+
+Tensor = Array | SparseArray
+"""A computed result."""
