@@ -1,0 +1,157 @@
+"""Bytes, before any format: from files, pipes and decompressors."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import math
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tcalc.dtypes import DTYPES, DType, Shape
+from tcalc.errors import FileError, shorten, suggest
+from tcalc.storage import OpenFile
+
+CHUNK = 1 << 20
+_MOST_IN_MEMORY = 4 * CHUNK
+_MOST_AXES = 64
+
+
+class MemoryFile(OpenFile):
+    """A few bytes that stand in for a file."""
+
+    def __init__(self, data: bytes, label: str) -> None:
+        self.data = data
+        self.path = self.label = label
+        self.size = len(data)
+        self.writable = False
+
+    def read_into(self, position: int, buffer: memoryview) -> None:
+        buffer[:] = memoryview(self.data)[position : position + len(buffer)]
+
+    def verify(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _SpooledFile(OpenFile):
+    """A temporary file that lasts as long as this object or a copy of it."""
+
+    def __init__(self, chunks: Iterator[bytes], label: str) -> None:
+        from tcalc.storage.spill import spill_store
+
+        self._spill = spill = spill_store((0,), DTYPES["uint8"])
+        super().__init__(spill.file.path, label=label, writable=True)
+        for chunk in chunks:
+            spill.file.write_from(self.size, memoryview(chunk))
+            self.size += len(chunk)
+        spill.release()
+
+    def __del__(self) -> None:
+        if hasattr(self, "path"):
+            self.close()
+
+
+def spool(stream: Any, label: str) -> OpenFile:
+    """The rest of a stream, where it can be read in any order."""
+    start = stream.read(_MOST_IN_MEMORY)
+    if len(start) < _MOST_IN_MEMORY:
+        return MemoryFile(start, label)
+    return _SpooledFile(itertools.chain([start], iter(lambda: stream.read(CHUNK), b"")), label)
+
+
+def open_input(path: str) -> OpenFile:
+    label = "stdin" if path == "-" else path
+    try:
+        if path == "-":
+            return spool(sys.stdin.buffer if sys.stdin else io.BytesIO(), label)
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            raise FileError(path, "this is a folder, not a file")
+        # A descriptor's name means another file in another process, and on macOS shares its position.
+        if stat.S_ISREG(mode) and not is_descriptor(path):
+            return OpenFile(path)
+        with open(path, "rb") as stream:
+            return spool(stream, label)
+    except FileNotFoundError:
+        raise FileError(path, "no such file", hint=_similar_files(path)) from None
+    except OSError as error:
+        raise FileError.from_os(label, "read", error) from None
+    except ValueError:
+        raise FileError(path, "this cannot be the name of a file") from None
+
+
+def is_descriptor(path: str) -> bool:
+    return path.startswith(("/dev/fd/", "/dev/std", "/proc/self/fd/"))
+
+
+def _similar_files(path: str) -> str:
+    folder, name = os.path.split(path)
+    try:
+        return suggest(name, os.listdir(folder or ".")[:10_000])
+    except OSError:
+        return f"there is no folder {folder}"
+
+
+def read_bytes(file: OpenFile, start: int, count: int) -> bytes:
+    """Up to `count` bytes; fewer at the end of the file."""
+    buffer = bytearray(max(0, min(count, file.size - start)))
+    file.read_into(start, memoryview(buffer))
+    return bytes(buffer)
+
+
+def chunks(file: OpenFile, start: int, count: int) -> Iterator[bytes]:
+    end = start + count
+    return (read_bytes(file, position, min(CHUNK, end - position)) for position in range(start, end, CHUNK))
+
+
+class Reader(io.RawIOBase):
+    """A file as a stream with a position of its own, for libraries that want one."""
+
+    def __init__(self, file: OpenFile, position: int = 0) -> None:
+        self._file = file
+        self._position = position
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("a position before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        data = read_bytes(self._file, self._position, self._file.size if size < 0 else size)
+        self._position += len(data)
+        return data
+
+
+def checked_shape(label: str, extents: Any) -> Shape:
+    """A shape that a header claims, once it is known to be one that NumPy can hold."""
+    if not (
+        isinstance(extents, tuple | list)
+        and len(extents) <= _MOST_AXES
+        and all(type(extent) is int and extent >= 0 for extent in extents)
+        and math.prod(filter(None, extents)) < 2**58
+    ):
+        raise FileError(label, f"the header is damaged: {shorten(str(extents))} is no possible shape")
+    return tuple(extents)
+
+
+def byte_count(shape: Shape, dtype: DType) -> int:
+    return math.prod(shape) * dtype.itemsize
+
+
+def truncated(label: str, size: int, needed: int) -> FileError:
+    return FileError(
+        label,
+        f"the file is truncated: it has {size:,} bytes, and needs at least {needed:,}",
+        hint="the copy or the program that wrote it may not have finished",
+    )
