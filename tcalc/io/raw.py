@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import itertools
 import math
@@ -98,6 +99,13 @@ def _similar_files(path: str) -> str:
         return f"there is no folder {folder}"
 
 
+def member_of(container: OpenFile, key: str) -> OpenFile:
+    """The file again, with a descriptor of its own, so that releasing one member cannot disturb another."""
+    file = copy.copy(container)
+    file.label = f"{container.label}:{shorten(key, 200)}"
+    return file
+
+
 def read_bytes(file: OpenFile, start: int, count: int) -> bytes:
     """Up to `count` bytes; fewer at the end of the file."""
     buffer = bytearray(max(0, min(count, file.size - start)))
@@ -133,13 +141,13 @@ class Reader(io.RawIOBase):
         return data
 
 
-def checked_shape(label: str, extents: Any) -> Shape:
+def checked_shape(label: str, extents: Any, *, sparse: bool = False) -> Shape:
     """A shape that a header claims, once it is known to be one that NumPy can hold."""
     if not (
         isinstance(extents, tuple | list)
         and len(extents) <= _MOST_AXES
         and all(type(extent) is int and extent >= 0 for extent in extents)
-        and math.prod(filter(None, extents)) < 2**58
+        and (sparse or math.prod(filter(None, extents)) < 2**58)
     ):
         raise FileError(label, f"the header is damaged: {shorten(str(extents))} is no possible shape")
     return tuple(extents)

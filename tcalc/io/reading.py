@@ -8,7 +8,7 @@ import re
 from tcalc.errors import FileError, Notify
 from tcalc.io.container import Container, Stored
 from tcalc.io.raw import open_input, read_bytes
-from tcalc.io.registry import FORMATS, NPY, NPZ, SAFETENSORS, TABLE, Format, format_of
+from tcalc.io.registry import FORMATS, NPY, SAFETENSORS, TABLE, Format, format_of
 from tcalc.storage import OpenFile
 
 _CONVERT = "load it with the program that wrote it, and save it as .npy or .safetensors"
@@ -86,7 +86,7 @@ def _identify(file: OpenFile, path: str) -> Format:
                 raise FileError(file.label, f"this is {what}", hint=remedy)
     if found and named in (found, None):
         return found
-    if named in (NPY, NPZ, SAFETENSORS) and file.size < 9 and (not found or head.startswith(b"P")):
+    if named not in (TABLE, None) and file.size <= 8:
         raise FileError(file.label, f"the file is truncated: it has only {file.size} bytes")
     if found and named:
         raise FileError(

@@ -1,0 +1,166 @@
+"""Tables as people save them."""
+
+import numpy as np
+import pytest
+
+from tcalc.dtypes import DTYPES, convert, numeric
+from tcalc.errors import FileError
+from tcalc.io import Outputs, keys_of, open_tensor
+
+A = [[1.5, 2.25, -3.0], [4.0, 5.5, 6.75]]
+ROWS = "1.5,2.25,-3\n4,5.5,6.75\n"
+GERMAN = ROWS.replace(",", ";").replace(".", ",")
+NAN = np.nan
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, key=None, name="t.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        notes = []
+        return open_tensor(str(tmp_path / name), key, notes.append).load(), " ".join(notes)
+
+    return read
+
+
+SAME = {
+    "plain": ROWS,
+    "no last newline": ROWS.strip(),
+    "title and header": f"Run 7\n\na,b,c\n{ROWS}\n\n",
+    "title alone": f"Run 7\n{ROWS}",
+    "settings above": f"seed,3\nlr,0.1,fixed\n\na,b,c\n{ROWS}",
+    "padded title": f"Run 7,,\n,,\na,b,c\n{ROWS}",
+    "units": f"a,b,c\nm,s,kg\n{ROWS}",
+    "header over two lines": f'"a\n1",b,c\n{ROWS}',
+    "bom and crlf": ROWS.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": ROWS.replace("\n", "\r"),
+    "cr cr lf": ROWS.replace("\n", "\r\r\n"),
+    "utf-16": ROWS.replace(",", "\t").encode("utf-16"),
+    "windows header": f"T °C,µm,é\n{ROWS}".encode("cp1252"),
+    "decimal commas": GERMAN,
+    "excel's sep line": f"sep=;\na;b;c\n{GERMAN}",
+    "decimal commas and tabs": GERMAN.replace(";", "\t"),
+    "decimal commas and spaces": GERMAN.replace(";", " "),
+    "quoted decimal commas": '"1,5","2,25",-3\n4,"5,5","6,75"\n',
+    "bars": ROWS.replace(",", " | "),
+    "comma and space": ROWS.replace(",", ", "),
+    "savetxt": "# a b c\n1.5e+00  2.25e+00 -3e+00\n4e+00    5.5e+00  6.75e+00\n# done\n",
+    "fortran": " 0.15D+01 0.225D+01 -0.3D+01\n 4. 5.5 6.75\n",
+    "title over spaces": "Run 7 of 9 today\n" + ROWS.replace(",", " "),
+    "quoted, trailing comma": '"1.5","2.25","-3",\n"4","5.5","6.75",\n',
+    "header with trailing comma": "a,b,c,\n" + ROWS.replace("\n", ",\n"),
+    "blank line between": ROWS.replace("\n", "\n\n"),
+    "minus sign": ROWS.replace("-", "−"),
+    "pandas": ",0,1,2\n0,1.5,2.25,-3\n1,4,5.5,6.75\n",
+    "pandas with labels": ",a,b,c\nx,1.5,2.25,-3\ny,4,5.5,6.75\n",
+    "pandas with years": ",2021,2022,2023\nx,1.5,2.25,-3\ny,4,5.5,6.75\n",
+    "pandas printed": "     a     b     c\n0  1.5  2.25 -3.00\n1  4.0  5.50  6.75\n",
+    "R's csv": '"","V1","V2","V3"\n"1",1.5,2.25,-3\n"2",4,5.5,6.75\n',
+    "R's table": '"V1" "V2" "V3"\n"1" 1.5 2.25 -3\n"2" 4 5.5 6.75\n',
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_reads_the_same_without_a_note(read, form):
+    values, notes = read(SAME[form])
+    assert (values.tolist(), values.dtype, notes) == (A, np.float64, "")
+
+
+@pytest.mark.parametrize(
+    "text, key, want, note",
+    [
+        ("1\n2\n3\n", None, [1, 2, 3], ""),
+        ("7", None, [7], ""),
+        ("1,2,3\n", None, [[1, 2, 3]], ""),
+        ("1,2\n3,4\n", None, [[1, 2], [3, 4]], ""),
+        ("100 200\n300 400\n", None, [[100, 200], [300, 400]], ""),
+        ("1,5 200,5\n", None, [[1.5, 200.5]], ""),
+        ("nan,inf\n-inf,1\n", None, [[NAN, np.inf], [-np.inf, 1]], ""),
+        ("train loss\n1\n2\n", "train loss", [1, 2], ""),
+        ("# step loss\n1 0.5\n2 0.25\n", "loss", [0.5, 0.25], ""),
+        ("#,loss\n#1,0.5\n#2,0.25\n", "loss", [0.5, 0.25], ""),
+        ("when,loss\nJan 5 2024,0.5\nJan 6 2024,0.25\n", "loss", [0.5, 0.25], ""),
+        ("layer,2023,2024\na,1,2\nb,3,4\n", "2024", [2, 4], ""),
+        (",0,1\n0,5,6\n1,7,8\n", "1", [6, 8], ""),
+        ('"1,234.5",2\n"1,000",3\n', None, [[1234.5, 2], [1000, 3]], ""),
+        ("1.234,5;2\n1.000;3\n", None, [[1234.5, 2], [1000, 3]], ""),
+        ("1 234,5;2\n1\xa0000;3\n", None, [[1234.5, 2], [1000, 3]], ""),
+        ("n;loss\n1.000;0,5\n2.000;0,25\n", "n", [1000, 2000], ""),
+        ("1;2\n" * 400 + "1,5;2\n", None, [[1, 2]] * 400 + [[1.5, 2]], ""),
+        ("1,500;2,250\n", None, [[1.5, 2.25]], "decimal marks"),
+        ("loss\n0,5\n0,25\n", None, [0.5, 0.25], "decimal comma"),
+        ("0,5\n0,05\n", None, [0.5, 0.05], "decimal comma"),
+        ("Run 7\n1,2\n3,4\n", None, [[1, 2], [3, 4]], "two columns"),
+        ("a,b\n1,5,2,5\n", None, [[1, 5, 2, 5]], "title"),
+        ("0,1\n0.5,1.5\n", None, [[0, 1], [0.5, 1.5]], "header"),
+        ("a,b\nm,s\n1,2\n", "b", [2], "line 2"),
+        ("1,,3\n4,5,\n", None, [[1, NAN, 3], [4, 5, NAN]], "2 empty"),
+        (",2,3\n4,5,6\n", None, [[NAN, 2, 3], [4, 5, 6]], "line 1, column 1"),
+        ("1\t\t3\n4\t5\t6\n", None, [[1, NAN, 3], [4, 5, 6]], "line 1, column 2"),
+        ("a,b\n1,\n2,\n", None, [[1, NAN], [2, NAN]], "NaN"),
+        ("a,b\n,\n1,2\n", None, [[NAN, NAN], [1, 2]], "NaN"),
+        ("#N/A,2\n3,NA\n", None, [[NAN, 2], [3, NAN]], "NaN"),
+        ("1\n\n3\n\n", None, [1, NAN, 3], "line 2"),
+        ('a\n""\n3\n', None, [NAN, 3], "line 2"),
+        ("run,loss\nfirst,\nsecond,2\n", "loss", [NAN, 2], "line 2"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_values_and_the_note_about_each_guess(read, text, key, want, note):
+    values, notes = read(text, key)
+    np.testing.assert_array_equal(values, np.array(want, float), strict=True)
+    assert note in notes if note else not notes
+
+
+@pytest.mark.parametrize(
+    "text, key, words",
+    [
+        ("1.5,2.2S,-3\n" + ROWS, None, "line 1, column 2: '2.2S'"),
+        (f"a,b,c\n{ROWS}1,x,3\n", None, "line 4, column 2: 'x'"),
+        ("1.5x\n2\n3\n", None, "'1.5x'"),
+        ("1.5.2 3\n1 2 3\n4 5 6\n", None, "line 1 has 2 cells"),
+        ("1,2\n" + ROWS, None, "line 1 has 2 cells"),
+        (ROWS + "1,2,3,4\n", None, "line 3 has 4 cells"),
+        (ROWS + "#DIV/0!,1,2\n", None, "#DIV/0!"),
+        (ROWS + "(3.5),1,2\n", None, "(3.5)"),
+        (ROWS + "2024_01,1,2\n", None, "2024_01"),
+        (f"a,b,c\n{ROWS}a,b,c\n{ROWS}", None, "line 4"),
+        ("run,loss\nx,1\nrun,loss\ny,2\n", "loss", "line 3"),
+        ("run,loss\nx,1\ny,2\n", None, "t.csv:loss"),
+        ('loss,why\n1,"open\n2,b\n', "loss", "quote"),
+        ('"1,234",5\n"2,345",6\n', None, "ambiguous"),
+        ("1,5;2.5\n3,5;4\n", None, "mixes"),
+        ("step,loss\n1,2\n", "los", "did you mean loss"),
+        ("a,a\n1,2\n", "a", "2 columns"),
+        (ROWS, "a", "no column"),
+        ("a,b\n", None, "no table of numbers"),
+        (" \n\n", None, "empty"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_cannot_be_read_is_named(read, text, key, words):
+    with pytest.raises(FileError) as caught:
+        read(text, key)
+    assert words in str(caught.value)
+
+
+def test_headers_are_keys(tmp_path):
+    (tmp_path / "t.csv").write_text("Run 7\n,step,loss\n0,1,0.5\n")
+    assert keys_of(str(tmp_path / "t.csv")) == ["step", "loss"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".TSV", ".txt"])
+@pytest.mark.parametrize("name", ["bool", "int32", "uint8", "float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(12,), (6, 2), (1, 12)])
+def test_written_tables_read_back_exactly(tmp_path, suffix, name, shape):
+    dtype = DTYPES[name]
+    values = np.random.default_rng(0).uniform(0, 200, 12)
+    values[:4] = [np.nan, -np.inf, -0.0, 5e-324] if dtype.is_inexact else 0
+    values = convert(values.reshape(shape), dtype)
+    path = str(tmp_path / f"t{suffix}")
+    with Outputs() as outputs:
+        store = outputs.add(path, {"out": (shape, dtype)})["out"]
+        store.write(store.layout, values)
+    got = open_tensor(path, None, pytest.fail).load()
+    assert (got.shape, got.tobytes()) == (shape, numeric(values).astype(float).tobytes())
+    assert len(list(tmp_path.iterdir())) == 1
