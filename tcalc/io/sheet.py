@@ -22,7 +22,8 @@ _SEPARATORS = "\t;|, "
 _SAMPLE_LINES, _SAMPLE_CELLS = 300, 40
 # Not a comment: `#,a,b`, `#1,0.5`, and a spreadsheet's `#N/A` or `#DIV/0!`.
 _COMMENT = re.compile(r" *#(?![0-9,;|\t]|N/A|[A-Z/0]+[!?])")
-_NUMBER_LIKE = re.compile(r"\W*[0-9]|[Oo][.,][0-9]")
+_NUMBER_LIKE = re.compile(r"\W*\d|[Oo][.,]\d|#[A-Z/0]+[!?]")
+_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|mean|average)\W*", re.IGNORECASE)
 
 
 class Notation:
@@ -87,9 +88,14 @@ class Sheet:
         self.separator = self._find_separator([self._lines[at][:1000] for at in sampled], key)
         rows = itertools.islice(((line, row) for line, row in self._rows(0) if row), _SAMPLE_LINES)
         self._find_block([(line, [cell.strip() for cell in row]) for line, row in rows], key)
+        self._find_end()
 
     def _find_separator(self, lines: list[str], key: str | None) -> str:
-        if (separator := max(_SEPARATORS, key=lambda separator: _fitness(lines, separator))) != ",":
+        fitness = {separator: _fitness(lines, separator) for separator in _SEPARATORS}
+        separator = max(fitness, key=fitness.__getitem__)
+        if separator == " " and 3 * sum(bool(PLAIN.pattern.fullmatch(line.strip())) for line in lines) > fitness[" "]:
+            return "\t"  # A single column, whose spaces are within text.
+        if separator != ",":
             return separator
         # `0,5` on every line is two columns, or one with decimal commas.
         numbers = list(itertools.takewhile(COMMA.pattern.fullmatch, map(str.strip, reversed(lines))))
@@ -151,8 +157,10 @@ class Sheet:
             first = next(later, len(rows))
             # Of several such lines the last names the columns, unless it holds units.
             header = next((at for at in range(header, first) if key in rows[at][1]), first - 1)
-            if header < first - 1:
-                self._note(f"line {rows[header + 1][0]} has no numbers, and is skipped as part of the header")
+            if header < first - 1 and (width == 1 or any(_is_text(cell) for _, row in rows[first:] for cell in row)):
+                first = header + 1  # Where rows hold text anyway, this is a row with a typo.
+            elif header < first - 1 or (width == 1 and first > 1 and rows[first - 2][0] == rows[first - 1][0] - 1):
+                self._note(f"line {rows[first - 1][0]} has no numbers, and is skipped as part of the header")
         if first == len(rows):
             raise FileError(self.label, f"line {rows[-1][0]} is a header with no numbers under it")
         self._sample = [row for _, row in rows[first:]]
@@ -214,6 +222,17 @@ class Sheet:
         fits = {(bool(POINT.pattern.fullmatch(cell)), bool(COMMA.pattern.fullmatch(cell))) for cell in cells}
         return {(True, False): POINT, (False, True): COMMA}.get(((True, False) in fits, (False, True) in fits))
 
+    def _find_end(self) -> None:
+        """Cuts off the empty rows that spreadsheets leave at the end, and points out a row of totals."""
+        empty_rows = 0
+        while self.width > 1 and len(self._lines) > self._after + 1 and not self._lines[-1].strip(_SEPARATORS):
+            empty_rows += self.separator in self._lines.pop()
+        if empty_rows:
+            self._note(f"the rows after line {len(self._lines)} have only empty cells, and are left out")
+        labels = self._lines[-1].split(self.separator, 2)[:2]
+        if any(_SUMMARY.fullmatch(label.strip('"')) for label in labels):
+            self._note(f"line {len(self._lines)} looks like a summary of the others, but is read as data")
+
     def body(self) -> Iterator[tuple[int, Row]]:
         """The rows of numbers, with their line numbers. In a single column a blank line is an empty cell."""
         started = False
@@ -224,9 +243,8 @@ class Sheet:
                         continue
                     row = [""]
                 elif len(row) < self.width or _extent(row) > self.width:
+                    cells = f"{len(row)} cell{'s' * (len(row) > 1)}"
                     shown = shorten(self._lines[line - 1])
-                    raise FileError(
-                        self.label, f"line {line} has {len(row)} cells, and the other rows have {self.width}: {shown!r}"
-                    )
+                    raise FileError(self.label, f"line {line} has {cells}, and the others have {self.width}: {shown!r}")
             started = True
             yield line, row

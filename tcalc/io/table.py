@@ -50,7 +50,9 @@ def _parse(sheet: Sheet, notify: Notify) -> tuple[Array, list[tuple[int, int]]]:
     if not readings:
         line, column, text = max(failures)
         named = [name for name in sheet.names if name and name != sheet.names[column]]
-        hint = f"to read one column, name it: {sheet.label}:{named[-1]}" if named and len(sheet.columns) > 1 else ""
+        hint = ""
+        if named and len(sheet.columns) > 1 and text[0].isalpha():
+            hint = f"to read one column, name it: {sheet.label}:{named[-1]}"
         if POINT.pattern.fullmatch(text) or COMMA.pattern.fullmatch(text):
             hint = "the table mixes decimal points and decimal commas"
         raise FileError(sheet.label, f"line {line}, column {column + 1}: {shorten(text)!r} is not a number", hint=hint)
