@@ -17,7 +17,7 @@ from tcalc.storage import OpenFile
 
 Row = list[str]
 
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "null"}
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
 _SEPARATORS = "\t;|, "
 _SAMPLE_LINES, _SAMPLE_CELLS = 300, 40
 # Not a comment: `#,a,b`, `#1,0.5`, and a spreadsheet's `#N/A` or `#DIV/0!`.
@@ -98,15 +98,15 @@ class Sheet:
         if separator != ",":
             return separator
         # `0,5` on every line is two columns, or one with decimal commas.
-        numbers = list(itertools.takewhile(COMMA.pattern.fullmatch, map(str.strip, reversed(lines))))
+        numbers = list(itertools.takewhile(_is_number, map(str.strip, reversed(lines))))
         above = lines[: len(lines) - len(numbers)][-1:]
         if numbers and not any("," in line for line in above):
             has_header = any(line.strip() == key or " " not in line.strip() for line in above)
             if has_header or self.label.lower().endswith(".tsv") or any(re.search(",0[0-9]", n) for n in numbers):
-                self._note(f"{numbers[-1]!r} is read as one number with a decimal comma, not as two columns")
+                self._note(f"{numbers[-1]!r} is read as one number, not as two columns")
                 return ";"
             if above:
-                self._note(f"{numbers[-1]!r} is read as two columns, not as one number with a decimal comma")
+                self._note(f"{numbers[-1]!r} is read as two columns, not as one number")
         return ","
 
     def _rows(self, after: int, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
@@ -155,11 +155,12 @@ class Sheet:
         else:
             later = (at for at, (_, row) in enumerate(rows) if at > header and (is_data(row) or not is_header(row)))
             first = next(later, len(rows))
+            is_stacked = first - header > 1 and rows[first - 1][0] - rows[first - 2][0] == 1
             # Of several such lines the last names the columns, unless it holds units.
             header = next((at for at in range(header, first) if key in rows[at][1]), first - 1)
             if header < first - 1 and (width == 1 or any(_is_text(cell) for _, row in rows[first:] for cell in row)):
                 first = header + 1  # Where rows hold text anyway, this is a row with a typo.
-            elif header < first - 1 or (width == 1 and first > 1 and rows[first - 2][0] == rows[first - 1][0] - 1):
+            elif header < first - 1 or is_stacked:
                 self._note(f"line {rows[first - 1][0]} has no numbers, and is skipped as part of the header")
         if first == len(rows):
             raise FileError(self.label, f"line {rows[-1][0]} is a header with no numbers under it")
