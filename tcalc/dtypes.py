@@ -20,7 +20,7 @@ class DType:
 
     def __init__(self, name: str, counts_as: str = "") -> None:
         self.name = name
-        # bfloat16 is held as two opaque bytes: ml_dtypes is slow to import, and no arithmetic can touch them by mistake.
+        # bfloat16 is held as two opaque bytes: ml_dtypes is slow to import, and no arithmetic can touch them.
         self.storage: np.dtype[Any] = np.dtype("V2" if name == "bfloat16" else name)
         self.kind: str = "f" if name == "bfloat16" else self.storage.kind
         self.itemsize: int = self.storage.itemsize
@@ -108,7 +108,9 @@ def promote(*dtypes: DType) -> DType:
     if not tensors:
         return highest
     scalars = [{"b": True, "i": 1, "f": 1.0, "c": 1j}[dtype.counts_as] for dtype in dtypes if dtype.bare]
-    result = _BY_STORAGE[np.result_type(*(np.float16 if dtype.is_half else dtype.storage for dtype in tensors), *scalars)]
+    result = _BY_STORAGE[
+        np.result_type(*(np.float16 if dtype.is_half else dtype.storage for dtype in tensors), *scalars)
+    ]
     if result is FLOAT16 and BFLOAT16 in tensors:
         return FLOAT32 if FLOAT16 in tensors else BFLOAT16
     return result

@@ -1,4 +1,4 @@
-"""Where a tensor's elements live. File formats describe their tensors in these terms, and engines read and write them."""
+"""Where a tensor's elements live. Formats describe their tensors in these terms, and engines read and write them."""
 
 from tcalc.storage.file import FileStore, OpenFile
 from tcalc.storage.layout import Box, Layout

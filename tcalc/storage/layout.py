@@ -52,13 +52,23 @@ class Layout(NamedTuple):
         strides = tuple(taken.step * stride for taken, stride in zip(box, self.strides, strict=True))
         return Layout(tuple(map(len, box)), strides, offset)
 
+    def within(self, box: Box) -> Layout:
+        """The distinct elements in a box without steps. This runs for every tile, so it does no more than it must."""
+        offset, shape = self.offset, []
+        for taken, stride in zip(box, self.strides, strict=True):
+            offset += taken.start * stride
+            shape.append(len(taken) if stride else 1)
+        return Layout(tuple(shape), self.strides, offset)
+
     def broadcast(self, shape: Shape) -> Layout:
         strides = tuple(0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True))
         return Layout(shape, (0,) * (len(shape) - len(strides)) + strides, self.offset)
 
     def unbroadcast(self) -> Layout:
         """Each element once: repeated axes shrink to length 1."""
-        shape = tuple(extent if stride else min(extent, 1) for extent, stride in zip(self.shape, self.strides, strict=True))
+        shape = tuple(
+            extent if stride else min(extent, 1) for extent, stride in zip(self.shape, self.strides, strict=True)
+        )
         return Layout(shape, self.strides, self.offset)
 
     def reshaped(self, shape: Shape) -> Layout | None:

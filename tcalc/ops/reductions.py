@@ -1,0 +1,153 @@
+"""Folding axes away."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import DType, Shape
+from tcalc.errors import ShapeError
+from tcalc.graph import Node, Operand
+from tcalc.ops import logic
+from tcalc.ops.arithmetic import quotient
+from tcalc.ops.broadcasting import checked_axes
+from tcalc.ops.casts import astype
+from tcalc.ops.elementwise import cast, in_wide, require_kind, same
+from tcalc.ops.kinds import Composite, Reduction, Selected
+from tcalc.ops.logic import equal, isclose, isnan, truth
+from tcalc.ops.registry import Axes, Family
+from tcalc.ops.shape import broadcast_to, reshape
+
+family = Family("reductions")
+
+
+def kept_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+
+
+def over_axes(fold: Callable[[Node, tuple[int, ...]], Node], x: Node, axis: Axes, keepdims: bool) -> Node:
+    """Handles `axis` and `keepdims` for a `fold` that takes sorted axes and keeps them at length 1."""
+    axes = tuple(sorted(checked_axes(axis, x.ndim)))
+    result = fold(x, axes)
+    return result if keepdims else reshape(result, tuple(n for at, n in enumerate(x.shape) if at not in axes))
+
+
+def reduce(op: Reduction, x: Node, axes: tuple[int, ...], dtype: DType | None = None) -> Node:
+    """`x` with the axes folded to length 1. `dtype` may be as wide as the accumulator, which then is not rounded."""
+    dtype = dtype or x.dtype
+    axes = tuple(axis for axis in axes if x.shape[axis] != 1)
+    if not axes:
+        return cast(x, dtype)
+    return cast(op.node([cast(x, x.dtype.wide)], kept_shape(x.shape, axes), dtype.wide, axes=axes), dtype)
+
+
+SUM = Reduction("sum", "add", "$a + $b", lambda dtype: 0, adjoint=lambda g, node, _: g)
+
+
+def total_dtype(dtype: DType) -> DType:
+    """The dtype of a sum or product: small integers widen."""
+    dtype = same(dtype)
+    return dtype if dtype.is_inexact else dtype.accumulator
+
+
+@family.function("The sum.", example="sum([[1, 2], [3, 4]], axis=0)")
+def sum_(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    x = astype(x, dtype) if dtype else cast(x, same(x.dtype))
+    return over_axes(lambda x, axes: reduce(SUM, x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
+
+
+def count_along(x: Node, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+# The sum stays in its accumulator until it is divided: it may not fit the dtype that the mean does.
+MEAN = Composite(
+    "mean",
+    expand=lambda x, axes: reduce(SUM, x, axes, x.dtype.accumulator) / count_along(x, axes),
+    adjoint=lambda g, node, _: g / count_along(node.args[0], node.params["axes"]),
+    local=True,
+)
+
+
+@family.function("The mean.", example="mean([[1, 2], [3, 4]], axis=1)")
+def mean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        return in_wide(lambda v: MEAN.node([v], kept_shape(v.shape, axes), v.dtype, axes=axes), x, rule=quotient)
+
+    result = over_axes(fold, astype(x, dtype) if dtype else x, axis, keepdims)
+    return cast(result, dtype) if dtype else result
+
+
+def _share_among_ties(g: Node, node: Node, position: int) -> Selected:
+    (x,) = node.args
+    chosen = equal(x, node) | isnan(x)
+    return Selected(g / reduce(SUM, cast(chosen, x.dtype.floating), node.params["axes"]), chosen)
+
+
+def _bound(dtype: DType, *, upper: bool) -> Any:
+    if dtype.is_integer:
+        return np.iinfo(dtype.storage).max if upper else np.iinfo(dtype.storage).min
+    return upper if dtype.kind == "b" else math.inf if upper else -math.inf
+
+
+MAX = Reduction(
+    "max",
+    "maximum",
+    "($a > $b) | ($a != $a) ? $a : $b",
+    lambda dtype: _bound(dtype, upper=False),
+    selects=True,
+    adjoint=_share_among_ties,
+)
+MIN = Reduction(
+    "min",
+    "minimum",
+    "($a < $b) | ($a != $a) ? $a : $b",
+    lambda dtype: _bound(dtype, upper=True),
+    selects=True,
+    adjoint=_share_among_ties,
+)
+
+
+def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
+    if count_along(x, axes) == 0:
+        raise ShapeError(f"{function} has no answer for an empty axis, and the shape is {x.shape}", operands=[0])
+
+
+def _extreme(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
+    require_kind(op.name, x.dtype, "biuf", [x])
+    require_elements(op.name, x, checked_axes(axis, x.ndim))
+    return over_axes(lambda x, axes: reduce(op, x, axes), x, axis, keepdims)
+
+
+@family.function("The greatest element. NaN wins.", example="max([[1, 5], [3, 2]], axis=1)", aliases="amax")
+def max_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme(MAX, x, axis, keepdims)
+
+
+@family.function("The least element. NaN wins.", example="min([[1, 5], [3, 2]], axis=1)", aliases="amin")
+def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme(MIN, x, axis, keepdims)
+
+
+def _quantifier(op: Reduction, x: Node, axes: tuple[int, ...]) -> Node:
+    if count_along(x, axes) == 0:
+        return broadcast_to(cast(op.identity(x.dtype), x.dtype), kept_shape(x.shape, axes))
+    return reduce(op, x, axes)
+
+
+@logic.family.function("Whether any element is other than 0.", example="any([[0, 1], [0, 0]], axis=1)")
+def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return over_axes(lambda x, axes: _quantifier(MAX, x, axes), truth(x), axis, keepdims)
+
+
+@logic.family.function("Whether every element is other than 0.", example="all([[1, 1], [0, 1]], axis=1)")
+def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return over_axes(lambda x, axes: _quantifier(MIN, x, axes), truth(x), axis, keepdims)
+
+
+@logic.family.function("Whether isclose holds everywhere.", example="allclose([1, 2], [1, 2.00001])")
+def allclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
+    return all_(isclose(x, y, rtol, atol, equal_nan))

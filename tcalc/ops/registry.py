@@ -1,0 +1,112 @@
+"""The table of functions. The interpreter, help, completion and the reference page all read it.
+
+A function's Python signature is its signature in the language, and each annotation tells the interpreter what to make
+of the argument: see `tcalc.interpreter.arguments`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+from tcalc.dtypes import Array
+from tcalc.graph import OPERATORS, Node
+
+Axes = tuple[int, ...] | None
+"""One axis or several, not yet checked against a rank; None is all of them."""
+
+Callee = TypeVar("Callee", bound=Callable[..., Any])
+
+
+class Context(Protocol):
+    """What a function can ask of the run. A first parameter of this type is supplied, and hidden from the user."""
+
+    def force(self, node: Node) -> Array:
+        """The value of a node now, for what decides a shape."""
+
+    def notify(self, note: str) -> None: ...
+
+    def open(self, path: str, key: str | None) -> Any:
+        """A tensor or container from a file."""
+
+    def next_draw(self) -> tuple[int, int]:
+        """The seed, and a number that no earlier random tensor had."""
+
+
+class Function:
+    def __init__(
+        self,
+        name: str,
+        call: Callable[..., Any],
+        summary: str,
+        example: str,
+        family: str,
+        aliases: tuple[str, ...],
+        keeps_zero: bool,
+    ) -> None:
+        self.name = name
+        self.call = call
+        self.summary = summary
+        self.example = example
+        self.family = family
+        self.aliases = aliases
+        self.keeps_zero = keeps_zero
+        """It is unary and maps 0 to 0, so a sparse tensor stays sparse."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """As the user sees it."""
+        signature = inspect.signature(self.call)
+        return signature.replace(parameters=[p for p in signature.parameters.values() if p.annotation != "Context"])
+
+    @cached_property
+    def takes_context(self) -> bool:
+        return len(inspect.signature(self.call).parameters) > len(self.signature.parameters)
+
+    @property
+    def usage(self) -> str:
+        """Such as `sum(x, axis=None, keepdims=False)`."""
+        parameters = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
+        return f"{self.name}({', '.join(map(str, parameters))})"
+
+
+FUNCTIONS: dict[str, Function] = {}
+"""By name and by alias."""
+
+
+class Family:
+    """A group of functions in the reference."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def function(
+        self,
+        summary: str,
+        *,
+        example: str,
+        name: str = "",
+        aliases: str = "",
+        operators: tuple[str, ...] = (),
+        keeps_zero: bool = False,
+    ) -> Callable[[Callee], Callee]:
+        """Enters a Python function in the language, under its own name less a trailing underscore."""
+
+        def register(call: Callee) -> Callee:
+            own_name = name or call.__name__.rstrip("_")
+            entry = Function(own_name, call, summary, example, self.name, tuple(aliases.split()), keeps_zero)
+            for spelling in (own_name, *entry.aliases):
+                assert spelling not in FUNCTIONS, spelling
+                FUNCTIONS[spelling] = entry
+            for symbol in operators:
+                OPERATORS[symbol] = call
+                OPERATOR_FUNCTIONS[symbol] = entry
+            return call
+
+        return register
+
+
+OPERATOR_FUNCTIONS: dict[str, Function] = {}
+"""By symbol; a prefix operator is `unary -`."""

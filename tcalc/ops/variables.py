@@ -1,0 +1,31 @@
+"""Ops that change no value, but tell gradients where to start and stop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tcalc.graph import Node
+from tcalc.ops.kinds import Composite
+
+
+def _itself(x: Any, **params: Any) -> Any:
+    return x
+
+
+VARIABLE = Composite("variable", adjoint=lambda g, node, _: g, expand=_itself, exact=_itself, local=True)
+GRADIENT = Composite("gradient", adjoint=lambda g, node, _: g, expand=_itself, local=True)
+DETACH = Composite("detach", expand=_itself, exact=_itself)
+
+
+def variable(value: Node, name: str, *, parameter: bool = False) -> Node:
+    """A fresh target for gradients: an assigned name, or the `parameter` of one call of a user's function."""
+    return VARIABLE.node([value], value.shape, value.dtype, name=name, parameter=parameter)
+
+
+def gradient_of(value: Node, target: Node) -> Node:
+    """Marks `value` as a gradient with respect to `target`, which the step rule looks for."""
+    return GRADIENT.node([value], value.shape, value.dtype, target=target)
+
+
+def detach(x: Node) -> Node:
+    return DETACH.node([x], x.shape, x.dtype)

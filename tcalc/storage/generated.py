@@ -1,0 +1,43 @@
+"""Stores whose elements are made on demand, so that they take no memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tcalc.dtypes import FLOAT64, Array, DType, Shape
+from tcalc.storage.layout import Layout
+from tcalc.storage.store import Store
+
+_RANDOM_BLOCK = 1 << 14
+
+
+class Counting(Store):
+    """0, 1, 2 and so on."""
+
+    def __init__(self, length: int, dtype: DType = FLOAT64) -> None:
+        super().__init__(dtype, Layout.contiguous((length,)))
+
+    def read_run(self, start: int, out: Array) -> None:
+        out[:] = np.arange(start, start + len(out), dtype=out.dtype)
+
+
+class Random(Store):
+    """Draws from a method of NumPy's generator.
+
+    Each fixed block has a generator of its own, so the values do not depend on tiles, threads or the engine.
+    """
+
+    def __init__(self, shape: Shape, dtype: DType, draw: tuple[int, int], method: str, *arguments: int) -> None:
+        super().__init__(dtype, Layout.contiguous(shape))
+        self.draw = draw
+        self.method = method
+        self.arguments = arguments
+
+    def read_run(self, start: int, out: Array) -> None:
+        stop = start + len(out)
+        seed, number = self.draw
+        for first in range(start - start % _RANDOM_BLOCK, stop, _RANDOM_BLOCK):
+            generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number, first // _RANDOM_BLOCK)))
+            block = getattr(generator, self.method)(*self.arguments, size=min(_RANDOM_BLOCK, self.layout.size - first))
+            low, high = max(first, start), min(first + _RANDOM_BLOCK, stop)
+            out[low - start : high - start] = block[low - first : high - first]
