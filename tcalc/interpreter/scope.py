@@ -1,0 +1,72 @@
+"""Names: what they are bound to, and the step rule."""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.errors import TcalcError, suggest
+from tcalc.graph import Node, ancestry
+from tcalc.interpreter.values import Builtin, Module, Value, as_tensor, spelled_dtype
+from tcalc.ops.leaves import bare
+from tcalc.ops.registry import FUNCTIONS
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, detach, variable
+
+NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
+_OTHERS = {"None": None, "newaxis": None, "...": ..., "np": Module(), "numpy": Module()}
+_RESERVED = {"inf", "nan", "True", "False", "None", "..."}
+
+
+def builtin(name: str, *, numpy_style: bool = False) -> Value:
+    """Raises KeyError for an unknown name."""
+    if name in NUMBERS:
+        return bare(NUMBERS[name])
+    if name in FUNCTIONS:
+        return Builtin(FUNCTIONS[name], numpy_style=numpy_style)
+    return spelled_dtype(name) or _OTHERS[name]
+
+
+def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
+    """What a name holds: for a tensor, a fresh variable."""
+    if name in _RESERVED:
+        raise TcalcError(f"{name} is a constant, and cannot be used as a name")
+    if isinstance(value, list):
+        value = as_tensor(value)
+    return variable(value, name, parameter=parameter) if isinstance(value, Node) else value
+
+
+class Scope:
+    """The user's names. Values are immutable, so a copy of `names` is a snapshot."""
+
+    def __init__(self, names: dict[str, Value] | None = None) -> None:
+        self.names = names or {}
+
+    def lookup(self, name: str) -> Value:
+        if name in self.names:
+            return self.names[name]
+        try:
+            return builtin(name)
+        except KeyError:
+            hint = suggest(name, [*self.names, *FUNCTIONS, *NUMBERS])
+            raise TcalcError(f"unknown name {name[:100]}", hint=hint) from None
+
+    def assign(self, name: str, value: Value) -> Value:
+        old = self.names.get(name)
+        if isinstance(value, list):
+            value = as_tensor(value)
+        if isinstance(value, Node) and isinstance(old, Node) and _is_step(value, old):
+            value = detach(value)
+        self.names[name] = as_variable(value, name)
+        return self.names[name]
+
+
+def _is_step(value: Node, old: Node) -> bool:
+    """Whether `value` uses a gradient with respect to `old`. Such a gradient is younger than `old`."""
+    younger = ancestry([value], lambda node: node.serial > old.serial and node.op is not DETACH)
+    return any(node.op is GRADIENT and _binding(node.params["target"]) is old for node in younger)
+
+
+def _binding(target: Node) -> Node:
+    """The name that was passed for a parameter, so that a step can be wrapped in a function."""
+    while target.params["parameter"] and target.args[0].op is VARIABLE:
+        target = target.args[0]
+    return target

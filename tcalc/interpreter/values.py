@@ -1,0 +1,119 @@
+"""What an expression can be, and turning one kind of value into another."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import BARE_FLOAT, SPELLINGS, Array, DType, numeric
+from tcalc.errors import DTypeError, LimitError, Script, ShapeError, shorten
+from tcalc.graph import Node
+from tcalc.io import Container
+from tcalc.ops.kinds import MAX_RANK
+from tcalc.ops.leaves import constant, stored
+from tcalc.ops.registry import Context, Function
+from tcalc.ops.shape import stack
+from tcalc.ops.sparse import Sparse
+from tcalc.storage import ArrayStore, SparseArray, Store
+from tcalc.syntax import Syntax
+
+Value = Any
+"""A Node, Sparse, Container, tuple, list, str, DType, slice, None, Ellipsis, or one of the functions or modules below.
+
+A list stays a list until a tensor is needed, since `concatenate` takes one whose items differ in shape.
+"""
+
+_PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "bool_": "bool", "double": "float64"}
+
+
+class UserFunction:
+    def __init__(self, name: str, parameters: tuple[str, ...], body: Syntax, script: Script) -> None:
+        self.name = name
+        self.parameters = parameters
+        self.body = body
+        self.script = script
+
+
+class Builtin:
+    """A function of the table. One that is `numpy_style` was written `np.f(...)` or `owner.f(...)`."""
+
+    def __init__(self, function: Function, *, numpy_style: bool = False, owner: Value = None) -> None:
+        self.function = function
+        self.numpy_style = numpy_style
+        self.owner = owner
+
+
+class Module:
+    """`np`, or one of its parts."""
+
+
+def spelled_dtype(name: str) -> DType | None:
+    return SPELLINGS.get(_PYTHON_TYPES.get(name, name))
+
+
+def from_stored(source: Store | SparseArray | Container) -> Value:
+    if isinstance(source, SparseArray):
+        return Sparse(stored(ArrayStore(source.indices)), stored(ArrayStore(source.values)), source.shape)
+    return stored(source) if isinstance(source, Store) else source
+
+
+def describe(value: Value) -> str:
+    """A value in a few words, for messages."""
+    match value:
+        case Node() | Sparse():
+            kind = "sparse tensor" if isinstance(value, Sparse) else "tensor"
+            return f"a {kind} of {value.dtype} {value.shape}" if value.shape else "a number"
+        case str():
+            return f'the string "{shorten(value)}"'
+        case DType():
+            return f"the dtype {value}"
+        case Builtin() | UserFunction():
+            return f"the function {value.function.name if isinstance(value, Builtin) else value.name}"
+        case Container():
+            return f"the container {value.path}"
+        case Module():
+            return "a module"
+    return "None" if value is None else "..." if value is ... else f"a {type(value).__name__}"
+
+
+def as_tensor(value: Value, depth: int = 0) -> Node:
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, list | tuple):
+        if depth >= MAX_RANK:
+            raise LimitError(f"a tensor can have at most {MAX_RANK} axes")
+        if not value:
+            return constant(np.empty(0), BARE_FLOAT)
+        return stack([as_tensor(item, depth + 1) for item in value])
+    hint = ""
+    if isinstance(value, Sparse):
+        hint = "make it dense first, with dense(x)"
+    elif isinstance(value, Container):
+        hint = f'take one of its tensors, as in x["{shorten(next(iter(value.keys()), "key"))}"]'
+    raise DTypeError(f"expected a number or a tensor, not {describe(value)}", hint=hint)
+
+
+def whole_numbers(value: Value, context: Context) -> Array:
+    """The elements of a tensor as Python integers, computed now if need be."""
+    node = as_tensor(value)
+    if node.ndim > 2 or node.size > 4 * MAX_RANK:
+        raise ShapeError(f"expected a few whole numbers, not {describe(node)}")
+    if node.exact is not None and all(abs(number) < 2**64 for number in node.exact.flat):
+        return node.exact
+    if node.dtype.kind in "bc":
+        raise DTypeError(f"expected a whole number, not {'a boolean' if node.dtype.kind == 'b' else 'a complex one'}")
+    numbers = numeric(context.force(node)).astype(object)
+    for number in numbers.flat:
+        if not math.isfinite(number) or number != int(number):
+            raise DTypeError(f"expected a whole number, not {number}")
+        if abs(number) >= 2**64:
+            raise LimitError(f"{number:.3g} is too large for a length or an index")
+    return np.array([int(number) for number in numbers.flat], object).reshape(node.shape)
+
+
+def whole_number(value: Value, context: Context) -> int:
+    if not isinstance(value, Node) or value.ndim:
+        raise DTypeError(f"expected a whole number, not {describe(value)}")
+    return int(whole_numbers(value, context).item())
