@@ -1,0 +1,221 @@
+"""The CPU's loops around a region's scalar code.
+
+A kernel walks the rows of a tile, and each row in blocks of a fixed number of lanes. A short or strided block is
+copied to a full one first. So every element goes through the same vector instructions, and its value does not depend
+on where in a tile it lies. A reduction along the row ends a *phase*, and the next phase walks the row again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tcalc.dtypes import FLOAT64, DType
+from tcalc.engine import scalar_code
+from tcalc.engine.region import Region
+from tcalc.engine.scalar_code import combined, converted, definition, identity, instantiated, memory_type, value_type
+from tcalc.engine.terms import LOAD
+from tcalc.ops.elementwise import Elementwise
+from tcalc.ops.kinds import Reduction
+from tcalc.ops.reductions import SUM
+
+_SIMD = '_Pragma("omp simd") for (int l = 0; l < LANES; l++)'
+
+
+class KernelSource:
+    """`kernel(arguments, constants, rows)`.
+
+    `arguments` holds the extent of each axis, then for each input and output its address and a byte stride for each
+    axis. `rows` has room for `len(saved)` rows of 8-byte values, rounded up to whole blocks.
+    """
+
+    def __init__(self, region: Region, lanes: int) -> None:
+        self._region = region
+        self._lanes = lanes
+        self._varies: list[bool] = []
+        """Whether a value changes along a row."""
+        self._phase: list[int] = []
+        for step in region.instructions:
+            ends_phase = isinstance(step.op, Reduction)
+            if step.op is LOAD:
+                self._varies.append(region.inputs[step.params["input"]].layout.strides[-1] != 0)
+            else:
+                self._varies.append(not ends_phase and any(self._varies[arg] for arg in step.args))
+            self._phase.append(max((self._phase[arg] for arg in step.args), default=0) + ends_phase)
+        self.saved: list[int] = []
+        """Costly values that a later phase reads back from a row buffer."""
+        self._computed_in: dict[int, int] = {}
+        self._bodies = [self._needed(phase) for phase in range(max(self._phase) + 1)]
+
+    def text(self) -> str:
+        return "\n".join(
+            [
+                f"#define LANES {self._lanes}",
+                scalar_code.helpers(self._region),
+                scalar_code.header("blocks.h"),
+                *self._function(),
+            ]
+        )
+
+    def _row_folds(self, phase: int) -> list[int]:
+        steps = enumerate(self._region.instructions)
+        return [at for at, step in steps if isinstance(step.op, Reduction) and self._phase[at] == phase + 1]
+
+    def _block_outputs(self, phase: int) -> list[int]:
+        outputs = enumerate(self._region.outputs)
+        return [at for at, out in outputs if self._phase[out.value] == phase and (out.fold or out.layout.strides[-1])]
+
+    def _needed(self, phase: int) -> list[int]:
+        """The varying values that a phase computes or reads back."""
+        instructions = self._region.instructions
+        pending = [instructions[fold].args[0] for fold in self._row_folds(phase)]
+        pending += [self._region.outputs[at].value for at in self._block_outputs(phase)]
+        needed = set()
+        while pending:
+            if (value := pending.pop()) in needed or not self._varies[value]:
+                continue
+            needed.add(value)
+            first = self._computed_in.setdefault(value, phase)
+            if first == phase or getattr(instructions[value].op, "cost", 0) <= Elementwise.CHEAP:
+                pending += instructions[value].args
+            elif value not in self.saved:
+                self.saved.append(value)
+        return sorted(needed)
+
+    def _function(self) -> Iterator[str]:
+        region, rank = self._region, len(self._region.shape)
+        yield "void kernel(const long long *arguments, const char *constants, char *rows) {"
+        yield f"const long long n = arguments[{rank - 1}], padded = (n + LANES - 1) / LANES * LANES;"
+        for number, value in enumerate(self.saved):
+            kind = value_type(region.instructions[value].dtype)
+            yield f"{kind} *const saved{value} = ({kind} *)(rows + {8 * number} * padded);"
+        for axis in range(rank - 1):
+            yield f"for (long long i{axis} = 0; i{axis} < arguments[{axis}]; i{axis}++)"
+        yield "{"
+        names = [(f"in{at}", access.dtype) for at, access in enumerate(region.inputs)]
+        for at, output in enumerate(region.outputs):
+            names.append((f"out{at}", output.fold.accumulator(output.dtype) if output.fold else output.dtype))
+        for number, (name, dtype) in enumerate(names):
+            first = rank + number * (rank + 1)
+            address = " + ".join(
+                [f"arguments[{first}]", *(f"i{a} * arguments[{first + 1 + a}]" for a in range(rank - 1))]
+            )
+            yield f"{memory_type(dtype)} *const {name} = ({memory_type(dtype)} *)({address});"
+            yield f"const long long {name}_step = arguments[{first + rank}] / {dtype.itemsize};"
+        for phase in range(len(self._bodies)):
+            yield from self._row_values(phase)
+            yield from self._walk(phase)
+        yield "}}"
+
+    def _row_values(self, phase: int) -> Iterator[str]:
+        region = self._region
+        for at, step in enumerate(region.instructions):
+            if self._phase[at] == phase and not self._varies[at]:
+                if isinstance(step.op, Reduction):
+                    yield definition(region, at, converted(f"row{at}[0]", step.op.accumulator(step.dtype), step.dtype))
+                else:
+                    yield definition(region, at, f"*in{step.params['input']}" if step.op is LOAD else "")
+        for at, output in enumerate(region.outputs):
+            if self._phase[output.value] == phase and at not in self._block_outputs(phase):
+                yield f"*out{at} = v{output.value};"
+
+    def _walk(self, phase: int) -> Iterator[str]:
+        region, steps = self._region, self._region.instructions
+        outputs = {at: region.outputs[at] for at in self._block_outputs(phase)}
+        # Each is (name, reduction, dtype of the result, value): accumulators with a lane for each element of a block.
+        lanes = [(f"row{at}", steps[at].op, steps[at].dtype, steps[at].args[0]) for at in self._row_folds(phase)]
+        along = {at: out for at, out in outputs.items() if out.fold and not out.layout.strides[-1]}
+        lanes += [(f"fold{at}", out.fold, out.dtype, out.value) for at, out in along.items()]
+        if not lanes and not outputs:
+            return
+        sums = [_Lanes(name, fold, dtype, steps[value].dtype) for name, fold, dtype, value in lanes]
+        for accumulator in sums:
+            yield from accumulator.start()
+        yield "for (long long j = 0; j < n; j += LANES) {"
+        yield "const int live = n - j < LANES ? n - j : LANES;"
+        for value in self._bodies[phase]:
+            if steps[value].op is LOAD:
+                yield f"TC_READ_BLOCK({memory_type(steps[value].dtype)}, in{steps[value].params['input']});"
+        results = [(f"{name}_block", value) for name, _, _, value in lanes]
+        for at, output in outputs.items():
+            if at not in along:
+                results.append((f"out{at}_block", output.value))
+            if not output.fold:
+                yield f"TC_START_BLOCK({memory_type(output.dtype)}, out{at});"
+            elif at not in along:
+                yield f"{value_type(steps[output.value].dtype)} out{at}_block[LANES];"
+        yield from (f"{value_type(accumulator.operand)} {accumulator.name}_block[LANES];" for accumulator in sums)
+        yield from self._block(phase, [f"{name}[l] = v{value};" for name, value in results])
+        for accumulator in sums:
+            yield from accumulator.add_block()
+        for at, output in outputs.items():
+            if not output.fold:
+                yield f"TC_FINISH_BLOCK(out{at});"
+            elif at not in along:
+                dtype = output.fold.accumulator(output.dtype)
+                term = converted(f"out{at}_block[l]", steps[output.value].dtype, dtype)
+                step_text = f"out{at}[j + l] = {combined(output.fold, dtype, f'out{at}[j + l]', f'({term})')};"
+                yield f"if (live == LANES) {{ {_SIMD} {step_text} }} else for (int l = 0; l < live; l++) {step_text}"
+        yield "}"
+        for accumulator in sums:
+            yield from accumulator.finish()
+        for at, output in along.items():
+            assert output.fold
+            dtype = output.fold.accumulator(output.dtype)
+            yield f"*out{at} = {combined(output.fold, dtype, f'*out{at}', f'fold{at}[0]')};"
+
+    def _block(self, phase: int, stores: list[str]) -> Iterator[str]:
+        """The lanes of one block: with the ops' quick forms first, and again in full if one of those did not hold."""
+        region = self._region
+        quick, full = [], []
+        for value in self._bodies[phase]:
+            step = region.instructions[value]
+            is_read_back = value in self.saved and self._computed_in[value] < phase
+            source = f"in{step.params['input']}_block[l]" if step.op is LOAD else ""
+            full.append(definition(region, value, f"saved{value}[j + l]" if is_read_back else source))
+            if forms := not is_read_back and step.dtype.kind == "f" and getattr(step.op, "c_quick", None):
+                quick.append(definition(region, value, instantiated(region, value, forms[0])))
+                quick.append(f"unusual |= !({instantiated(region, value, forms[1])});")
+            else:
+                quick.append(full[-1])
+            if value in self.saved and not is_read_back:
+                stores = [*stores, f"saved{value}[j + l] = v{value};"]
+        if quick != full:
+            yield "int unusual = 0;"
+            yield '_Pragma("omp simd reduction(|:unusual)") for (int l = 0; l < LANES; l++) {'
+            yield from (*quick, *stores, "}", "if (unusual) {")
+        yield from (f"{_SIMD} {{", *full, *stores, "}")
+        if quick != full:
+            yield "}"
+
+
+class _Lanes:
+    """A reduction along a row, gathered in each lane separately and then across the lanes, into `name[0]`."""
+
+    def __init__(self, name: str, fold: Reduction, result: DType, operand: DType) -> None:
+        self.name = name
+        self.fold = fold
+        self.dtype = fold.accumulator(result)
+        self.operand = operand
+        # Nothing is wider than float64, so its sums carry their rounding errors along.
+        self.compensated = fold is SUM and operand is FLOAT64
+
+    def start(self) -> Iterator[str]:
+        yield f"{value_type(self.dtype)} {self.name}[LANES];"
+        yield f"{_SIMD} {self.name}[l] = {identity(self.fold, self.dtype)};"
+        if self.compensated:
+            yield f"double {self.name}_error[LANES] = {{0}};"
+
+    def add_block(self) -> Iterator[str]:
+        name = self.name
+        yield f"for (int l = live; l < LANES; l++) {name}_block[l] = {identity(self.fold, self.operand)};"
+        term = f"({converted(f'{name}_block[l]', self.operand, self.dtype)})"
+        if self.compensated:
+            yield f"{_SIMD} TC_ADD_EXACTLY({name}[l], {name}_error[l], {term});"
+        else:
+            yield f"{_SIMD} {name}[l] = {combined(self.fold, self.dtype, f'{name}[l]', term)};"
+
+    def finish(self) -> Iterator[str]:
+        name = self.name
+        if self.compensated:
+            yield f"{_SIMD} {name}[l] += fabs({name}_error[l]) < TC_INFINITY ? {name}_error[l] : 0;"
+        yield f"TC_ACROSS_LANES({name}[l] = {combined(self.fold, self.dtype, f'{name}[l]', f'{name}[l + half]')});"

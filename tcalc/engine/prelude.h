@@ -1,0 +1,40 @@
+/* What every generated kernel starts with, as C and as CUDA. The wrapper defines TC_INLINE and TC_INFINITY first. */
+
+#define TC_TINY_float32 1.17549435e-38f
+#define TC_TINY_float64 2.2250738585072014e-308
+
+TC_INLINE unsigned tc_bits(float x) { unsigned u; memcpy(&u, &x, 4); return u; }
+TC_INLINE float tc_float(unsigned u) { float x; memcpy(&x, &u, 4); return x; }
+
+/* Half types are held as their bits. The conversions have no branches, so that they vectorise. */
+
+TC_INLINE float tc_from_bfloat16(unsigned h) { return tc_float(h << 16); }
+
+TC_INLINE unsigned tc_to_bfloat16(float x) {
+    unsigned u = tc_bits(x);
+    return x != x ? 0x7fc0u : (u + 0x7fffu + ((u >> 16) & 1u)) >> 16;
+}
+
+TC_INLINE float tc_from_float16(unsigned h) {
+    unsigned shifted = (h & 0x7fffu) << 13;
+    unsigned normal = shifted + (shifted >= 0x0f800000u ? 0x70000000u : 0x38000000u);
+    unsigned subnormal = tc_bits(tc_float(shifted + 0x38800000u) - 6.103515625e-05f);
+    return tc_float((shifted < 0x00800000u ? subnormal : normal) | (h & 0x8000u) << 16);
+}
+
+TC_INLINE unsigned tc_to_float16(float x) {
+    unsigned u = tc_bits(x) & 0x7fffffffu;
+    unsigned normal = (u - 0x38000000u + 0xfffu + ((u >> 13) & 1u)) >> 13;
+    /* Beside 0.5 a float32 has the spacing of float16's subnormals, so the addition does the rounding. */
+    unsigned subnormal = tc_bits(tc_float(u) + 0.5f) - 0x3f000000u;
+    unsigned finite = u < 0x38800000u ? subnormal : normal;
+    unsigned beyond = u > 0x7f800000u ? 0x7e00u : 0x7c00u;
+    return (u >= 0x47800000u ? beyond : finite) | ((tc_bits(x) >> 16) & 0x8000u);
+}
+
+/* Rounding to odd keeps a second rounding, to a half type, from seeing a false tie. */
+TC_INLINE float tc_round_to_odd(double x) {
+    float nearest = (float)x;
+    unsigned towards_zero = tc_bits(nearest) - (fabs((double)nearest) > fabs(x));
+    return tc_float(towards_zero | ((double)nearest != x));
+}

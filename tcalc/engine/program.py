@@ -1,0 +1,121 @@
+"""The engine's one entrance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tcalc.dtypes import Array
+from tcalc.engine.lower import lower
+from tcalc.engine.reference import Reference
+from tcalc.engine.settings import Settings
+from tcalc.errors import LimitError, Notify
+from tcalc.graph import Node, ancestry
+from tcalc.ops.leaves import STORED
+from tcalc.storage import Layout, Store
+
+if TYPE_CHECKING:
+    from tcalc.engine.runner import Runner
+
+_SMALL = 1 << 16
+_SMALL_IN_ALL = 1 << 23
+
+
+class Program:
+    """Nodes that are ready to be computed, any number of times and from any thread.
+
+    `known` holds the values of nodes that were computed before.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Node], settings: Settings, notify: Notify, known: Mapping[Node, Store] | None = None
+    ) -> None:
+        self._settings = settings
+        self._notify = notify
+        self._outputs = lower(outputs, known or {})
+        self._order = ancestry(self._outputs)
+        self.sources: list[Store] = [node.params["store"] for node in self._order if node.op is STORED]
+        """The stores that it reads."""
+        self._reference = Reference(self._order, self._outputs) if self._is_small() else None
+        self._runners: dict[Any, Runner] = {}
+
+    def _is_small(self) -> bool:
+        settings = self._settings
+        if settings.engine != "numpy" or settings.jit == "always" or settings.tile:
+            return False
+        sizes = [node.size for node in self._order]
+        return max(sizes, default=0) <= _SMALL and 8 * sum(sizes) <= (settings.memory or 8 * _SMALL_IN_ALL)
+
+    def run(
+        self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None
+    ) -> list[Array | None]:
+        """A fresh array for each output, or None where it was written to its contiguous store in `sinks`.
+
+        `feeds` replaces stores with others of the same shape and dtype.
+        """
+        stores = {source: feeds.get(source, source) if feeds else source for source in self.sources}
+        sinks = sinks or [None] * len(self._outputs)
+        try:
+            results = self._run_tiled(stores, sinks) if self._reference is None else self._run_whole(stores, sinks)
+            for store in stores.values():
+                store.verify()
+        except MemoryError:
+            raise LimitError("the machine ran out of memory", hint="work on a slice, or lower --memory") from None
+        finally:
+            for store in stores.values():
+                store.release()
+        return results
+
+    def _run_whole(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
+        assert self._reference
+        results: list[Array | None] = []
+        for array, sink in zip(self._reference.run(stores), sinks, strict=True):
+            if sink:
+                sink.write(Layout((array.size,), (1,)), array.reshape(-1))
+            results.append(None if sink else array)
+        return results
+
+    def _run_tiled(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
+        kinds = (*((store.layout, store.in_memory) for store in stores.values()), *(sink is None for sink in sinks))
+        if kinds not in self._runners:
+            self._runners[kinds] = self._make_runner({source: store.layout for source, store in stores.items()})
+        runner = self._runners[kinds]
+        leaves = {
+            term: term.params["store"] for stage in runner.plan.stages for term in stage.reads if term.op is STORED
+        }
+        held = {term: stores.get(store, store) for term, store in leaves.items()}
+        held |= {term: sink for term, sink in zip(runner.plan.results, sinks, strict=True) if term and sink}
+        runner.run(held)
+        results: list[Array | None] = []
+        for node, term, sink in zip(self._outputs, runner.plan.results, sinks, strict=True):
+            if sink:
+                results.append(None)
+            else:
+                results.append(
+                    held[term].read(Layout.contiguous(node.shape)) if term else np.empty(node.shape, node.dtype.storage)
+                )
+        return results
+
+    def _make_runner(self, layouts: Mapping[Store, Layout]) -> Runner:
+        from tcalc.engine.plan import make_plan
+
+        return runner_class(self._settings)(
+            make_plan(self._order, self._outputs, layouts), self._settings, self._notify
+        )
+
+
+def runner_class(settings: Settings) -> type[Runner]:
+    """Raises if the engine cannot work here."""
+    if settings.engine == "cupy":
+        from tcalc.engine.gpu import gpu_runner
+
+        return gpu_runner()
+    if settings.cluster:
+        from tcalc.engine.cluster import cluster_runner
+
+        return cluster_runner(settings.cluster)
+    from tcalc.engine.runner import Runner
+
+    return Runner

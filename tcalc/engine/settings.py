@@ -1,0 +1,43 @@
+"""How programs are run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tcalc.errors import TcalcError
+
+ENGINES = ("numpy", "cupy")
+JIT_MODES = ("auto", "always", "never")
+
+
+class Settings(NamedTuple):
+    engine: str = "numpy"
+    jit: str = "auto"
+    threads: int | None = None
+    memory: int | None = None
+    """In bytes."""
+    cluster: str | None = None
+    runs: int = 1
+    """How often a program is expected to run, which decides whether compiling it pays."""
+    tile: int | None = None
+    """Elements in a tile. Setting it forces the tiled path on small inputs too, which is how tests reach the edges."""
+    progress: Callable[[float, int], None] | None = None
+    """Called from any thread with the share of a run that is done and the bytes that it has moved."""
+
+    def checked(self) -> Settings:
+        for name, value, choices in (("engine", self.engine, ENGINES), ("jit", self.jit, JIT_MODES)):
+            if value not in choices:
+                raise TcalcError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
+            raise TcalcError(f"threads must be a whole number above 0, not {self.threads!r}")
+        if self.cluster and self.engine != "numpy":
+            raise TcalcError("a cluster runs the numpy engine only")
+        return self
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
