@@ -1,0 +1,180 @@
+"""The command line's options.
+
+argparse would take `-ones(3)` for `-o nes(3)` and refuse `-a+b`. Here only exact names are options.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tcalc.engine import ENGINES, JIT_MODES, Settings
+from tcalc.errors import TcalcError, shorten, suggest
+
+SUBCOMMANDS = ("show", "diff", "check")
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def _choice(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return text
+
+    return read
+
+
+def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (re.fullmatch("[0-9]{1,40}", text) and least <= int(text) <= most):
+            raise ValueError(f"a whole number from {least} {'up' if most == math.inf else f'to {most}'}")
+        return int(text)
+
+    return read
+
+
+def _tolerance(text: str) -> float:
+    if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?", text):
+        raise ValueError("a number from 0 up, such as 1e-5")
+    return float(text)
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]*)?(?:e[0-9]{1,2})?) ?(?:([kmgt])(i?))?b?", text.lower())
+    if not match or not (size := int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])):
+        raise ValueError("a size such as 500MB or 2GiB")
+    return size
+
+
+class Option(NamedTuple):
+    flags: str
+    field: str
+    help: str
+    placeholder: str = ""
+    read: Callable[[str], Any] = str
+
+
+OPTIONS = (
+    Option("-f --file", "script", "run a script", "SCRIPT"),
+    Option("-i --interactive", "interactive", "the REPL, with the variables that are given"),
+    Option("--grad", "grad", "also compute grad_x, grad_y, in the same pass", "x,y"),
+    Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE"),
+    Option("-o --output", "outputs", "write the result, or one result or variable; - is stdout", "[NAME=]PATH"),
+    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
+    Option("--shapes", "shapes", "only dtypes and shapes; inputs may be declared: x=float32[3,4]"),
+    Option("--assert", "asserts", "exit with 1 unless every element of the result is true"),
+    Option("--explain", "explain", "draw the expression with values, gradients and digits lost"),
+    Option("--why", "why", "name the operation that first made a NaN or inf"),
+    Option("--stack", "stack", "stack the matches of a pattern, and evaluate once"),
+    Option("--dry-run", "dry_run", "show how a batch is paired, and stop"),
+    Option("--skip-existing", "skip_existing", "resume a batch: leave out items whose outputs exist"),
+    Option("--got", "got", "for check: a kernel's output, or one of its gradients", "[NAME=]FILE"),
+    Option("--rtol", "rtol", "for diff: the relative tolerance", "R", _tolerance),
+    Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
+    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", _choice(*ENGINES)),
+    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", _choice(*JIT_MODES)),
+    Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
+    Option("--memory", "memory", "default: half of what is available", "SIZE", _size),
+    Option("--cluster", "cluster", "run on a Dask scheduler, or on local processes", "ADDRESS|local"),
+    Option("--seed", "seed", "fix rand, randn and randint", "N", _whole(0)),
+    Option("--precision", "precision", "significant digits to print", "DIGITS", _whole(1, 17)),
+    Option("--color", "color", "auto, always or never", "WHEN", _choice("auto", "always", "never")),
+    Option("--quiet", "quiet", "no notes and no progress"),
+    Option("--version", "version", "print the version"),
+    Option("--help", "help", "print this guide"),
+)
+_BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags.split()}
+
+
+class Arguments:
+    """A field for each option, and the `plain` arguments that are left after the `subcommand`."""
+
+    script: str | None = None
+    upstream: str | None = None
+    format: str | None = None
+    cluster: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    threads: int | None = None
+    memory: int | None = None
+    seed: int | None = None
+    precision: int | None = None
+    engine, jit, color = "numpy", "auto", "auto"
+    interactive = shapes = asserts = explain = why = stack = dry_run = skip_existing = quiet = version = help = False
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.plain: list[str] = []
+        self.grad: list[str] = []
+        self.outputs: list[str] = []
+        self.got: list[str] = []
+        self.given: set[str] = set()
+        """The first name of each option that was used."""
+        pending = list(reversed(words))
+        while pending:
+            word = pending.pop()
+            flag, equals, attached = word.partition("=") if word.startswith("--") else (word, "", "")
+            if word == "--":
+                self.plain += reversed(pending)
+                break
+            if flag in _BY_FLAG:
+                self._set(_BY_FLAG[flag], flag, attached if equals else None, pending)
+            elif re.fullmatch(r"--[A-Za-z][\w-]*", flag):
+                raise TcalcError(f"unknown option {shorten(flag)}", hint=suggest(flag, _BY_FLAG) or "see tcalc --help")
+            else:
+                self.plain.append(word)
+        # With a binding beside it, -h is a program: minus h.
+        self.help = self.help or (self.plain[-1:] == ["-h"] and all(word in SUBCOMMANDS for word in self.plain[:-1]))
+        self.subcommand = self.plain.pop(0) if self.plain and self.plain[0] in SUBCOMMANDS else None
+        self.grad = list(dict.fromkeys(name.strip() for names in self.grad for name in names.split(",")))
+
+    def _set(self, option: Option, flag: str, attached: str | None, pending: list[str]) -> None:
+        self.given.add(option.flags.split()[0])
+        if not option.placeholder:
+            if attached is not None:
+                raise TcalcError(f"{flag} takes no value")
+            setattr(self, option.field, True)
+            return
+        if attached is None and (not pending or pending[-1] in _BY_FLAG):
+            raise TcalcError(f"{flag} needs a value: {flag} {option.placeholder}")
+        text = pending.pop() if attached is None else attached
+        try:
+            value = option.read(text)
+        except ValueError as expected:
+            raise TcalcError(f"{flag} takes {expected}, not {shorten(text)!r}") from None
+        if isinstance(earlier := getattr(self, option.field), list):
+            earlier.append(value)
+        else:
+            setattr(self, option.field, value)
+
+    def refuse(self, flags: str, where: str) -> None:
+        """An option that would be ignored is an error."""
+        for flag in flags.split():
+            if flag in self.given:
+                raise TcalcError(f"{flag} has no meaning {where}")
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.engine, self.jit, self.threads, self.memory, self.cluster)
+
+
+def split_name(word: str) -> tuple[str | None, str]:
+    """`NAME=VALUE` as its two parts. Where no name comes first, the whole is the value."""
+    name, equals, value = word.partition("=")
+    return (name.strip(), value) if equals and name.strip().isidentifier() else (None, word)
+
+
+def bindings_of(words: Sequence[str]) -> dict[str, str]:
+    bindings: dict[str, str] = {}
+    for word in words:
+        name, value = split_name(word)
+        if name is None:
+            hint = "put the whole program in quotes, and give each input a name: x=data.npy"
+            raise TcalcError(f"expected NAME=VALUE, not {shorten(word)!r}", hint=hint)
+        if name in bindings:
+            raise TcalcError(f"{name} is bound twice")
+        if not value.strip():
+            raise TcalcError(f"{name}= has no value")
+        bindings[name] = value
+    return bindings

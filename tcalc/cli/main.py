@@ -1,0 +1,76 @@
+"""Choosing what to do, and turning every outcome into an exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from tcalc import __version__, io
+from tcalc.cli.arguments import Arguments, split_name
+from tcalc.errors import FileError, LimitError, TcalcError
+
+
+class _Stopped(SystemExit):
+    """A signal as an exception, so that half-written files are removed on the way out."""
+
+
+def stop_on_signals() -> None:
+    def stop(number: int, frame: object) -> None:
+        raise _Stopped(128 + number)
+
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), stop)
+
+
+def main(words: Sequence[str]) -> int:
+    try:
+        try:
+            return _dispatch(Arguments(words))
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        _abandon_stdout()
+        return 141
+    except OSError as error:
+        _abandon_stdout()
+        failure: TcalcError = FileError.from_os(error.filename or "stdout", "use" if error.filename else "write", error)
+    except MemoryError:
+        failure = LimitError("the machine ran out of memory")
+    except TcalcError as error:
+        failure = error
+    print(f"error: {failure}", file=sys.stderr)
+    return 2
+
+
+def _abandon_stdout() -> None:
+    """Python would otherwise try the rest of its buffer again at exit, and complain."""
+    with contextlib.suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _dispatch(arguments: Arguments) -> int:
+    if arguments.help:
+        from tcalc.cli.usage import usage
+
+        sys.stdout.write(usage())
+        return 0
+    if arguments.version:
+        print(f"tcalc {__version__}")
+        return 0
+    if not arguments.subcommand and arguments.plain and all(map(_is_file, arguments.plain)) and not arguments.script:
+        arguments.subcommand = "show"
+    wants_prompt = not arguments.plain and arguments.script is None and sys.stdin.isatty()
+    command = arguments.subcommand or ("interactive" if arguments.interactive or wants_prompt else "oneshot")
+    return importlib.import_module(f"tcalc.cli.{command}").run(arguments)
+
+
+def _is_file(word: str) -> bool:
+    """`tcalc FILE` shows it, but `load("x.npy")` and `x=x.npy` are not files."""
+    return io.is_path(word) and split_name(word)[0] is None

@@ -1,0 +1,36 @@
+"""The text of --help."""
+
+from __future__ import annotations
+
+from tcalc.cli.arguments import OPTIONS
+
+_GUIDE = """\
+tcalc: NumPy syntax over your files, with gradients.
+
+  tcalc 'pow([1, 2, 3], 2.1)'
+  tcalc 'pow(x, y)' x=x.npy y=y.npy --grad x,y -o result.npz
+  tcalc '(x - mean(x)) / std(x)' 'x=raw/{id}.npy' -o 'norm/{id}.npy'
+  tcalc 'norm(w)' 'w=model.safetensors:{key}'
+  tcalc diff got.npy ref.npy
+
+usage:
+  tcalc [options] PROGRAM [NAME=VALUE ...]
+  tcalc [options] -f SCRIPT [NAME=VALUE ...]
+  tcalc [-i NAME=VALUE ...]      the REPL, where :help lists the functions
+  tcalc show FILE ...            a row of statistics for each tensor
+  tcalc diff GOT REF             compare files, containers or folders
+  tcalc check PROGRAM [NAME=VALUE ...] --got [NAME=]FILE ...
+                                 is a kernel's error a bug, or rounding?
+
+VALUE is a file (.npy, .npz, .safetensors, .csv, .tsv, .txt), FILE:KEY, - for
+stdin, a path or key with a {name} pattern, or else an expression.
+
+options:
+"""
+_STATUSES = "\nexit status: 0 done, 1 a difference or a failed assertion, 2 an error\n"
+
+
+def usage() -> str:
+    rows = [(f"{option.flags.split()[0]} {option.placeholder}", option.help) for option in OPTIONS]
+    width = max(len(left) for left, _ in rows)
+    return _GUIDE + "".join(f"  {left:{width}}  {text}\n" for left, text in rows) + _STATUSES

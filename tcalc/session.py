@@ -1,0 +1,164 @@
+"""A session: names, files and settings. The command line, the REPL and the Python API all work through one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from tcalc import io
+from tcalc.dtypes import Array
+from tcalc.engine import Program, Settings
+from tcalc.errors import DTypeError, Notify, Script, TcalcError, suggest
+from tcalc.graph import Node
+from tcalc.interpreter import Interpreter, Scope, Step, Value
+from tcalc.interpreter.derivatives import gradients_for
+from tcalc.interpreter.values import as_tensor, describe, from_stored
+from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.sparse import Sparse
+from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.syntax import parse
+
+Result = Node | Sparse
+
+
+class Session:
+    def __init__(self, settings: Settings, notify: Notify, seed: int | None = None) -> None:
+        self.settings = settings.checked()
+        self.scope = Scope()
+        self.known: dict[Node, Store] = {}
+        """Values that need not be computed again."""
+        self.opened: list[tuple[str, str | None]] = []
+        """The path and key of every file that was read."""
+        self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
+        self.draws = 0
+        self._notify = notify
+        self._noted: set[str] = set()
+
+    # What functions can ask for: see tcalc.ops.registry.Context.
+
+    def force(self, node: Node) -> Array:
+        if node.op is CONSTANT:
+            return node.params["value"]
+        (array,) = self.program([node]).run()
+        assert array is not None
+        return array
+
+    def notify(self, note: str) -> None:
+        """Passes each note on once."""
+        if note not in self._noted:
+            self._noted.add(note)
+            self._notify(note)
+
+    def open(self, path: str, key: str | None) -> io.Stored | io.Container:
+        self.opened.append((path, key))
+        return io.open_tensor(path, key, self.notify)
+
+    def next_draw(self) -> tuple[int, int]:
+        self.draws += 1
+        return self.seed, self.draws
+
+    def run(self, script: Script) -> list[Step]:
+        """Interprets each statement. Nothing is computed but what decides a shape."""
+        interpreter = Interpreter(self.scope, self)
+        return [interpreter.run(statement, script) for statement in parse(script)]
+
+    def value_of(self, script: Script) -> Value:
+        """The value of the last statement."""
+        return self.last_step(script).value
+
+    def last_step(self, script: Script) -> Step:
+        steps = self.run(script)
+        if not steps:
+            raise TcalcError("the program is empty")
+        return steps[-1]
+
+    def read_value(self, text: str) -> Value:
+        """What the VALUE of `NAME=VALUE` stands for: a file, or else an expression."""
+        if io.is_path(text):
+            return from_stored(self.open(*io.split_key(text)))
+        return self.value_of(Script(text))
+
+    def bind(self, name: str, value: Value) -> Value:
+        if not name.isidentifier():
+            raise TcalcError(f"{name!r} cannot be a name: use letters, digits and _")
+        return self.scope.assign(name, value)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """After an exception inside, every name is as it was. Notes that were given before are given again."""
+        names, draws = dict(self.scope.names), self.draws
+        self._noted.clear()
+        try:
+            yield
+        except BaseException:
+            self.scope.names, self.draws = names, draws
+            raise
+
+    def gradients(
+        self, out: Value, names: Sequence[str], upstream: Value = None, bindings: Mapping[str, Value] | None = None
+    ) -> dict[str, Node]:
+        """`grad_<name>` for each name, which means its entry in `bindings` where it has one."""
+        variables = {**self.scope.names, **(bindings or {})}
+        for name in names:
+            if name not in variables:
+                raise TcalcError(f"there is no variable {name} to take a gradient for", hint=suggest(name, variables))
+        if isinstance(out, tuple):
+            raise DTypeError("gradients need one result, and the program gives a tuple")
+        targets = [as_tensor(variables[name]) for name in names]
+        found = gradients_for(self, as_tensor(out), targets, None if upstream is None else as_tensor(upstream))
+        return {f"grad_{name}": gradient for name, gradient in zip(names, found, strict=True)}
+
+    def program(self, results: Sequence[Result]) -> Program:
+        """A sparse result is two outputs: its indices and its values."""
+        nodes = [node for result in results for node in _nodes_of(result)]
+        return Program(nodes, self.settings, self.notify, self.known)
+
+    def compute(self, results: Sequence[Result]) -> list[Tensor]:
+        """The values, in memory."""
+        return [tensor for tensor in run_program(self.program(results), results) if tensor is not None]
+
+
+def run_program(
+    program: Program,
+    results: Sequence[Result],
+    feeds: Mapping[Store, Store] | None = None,
+    sinks: Sequence[Store | None] | None = None,
+) -> list[Tensor | None]:
+    """Runs what `Session.program` made of `results`. A dense result may have a sink, and then is None."""
+    if sinks:
+        sinks = [sink for result, sink in zip(results, sinks, strict=True) for _ in _nodes_of(result)]
+    arrays = iter(program.run(feeds, sinks))
+    tensors: list[Tensor | None] = []
+    for result in results:
+        first = next(arrays)
+        if isinstance(result, Sparse):
+            values = next(arrays)
+            assert first is not None and values is not None
+            tensors.append(SparseArray(first, values, result.shape))
+        else:
+            tensors.append(first)
+    return tensors
+
+
+def _nodes_of(result: Result) -> tuple[Node, ...]:
+    return (result.indices, result.values) if isinstance(result, Sparse) else (result,)
+
+
+def as_result(value: Value) -> Result:
+    if isinstance(value, Node | Sparse):
+        return value
+    if isinstance(value, list | tuple | io.Container):
+        return as_tensor(value)
+    raise DTypeError(f"the result is {describe(value)}, not a tensor")
+
+
+def named_results(step: Step) -> dict[str, Result]:
+    """`out`, or for a tuple `out_0`, `out_1` and so on."""
+    try:
+        if isinstance(step.value, tuple):
+            return {f"out_{position}": as_result(item) for position, item in enumerate(step.value)}
+        return {"out": as_result(step.value)}
+    except TcalcError as error:
+        error.locate(step.span)
+        raise
