@@ -1,0 +1,1 @@
+"""Findings about tensors and programs. Nothing here prints."""

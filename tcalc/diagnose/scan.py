@@ -1,0 +1,103 @@
+"""Looking at stored tensors a tile at a time, for the searches and counts that a graph cannot express."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tcalc.dtypes import Array, Shape, numeric
+from tcalc.engine.threads import run_in_threads
+from tcalc.storage import Box, Layout, Store
+
+Index = tuple[int, ...]
+Finding = TypeVar("Finding")
+
+TILE = 1 << 17
+# Each thread holds a few float64 copies of its tile, and more threads than this gain nothing on a disk.
+_MOST_THREADS = 8
+
+
+def scan(
+    stores: Sequence[Store],
+    look: Callable[..., Finding],
+    threads: int = 1,
+    until: Callable[[Finding], bool] = lambda finding: False,
+) -> list[Finding]:
+    """`look(box, *arrays)` for each tile of stores of one shape, in an order that does not depend on `threads`.
+
+    The arrays have at least one axis, and are only lent. After a finding that meets `until`, tiles may be left out.
+    """
+    shape = stores[0].shape
+    if 0 in shape:
+        return []
+    tile = _tile([store.layout for store in stores])
+    counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
+    findings: dict[int, Finding] = {}
+    stopped = False
+
+    def make_worker() -> Callable[[int], None]:
+        scratch = [None if store.in_memory else np.empty(math.prod(tile), store.dtype.storage) for store in stores]
+
+        def work(number: int) -> None:
+            nonlocal stopped
+            if stopped:
+                return
+            box = _box(number, counts, tile, shape)
+            arrays = [store.read(store.layout.sliced(box), room) for store, room in zip(stores, scratch, strict=True)]
+            with np.errstate(all="ignore"):
+                findings[number] = look(box, *(numeric(np.atleast_1d(array)) for array in arrays))
+            if until(findings[number]):
+                stopped = True
+
+        return work
+
+    try:
+        run_in_threads(math.prod(counts), make_worker, min(threads, _MOST_THREADS))
+        for store in stores:
+            store.verify()
+    finally:
+        for store in stores:
+            store.release()
+    return [findings[number] for number in sorted(findings)]
+
+
+def _tile(layouts: list[Layout]) -> Shape:
+    """Each layout in turn doubles the tile along its closest axis, so that all are read in long runs."""
+    shape = layouts[0].shape
+    if math.prod(shape) <= TILE:
+        return shape
+    orders = [sorted(range(len(shape)), key=lambda axis: abs(each.strides[axis]) or math.inf) for each in layouts]
+    tile, turn = [1] * len(shape), 0
+    while math.prod(tile) * 2 <= TILE:
+        axis = next(axis for axis in orders[turn % len(orders)] if tile[axis] < shape[axis])
+        tile[axis], turn = min(2 * tile[axis], shape[axis]), turn + 1
+    return tuple(tile)
+
+
+def _box(number: int, counts: list[int], tile: Shape, shape: Shape) -> Box:
+    box = []
+    for count, step, extent in zip(counts[::-1], tile[::-1], shape[::-1], strict=True):
+        number, at = divmod(number, count)
+        box.append(range(at * step, min(at * step + step, extent)))
+    return tuple(box[::-1])
+
+
+def index_in(box: Box, position: Any) -> Index:
+    """The index in the whole tensor of a flat position in a tile."""
+    within = np.unravel_index(position, tuple(map(len, box))) if box else ()
+    return tuple(taken[at] for taken, at in zip(box, within, strict=True))
+
+
+def first_in(box: Box, mask: Array) -> Index | None:
+    return index_in(box, mask.argmax()) if mask.any() else None
+
+
+def element(store: Store, index: Index) -> Array:
+    """One element, in storage form."""
+    try:
+        return store.read(store.layout.sliced(tuple(range(at, at + 1) for at in index))).reshape(()).copy()
+    finally:
+        store.release()
