@@ -1,0 +1,81 @@
+"""The terminal: one console, one set of styles, and errors and notes in them."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import IO
+
+from rich.console import Console
+from rich.text import Text
+from rich.theme import Theme
+
+from tcalc.errors import TcalcError, printable, quote
+
+# Only the terminal's own sixteen colours, so that light and dark themes both stay legible.
+STYLES = {
+    "name": "bold",
+    "heading": "bold",
+    "dtype": "cyan",
+    "shape": "cyan",
+    "faint": "dim",
+    "chart": "blue",
+    "good": "green",
+    "warning": "yellow",
+    "bad": "bold red",
+    "alarm": "bold reverse red",
+    "error": "bold red",
+    "note": "bold yellow",
+    "hint": "bold cyan",
+    "number": "magenta",
+    "string": "green",
+    "function": "blue",
+    "command": "bold cyan",
+    "comment": "dim",
+}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, which here means a difference."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
+def make_console(color: str, *, stderr: bool = False, file: IO[str] | None = None, width: int | None = None) -> Console:
+    """`color` is the value of --color. Strings are printed as they are: no markup, no emoji, no highlighting."""
+    stream = file or (sys.stderr if stderr else sys.stdout)
+    if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+        # An encoding that has no block characters must not lose the numbers beside them.
+        stream.reconfigure(errors="replace")
+    plain = color == "never" or (color == "auto" and (bool(os.environ.get("NO_COLOR")) or not stream.isatty()))
+    is_dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
+    return _Console(
+        file=stream,
+        width=width,
+        color_system=None if plain else "standard" if color == "always" and is_dumb else "auto",
+        force_terminal=color == "always" or stream.isatty(),
+        no_color=False,
+        theme=Theme(STYLES, inherit=True),
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+
+
+def type_text(dtype: object, shape: object) -> Text:
+    return Text.assemble((str(dtype), "dtype"), " ", (str(shape), "shape"))
+
+
+def print_error(console: Console, error: TcalcError) -> None:
+    """The words of `error: {error}`. The terminal wraps them, so that carets stay under their source."""
+    lines = [Text.assemble(("error: ", "error"), (printable(error.message), "heading"))]
+    lines += [Text(line, "" if line.strip(" ^") else "error") for line in quote(error.spans)]
+    if error.hint:
+        lines.append(Text.assemble(("hint: ", "hint"), printable(error.hint)))
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def print_note(console: Console, note: str) -> None:
+    console.print(Text.assemble(("note: ", "note"), "\n".join(map(printable, note.split("\n")))), soft_wrap=True)
