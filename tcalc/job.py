@@ -2,17 +2,65 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from tcalc import io
+from tcalc.dtypes import SPELLINGS, DType
 from tcalc.engine import Program
-from tcalc.errors import Script, TcalcError, suggest
-from tcalc.interpreter import Value
+from tcalc.errors import DTypeError, Script, TcalcError, suggest
+from tcalc.graph import Node
+from tcalc.interpreter import Step, Value
+from tcalc.interpreter.values import Builtin, UserFunction, describe, spelled_dtype
+from tcalc.ops.leaves import stored
+from tcalc.ops.logic import truth
+from tcalc.ops.reductions import sum_
 from tcalc.ops.sparse import Sparse
-from tcalc.session import Result, Session, as_result, named_results, run_program
-from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.session import Result, Session, as_result, run_program
+from tcalc.storage import Declared, SparseArray, Store, Tensor
+
+STDIN = ("-", "/dev/stdin")
+Printed = Tensor | str
+
+
+class CommandSession(Session):
+    """The session of one command. With `shapes_only`, files give their shapes and dtypes, but no data."""
+
+    shapes_only = False
+    stdin_taken = False
+
+    def open(self, path: str, key: str | None) -> io.Stored | io.Container:
+        if path in STDIN:
+            if self.stdin_taken:
+                raise TcalcError(
+                    "stdin can be read only once", hint="save it to a file, or give it a second name: x=- y=x"
+                )
+            self.stdin_taken = True
+        found = super().open(path, key)
+        if self.shapes_only and isinstance(found, io.Container):
+            members = {name: partial(_declared_member, found, name) for name in found.keys()}  # noqa: SIM118
+            return io.Container(found.path, members)
+        return declared(found) if self.shapes_only and isinstance(found, Store) else found
+
+    def read_value(self, text: str) -> Value:
+        """Also a declaration, such as `float32[3,4]`."""
+        declaration = re.fullmatch(r"\s*(\w+)\[([0-9,\s]{0,400})\]\s*", text)
+        if not declaration or declaration[1] not in SPELLINGS or declaration[1] in self.scope.names:
+            return super().read_value(text)
+        if not self.shapes_only:
+            raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
+        return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
+
+
+def declared(store: Store) -> Declared:
+    return Declared(store.shape, store.dtype)
+
+
+def _declared_member(container: io.Container, key: str) -> io.Stored:
+    return declared(member) if isinstance(member := container.get(key), Store) else member
 
 
 class Request(NamedTuple):
@@ -20,6 +68,14 @@ class Request(NamedTuple):
     grad: Sequence[str] = ()
     outputs: Sequence[tuple[str | None, str]] = ()
     """The name, if one was given, and the path of each -o."""
+    asserts: bool = False
+
+
+class Outcome(NamedTuple):
+    printed: dict[str, Printed]
+    """The results that have no file."""
+    refuted: str = ""
+    """How the assertion failed, if it did."""
 
 
 class Job:
@@ -28,27 +84,38 @@ class Job:
     def __init__(self, session: Session, request: Request, upstream: Value = None) -> None:
         self.session = session
         self.bindings = dict(session.scope.names)
-        self.step = session.last_step(request.script)
-        self.results: dict[str, Result] = named_results(self.step)
+        self.steps = session.run(request.script)
+        if not self.steps:
+            raise TcalcError("the program is empty")
+        self.step = self.steps[-1]
+        named = _named(self.step)
+        self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
+        """The results that are dtypes or strings."""
+        self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}
         """`out` and its gradients, and the variables that are written."""
+        if request.asserts and (self.texts or not named):
+            raise DTypeError("--assert needs a result that is a tensor", at=self.step.span)
+        self._asserted = dict(self.results) if request.asserts else {}
         if request.grad:
             self.results |= session.gradients(self.step.value, request.grad, upstream, self.bindings)
-        self._own = list(self.results)
+        self._own = list(named | self.results)
         self._written = [self._names_for(name, path) for name, path in request.outputs]
         written = {name for names in self._written for name in names}
         self.printed = [name for name in self._own if name not in written]
-        """The results that have no file."""
+        """The names of the results that have no file."""
         self._paths = [path for _, path in request.outputs]
-        if "-" in self._paths and self.printed:
+        if takes_stdout(self._paths) and self.printed:
             raise TcalcError(
                 f"stdout is taken by -o -, so {self.printed[0]} has nowhere to go",
                 hint=f"add -o {self.printed[0]}=FILE",
             )
 
     def _names_for(self, name: str | None, path: str) -> list[str]:
+        if self.texts and name in (None, *self.texts):
+            raise DTypeError("a dtype or a string can be printed, but not written", at=self.step.span)
         if name is None:
             if io.is_container_path(path):
-                return self._own
+                return list(self._own)
             if "out" not in self.results:
                 hint = "write to an .npz, or give each its own file with -o out_0=PATH"
                 raise TcalcError(f"the program gives a tuple, and {path} holds one tensor", hint=hint)
@@ -64,47 +131,87 @@ class Job:
         return [name]
 
     @cached_property
-    def _program(self) -> Program:
-        return self.session.program([self.results[name] for name, _ in self._deliveries])
+    def program(self) -> Program:
+        return self.session.program(self._computed)
 
     @cached_property
     def _deliveries(self) -> list[tuple[str, int | None]]:
         """Each result with the number of an -o that it goes to, or None."""
         written = [(name, number) for number, names in enumerate(self._written) for name in names]
-        return [*written, *((name, None) for name in self.printed)]
+        return [*written, *((name, None) for name in self.printed if name in self.results)]
+
+    @cached_property
+    def _computed(self) -> list[Result]:
+        """What is delivered, and then a count for each assertion, which so shares their pass over the inputs."""
+        return [*(self.results[name] for name, _ in self._deliveries), *map(_count_true, self._asserted.values())]
 
     def run(
         self,
         feeds: Mapping[Store, Store] | None = None,
         paths: Sequence[str] | None = None,
         inputs: Collection[tuple[str, str | None]] = (),
-    ) -> dict[str, Tensor]:
-        """Writes the files, all or none, and returns the `printed` results.
+    ) -> Outcome:
+        """Writes the files, all or none.
 
         For another item of a batch, `feeds` replaces input stores, `paths` replace those of the request, and `inputs`
         are the paths and keys behind the feeds.
         """
         paths = paths or self._paths
-        results = [self.results[name] for name, _ in self._deliveries]
         by_path: dict[str, dict[str, Result]] = {}
-        for (name, number), result in zip(self._deliveries, results, strict=True):
+        for name, number in self._deliveries:
             if number is not None:
-                by_path.setdefault(paths[number], {})[name] = result
+                by_path.setdefault(paths[number], {})[name] = self.results[name]
+        found: dict[str, Printed] = dict(self.texts)
         with io.Outputs([*self.session.opened, *inputs]) as outputs:
             stores = {path: _add(outputs, path, contents) for path, contents in by_path.items()}
             # A result that is named twice for one file is written once.
             sinks = [
                 None if number is None else stores[paths[number]].pop(name, None) for name, number in self._deliveries
             ]
-            printed = {}
-            for (name, number), tensor in zip(
-                self._deliveries, run_program(self._program, results, feeds, sinks), strict=True
-            ):
+            tensors = run_program(self.program, self._computed, feeds, [*sinks, *[None] * len(self._asserted)])
+            for (name, number), tensor in zip(self._deliveries, tensors, strict=False):
                 if number is None and tensor is not None:
-                    printed[name] = tensor
+                    found[name] = tensor
                 elif number is not None and isinstance(tensor, SparseArray):
                     outputs.add_sparse(paths[number], tensor)
-        return printed
+        return Outcome({name: found[name] for name in self.printed}, self._refutation(tensors[len(sinks) :]))
+
+    def _refutation(self, counts: Sequence[Tensor | None]) -> str:
+        for (name, result), count in zip(self._asserted.items(), counts, strict=True):
+            assert count is not None and not isinstance(count, SparseArray)
+            size = math.prod(result.shape)
+            if false := size - int(count):
+                return f"{name} is false" + (f" at {false:,} of its {size:,} elements" if size > 1 else "")
+        return ""
+
+
+def takes_stdout(paths: Collection[str]) -> bool:
+    return "-" in paths or "/dev/stdout" in paths
+
+
+def _named(step: Step) -> dict[str, Result | str]:
+    """`out`, or for a tuple `out_0`, `out_1` and so on."""
+    values = {f"out_{at}": item for at, item in enumerate(step.value)} if isinstance(step.value, tuple) else None
+    try:
+        return {name: _printable(value) for name, value in (values or {"out": step.value}).items()}
+    except TcalcError as error:
+        error.locate(step.span)
+        raise
+
+
+def _printable(value: Value) -> Result | str:
+    if isinstance(value, DType | str):
+        return str(value)
+    if isinstance(value, Builtin) and (dtype := spelled_dtype(value.function.name)):
+        return str(dtype)
+    if isinstance(value, Builtin | UserFunction):
+        name = value.name if isinstance(value, UserFunction) else value.function.name
+        raise DTypeError(f"the result is {describe(value)}, not a tensor", hint=f"end with a call: {name}(...)")
+    return as_result(value)
+
+
+def _count_true(result: Result) -> Node:
+    return sum_(truth(result.values if isinstance(result, Sparse) else result))
 
 
 def _add(outputs: io.Outputs, path: str, contents: dict[str, Result]) -> dict[str, Store]:

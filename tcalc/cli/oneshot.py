@@ -2,40 +2,77 @@
 
 from __future__ import annotations
 
-import re
 import sys
+from collections.abc import Callable, Mapping
 
 from tcalc.cli.arguments import Arguments, bindings_of, split_name
-from tcalc.cli.output import notifier, print_results, print_types
-from tcalc.dtypes import SPELLINGS
-from tcalc.errors import FileError, Script, TcalcError
+from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
+from tcalc.display.progress import Bar
+from tcalc.errors import FileError, Script
 from tcalc.interpreter import Value
-from tcalc.job import Job, Request
-from tcalc.ops.leaves import stored
+from tcalc.job import STDIN, CommandSession, Job, Request, takes_stdout
 from tcalc.session import Session
-from tcalc.storage import Declared
 from tcalc.syntax import MAX_LENGTH
 
 
 def run(arguments: Arguments) -> int:
-    arguments.refuse("--got --rtol --atol", "outside diff and check")
-    if arguments.upstream and not arguments.grad:
-        raise TcalcError("--upstream has no meaning without --grad")
+    _refuse_unused(arguments)
     script, bindings = program_and_bindings(arguments)
-    session = open_session(arguments, bindings)
-    request = Request(script, arguments.grad, [split_name(word) for word in arguments.outputs])
-    job = Job(session, request, arguments.upstream and read_value(session, arguments.upstream, arguments))
+    request = Request(script, arguments.grad, [split_name(word) for word in arguments.outputs], arguments.asserts)
+    if arguments.cluster and not (arguments.shapes or arguments.dry_run):
+        from tcalc.engine.cluster import connected
+
+        with connected(arguments.settings.checked()):
+            return _route(arguments, request, bindings)
+    return _route(arguments, request, bindings)
+
+
+def _refuse_unused(arguments: Arguments) -> None:
+    arguments.refuse("--got --rtol --atol", "outside diff and check")
+    if not arguments.grad:
+        arguments.refuse("--upstream", "without --grad")
     if arguments.shapes:
-        print_types(job.results, arguments)
+        arguments.refuse("--assert --explain --why --dry-run --skip-existing", "with --shapes, which computes nothing")
+
+
+def _route(arguments: Arguments, request: Request, bindings: dict[str, str]) -> int:
+    texts = [*bindings.values(), arguments.upstream or "", *arguments.outputs]
+    if any("{" in text for text in texts):
+        from tcalc.cli import batch
+
+        if batch.has_patterns(arguments, request, bindings):
+            return batch.run(arguments, request, bindings)
+    arguments.refuse("--stack --dry-run --skip-existing", "without a pattern, such as x=raw/{id}.npy")
+    return evaluate(arguments, request, lambda session: _bind(session, bindings, arguments.upstream))
+
+
+def evaluate(arguments: Arguments, request: Request, bind: Callable[[Session], Value]) -> int:
+    """One evaluation. `bind` gives the session its inputs, and returns the upstream gradient."""
+    with Bar(wanted=not arguments.quiet) as bar:
+        session = open_session(arguments, {})
+        if bar.is_live:
+            session.settings = session.settings._replace(progress=bar.update)
+        job = Job(session, request, bind(session))
+        if not arguments.shapes:
+            require_printable(job, arguments)
+            outcome = job.run()
+    if arguments.shapes:
+        if request.outputs:
+            session.notify("--shapes writes no files")
+        print_types(job, arguments)
         return 0
-    print_results(job.run(), arguments, named=list(job.results) != ["out"])
-    return 0
+    if not takes_stdout([path for _, path in request.outputs]):
+        print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
+    if outcome.refuted:
+        sys.stdout.flush()
+        print_refutation(outcome.refuted)
+    return int(bool(outcome.refuted))
 
 
 def program_and_bindings(arguments: Arguments) -> tuple[Script, dict[str, str]]:
     if arguments.script is None and arguments.plain:
         return Script(arguments.plain[0]), bindings_of(arguments.plain[1:])
-    return read_script(arguments.script or "-"), bindings_of(arguments.plain)
+    return read_script("-" if arguments.script is None else arguments.script), bindings_of(arguments.plain)
 
 
 def read_script(path: str) -> Script:
@@ -54,17 +91,22 @@ def read_script(path: str) -> Script:
     return Script(webencodings.decode(data, "utf-8")[0], "" if path == "-" else path)
 
 
-def open_session(arguments: Arguments, bindings: dict[str, str]) -> Session:
-    session = Session(arguments.settings, notifier(arguments), arguments.seed)
-    for name, text in bindings.items():
-        session.bind(name, read_value(session, text, arguments))
+def script_takes_stdin(arguments: Arguments) -> bool:
+    return arguments.script in STDIN or (arguments.script is None and not arguments.plain)
+
+
+def open_session(arguments: Arguments, bindings: Mapping[str, str]) -> Session:
+    session = CommandSession(arguments.settings, notifier(arguments), arguments.seed)
+    session.shapes_only, session.stdin_taken = arguments.shapes, script_takes_stdin(arguments)
+    _bind(session, bindings, None)
     return session
 
 
+def _bind(session: Session, bindings: Mapping[str, str], upstream: str | None) -> Value:
+    for name, text in bindings.items():
+        session.bind(name, session.read_value(text))
+    return None if upstream is None else session.read_value(upstream)
+
+
 def read_value(session: Session, text: str, arguments: Arguments) -> Value:
-    declaration = re.fullmatch(r"\s*(\w+)\[([0-9,\s]{0,400})\]\s*", text)
-    if not declaration or declaration[1] not in SPELLINGS:
-        return session.read_value(text)
-    if not arguments.shapes:
-        raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
-    return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
+    return session.read_value(text)

@@ -6,44 +6,78 @@ import sys
 from collections.abc import Mapping
 
 from tcalc.cli.arguments import Arguments
-from tcalc.display.data import json_string, json_tensor, json_type
+from tcalc.display.data import csv_row, csv_table, json_object, json_string, json_type
 from tcalc.display.plain import plain
-from tcalc.errors import Notify, printable
-from tcalc.session import Result
-from tcalc.storage import Tensor
+from tcalc.display.progress import Bar
+from tcalc.errors import Notify, TcalcError, printable
+from tcalc.job import Job, Printed
+from tcalc.ops.sparse import Sparse
+from tcalc.storage import SparseArray
 
 
 def notifier(arguments: Arguments) -> Notify:
     def notify(note: str) -> None:
         if not arguments.quiet:
-            print("note: " + "\n".join(map(printable, note.split("\n"))), file=sys.stderr)
+            with Bar.out_of_the_way():
+                print("note: " + "\n".join(map(printable, note.split("\n"))), file=sys.stderr)
 
     return notify
+
+
+def print_error(error: TcalcError, arguments: Arguments) -> None:
+    with Bar.out_of_the_way():
+        print(f"error: {error}", file=sys.stderr)
+
+
+def print_refutation(how: str) -> None:
+    with Bar.out_of_the_way():
+        print(f"assertion failed: {printable(how)}", file=sys.stderr)
 
 
 def chosen_format(arguments: Arguments) -> str:
     return arguments.format or ("pretty" if sys.stdout.isatty() else "plain")
 
 
-def print_results(tensors: Mapping[str, Tensor], arguments: Arguments, *, named: bool) -> None:
-    """`named` puts `name = ` before each."""
+def require_printable(job: Job, arguments: Arguments) -> None:
+    """Refuses, before the work, what the format cannot hold."""
+    for name, result in job.results.items():
+        if arguments.format == "csv" and name in job.printed:
+            if isinstance(result, Sparse):
+                raise TcalcError(f"{name} is sparse, and csv cannot hold that", hint="use dense(x), or --format json")
+            if result.ndim > 2:
+                hint = "reshape it to a matrix, or use --format json"
+                raise TcalcError(f"{name} has the shape {result.shape}, and csv holds two axes at most", hint=hint)
+
+
+def print_results(results: Mapping[str, Printed], arguments: Arguments, *, named: bool) -> None:
+    """`named` gives each its name."""
     write = sys.stdout.writelines
-    if chosen_format(arguments) == "json":
-        for position, (name, tensor) in enumerate(tensors.items()):
-            write([", " if position else "{", json_string(name), ": "])
-            write(json_tensor(tensor))
-        write("}\n" if tensors else "")
-        return
-    for name, tensor in tensors.items():
-        write(f"{name} = " if named else "")
-        write(plain(tensor, arguments.precision))
+    chosen = chosen_format(arguments)
+    if chosen == "json":
+        write(json_object(results))
         write("\n")
+    elif chosen == "csv" and results:
+        dense = {name: result for name, result in results.items() if not isinstance(result, SparseArray)}
+        write(csv_table(dense, arguments.precision, named=named))
+    else:
+        for name, result in results.items():
+            write([f"{name} = " if named else ""])
+            write(plain(result, arguments.precision))
+            write("\n")
 
 
-def print_types(results: Mapping[str, Result], arguments: Arguments) -> None:
-    if chosen_format(arguments) == "json":
-        entries = (f"{json_string(name)}: {{{json_type(r.dtype, r.shape)}}}" for name, r in results.items())
+def print_types(job: Job, arguments: Arguments) -> None:
+    results, chosen = job.results, chosen_format(arguments)
+    if chosen == "json":
+        entries = [f"{json_string(name)}: {{{json_type(r.dtype, r.shape)}}}" for name, r in results.items()]
+        entries += [f"{json_string(name)}: {json_string(text)}" for name, text in job.texts.items()]
         print(f"{{{', '.join(entries)}}}")
-        return
-    for name, result in results.items():
-        print(f"{name}: {result.dtype} {result.shape}")
+    elif chosen == "csv":
+        rows = [(name, str(result.dtype), str(result.shape)) for name, result in results.items()]
+        rows += [(name, text, "") for name, text in job.texts.items()]
+        sys.stdout.writelines(map(csv_row, [("name", "dtype", "shape"), *rows]))
+    else:
+        for name, result in results.items():
+            print(f"{name}: {'sparse ' if isinstance(result, Sparse) else ''}{result.dtype} {result.shape}")
+        for name, text in job.texts.items():
+            print(f"{name}:", *plain(text))

@@ -73,13 +73,17 @@ def nested(array: Array, texts: Callable[[Array], list[str]]) -> Iterator[str]:
     yield "]" * array.ndim
 
 
-def plain(tensor: Tensor, precision: int | None = None) -> Iterator[str]:
-    if isinstance(tensor, SparseArray):
+def plain(tensor: Tensor | str, precision: int | None = None) -> Iterator[str]:
+    if isinstance(tensor, str):
+        yield tensor.encode("unicode_escape").decode()
+    elif isinstance(tensor, SparseArray):
         yield "sparse("
         yield from plain(tensor.indices)
         yield ", "
         yield from plain(tensor.values, precision)
         yield f", {tensor.shape})"
+    elif not tensor.ndim:
+        yield from source_texts(tensor, precision)
     elif tensor.size == 0:
         yield f"zeros({tensor.shape})"
     else:
