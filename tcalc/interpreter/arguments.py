@@ -73,6 +73,8 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "list[Node]": _tensors,
     "int": whole_number,
     "float": _number,
+    "float | str": lambda value, context: value if isinstance(value, str) else _number(value, context),
+    "Array": whole_numbers,
     "bool": _flag,
     "str": _string,
     "Shape": _integers,

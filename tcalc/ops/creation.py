@@ -30,7 +30,7 @@ def _checked_shape(shape: Shape) -> Shape:
 def counting(length: int, dtype: DType = FLOAT64) -> Node:
     """0 up to `length`."""
     _checked_shape((length,))
-    return stored(Counting(length, dtype))
+    return stored(Counting(length, dtype.concrete), dtype)
 
 
 @family.function("A tensor filled with one value.", example="full((2, 2), 7)")

@@ -55,6 +55,27 @@ def reshape(x: Node, shape: Shape) -> Node:
     return x if resolved == x.shape else RESHAPE.node([x], resolved, x.dtype, shape=resolved)
 
 
+@family.function("The elements of x as a vector, row by row.", example="flatten([[1, 2], [3, 4]])", aliases="ravel")
+def flatten(x: Node) -> Node:
+    return reshape(x, (x.size,))
+
+
+@family.function("x without some axes of length 1; by default, without all of them.", example="squeeze([[1], [2]])")
+def squeeze(x: Node, axis: Axes = None) -> Node:
+    axes = [at for at in checked_axes(axis, x.ndim) if axis is not None or x.shape[at] == 1]
+    for at in axes:
+        if x.shape[at] != 1:
+            raise ShapeError(f"cannot squeeze axis {at} of {x.shape}: its length is not 1")
+    return reshape(x, tuple(extent for at, extent in enumerate(x.shape) if at not in axes))
+
+
+@family.function("x with new axes of length 1 at these places.", example="expand_dims([1, 2], 1)")
+def expand_dims(x: Node, axis: Shape) -> Node:
+    rank = x.ndim + len(axis)
+    new, old = checked_axes(axis, rank), iter(x.shape)
+    return reshape(x, tuple(1 if at in new else next(old) for at in range(rank)))
+
+
 @family.function(
     "x with its axes in another order; by default, reversed.",
     example="transpose([[1, 2, 3], [4, 5, 6]])",
@@ -149,7 +170,7 @@ def concatenate(tensors: list[Node], axis: int | None = 0) -> Node:
     if not tensors:
         raise ShapeError("there is nothing to concatenate")
     if axis is None:
-        tensors, axis = [reshape(part, (-1,)) for part in tensors], 0
+        tensors, axis = [flatten(part) for part in tensors], 0
     first = tensors[0].shape
     axis = checked_axis(axis, len(first))
     for part in tensors:
