@@ -67,7 +67,7 @@ def pad(x: Node, pad_width: Array, mode: str = "constant", constant_values: Oper
             raise ShapeError(f"{name} of shape {shape} does not fit a tensor of shape {x.shape}", hint=hint)
     if any(width < 0 for width in pad_width.flat):
         raise ShapeError("cannot pad by a negative width", hint="to crop, take a slice")
-    dtype = promote(x.dtype, fill.dtype) if x.dtype.bare else x.dtype
+    dtype = promote(x.dtype, fill.dtype) if x.dtype.bare and x.dtype.is_inexact else x.dtype
     fill = broadcast_to(astype(fill, dtype), (x.ndim, 2))
     for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
         if any(widths):
