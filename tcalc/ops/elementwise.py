@@ -229,3 +229,13 @@ def in_wide(formula: Callable[..., Node], *operands: Node, rule: DTypeRule = flo
     dtype = rule(promote(*(operand.dtype for operand in operands)))
     result = formula(*cast_all(list(operands), dtype.wide))
     return cast(result, dtype) if dtype.is_half and result.dtype is dtype.wide else result
+
+
+careful = Elementwise(
+    "careful",
+    operands="value plain",
+    expand=lambda value, plain: value,
+    textbook=lambda value, plain: plain,
+    slope=(lambda value, plain, out: 1, lambda value, plain, out: None),
+)
+"""A value with its textbook formula beside it. The first is computed and differentiated, the second only shown."""

@@ -52,7 +52,7 @@ log1p = from_libm(
 )
 
 
-def _gap(x: Node, y: Node) -> Node:
+def gap(x: Node, y: Node) -> Node:
     """x - y, and 0 for equal infinities."""
     return where(equal(x, y), 0, x - y)
 
@@ -64,7 +64,7 @@ logaddexp = elementwise(
     example="logaddexp(1000, 1000)",
     operands="x y",
     accepts="f",
-    expand=lambda x, y: maximum(x, y) + log1p(exp(-abs_(_gap(x, y)))),
+    expand=lambda x, y: maximum(x, y) + log1p(exp(-abs_(gap(x, y)))),
     textbook=lambda x, y: log(exp(x) + exp(y)),
     slope=(lambda x, y, out: exp(x - out), lambda x, y, out: exp(y - out)),
 )

@@ -1,0 +1,72 @@
+"""Arithmetic, exponential, trigonometric and complex functions."""
+
+import numpy as np
+
+from tests.ops.samples import ABOVE_ONE, ANY, OTHER, POSITIVE, UNIT, VECTOR, Row, unary
+
+
+def binary(name, reference, x=ANY, y=VECTOR, kinds="biufc", **options):
+    return Row(f"{name}(x, y)", lambda x, y: reference(x, y), x=x, y=y, kinds=kinds, **options)
+
+
+def plain(name, reference, kinds="biufc", **options):
+    """A unary function that keeps integers as they are."""
+    return unary(name, reference, kinds=kinds, floating=False, **options)
+
+
+ROWS = [
+    binary("add", np.add, y=OTHER),
+    binary("subtract", np.subtract, kinds="iufc"),
+    binary("multiply", np.multiply),
+    binary("divide", np.divide),
+    binary("pow", np.power, x=POSITIVE, y=abs(VECTOR)),
+    Row("x^3 + x^-2.0 + x^1.5", lambda x: x**3 + x**-2.0 + x**1.5, x=POSITIVE),
+    binary("floor_divide", np.floor_divide, kinds="biuf"),
+    binary("mod", np.mod, kinds="biuf"),
+    binary("hypot", np.hypot, kinds="biuf", floating=True),
+    binary("maximum", np.maximum, kinds="biuf"),
+    binary("minimum", np.minimum, kinds="biuf"),
+    Row("clip(x, y, z)", lambda x, y, z: np.clip(x, y, z), x=ANY, y=OTHER, z=VECTOR, kinds="biuf"),
+    Row("clip(x, min=y)", lambda x, y: np.clip(x, min=y), x=ANY, y=OTHER, kinds="if"),
+    Row("clip(x, max=y)", lambda x, y: np.clip(x, max=y), x=ANY, y=OTHER, kinds="if"),
+    plain("negative", np.negative, "iufc"),
+    plain("positive", np.positive, "iufc"),
+    plain("abs", np.abs),
+    plain("sign", np.sign, "iufc"),
+    plain("square", np.square),
+    plain("floor", np.floor, "biuf"),
+    plain("ceil", np.ceil, "biuf"),
+    plain("trunc", np.trunc, "biuf"),
+    plain("round", np.round, "iuf"),
+    unary("rint", np.rint, kinds="f"),
+    Row("round(x, 1)", lambda x: np.round(x, 1), x=ANY + 1 / 16, kinds="iufc"),
+    unary("reciprocal", lambda x: 1 / x),
+    unary("sqrt", np.sqrt, POSITIVE),
+    unary("rsqrt", lambda x: 1 / np.sqrt(x), POSITIVE),
+    unary("cbrt", np.cbrt, kinds="biuf"),
+    unary("exp", np.exp),
+    unary("exp2", np.exp2),
+    unary("expm1", np.expm1),
+    unary("log", np.log, POSITIVE),
+    unary("log2", np.log2, POSITIVE),
+    unary("log10", np.log10, POSITIVE),
+    unary("log1p", np.log1p, POSITIVE),
+    binary("logaddexp", np.logaddexp, kinds="biuf", floating=True),
+    unary("sin", np.sin),
+    unary("cos", np.cos),
+    unary("tan", np.tan, UNIT),
+    unary("asin", np.arcsin, UNIT),
+    unary("acos", np.arccos, UNIT),
+    unary("atan", np.arctan),
+    binary("atan2", np.arctan2, kinds="biuf", floating=True),
+    unary("sinh", np.sinh),
+    unary("cosh", np.cosh),
+    unary("tanh", np.tanh),
+    unary("asinh", np.arcsinh),
+    unary("acosh", np.arccosh, ABOVE_ONE),
+    unary("atanh", np.arctanh, UNIT),
+    binary("complex", lambda x, y: x + 1j * y, kinds="biuf", floating=True),
+    plain("real", np.real),
+    plain("imag", np.imag),
+    plain("conj", np.conj, "iufc"),
+]
