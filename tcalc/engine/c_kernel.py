@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import struct
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 from tcalc.dtypes import Array, Shape
 from tcalc.engine import compiler, scalar_code
 from tcalc.engine.c_source import KernelSource
+from tcalc.engine.grid import crossing_of
 from tcalc.engine.region import Region
 from tcalc.engine.tiles import TileFunction
+from tcalc.engine.transposer import Transposer
 
 _WIDE_BLOCK, _NARROW_BLOCK = 64, 16
 
@@ -34,13 +37,22 @@ class CKernel:
         source = KernelSource(turned, _WIDE_BLOCK if width % _WIDE_BLOCK == 0 or width > 512 else _NARROW_BLOCK)
         self._function = compiler.load(source.text())
         self._constants = scalar_code.constants(region).tobytes()
+        crossings = [crossing_of(access.layout) if axes == sorted(axes) else None for access in region.inputs]
+        self._transposers = {
+            position: Transposer(region.inputs[position].dtype, axis)
+            for position, axis in enumerate(crossings)
+            if axis is not None and tile[axis] >= _NARROW_BLOCK
+        }
         self._row_values = len(source.saved) * (width + _WIDE_BLOCK)
 
     def for_thread(self) -> TileFunction:
         rows = np.empty(self._row_values, np.float64)
         axes = self._axes
+        transposers = {position: copy.copy(transposer) for position, transposer in self._transposers.items()}
 
         def run(shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
+            for position, transposer in transposers.items():
+                inputs[position] = transposer(inputs[position])
             for position, output in enumerate(self._region.outputs):
                 if output.fold:
                     dtype = output.fold.accumulator(output.dtype)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tcalc.dtypes import FLOAT64, DType
-from tcalc.engine import scalar_code
+from tcalc.engine import scalar_code, vector_math
 from tcalc.engine.region import Region
 from tcalc.engine.scalar_code import combined, converted, definition, identity, instantiated, memory_type, value_type
 from tcalc.engine.terms import LOAD
@@ -47,13 +47,30 @@ class KernelSource:
         self._bodies = [self._needed(phase) for phase in range(max(self._phase) + 1)]
 
     def text(self) -> str:
-        return "\n".join(
-            [
-                f"#define LANES {self._lanes}",
-                scalar_code.helpers(self._region),
-                scalar_code.header("blocks.h"),
-                *self._function(),
-            ]
+        own_math = {step.dtype: None for step in self._region.instructions if vector_math.replacement(step)}
+        headers = [
+            scalar_code.helpers(self._region),
+            *map(vector_math.source, own_math),
+            scalar_code.header("blocks.h"),
+        ]
+        return "\n".join([f"#define LANES {self._lanes}", *headers, *self._function()])
+
+    def _forms(self, value: int, source: str = "") -> tuple[str, str]:
+        """The statements that define a value: a quick form, which may set `unusual`, and the full one."""
+        region, step = self._region, self._region.instructions[value]
+        general = definition(region, value, source)
+        forms = vector_math.replacement(step) or (step.dtype.kind == "f" and getattr(step.op, "c_quick", None))
+        if source or not forms:
+            return general, general
+        expression, holds = (instantiated(region, value, form) for form in forms)
+        quick = definition(region, value, expression)
+        if not holds:
+            return quick, quick
+        # Both sides are computed before the choice: a call inside a branch would not vectorise.
+        kind, slow = value_type(step.dtype), instantiated(region, value, step.op.c["f"])
+        both = f"const {kind} quick{value} = {expression}, slow{value} = {slow};"
+        return f"{quick} unusual |= !({holds});", both + definition(
+            region, value, f"{holds} ? quick{value} : slow{value}"
         )
 
     def _row_folds(self, phase: int) -> list[int]:
@@ -113,7 +130,7 @@ class KernelSource:
                 if isinstance(step.op, Reduction):
                     yield definition(region, at, converted(f"row{at}[0]", step.op.accumulator(step.dtype), step.dtype))
                 else:
-                    yield definition(region, at, f"*in{step.params['input']}" if step.op is LOAD else "")
+                    yield self._forms(at, f"*in{step.params['input']}" if step.op is LOAD else "")[1]
         for at, output in enumerate(region.outputs):
             if self._phase[output.value] == phase and at not in self._block_outputs(phase):
                 yield f"*out{at} = v{output.value};"
@@ -171,18 +188,14 @@ class KernelSource:
             step = region.instructions[value]
             is_read_back = value in self.saved and self._computed_in[value] < phase
             source = f"in{step.params['input']}_block[l]" if step.op is LOAD else ""
-            full.append(definition(region, value, f"saved{value}[j + l]" if is_read_back else source))
-            if forms := not is_read_back and step.dtype.kind == "f" and getattr(step.op, "c_quick", None):
-                quick.append(definition(region, value, instantiated(region, value, forms[0])))
-                quick.append(f"unusual |= !({instantiated(region, value, forms[1])});")
-            else:
-                quick.append(full[-1])
+            forms = self._forms(value, f"saved{value}[j + l]" if is_read_back else source)
+            quick.append(forms[0])
+            full.append(forms[1])
             if value in self.saved and not is_read_back:
                 stores = [*stores, f"saved{value}[j + l] = v{value};"]
         if quick != full:
-            yield "int unusual = 0;"
-            yield '_Pragma("omp simd reduction(|:unusual)") for (int l = 0; l < LANES; l++) {'
-            yield from (*quick, *stores, "}", "if (unusual) {")
+            yield from ("short misses[LANES], missed = 0;", f"{_SIMD} {{", "int unusual = 0;", *quick, *stores)
+            yield "misses[l] = unusual; } for (int l = 0; l < LANES; l++) missed |= misses[l]; if (missed) {"
         yield from (f"{_SIMD} {{", *full, *stores, "}")
         if quick != full:
             yield "}"

@@ -20,7 +20,9 @@ _UNARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh co
 _VECTORISABLE = dict.fromkeys(_UNARY.split(), 1) | {"pow": 2, "hypot": 2, "atan2": 2}
 _OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint"], 1) | {"fmod": 2, "copysign": 2, "fma": 3}
 # No -ffast-math, and no fused multiply-add that the source does not ask for: results follow IEEE 754.
-_FLAGS = "-O2 -shared -fPIC -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing"
+_FLAGS = "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing"
+# These passes move work into the branches of a `?:`, after which GCC cannot vectorise the loop. Clang lacks the flags.
+_GCC_FLAGS = "-fno-tree-sink -fno-thread-jumps -fno-tree-pre -fno-split-paths"
 _PREAMBLE = """#define TC_INLINE static inline __attribute__((always_inline))
 #define TC_INFINITY __builtin_inf()
 #define memcpy __builtin_memcpy"""
@@ -47,7 +49,7 @@ def _load(source: str, command: tuple[str, ...]) -> Callable[..., None]:
     libraries = ["-lmvec", "-lm"] if _vector_library() else ["-lm"]
     program = os.stat(command[0])
     features = [name for name, present in __cpu_features__.items() if present]
-    key = repr((text, command, flags, program.st_size, program.st_mtime_ns, platform.machine(), features))
+    key = repr((text, command, flags, _GCC_FLAGS, program.st_size, program.st_mtime_ns, platform.machine(), features))
     try:
         library = load_cached(key, ".so", lambda path: _build([*command, *flags], libraries, text, path), ctypes.CDLL)
         function = library.kernel
@@ -100,17 +102,19 @@ def _has_vector_form(name: str, arity: int) -> bool:
 def _build(command: list[str], libraries: list[str], text: str, path: str) -> None:
     import subprocess
 
-    try:
-        done = subprocess.run(
-            [*command, "-x", "c", "-", "-o", path, *libraries],
-            input=text,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_BUILD_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise BuildError(f"{command[0]} did not finish in {_BUILD_SECONDS} seconds") from None
-    if done.returncode or not os.path.exists(path):
-        complaint = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip())
-        raise BuildError(f"{command[0]} failed: {shorten(complaint, 300) or 'it built nothing'}")
+    for extra in (_GCC_FLAGS.split(), []):
+        try:
+            done = subprocess.run(
+                [*command, *extra, "-x", "c", "-", "-o", path, *libraries],
+                input=text,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_BUILD_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise BuildError(f"{command[0]} did not finish in {_BUILD_SECONDS} seconds") from None
+        if done.returncode == 0 and os.path.exists(path):
+            return
+    complaint = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip())
+    raise BuildError(f"{command[0]} failed: {shorten(complaint, 300) or 'it built nothing'}")

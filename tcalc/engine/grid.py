@@ -21,7 +21,12 @@ class Grid:
         # The tiles of one sum follow each other, so that the largest output is finished a part at a time.
         folds = [output.layout for output in region.outputs if output.fold]
         largest = max(folds, key=lambda layout: layout.unbroadcast().size, default=None)
-        self._order = sorted(range(len(self.shape)), key=lambda axis: largest is not None and not largest.strides[axis])
+        # Tiles that are cut from the same rows would have two threads fault on the same fresh pages.
+        crossing = None if region.is_product else crossing_axis(region)
+        self._order = sorted(
+            range(len(self.shape)),
+            key=lambda axis: (largest is not None and not largest.strides[axis], axis == crossing),
+        )
 
     def __len__(self) -> int:
         return math.prod(self.counts)
@@ -51,14 +56,15 @@ class Grid:
         return tuple(at for at, stride in zip(cell, layout.strides, strict=True) if stride), number, count
 
 
+def crossing_of(layout: Layout) -> int | None:
+    """For a transposed operand, the axis along which its elements lie closer together than along the last."""
+    strides = [abs(stride) or math.inf for stride in layout.strides]
+    return strides.index(min(strides)) if layout.strides[-1] and min(strides) < strides[-1] else None
+
+
 def crossing_axis(region: Region) -> int | None:
-    """The axis along which a large transposed operand is contiguous, if there is one."""
     accesses: list[Input | Output] = [*region.inputs, *region.outputs]
-    for access in accesses:
-        strides = [abs(stride) or math.inf for stride in access.layout.strides]
-        if access.layout.strides[-1] and min(strides) < strides[-1]:
-            return strides.index(min(strides))
-    return None
+    return next((axis for access in accesses if (axis := crossing_of(access.layout)) is not None), None)
 
 
 def _tile(region: Region, elements: int) -> Shape:

@@ -32,6 +32,23 @@ TC_INLINE unsigned tc_to_float16(float x) {
     return (u >= 0x47800000u ? beyond : finite) | ((tc_bits(x) >> 16) & 0x8000u);
 }
 
+/* There and back in one go, for the rounding between two operations. */
+
+TC_INLINE float tc_round_bfloat16(float x) {
+    unsigned u = tc_bits(x);
+    return x != x ? x : tc_float((u + 0x7fffu + ((u >> 16) & 1u)) & 0xffff0000u);
+}
+
+TC_INLINE float tc_round_float16(float x) {
+    unsigned exponent = tc_bits(x) & 0x7f800000u;
+    exponent = exponent < 0x38800000u ? 0x38800000u : exponent;
+    exponent = exponent > 0x47800000u ? 0x47800000u : exponent;
+    /* Beside this a float32 has the spacing that float16 has at x. Scaling by 2^112 overflows just where it would. */
+    float rounder = tc_float(exponent + (13u << 23));
+    float size = (fabsf(x) + rounder - rounder) * 5.192296858534828e33f * 1.925929944387236e-34f;
+    return tc_float(tc_bits(size) | (tc_bits(x) & 0x80000000u));
+}
+
 /* Rounding to odd keeps a second rounding, to a half type, from seeing a false tie. */
 TC_INLINE float tc_round_to_odd(double x) {
     float nearest = (float)x;

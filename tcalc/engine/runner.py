@@ -101,6 +101,8 @@ class Runner:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
         elif not wants_compiling(region, self.settings):
             elements = _ARRAY_TILE
+        elif in_memory and crossing_axis(region) is not None:
+            return _MEMORY_TILE * 2 // max(access.dtype.itemsize for access in region.inputs or region.outputs)
         elif in_memory:
             return max(_ARRAY_TILE, min(_MEMORY_TILE, region.size // 16))
         else:

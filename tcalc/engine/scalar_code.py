@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType
+from tcalc.dtypes import FLOAT32, Array, DType
 from tcalc.engine.region import Instruction, Region
 from tcalc.ops.elementwise import CONVERT, Elementwise
 from tcalc.ops.kinds import Reduction
@@ -58,7 +58,7 @@ def helpers(region: Region) -> str:
     for step in region.instructions:
         if isinstance(step.op, Elementwise):
             dtype = _operand_dtype(region, step)
-            texts[_filled(step.op.c_helper.get(dtype.kind, ""), dtype)] = None
+            texts[filled(step.op.c_helper.get(dtype.kind, ""), dtype)] = None
     return "\n".join(texts)
 
 
@@ -77,7 +77,11 @@ def definition(region: Region, position: int, expression: str = "") -> str:
     if step.op is CONSTANT:
         expression = f"*(const {memory_type(step.dtype)} *)(constants + {8 * position})"
     elif step.op is CONVERT and not expression:
-        expression = converted(f"v{step.args[0]}", _operand_dtype(region, step), step.dtype)
+        operand = region.instructions[step.args[0]]
+        if operand.op is CONVERT and operand.dtype.is_half and step.dtype is _operand_dtype(region, operand) is FLOAT32:
+            expression = f"tc_round_{operand.dtype}(v{operand.args[0]})"
+        else:
+            expression = converted(f"v{step.args[0]}", operand.dtype, step.dtype)
     elif not expression:
         expression = instantiated(region, position, step.op.c[_operand_dtype(region, step).kind])
     return f"const {value_type(step.dtype)} v{position} = {expression};"
@@ -86,7 +90,7 @@ def definition(region: Region, position: int, expression: str = "") -> str:
 def instantiated(region: Region, position: int, template: str) -> str:
     """One of an op's templates, on the operands of an instruction."""
     step = region.instructions[position]
-    return _filled(template, _operand_dtype(region, step), *(f"v{arg}" for arg in step.args))
+    return filled(template, _operand_dtype(region, step), *(f"v{arg}" for arg in step.args))
 
 
 def converted(value: str, source: DType, target: DType) -> str:
@@ -104,7 +108,7 @@ def combined(fold: Reduction, dtype: DType, a: str, b: str) -> str:
     """One step of a reduction in its accumulator `dtype`."""
     if dtype.kind == "i" and not fold.selects:
         a, b = f"(unsigned long long){a}", f"(unsigned long long){b}"
-    return _filled(fold.c, dtype, a, b)
+    return filled(fold.c, dtype, a, b)
 
 
 def identity(fold: Reduction, dtype: DType) -> str:
@@ -119,9 +123,9 @@ def _operand_dtype(region: Region, step: Instruction) -> DType:
     return region.instructions[step.args[-1]].dtype
 
 
-def _filled(template: str, dtype: DType, *operands: str) -> str:
+def filled(template: str, dtype: DType, *operands: str, **names: str) -> str:
     return Template(template).substitute(
-        dict(zip("abcd", operands, strict=False)),
+        dict(zip("abcd", operands, strict=False), **names),
         T=value_type(dtype),
         U="unsigned long long" if dtype.itemsize == 8 else "unsigned int",
         N=dtype.name,
