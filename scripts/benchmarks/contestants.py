@@ -1,0 +1,125 @@
+"""Each contestant turns a workload and its inputs into a call that computes fresh results and waits for them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import tcalc
+from scripts.benchmarks.workloads import Workload
+
+Inputs = dict[str, np.ndarray]
+Call = Callable[[], Any]
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def with_tcalc(workload: Workload, inputs: Inputs, jit: str = "auto") -> Call:
+    upstream = ", dy" if "dy" in inputs else ""
+    results = ["out", *(f"grad(out, {name}{upstream})" for name in workload.grad.split())]
+    declared = {name: (array.shape, array.dtype) for name, array in inputs.items()}
+    program = tcalc.compile(f"out = {workload.source}; ({', '.join(results)})", declared, jit=jit)
+    return lambda: program(inputs)
+
+
+def with_numpy(workload: Workload, inputs: Inputs) -> Call:
+    parsed = functools.cache(lambda formula: compile(formula, "<formula>", "eval"))
+    return lambda: workload.by_hand(lambda formula, **arrays: eval(parsed(formula), vars(np), arrays), **inputs)
+
+
+def with_numexpr(workload: Workload, inputs: Inputs) -> Call | None:
+    import numexpr
+
+    dtype = inputs["x"].dtype
+    if dtype.itemsize == 2:
+        return None
+    numexpr.set_num_threads(THREADS)
+
+    @functools.cache
+    def typed(formula: str) -> tuple[str, dict[str, Any]]:
+        """A literal such as 0.5 would make numexpr compute in float64."""
+        numbers = {f"k{at}": text for at, text in enumerate(dict.fromkeys(re.findall(r"\d+\.\d+", formula)))}
+        for name, text in numbers.items():
+            formula = formula.replace(text, name)
+        return formula, {name: dtype.type(text) for name, text in numbers.items()}
+
+    def evaluate(formula: str, **arrays: Any) -> Any:
+        text, numbers = typed(formula)
+        return numexpr.evaluate(text, {**arrays, **numbers})
+
+    return lambda: workload.by_hand(evaluate, **inputs)
+
+
+def with_torch(workload: Workload, inputs: Inputs) -> Call:
+    import torch
+    from torch.nn import functional
+
+    torch.set_num_threads(THREADS)
+    library = SimpleNamespace(
+        exp=torch.exp,
+        gelu=lambda x: functional.gelu(x, approximate="tanh"),
+        softmax=lambda x: torch.softmax(x, -1),
+        layer_norm=lambda x, w, b: functional.layer_norm(x, w.shape, w, b),
+    )
+    tensors = {
+        name: torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if array.dtype.kind == "V"
+        else torch.from_numpy(array)
+        for name, array in inputs.items()
+    }
+    dy = tensors.pop("dy", None)
+    targets = [tensors[name].requires_grad_() for name in workload.grad.split()]
+
+    def call() -> Any:
+        out = workload.forward(library, **tensors)
+        if not targets:
+            return out
+        upstream = torch.ones((), dtype=out.dtype).expand(out.shape) if dy is None else dy
+        return out.detach(), *torch.autograd.grad(out, targets, upstream)
+
+    return call
+
+
+def with_jax(workload: Workload, inputs: Inputs) -> Call:
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+    library = SimpleNamespace(
+        exp=jnp.exp,
+        gelu=jax.nn.gelu,
+        softmax=jax.nn.softmax,
+        layer_norm=lambda x, w, b: (
+            (x - x.mean(1, keepdims=True)) * jax.lax.rsqrt(x.var(1, keepdims=True) + 1e-5) * w + b
+        ),
+    )
+    names = workload.grad.split()
+
+    @jax.jit
+    def compute(arrays: dict[str, Any]) -> Any:
+        dy = arrays.pop("dy", None)
+        out, backward = jax.vjp(
+            lambda *targets: workload.forward(library, **{**arrays, **dict(zip(names, targets, strict=True))}),
+            *(arrays[name] for name in names),
+        )
+        return out, *backward(jnp.ones_like(out) if dy is None else dy)
+
+    arrays = {name: jax.device_put(array) for name, array in inputs.items()}
+    return lambda: jax.block_until_ready(compute(arrays))
+
+
+PEERS = {"NumPy": with_numpy, "numexpr": with_numexpr, "PyTorch": with_torch, "JAX": with_jax}
+
+
+def as_float64(result: Any) -> list[np.ndarray]:
+    """A contestant's results, thinned to every 37th row, for the check that all agree."""
+    arrays = []
+    for item in result if isinstance(result, tuple) else (result,):
+        item = item[::37] if item.ndim == 2 else item
+        arrays.append(np.asarray(item.double() if hasattr(item, "double") else item).astype(np.float64))
+    return arrays
