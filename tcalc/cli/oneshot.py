@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping
 from tcalc.cli.arguments import Arguments, bindings_of, split_name
 from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
 from tcalc.display.progress import Bar
-from tcalc.errors import FileError, Script
+from tcalc.errors import FileError, Notify, Script
 from tcalc.interpreter import Value
-from tcalc.job import STDIN, CommandSession, Job, Request, takes_stdout
-from tcalc.session import Session
+from tcalc.job import STDIN, UPSTREAM, CommandSession, Job, Request, takes_stdout
 from tcalc.syntax import MAX_LENGTH
 
 
@@ -19,12 +18,13 @@ def run(arguments: Arguments) -> int:
     _refuse_unused(arguments)
     script, bindings = program_and_bindings(arguments)
     request = Request(script, arguments.grad, [split_name(word) for word in arguments.outputs], arguments.asserts)
+    inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
     if arguments.cluster and not (arguments.shapes or arguments.dry_run):
         from tcalc.engine.cluster import connected
 
         with connected(arguments.settings.checked()):
-            return _route(arguments, request, bindings)
-    return _route(arguments, request, bindings)
+            return _route(arguments, request, inputs)
+    return _route(arguments, request, inputs)
 
 
 def _refuse_unused(arguments: Arguments) -> None:
@@ -35,18 +35,17 @@ def _refuse_unused(arguments: Arguments) -> None:
         arguments.refuse("--assert --explain --why --dry-run --skip-existing", "with --shapes, which computes nothing")
 
 
-def _route(arguments: Arguments, request: Request, bindings: dict[str, str]) -> int:
-    texts = [*bindings.values(), arguments.upstream or "", *arguments.outputs]
-    if any("{" in text for text in texts):
-        from tcalc.cli import batch
+def _route(arguments: Arguments, request: Request, inputs: dict[str, str]) -> int:
+    if any("{" in text for text in [*inputs.values(), *arguments.outputs]):
+        from tcalc.cli.batch import has_patterns, run_batch
 
-        if batch.has_patterns(arguments, request, bindings):
-            return batch.run(arguments, request, bindings)
+        if has_patterns(request, inputs):
+            return run_batch(arguments, request, inputs)
     arguments.refuse("--stack --dry-run --skip-existing", "without a pattern, such as x=raw/{id}.npy")
-    return evaluate(arguments, request, lambda session: _bind(session, bindings, arguments.upstream))
+    return evaluate(arguments, request, lambda session: session.bind_all(inputs))
 
 
-def evaluate(arguments: Arguments, request: Request, bind: Callable[[Session], Value]) -> int:
+def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSession], Value]) -> int:
     """One evaluation. `bind` gives the session its inputs, and returns the upstream gradient."""
     with Bar(wanted=not arguments.quiet) as bar:
         session = open_session(arguments, {})
@@ -91,22 +90,9 @@ def read_script(path: str) -> Script:
     return Script(webencodings.decode(data, "utf-8")[0], "" if path == "-" else path)
 
 
-def script_takes_stdin(arguments: Arguments) -> bool:
-    return arguments.script in STDIN or (arguments.script is None and not arguments.plain)
-
-
-def open_session(arguments: Arguments, bindings: Mapping[str, str]) -> Session:
-    session = CommandSession(arguments.settings, notifier(arguments), arguments.seed)
-    session.shapes_only, session.stdin_taken = arguments.shapes, script_takes_stdin(arguments)
-    _bind(session, bindings, None)
+def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Notify | None = None) -> CommandSession:
+    session = CommandSession(arguments.settings, notify or notifier(arguments), arguments.seed)
+    session.shapes_only = arguments.shapes
+    session.stdin_taken = arguments.script in STDIN or (arguments.script is None and not arguments.plain)
+    session.bind_all(bindings)
     return session
-
-
-def _bind(session: Session, bindings: Mapping[str, str], upstream: str | None) -> Value:
-    for name, text in bindings.items():
-        session.bind(name, session.read_value(text))
-    return None if upstream is None else session.read_value(upstream)
-
-
-def read_value(session: Session, text: str, arguments: Arguments) -> Value:
-    return session.read_value(text)

@@ -1,66 +1,26 @@
-"""One evaluation as the command line asks for it: inputs in, and each result to its file or back to the caller."""
+"""Naming the results of a program, and delivering each."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from tcalc import io
-from tcalc.dtypes import SPELLINGS, DType
+from tcalc.dtypes import DType
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, Script, TcalcError, suggest
 from tcalc.graph import Node
 from tcalc.interpreter import Step, Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, spelled_dtype
-from tcalc.ops.leaves import stored
 from tcalc.ops.logic import truth
 from tcalc.ops.reductions import sum_
 from tcalc.ops.sparse import Sparse
 from tcalc.session import Result, Session, as_result, run_program
-from tcalc.storage import Declared, SparseArray, Store, Tensor
+from tcalc.storage import SparseArray, Store, Tensor
 
-STDIN = ("-", "/dev/stdin")
 Printed = Tensor | str
-
-
-class CommandSession(Session):
-    """The session of one command. With `shapes_only`, files give their shapes and dtypes, but no data."""
-
-    shapes_only = False
-    stdin_taken = False
-
-    def open(self, path: str, key: str | None) -> io.Stored | io.Container:
-        if path in STDIN:
-            if self.stdin_taken:
-                raise TcalcError(
-                    "stdin can be read only once", hint="save it to a file, or give it a second name: x=- y=x"
-                )
-            self.stdin_taken = True
-        found = super().open(path, key)
-        if self.shapes_only and isinstance(found, io.Container):
-            members = {name: partial(_declared_member, found, name) for name in found.keys()}  # noqa: SIM118
-            return io.Container(found.path, members)
-        return declared(found) if self.shapes_only and isinstance(found, Store) else found
-
-    def read_value(self, text: str) -> Value:
-        """Also a declaration, such as `float32[3,4]`."""
-        declaration = re.fullmatch(r"\s*(\w+)\[([0-9,\s]{0,400})\]\s*", text)
-        if not declaration or declaration[1] not in SPELLINGS or declaration[1] in self.scope.names:
-            return super().read_value(text)
-        if not self.shapes_only:
-            raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
-        return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
-
-
-def declared(store: Store) -> Declared:
-    return Declared(store.shape, store.dtype)
-
-
-def _declared_member(container: io.Container, key: str) -> io.Stored:
-    return declared(member) if isinstance(member := container.get(key), Store) else member
 
 
 class Request(NamedTuple):

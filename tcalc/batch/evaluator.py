@@ -1,0 +1,176 @@
+"""Running one item. Items of the same shapes and dtypes share a job, which is planned and compiled once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from tcalc import io
+from tcalc.batch.files import NOTES, Files, fresh_notes, note
+from tcalc.batch.pairing import Item
+from tcalc.engine import Settings
+from tcalc.errors import TcalcError
+from tcalc.graph import Node, ancestry
+from tcalc.job import CommandSession, Job, Opened, Printed, Request, with_stores
+from tcalc.ops.sparse import Sparse
+from tcalc.storage import Declared, SparseArray, Store
+
+Slot = tuple[str, str | None]
+"""The name of an input, and if that is a container, a key that the program takes from it."""
+
+_MOST_TEMPLATES = 512
+
+
+class Report(NamedTuple):
+    """What became of an item. With --shapes, its results are only declared."""
+
+    printed: Mapping[str, Printed | Declared]
+    notes: list[str]
+    refuted: str = ""
+    problem: TcalcError | None = None
+
+
+class Size(NamedTuple):
+    """In elements."""
+
+    largest: int
+    printed: int
+
+
+Allot = Callable[[Size], Settings]
+"""Chooses the threads and the memory for a job."""
+
+
+class _Template(NamedTuple):
+    job: Job
+    size: Size
+    declared: Mapping[Slot, Store]
+
+
+class Ready(NamedTuple):
+    """An item whose inputs are open. Any thread may `run` it."""
+
+    size: Size
+    run: Callable[[], Report]
+
+
+class _ItemSession(CommandSession):
+    files: Files
+
+    def open(self, path: str, key: str | None) -> Opened:
+        self.opened.append((self.files.located(path), key))
+        return self.files.open_shared(path, key)
+
+
+class Evaluator:
+    """`session` gives the settings and the seed. `inputs` has the patterns too, since the order of bindings counts."""
+
+    def __init__(self, session: CommandSession, request: Request, inputs: Mapping[str, str], files: Files) -> None:
+        self.settings = session.settings
+        self.files = files
+        self._seed, self._shapes_only = session.seed, session.shapes_only
+        self._request = request
+        self._inputs = inputs
+        self._keys: dict[str, dict[str, None]] = {}
+        self._templates: dict[Any, _Template | None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_templates": {}}
+
+    def prepare(self, item: Item, allot: Allot) -> Ready:
+        notes = fresh_notes()
+        try:
+            if item.problem:
+                raise item.problem
+            opened = {name: self.files.open(*source) for name, source in item.sources.items()}
+            job, size, feeds = self._job_for(item, opened, allot)
+        except TcalcError as problem:
+            return Ready(Size(0, 0), partial(Report, {}, notes, "", problem.with_traceback(None)))
+        return Ready(size, partial(self._run, item, job, feeds, notes))
+
+    def own_job(self, item: Item, opened: Mapping[str, Opened] | None = None) -> Job:
+        """A job on the item's very files."""
+        return self._interpret(item, opened or {name: self.files.open(*at) for name, at in item.sources.items()})[0]
+
+    def _job_for(
+        self, item: Item, opened: Mapping[str, Opened], allot: Allot
+    ) -> tuple[Job, Size, dict[Store, Store] | None]:
+        tensors = self._tensors(opened)
+        try:
+            template = self._templates[allot, _signature(tensors)]
+        except KeyError:
+            template = self._make_template(item, opened, allot)
+            tensors = self._tensors(opened)  # now with the keys that the program has asked for
+            if len(self._templates) >= _MOST_TEMPLATES:
+                self._templates = {}
+            self._templates[allot, _signature(tensors)] = template
+        if template is None:
+            job = self.own_job(item, opened)
+            return job, _allotted(job, allot), None
+        dense = {slot: tensor for slot, tensor in tensors.items() if isinstance(tensor, Store)}
+        return template.job, template.size, {declared: dense[slot] for slot, declared in template.declared.items()}
+
+    def _tensors(self, opened: Mapping[str, Opened]) -> dict[Slot, Opened]:
+        tensors: dict[Slot, Opened] = {}
+        for name, found in opened.items():
+            tensors[name, None] = found
+            if isinstance(found, io.Container):
+                tensors |= {(name, key): found.get(key) for key in tuple(self._keys.get(name, ()))}
+        return tensors
+
+    def _make_template(self, item: Item, opened: Mapping[str, Opened], allot: Allot) -> _Template | None:
+        """None where the graph depends on more than the signature: on data, sparse indices or random numbers."""
+        if any(isinstance(found, SparseArray) for found in opened.values()):
+            return None
+        declared: dict[Slot, Store] = {}
+
+        def declare(name: str, key: str | None, store: Store) -> Store:
+            return declared.setdefault((name, key), Declared(store.shape, store.dtype))
+
+        try:
+            job, draws = self._interpret(
+                item, {name: with_stores(opened[name], partial(declare, name)) for name in opened}
+            )
+        except TcalcError:
+            return None  # If it is more than the lack of data, the item's own job will raise it again.
+        if draws:
+            return None
+        for name, key in declared:
+            if key is not None:
+                self._keys.setdefault(name, {})[key] = None
+        return _Template(job, _allotted(job, allot), declared)
+
+    def _interpret(self, item: Item, opened: Mapping[str, Opened]) -> tuple[Job, bool]:
+        """The job, and whether its program draws random numbers."""
+        session = _ItemSession(self.settings, note, self._seed)
+        session.files, session.shapes_only = self.files, self._shapes_only
+        upstream = session.bind_all(self._inputs, opened)
+        # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
+        shared_draws = session.draws
+        session.seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
+        return Job(session, self._request, upstream), session.draws > shared_draws
+
+    def _run(self, item: Item, job: Job, feeds: dict[Store, Store] | None, notes: list[str]) -> Report:
+        if self._shapes_only:
+            return Report({**{n: Declared(r.shape, r.dtype) for n, r in job.results.items()}, **job.texts}, notes)
+        NOTES.set(notes)
+        located = self.files.located
+        inputs = [(located(path), key) for path, key in item.sources.values()]
+        try:
+            printed, refuted = job.run(feeds, [located(path) for path in item.outputs], inputs)
+        except TcalcError as problem:
+            return Report({}, notes, "", problem.with_traceback(None))
+        return Report(printed, notes, refuted)
+
+
+def _signature(tensors: Mapping[Slot, Opened]) -> tuple[Any, ...]:
+    return tuple([(slot, (t.shape, t.dtype) if isinstance(t, Store) else type(t)) for slot, t in tensors.items()])
+
+
+def _allotted(job: Job, allot: Allot) -> Size:
+    nodes: dict[str, Node] = {name: r.values if isinstance(r, Sparse) else r for name, r in job.results.items()}
+    largest = max((node.size for node in ancestry(nodes.values())), default=0)
+    size = Size(largest, sum(node.size for name, node in nodes.items() if name in job.printed))
+    job.session.settings = allot(size)
+    return size

@@ -1,0 +1,103 @@
+"""Opening the inputs of a batch. What several items read is opened once."""
+
+from __future__ import annotations
+
+import os
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+from tcalc import io
+from tcalc.batch.pairing import Source
+from tcalc.dtypes import Array
+from tcalc.job import STDIN, CommandSession, Opened, with_stores, without_data
+from tcalc.storage import ArrayStore, Declared, Layout, Store
+
+NOTES: ContextVar[list[str]] = ContextVar("notes")
+"""Those of the item that this thread is at. Sessions and containers outlive an item, so they cannot hold its list."""
+
+_HELD_IN_MEMORY = 1 << 20
+_MOST_CONTAINERS = 32
+
+
+def note(text: str) -> None:
+    NOTES.get([]).append(text)
+
+
+def fresh_notes() -> list[str]:
+    notes: list[str] = []
+    NOTES.set(notes)
+    return notes
+
+
+class Files:
+    """`session` reads the shared inputs."""
+
+    def __init__(self, session: CommandSession) -> None:
+        self.shared: dict[Source, Opened] = {}
+        self._session = session
+        self._folder = ""
+        self._stdin: Opened | None = None
+        self._whole = lru_cache(_MOST_CONTAINERS)(self._open_whole)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a process that has another working folder."""
+        return {**vars(self), "_folder": self._folder or os.getcwd(), "_whole": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _whole=lru_cache(_MOST_CONTAINERS)(self._open_whole))
+
+    def located(self, path: str) -> str:
+        return os.path.join(self._folder, path) if self._folder and path != "-" else path
+
+    def keys_of(self, path: str) -> list[str]:
+        container = self._container(path)
+        return io.keys_of(path) if container is None else container.keys()
+
+    def open(self, path: str, key: str | None) -> Opened:
+        """An input of one item."""
+        if key is not None and (container := self._container(path)) is not None:
+            found: Opened = container.get(key)
+        else:
+            found = io.open_tensor(self.located(path), key, note)
+        return without_data(found) if self._session.shapes_only else found
+
+    def open_shared(self, path: str, key: str | None) -> Opened:
+        if (path, key) not in self.shared:
+            self.shared[path, key] = with_stores(self._session.open(self.located(path), key), _shareable)
+        return self.shared[path, key]
+
+    def _container(self, path: str) -> io.Container | None:
+        whole = self._whole(path) if io.is_container_path(path) or path in STDIN else None
+        return whole if isinstance(whole, io.Container) else None
+
+    def _open_whole(self, path: str) -> Opened:
+        if path not in STDIN:
+            return io.open_file(self.located(path), note)
+        if self._stdin is None:
+            self._session.claim_stdin()
+            self._stdin = io.open_file(path, note)
+        return self._stdin
+
+
+def _shareable(key: str | None, store: Store) -> Store:
+    if store.in_memory or isinstance(store, Declared):
+        return store
+    return ArrayStore(store.load()) if store.nbytes <= _HELD_IN_MEMORY else _KeptOpen(store)
+
+
+class _KeptOpen(Store):
+    """One item that finishes must not close the file under the others."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.dtype, store.layout)
+        self._store = store
+
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        return self._store.read(part, scratch)
+
+    def read_run(self, start: int, out: Array) -> None:
+        self._store.read_run(start, out)
+
+    def verify(self) -> None:
+        self._store.verify()

@@ -1,0 +1,157 @@
+"""From patterns to items, and the refusals that must come before anything is written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from tcalc.batch.patterns import Match, OutputPattern, Pattern, fill
+from tcalc.diagnose.order import natural_key
+from tcalc.errors import FileError, TcalcError, shorten, suggest
+
+Source = tuple[str, str | None]
+"""A path and a key."""
+
+
+class Item(NamedTuple):
+    values: Mapping[str, str]
+    """Of the patterns' names."""
+    sources: Mapping[str, Source]
+    """By the name of the input."""
+    outputs: Sequence[str] = ()
+    problem: TcalcError | None = None
+    """Why it cannot be run."""
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items())
+
+
+def names_of(patterns: Iterable[Pattern]) -> list[str]:
+    return list(dict.fromkeys(name for pattern in patterns for name in pattern.names))
+
+
+def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -> list[Item]:
+    """The items in natural order. A pattern with only some of the names serves all the items that agree on those."""
+    names = names_of(patterns.values())
+    if not any(len(pattern.names) == len(names) for pattern in patterns.values()):
+        raise TcalcError(
+            f"no pattern has all of {_braced(names)}, so the inputs cannot be paired",
+            hint="inputs are paired by equal names, as in x=raw/{id}.npy m=mask/{id}.npy",
+        )
+    items: list[Item] = []
+    tables: dict[str, dict[tuple[str, ...], Match]] = {}
+    for input_name, pattern in patterns.items():
+        matches = list(pattern.matches(keys_of))
+        if not matches:
+            raise pattern.unmatched()
+        items += [Item(match.values, {}, (), match.problem) for match in matches if match.problem]
+        tables[input_name] = {_agreed(pattern, match.values): match for match in matches if not match.problem}
+    unlisted = {tuple(item.values.items()) for item in items}
+    unlisted_names = {tuple(item.values) for item in items}
+    unused = {input_name: dict(table) for input_name, table in tables.items()}
+    whole = [tables[name].values() for name, pattern in patterns.items() if len(pattern.names) == len(names)]
+    for row in dict.fromkeys(tuple([match.values[name] for name in names]) for table in whole for match in table):
+        values, sources, problem = dict(zip(names, row, strict=True)), {}, None
+        for input_name, pattern in patterns.items():
+            if match := tables[input_name].get(agreed := _agreed(pattern, values)):
+                sources[input_name] = match.path, match.key
+                unused[input_name].pop(agreed, None)
+            else:
+                problem = problem or TcalcError(f"unpaired: there is no {fill(pattern.text, values)}")
+        # A container that cannot be read is reported once, and not for each key that its partner has.
+        if not (problem and any(tuple((name, values[name]) for name in some) in unlisted for some in unlisted_names)):
+            items.append(Item(values, sources, (), problem))
+    for input_name, table in unused.items():
+        for match in table.values():
+            problem = TcalcError(f"unpaired: nothing goes with {fill(patterns[input_name].text, match.values)}")
+            items.append(Item(match.values, {input_name: (match.path, match.key)}, (), problem))
+    return sorted(items, key=lambda item: [natural_key(item.values.get(name, "")) for name in names])
+
+
+def _agreed(pattern: Pattern, values: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple([values[name] for name in pattern.names])
+
+
+def _braced(names: Iterable[str]) -> str:
+    return ", ".join(f"{{{name}}}" for name in names)
+
+
+def with_outputs(items: Sequence[Item], outputs: Sequence[OutputPattern], names: Collection[str]) -> list[Item]:
+    for output in outputs:
+        for name in output.names:
+            if name not in names:
+                hint = suggest(name, names) or (f"the inputs have {_braced(names)}" if names else "")
+                raise TcalcError(f"-o {output.text} has {{{name}}}, and no input does", hint=hint)
+    placed = []
+    for item in items:
+        try:
+            paths = () if item.problem else [output.fill(item.values) for output in outputs]
+            placed.append(Item(item.values, item.sources, paths, item.problem))
+        except FileError as problem:
+            placed.append(item._replace(problem=problem))
+    return placed
+
+
+class _Resolver:
+    """Resolves each folder once. A file may be a link too, which is written through."""
+
+    def __init__(self) -> None:
+        self._folder = cache(lambda folder: os.path.join(os.path.realpath(folder), ""))
+        self._links = cache(_links_in)
+
+    def place(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        return self._folder(folder) + name
+
+    def target(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        return os.path.normcase(os.path.realpath(path) if name in self._links(folder) else self._folder(folder) + name)
+
+
+def _links_in(folder: str) -> set[str]:
+    try:
+        with os.scandir(folder or ".") as entries:
+            return {entry.name for entry in entries if entry.is_symlink()}
+    except OSError:
+        return set()
+
+
+def refuse_clashes(items: Sequence[Item], patterns: Collection[Pattern], shared: Iterable[str]) -> None:
+    """An item may replace its own input, but nothing that another item reads or writes."""
+    resolver = _Resolver()
+    writers: dict[str, Item] = {}
+    for item in items:
+        for path in item.outputs:
+            if (other := writers.setdefault(resolver.target(path), item)) is not item:
+                name = next(name for name, value in item.values.items() if value != other.values[name])
+                raise TcalcError(
+                    f"two items, {other.label} and {item.label}, would both be written to {path}",
+                    hint=f"put {{{name}}} in the path, or add --stack for one result",
+                )
+            place = resolver.place(path)
+            taker = next((pattern for pattern in patterns if pattern.takes(place)), None)
+            if taker and all(resolver.place(source) != place for source, _ in item.sources.values()):
+                raise taken_as_input(path, taker)
+    if not writers:
+        return
+    for item in items:
+        for path, _ in item.sources.values():
+            if (writer := writers.get(resolver.target(path), item)) is not item:
+                raise _overwritten(writer, path, item.label)
+    for path in shared:
+        if len(items) > 1 and resolver.target(path) in writers:
+            raise _overwritten(writers[resolver.target(path)], path, "every item")
+
+
+def taken_as_input(path: str, pattern: Pattern) -> TcalcError:
+    return TcalcError(
+        f"the output {path} matches {pattern.text}, so a second run would take it for an input",
+        hint="write to another folder",
+    )
+
+
+def _overwritten(writer: Item, path: str, reader: str) -> TcalcError:
+    return TcalcError(f"{writer.label} would replace {path}, which {reader} reads", hint="write to another folder")

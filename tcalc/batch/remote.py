@@ -1,0 +1,82 @@
+"""Running items on a cluster. Each worker interprets the program itself, and reads and writes the files itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+
+from tcalc.batch.evaluator import Evaluator, Report, Size
+from tcalc.batch.pairing import Item
+from tcalc.batch.patterns import OutputPattern
+from tcalc.dtypes import BOOL
+from tcalc.engine import Settings
+from tcalc.engine.cluster import Cluster, unseen
+from tcalc.errors import TcalcError
+from tcalc.storage import OpenFile
+from tcalc.storage.spill import spill_store
+
+_MOST_ITEMS_IN_A_TASK = 64
+_MOST_BYTES_IN_A_TASK = 1 << 26
+_TASKS_PER_THREAD = 4
+
+_Task = list[tuple[Item, list[OpenFile]]]
+
+
+def remote_reports(
+    cluster: Cluster, evaluator: Evaluator, items: Sequence[Item], outputs: Sequence[OutputPattern]
+) -> Generator[Report]:
+    # A worker that has the folder's name but not the folder would write to its own disk, and nobody would notice.
+    markers = [spill_store((0,), BOOL, folder) for folder in {_nearest_folder(output.folder) for output in outputs}]
+    paths = [marker.file.path for marker in markers]
+    stamped = [_stamped(item) for item in items]
+    cluster.require_visible([*paths, *(file.path for _, files in stamped for file in files)])
+    most = min(_MOST_ITEMS_IN_A_TASK, len(items) // (_TASKS_PER_THREAD * cluster.threads))
+    tasks: list[_Task] = [[]]
+    size = 0
+    for item, files in stamped:
+        if tasks[-1] and (len(tasks[-1]) >= most or size >= _MOST_BYTES_IN_A_TASK):
+            tasks.append([])
+            size = 0
+        tasks[-1].append((item, files))
+        size += sum(file.size for file in files)
+    for reports in cluster.map(_ItemRunner(evaluator, paths), tasks):
+        yield from reports
+
+
+def _nearest_folder(path: str) -> str:
+    path = os.path.abspath(path)
+    while not os.path.isdir(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def _stamped(item: Item) -> tuple[Item, list[OpenFile]]:
+    """Its files as they are now. The task of a worker that died is run again, and must not take its own output."""
+    try:
+        return item, [OpenFile(path) for path, _ in item.sources.values() if path != "-"]
+    except TcalcError as problem:
+        return item._replace(problem=item.problem or problem), []
+
+
+class _ItemRunner:
+    def __init__(self, evaluator: Evaluator, markers: list[str]) -> None:
+        evaluator.settings = evaluator.settings._replace(cluster=None, threads=1)
+        self._evaluator = evaluator
+        self._markers = markers
+
+    def __call__(self, task: _Task) -> list[Report]:
+        for path in self._markers:
+            if not os.path.exists(path):
+                raise unseen("a worker that joined late", path)
+        return [self._run(item, files) for item, files in task]
+
+    def _run(self, item: Item, files: list[OpenFile]) -> Report:
+        try:
+            for file in files:
+                file.verify()
+        except TcalcError as problem:
+            return Report({}, [], "", problem)
+        return self._evaluator.prepare(item, self._allot).run()
+
+    def _allot(self, size: Size) -> Settings:
+        return self._evaluator.settings

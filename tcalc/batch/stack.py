@@ -1,0 +1,115 @@
+"""Many tensors as one, along a new first axis, without reading them."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from typing import Any
+
+from tcalc import io
+from tcalc.dtypes import Array, DType, promote
+from tcalc.engine import Program, Settings
+from tcalc.errors import DTypeError, ShapeError
+from tcalc.ops.casts import astype
+from tcalc.ops.leaves import stored
+from tcalc.storage import Declared, FileStore, Layout, SparseArray, Store
+
+# A small member of an archive is unpacked anew whenever it is reopened, and a tile may take just a sliver of each.
+_COPIED_UNLESS_PLAIN = 1 << 22
+
+
+def stacked(
+    members: list[tuple[str, io.Stored | io.Container]], settings: Settings, *, shapes_only: bool = False
+) -> Store:
+    """Each member comes with its name for messages. Dtypes promote, as in `stack`."""
+    stores = []
+    for label, member in members:
+        if isinstance(member, SparseArray):
+            raise DTypeError(f"{label} is sparse, and --stack takes dense tensors")
+        if isinstance(member, io.Container):
+            raise DTypeError(f"{label} holds several tensors", hint="add :KEY or :{key} to the pattern")
+        stores.append(member)
+        if member.shape != stores[0].shape:
+            raise ShapeError(
+                f"cannot stack {members[0][0]}, of shape {stores[0].shape}, and {label}, of {member.shape}"
+            )
+    dtype = promote(*{store.dtype for store in stores})
+    if shapes_only:
+        return Declared((len(stores), *stores[0].shape), dtype)
+    return Stack(_uniform(stores, dtype, settings))
+
+
+def _uniform(stores: list[Store], dtype: DType, settings: Settings) -> list[Store]:
+    """The stores in one dtype and layout. Those that are not, or are slow to reopen, go to a temporary file."""
+    shape, size = stores[0].shape, stores[0].layout.size
+    layout = Layout.contiguous(shape)
+
+    def is_ready(store: Store, layout: Layout) -> bool:
+        reopens = store.in_memory or isinstance(store, FileStore) or store.nbytes > _COPIED_UNLESS_PLAIN
+        return reopens and store.dtype is dtype and store.layout == layout
+
+    if not size or all(is_ready(store, Layout.contiguous(shape, fortran=True)) for store in stores):
+        return stores
+    odd = [at for at, store in enumerate(stores) if not is_ready(store, layout)]
+    if not odd:
+        return stores
+    from tcalc.storage.spill import spill_store
+
+    spill = spill_store((len(odd), size), dtype)
+    uniform = list(stores)
+    for number, at in enumerate(odd):
+        uniform[at] = _Copy(spill, number * size * dtype.itemsize, layout)
+        copying = Program([astype(stored(stores[at]), dtype)], settings._replace(cluster=None), lambda note: None)
+        copying.run(sinks=[uniform[at]])
+    return uniform
+
+
+class _Copy(FileStore):
+    """A part of a temporary file, which it keeps alive, and open for the other parts."""
+
+    def __init__(self, spill: FileStore, start: int, layout: Layout) -> None:
+        super().__init__(spill.file, start, spill.dtype, layout)
+        self._spill = spill
+
+    def release(self) -> None:
+        pass
+
+
+class Stack(Store):
+    """Members of one dtype and one layout without gaps. A file is open only while it is read: there may be many."""
+
+    def __init__(self, members: list[Store]) -> None:
+        inner = members[0].layout
+        super().__init__(members[0].dtype, Layout((len(members), *inner.shape), (inner.size, *inner.strides)))
+        self._members = members
+        self._readers: Counter[Store] = Counter()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stack, (self._members,)
+
+    def read_run(self, start: int, out: Array) -> None:
+        size = self.layout.strides[0]
+        while len(out):
+            number, offset = divmod(start, size)
+            part, out = out[: size - offset], out[size - offset :]
+            self._read_member(self._members[number], offset, part)
+            start += len(part)
+
+    def _read_member(self, member: Store, start: int, out: Array) -> None:
+        if member.in_memory:
+            out[:] = member.read(Layout(out.shape, (1,), start))
+            return
+        with self._lock:
+            self._readers[member] += 1
+        try:
+            member.read_run(start, out)
+        finally:
+            with self._lock:
+                self._readers[member] -= 1
+                if not self._readers[member]:
+                    member.release()
+
+    def verify(self) -> None:
+        for member in self._members:
+            member.verify()

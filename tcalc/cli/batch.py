@@ -1,0 +1,231 @@
+"""`tcalc PROGRAM x=raw/{id}.npy ...`"""
+
+from __future__ import annotations
+
+import contextlib
+import io as streams
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Generator, Iterable, Mapping, Sequence
+
+from tcalc import io
+from tcalc.batch.evaluator import Evaluator, Report
+from tcalc.batch.files import Files, fresh_notes, note
+from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, taken_as_input, with_outputs
+from tcalc.batch.patterns import OutputPattern, Pattern, is_pattern, names_in
+from tcalc.batch.schedule import Schedule
+from tcalc.cli.arguments import Arguments
+from tcalc.cli.oneshot import evaluate, open_session
+from tcalc.cli.output import chosen_format, notifier, print_error, print_refutation
+from tcalc.display.progress import Bar
+from tcalc.display.rows import Rows
+from tcalc.errors import TcalcError
+from tcalc.interpreter import Value
+from tcalc.job import CommandSession, Opened, Request
+from tcalc.syntax import parse
+
+_MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
+
+
+def has_patterns(request: Request, inputs: Mapping[str, str]) -> bool:
+    return any(map(is_pattern, inputs.values())) or any(names_in(path) for _, path in request.outputs)
+
+
+def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str]) -> int:
+    patterns = {name: Pattern(text) for name, text in inputs.items() if is_pattern(text)}
+    outputs = [OutputPattern(path) for _, path in request.outputs]
+    names = names_of(patterns.values())
+    with_outputs([], outputs, names)
+    _refuse_unused(arguments, outputs)
+    parse(request.script)
+    if isinstance(sys.stdout, streams.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+    session = open_session(arguments, {}, note)
+    files, log = Files(session), _Log(arguments)
+    notes = fresh_notes()
+    with Bar(wanted=not arguments.quiet):
+        items = pair(patterns, files.keys_of)
+        if not (arguments.stack or arguments.dry_run):
+            for name, text in inputs.items():
+                if name not in patterns and io.is_path(text):
+                    files.open_shared(*io.split_key(text))
+    log.add_notes(notes, ())
+    if arguments.stack:
+        for output in outputs:
+            for pattern in patterns.values():
+                if pattern.names != names_in(pattern.key or "") and pattern.takes(os.path.realpath(output.text)):
+                    raise taken_as_input(output.text, pattern)
+    else:
+        items = with_outputs(items, outputs, names)
+        refuse_clashes(items, patterns.values(), [path for path, _ in files.shared])
+    # All items count, so that a resumed batch compiles what the first run did, and gives the same bits.
+    session.settings = session.settings._replace(runs=len(items))
+    if arguments.skip_existing:
+        items = _without_existing(items, log)
+
+    if arguments.dry_run:
+        _show_pairing(items, names, arguments, log)
+    elif arguments.stack:
+        return _run_stacked(arguments, request, inputs, items, files, log)
+    else:
+        _run_items(Evaluator(session, request, inputs, files), items, outputs, names, arguments, log)
+    return log.finish(len(items))
+
+
+def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> None:
+    if arguments.stack:
+        arguments.refuse("--skip-existing", "with --stack")
+        for output in outputs:
+            if output.names:
+                raise TcalcError(f"--stack gives one result, so -o {output.text} cannot have a pattern")
+    else:
+        arguments.refuse("--explain --why", "for a whole batch: give it one item, or add --stack")
+    if not outputs:
+        arguments.refuse("--skip-existing", "without -o")
+
+
+def _without_existing(items: Sequence[Item], log: _Log) -> list[Item]:
+    left = [item for item in items if item.problem or not all(map(os.path.isfile, item.outputs))]
+    if len(left) < len(items):
+        log.notify(f"skipping {len(items) - len(left):,} of {len(items):,} items, whose outputs exist")
+    return left
+
+
+def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Arguments, log: _Log) -> None:
+    rows = Rows(chosen_format(arguments), names, [item.values for item in items])
+    for item in items:
+        if item.problem:
+            log.add_problem(item, item.problem)
+            continue
+        # An input may have the name of a pattern, as in x={x}.npy.
+        cells = {f"{n}=" if n in names else n: _spelled(*source) for n, source in item.sources.items()}
+        cells |= {f"-o{f' {at + 1}' if at else ''}": path for at, path in enumerate(item.outputs)}
+        sys.stdout.write(rows.text(item.values, cells))
+
+
+def _spelled(path: str, key: str | None) -> str:
+    return path if key is None else f"{path}:{key}"
+
+
+def _run_stacked(
+    arguments: Arguments, request: Request, inputs: Mapping[str, str], items: Sequence[Item], files: Files, log: _Log
+) -> int:
+    from tcalc.batch.stack import stacked
+
+    def bind(session: CommandSession) -> Value:
+        members: dict[str, list[tuple[str, Opened]]] = {}
+        for item in items:
+            notes = fresh_notes()
+            try:
+                if item.problem:
+                    raise item.problem
+                for name, source in item.sources.items():
+                    members.setdefault(name, []).append((_spelled(*source), files.open(*source)))
+                    session.opened.append(source)
+            except TcalcError as problem:
+                log.add_problem(item, problem)
+            log.add_notes(notes, item.sources.values())
+        if log.finish(len(items)):
+            raise TcalcError("nothing was computed, since a stack with gaps would give another result")
+        stacks = {name: stacked(members[name], session.settings, shapes_only=arguments.shapes) for name in members}
+        return session.bind_all(inputs, stacks)
+
+    return evaluate(arguments, request, bind)
+
+
+def _run_items(
+    evaluator: Evaluator,
+    items: Sequence[Item],
+    outputs: Sequence[OutputPattern],
+    names: Sequence[str],
+    arguments: Arguments,
+    log: _Log,
+) -> None:
+    rows = Rows(chosen_format(arguments), names, [item.values for item in items], arguments.precision)
+    done = 0
+    with Bar(wanted=not arguments.quiet, items=len(items)) as bar:
+        schedule = Schedule(evaluator, items, lambda share: bar.update((done + share) / len(items), done))
+        with contextlib.closing(_remote(evaluator, items, outputs, arguments) or schedule.reports()) as reports:
+            for item, report in zip(items, reports, strict=True):
+                if clash := report.printed.keys() & item.values.keys():
+                    raise TcalcError(f"{{{min(clash)}}} has the name of a result", hint="rename it in the pattern")
+                _print_report(item, report, rows, log)
+                done += 1
+                bar.update(done / len(items), done)
+    if arguments.shapes and outputs:
+        log.notify("--shapes writes no files")
+
+
+def _remote(
+    evaluator: Evaluator, items: Sequence[Item], outputs: Sequence[OutputPattern], arguments: Arguments
+) -> Generator[Report] | None:
+    """None also for fewer items than the cluster has threads: their tiles go there instead."""
+    if not arguments.cluster or arguments.shapes or len(items) < 2:
+        return None
+    from tcalc.batch.remote import remote_reports
+    from tcalc.engine.cluster import cluster_at
+
+    cluster = cluster_at(arguments.cluster)
+    return remote_reports(cluster, evaluator, items, outputs) if len(items) >= cluster.threads else None
+
+
+def _print_report(item: Item, report: Report, rows: Rows, log: _Log) -> None:
+    log.add_notes(report.notes, item.sources.values())
+    try:
+        if report.problem:
+            raise report.problem
+        if report.printed:
+            row = rows.text(item.values, report.printed)
+            with Bar.out_of_the_way():
+                sys.stdout.write(row)
+    except TcalcError as problem:
+        log.add_problem(item, problem)
+    if report.refuted:
+        log.refuted = True
+        print_refutation(f"{item.label}: {report.refuted}")
+
+
+class _Log:
+    """Notes and errors as they come, except that thousands of the same are summed up at the end."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self.notify = notifier(arguments)
+        self.refuted = False
+        self._arguments = arguments
+        self._noted: set[str] = set()
+        self._notes: Counter[str] = Counter()
+        self._errors: Counter[str] = Counter()
+
+    def add_notes(self, notes: Sequence[str], sources: Iterable[tuple[str, str | None]]) -> None:
+        for text in notes:
+            if text not in self._noted:
+                self._noted.add(text)
+                kind = text
+                for source in sources:
+                    kind = kind.removeprefix(f"{_spelled(*source)}: ").removeprefix(f"{source[0]}: ")
+                self._notes[kind := re.sub(r"\b[0-9][0-9,]*\b", "N", kind.partition("\n")[0])] += 1
+                if self._notes[kind] <= _MOST_ALIKE_NOTES:
+                    self.notify(text)
+
+    def add_problem(self, item: Item, problem: TcalcError) -> None:
+        self._errors[problem.message] += 1
+        if (count := self._errors[problem.message]) <= _MOST_ALIKE_ERRORS:
+            labelled = TcalcError(f"{item.label}: {problem.message}")
+            if count == 1:
+                labelled.spans, labelled.hint = problem.spans, problem.hint
+            print_error(labelled, self._arguments)
+
+    def finish(self, total: int) -> int:
+        """The exit status."""
+        for kind, count in self._notes.items():
+            if count > _MOST_ALIKE_NOTES:
+                self.notify(f"and {count - _MOST_ALIKE_NOTES:,} more like this: {kind}")
+        for message, count in self._errors.items():
+            if count > _MOST_ALIKE_ERRORS:
+                print_error(TcalcError(f"and {count - _MOST_ALIKE_ERRORS:,} more items: {message}"), self._arguments)
+        if self._errors and total > 1:
+            print_error(TcalcError(f"{self._errors.total():,} of {total:,} items failed"), self._arguments)
+        return 2 if self._errors else int(self.refuted)

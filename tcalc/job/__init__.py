@@ -1,0 +1,18 @@
+"""One evaluation as the command line asks for it: inputs in, and each result to its file or back to the caller."""
+
+from tcalc.job.evaluation import Job, Outcome, Printed, Request, takes_stdout
+from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, Opened, with_stores, without_data
+
+__all__ = [
+    "STDIN",
+    "UPSTREAM",
+    "CommandSession",
+    "Job",
+    "Opened",
+    "Outcome",
+    "Printed",
+    "Request",
+    "takes_stdout",
+    "with_stores",
+    "without_data",
+]

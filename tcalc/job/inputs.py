@@ -1,0 +1,75 @@
+"""The values of `NAME=VALUE`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from tcalc import io
+from tcalc.dtypes import SPELLINGS
+from tcalc.errors import TcalcError
+from tcalc.interpreter import Value
+from tcalc.interpreter.values import from_stored
+from tcalc.ops.leaves import stored
+from tcalc.session import Session
+from tcalc.storage import Declared, Store
+
+Opened = io.Stored | io.Container
+
+STDIN = ("-", "/dev/stdin")
+UPSTREAM = "--upstream"
+"""Among the inputs, this stands for the upstream gradient, which has no name."""
+
+
+class CommandSession(Session):
+    """The session of one command. With `shapes_only`, files give their shapes and dtypes, but no data."""
+
+    shapes_only = False
+    stdin_taken = False
+
+    def bind_all(self, inputs: Mapping[str, str], opened: Mapping[str, Opened] | None = None) -> Value:
+        """Binds the inputs in order, and returns the upstream gradient. Those that are `opened` are not read again."""
+        upstream = None
+        for name, text in inputs.items():
+            value = from_stored(opened[name]) if opened and name in opened else self.read_value(text)
+            if name == UPSTREAM:
+                upstream = value
+            else:
+                self.bind(name, value)
+        return upstream
+
+    def read_value(self, text: str) -> Value:
+        """Also a declaration, such as `float32[3,4]`."""
+        declaration = re.fullmatch(r"\s*(\w+)\[([0-9,\s]{0,400})\]\s*", text)
+        if not declaration or declaration[1] not in SPELLINGS or declaration[1] in self.scope.names:
+            return super().read_value(text)
+        if not self.shapes_only:
+            raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
+        return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
+
+    def open(self, path: str, key: str | None) -> Opened:
+        if path in STDIN:
+            self.claim_stdin()
+        found = super().open(path, key)
+        return without_data(found) if self.shapes_only else found
+
+    def claim_stdin(self) -> None:
+        if self.stdin_taken:
+            raise TcalcError("stdin can be read only once", hint="save it to a file, or give it a second name: x=- y=x")
+        self.stdin_taken = True
+
+
+def without_data(opened: Opened) -> Opened:
+    return with_stores(opened, lambda key, store: Declared(store.shape, store.dtype))
+
+
+def with_stores(opened: Opened, replace: Callable[[str | None, Store], Store]) -> Opened:
+    """With `replace(key, store)` in the place of each dense tensor. Members are still opened only on demand."""
+    if isinstance(opened, io.Container):
+        return io.Container(opened.path, {key: partial(_member, opened, key, replace) for key in opened.keys()})  # noqa: SIM118
+    return replace(None, opened) if isinstance(opened, Store) else opened
+
+
+def _member(container: io.Container, key: str, replace: Callable[[str | None, Store], Store]) -> io.Stored:
+    return replace(key, member) if isinstance(member := container.get(key), Store) else member
