@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tcalc.dtypes import FLOAT32, DType, Shape
 from tcalc.errors import DTypeError
-from tcalc.graph import Node, ancestry, originating
+from tcalc.graph import OPERATORS, Node, ancestry, originating
 from tcalc.ops.broadcasting import broadcast_shapes, padded
 from tcalc.ops.complex_numbers import conj, real
 from tcalc.ops.elementwise import CAST, cast
@@ -16,6 +16,7 @@ from tcalc.ops.leaves import as_node
 from tcalc.ops.logic import truth, where
 from tcalc.ops.reductions import SUM, any_, reduce
 from tcalc.ops.shape import broadcast_to, reshape
+from tcalc.ops.variables import variable
 
 
 class _Flow(NamedTuple):
@@ -59,6 +60,20 @@ def gradients(
     return [
         _result(target, flows.get(target)) if output in sources and target in sources else None for target in targets
     ]
+
+
+OPERATORS["gradients"] = gradients  # type: ignore[assignment]  # for an adjoint that has to take one itself
+
+
+def tangent(output: Node, target: Node, direction: Node | None, selected: Node | None = None) -> Node:
+    """How `output` moves as the `selected` elements of the target move in a direction.
+
+    A gradient is linear in its upstream gradient, so differentiating by that turns the backward pass around.
+    """
+    zeros = broadcast_to(cast(0, output.dtype.floating.accumulator), output.shape)
+    upstream = variable(zeros + 1, "upstream", parameter=True)
+    (backward,) = gradients(output, [target], upstream)
+    return (backward and gradients(backward, [upstream], direction, selected)[0]) or zeros
 
 
 def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[int]]:
