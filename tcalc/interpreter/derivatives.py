@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tcalc.autodiff import gradients
+from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph import Node, ancestry
+from tcalc.interpreter.jacobians import jacobian_of
 from tcalc.ops import variables
 from tcalc.ops.elementwise import cast
+from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape import broadcast_to
 from tcalc.ops.variables import VARIABLE, gradient_of
@@ -51,6 +54,9 @@ def check_target(x: Node) -> None:
 def _unconnected(context: Context, e: Node, x: Node) -> Node:
     name = x.params["name"]
     subject = e.params["name"] if e.op is VARIABLE else "the expression"
+    if x in ancestry([e], lambda node: node.serial > x.serial):
+        context.notify(f"{subject} depends on {name} only through detach, a step or a test, so that gradient is zero")
+        return _zeros(x, x.shape)
     for node in ancestry([e], lambda node: node.op is not variables.DETACH):
         is_namesake = node.op is VARIABLE and node.params == x.params and not x.params["parameter"]
         if is_namesake and node.serial < x.serial:
@@ -58,7 +64,41 @@ def _unconnected(context: Context, e: Node, x: Node) -> Node:
             hint = f"compute it again, or define it as a function: f({name}) = ..."
             raise TcalcError(message, operands=(0, 1), hint=hint)
     context.notify(f"{subject} does not depend on {name}, so that gradient is zero")
-    return broadcast_to(cast(0.0, x.dtype.floating), x.shape)
+    return _zeros(x, x.shape)
+
+
+def _zeros(x: Node, shape: Shape) -> Node:
+    return broadcast_to(cast(0.0, x.dtype.floating), shape)
+
+
+@family.function(
+    "The gradient of each element of e, in the shape e.shape + x.shape.", example="x = [1, 2]; jacobian(x * x[0], x)"
+)
+def jacobian(context: Context, e: Node, x: Node) -> Node:
+    check_target(x)
+    if gradients(e, [x]) == [None]:
+        return gradient_of(broadcast_to(_unconnected(context, e, x), e.shape + x.shape), x)
+    if e.dtype.kind == "c" and x.dtype.kind != "c":
+        context.notify("this is the Jacobian of the real part alone: jacobian(imag(e), x) gives the rest")
+    return gradient_of(jacobian_of(e, x), x)
+
+
+@family.function("jacobian(grad(e, x), x).", example="x = [1, 2]; hessian(x[0]^2 * x[1], x)")
+def hessian(context: Context, e: Node, x: Node) -> Node:
+    slope = grad(context, e, x)
+    is_constant = gradients(slope, [x]) == [None]
+    return gradient_of(_zeros(x, x.shape + x.shape) if is_constant else jacobian_of(slope, x), x)
+
+
+@family.function(
+    "Whether the slope of each element of e agrees with finite differences, in float64. Kinks are set aside.",
+    example="x = [1, 2]; gradcheck(x * detach(x), x)",
+)
+def gradcheck(context: Context, e: Node, x: Node) -> Node:
+    from tcalc.interpreter.gradcheck import gradient_holds
+
+    grad(context, e, x)  # for its errors and notes
+    return bare(gradient_holds(context, e, x))
 
 
 @family.function("x, but a constant to every gradient.", example="x = 3; grad(x * detach(x), x)")
