@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tcalc.dtypes import Array, Shape, numeric
+from tcalc.dtypes import Array, DType, Shape, numeric
 from tcalc.engine.threads import run_in_threads
 from tcalc.storage import Box, Layout, Store
 
@@ -18,6 +18,30 @@ Finding = TypeVar("Finding")
 TILE = 1 << 17
 # Each thread holds a few float64 copies of its tile, and more threads than this gain nothing on a disk.
 _MOST_THREADS = 8
+
+
+class Derived(Store):
+    """A tensor whose boxes are worked out from `sources` on demand. Only `scan` and `read_box` can read it."""
+
+    in_memory = True
+
+    def __init__(self, dtype: DType, layout: Layout, sources: Sequence[Store], make: Callable[[Box], Array]) -> None:
+        super().__init__(dtype, layout)
+        self.sources = sources
+        self.make = make
+
+    def verify(self) -> None:
+        for source in self.sources:
+            source.verify()
+
+    def release(self) -> None:
+        for source in self.sources:
+            source.release()
+
+
+def read_box(store: Store, box: Box, scratch: Array | None = None) -> Array:
+    """The elements as numbers that NumPy can compute on."""
+    return store.make(box) if isinstance(store, Derived) else numeric(store.read(store.layout.sliced(box), scratch))
 
 
 def scan(
@@ -46,9 +70,9 @@ def scan(
             if stopped:
                 return
             box = _box(number, counts, tile, shape)
-            arrays = [store.read(store.layout.sliced(box), room) for store, room in zip(stores, scratch, strict=True)]
             with np.errstate(all="ignore"):
-                findings[number] = look(box, *(numeric(np.atleast_1d(array)) for array in arrays))
+                arrays = [read_box(store, box, room) for store, room in zip(stores, scratch, strict=True)]
+                findings[number] = look(box, *map(np.atleast_1d, arrays))
             if until(findings[number]):
                 stopped = True
 
@@ -95,9 +119,18 @@ def first_in(box: Box, mask: Array) -> Index | None:
     return index_in(box, mask.argmax()) if mask.any() else None
 
 
+def box_at(index: Index) -> Box:
+    return tuple(range(at, at + 1) for at in index)
+
+
 def element(store: Store, index: Index) -> Array:
     """One element, in storage form."""
     try:
-        return store.read(store.layout.sliced(tuple(range(at, at + 1) for at in index))).reshape(()).copy()
+        return store.read(store.layout.sliced(box_at(index))).reshape(()).copy()
     finally:
         store.release()
+
+
+def unit_near(*numbers: float) -> float:
+    """A power of two near the largest magnitude. In this unit neither sums nor squares leave float64's range."""
+    return math.ldexp(1.0, max(math.frexp(max(map(abs, numbers)))[1] - 1, -1022))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, first_in, scan
+from tcalc.diagnose.scan import Index, first_in, scan, unit_near
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.storage import ArrayStore, Box, SparseArray, Store
 
@@ -60,7 +60,7 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     if not counted:
         return summary
     low, high = min(part.min for part in counted), max(part.max for part in counted)
-    mean, std = (float(low), 0.0) if low == high else _pooled(counted, _unit(low, high))
+    mean, std = (float(low), 0.0) if low == high else _pooled(counted, unit_near(low, high))
     summary = summary._replace(min=low, max=high, mean=mean, std=std)
     if not bins:
         return summary
@@ -87,17 +87,12 @@ def _finite(array: Array) -> Array:
     return array
 
 
-def _unit(low: float, high: float) -> float:
-    """A power of two near the largest magnitude. In this unit neither sums nor squares leave float64's range."""
-    return math.ldexp(1.0, max(math.frexp(max(abs(low), abs(high)))[1] - 1, -1022))
-
-
 def _part(box: Box, array: Array) -> _Part:
     finite = _finite(array)
     part = _Part(finite.size)
     if finite.size:
         low, high = finite.min().item(), finite.max().item()
-        unit = _unit(low, high)
+        unit = unit_near(low, high)
         scaled = np.multiply(finite, 1 / unit, dtype=np.float64).reshape(-1)
         mean = scaled.mean()
         scaled -= mean
@@ -118,7 +113,7 @@ def _pooled(parts: list[_Part], unit: float) -> tuple[float, float]:
 
 
 def _histogram(finite: Array, low: float, high: float, bins: int) -> Array:
-    unit = _unit(low, high)
+    unit = unit_near(low, high)
     width = high / unit - low / unit
     places = np.multiply(finite, 1 / unit, dtype=np.float64).reshape(-1)
     places -= low / unit

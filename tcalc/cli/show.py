@@ -1,0 +1,51 @@
+"""`tcalc show FILE ...`"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from tcalc.cli.arguments import Arguments
+from tcalc.cli.output import notifier, print_error
+from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS, print_report
+from tcalc.diagnose.sources import Entry, open_source
+from tcalc.diagnose.summary import BINS, Summary, summarize
+from tcalc.display.progress import Bar
+from tcalc.display.summaries import COLUMNS, summary_record, write_summaries
+from tcalc.errors import FileError, TcalcError
+
+
+def run(arguments: Arguments) -> int:
+    arguments.refuse(f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} --rtol --atol", "in show")
+    if not arguments.plain:
+        raise TcalcError("show needs a file or a folder", hint="tcalc show FILE ...")
+    threads, bins = arguments.settings.thread_count, 0 if arguments.format in ("json", "csv") else BINS
+    summaries: list[tuple[str, Summary]] = []
+    status = 0
+    with Bar(wanted=not arguments.quiet):
+        for text in arguments.plain:
+            try:
+                entries = list(_entries(text, arguments))
+            except TcalcError as error:
+                print_error(error, arguments)
+                status = 2
+                continue
+            for entry in entries:
+                try:
+                    summaries.append((entry.name, summarize(entry.open(), threads, bins)))
+                except TcalcError as error:
+                    print_error(error, arguments)
+                    status = 2
+    if summaries:
+        records = [summary_record(*named) for named in summaries]
+        print_report(arguments, lambda page: write_summaries(page, summaries), COLUMNS, records)
+    return status
+
+
+def _entries(text: str, arguments: Arguments) -> Iterator[Entry]:
+    """Among several arguments, each name says where it is from."""
+    source = open_source(text, notifier(arguments))
+    if not source.entries:
+        raise FileError(text, f"this {source.kind} holds no tensors")
+    prefixes = {"container": f"{text}:", "folder": os.path.join(text, "")} if len(arguments.plain) > 1 else {}
+    return (entry._replace(name=prefixes.get(source.kind, "") + entry.name) for entry in source.entries)

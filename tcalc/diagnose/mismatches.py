@@ -1,0 +1,128 @@
+"""Where a tensor falls short of a standard."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tcalc.diagnose.scan import Index, index_in, scan
+from tcalc.dtypes import Array, Shape
+from tcalc.storage import Box, Store
+
+_MAP_ROWS, _MAP_COLUMNS = 8, 64
+
+
+class Standard:
+    """What got is held against. `stores` are ref and whatever else `excess` needs at each element."""
+
+    def __init__(self, stores: Sequence[Store], threads: int) -> None:
+        self.stores = stores
+        self.ref = stores[0]
+        self.threads = threads
+
+    def excess(self, got: Array, ref: Array, *others: Array) -> Array:
+        """Above 0 for a mismatch, and the more the worse. Never NaN."""
+        raise NotImplementedError
+
+    def accepts(self, got: Store) -> bool:
+        """Stops at the first mismatch."""
+        stores = [got, *self.stores]
+        return not any(scan(stores, lambda box, *arrays: (self.excess(*arrays) > 0).any(), self.threads, bool))
+
+
+class Map(NamedTuple):
+    """The last axis runs across, and all others down."""
+
+    shares: Array
+    """The share of mismatches in each cell."""
+    row_starts: list[Index]
+    """The index at which each row of cells begins, without its last axis."""
+
+
+class Mismatches(NamedTuple):
+    total: int
+    worst: Index
+    bounds: Box
+    """The smallest slice that holds them all."""
+    map: Map | None
+    got_is_zero: bool
+
+
+class _Part(NamedTuple):
+    total: int
+    excess: float
+    worst: Index
+    bounds: Box
+
+
+def locate(got: Store, standard: Standard) -> Mismatches | None:
+    shape = got.shape or (1,)
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    if not rows * columns:
+        return None
+    row_edges, column_edges = _edges(rows, _MAP_ROWS), _edges(columns, _MAP_COLUMNS)
+    counts = np.zeros((len(row_edges) - 1, len(column_edges) - 1), np.int64)
+    lock, got_is_zero = threading.Lock(), True
+
+    def look(box: Box, got: Array, *others: Array) -> _Part | None:
+        nonlocal got_is_zero
+        if got_is_zero and got.any():
+            got_is_zero = False
+        excess = standard.excess(got, *others)
+        if not (wrong := excess > 0).any():
+            return None
+        tally = _tally(box or (range(1),), wrong, shape, row_edges, column_edges)
+        with lock:
+            counts[...] += tally
+        return _Part(int(tally.sum()), float(excess.max()), index_in(box, excess.argmax()), _bounds(box, wrong))
+
+    parts = [part for part in scan([got, *standard.stores], look, standard.threads) if part]
+    if not parts:
+        return None
+    starts = [index_in(tuple(map(range, shape[:-1])), row) for row in row_edges[:-1]]
+    return Mismatches(
+        total=sum(part.total for part in parts),
+        worst=min(parts, key=lambda part: (-part.excess, part.worst)).worst,
+        bounds=tuple(map(_cover, zip(*(part.bounds for part in parts), strict=True))),
+        map=Map(counts / np.outer(np.diff(row_edges), np.diff(column_edges)), starts),
+        got_is_zero=got_is_zero,
+    )
+
+
+def _edges(extent: int, most: int) -> Array:
+    """Cells of one length, but for the last."""
+    return np.array([*range(0, extent, -(-extent // most)), extent])
+
+
+def _tally(box: Box, wrong: Array, shape: Shape, row_edges: Array, column_edges: Array) -> Array:
+    rows = np.zeros((), np.int64)
+    for taken, extent in zip(box[:-1], shape, strict=False):
+        rows = rows[..., None] * extent + np.arange(taken.start, taken.stop)
+    across = len(column_edges) - 1
+    cells = rows[..., None] // row_edges[1] * across + np.arange(box[-1].start, box[-1].stop) // column_edges[1]
+    return np.bincount(cells[wrong], minlength=(len(row_edges) - 1) * across).reshape(-1, across)
+
+
+def _bounds(box: Box, wrong: Array) -> Box:
+    bounds = []
+    for axis, taken in enumerate(box):
+        places = taken.start + np.flatnonzero(wrong.any(tuple(other for other in range(len(box)) if other != axis)))
+        bounds.append(range(places[0], places[-1] + 1, np.gcd.reduce(np.diff(places), initial=0) or 1))
+    return tuple(bounds)
+
+
+def _cover(ranges: Sequence[range]) -> range:
+    start = min(taken.start for taken in ranges)
+    step = math.gcd(*(taken.start - start for taken in ranges), *(taken.step for taken in ranges if len(taken) > 1))
+    return range(start, max(taken.stop for taken in ranges), step or 1)
+
+
+def slice_text(box: Box, shape: Shape) -> str:
+    def along(taken: range, extent: int) -> str:
+        return ":" if len(taken) == extent else f"{taken.start}:{taken.stop}{f':{taken.step}' * (taken.step > 1)}"
+
+    return f"[{', '.join(map(along, box, shape))}]"

@@ -1,0 +1,115 @@
+"""Reports as lines of styled words. The same report is printed plain, in ASCII and without rich, or pretty."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tcalc.display.plain import source_texts
+from tcalc.errors import printable
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+Words = str | tuple[str, str]
+"""Text, or text and the name of its style."""
+
+_GAP = "  "
+
+
+class Page:
+    """A page with a `width` is pretty. All text that it is given is made printable."""
+
+    def __init__(self, width: int | None = None, precision: int | None = None) -> None:
+        self.width = width
+        self.pretty = width is not None
+        self.precision = precision
+        self._lines: list[list[tuple[str, str]]] = []
+
+    def line(self, *words: Words) -> None:
+        self._lines.append([self._styled(part) for part in words])
+
+    def table(self, rows: Sequence[Sequence[Words]], right: Collection[int] = (), indent: str = "") -> None:
+        """Columns in `right` are aligned that way. If a pretty table is too wide, first cells get their own lines."""
+        cells = [[self._styled(cell) for cell in row] for row in rows]
+        widths = [max(self._length(text) for text, _ in column) for column in zip(*cells, strict=True)]
+        total = len(indent) + sum(width + len(_GAP) for width in widths[:-1] if width)
+        folds = self.width is not None and widths[0] > 16 and total + min(widths[-1], 16) > self.width
+        for row in cells:
+            line = [(indent, "")]
+            for column, ((text, style), width) in enumerate(zip(row, widths, strict=True)):
+                padding = " " * (width - self._length(text))
+                if folds and not column:
+                    self._lines.append([*line, (text, style)])
+                    line.append((_GAP, ""))
+                elif width:
+                    before, after = (padding, "") if column in right else ("", padding)
+                    line += [(before, ""), (text, style), (after + _GAP, "")]
+            self._lines.append(line)
+
+    def number(self, value: Any, digits: int = 4) -> str:
+        """A statistic, rounded. Integers stay exact."""
+        if value is None:
+            return "-"
+        return str(value) if isinstance(value, int) else f"{value:.{self.precision or digits}g}"
+
+    def element(self, value: np.ndarray[Any, Any]) -> str:
+        """An element of a tensor, in all of its digits."""
+        return source_texts(value, self.precision)[0]
+
+    def plain(self) -> str:
+        return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self._lines)
+
+    def __rich__(self) -> Text:
+        from rich.text import Text
+
+        lines = [Text.assemble(*line) for line in self._lines]
+        for line in lines:
+            line.rstrip()
+        return Text("\n").join(lines)
+
+    def _styled(self, words: Words) -> tuple[str, str]:
+        text, style = (words, "") if isinstance(words, str) else words
+        text = printable(text)
+        return text if self.pretty else text.encode("ascii", "backslashreplace").decode(), style
+
+    def _length(self, text: str) -> int:
+        if text.isascii():
+            return len(text)
+        from rich.cells import cell_len
+
+        return cell_len(text)
+
+
+def headings(*titles: str) -> list[Words]:
+    return [(title, "faint") for title in titles]
+
+
+def index_text(index: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, index))}]"
+
+
+def json_line(data: Any) -> str:
+    """Numbers that are not finite become the strings that results use."""
+    import json
+
+    def spelled(record: dict[str, Any]) -> dict[str, Any]:
+        return {key: str(v) if isinstance(v, float) and not math.isfinite(v) else v for key, v in record.items()}
+
+    return json.dumps({**data, "tensors": list(map(spelled, data["tensors"]))}, allow_nan=False) + "\n"
+
+
+def csv_lines(columns: Sequence[str], records: Sequence[dict[str, Any]]) -> str:
+    from tcalc.display.data import csv_name, csv_row
+
+    def cell(key: str, value: Any) -> str:
+        if value is None or isinstance(value, int | float):
+            return "" if value is None else str(value)
+        if key == "hints":
+            return csv_name("; ".join(hint["text"] for hint in value))
+        return csv_name(value if isinstance(value, str) else str(value) if "shape" in key else index_text(value))
+
+    return csv_row(columns) + "".join(",".join(cell(key, row[key]) for key in columns) + "\n" for row in records)
