@@ -63,7 +63,6 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
     if not takes_stdout([path for _, path in request.outputs]):
         print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
     if outcome.refuted:
-        sys.stdout.flush()
         print_refutation(outcome.refuted)
     return int(bool(outcome.refuted))
 

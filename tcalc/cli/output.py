@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tcalc.cli.arguments import Arguments
 from tcalc.display.data import csv_row, csv_table, json_object, json_string, json_type
@@ -17,21 +18,44 @@ from tcalc.storage import SparseArray
 
 def notifier(arguments: Arguments) -> Notify:
     def notify(note: str) -> None:
-        if not arguments.quiet:
-            with Bar.out_of_the_way():
+        if arguments.quiet:
+            return
+        with _using_stderr():
+            if _is_coloured(arguments):
+                from tcalc.display import console
+
+                console.print_note(console.make_console(arguments.color, stderr=True), note)
+            else:
                 print("note: " + "\n".join(map(printable, note.split("\n"))), file=sys.stderr)
 
     return notify
 
 
 def print_error(error: TcalcError, arguments: Arguments) -> None:
-    with Bar.out_of_the_way():
-        print(f"error: {error}", file=sys.stderr)
+    with _using_stderr():
+        if _is_coloured(arguments):
+            from tcalc.display import console
+
+            console.print_error(console.make_console(arguments.color, stderr=True), error)
+        else:
+            print(f"error: {error}", file=sys.stderr)
 
 
 def print_refutation(how: str) -> None:
-    with Bar.out_of_the_way():
+    with _using_stderr():
         print(f"assertion failed: {printable(how)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _using_stderr() -> Iterator[None]:
+    """Keeps the order of lines where both streams go to one file."""
+    with Bar.out_of_the_way():
+        sys.stdout.flush()
+        yield
+
+
+def _is_coloured(arguments: Arguments) -> bool:
+    return arguments.color == "always" or (arguments.color == "auto" and sys.stderr.isatty())
 
 
 def chosen_format(arguments: Arguments) -> str:
@@ -61,9 +85,15 @@ def print_results(results: Mapping[str, Printed], arguments: Arguments, *, named
         write(csv_table(dense, arguments.precision, named=named))
     else:
         for name, result in results.items():
-            write([f"{name} = " if named else ""])
-            write(plain(result, arguments.precision))
-            write("\n")
+            if chosen == "pretty" and not isinstance(result, str):
+                from tcalc.display.console import make_console
+                from tcalc.display.pretty import Pretty
+
+                make_console(arguments.color).print(Pretty(name if named else "", result, arguments.precision))
+            else:
+                write([f"{name} = " if named else ""])
+                write(plain(result, arguments.precision))
+                write("\n")
 
 
 def print_types(job: Job, arguments: Arguments) -> None:
