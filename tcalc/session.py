@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 from tcalc import io
 from tcalc.dtypes import Array
@@ -13,19 +14,41 @@ from tcalc.errors import DTypeError, Notify, Script, TcalcError, suggest
 from tcalc.graph import Node
 from tcalc.interpreter import Interpreter, Scope, Step, Value
 from tcalc.interpreter.derivatives import gradients_for
-from tcalc.interpreter.values import as_tensor, describe, from_stored
+from tcalc.interpreter.scope import as_variable
+from tcalc.interpreter.values import UserFunction, as_tensor, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.sparse import Sparse
+from tcalc.ops.variables import VARIABLE
 from tcalc.storage import SparseArray, Store, Tensor
 from tcalc.syntax import parse
 
 Result = Node | Sparse
+ANSWER_NAMES = ("ans", "_")
+
+
+class AnsweringScope(Scope):
+    """`ans` and `_` are the last result, unless the user has taken those names."""
+
+    last_result: Value = None
+
+    def answer(self) -> Value:
+        """The last result, which like any name can be the target of a gradient."""
+        if not (isinstance(self.last_result, Node) and self.last_result.op is VARIABLE):
+            self.last_result = as_variable(self.last_result, "ans")
+        return self.last_result
+
+    def lookup(self, name: str) -> Value:
+        if name not in ANSWER_NAMES or name in self.names:
+            return super().lookup(name)
+        if self.last_result is None:
+            raise TcalcError(f"{name} is the last result, and there is none yet")
+        return self.answer()
 
 
 class Session:
     def __init__(self, settings: Settings, notify: Notify, seed: int | None = None) -> None:
         self.settings = settings.checked()
-        self.scope = Scope()
+        self.scope = AnsweringScope()
         self.known: dict[Node, Store] = {}
         """Values that need not be computed again."""
         self.opened: list[tuple[str, str | None]] = []
@@ -58,10 +81,15 @@ class Session:
         self.draws += 1
         return self.seed, self.draws
 
-    def run(self, script: Script) -> list[Step]:
+    def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Step]:
         """Interprets each statement. Nothing is computed but what decides a shape."""
         interpreter = Interpreter(self.scope, self)
-        return [interpreter.run(statement, script) for statement in parse(script)]
+        steps = []
+        for statement in parse(script, start, end):
+            steps.append(step := interpreter.run(statement, script))
+            if not isinstance(step.value, UserFunction):
+                self.scope.last_result = step.value
+        return steps
 
     def value_of(self, script: Script) -> Value:
         """The value of the last statement."""
@@ -77,23 +105,22 @@ class Session:
         """What the VALUE of `NAME=VALUE` stands for: a file, or else an expression."""
         if io.is_path(text):
             return from_stored(self.open(*io.split_key(text)))
-        return self.value_of(Script(text))
+        value = self.value_of(Script(text))
+        self.scope.last_result = None
+        return value
 
     def bind(self, name: str, value: Value) -> Value:
         if not name.isidentifier():
             raise TcalcError(f"{name!r} cannot be a name: use letters, digits and _")
         return self.scope.assign(name, value)
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """After an exception inside, every name is as it was. Notes that were given before are given again."""
-        names, draws = dict(self.scope.names), self.draws
-        self._noted.clear()
-        try:
-            yield
-        except BaseException:
-            self.scope.names, self.draws = names, draws
-            raise
+    def fork(self, *, quiet: bool = False) -> Self:
+        """A copy to try something in: nothing done there shows here. It gives notes again that were given before."""
+        fork = copy.copy(self)
+        fork.scope = copy.copy(self.scope)
+        fork.scope.names, fork.known, fork.opened = dict(self.scope.names), dict(self.known), list(self.opened)
+        fork._noted, fork._notify = set(), (lambda note: None) if quiet else self._notify
+        return fork
 
     def gradients(
         self, out: Value, names: Sequence[str], upstream: Value = None, bindings: Mapping[str, Value] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 import lark
 
 from tcalc.cache import cache_folder
-from tcalc.errors import LimitError, Script, Span, TcalcError, shorten
+from tcalc.errors import FileError, LimitError, Script, Span, TcalcError, shorten
 
 MAX_LENGTH = 1 << 20
 MAX_NESTING = 200
+COMMAND = re.compile(r"[ \t]*(:\w*)[ \t]*")
+"""What starts a command of the REPL."""
 _CLOSERS = {"(": ")", "[": "]"}
 
 
@@ -50,13 +53,30 @@ class _Mistake(Exception):
         self.message, self.start, self.end, self.hint, self.kind = message, start, end, hint, kind
 
 
-def parse(script: Script) -> list[Syntax]:
-    """The statements of a script."""
+def read_script(path: str) -> Script:
+    """`-` is stdin."""
+    import webencodings
+
+    # UTF-16 takes two bytes for each character, and one more shows that the limit is passed.
+    most = 4 * MAX_LENGTH + 4
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(most)
+        else:
+            with open(path, "rb") as file:
+                data = file.read(most)
+    except OSError as error:
+        raise FileError.from_os(path, "read", error) from None
+    return Script(webencodings.decode(data, "utf-8")[0], "" if path == "-" else path)
+
+
+def parse(script: Script, start: int = 0, end: int | None = None) -> list[Syntax]:
+    """The statements of a script, or of a part of it."""
     if len(script.text) > MAX_LENGTH:
         message = f"the program has {len(script.text):,} characters, and the limit is 1 MB"
         raise LimitError(message, hint="keep large tensors in files")
     try:
-        statements: Any = _parser().parse(script.text)
+        statements: Any = _parser().parse(lark.TextSlice(script.text, start, len(script.text) if end is None else end))
         return statements
     except lark.UnexpectedCharacters as error:
         mistake = _stray_character(script.text, error.pos_in_stream or 0)
@@ -67,12 +87,33 @@ def parse(script: Script) -> list[Syntax]:
     raise mistake.kind(mistake.message, hint=mistake.hint, at=Span(script, mistake.start, mistake.end))
 
 
-def tokens(text: str) -> Iterator[lark.Token]:
-    """The tokens up to the first character that starts none, comments and spaces left out. For editors."""
-    try:
-        yield from _parser().parser.lexer.lexer.lex(lark.lexer.LexerThread.from_text(None, text).state, None)  # type: ignore[arg-type]
-    except lark.UnexpectedCharacters:
-        return
+class Token(NamedTuple):
+    """`kind` is a terminal of the grammar, or COMMENT, or for what is none OPEN_STRING or STRAY."""
+
+    kind: str
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+def tokens(text: str, start: int = 0) -> Iterator[Token]:
+    """All but the spaces, of any text: for editors, whose text is mostly unfinished."""
+    for found in _token_pattern().finditer(text, start):
+        kind = found.lastgroup or ""
+        if not kind.startswith("__IGNORE"):
+            yield Token(kind, found[0], found.start())
+        elif found[0].startswith("#"):
+            yield Token("COMMENT", found[0], found.start())
+
+
+@cache
+def _token_pattern() -> re.Pattern[str]:
+    terminals = sorted(_parser().terminals, key=lambda terminal: (-terminal.priority, -terminal.pattern.max_width))
+    forms = [f"(?P<{terminal.name}>{terminal.pattern.to_regexp()})" for terminal in terminals]
+    return re.compile("|".join([*forms, "(?P<OPEN_STRING>[\"'].*)", "(?P<STRAY>.)"]))
 
 
 @cache

@@ -33,6 +33,7 @@ STYLES = {
     "function": "blue",
     "command": "bold cyan",
     "comment": "dim",
+    "prompt": "bold green",
 }
 
 

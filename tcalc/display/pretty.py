@@ -16,7 +16,7 @@ from tcalc.display.console import type_text
 from tcalc.display.digits import column, rounded_texts, style_of
 from tcalc.display.plain import complex_texts, real_texts
 from tcalc.display.sparkline import sparkline
-from tcalc.dtypes import Array, Shape, dtype_of
+from tcalc.dtypes import Array, Shape, dtype_of, numeric
 from tcalc.errors import byte_size, printable
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 
@@ -56,17 +56,26 @@ class Pretty:
         if isinstance(source, SparseArray):
             self._whole = len(source.values) <= 4 * _EDGE_ENTRIES
         else:
-            self._whole = _is_small(self._shape)
+            self._whole = is_shown_whole(self._shape)
             self._sheets = _read_sheets(source, whole=self._whole) if self._size else []
         summarizes = not self._whole and (self._sparse is not None or self._size <= _MOST_TO_SUMMARIZE)
         self.summary = summarize(source, threads, _BINS) if summarizes else None
 
+    @property
+    def has_nan(self) -> bool:
+        if self.summary:
+            return self.summary.nan > 0
+        shown = [sheet.values for sheet in self._sheets] if self._sparse is None else [self._sparse.values]
+        return any(np.isnan(numeric(values)).any() for values in shown)
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        width = options.max_width
-        yield from packed(self._title(), width, hang=_INDENT)
-        for line in self._body(width - len(_INDENT)):
+        return self.lines(options.max_width)
+
+    def lines(self, width: int) -> list[Text]:
+        body = [Text(_INDENT) + line for line in self._body(width - len(_INDENT))]
+        for line in body:
             line.rstrip()
-            yield Text(_INDENT if line else "") + line
+        return packed(self._title(), width, hang=_INDENT) + body
 
     def _title(self) -> Iterator[Text]:
         if self._name:
@@ -136,7 +145,7 @@ class Pretty:
             yield from _whole_matrix(own, width) if self._whole else _corners(sheet, own, self._shape[-1], width)
 
 
-def _is_small(shape: Shape) -> bool:
+def is_shown_whole(shape: Shape) -> bool:
     if 0 in shape or len(shape) < 2:
         return math.prod(shape) <= _WHOLE_VECTOR
     return math.prod(shape) <= _WHOLE_SIZE and math.prod(shape[:-1]) <= _WHOLE_ROWS
@@ -174,7 +183,7 @@ def _joined(cells: Sequence[Text]) -> Text:
 def _bracketed(rows: Sequence[Text]) -> list[Text]:
     sides = ["[]"] if len(rows) == 1 else ["⎡⎤", *["⎢⎥"] * (len(rows) - 2), "⎣⎦"]
     pairs = zip(sides, rows, strict=True)
-    return [Text.assemble((left, "faint"), " ", row, " ", (right, "faint")) for (left, right), row in pairs]
+    return [Text.assemble((side[0], "faint"), " ", row, " ", (side[1], "faint")) for side, row in pairs]
 
 
 def _row_width(widths: Sequence[int]) -> int:

@@ -1,0 +1,138 @@
+"""`tcalc` on a terminal, `tcalc -i`, and scripts that hold the REPL's commands."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from tcalc import __version__
+from tcalc.cli.arguments import Arguments, bindings_of
+from tcalc.cli.output import chosen_format, notifier, print_results
+from tcalc.errors import Script, printable
+from tcalc.job import STDIN, CommandSession
+from tcalc.repl.stopping import is_work_left_running
+from tcalc.repl.workspace import Workspace
+from tcalc.syntax import read_script
+
+if TYPE_CHECKING:
+    from tcalc.repl.runner import Runner
+    from tcalc.repl.turn import Data
+
+_ONE_SHOT = (
+    "--grad --upstream -o --shapes --assert --explain --why --stack --dry-run --skip-existing --got --rtol --atol"
+)
+_HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
+
+
+def run(arguments: Arguments) -> int:
+    arguments.refuse(_ONE_SHOT, "in the REPL")
+    bindings = bindings_of(arguments.plain)
+    is_typed = sys.stdin.isatty()
+    if arguments.script in STDIN:
+        arguments.refuse("-f", "for stdin in the REPL")
+    work = _workspace(arguments, bindings)
+    if arguments.cluster:
+        from tcalc.engine.cluster import connected
+
+        with connected(arguments.settings):
+            return _interact(work, arguments, is_typed)
+    return _interact(work, arguments, is_typed)
+
+
+def run_script(script: Script, bindings: Mapping[str, str], arguments: Arguments) -> int:
+    """Runs line by line and prints what the prompt would. The first error ends it."""
+    arguments.refuse(_ONE_SHOT, "for a script with commands")
+    try:
+        _runner(_workspace(arguments, bindings), arguments).run_script(script)
+    except KeyboardInterrupt:
+        return _leave(130)
+    return 0
+
+
+def _interact(work: Workspace, arguments: Arguments, is_typed: bool) -> int:
+    if is_typed:
+        print(f"tcalc {__version__}  :help for a guide, Ctrl-D to leave")
+    if arguments.script is not None:
+        runner = _runner(work, arguments)
+        runner.run_script(read_script(arguments.script))
+        if runner.has_quit:
+            return 0
+    if is_typed:
+        _prompt(work, arguments)
+    else:
+        _runner(work, arguments).run_script(read_script("-"))
+    return _leave(0)
+
+
+def _prompt(work: Workspace, arguments: Arguments) -> None:
+    gc.disable()  # as at launch: imports make many objects and no garbage
+    from tcalc.repl.editor import Editor
+
+    colored = arguments.color == "always" or (arguments.color == "auto" and not os.environ.get("NO_COLOR"))
+    editor = Editor(work, colored=colored)
+    gc.freeze()
+    gc.enable()
+    # What prints results is loaded while the user types the first line.
+    preload = threading.Timer(0.1, importlib.import_module, ["tcalc.repl.runner"])
+    preload.start()
+    runner = None
+    while not (runner and runner.has_quit):
+        try:
+            text = editor.read()
+            preload.join()
+            runner = runner or _runner(work, arguments)
+            _enter(runner, text)
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return
+
+
+def _enter(runner: Runner, text: str) -> None:
+    word = text.strip().removesuffix("()")
+    try:
+        runner.enter(_HABITS[word] if word in _HABITS and word not in runner.work.names else text)
+    except BrokenPipeError:
+        raise
+    except Exception as fault:
+        # A bug of ours must not cost the user the session.
+        print(f"error: a fault in tcalc stopped this line: {printable(repr(fault))}", file=sys.stderr)
+
+
+def _workspace(arguments: Arguments, bindings: Mapping[str, str]) -> Workspace:
+    session = CommandSession(arguments.settings, notifier(arguments), arguments.seed)
+    session.stdin_taken = arguments.interactive or arguments.script in (None, *STDIN)
+    if arguments.engine != "numpy":
+        from tcalc.engine.program import runner_class
+
+        runner_class(session.settings)
+    work = Workspace(session, arguments.precision)
+    for name, text in bindings.items():
+        work.bind(name, text)
+    work.settle()
+    return work
+
+
+def _runner(work: Workspace, arguments: Arguments) -> Runner:
+    from tcalc.display.console import make_console
+    from tcalc.repl.runner import Runner
+
+    def print_data(data: Data, precision: int | None) -> None:
+        arguments.precision = precision
+        print_results({data.name or "out": data.tensor}, arguments, named=bool(data.name))
+
+    consoles = make_console(arguments.color), make_console(arguments.color, stderr=True)
+    return Runner(work, *consoles, None if chosen_format(arguments) == "pretty" else print_data, quiet=arguments.quiet)
+
+
+def _leave(status: int) -> int:
+    if is_work_left_running():
+        # A library's own threads would hold up the exit until its call has ended.
+        sys.stdout.flush()
+        os._exit(status)
+    return status

@@ -1,0 +1,22 @@
+"""From a graph back to source, as a person would write it.
+
+`translate` turns nodes into terms, `algebra` and `axes` simplify each term as it is made, and `source` prints them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tcalc.display.formula.source import source_lines
+from tcalc.display.formula.translate import Translator
+from tcalc.errors import LimitError
+from tcalc.graph import Node
+from tcalc.interpreter import Value
+
+
+def formula_of(node: Node, names: Mapping[str, Value]) -> list[str]:
+    """Assignments for the shared terms, and then the expression. It means the same wherever the `names` do."""
+    try:
+        return source_lines(Translator(names).formula(node), names)
+    except OverflowError:
+        raise LimitError("a constant of this formula is too large for float64") from None

@@ -1,0 +1,213 @@
+"""Terms, kept simple as they are made: no factor of 1, no 0 added, like terms and equal factors gathered.
+
+A term leaves out broadcasting that changes no number, so its shape need only broadcast to that of its node.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from tcalc.dtypes import Shape
+from tcalc.ops.broadcasting import broadcast_shapes
+
+OR, AND, COMPARISON, SUM, MIXED, PRODUCT, UNARY, POWER, ATOM = range(9)
+"""How tightly a term binds. `@`, `//` and `%` are MIXED: among factors they get brackets."""
+
+_LEVELS = {"|": OR, "&": AND, "+": SUM, "-": SUM, **dict.fromkeys(("*", "/", "//", "%", "@"), PRODUCT)}
+_OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_TESTS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_IRRATIONALS = {
+    "pi": math.pi,
+    "e": math.e,
+    "sqrt(pi)": math.sqrt(math.pi),
+    "sqrt(2 * pi)": math.sqrt(2 * math.pi),
+    "sqrt(2)": math.sqrt(2),
+    "log(2)": math.log(2),
+    "log(10)": math.log(10),
+}
+# Longer sums and products stay whole inside others, or a chain would take quadratic time.
+_MOST_MERGED = 24
+_ONE = Fraction(1)
+
+
+class Term:
+    """Equal terms are one object.
+
+    | head    | data                          | parts                                                      |
+    | product | the coefficient, the powers   | the factors; a plain number has none                       |
+    | sum     |                               | what is added                                              |
+    | other   | what simplifying needs        | what fills the `{}` of `form`, each as tight as its `needs` |
+
+    In a `form`, `$` marks the names of functions and constants, which the user's names may hide.
+    """
+
+    __slots__ = ("head", "data", "parts", "shape", "form", "level", "needs")
+
+    def __init__(
+        self, head: str, data: Any, parts: Sequence[Term], shape: Shape, form: str, level: int, needs: Sequence[int]
+    ) -> None:
+        self.head, self.data, self.parts, self.shape = head, data, tuple(parts), shape
+        self.form, self.level, self.needs = form, level, needs or (OR,) * len(parts)
+
+    @property
+    def value(self) -> Fraction | bool | None:
+        """Of a plain number or a truth value."""
+        return (
+            self.data if self.head == "truth" else self.data[0] if self.head == "product" and not self.parts else None
+        )
+
+
+class Algebra:
+    def __init__(self) -> None:
+        self._terms: dict[Hashable, Term] = {}
+
+    def term(
+        self,
+        form: str,
+        parts: Sequence[Term] = (),
+        shape: Shape | None = None,
+        *,
+        head: str = "",
+        data: Any = None,
+        level: int = ATOM,
+        needs: Sequence[int] = (),
+        key: Hashable = None,
+    ) -> Term:
+        """Without a `shape`, it has the one that its parts broadcast to."""
+        key = (head, form, *parts) if key is None else (head, key)
+        if key not in self._terms:
+            shape = broadcast_shapes([(), *(part.shape for part in parts)]) if shape is None else shape
+            self._terms[key] = Term(head, data, parts, shape, form, level, needs)
+        return self._terms[key]
+
+    def call(self, name: str, parts: Sequence[Term], shape: Shape | None = None, options: Iterable[str] = ()) -> Term:
+        return self.term(f"${name}({', '.join([*['{}'] * len(parts), *options])})", parts, shape, head=name)
+
+    def number(self, value: bool | int | float | complex | Fraction) -> Term:
+        if isinstance(value, bool):
+            return self.term(str(value), head="truth", data=value)
+        if isinstance(value, complex):
+            if not (math.isfinite(value.real) and math.isfinite(value.imag)):
+                return self.call("complex", [self.number(value.real), self.number(value.imag)])
+            return self.add(self.number(value.real), self.multiply(self.number(value.imag), self.term("1j")))
+        if not isinstance(value, float):
+            return self.product(Fraction(value), {})
+        if not math.isfinite(value):
+            return self.product(
+                Fraction(-1 if value == -math.inf else 1), {self.term("nan" if value != value else "inf"): 1}
+            )
+        for text, known in _IRRATIONALS.items():
+            for power in (1, -1):
+                for factor in (1, -1, 2, -2, 0.5, -0.5):
+                    if math.isclose(value, factor * known**power, rel_tol=3e-16):
+                        form = "$" + text.replace("(pi", "($pi").replace(" pi", " $pi")
+                        return self.product(Fraction(factor), {self.term(form): power})
+        simple = Fraction(value).limit_denominator(100)
+        return self.product(simple if float(simple) == value else Fraction(repr(value)), {})
+
+    def product(self, coefficient: Fraction, powers: dict[Term, int]) -> Term:
+        powers = {factor: power for factor, power in powers.items() if power and coefficient}
+        if coefficient == 1 and list(powers.values()) == [1]:
+            return next(iter(powers))
+        if max(abs(coefficient.numerator), coefficient.denominator) > 1 << 64:
+            coefficient = Fraction(repr(float(coefficient)))
+        key = (coefficient, frozenset(powers.items()))
+        return self.term("", list(powers), head="product", data=(coefficient, tuple(powers.values())), key=key)
+
+    def factors(self, term: Term) -> tuple[Fraction, dict[Term, int]]:
+        if term.head != "product" or len(term.parts) > _MOST_MERGED:
+            return _ONE, {term: 1}
+        return term.data[0], dict(zip(term.parts, term.data[1], strict=True))
+
+    def split(self, term: Term) -> tuple[Fraction, Term]:
+        """The coefficient, and the rest."""
+        coefficient, powers = self.factors(term)
+        return coefficient, self.product(_ONE, powers)
+
+    def scaled(self, term: Term, by: Fraction | int) -> Term:
+        return self.multiply(self.number(by), term)
+
+    def multiply(self, a: Term, b: Term) -> Term:
+        (first, powers), (second, others) = self.factors(a), self.factors(b)
+        for factor, power in others.items():
+            powers[factor] = powers.get(factor, 0) + power
+        return self.product(first * second, powers)
+
+    def divide(self, a: Term, b: Term) -> Term:
+        return self.binary("/", a, b) if b.value == 0 else self.multiply(a, self.power(b, self.number(-1)))
+
+    def power(self, base: Term, exponent: Term) -> Term:
+        n = exponent.value
+        if n is None or n != int(n) or abs(n) > 64 or (base.value == 0 and n < 0):
+            return self.binary("^", base, exponent)
+        coefficient, powers = self.factors(base)
+        return self.product(coefficient ** int(n), {factor: power * int(n) for factor, power in powers.items()})
+
+    def add(self, a: Term, b: Term) -> Term:
+        if a.value == 0 or b.value == 0:
+            return b if a.value == 0 else a
+        weights: dict[Term, Fraction] = {}
+        for weight, rest in map(self.split, (a, b)):
+            opens = rest.head == "sum" and abs(weight) == 1 and len(rest.parts) < _MOST_MERGED
+            for inner, term in map(self.split, rest.parts) if opens else [(_ONE, rest)]:
+                weights[term] = weights.get(term, Fraction(0)) + weight * inner
+        parts = [self.scaled(term, weight) for term, weight in weights.items() if weight]
+        if len(parts) < 2:
+            return parts[0] if parts else self.number(0)
+        return self.term("", parts, head="sum", key=frozenset(parts))
+
+    def binary(self, symbol: str, a: Term, b: Term) -> Term:
+        """As it stands."""
+        if symbol == "^":
+            return self.term("{}^{}", [a, b], level=POWER, needs=(ATOM, UNARY))
+        level = _LEVELS.get(symbol, COMPARISON)
+        # Comparisons bind tighter than & here, but not in NumPy, so they get brackets for the reader.
+        needs = (SUM, SUM) if level <= COMPARISON else (UNARY, UNARY) if symbol == "@" else (level, level + 1)
+        shown = MIXED if symbol in ("@", "//", "%") else level
+        return self.term(f"{{}} {symbol} {{}}", [a, b], head=symbol, level=shown, needs=needs)
+
+    def compare(self, symbol: str, a: Term, b: Term) -> Term:
+        if a.value is not None and b.value is not None:
+            return self.number(bool(getattr(operator, _TESTS[symbol])(a.value, b.value)))
+        return self.binary(symbol, a, b)
+
+    def connect(self, symbol: str, a: Term, b: Term) -> Term:
+        """`&` or `|` of booleans."""
+        for one, other in ((a, b), (b, a)):
+            if one.head == "truth":
+                return other if one.value == (symbol == "&") else one
+        return a if a is b else self.binary(symbol, a, b)
+
+    def negate(self, a: Term) -> Term:
+        """`~` of booleans. The opposite of a comparison differs from it only for NaN."""
+        if a.head in _OPPOSITES:
+            return self.binary(_OPPOSITES[a.head], *a.parts)
+        if a.head in ("truth", "~"):
+            return a.parts[0] if a.parts else self.number(not a.value)
+        if a.head in ("&", "|") and all(part.head in _OPPOSITES for part in a.parts):
+            sides = [self.binary(_OPPOSITES[part.head], *part.parts) for part in a.parts]
+            return self.binary("&" if a.head == "|" else "|", *sides)
+        return self.prefix("~", a)
+
+    def prefix(self, symbol: str, a: Term) -> Term:
+        return self.term(symbol + "{}", [a], head=symbol if symbol == "~" else "", level=UNARY, needs=(POWER,))
+
+    def part(self, name: str, a: Term) -> Term:
+        """`real`, `imag` or `conj`."""
+        coefficient, rest = self.split(a)
+        if rest.value is not None:
+            return self.number(0) if name == "imag" else a
+        if rest.form == "1j":
+            return {"real": self.number(0), "imag": self.number(coefficient), "conj": self.scaled(a, -1)}[name]
+        return self.scaled(rest.parts[0] if name == rest.head == "conj" else self.call(name, [rest]), coefficient)
+
+    def where(self, condition: Term, a: Term, b: Term) -> Term:
+        if condition.head == "truth" or a is b:
+            return a if condition.value else b
+        a = a.parts[1] if a.head == "where" and a.parts[0] is condition else a
+        b = b.parts[2] if b.head == "where" and b.parts[0] is condition else b
+        return self.call("where", [condition, a, b])

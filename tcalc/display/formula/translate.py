@@ -1,0 +1,202 @@
+"""From nodes to terms. An op that is a function is written as one; any other by its textbook form or its expansion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tcalc.display.formula.algebra import Term
+from tcalc.display.formula.axes import TensorAlgebra
+from tcalc.display.plain import plain
+from tcalc.dtypes import SPELLINGS, DType, numeric
+from tcalc.errors import TcalcError
+from tcalc.graph import Node, originating
+from tcalc.interpreter import Value
+from tcalc.ops.elementwise import Elementwise
+from tcalc.ops.reductions import kept_shape
+from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS
+from tcalc.ops.variables import DETACH, VARIABLE
+from tcalc.storage.generated import Counting
+
+_SYMBOLS = {function.name: symbol for symbol, function in OPERATOR_FUNCTIONS.items()}
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_UNCHANGED = ("variable", "gradient", "detach", "checked", "broadcast_to", "forgotten")
+_CASTS = {*SPELLINGS, "astype", "array"}
+_LONGEST_LITERAL = 64
+
+
+class Translator:
+    def __init__(self, names: Mapping[str, Value]) -> None:
+        self._names = {value: name for name, value in names.items() if isinstance(value, Node)}
+        self._terms: dict[Node, Term] = {}
+        self._algebra = TensorAlgebra()
+        self._rules: dict[str, Callable[..., Term]] = {
+            "constant": self._constant,
+            "stored": self._stored,
+            **dict.fromkeys(("cast", "exact_cast", "convert"), self._cast),
+            "reshape": lambda node, x: self._algebra.reshape(x, node.args[0].shape, node.shape),
+            "transpose": lambda node, x: self._algebra.transpose(x, node.args[0].shape, node.params["axes"]),
+            "slice": lambda node, x: self._algebra.slice(x, node.args[0].shape, node.params["box"]),
+            "place": lambda node, x: self._algebra.place(x, node.args[0].shape, node.params["box"], node.shape),
+            "matmul": lambda node, a, b: self._algebra.matmul(a, node.args[0].shape, b, node.args[1].shape),
+            "concatenate": self._concatenate,
+            "deviation": self._deviation,
+            "diagonal": self._diagonal,
+        }
+
+    def formula(self, node: Node) -> Term:
+        """Of a name, the formula that it was given, unless it is plain data."""
+        root = node
+        if node.op is VARIABLE and (node not in self._names or (node.args[0].args and node.args[0].op is not DETACH)):
+            node = node.args[0]
+        try:
+            return self._algebra.exactly(self._term(node), node.shape)
+        except _NoSource as missing:
+            if root in self._names:
+                return self._term(root)
+            raise missing.error from None
+
+    def _term(self, root: Node) -> Term:
+        terms, stand_ins = self._terms, dict[Node, Node | None]()
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            if node not in stand_ins:
+                stand_ins[node] = None if node in self._names else self._stand_in(node)
+            needs = () if node in self._names else (stand_in,) if (stand_in := stand_ins[node]) else node.args
+            if missing := [each for each in needs if each not in terms]:
+                pending += reversed(missing)
+                continue
+            pending.pop()
+            if node in self._names:
+                terms[node] = self._algebra.term(self._names[node], (), node.shape, head="name")
+            elif node not in terms:
+                parts = [terms[each] for each in needs]
+                terms[node] = (
+                    parts[0] if stand_ins[node] else self._rules.get(node.op.name, self._function)(node, *parts)
+                )
+        return terms[root]
+
+    def _stand_in(self, node: Node) -> Node | None:
+        """What to write instead, for an op that the language has no word for."""
+        op = node.op
+        if op.name in _UNCHANGED:
+            return node.args[0]
+        if op.name in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
+            return None
+        with originating(node.origin._replace(backward=True) if node.origin else None):
+            rewrite = getattr(op, "textbook", None) or op.expand
+            if rewrite and (other := rewrite(*node.args, **node.params)) is not None:
+                return other
+        what = f"the {'gradient of ' * node.origin.backward}{node.origin.function}" if node.origin else op.name
+        raise _NoSource(node, f"{what} here takes an operation that the language has no word for")
+
+    def _constant(self, node: Node) -> Term:
+        value = node.params["value"] if node.exact is None or node.size != 1 else node.exact
+        if node.size == 1:
+            return self._algebra.number(numeric(value).item())
+        if node.size > _LONGEST_LITERAL:
+            raise _NoSource(node, f"{node.size:,} numbers are too many to write out", "give them a name")
+        literal = self._algebra.term("".join(plain(value)), (), node.shape)
+        return literal if node.dtype.bare or not node.dtype.is_integer else self._typed(literal, node.dtype)
+
+    def _stored(self, node: Node) -> Term:
+        if not isinstance(node.params["store"], Counting):
+            hint = "give it a name, and use that"
+            raise _NoSource(node, "it uses random numbers, a file or a replaced variable, which has no name", hint)
+        term = self._algebra.call("arange", [], node.shape, [str(node.size)])
+        return self._typed(term, node.dtype) if node.dtype.is_integer else term
+
+    def _cast(self, node: Node, x: Term) -> Term:
+        """Only one that the user wrote, or that changes what arithmetic means."""
+        old, new, origin = node.args[0].dtype, node.dtype, node.origin
+        if new.kind == "b":
+            return x if old.kind == "b" else self._algebra.compare("!=", x, self._algebra.number(0))
+        if not (origin and not origin.backward and origin.function in _CASTS):
+            if x.value is not None and not (new.is_integer and old.counts_as == "f"):
+                return self._algebra.number(x.value + 0)
+            if old.kind == new.kind and new.is_inexact:
+                return x
+        return self._typed(x, new)
+
+    def _typed(self, term: Term, dtype: DType) -> Term:
+        return self._algebra.call(dtype.name, [term])
+
+    def _concatenate(self, node: Node, *parts: Term) -> Term:
+        return self._algebra.concatenate(parts, [arg.shape for arg in node.args], node.params["axis"], node.shape)
+
+    def _deviation(self, node: Node, x: Term) -> Term:
+        mean = self._algebra.fold("mean", x, node.shape, node.params["axes"])
+        return self._algebra.add(x, self._algebra.scaled(mean, -1))
+
+    def _diagonal(self, node: Node, x: Term) -> Term:
+        whole = self._algebra.exactly(x, node.args[0].shape)
+        return self._algebra.call("diagonal", [whole], node.shape, ["axis1=-2", "axis2=-1"] * (node.ndim > 1))
+
+    def _function(self, node: Node, *parts: Term) -> Term:
+        name, options = node.op.name, _options(node) or {}
+        if isinstance(node.op, Elementwise):
+            return self._elementwise(node, parts, options)
+        axes: Any = node.params.get("axes", node.params.get("axis"))
+        is_fold = "keepdims" in FUNCTIONS[name].signature.parameters and isinstance(axes, tuple)
+        if is_fold and node.shape == kept_shape(node.args[0].shape, axes):
+            others = [text for key, text in options.items() if key not in ("axis", "keepdims")]
+            return self._algebra.fold(name, parts[0], node.args[0].shape, axes, others)
+        whole = [self._algebra.exactly(part, arg.shape) for part, arg in zip(parts, node.args, strict=True)]
+        return self._algebra.call(name, whole, node.shape, options.values())
+
+    def _elementwise(self, node: Node, parts: tuple[Term, ...], options: Mapping[str, str]) -> Term:
+        algebra, name = self._algebra, node.op.name
+        symbol, kind = _SYMBOLS.get(name, ""), node.args[-1].dtype.kind
+        if name == "where":
+            return algebra.where(*parts)
+        if name == "isnan" and node.origin and node.origin.backward:
+            return algebra.number(False)  # A gradient's care for NaN is no part of its formula.
+        if name in ("real", "imag", "conj"):
+            return algebra.part(name, *parts)
+        if symbol in _COMPARISONS:
+            return algebra.compare(symbol, *parts)
+        if kind == "b" and symbol in ("&", "|", "unary ~"):
+            return algebra.negate(*parts) if len(parts) == 1 else algebra.connect(symbol, *parts)
+        if kind in "fc" and (rule := _ARITHMETIC.get(name)):
+            return rule(algebra, *parts)
+        if len(parts) == 1 and symbol:
+            return algebra.prefix(symbol[-1], *parts)
+        if symbol:
+            return algebra.binary(symbol.replace("**", "^"), *parts)
+        if name == "polygamma":
+            return algebra.call(name, [algebra.number(*node.params.values()), *parts])
+        return algebra.call(name, parts, None, options.values())
+
+
+_ARITHMETIC: dict[str, Callable[..., Term]] = {
+    "add": TensorAlgebra.add,
+    "subtract": lambda algebra, a, b: algebra.add(a, algebra.scaled(b, -1)),
+    "negative": lambda algebra, a: algebra.scaled(a, -1),
+    "multiply": TensorAlgebra.multiply,
+    "divide": TensorAlgebra.divide,
+    "reciprocal": lambda algebra, a: algebra.divide(algebra.number(1), a),
+    "pow": TensorAlgebra.power,
+    "square": lambda algebra, a: algebra.power(a, algebra.number(2)),
+}
+
+
+def _options(node: Node) -> dict[str, str] | None:
+    """The node's params as arguments of its function, less the defaults. None if the function lacks one."""
+    parameters = FUNCTIONS[node.op.name].signature.parameters
+    options = {}
+    for key, given in node.params.items():
+        key = "axis" if key == "axes" else key
+        if key not in parameters:
+            return None
+        value: Any = given[0] if key == "axis" and isinstance(given, tuple) and len(given) == 1 else given
+        is_last = key == "axis" and parameters[key].default == -1 and value == node.args[0].ndim - 1
+        is_default = value == parameters[key].default or (key, value) == ("ord", 2)
+        if not (is_last or is_default):
+            options[key] = f"{key}={value!r}".removesuffix(".0")
+    return options
+
+
+class _NoSource(Exception):
+    def __init__(self, node: Node, problem: str, hint: str = "") -> None:
+        self.error = TcalcError(f"this has no formula: {problem}", hint=hint, at=node.span)

@@ -1,0 +1,67 @@
+"""Letting go of old gradient steps, so that a thousand of them cost no more than ten.
+
+This is the one place where nodes are changed after they were made. No value changes by it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tcalc.errors import TcalcError
+from tcalc.graph import Node, ancestry
+from tcalc.ops.kinds import Composite
+from tcalc.ops.leaves import STORED
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE
+from tcalc.storage import ArrayStore, Store
+
+REMEMBERED_STEPS = 8
+"""A name that gathers from steps, as momentum does, is cut loose each time it was bound this often."""
+
+
+def _refuse(g: Node, node: Node, position: int) -> Node:
+    name = node.params["name"]
+    raise TcalcError(
+        f"this gradient leads through {name} into earlier steps, which the REPL does not keep",
+        hint=f"to hold {name} constant, write {name} = detach({name})",
+    )
+
+
+# Its further operands are the variables that the lost history depended on: a gradient for one of them must fail
+# rather than miss a term.
+_FORGOTTEN = Composite("forgotten", adjoint=_refuse, expand=lambda value, *variables, name: value, local=True)
+
+
+def is_step(node: Node) -> bool:
+    return node.op is VARIABLE and node.args[0].op is DETACH
+
+
+def copy_into_memory(leaf: Node) -> None:
+    leaf.params = {**leaf.params, "store": ArrayStore(leaf.params["store"].load())}
+
+
+def cut_step(variable: Node, value: Store) -> None:
+    """No gradient passes a step, so its value can stand for its history."""
+    (detached,) = variable.args
+    detached.args = (_leaf(detached, value),)
+
+
+def cut_accumulator(variable: Node, value: Store, bound: Collection[Node]) -> None:
+    """Drops the history of a replaced variable, if that holds steps which were replaced too, or their gradients."""
+    past = ancestry(variable.args, lambda node: node not in bound and node.op is not DETACH)
+    targets = {node.params["target"] for node in past if node.op is GRADIENT}
+    if any(is_step(node) and node not in bound for node in (*past, *ancestry(targets, _is_parameter))):
+        operands = [_leaf(variable, value), *(node for node in past if node in bound)]
+        forgotten = _FORGOTTEN.node(operands, variable.shape, variable.dtype, name=variable.params["name"])
+        forgotten.serial = variable.serial
+        variable.args = (forgotten,)
+
+
+def _is_parameter(node: Node) -> bool:
+    return node.op is VARIABLE and node.params["parameter"]
+
+
+def _leaf(heir: Node, value: Store) -> Node:
+    leaf = STORED.node((), heir.shape, heir.dtype, store=value)
+    # Walks over the graph rely on operands being older than their users.
+    leaf.serial = -1
+    return leaf

@@ -1,0 +1,155 @@
+"""One line's run: what it has to print, and how it shows a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from rich.console import RenderableType
+from rich.text import Text
+
+from tcalc import io
+from tcalc.display.highlight import highlighted
+from tcalc.display.pretty import Pretty
+from tcalc.dtypes import BARE_INT, DType, numeric
+from tcalc.errors import Script, Span, TcalcError, printable
+from tcalc.graph import Node
+from tcalc.interpreter import Step, Value
+from tcalc.interpreter.values import Builtin, UserFunction, describe
+from tcalc.io.container import listing
+from tcalc.ops.sparse import Sparse
+from tcalc.repl.values import readable
+from tcalc.repl.workspace import Workspace
+from tcalc.session import Result, Session, as_result
+from tcalc.storage import SparseArray, Store, Tensor
+
+
+class Note(NamedTuple):
+    text: str
+
+
+class Data(NamedTuple):
+    """A result for one of the formats that programs read."""
+
+    name: str
+    tensor: Tensor
+
+    @property
+    def has_nan(self) -> bool:
+        tensor = self.tensor
+        return bool(np.isnan(numeric(tensor.values if isinstance(tensor, SparseArray) else tensor)).any())
+
+
+class Screen(NamedTuple):
+    width: int
+    colored: bool
+    pretty: bool
+    """Otherwise results are `Data`."""
+
+
+Output = RenderableType | Note | Data
+
+
+class Turn:
+    """`work` is a draft. Nothing is printed before the line has succeeded."""
+
+    def __init__(self, work: Workspace, run_file: Callable[[Turn, str], None], screen: Screen) -> None:
+        self.work = work
+        self.screen = screen
+        self.output: list[Output] = []
+        self.quits = False
+        self.run_file = run_file
+        self.open_files: list[str] = []
+        """The scripts that are being run, innermost last."""
+
+    @property
+    def session(self) -> Session:
+        return self.work.session
+
+    def say(self, output: Output) -> None:
+        self.output.append(output)
+
+    def remark(self, text: str) -> None:
+        self.say(Text(printable(text), "faint"))
+
+    def note(self, text: str) -> None:
+        self.say(Note(text))
+
+    def run(self, source: Span) -> Step | None:
+        """Runs statements for good, and gives the last."""
+        steps = self.session.run(*source)
+        self.work.record(source.text.strip())
+        try:
+            self.work.settle()
+        except TcalcError as error:
+            error.locate(steps[-1].span if steps else None)
+            raise
+        return steps[-1] if steps else None
+
+    def try_out(self, source: Span) -> tuple[Session, list[Step]]:
+        """Interprets a command's expression, by default `ans`, in a session of its own."""
+        session = self.session.fork()
+        if not source.text and session.scope.last_result is None:
+            raise TcalcError("there is no result yet", hint="add an expression")
+        return session, session.run(*source) or session.run(Script("ans"))
+
+    def show_step(self, step: Step) -> None:
+        name = step.syntax.value if step.syntax.kind in ("assignment", "name") else ""
+        value = step.value if isinstance(step.value, UserFunction) else self.session.scope.answer()
+        if not isinstance(value, tuple) or _is_shape(value):
+            self.show_value(name, value)
+            return
+        for position, item in enumerate(value):
+            part = step.children[position].span.text if step.syntax.kind == "tuple" else f"{name or 'ans'}[{position}]"
+            self.show_value(" ".join(part.split()) if self.screen.pretty else f"out_{position}", item)
+
+    def show_value(self, name: str, value: Value) -> None:
+        if isinstance(value, Node | Sparse | list):
+            result = as_result(value)
+            self.say(view := self.view(self.session, name, result))
+            if view.has_nan:
+                self.blame(self.session, {name or "the result": result})
+        else:
+            self.say(words_for(value))
+
+    def view(self, session: Session, name: str, result: Result, remark: str = "") -> Pretty | Data:
+        tensor = readable(session, result)
+        if self.screen.pretty:
+            return Pretty(name, tensor, self.work.precision, remark=remark, threads=session.settings.thread_count)
+        return Data(name, _loaded(session, tensor))
+
+    def blame(self, session: Session, results: Mapping[str, Result]) -> None:
+        """Says where a NaN in the results came from, unless an input held it."""
+
+
+def _loaded(session: Session, tensor: Store | SparseArray) -> Tensor:
+    from tcalc.engine.memory import require_memory
+
+    if isinstance(tensor, SparseArray):
+        return tensor
+    require_memory(0 if tensor.in_memory else tensor.nbytes, session.settings.memory)
+    return tensor.load()
+
+
+def _is_shape(value: tuple[Value, ...]) -> bool:
+    return all(isinstance(x, Node) and x.dtype is BARE_INT and not x.args and not x.shape for x in value)
+
+
+def words_for(value: Value) -> Text:
+    """A value that is no tensor."""
+    match value:
+        case UserFunction():
+            body = " ".join(value.script.text[value.body.start : value.body.end].split())
+            return highlighted(f"{value.name}({', '.join(value.parameters)}) = {body}")
+        case Builtin():
+            return highlighted(value.function.usage) + Text.assemble((f"  {value.function.summary}", "faint"))
+        case io.Container():
+            return Text(printable(f"{value.path} holds {listing(value.keys(), 12)}"))
+        case DType():
+            return Text(str(value), "dtype")
+        case str():
+            return Text(printable(f'"{value}"'), "string")
+        case tuple() if _is_shape(value):
+            return Text(str(tuple(item.exact.item() for item in value)), "shape")
+    return Text(printable(describe(value)))
