@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from inspect import Parameter
+from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, numeric
-from tcalc.errors import DTypeError, TcalcError, suggest
+from tcalc.errors import DTypeError, TcalcError
 from tcalc.graph import Node
+from tcalc.interpreter import habits, sparse
 from tcalc.interpreter.indexing import subscript
-from tcalc.interpreter.values import Builtin, Value, as_tensor, describe, spelled_dtype, whole_number, whole_numbers
+from tcalc.interpreter.values import (
+    Builtin,
+    Items,
+    Value,
+    as_tensor,
+    describe,
+    renumber,
+    spelled_dtype,
+    whole_number,
+    whole_numbers,
+)
+from tcalc.ops.broadcasting import AxisError
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Function
+from tcalc.ops.sparse import Sparse
 
 # NumPy's names for parameters that are named more plainly here.
 _NUMPY_KEYWORDS = {
@@ -23,6 +37,12 @@ _NUMPY_KEYWORDS = {
     "a_max": "max",
     "size": "shape",
     "newshape": "shape",
+    "A": "x",
+    "m": "x",
+    "v": "x",
+    "array": "x",
+    "arrays": "tensors",
+    "correction": "ddof",
 }
 
 
@@ -50,7 +70,8 @@ def _dtype(value: Value, context: Context) -> DType:
     name = value.function.name if isinstance(value, Builtin) else value.name if isinstance(value, DType) else value
     if isinstance(name, str) and (dtype := spelled_dtype(name)):
         return dtype
-    raise DTypeError(f"expected a dtype such as float32, not {describe(value)}")
+    hint = "a shape goes in brackets of its own, as in zeros((2, 3))" if isinstance(value, Node) else ""
+    raise DTypeError(f"expected a dtype such as float32, not {describe(value)}", hint=hint)
 
 
 def _string(value: Value, context: Context) -> str:
@@ -61,15 +82,28 @@ def _string(value: Value, context: Context) -> str:
 
 def _tensors(value: Value, context: Context) -> list[Node]:
     if isinstance(value, Node) and value.ndim > 0 and value.shape[0] <= 1 << 16:
-        return [subscript(value, bare(index), context) for index in range(value.shape[0])]
+        return [subscript(value, (bare(index),), context) for index in range(value.shape[0])]
     if not isinstance(value, tuple | list):
         raise DTypeError(f"expected a list of tensors, not {describe(value)}")
-    return [as_tensor(item) for item in value]
+    tensors: list[Node] = []
+    try:
+        for item in value:
+            tensors.append(as_tensor(item))
+    except TcalcError as error:
+        if isinstance(value, Items):
+            error.locate(value.spans[len(tensors)])
+        raise
+    return tensors
+
+
+def _tensor(value: Value, context: Context) -> Node | Sparse:
+    return value if isinstance(value, Sparse) else as_tensor(value)
 
 
 CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
-    "Node": lambda value, context: as_tensor(value),
-    "Operand": lambda value, context: as_tensor(value),
+    "Node": _tensor,
+    "Operand": _tensor,
+    "Node | Sparse": _tensor,
     "list[Node]": _tensors,
     "int": whole_number,
     "float": _number,
@@ -87,38 +121,85 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
 
 def call(function: Function, positional: Sequence[Value], named: Mapping[str, Value], context: Context) -> Value:
     """An error names its operands by their position in the call: the positional arguments, then the named ones."""
+    bound = _bind(function, positional, named)
+    converted = [_converted(function, argument, context, among_others=len(bound) > 1) for argument in bound]
+    try:
+        if any(_is_unexpected_sparse(argument) for argument in bound):
+            return sparse.apply(function, converted, context)
+        pairs = [(argument.parameter, value) for argument, value in zip(bound, converted, strict=True)]
+        keywords = {parameter.name: value for parameter, value in pairs if parameter.kind is Parameter.KEYWORD_ONLY}
+        leading = [context] if function.takes_context else []
+        return function.call(*leading, *converted[: len(converted) - len(keywords)], **keywords)
+    except TcalcError as error:
+        _blame_arguments(error, bound)
+        raise
+
+
+class _Argument(NamedTuple):
+    """The value for a parameter, and the places in the call that gave it; none for a default."""
+
+    parameter: Parameter
+    value: Value
+    places: Sequence[int]
+
+
+def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, Value]) -> list[_Argument]:
+    """An argument for every parameter, in their order."""
     parameters = list(function.signature.parameters.values())
-    variadic = parameters[-1] if parameters and parameters[-1].kind is parameters[-1].VAR_POSITIONAL else None
-    if len(positional) > len(parameters) and parameters and parameters[-1].annotation in ("Shape", "Axes"):
+    keyword_only = [parameter for parameter in parameters if parameter.kind is Parameter.KEYWORD_ONLY]
+    del parameters[len(parameters) - len(keyword_only) :]
+    if parameters[-1].kind is Parameter.VAR_POSITIONAL:
+        variadic = parameters.pop()
+        parameters += [variadic] * (len(positional) - len(parameters))
+    bound = [_Argument(p, value, [at]) for at, (p, value) in enumerate(zip(parameters, positional, strict=False))]
+    if len(positional) > len(parameters):
+        last = len(parameters) - 1
+        if parameters[last].annotation not in ("Shape", "Axes"):
+            message = f"{function.name} takes at most {len(parameters)} argument{'s' * (last != 0)}"
+            raise DTypeError(message, operands=range(last + 1, len(positional)), hint=f"write {function.usage}")
         # x.reshape(2, 3) and rand(2, 3)
-        positional = [*positional[: len(parameters) - 1], tuple(positional[len(parameters) - 1 :])]
-    if len(positional) > len(parameters) and not variadic:
-        message = f"{function.name} takes at most {len(parameters)} argument{'s' * (len(parameters) != 1)}"
-        raise DTypeError(message, operands=range(len(parameters), len(positional)), hint=f"write {function.usage}")
-
-    def converted(parameter: Any, value: Value, position: int) -> Any:
-        annotation = parameter.annotation.removesuffix(" | None")
-        if value is None and annotation != parameter.annotation:
-            return None
-        try:
-            return CONVERTERS[annotation](value, context)
-        except TcalcError as error:
-            error.operands = (position,)
-            if len(positional) + len(named) > 1 and error.message.startswith("expected") and annotation != "Node":
-                error.message += f" (the {parameter.name} of {function.name})"
-            raise
-
-    given = [converted(parameters[min(at, len(parameters) - 1)], value, at) for at, value in enumerate(positional)]
-    remaining = {parameter.name: parameter for parameter in parameters[len(positional) :] if parameter is not variadic}
-    keywords = {}
-    for position, (name, value) in enumerate(named.items(), len(positional)):
+        bound[last] = _Argument(parameters[last], tuple(positional[last:]), range(last, len(positional)))
+    remaining = {parameter.name: parameter for parameter in parameters[len(bound) :] + keyword_only}
+    by_name: dict[str, _Argument] = {}
+    for place, (name, value) in enumerate(named.items(), len(positional)):
         own_name = name if name in function.signature.parameters else _NUMPY_KEYWORDS.get(name, name)
-        if own_name not in remaining:
+        if own_name not in remaining or own_name in by_name:
             known = own_name in function.signature.parameters
             message = f"{name} is given twice" if known else f"{function.name} has no argument called {name}"
-            hint = f"write {function.usage}" if known else suggest(name, remaining) or f"write {function.usage}"
-            raise DTypeError(message, operands=[position], hint=hint)
-        keywords[own_name] = converted(remaining.pop(own_name), value, position)
-    if missing := [name for name, parameter in remaining.items() if parameter.default is parameter.empty]:
+            hint = "" if known else habits.hint_for_keyword(name, remaining)
+            raise DTypeError(message, operands=[place], hint=hint or f"write {function.usage}")
+        by_name[own_name] = _Argument(remaining[own_name], value, [place])
+    if missing := [name for name, p in remaining.items() if name not in by_name and p.default is p.empty]:
         raise DTypeError(f"{function.name} needs {' and '.join(missing)}", hint=f"write {function.usage}")
-    return function.call(*([context] if function.takes_context else []), *given, **keywords)
+    return bound + [by_name.get(name) or _Argument(p, p.default, ()) for name, p in remaining.items()]
+
+
+def _converted(function: Function, argument: _Argument, context: Context, *, among_others: bool) -> Any:
+    parameter, value, places = argument
+    annotation = parameter.annotation.removesuffix(" | None")
+    if not places or (value is None and annotation != parameter.annotation):
+        return value
+    try:
+        return CONVERTERS[annotation](value, context)
+    except TcalcError as error:
+        error.operands = tuple(places)
+        if among_others and error.message.startswith("expected") and CONVERTERS[annotation] is not _tensor:
+            error.message += f" (the {parameter.name} of {function.name})"
+        raise
+
+
+def _is_unexpected_sparse(argument: _Argument) -> bool:
+    return isinstance(argument.value, Sparse) and argument.parameter.annotation not in ("Node | Sparse", "Value")
+
+
+def _blame_arguments(error: TcalcError, bound: list[_Argument]) -> None:
+    """A function names its operands by parameter, or by item where it takes a list of them."""
+    first = bound[0]
+    if isinstance(error, AxisError):
+        error.operands = tuple(place for a in bound if a.parameter.name.startswith("ax") for place in a.places)
+    elif first.parameter.annotation == "list[Node]":
+        if isinstance(first.value, Items) and error.operands:
+            error.locate(first.value.spans[0], first.value.spans)
+        error.operands = tuple(first.places)
+    else:
+        renumber(error, {at: argument.places for at, argument in enumerate(bound)})

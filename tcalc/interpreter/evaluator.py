@@ -7,21 +7,26 @@ drives the generators, so that no program can overflow Python's stack.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tcalc.errors import DTypeError, LimitError, Script, Span, TcalcError, suggest
+from tcalc.dtypes import DType
+from tcalc.errors import DTypeError, LimitError, Script, Span, TcalcError, shorten
 from tcalc.graph import Node, Origin, originating
 from tcalc.interpreter import arguments, habits
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.scope import Scope, as_variable, builtin
-from tcalc.interpreter.values import Builtin, Module, UserFunction, Value, as_tensor, describe
+from tcalc.interpreter.values import Builtin, Items, Module, UserFunction, Value, as_tensor, blaming, describe, renumber
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Context, Function
+from tcalc.ops.sparse import Sparse
 from tcalc.syntax import MAX_LENGTH, MAX_NESTING, Syntax
 
 # Functions that call each other twice can double the work at every line.
 _MAX_STEPS_IN_FUNCTIONS = MAX_LENGTH // 4
+_MAX_JOINED_ITEMS = 1000
+_PROPERTIES = ("shape", "ndim", "size", "dtype")
 _ATTRIBUTES = {"T": "transpose", "real": "real", "imag": "imag"}
 
 
@@ -53,6 +58,7 @@ class Interpreter:
         self.scope = scope
         self.context = context
         self._steps_in_functions = 0
+        self._broadcasts = habits.OuterBroadcasts(context)
 
     def run(self, statement: Syntax, script: Script) -> Step:
         """Evaluates one statement."""
@@ -73,8 +79,9 @@ class Interpreter:
                     return step
                 stack[-1][3].append(step)
             except TcalcError as error:
-                operands = [operand.span for operand in children if not isinstance(operand.value, Builtin | Module)]
-                error.locate(frame.span(syntax), dict(enumerate(operands)))
+                _locate(error, Step(syntax, frame.span(syntax), None, children))
+                if frame.calls:
+                    _show_caller(error, next(top.span(call) for _, call, at, _ in reversed(stack) if at is top))
                 raise
             else:
                 stack.append((self._evaluate(child, inner), child, inner, []))
@@ -108,66 +115,81 @@ class Interpreter:
             case "operator":
                 return self._operate(syntax.value, operands, frame.span(syntax))
             case "chain":
-                pairs = enumerate(syntax.value)
-                links = [self._operate(symbol, operands[at : at + 2], frame.span(syntax)) for at, symbol in pairs]
-                return functools.reduce(Node.__and__, links)
+                return self._compare_in_turn(syntax.value, operands, frame.span(syntax))
             case "attribute":
                 return self._attribute(operands[0], syntax.value)
             case "subscript":
-                return subscript(operands[0], operands[1], self.context)
+                owner, index = operands
+                return subscript(owner, index if isinstance(index, tuple) else (index,), self.context)
             case "slice":
                 return slice(*operands)
             case "tuple":
                 return tuple(operands)
             case "list":
-                return operands
+                return Items(operands, map(frame.span, syntax.children))
             case "keyword":
                 return operands[0]
         return self.scope.assign(syntax.value, operands[0])
 
+    def _compare_in_turn(self, symbols: Sequence[str], operands: list[Value], span: Span) -> Node:
+        links = []
+        for at, symbol in enumerate(symbols):
+            try:
+                links.append(self._operate(symbol, operands[at : at + 2], span))
+            except TcalcError as error:
+                renumber(error, {place: [at + place] for place in error.operands})
+                raise
+        with blaming():
+            return functools.reduce(Node.__and__, links)
+
     def _operate(self, symbol: str, operands: list[Value], span: Span) -> Value:
         if symbol == "+" and all(isinstance(operand, tuple) for operand in operands):
-            if len(operands[0]) + len(operands[1]) > MAX_LENGTH:
-                raise LimitError(f"a tuple can have at most {MAX_LENGTH:,} items")
+            if len(operands[0]) + len(operands[1]) > _MAX_JOINED_ITEMS:
+                raise LimitError(f"tuples can be joined up to {_MAX_JOINED_ITEMS:,} items, which is the limit")
             return operands[0] + operands[1]
         habits.check_operator(symbol, operands)
         return self._apply(OPERATOR_FUNCTIONS[symbol], operands, {}, span)
 
     def _apply(self, function: Function, positional: list[Value], named: Mapping[str, Value], span: Span) -> Value:
         result = arguments.call(function, positional, named, self.context)
-        habits.note_outer_broadcast(function, positional, result, span, self.context)
+        self._broadcasts.watch(function, positional, result, span)
         return result
 
     def _attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Module):
+            habits.check_member(owner.name, name)
             try:
-                return owner if name in ("linalg", "random") else builtin(name, numpy_style=True)
+                return Module(name) if name in ("linalg", "random") else builtin(name, numpy_style=True)
             except KeyError:
-                raise TcalcError(f"there is no function {name}", hint=suggest(name, FUNCTIONS)) from None
+                hint = habits.hint_for(name, FUNCTIONS, is_attribute=True)
+                raise TcalcError(f"there is no function {shorten(name)}", hint=hint) from None
         if isinstance(owner, Builtin) and owner.numpy_style and owner.function.name == "fft":
             return self._attribute(Module(), name)
         if name in _ATTRIBUTES:
             return arguments.call(FUNCTIONS[_ATTRIBUTES[name]], [owner], {}, self.context)
-        tensor = owner if hasattr(owner, "shape") else as_tensor(owner)
+        with blaming(0):
+            tensor = owner if isinstance(owner, Sparse) else as_tensor(owner)
         match name:
             case "shape":
                 return tuple(bare(extent) for extent in tensor.shape)
             case "ndim":
                 return bare(len(tensor.shape))
             case "size":
-                return bare(functools.reduce(int.__mul__, tensor.shape, 1))
+                return bare(math.prod(tensor.shape))
             case "dtype":
                 return tensor.dtype.concrete
         if name not in FUNCTIONS:
-            known = [*FUNCTIONS, *_ATTRIBUTES, "shape", "ndim", "size", "dtype"]
-            raise TcalcError(f"a tensor has no attribute {name}", hint=suggest(name, known))
+            hint = habits.hint_for(name, [*FUNCTIONS, *_ATTRIBUTES, *_PROPERTIES], is_attribute=True)
+            raise TcalcError(f"a tensor has no attribute {shorten(name)}", hint=hint)
         return Builtin(FUNCTIONS[name], numpy_style=True, owner=tensor)
 
     def _call(self, syntax: Syntax, frame: _Frame) -> Evaluation:
         target, *given = syntax.children
         if target.kind == "attribute":
             # The owner of a method is its first argument, and a child of the call like the others.
-            callee = self._attribute((yield target.children[0], frame), target.value)
+            owner = yield target.children[0], frame
+            with originating(Origin(frame.span(target), target.kind)):
+                callee = self._attribute(owner, target.value)
         else:
             callee = yield target, frame
         positional, named = [], {}
@@ -179,14 +201,55 @@ class Interpreter:
                 positional.append(value)
         if isinstance(callee, UserFunction):
             return (yield callee.body, _enter(callee, positional, named, frame))
+        if isinstance(callee, DType):
+            callee = builtin(callee.name)
         if not isinstance(callee, Builtin):
-            hint = "a product needs *" if isinstance(callee, Node) and target.value not in FUNCTIONS else ""
+            hint = _hint_for_calling(callee, target)
             raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
         if not callee.numpy_style:
             habits.check_call(callee.function, positional)
         positional = positional if callee.owner is None else [callee.owner, *positional]
         with originating(Origin(frame.span(syntax), callee.function.name)):
             return self._apply(callee.function, positional, named, frame.span(syntax))
+
+
+def _hint_for_calling(value: Value, target: Syntax) -> str:
+    if target.kind == "attribute":
+        lengths = "; the length of an axis is x.shape[0]" if target.value in ("size", "shape") else ""
+        return f"write x.{target.value} without brackets{lengths}"
+    if target.kind == "name" and target.value in FUNCTIONS:
+        return f"your {target.value} hides the function, which is still there as np.{target.value}"
+    return "a product needs *, and an index square brackets" if isinstance(value, Node) else ""
+
+
+def _locate(error: TcalcError, failed: Step) -> None:
+    """Turns the operands that an error names into places in the source."""
+    syntax, whole, _, operands = failed
+    member = syntax.children[0] if syntax.kind == "call" else syntax
+    if member.kind == "attribute":
+        # In a chain of methods, only the last is at fault.
+        whole = whole._replace(start=whole.script.text.rindex(member.value, member.children[0].end, member.end))
+    if syntax.kind == "call" and operands and not _is_first_argument(operands[0].value, member):
+        operands = operands[1:]
+    elif syntax.kind == "subscript" and len(operands) == 2:
+        owner, index = operands
+        written_out = index.syntax.kind == "tuple"
+        operands = [owner, *(index.children if written_out else [index] * max(error.operands, default=0))]
+    error.locate(whole, {place: operand.span for place, operand in enumerate(operands)})
+
+
+def _is_first_argument(value: Value, callee: Syntax) -> bool:
+    """Whether the first thing that a call evaluated is the owner of a method, or a method that carries its owner."""
+    if isinstance(value, Builtin):
+        return value.owner is not None
+    return callee.kind == "attribute" and not isinstance(value, Module)
+
+
+def _show_caller(error: TcalcError, call: Span) -> None:
+    """An error in the body of a function also quotes the line that called it."""
+    first = error.spans[0]
+    if first.script != call.script or "\n" in call.script.text[first.start : call.start]:
+        error.spans.append(call)
 
 
 def _numbers(items: Sequence[Syntax]) -> list[Any] | None:

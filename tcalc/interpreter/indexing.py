@@ -1,24 +1,50 @@
-"""What `value[index]` means."""
+"""What `value[index]` means: NumPy's rules, as one view followed by at most one gather."""
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph import Node
-from tcalc.interpreter.values import Value, as_tensor, describe, from_stored, whole_number
+from tcalc.interpreter.values import Value, as_tensor, blaming, describe, from_stored, whole_number
 from tcalc.io import Container
+from tcalc.ops.broadcasting import broadcast_shape
+from tcalc.ops.gather import positions, take, valid_positions
+from tcalc.ops.leaves import stored
 from tcalc.ops.registry import Context
-from tcalc.ops.shape import reshape, take_box
+from tcalc.ops.shape import reshape, take_box, transpose
+from tcalc.storage import ArrayStore
+
+_MOST_INDICES_TO_CHECK_AT_ONCE = 1 << 20
 
 
-def subscript(owner: Value, index: Value, context: Context) -> Value:
-    if isinstance(owner, Container):
+class _Pick(NamedTuple):
+    """An array index: the `positions` that it takes from one axis of the view, and its place among the items."""
+
+    axis: int
+    positions: Node
+    item: int
+    distinct: bool
+
+
+def subscript(owner: Value, items: tuple[Value, ...], context: Context) -> Value:
+    """An error names the owner as operand 0, and the items from 1 on."""
+    if not isinstance(owner, Container | tuple):
+        with blaming(0):
+            x = as_tensor(owner)
+        return _index_tensor(x, items, context)
+    with blaming(*range(1, len(items) + 1)):
+        index = items[0] if len(items) == 1 else items
+        if isinstance(owner, tuple):
+            taken = _taken(index, len(owner), "a tuple", context)
+            return tuple(owner[at] for at in taken) if isinstance(index, slice) else owner[taken.start]
         if not isinstance(index, str):
-            raise DTypeError(f"a container is indexed by a key in quotes, not {describe(index)}", operands=[1])
+            raise DTypeError(f"a container is indexed by a key in quotes, not {describe(index)}")
         return from_stored(owner.get(index))
-    if isinstance(owner, tuple):
-        taken = _taken(index, len(owner), "a tuple", context)
-        return tuple(owner[at] for at in taken) if isinstance(index, slice) else owner[taken.start]
-    return _index_tensor(as_tensor(owner), index if isinstance(index, tuple) else (index,), context)
 
 
 def _taken(index: Value, length: int, what: str, context: Context) -> range:
@@ -26,29 +52,102 @@ def _taken(index: Value, length: int, what: str, context: Context) -> range:
         bounds = (index.start, index.stop, index.step)
         start, stop, step = (None if bound is None else whole_number(bound, context) for bound in bounds)
         if step == 0:
-            raise ShapeError("the step of a slice cannot be 0", operands=[1])
+            raise ShapeError("the step of a slice cannot be 0")
         return range(length)[start:stop:step]
     position = whole_number(index, context)
     if not -length <= position < length:
-        raise ShapeError(f"index {position} is out of range for {what} of length {length}", operands=[1])
+        raise ShapeError(f"index {position} is out of range for {what} of length {length}")
     return range(position % length, position % length + 1)
 
 
-def _index_tensor(x: Node, items: tuple[Value, ...], context: Context) -> Node:
-    used = sum(item is not None and item is not ... for item in items)
+def _as_index(item: Value, place: int) -> Value:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    with blaming(place + 1):
+        if isinstance(item, str):
+            raise DTypeError(f"a tensor has no keys, so {describe(item)} cannot index it")
+        index = as_tensor(item)
+        if index.dtype.kind == "c":
+            raise DTypeError("an index must be a whole number, not a complex one")
+    return index
+
+
+def _is_mask(item: Value) -> bool:
+    return isinstance(item, Node) and item.dtype.kind == "b"
+
+
+def _axes_used(item: Value) -> int:
+    return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
+
+
+def _index_tensor(x: Node, given: tuple[Value, ...], context: Context) -> Node:
+    items = [_as_index(item, place) for place, item in enumerate(given)]
+    used = sum(map(_axes_used, items))
     if used > x.ndim:
-        raise ShapeError(f"{used} indices are too many for shape {x.shape}", operands=[1])
-    ellipses = [at for at, item in enumerate(items) if item is ...]
-    if len(ellipses) > 1:
-        raise ShapeError("an index can hold ... only once", operands=[1])
-    at = ellipses[0] if ellipses else len(items)
+        message = f"the index needs {used} {'axis' if used == 1 else 'axes'}, and the shape is {x.shape}"
+        raise ShapeError(message, operands=range(1, len(items) + 1))
+    if len(ellipses := [place + 1 for place, item in enumerate(items) if item is ...]) > 1:
+        raise ShapeError("an index can hold ... only once", operands=ellipses)
     box: list[range] = []
-    shape = []
-    for item in (*items[:at], *[slice(None)] * (x.ndim - used), *items[at + 1 :]):
-        if item is None:
-            shape.append(1)
-            continue
-        box.append(_taken(item, x.shape[len(box)], f"axis {len(box)}", context))
-        if isinstance(item, slice):
-            shape.append(len(box[-1]))
-    return reshape(take_box(x, tuple(box)), tuple(shape))
+    view: list[int] = []
+    picks: list[_Pick] = []
+    for place, item in enumerate(items if ellipses else [*items, ...]):
+        axis = len(box)
+        extents = x.shape[axis : axis + (x.ndim - used if item is ... else _axes_used(item))]
+        with blaming(place + 1):
+            if item is None or item is ...:
+                box += map(range, extents)
+                view += extents if item is ... else [1]
+            elif _is_mask(item):
+                picks.append(_Pick(len(view), _where_true(item, extents, axis, context), place, distinct=True))
+                box += map(range, extents)
+                view.append(math.prod(extents))
+            elif isinstance(item, slice) or (item.dtype.bare and not item.ndim):
+                box.append(_taken(item, extents[0], f"axis {axis}", context))
+                view += [len(box[-1])] if isinstance(item, slice) else []
+            else:
+                picks.append(_Pick(len(view), _positions(item, extents[0], axis, context), place, not item.ndim))
+                box.append(range(extents[0]))
+                view.append(extents[0])
+    viewed = reshape(take_box(x, tuple(box)), tuple(view))
+    if not picks:
+        return viewed
+    # The new axes replace the old, unless something stands between the indices. A number counts as an index here.
+    places = [place for place, item in enumerate(items) if isinstance(item, Node)]
+    return _gather(viewed, picks, in_place=places[-1] - places[0] < len(places))
+
+
+def _where_true(mask: Node, extents: Shape, axis: int, context: Context) -> Node:
+    if mask.shape != extents:
+        where = f" from axis {axis} on" if axis else ""
+        raise ShapeError(f"the mask has shape {mask.shape}, and the lengths that it must match{where} are {extents}")
+    return stored(ArrayStore(np.flatnonzero(context.force(mask)).astype(np.int64, copy=False)))
+
+
+def _positions(index: Node, length: int, axis: int, context: Context) -> Node:
+    """Indices that were typed are checked now, and others when they are computed."""
+    if index.dtype.bare and index.size <= _MOST_INDICES_TO_CHECK_AT_ONCE:
+        return stored(ArrayStore(valid_positions(np, context.force(index), length, f"axis {axis}")))
+    if index.size and not length:
+        raise ShapeError(f"every index is out of range for axis {axis} of length 0")
+    return positions(index, length, f"axis {axis}")
+
+
+def _gather(x: Node, picks: list[_Pick], *, in_place: bool) -> Node:
+    """Merges the indexed axes into one, and their indices into positions along that."""
+    try:
+        broadcast_shape([pick.positions for pick in picks])
+    except ShapeError as error:
+        first, second = (picks[at] for at in error.operands)
+        message = f"indices of shapes {first.positions.shape} and {second.positions.shape} cannot be paired"
+        hint = "for every combination, index one axis at a time, as in x[rows][:, columns]"
+        raise ShapeError(message, operands=(first.item + 1, second.item + 1), hint=hint) from None
+    axes, at = [pick.axis for pick in picks], picks[0].axis if in_place else 0
+    flat = picks[0].positions
+    for pick in picks[1:]:
+        flat = flat * x.shape[pick.axis] + pick.positions
+    rest = [axis for axis in range(x.ndim) if axis not in axes]
+    lengths = [x.shape[axis] for axis in rest]
+    lengths.insert(at, math.prod(x.shape[axis] for axis in axes))
+    merged = reshape(transpose(x, (*rest[:at], *axes, *rest[at:])), tuple(lengths))
+    return take(merged, flat, at, distinct=all(pick.distinct for pick in picks))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tcalc.errors import TcalcError, suggest
+from tcalc.errors import TcalcError
 from tcalc.graph import Node, ancestry
+from tcalc.interpreter import habits
 from tcalc.interpreter.values import Builtin, Module, Value, as_tensor, spelled_dtype
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
+from tcalc.ops.sparse import Sparse
 from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, detach, variable
 
 NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
@@ -21,7 +23,7 @@ def builtin(name: str, *, numpy_style: bool = False) -> Value:
     if name in NUMBERS:
         return bare(NUMBERS[name])
     if name in FUNCTIONS:
-        return Builtin(FUNCTIONS[name], numpy_style=numpy_style)
+        return Builtin(FUNCTIONS[name], numpy_style=numpy_style or name != FUNCTIONS[name].name)
     return spelled_dtype(name) or _OTHERS[name]
 
 
@@ -29,6 +31,8 @@ def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
     """What a name holds: for a tensor, a fresh variable."""
     if name in _RESERVED:
         raise TcalcError(f"{name} is a constant, and cannot be used as a name")
+    if isinstance(value, Sparse):
+        return value.holding(variable(value.values, name, parameter=parameter))
     if isinstance(value, list):
         value = as_tensor(value)
     return variable(value, name, parameter=parameter) if isinstance(value, Node) else value
@@ -46,7 +50,7 @@ class Scope:
         try:
             return builtin(name)
         except KeyError:
-            hint = suggest(name, [*self.names, *FUNCTIONS, *NUMBERS])
+            hint = habits.hint_for(name, [*self.names, *FUNCTIONS, *NUMBERS])
             raise TcalcError(f"unknown name {name[:100]}", hint=hint) from None
 
     def assign(self, name: str, value: Value) -> Value:
@@ -55,6 +59,8 @@ class Scope:
             value = as_tensor(value)
         if isinstance(value, Node) and isinstance(old, Node) and _is_step(value, old):
             value = detach(value)
+        elif isinstance(value, Sparse) and isinstance(old, Sparse) and _is_step(value.values, old.values):
+            value = value.holding(detach(value.values))
         self.names[name] = as_variable(value, name)
         return self.names[name]
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from tcalc.dtypes import BARE_FLOAT, SPELLINGS, Array, DType, numeric
-from tcalc.errors import DTypeError, LimitError, Script, ShapeError, shorten
+from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
 from tcalc.graph import Node
 from tcalc.io import Container
 from tcalc.ops.kinds import MAX_RANK
@@ -26,6 +29,15 @@ A list stays a list until a tensor is needed, since `concatenate` takes one whos
 """
 
 _PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "bool_": "bool", "double": "float64"}
+
+
+class Items(list[Value]):
+    """A list as it was written: where its items stand, and the tensor that they make, once that was asked for."""
+
+    def __init__(self, values: Iterable[Value], spans: Iterable[Span]) -> None:
+        super().__init__(values)
+        self.spans = dict(enumerate(spans))
+        self.tensor: Node | None = None
 
 
 class UserFunction:
@@ -47,6 +59,28 @@ class Builtin:
 
 class Module:
     """`np`, or one of its parts."""
+
+    def __init__(self, name: str = "numpy") -> None:
+        self.name = name
+
+
+@contextmanager
+def blaming(*operands: int) -> Iterator[None]:
+    """An error inside that has no place yet belongs to these operands."""
+    try:
+        yield
+    except TcalcError as error:
+        error.hint = re.sub(r"<\d+>", "x", error.hint)
+        error.operands = operands
+        raise
+
+
+def renumber(error: TcalcError, places: Mapping[int, Sequence[int]]) -> None:
+    """Gives the operands that an error names, also in its hint, the `places` that they have in the source."""
+    moved = {at: places[at] for at in error.operands if places.get(at)}
+    names = {f"<{at}>": f"<{moved[at][0]}>" if at in moved else "x" for at in error.operands}
+    error.hint = re.sub(r"<\d+>", lambda found: names.get(found[0], found[0]), error.hint)
+    error.operands = tuple(place for new in moved.values() for place in new)
 
 
 def spelled_dtype(name: str) -> DType | None:
@@ -74,25 +108,49 @@ def describe(value: Value) -> str:
         case Container():
             return f"the container {value.path}"
         case Module():
-            return "a module"
+            return f"the module {value.name}"
+        case list():
+            return "a list"
     return "None" if value is None else "..." if value is ... else f"a {type(value).__name__}"
 
 
-def as_tensor(value: Value, depth: int = 0) -> Node:
+def as_tensor(value: Value) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, list | tuple):
-        if depth >= MAX_RANK:
-            raise LimitError(f"a tensor can have at most {MAX_RANK} axes")
-        if not value:
-            return constant(np.empty(0), BARE_FLOAT)
-        return stack([as_tensor(item, depth + 1) for item in value])
+        return _stacked(value, 1, {})
     hint = ""
     if isinstance(value, Sparse):
         hint = "make it dense first, with dense(x)"
     elif isinstance(value, Container):
         hint = f'take one of its tensors, as in x["{shorten(next(iter(value.keys()), "key"))}"]'
+    elif isinstance(value, Builtin):
+        hint = f"call it, as in {value.function.usage}"
     raise DTypeError(f"expected a number or a tensor, not {describe(value)}", hint=hint)
+
+
+def _stacked(items: list[Value] | tuple[Value, ...], depth: int, done: dict[int, Node]) -> Node:
+    """Goes at most `MAX_RANK` deep. Through names one tuple can stand in 2^32 places, so each is stacked once."""
+    if found := items.tensor if isinstance(items, Items) else done.get(id(items)):
+        return found
+    if depth > MAX_RANK:
+        raise LimitError(f"a tensor can have at most {MAX_RANK} axes")
+    parts: list[Node] = []
+    try:
+        for item in items:
+            parts.append(_stacked(item, depth + 1, done) if isinstance(item, list | tuple) else as_tensor(item))
+        tensor = done[id(items)] = stack(parts) if parts else constant(np.empty(0), BARE_FLOAT)
+    except TcalcError as error:
+        error.operands = error.operands if len(parts) == len(items) else (len(parts),)
+        if isinstance(items, Items) and error.operands:
+            if isinstance(error, ShapeError) and not error.spans:
+                error.hint = "a list is one tensor; parts of different shapes go in a tuple, (a, b), or in concatenate"
+            error.locate(items.spans[0], items.spans)
+        error.operands = ()
+        raise
+    if isinstance(items, Items):
+        items.tensor = tensor
+    return tensor
 
 
 def whole_numbers(value: Value, context: Context) -> Array:

@@ -10,6 +10,10 @@ from tcalc.graph import Node
 from tcalc.ops.registry import Axes
 
 
+class AxisError(ShapeError):
+    """The interpreter points at the argument that gave the axes."""
+
+
 def broadcast_shape(operands: Sequence[Node]) -> Shape:
     return broadcast_shapes([operand.shape for operand in operands])
 
@@ -51,7 +55,7 @@ def _remedy(shapes: Sequence[Shape], first: int, second: int) -> str:
 def checked_axis(axis: int, rank: int) -> int:
     """An axis counted from the front."""
     if not -rank <= axis < rank:
-        raise ShapeError(f"axis {axis} is out of range for a tensor with {rank} {'axis' if rank == 1 else 'axes'}")
+        raise AxisError(f"axis {axis} is out of range for a tensor with {rank} {'axis' if rank == 1 else 'axes'}")
     return axis % rank
 
 
@@ -61,5 +65,5 @@ def checked_axes(axes: Axes, rank: int) -> tuple[int, ...]:
         return tuple(range(rank))
     result = tuple(checked_axis(axis, rank) for axis in axes)
     if len(set(result)) < len(result):
-        raise ShapeError(f"an axis is repeated in {axes}")
+        raise AxisError(f"an axis is repeated in {axes}")
     return result

@@ -99,10 +99,16 @@ class Call(Rules):
 
     One that is `along_axis` has one operand, keeps its shape, and treats each line along its param `axis` alone.
     Along the last axis it can therefore stream.
+
+    piecewise: `(read, shape, *other_arrays, **params)` gives the value on the host without all of the first operand
+        in memory. `shape` is that operand's, and `read(box)` gives a part of it.
     """
 
-    def __init__(self, name: str, *, along_axis: bool = False, **rules: Any) -> None:
+    def __init__(
+        self, name: str, *, along_axis: bool = False, piecewise: Callable[..., Array] | None = None, **rules: Any
+    ) -> None:
         super().__init__(name, **rules)
+        self.piecewise = piecewise
         self.along_axis = along_axis
 
 

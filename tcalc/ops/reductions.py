@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import DType, Shape
+from tcalc.dtypes import BARE_INT, INT64, DType, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph import Node, Operand
 from tcalc.ops import logic
@@ -17,7 +17,7 @@ from tcalc.ops.broadcasting import checked_axes
 from tcalc.ops.casts import astype
 from tcalc.ops.elementwise import cast, in_wide, require_kind, same
 from tcalc.ops.kinds import Composite, Reduction, Selected
-from tcalc.ops.logic import equal, isclose, isnan, truth
+from tcalc.ops.logic import equal, isclose, isnan, truth, where
 from tcalc.ops.registry import Axes, Family
 from tcalc.ops.shape import broadcast_to, reshape
 
@@ -82,9 +82,22 @@ def mean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool 
 
 
 def _share_among_ties(g: Node, node: Node, position: int) -> Selected:
-    (x,) = node.args
-    chosen = equal(x, node) | isnan(x)
+    x = node.args[0]
+    chosen = equal(x, node) | (isnan(x) & isnan(node))
     return Selected(g / reduce(SUM, cast(chosen, x.dtype.floating), node.params["axes"]), chosen)
+
+
+_ELEMENT = Composite(
+    "element_of",
+    expand=lambda x, value, axes: value,
+    adjoint=lambda g, node, position: None if position else _share_among_ties(g, node, position),
+    local=True,
+)
+
+
+def element_of(x: Node, value: Node, axes: tuple[int, ...]) -> Node:
+    """`value`, which was picked from x along the axes. All the elements that equal it share its gradient."""
+    return _ELEMENT.node([x, value], value.shape, value.dtype, axes=axes)
 
 
 def _bound(dtype: DType, *, upper: bool) -> Any:
@@ -130,6 +143,55 @@ def max_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 @family.function("The least element. NaN wins.", example="min([[1, 5], [3, 2]], axis=1)", aliases="amin")
 def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return _extreme(MIN, x, axis, keepdims)
+
+
+def count_dtype(x: Node) -> DType:
+    """The dtype of a count or an index that is taken from x."""
+    return BARE_INT if x.dtype.bare else INT64
+
+
+@family.function("How many elements are other than 0.", example="count_nonzero([[0, 1], [2, nan]], axis=1)")
+def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return sum_(truth(x), axis, keepdims=keepdims)
+
+
+def _without_nan(x: Node, replacement: float) -> Node:
+    return where(isnan(x), replacement, x) if x.dtype.is_inexact and x.dtype is not BARE_INT else x
+
+
+@family.function("The sum of the elements that are not NaN.", example="nansum([1, nan, 2])")
+def nansum(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    return sum_(_without_nan(x, 0), axis, dtype, keepdims)
+
+
+@family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
+def nanmean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    total = sum_(cast(_without_nan(x, 0), quotient(x.dtype).accumulator), axis, keepdims=keepdims)
+    result = total / count_nonzero(~isnan(x), axis, keepdims)
+    return astype(result, dtype or quotient(x.dtype))
+
+
+def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        if x.dtype.counts_as != "f":
+            return reduce(op, x, axes)
+        wide = cast(x, x.dtype.wide)
+        extreme = reduce(op, _without_nan(wide, op.identity(x.dtype)), axes)
+        return cast(element_of(wide, where(reduce(MIN, isnan(wide), axes), math.nan, extreme), axes), x.dtype)
+
+    require_kind(f"nan{op.name}", x.dtype, "biuf", [x])
+    require_elements(f"nan{op.name}", x, checked_axes(axis, x.ndim))
+    return over_axes(fold, x, axis, keepdims)
+
+
+@family.function("The greatest element that is not NaN.", example="nanmax([1, nan, 2])")
+def nanmax(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme_without_nan(MAX, x, axis, keepdims)
+
+
+@family.function("The least element that is not NaN.", example="nanmin([1, nan, 2])")
+def nanmin(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme_without_nan(MIN, x, axis, keepdims)
 
 
 def _quantifier(op: Reduction, x: Node, axes: tuple[int, ...]) -> Node:

@@ -11,7 +11,7 @@ import numpy as np
 from tcalc.dtypes import Shape, promote
 from tcalc.errors import ShapeError
 from tcalc.graph import Node
-from tcalc.ops.broadcasting import checked_axes, checked_axis, padded
+from tcalc.ops.broadcasting import AxisError, checked_axes, checked_axis, padded
 from tcalc.ops.elementwise import cast_all
 from tcalc.ops.kinds import Call, Library, View
 from tcalc.ops.registry import Axes, Family
@@ -65,7 +65,7 @@ def squeeze(x: Node, axis: Axes = None) -> Node:
     axes = [at for at in checked_axes(axis, x.ndim) if axis is not None or x.shape[at] == 1]
     for at in axes:
         if x.shape[at] != 1:
-            raise ShapeError(f"cannot squeeze axis {at} of {x.shape}: its length is not 1")
+            raise AxisError(f"cannot squeeze axis {at} of {x.shape}: its length is not 1")
     return reshape(x, tuple(extent for at, extent in enumerate(x.shape) if at not in axes))
 
 
@@ -84,7 +84,7 @@ def expand_dims(x: Node, axis: Shape) -> Node:
 def transpose(x: Node, axes: Axes = None) -> Node:
     order = checked_axes(axes, x.ndim) if axes is not None else tuple(reversed(range(x.ndim)))
     if len(order) != x.ndim:
-        raise ShapeError(f"the axes {axes} are not an order of all {x.ndim} axes of {x.shape}")
+        raise AxisError(f"the axes {axes} are not an order of all {x.ndim} axes of {x.shape}")
     if order == tuple(range(x.ndim)):
         return x
     return TRANSPOSE.node([x], tuple(x.shape[axis] for axis in order), x.dtype, axes=order)
@@ -172,10 +172,13 @@ def concatenate(tensors: list[Node], axis: int | None = 0) -> Node:
     if axis is None:
         tensors, axis = [flatten(part) for part in tensors], 0
     first = tensors[0].shape
+    if not first:
+        raise ShapeError("single numbers have no axis to join along", operands=[0], hint="use stack")
     axis = checked_axis(axis, len(first))
-    for part in tensors:
+    for position, part in enumerate(tensors):
         if part.ndim != len(first) or part.shape[:axis] + part.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
-            raise ShapeError(f"cannot join {first} and {part.shape} along axis {axis}: the other axes must agree")
+            message = f"cannot join {first} and {part.shape} along axis {axis}: the other axes must agree"
+            raise ShapeError(message, operands=(0, position))
     dtype = promote(*{part.dtype for part in tensors})
     starts = (0, *itertools.accumulate(part.shape[axis] for part in tensors))
     shape = (*first[:axis], starts[-1], *first[axis + 1 :])

@@ -1,0 +1,68 @@
+"""What the functions of dense tensors do with a sparse one. None of them ever fills in its zeros."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tcalc.errors import DTypeError, ShapeError
+from tcalc.graph import Node
+from tcalc.interpreter.values import Value
+from tcalc.ops.elementwise import cast
+from tcalc.ops.gather import take
+from tcalc.ops.logic import truth
+from tcalc.ops.registry import Context, Function
+from tcalc.ops.shape import flatten
+from tcalc.ops.sparse import Sparse, sparse_sum
+from tcalc.ops.sparse_product import sparse_matmul
+
+
+def apply(function: Function, arguments: list[Any], context: Context) -> Value:
+    """`arguments` has a value for every parameter, and at least one is sparse."""
+    places = [place for place, argument in enumerate(arguments) if isinstance(argument, Sparse)]
+    first = arguments[places[0]]
+    if function.keeps_zero and places == [0]:
+        return first.holding(function.call(first.values, *arguments[1:]))
+    match function.name:
+        case "sum":
+            return sparse_sum(*arguments)
+        case "matmul":
+            return sparse_matmul(*arguments)
+        case "grad":
+            return _gradient(function, context, *arguments)
+        case "detach":
+            return first.holding(function.call(first.values))
+        case "multiply" | "divide" if len(places) == 1 and not arguments[1 - places[0]].shape:
+            if function.name == "multiply" or places == [0]:
+                return _scaled(function, arguments, places[0], context)
+    raise refusal(f"{function.name} does not work on a sparse tensor here", places)
+
+
+def refusal(message: str, places: list[int]) -> DTypeError:
+    return DTypeError(message, operands=places, hint=f"make it dense first, with dense(<{places[0]}>)")
+
+
+def _scaled(function: Function, arguments: list[Any], place: int, context: Context) -> Sparse:
+    def applied_to(values: Node) -> Node:
+        return function.call(*arguments[:place], values, *arguments[place + 1 :])
+
+    x = arguments[place]
+    if context.force(truth(applied_to(cast(False, x.dtype)))):
+        raise refusal("this would turn the zeros of a sparse tensor into NaN", [place])
+    return x.holding(applied_to(x.values))
+
+
+def _gradient(function: Function, context: Context, e: Value, x: Value, dy: Value) -> Value:
+    """The places are fixed: only stored values vary, so the gradient for a sparse tensor is sparse too."""
+    if dy is not None and dy.shape != e.shape:
+        message = f"the upstream gradient has shape {dy.shape}, and must have that of the value, {e.shape}"
+        raise ShapeError(message, operands=(0, 2))
+    if isinstance(dy, Sparse):
+        if not isinstance(e, Sparse) or not np.array_equal(context.force(e.indices), context.force(dy.indices)):
+            raise refusal("a sparse upstream gradient must have the indices of the value", [2])
+        dy = dy.values
+    elif isinstance(e, Sparse) and dy is not None:
+        dy = take(flatten(dy), e.positions(range(len(e.shape))), distinct=True)
+    gradient = function.call(context, *(part.values if isinstance(part, Sparse) else part for part in (e, x)), dy)
+    return x.holding(gradient) if isinstance(x, Sparse) else gradient
