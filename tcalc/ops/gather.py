@@ -43,7 +43,7 @@ def positions(index: Node, length: int, what: str) -> Node:
 
 def _take_from_file(read: Callable[[Box], Array], shape: Shape, index: Array, axis: int, distinct: bool) -> Array:
     """Reads only the stretches that hold wanted slices, one at a time."""
-    whole, before = [range(extent) for extent in shape], (slice(None),) * axis
+    whole = [range(extent) for extent in shape]
     stretch = max(1, _ELEMENTS_IN_A_READ * shape[axis] // math.prod(shape))
     order = np.argsort(index, kind="stable")
     out = None
@@ -53,7 +53,7 @@ def _take_from_file(read: Callable[[Box], Array], shape: Shape, index: Array, ax
         part = read((*whole[:axis], range(first, last + 1), *whole[axis + 1 :]))
         if out is None:
             out = np.empty(_resized(shape, axis, index.size), part.dtype)
-        out[(*before, places)] = part[(*before, wanted - first)]
+        out.swapaxes(0, axis)[places] = part.swapaxes(0, axis)[wanted - first]
     assert out is not None
     return out
 
