@@ -16,6 +16,7 @@ from tcalc.interpreter.values import (
     Items,
     Value,
     as_tensor,
+    dense_or_sparse,
     describe,
     renumber,
     spelled_dtype,
@@ -97,7 +98,7 @@ def _tensors(value: Value, context: Context) -> list[Node]:
 
 
 def _tensor(value: Value, context: Context) -> Node | Sparse:
-    return value if isinstance(value, Sparse) else as_tensor(value)
+    return dense_or_sparse(value)
 
 
 CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {

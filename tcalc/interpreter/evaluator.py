@@ -17,10 +17,19 @@ from tcalc.graph import Node, Origin, originating
 from tcalc.interpreter import arguments, habits
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.scope import Scope, as_variable, builtin
-from tcalc.interpreter.values import Builtin, Items, Module, UserFunction, Value, as_tensor, blaming, describe, renumber
+from tcalc.interpreter.values import (
+    Builtin,
+    Items,
+    Module,
+    UserFunction,
+    Value,
+    blaming,
+    dense_or_sparse,
+    describe,
+    renumber,
+)
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Context, Function
-from tcalc.ops.sparse import Sparse
 from tcalc.syntax import MAX_LENGTH, MAX_NESTING, Syntax
 
 # Functions that call each other twice can double the work at every line.
@@ -168,7 +177,7 @@ class Interpreter:
         if name in _ATTRIBUTES:
             return arguments.call(FUNCTIONS[_ATTRIBUTES[name]], [owner], {}, self.context)
         with blaming(0):
-            tensor = owner if isinstance(owner, Sparse) else as_tensor(owner)
+            tensor = dense_or_sparse(owner)
         match name:
             case "shape":
                 return tuple(bare(extent) for extent in tensor.shape)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph import Node
+from tcalc.interpreter.derivatives import gradients_for
 from tcalc.interpreter.values import Value
 from tcalc.ops.elementwise import cast
 from tcalc.ops.gather import take
@@ -16,6 +18,8 @@ from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape import flatten
 from tcalc.ops.sparse import Sparse, sparse_sum
 from tcalc.ops.sparse_product import sparse_matmul
+
+_CONDITIONS = {"multiply": ", except with a single number", "divide": ", except by a single number"}
 
 
 def apply(function: Function, arguments: list[Any], context: Context) -> Value:
@@ -30,13 +34,14 @@ def apply(function: Function, arguments: list[Any], context: Context) -> Value:
         case "matmul":
             return sparse_matmul(*arguments)
         case "grad":
-            return _gradient(function, context, *arguments)
-        case "detach":
-            return first.holding(function.call(first.values))
+            e, x, dy = arguments
+            return gradients(context, e, [x], dy)[0]
+        case "detach" | "array":
+            return first.holding(function.call(first.values, *arguments[1:]))
         case "multiply" | "divide" if len(places) == 1 and not arguments[1 - places[0]].shape:
             if function.name == "multiply" or places == [0]:
                 return _scaled(function, arguments, places[0], context)
-    raise refusal(f"{function.name} does not work on a sparse tensor here", places)
+    raise refusal(f"{function.name} does not work on a sparse tensor{_CONDITIONS.get(function.name, '')}", places)
 
 
 def refusal(message: str, places: list[int]) -> DTypeError:
@@ -53,8 +58,8 @@ def _scaled(function: Function, arguments: list[Any], place: int, context: Conte
     return x.holding(applied_to(x.values))
 
 
-def _gradient(function: Function, context: Context, e: Value, x: Value, dy: Value) -> Value:
-    """The places are fixed: only stored values vary, so the gradient for a sparse tensor is sparse too."""
+def gradients(context: Context, e: Node | Sparse, targets: Sequence[Node | Sparse], dy: Value) -> list[Node | Sparse]:
+    """`gradients_for`, where anything may be sparse. Only stored values vary, so a sparse target's gradient is too."""
     if dy is not None and dy.shape != e.shape:
         message = f"the upstream gradient has shape {dy.shape}, and must have that of the value, {e.shape}"
         raise ShapeError(message, operands=(0, 2))
@@ -64,5 +69,6 @@ def _gradient(function: Function, context: Context, e: Value, x: Value, dy: Valu
         dy = dy.values
     elif isinstance(e, Sparse) and dy is not None:
         dy = take(flatten(dy), e.positions(range(len(e.shape))), distinct=True)
-    gradient = function.call(context, *(part.values if isinstance(part, Sparse) else part for part in (e, x)), dy)
-    return x.holding(gradient) if isinstance(x, Sparse) else gradient
+    output, *variables = (part.values if isinstance(part, Sparse) else part for part in (e, *targets))
+    found = gradients_for(context, output, variables, dy)
+    return [x.holding(g) if isinstance(x, Sparse) else g for x, g in zip(targets, found, strict=True)]

@@ -129,6 +129,10 @@ def as_tensor(value: Value) -> Node:
     raise DTypeError(f"expected a number or a tensor, not {describe(value)}", hint=hint)
 
 
+def dense_or_sparse(value: Value) -> Node | Sparse:
+    return value if isinstance(value, Sparse) else as_tensor(value)
+
+
 def _stacked(items: list[Value] | tuple[Value, ...], depth: int, done: dict[int, Node]) -> Node:
     """Goes at most `MAX_RANK` deep. Through names one tuple can stand in 2^32 places, so each is stacked once."""
     if found := items.tensor if isinstance(items, Items) else done.get(id(items)):
