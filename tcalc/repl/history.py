@@ -16,6 +16,7 @@ from tcalc.storage import ArrayStore, Store
 
 REMEMBERED_STEPS = 8
 """A name that gathers from steps, as momentum does, is cut loose each time it was bound this often."""
+_LONG_HISTORY = 100
 
 
 def _refuse(g: Node, node: Node, position: int) -> Node:
@@ -46,11 +47,13 @@ def cut_step(variable: Node, value: Store) -> None:
 
 
 def cut_accumulator(variable: Node, value: Store, bound: Collection[Node]) -> None:
-    """Drops the history of a replaced variable, if that holds steps which were replaced too, or their gradients."""
+    """Drops the history of a replaced variable, if it holds replaced steps or their gradients, or is a mere count."""
     past = ancestry(variable.args, lambda node: node not in bound and node.op is not DETACH)
-    targets = {node.params["target"] for node in past if node.op is GRADIENT}
-    if any(is_step(node) and node not in bound for node in (*past, *ancestry(targets, _is_parameter))):
-        operands = [_leaf(variable, value), *(node for node in past if node in bound)]
+    targets = ancestry({node.params["target"] for node in past if node.op is GRADIENT}, _is_parameter)
+    sources = [node for node in past if node in bound]
+    is_count = not sources and len(past) > _LONG_HISTORY
+    if is_count or any(is_step(node) and node not in bound for node in (*past, *targets)):
+        operands = [_leaf(variable, value), *sources]
         forgotten = _FORGOTTEN.node(operands, variable.shape, variable.dtype, name=variable.params["name"])
         forgotten.serial = variable.serial
         variable.args = (forgotten,)
