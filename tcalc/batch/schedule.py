@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -9,14 +11,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tcalc.batch.evaluator import Evaluator, Report, Size
+from tcalc.batch.forks import forked, processes_for
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import LimitError, TcalcError
+from tcalc.io import is_container_path
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-# In elements. Below the first, the time goes to Python, where threads only get in each other's way. From the second
+# In elements. Below the first, the time goes to Python, which takes processes to share out. From the second
 # on, an item has tiles enough for all threads.
 _SMALL, _LARGE = 1 << 16, 1 << 25
 # With this much, tiles have their usual size, so the number of threads changes no bit.
@@ -37,25 +41,43 @@ class Schedule:
     def reports(self) -> Generator[Report]:
         waiting: deque[tuple[Item, Future[Report] | Report]] = deque()
         most_waiting = _WAITING_PER_THREAD * self._settings.thread_count
+        helpers = self._reports_from_forks()
         try:
-            for item in self._items:
-                size, run = self._evaluator.prepare(item, self._allot)
-                if self._runs_beside_others(size):
-                    waiting.append((item, self._submit(run)))
-                else:
-                    while waiting and size.largest > _SMALL:
+            for item, report in zip(self._items, helpers, strict=True):
+                if report is None:
+                    size, run = self._evaluator.prepare(item, self._allot)
+                    is_beside = self._runs_beside_others(size)
+                    while waiting and size.largest > _SMALL and not is_beside:
                         yield self._next_report(waiting)
-                    waiting.append((item, run()))
-                while waiting and (
-                    isinstance(first := waiting[0][1], Report) or first.done() or len(waiting) > most_waiting
-                ):
+                    waiting.append((item, self._submit(run) if is_beside else run()))
+                else:
+                    waiting.append((item, report))
+                while waiting and (len(waiting) > most_waiting or _is_done(waiting[0][1])):
                     yield self._next_report(waiting)
             while waiting:
                 yield self._next_report(waiting)
         finally:
             self._stopping.set()
+            helpers.close()
             if self._pool:
                 self._pool.shutdown(cancel_futures=True)
+
+    def _reports_from_forks(self) -> Generator[Report | None]:
+        """None for an item that is left to this process. It does the first, so that forks inherit its job."""
+        yield from [None] * len(self._items[:1])
+        settings, rest = self._settings, self._items[1:]
+        processes = processes_for(len(rest), settings.thread_count)
+        is_short_of_memory = settings.memory is not None and settings.memory < processes * _LEAST_SHARE
+        if self._pool or is_short_of_memory or settings.engine != "numpy" or settings.cluster:
+            processes = 1
+        lost = Report({}, [], "", TcalcError("the process that had this item died; it may have been written"))
+        yield from forked(self._run_if_small, rest, processes, lost)
+
+    def _run_if_small(self, item: Item) -> Report | None:
+        if not all(_is_quick_to_open(path, key) for path, key in item.sources.values()):
+            return None
+        size, run = self._evaluator.prepare(item, self._allot)
+        return run() if size.largest <= _SMALL else None
 
     def _next_report(self, waiting: deque[tuple[Item, Future[Report] | Report]]) -> Report:
         item, outcome = waiting.popleft()
@@ -106,3 +128,15 @@ class Schedule:
         if settings.engine != "numpy" or settings.cluster or len(self._items) < threads or threads == 1:
             return 1
         return threads if self._memory // threads >= _LEAST_SHARE else 1
+
+
+def _is_done(outcome: Future[Report] | Report) -> bool:
+    return isinstance(outcome, Report) or outcome.done()
+
+
+def _is_quick_to_open(path: str, key: str | None) -> bool:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and (status.st_size <= 16 * _SMALL or (bool(key) and is_container_path(path)))
