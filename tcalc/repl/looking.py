@@ -42,7 +42,11 @@ def _doubt(session: Session, node: Node, source: str) -> str:
         raise TcalcError(f"this has no formula that tcalc can read back: it would have the shape {written.shape}")
     if sum(part.size for part in ancestry([node, written], lambda part: part not in session.known)) > _MOST_CHECKED:
         return ""
-    want, got = (numeric(session.force(each)).astype(np.complex128) for each in (node, written))
+    want = numeric(session.force(node)).astype(np.complex128)
+    try:
+        got = numeric(session.force(written)).astype(np.complex128)
+    except TcalcError as error:
+        return f"this does not hold for the present values: {error.message}"
     tolerance = node.dtype.epsilon**0.5
     with np.errstate(all="ignore"):
         scale = np.abs(want[np.isfinite(want)]).max(initial=0)
@@ -50,7 +54,7 @@ def _doubt(session: Session, node: Node, source: str) -> str:
     if not differs.any():
         return ""
     place = f" at {np.argwhere(differs)[0].tolist()}" if node.shape else ""
-    return f"this differs from tcalc's own result{place}: the two round, or treat NaN and inf, in different ways"
+    return f"for the present values this differs from tcalc's result{place}, which takes more care at the edges"
 
 
 def plot(turn: Turn, argument: Span) -> None:

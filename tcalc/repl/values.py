@@ -18,6 +18,7 @@ from tcalc.ops.sparse import Sparse
 from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session
 from tcalc.storage import ArrayStore, Layout, SparseArray, Store
+from tcalc.storage.generated import Counting, Random
 
 _SMALL = 1 << 26
 
@@ -51,7 +52,8 @@ def at_hand(session: Session, node: Node) -> Store | None:
         return session.known[node]
     if node.op is CONSTANT:
         return ArrayStore(node.params["value"])
-    return node.params["store"] if node.op is STORED else None
+    store = node.params["store"] if node.op is STORED else None
+    return None if isinstance(store, Counting | Random) else store
 
 
 def keep(session: Session, nodes: Sequence[Node]) -> None:

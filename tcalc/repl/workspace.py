@@ -15,6 +15,7 @@ from tcalc.ops.variables import VARIABLE
 from tcalc.repl import history
 from tcalc.repl.values import at_hand, can_stay_lazy, is_small, keep, nodes_in
 from tcalc.session import Session
+from tcalc.storage.generated import Counting, Random
 
 # A checkpoint is many small tensors, and is not to be read just because it was named.
 _COPIED_PER_LINE = 1 << 28
@@ -76,8 +77,10 @@ class Workspace:
         """A variable then keeps its value when its file changes."""
         room = _COPIED_PER_LINE
         for node in ancestry(new, lambda node: node.serial > self._newest):
-            is_lazy = node.op is STORED and node.serial > self._newest and not node.params["store"].in_memory
-            if is_lazy and is_small(self.session, node.nbytes) and node.nbytes <= room:
+            if node.op is not STORED or node.serial <= self._newest:
+                continue
+            is_file = not (node.params["store"].in_memory or isinstance(node.params["store"], Counting | Random))
+            if is_file and is_small(self.session, node.nbytes) and node.nbytes <= room:
                 history.copy_into_memory(node)
                 room -= node.nbytes
 

@@ -141,8 +141,8 @@ class Algebra:
         return self.binary("/", a, b) if b.value == 0 else self.multiply(a, self.power(b, self.number(-1)))
 
     def power(self, base: Term, exponent: Term) -> Term:
-        n = exponent.value
-        if n is None or n != int(n) or abs(n) > 64 or (base.value == 0 and n < 0):
+        n = None if exponent.value is None else Fraction(exponent.value)
+        if n is None or n.denominator != 1 or abs(n) > 64 or (base.value == 0 and n < 0):
             return self.binary("^", base, exponent)
         coefficient, powers = self.factors(base)
         return self.product(coefficient ** int(n), {factor: power * int(n) for factor, power in powers.items()})

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tcalc.display.formula.algebra import Term
+from tcalc.display.formula.algebra import ATOM, OR, Term
 from tcalc.display.formula.axes import TensorAlgebra
+from tcalc.display.formula.stand_ins import STAND_INS
 from tcalc.display.plain import plain
-from tcalc.dtypes import SPELLINGS, DType, numeric
+from tcalc.dtypes import INT64, SPELLINGS, DType, numeric
 from tcalc.errors import TcalcError
 from tcalc.graph import Node, originating
 from tcalc.interpreter import Value
 from tcalc.ops.elementwise import Elementwise
+from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.reductions import kept_shape
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS
 from tcalc.ops.variables import DETACH, VARIABLE
-from tcalc.storage.generated import Counting
+from tcalc.storage.generated import Counting, Random
 
 _SYMBOLS = {function.name: symbol for symbol, function in OPERATOR_FUNCTIONS.items()}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -42,6 +44,10 @@ class Translator:
             "concatenate": self._concatenate,
             "deviation": self._deviation,
             "diagonal": self._diagonal,
+            "positions": self._positions,
+            "take": self._take,
+            "det_sign": lambda node, a: self._of_matrices("$slogdet({})[0]", node, a),
+            "log_abs_det": lambda node, a: self._of_matrices("$slogdet({})[1]", node, a),
         }
 
     def formula(self, node: Node) -> Term:
@@ -82,30 +88,45 @@ class Translator:
         op = node.op
         if op.name in _UNCHANGED:
             return node.args[0]
+        if op.name in STAND_INS and (other := STAND_INS[op.name](*node.args, **node.params)) is not None:
+            return other
         if op.name in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
             return None
         with originating(node.origin._replace(backward=True) if node.origin else None):
             rewrite = getattr(op, "textbook", None) or op.expand
             if rewrite and (other := rewrite(*node.args, **node.params)) is not None:
                 return other
-        what = f"the {'gradient of ' * node.origin.backward}{node.origin.function}" if node.origin else op.name
+        what = f"{'the gradient of ' * node.origin.backward}{node.origin.function}" if node.origin else op.name
         raise _NoSource(node, f"{what} here takes an operation that the language has no word for")
 
     def _constant(self, node: Node) -> Term:
-        value = node.params["value"] if node.exact is None or node.size != 1 else node.exact
-        if node.size == 1:
-            return self._algebra.number(numeric(value).item())
         if node.size > _LONGEST_LITERAL:
-            raise _NoSource(node, f"{node.size:,} numbers are too many to write out", "give them a name")
-        literal = self._algebra.term("".join(plain(value)), (), node.shape)
-        return literal if node.dtype.bare or not node.dtype.is_integer else self._typed(literal, node.dtype)
+            raise _NoSource(node, f"it uses {node.size:,} numbers that have no name", "give them one, and use that")
+        value = node.params["value"] if node.op is CONSTANT else node.params["store"].load()
+        if node.size == 1:
+            return self._algebra.number(numeric(value if node.exact is None else node.exact).item())
+        return self._algebra.term("".join(plain(numeric(value))).replace("zeros", "$zeros"), (), node.shape)
 
     def _stored(self, node: Node) -> Term:
-        if not isinstance(node.params["store"], Counting):
-            hint = "give it a name, and use that"
-            raise _NoSource(node, "it uses random numbers, a file or a replaced variable, which has no name", hint)
-        term = self._algebra.call("arange", [], node.shape, [str(node.size)])
-        return self._typed(term, node.dtype) if node.dtype.is_integer else term
+        if isinstance(node.params["store"], Random):
+            raise _NoSource(node, "it uses random numbers that have no name", "give them one, and use that")
+        if isinstance(node.params["store"], Counting):
+            return self._algebra.call("arange", [], node.shape, [str(node.size)])
+        return self._constant(node)
+
+    def _positions(self, node: Node, index: Term) -> Term:
+        whole = self._typed(index, INT64) if node.args[0].dtype.is_integer and node.args[0].dtype is not INT64 else index
+        return self._algebra.binary("%", whole, self._algebra.number(node.params["length"]))
+
+    def _take(self, node: Node, x: Term, index: Term) -> Term:
+        source, positions = node.args
+        # An index may count from the end, so it needs no %.
+        index = self._terms[positions.args[0]] if positions.op.name == "positions" else index
+        parts = [self._algebra.exactly(x, source.shape), self._algebra.exactly(index, positions.shape)]
+        return self._algebra.term(f"{{}}[{':, ' * node.params['axis']}{{}}]", parts, node.shape, needs=(ATOM, OR))
+
+    def _of_matrices(self, form: str, node: Node, a: Term) -> Term:
+        return self._algebra.term(form, [self._algebra.exactly(a, node.args[0].shape)], node.shape)
 
     def _cast(self, node: Node, x: Term) -> Term:
         """Only one that the user wrote, or that changes what arithmetic means."""
@@ -187,6 +208,8 @@ def _options(node: Node) -> dict[str, str] | None:
     options = {}
     for key, given in node.params.items():
         key = "axis" if key == "axes" else key
+        if key == "backward" and not given:
+            continue
         if key not in parameters:
             return None
         value: Any = given[0] if key == "axis" and isinstance(given, tuple) and len(given) == 1 else given
