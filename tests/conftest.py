@@ -1,12 +1,34 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 
-from tests.support import PATHS, evaluate
+from tcalc import TcalcError
+from tests.support import CUPY, ON_A_GPU, PATHS, evaluate
 
 # Kernels outlive a run of the tests, but stay out of the user's own cache.
 os.environ.setdefault("TCALC_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "tcalc"))
+
+
+def pytest_sessionstart():
+    if ON_A_GPU:
+        try:
+            evaluate("sum(arange(3))", CUPY)
+        except TcalcError as error:
+            pytest.exit(str(error), returncode=1)
+
+
+def pytest_collection_modifyitems(config, items):
+    """On a GPU, only what uses it is run."""
+
+    def uses_it(item):
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        return "cupy" in item.fixturenames or parameters.get("settings") == "cupy"
+
+    if ON_A_GPU:
+        config.hook.pytest_deselected(items=[item for item in items if not uses_it(item)])
+        items[:] = filter(uses_it, items)
 
 
 @pytest.fixture(autouse=True)
@@ -15,9 +37,21 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-state")))
 
 
-@pytest.fixture(params=PATHS)
+@pytest.fixture
+def cupy():
+    """CuPy's test double, which the engine then runs on; under scripts/test-gpu, CuPy itself."""
+    from tests.engine.gpu import double
+
+    with contextlib.nullcontext(__import__("cupy")) if ON_A_GPU else double.installed() as module:
+        yield module
+
+
+@pytest.fixture(params=[*PATHS, "cupy"])
 def settings(request):
     """Each engine and path in turn."""
+    if request.param == "cupy":
+        request.getfixturevalue("cupy")
+        return CUPY
     return PATHS[request.param]
 
 

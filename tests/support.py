@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import sys
 from typing import NamedTuple
 from unittest import mock
@@ -23,6 +24,9 @@ PATHS = {
     "tiles": Settings(jit="never", tile=7, threads=2),
     "c": Settings(jit="always", tile=200, threads=2),
 }
+CUPY = Settings(engine="cupy")
+"""It needs the `cupy` fixture."""
+ON_A_GPU = bool(os.environ.get("TCALC_TEST_GPU"))
 
 
 def evaluate(source, settings=PATHS["reference"], /, **inputs):

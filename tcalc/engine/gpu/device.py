@@ -1,0 +1,182 @@
+"""Finding a GPU that works, building kernels for it, and putting its failures into words."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import BFLOAT16, Array, DType, Shape
+from tcalc.engine.kernel_cache import load_cached
+from tcalc.errors import LimitError, TcalcError, shorten
+
+DeviceArray = Any
+"""A CuPy array. It holds bfloat16 as uint16, so its dtype must be known from elsewhere."""
+
+# CuPy's own way to NVRTC ends every list of options with -ftz=true, so we call NVRTC ourselves.
+_OPTIONS = ("--ftz=false", "--fmad=false", "--prec-div=true", "--prec-sqrt=true")
+_PROBE = 'extern "C" __global__ void kernel(int *answer) { *answer = 42; }'
+_OUT_OF_MEMORY, _OLD_DRIVER, _NO_DEVICE = 2, 35, 100
+_EXTRAS = "install tcalc with the extra cuda12 or cuda13, after the CUDA version that nvidia-smi shows"
+_USE_CPU = "or use --engine numpy"
+
+
+def device_storage(dtype: DType) -> np.dtype[Any]:
+    return np.dtype(np.uint16) if dtype is BFLOAT16 else dtype.storage
+
+
+def current_gpu() -> Gpu:
+    """CuPy's current device, once a kernel has run on it."""
+    try:
+        import cupy
+    except ImportError as error:
+        if error.name == "cupy":
+            raise _unusable("CuPy is not installed", _EXTRAS) from None
+        raise _unusable(f"CuPy does not load: {_cause(error)}", _EXTRAS) from None
+    with explained():
+        return _probed(cupy, _device_number(cupy))
+
+
+def _device_number(cupy: Any) -> int:
+    runtime = cupy.cuda.runtime
+    try:
+        if not runtime.driverGetVersion():
+            raise _unusable("no NVIDIA driver was found", "install the driver (in a container, pass the GPU through)")
+        runtime.getDeviceCount()
+        return runtime.getDevice()
+    except runtime.CUDARuntimeError as error:
+        if error.status == _OLD_DRIVER:
+            raise _unusable("the NVIDIA driver is too old for this CuPy", f"update the driver, {_EXTRAS}") from None
+        if error.status == _NO_DEVICE:
+            raise _unusable("the driver shows no GPU", "check nvidia-smi and CUDA_VISIBLE_DEVICES") from None
+        raise
+
+
+@cache
+def _probed(cupy: Any, number: int) -> Gpu:
+    gpu = Gpu(cupy, number)
+    answer = gpu.upload(np.zeros(1, np.int32))
+    gpu.load(_PROBE)((1,), (1,), (answer,))
+    if answer.get()[0] != 42:
+        raise _unusable("a test kernel gave a wrong answer", "check the GPU with nvidia-smi")
+    return gpu
+
+
+class Gpu:
+    """One device. Work goes to the calling thread's current stream, and memory comes from CuPy's pool."""
+
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.cupy = cupy
+        self._number = number
+        self._architecture = int(cupy.cuda.Device(number).compute_capability)
+        try:
+            self._nvrtc_version = cupy.cuda.nvrtc.getVersion()
+        except (ImportError, OSError, RuntimeError):
+            raise _unusable("NVRTC, CUDA's run-time compiler, was not found", _EXTRAS) from None
+        if self._architecture not in cupy.cuda.nvrtc.getSupportedArchs():
+            problem = f"NVRTC {self._nvrtc_version[0]} cannot compile for this GPU (sm_{self._architecture})"
+            raise _unusable(problem, "install the extra cuda12 for an older GPU, and cuda13 for a newer one")
+        self._functions: dict[str, Any] = {}
+        self._building = threading.Lock()
+        self._idle_streams: list[Any] = []
+
+    def load(self, source: str) -> Any:
+        """The function `kernel` of a CUDA text, to be called with `(grid, block, arguments)`."""
+
+        def build(path: str) -> None:
+            with open(path, "wb") as file:
+                file.write(compile_cubin(self.cupy.cuda.nvrtc, source, self._architecture))
+
+        def load(path: str) -> Any:
+            module = self.cupy.cuda.Module()
+            with open(path, "rb") as file:
+                module.load(file.read())
+            return module.get_function("kernel")
+
+        with self._building:
+            if source not in self._functions:
+                key = repr((source, _OPTIONS, self._architecture, self._nvrtc_version))
+                self._functions[source] = load_cached(key, ".cubin", build, load)
+            return self._functions[source]
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        return self.cupy.empty(shape, device_storage(dtype))
+
+    def pinned(self, size: int, dtype: DType) -> Array:
+        """A flat host array that the GPU can copy to and from while the host does something else."""
+        return np.frombuffer(self.cupy.cuda.alloc_pinned_memory(size * dtype.itemsize), dtype.storage, size)
+
+    def upload(self, array: Array) -> DeviceArray:
+        """A copy that is complete, so that any stream may use it. `cupy.asarray` would first pin as much memory."""
+        array = np.asarray(array.view(np.uint16) if array.dtype.kind == "V" else array, order="C")
+        copy = self.cupy.empty(array.shape, array.dtype)
+        copy.data.copy_from_host_async(array.ctypes.data, array.nbytes)
+        self.wait()
+        return copy
+
+    def wait(self) -> None:
+        self.cupy.cuda.get_current_stream().synchronize()
+
+    @contextlib.contextmanager
+    def side_stream(self) -> Iterator[None]:
+        """For any thread: its work overlaps that of others, and is complete at the end."""
+        with self.cupy.cuda.Device(self._number):
+            try:
+                stream = self._idle_streams.pop()  # the pool keeps freed memory by stream, so streams are reused
+            except IndexError:
+                stream = self.cupy.cuda.Stream(non_blocking=True)
+            try:
+                with stream:
+                    yield
+            finally:
+                stream.synchronize()
+                self._idle_streams.append(stream)
+
+    def free_memory(self) -> int:
+        pool = self.cupy.get_default_memory_pool()
+        free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
+def compile_cubin(nvrtc: Any, source: str, architecture: int) -> bytes:
+    """Machine code for a GPU. This needs no driver."""
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{architecture}", *_OPTIONS))
+        return nvrtc.getCUBIN(program) + b"\0"  # CuPy takes the last byte for the end of a string
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        complaint = next((line for line in log.splitlines() if "error" in line), str(error))
+        raise _unusable(f"NVRTC cannot compile a kernel: {shorten(complaint, 300)}", _EXTRAS) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turns what CuPy and CUDA raise into errors for the user."""
+    try:
+        yield
+    except Exception as error:
+        kind = type(error).__name__
+        if isinstance(error, ImportError) or kind == "DynamicLibNotFoundError":
+            raise _unusable(f"a CUDA library is missing: {_cause(error)}", _EXTRAS) from None
+        if not type(error).__module__.startswith("cupy"):
+            raise
+        is_full = kind in ("CUDARuntimeError", "CUDADriverError") and getattr(error, "status", 0) == _OUT_OF_MEMORY
+        if is_full or isinstance(error, MemoryError) or "ALLOC_FAILED" in str(error):
+            hint = f"stop other programs on it (see nvidia-smi), work on a slice, {_USE_CPU}"
+            raise LimitError(f"the GPU ran out of memory: {_cause(error)}", hint=hint) from None
+        raise _unusable(f"CUDA failed: {_cause(error)}", "check the GPU with nvidia-smi") from None
+
+
+def _unusable(cause: str, remedy: str) -> TcalcError:
+    return TcalcError(f"the cupy engine cannot run: {cause}", hint=f"{remedy}, {_USE_CPU}")
+
+
+def _cause(error: BaseException) -> str:
+    return shorten(str(error.__cause__ or error).strip().partition("\n")[0], 200)

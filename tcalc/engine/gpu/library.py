@@ -1,0 +1,157 @@
+"""CuPy as the library that ops compute with. Its functions are used as they are, except for those defined here."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import BOOL, FLOAT64, DType, from_numpy
+from tcalc.engine.gpu.cuda_kernel import CudaKernel, single_op
+from tcalc.engine.gpu.device import DeviceArray, Gpu
+from tcalc.ops.elementwise import CONVERT
+
+_WHOLE_POWERS = 100
+"""Below this exponent NumPy raises a complex number by multiplying, so that 1j^2 is exactly -1."""
+
+
+@cache
+def device_library(gpu: Gpu) -> DeviceLibrary:
+    return DeviceLibrary(gpu)
+
+
+class DeviceLibrary:
+    """Besides NumPy's names, a library has `special` and `convert`."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self._cupy = gpu.cupy
+        self._converters: dict[tuple[DType, DType], CudaKernel] = {}
+        self.add = _Add(gpu.cupy)
+        self.linalg = _RaisingLinalg(gpu.cupy)
+
+    def __getattr__(self, name: str) -> Any:
+        return import_module("cupyx.scipy.special") if name == "special" else getattr(self._cupy, name)
+
+    def convert(self, array: DeviceArray, dtype: DType, source: DType | None = None) -> DeviceArray:
+        """As on the host, where CuPy's `astype` flushes subnormals. Only `source` can say that it holds bfloat16."""
+        source = source or from_numpy(array.dtype)
+        assert source
+        if source is dtype:
+            return array
+        if source.kind == "c" and dtype is BOOL:
+            return self.convert(array.real, BOOL) | self.convert(array.imag, BOOL)
+        result = self.gpu.empty(array.shape, dtype)
+        real = (array.real if source.kind == "c" else array, result.real if dtype.kind == "c" else result)
+        self._convert_into(*real, source.real, dtype.real)
+        if source.kind == dtype.kind == "c":
+            self._convert_into(array.imag, result.imag, source.real, dtype.real)
+        elif dtype.kind == "c":
+            result.imag[...] = 0
+        return result
+
+    def _convert_into(self, array: DeviceArray, out: DeviceArray, source: DType, dtype: DType) -> None:
+        if (source, dtype) not in self._converters:
+            self._converters[source, dtype] = CudaKernel(self.gpu, single_op(CONVERT, [source], dtype, {}))
+        self._converters[source, dtype](array.shape, [array], [out])
+
+    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
+        """For one row times one column, CuPy uses kernels of its own instead of cuBLAS."""
+        dtype = from_numpy(a.dtype)
+        if dtype and dtype.is_inexact and a.ndim == b.ndim == 2 and a.shape[0] == b.shape[1] == 1:
+            wide = [self.convert(operand, dtype.accumulator) for operand in (a, b)]
+            return self.convert(self._cupy.matmul(*wide), dtype)
+        return self._cupy.matmul(a, b)
+
+    def divide(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
+        """Smith's method, as in NumPy. CuPy's complex quotient is NaN for a divisor that is 0, tiny or infinite."""
+        xp = self._cupy
+        if b.dtype.kind != "c":
+            return xp.divide(a, b)
+        flat = xp.abs(b.real) >= xp.abs(b.imag)
+        large, small = xp.where(flat, b.real, b.imag), xp.where(flat, b.imag, b.real)
+        ratio = small / large
+        scale = large + small * ratio
+        real = xp.where(flat, a.real + a.imag * ratio, a.real * ratio + a.imag) / scale
+        imag = xp.where(flat, a.imag - a.real * ratio, a.imag * ratio - a.real) / scale
+        return xp.where(b == 0, self._complex(a.real / 0.0, a.imag / 0.0), self._complex(real, imag))
+
+    def power(self, base: DeviceArray, exponent: DeviceArray) -> DeviceArray:
+        """CuPy's complex power is `exp(exponent*log(base))` for a base of 0 and for a whole exponent too."""
+        xp = self._cupy
+        result = xp.power(base, exponent)
+        if result.dtype.kind != "c":
+            return result
+        count = xp.abs(exponent.real)
+        is_whole = (exponent.imag == 0) & (count == xp.floor(count)) & (count < _WHOLE_POWERS)
+        if is_whole.any():
+            bits = xp.where(is_whole, count, 0).astype(np.int64)
+            one = xp.ones_like(result)
+            product, factor = one, base
+            for bit in range(int(bits.max()).bit_length()):
+                # The first factor is taken as it is: 1 times an infinite one would be NaN.
+                more = xp.where(bits % (1 << bit) == 0, factor, product * factor)
+                product, factor = xp.where(bits & (1 << bit) != 0, more, product), factor * factor
+            result = xp.where(is_whole, xp.where(exponent.real < 0, self.divide(one, product), product), result)
+        at_zero = xp.where(exponent.real > 0, 0j, complex(np.nan, np.nan))
+        return xp.where((base == 0) & (exponent != 0), at_zero, result)
+
+    def expm1(self, z: DeviceArray) -> DeviceArray:
+        """CuPy's complex one is `exp(z) - 1`."""
+        xp = self._cupy
+        if z.dtype.kind != "c":
+            return xp.expm1(z)
+        half = xp.sin(z.imag / 2)
+        return self._complex(xp.expm1(z.real) * xp.cos(z.imag) - 2 * half * half, xp.exp(z).imag)
+
+    def log1p(self, z: DeviceArray) -> DeviceArray:
+        """CuPy's complex one is `log(1 + z)`."""
+        xp = self._cupy
+        if z.dtype.kind != "c":
+            return xp.log1p(z)
+        far = xp.log(self._complex(1 + z.real, z.imag))
+        near = xp.log1p(z.real * (2 + z.real) + z.imag * z.imag) / 2
+        return self._complex(xp.where(xp.abs(z) < 0.5, near, far.real), far.imag)
+
+    def _complex(self, real: DeviceArray, imag: DeviceArray) -> DeviceArray:
+        result = self.gpu.empty(np.broadcast_shapes(real.shape, imag.shape), FLOAT64.complex)
+        result.real[...], result.imag[...] = real, imag
+        return result
+
+
+class _Add:
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+        self.reduce = cupy.add.reduce
+
+    def __call__(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
+        return self._cupy.add(a, b)
+
+    def at(self, totals: DeviceArray, places: DeviceArray, terms: DeviceArray) -> None:
+        """For vectors, and places that are not negative. CuPy's adds atomically, in an order that differs each time."""
+        xp = self._cupy
+        order = xp.argsort(places)
+        places, terms = places[order], terms[order]
+        span = 1
+        # Each round doubles the span of terms that an element has gathered from those before it with the same place.
+        while span < places.size and (is_same := places[span:] == places[:-span]).any():
+            terms[span:] = xp.where(is_same, terms[span:] + terms[:-span], terms[span:])
+            span *= 2
+        is_last = xp.ones(places.shape, np.bool_)
+        is_last[:-1] = places[1:] != places[:-1]
+        places = places[is_last]
+        totals[places] = totals[places] + terms[is_last]
+
+
+class _RaisingLinalg:
+    """Left to itself, CuPy gives numbers for a singular matrix, and for one that is not positive definite."""
+
+    LinAlgError = np.linalg.LinAlgError
+
+    def __init__(self, cupy: Any) -> None:
+        self._linalg = cupy.linalg
+
+    def __getattr__(self, name: str) -> Any:
+        return import_module("cupyx").errstate(linalg="raise")(getattr(self._linalg, name))

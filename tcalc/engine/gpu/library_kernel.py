@@ -1,0 +1,113 @@
+"""Regions and calls that need CuPy's library."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import DType, Shape
+from tcalc.engine.array_kernel import ProductKernel
+from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, single_op, stored_dtype
+from tcalc.engine.gpu.device import DeviceArray
+from tcalc.engine.gpu.library import DeviceLibrary
+from tcalc.engine.region import Region
+from tcalc.engine.scalar_code import has_c_form
+from tcalc.engine.terms import LOAD
+from tcalc.ops.elementwise import CONVERT, Elementwise
+from tcalc.ops.kinds import Reduction
+from tcalc.ops.leaves import CONSTANT
+
+
+def called(
+    xp: DeviceLibrary,
+    op: Any,
+    operands: Sequence[DeviceArray],
+    dtypes: Sequence[DType],
+    params: Mapping[str, Any],
+    dtype: DType,
+) -> DeviceArray:
+    """An op's `compute`, in double precision unless it only moves elements: CuPy flushes float32's subnormals."""
+    working = [own.accumulator if own.is_inexact and not op.routes else own.wide for own in dtypes]
+    arrays = [xp.convert(array, wide, own) for array, wide, own in zip(operands, working, dtypes, strict=True)]
+    return xp.convert(xp.asarray(op.compute(xp, *arrays, **params)), dtype)
+
+
+class LibraryKernel:
+    """A region in which some op has no C form, one op at a time. Those that have one still use it."""
+
+    def __init__(self, xp: DeviceLibrary, region: Region) -> None:
+        self._xp = xp
+        self._region = region
+        steps = region.instructions
+        self._constants = {
+            at: xp.gpu.upload(step.params["value"]) for at, step in enumerate(steps) if step.op is CONSTANT
+        }
+        self._kernels: dict[int, CudaKernel] = {}
+        for at, (op, args, dtype, params) in enumerate(steps):
+            if isinstance(op, Elementwise) and op is not CONVERT:
+                alone = single_op(op, [steps[arg].dtype for arg in args], dtype, params)
+                if has_c_form(alone):
+                    self._kernels[at] = CudaKernel(xp.gpu, alone)
+        self._last_use = {arg: at for at, step in enumerate(steps) for arg in step.args}
+        self._last_use |= {output.value: len(steps) for output in region.outputs}
+
+    def __call__(self, shape: Shape, inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray]) -> None:
+        steps = self._region.instructions
+        values = dict(self._constants)
+        for at, step in enumerate(steps):
+            if step.op is LOAD:
+                values[at] = inputs[step.params["input"]]
+            elif step.args:
+                values[at] = self._computed(at, [values[arg] for arg in step.args], shape)
+                for arg in {arg for arg in step.args if self._last_use[arg] == at}:
+                    del values[arg]
+        for output, array in zip(self._region.outputs, outputs, strict=True):
+            if output.fold:
+                dtype = stored_dtype(output, array)
+                self._fold(output.fold, values[output.value], steps[output.value].dtype, shape, array, dtype)
+            else:
+                array[...] = values[output.value]
+
+    def _computed(self, at: int, operands: list[DeviceArray], shape: Shape) -> DeviceArray:
+        xp, (op, args, dtype, params) = self._xp, self._region.instructions[at]
+        dtypes = [self._region.instructions[arg].dtype for arg in args]
+        if op is CONVERT:
+            return xp.convert(operands[0], dtype, dtypes[0])
+        if at in self._kernels:
+            result = xp.gpu.empty(np.broadcast_shapes(*(operand.shape for operand in operands)), dtype)
+            self._kernels[at](result.shape, operands, [result])
+            return result
+        if isinstance(op, Reduction):
+            result = xp.gpu.empty((*shape[:-1], 1), dtype)
+            self._fold(op, operands[0], dtypes[0], shape, result, dtype)
+            return result
+        if not isinstance(op, Elementwise):
+            operands = [xp.broadcast_to(operand, shape) for operand in operands]
+        return called(xp, op, operands, dtypes, params, dtype)
+
+    def _fold(
+        self, fold: Reduction, value: DeviceArray, operand: DType, shape: Shape, out: DeviceArray, dtype: DType
+    ) -> None:
+        xp = self._xp
+        if operand.kind != "c":
+            fold_kernel(xp.gpu, fold, operand, dtype)(shape, [value], [out])
+            return
+        axes = tuple(axis for axis, extent in enumerate(out.shape) if extent == 1)
+        value = xp.broadcast_to(xp.convert(value, operand.accumulator), shape)
+        out[...] = xp.convert(fold.reduce(xp, value, axes, dtype) if axes else value, dtype)
+
+
+class MatmulKernel:
+    """One block of a matrix product."""
+
+    def __init__(self, xp: DeviceLibrary, region: Region) -> None:
+        self._xp = xp
+        self._multiply = ProductKernel(xp).for_thread()
+        (self._output,) = region.outputs
+
+    def __call__(self, shape: Shape, inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray]) -> None:
+        products: list[DeviceArray] = [None]
+        self._multiply(shape, list(inputs), products)
+        outputs[0][...] = self._xp.convert(products[0], stored_dtype(self._output, outputs[0]))

@@ -1,0 +1,141 @@
+"""Running a region on the GPU tile by tile: read, copy in, kernel, copy out, write.
+
+What is on the device is used in place. The rest goes through pinned buffers that a worker reuses. Each worker has a
+thread and a stream, so one reads a file while another's tile is being copied and a third's is being computed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tcalc.dtypes import Array, DType, Shape
+from tcalc.engine.gpu.device import DeviceArray, Gpu
+from tcalc.engine.gpu.store import DeviceStore, viewed
+from tcalc.engine.grid import Grid
+from tcalc.engine.region import Region
+from tcalc.engine.threads import run_in_threads
+from tcalc.engine.tiles import Collector
+from tcalc.storage import Layout, Store
+
+DeviceKernel = Callable[[Shape, Sequence[DeviceArray], Sequence[DeviceArray]], None]
+"""`(shape, inputs, outputs)`, as `CudaKernel` takes them."""
+
+
+def run_tiles(
+    gpu: Gpu,
+    region: Region,
+    grid: Grid,
+    kernel: DeviceKernel,
+    stores: tuple[Sequence[Store], Sequence[Store]],
+    workers: int,
+    done: Callable[[], None],
+) -> None:
+    """From the sources in `stores` to the targets. Afterwards the current stream may use them."""
+    sources, targets = stores
+    collector = Collector(region, grid, targets)
+    overlaps = min(workers, len(grid)) > 1 and not all(isinstance(s, DeviceStore) for s in (*sources, *targets))
+
+    def make_worker() -> Callable[[int], None]:
+        worker = _Worker(gpu, region, grid, kernel, sources, targets)
+
+        def run_tile(index: int) -> None:
+            collector.add(index, worker.compute(index))
+            done()
+
+        return gpu.side_stream()(run_tile) if overlaps else run_tile
+
+    if overlaps:
+        gpu.wait()
+    run_in_threads(len(grid), make_worker, workers if overlaps else 1)
+
+
+class _Ferry:
+    """A pinned buffer and its twin on the device."""
+
+    def __init__(self, gpu: Gpu, size: int, dtype: DType) -> None:
+        self._gpu = gpu
+        self.dtype = dtype
+        self._host = gpu.pinned(size, dtype)
+        self._device = gpu.empty((size,), dtype)
+        self._held: tuple[Layout, DeviceArray] | None = None
+
+    def send(self, store: Store, part: Layout) -> DeviceArray:
+        """Starts to copy a part of a store to the device, unless it is still there from the last tile."""
+        if self._held and self._held[0] == part:
+            return self._held[1]
+        array, size = store.read(part, self._host), self.dtype.itemsize
+        if np.may_share_memory(array, self._host):
+            strides = tuple(stride // size for stride in array.strides)
+            layout = Layout(array.shape, strides, (array.ctypes.data - self._host.ctypes.data) // size)
+        else:
+            # In the array's own order, since the GPU is much better at transposing.
+            order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+            layout = Layout.contiguous(array.transpose(order).shape).transposed(np.argsort(order).tolist())
+            layout.view(self._host)[...] = array
+        self._device.data.copy_from_host_async(self._host.ctypes.data, layout.reach().stop * size)
+        self._held = part, viewed(self._gpu, self._device, layout)
+        return self._held[1]
+
+    def room(self, shape: Shape) -> DeviceArray:
+        return viewed(self._gpu, self._device, Layout.contiguous(shape))
+
+    def fetch(self, shape: Shape) -> Array:
+        """Starts to copy `room` to the host. The array holds it once the stream is done."""
+        array = Layout.contiguous(shape).view(self._host)
+        self._device.data.copy_to_host_async(self._host.ctypes.data, array.nbytes)
+        return array
+
+
+class _Worker:
+    def __init__(
+        self,
+        gpu: Gpu,
+        region: Region,
+        grid: Grid,
+        kernel: DeviceKernel,
+        sources: Sequence[Store],
+        targets: Sequence[Store],
+    ) -> None:
+        self._gpu = gpu
+        self._region = region
+        self._grid = grid
+        self._kernel = kernel
+        self._sources = sources
+        self._targets = targets
+        self._ferries: dict[int, _Ferry] = {}
+        """By operand, inputs first."""
+
+    def _ferry(self, operand: int, layout: Layout, dtype: DType) -> _Ferry:
+        if operand not in self._ferries:
+            self._ferries[operand] = _Ferry(self._gpu, self._grid.elements_of(layout), dtype)
+        return self._ferries[operand]
+
+    def compute(self, index: int) -> dict[int, Array]:
+        """One tile. Returns by output what `Collector.add` is to combine or write."""
+        region, box = self._region, self._grid.box(index)
+        outputs: list[DeviceArray] = []
+        leaving: dict[int, _Ferry] = {}
+        try:
+            inputs = [
+                store.view(access.layout.within(box))
+                if isinstance(store, DeviceStore)
+                else self._ferry(at, access.layout, access.dtype).send(store, access.layout.within(box))
+                for at, (access, store) in enumerate(zip(region.inputs, self._sources, strict=True))
+            ]
+            for at, (output, store) in enumerate(zip(region.outputs, self._targets, strict=True)):
+                is_partial = output.fold and self._grid.share(index, output.layout)[2] > 1
+                if isinstance(store, DeviceStore) and not is_partial:
+                    outputs.append(store.view(output.layout.within(box)))
+                else:
+                    dtype = output.fold.accumulator(output.dtype) if output.fold and is_partial else output.dtype
+                    leaving[at] = self._ferry(len(inputs) + at, output.layout, dtype)
+                    outputs.append(leaving[at].room(output.layout.within(box).shape))
+            self._kernel(tuple(map(len, box)), inputs, outputs)
+            arrays = {at: ferry.fetch(outputs[at].shape) for at, ferry in leaving.items()}
+        finally:
+            if self._ferries:
+                self._gpu.wait()  # after a failure too: a buffer must not go back to its pool while it is being copied
+        # A partial result may have to wait for others, and the buffer cannot.
+        return {at: array.copy() if region.outputs[at].fold else array for at, array in arrays.items()}

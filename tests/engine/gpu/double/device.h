@@ -1,0 +1,20 @@
+/* CUDA's built-in names, for a C compiler. It includes nothing, which keeps a build short. */
+
+typedef struct { unsigned x, y; } dim2;
+typedef struct { unsigned x, y; } uint2;
+typedef struct { unsigned x, y, z, w; } uint4;
+extern dim2 threadIdx, blockIdx, blockDim;
+void *device_access(const void *address, unsigned long size);
+void device_barrier(int which);
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static
+#define __syncthreads() device_barrier(__COUNTER__)
+#define __longlong_as_double(bits) (((union { long long whole; double real; }){bits}).real)
+#define __ldg(p) (*(__typeof__(p))device_access(p, sizeof *(p)))
+#define __ldcg __ldg
+#define __stcs(p, value) (__ldg(p) = (value))
+#define memcpy __builtin_memcpy
