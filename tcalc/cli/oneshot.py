@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 
 from tcalc.cli.arguments import Arguments, bindings_of, split_name
 from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
 from tcalc.display.progress import Bar
-from tcalc.errors import FileError, Notify, Script
+from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
 from tcalc.job import STDIN, UPSTREAM, CommandSession, Job, Request, takes_stdout
-from tcalc.syntax import MAX_LENGTH
+from tcalc.syntax import read_script
 
 
 def run(arguments: Arguments) -> int:
     _refuse_unused(arguments)
     script, bindings = program_and_bindings(arguments)
+    if arguments.script is not None or not arguments.plain:
+        from tcalc.repl.lines import has_commands
+
+        if has_commands(script):
+            from tcalc.cli.interactive import run_script
+
+            return run_script(script, bindings, arguments)
     request = Request(script, arguments.grad, [split_name(word) for word in arguments.outputs], arguments.asserts)
     inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
     if arguments.cluster and not (arguments.shapes or arguments.dry_run):
@@ -71,22 +77,6 @@ def program_and_bindings(arguments: Arguments) -> tuple[Script, dict[str, str]]:
     if arguments.script is None and arguments.plain:
         return Script(arguments.plain[0]), bindings_of(arguments.plain[1:])
     return read_script("-" if arguments.script is None else arguments.script), bindings_of(arguments.plain)
-
-
-def read_script(path: str) -> Script:
-    import webencodings
-
-    # UTF-16 takes two bytes for each character, and one more shows that the limit is passed.
-    most = 4 * MAX_LENGTH + 4
-    try:
-        if path == "-":
-            data = sys.stdin.buffer.read(most)
-        else:
-            with open(path, "rb") as file:
-                data = file.read(most)
-    except OSError as error:
-        raise FileError.from_os(path, "read", error) from None
-    return Script(webencodings.decode(data, "utf-8")[0], "" if path == "-" else path)
 
 
 def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Notify | None = None) -> CommandSession:
