@@ -48,6 +48,7 @@ class _Rung(NamedTuple):
     """Measurements with one step, each with a row for a direction and a column for an element of the value."""
 
     moves: Array
+    """Forwards along each direction, and then backwards."""
     slope: Array
     bend: Array
     """The slope to the right, less that to the left."""
@@ -130,10 +131,10 @@ def _directions(point: Array, count: int) -> tuple[Array, Array]:
 def _rungs(probe: _Probe, directions: Array, ladder: Array) -> Iterator[_Rung]:
     at_rest = probe.rounding_at(probe.point)
     for height, steps in enumerate(ladder[:, :, None]):
-        moves = steps * directions
+        moves = np.vstack([steps * directions, -steps * directions])
         try:
-            ahead, behind = np.split(probe.run(probe.e, {probe.x: probe.point + np.vstack([moves, -moves])}), 2)
-            noise = np.maximum(at_rest, probe.rounding_at(probe.point + moves.sum(axis=0)))
+            ahead, behind = np.split(probe.run(probe.e, {probe.x: probe.point + moves}), 2)
+            noise = np.maximum(at_rest, probe.rounding_at(probe.point + moves[: len(steps)].sum(axis=0)))
         except TcalcError as error:
             if height < 2 or isinstance(error, LimitError):
                 raise
@@ -162,7 +163,7 @@ def _compare(probe: _Probe, directions: Array, ladder: Array, claimed: Array) ->
     measured, margin = np.zeros_like(claimed), np.full(claimed.shape, np.inf)
     wrong, kinks = np.zeros((2, *claimed.shape), bool)
     trusted = np.broadcast_to(np.isfinite(probe.value), claimed.shape)
-    bends, slopes = _Onset(), _Onset()
+    bends, slopes, variation = _Onset(), _Onset(), np.zeros(claimed.shape)
     for height, (rung, above) in enumerate(itertools.pairwise(_rungs(probe, directions, ladder))):
         drift, width = np.abs(above.slope - rung.slope), rung.rounding + _RTOL * np.abs(rung.slope)
         if height == 0:
@@ -171,13 +172,16 @@ def _compare(probe: _Probe, directions: Array, ladder: Array, claimed: Array) ->
         # A smooth function bends in proportion to the step. Across a jump or a cusp, slopes fall as steps grow.
         kinks |= trusted & bends.stalls(rung.bend, above.bend, 4 * width, 2)
         kinks |= trusted & slopes.stalls(rung.slope, above.slope, 4 * width, 0.7)
-        excess = np.abs(claimed - rung.slope) - (width + drift)
+        allowed = width + drift / 8
+        excess = np.abs(claimed - rung.slope) - allowed
         if (suspects := trusted & ~kinks & ~wrong & ~(excess <= 0)).any():
             # A difference is a mean slope over its step, and the true one may vary there by less than rounding shows.
-            later = probe.run(probe.tangent, {probe.x: probe.point + rung.moves, probe.direction: directions})
-            wrong |= suspects & ~(excess <= 2 * np.nan_to_num(np.abs(later - claimed), posinf=0))
-        better = trusted & (width + drift < margin)
-        measured, margin = np.where(better, rung.slope, measured), np.where(better, width + drift, margin)
+            ends = {probe.x: probe.point + rung.moves, probe.direction: np.vstack([directions] * 2)}
+            at_ends = np.mean(np.split(probe.run(probe.tangent, ends), 2), axis=0)
+            variation = np.maximum(variation, np.nan_to_num(np.abs(at_ends - claimed), posinf=0))
+            wrong |= suspects & ~(excess <= 4 * variation)
+        better = trusted & (allowed < margin)
+        measured, margin = np.where(better, rung.slope, measured), np.where(better, allowed, margin)
         trusted = trusted & (drift <= width + above.rounding)
         if not (trusted & ~kinks & (margin > 4 * _RTOL * np.abs(measured))).any():
             break
