@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import textwrap
 
@@ -103,9 +104,11 @@ def _derivatives(turn: Turn, function: Function) -> list[Text]:
     if function.family in ("derivatives", "creation", "files", "casts") or not required:
         return []
     tensors = [each.name for each in required if each.annotation in ("Node", "Operand", "Node | None")]
-    call = f"{function.name}({', '.join(each.name if each.name in tensors else '1' for each in required)})"
+    numbers = itertools.cycle("10")
+    call = f"{function.name}({', '.join(each.name if each.name in tensors else next(numbers) for each in required)})"
     is_local = function.family in _ELEMENT_BY_ELEMENT and "axis" not in function.signature.parameters
-    for shape in [()] if is_local else [(3, 3), (3,)] if re.search("matri|axes", function.summary) else [(3,), (3, 3)]:
+    takes_matrices = re.search("matri|axes", function.summary) and function.name != "outer"
+    for shape in [()] if is_local else [(3, 3), (3,)] if takes_matrices else [(3,), (3, 3)]:
         session = _fresh_session(turn)
         try:
             session.run(Script("; ".join(f"{name} = ones({shape})" for name in tensors)))

@@ -93,7 +93,7 @@ def _product(coefficient: Fraction, factors: list[tuple[_Source, int]]) -> _Sour
 
 def _as_quotient(size: Fraction, *, is_alone: bool) -> tuple[str, str]:
     """`x / 3` and `2 * x / 3`, but `1.5 * x`."""
-    if size.denominator == 1 and size < 10**16:
+    if size.denominator == 1 and (size < 10**16 or Fraction(repr(float(size))) != size):
         return str(size), "1"
     decimal = repr(float(size))
     is_short = Fraction(decimal) == size and (is_alone or size.numerator != 1)

@@ -110,7 +110,7 @@ class Translator:
     def _stored(self, node: Node) -> Term:
         if isinstance(node.params["store"], Random):
             raise _NoSource(node, "it uses random numbers that have no name", "give them one, and use that")
-        if isinstance(node.params["store"], Counting):
+        if isinstance(node.params["store"], Counting) and node.size != 1:
             return self._algebra.call("arange", [], node.shape, [str(node.size)])
         return self._constant(node)
 
