@@ -237,7 +237,9 @@ def _locate(error: TcalcError, failed: Step) -> None:
     member = syntax.children[0] if syntax.kind == "call" else syntax
     if member.kind == "attribute":
         # In a chain of methods, only the last is at fault.
-        whole = whole._replace(start=whole.script.text.rindex(member.value, member.children[0].end, member.end))
+        start = whole.script.text.rindex(member.value, member.children[0].end, member.end)
+        is_known = member.value in FUNCTIONS and member is not syntax
+        whole = Span(whole.script, start, whole.end if is_known else start + len(member.value))
     if syntax.kind == "call" and operands and not _is_first_argument(operands[0].value, member):
         operands = operands[1:]
     elif syntax.kind == "subscript" and len(operands) == 2:

@@ -100,8 +100,8 @@ def sparse_matmul(a: Node | Sparse, b: Node | Sparse) -> Node:
         other = reshape(b, padded(b.shape + (1,) * (b.ndim == 1), rank))
     else:
         assert isinstance(b, Sparse)
-        is_vector = len(b.shape) == 1
-        entries, axes = _with_rank(b, rank - len(b.shape) - is_vector, is_vector), (rank - 1, rank - 2)
+        after = 1 if len(b.shape) == 1 else 0
+        entries, axes = _with_rank(b, rank - len(b.shape) - after, after), (rank - 1, rank - 2)
         other = swapaxes(reshape(a, padded(a.shape, rank)), -1, -2)
     product = _stacked_product(entries.holding(cast(entries.values, dtype.wide)), *axes, cast(other, dtype.wide))
     return cast(reshape(product if isinstance(a, Sparse) else swapaxes(product, -1, -2), shape), dtype)

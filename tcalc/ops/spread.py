@@ -30,7 +30,7 @@ def _is_single(x: Node) -> bool:
 
 
 def _scaled_squares(x: Node, axes: tuple[int, ...], centre: Node | None = None) -> tuple[Node, Node | float]:
-    """The sum of |(x - centre)*scale|^2, and the scale. `centre` is the mean of x, and tiny beside x."""
+    """The sum of |(x - centre)*scale|^2, and the scale. `centre` is the mean of x, and at most a rounding error."""
 
     def squares(v: Node, scale: float) -> Node:
         parts = [cast(part, FLOAT64) * scale for part in ([real(v), imag(v)] if v.dtype.kind == "c" else [v])]
@@ -56,15 +56,22 @@ def _safe_mean(x: Node, axes: tuple[int, ...]) -> Node:
     return reduce(SUM, x * scale, axes) / (count * scale)
 
 
-def _centred(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node | None]:
-    """x less its mean, and the mean that rounding left in that. Without it, equal elements would seem to spread."""
-    centred = cast(x, x.dtype.accumulator) - _safe_mean(x, axes)
-    return centred, None if _is_single(x) else _safe_mean(centred, axes)
+def _centred(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node | None, Node | float]:
+    """x less its mean, the mean that rounding left in that, and the scale of both.
+
+    Without the second, equal elements would seem to spread. The scale keeps the difference from overflowing.
+    """
+    centre = _safe_mean(x, axes)
+    if _is_single(x):
+        return cast(x, centre.dtype) - centre, None, 1.0
+    scale = where(abs_(centre) > _GROW, 0.5, 1.0)
+    centred = x * scale - centre * scale
+    return centred, _safe_mean(centred, axes), scale
 
 
 def _expand_deviation(x: Node, axes: tuple[int, ...]) -> Node:
-    centred, drift = _centred(x, axes)
-    return centred if drift is None else centred - drift
+    centred, drift, scale = _centred(x, axes)
+    return centred if drift is None else (centred - drift) * (1 / scale)
 
 
 DEVIATION = Composite(
@@ -77,11 +84,11 @@ def _freedom(x: Node, axes: tuple[int, ...], ddof: float) -> float:
 
 
 def _scaled_variance(x: Node, axes: tuple[int, ...], ddof: float) -> tuple[Node, Node | float]:
-    centred, drift = _centred(x, axes)
+    centred, drift, first_scale = _centred(x, axes)
     if drift is None:
         return reduce(SUM, real(centred * conj(centred)), axes) / _freedom(x, axes, ddof), 1.0
     total, scale = _scaled_squares(centred, axes, drift)
-    return total / _freedom(x, axes, ddof), scale
+    return total / _freedom(x, axes, ddof), scale * first_scale
 
 
 def _expand_var(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
