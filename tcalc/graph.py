@@ -42,6 +42,9 @@ def originating(origin: Origin | None) -> Iterator[None]:
 class Op:
     """What a node does. The kinds of op are in `tcalc.ops.kinds`."""
 
+    cost = 3
+    """The time for one element, in additions."""
+
     def __init__(self, name: str) -> None:
         assert name not in OPS, name
         self.name = name

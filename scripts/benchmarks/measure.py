@@ -34,6 +34,7 @@ class Usage(NamedTuple):
 def process_usage(command: Sequence[str], **environment: str) -> Usage:
     """The wall time and peak memory of a command, which must succeed."""
     env = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     return Usage(
         *map(float, subprocess.check_output([sys.executable, "-S", "-c", _WATCHER, *command], env=env).split())
     )

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from tcalc import __version__, io
 from tcalc.cli.arguments import Arguments, split_name
+from tcalc.cli.output import print_error
 from tcalc.errors import FileError, LimitError, TcalcError
 
 
@@ -28,9 +29,11 @@ def stop_on_signals() -> None:
 
 
 def main(words: Sequence[str]) -> int:
+    arguments = Arguments([])
     try:
         try:
-            return _dispatch(Arguments(words))
+            arguments = Arguments(words)
+            return _dispatch(arguments)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -45,7 +48,7 @@ def main(words: Sequence[str]) -> int:
         failure = LimitError("the machine ran out of memory")
     except TcalcError as error:
         failure = error
-    print(f"error: {failure}", file=sys.stderr)
+    print_error(failure, arguments)
     return 2
 
 

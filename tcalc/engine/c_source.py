@@ -92,7 +92,7 @@ class KernelSource:
                 continue
             needed.add(value)
             first = self._computed_in.setdefault(value, phase)
-            if first == phase or getattr(instructions[value].op, "cost", 0) <= Elementwise.CHEAP:
+            if first == phase or instructions[value].op.cost <= Elementwise.CHEAP:
                 pending += instructions[value].args
             elif value not in self.saved:
                 self.saved.append(value)

@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     stages: list[Stage]
     results: list[Term | None]
     """The stored term for each output; None for an empty one."""
+    leaves: list[Term]
 
     def expiring(self) -> list[list[Term]]:
         """For each stage, the intermediates that nothing needs after it."""
@@ -49,7 +50,8 @@ def make_plan(order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[S
         results.append(result := terms.result(node, taken) if node.size else None)
         if result:
             taken.add(result)
-    return Plan(list(_schedule([result for result in results if result])), results)
+    stages = list(_schedule([result for result in results if result]))
+    return Plan(stages, results, list({term: None for stage in stages for term in stage.reads if term.op is STORED}))
 
 
 def _schedule(results: list[Term]) -> Iterator[Stage]:

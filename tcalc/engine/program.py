@@ -13,20 +13,22 @@ from tcalc.engine.reference import Reference
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
 from tcalc.graph import Node, ancestry
+from tcalc.ops.kinds import View
 from tcalc.ops.leaves import STORED
 from tcalc.storage import Layout, Store
 
 if TYPE_CHECKING:
     from tcalc.engine.runner import Runner
 
-_SMALL = 1 << 16
-_SMALL_IN_ALL = 1 << 23
+# Planning and tiling cost more than they save on this few elements, or on this few additions' worth of work.
+_TINY, _LITTLE_WORK = 1 << 11, 10**6
+_FITS_THE_CACHE = 1 << 16
 
 
 class Program:
-    """Nodes that are ready to be computed, any number of times and from any thread.
+    """Nodes that are ready to be computed, any number of times.
 
-    `known` holds the values of nodes that were computed before.
+    `known` holds the values of nodes that were computed before. Threads may share a program, but not a file store.
     """
 
     def __init__(
@@ -45,8 +47,14 @@ class Program:
         settings = self._settings
         if settings.engine != "numpy" or settings.jit == "always" or settings.tile:
             return False
-        sizes = [node.size for node in self._order]
-        return max(sizes, default=0) <= _SMALL and 8 * sum(sizes) <= (settings.memory or 8 * _SMALL_IN_ALL)
+        if settings.memory and sum(node.nbytes for node in self._order) > settings.memory:
+            return False
+        largest = max((node.size for node in self._order), default=0)
+        computed = [node for node in self._order if node.args and not isinstance(node.op, View)]
+        work = sum(max(node.size, node.args[0].size) * node.op.cost for node in computed)
+        if largest <= _TINY or max(work, largest) <= _LITTLE_WORK:
+            return True
+        return largest <= _FITS_THE_CACHE and not settings.compiles(work)
 
     def run(
         self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None
@@ -82,20 +90,17 @@ class Program:
         if kinds not in self._runners:
             self._runners[kinds] = self._make_runner({source: store.layout for source, store in stores.items()})
         runner = self._runners[kinds]
-        leaves = {
-            term: term.params["store"] for stage in runner.plan.stages for term in stage.reads if term.op is STORED
-        }
-        held = {term: stores.get(store, store) for term, store in leaves.items()}
+        held = {term: stores.get(term.params["store"], term.params["store"]) for term in runner.plan.leaves}
         held |= {term: sink for term, sink in zip(runner.plan.results, sinks, strict=True) if term and sink}
         runner.run(held)
         results: list[Array | None] = []
         for node, term, sink in zip(self._outputs, runner.plan.results, sinks, strict=True):
             if sink:
                 results.append(None)
+            elif term:
+                results.append(held[term].read(Layout.contiguous(node.shape)))
             else:
-                results.append(
-                    held[term].read(Layout.contiguous(node.shape)) if term else np.empty(node.shape, node.dtype.storage)
-                )
+                results.append(np.empty(node.shape, node.dtype.storage))
         return results
 
     def _make_runner(self, layouts: Mapping[Store, Layout]) -> Runner:

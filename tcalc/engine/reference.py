@@ -11,6 +11,7 @@ from tcalc.dtypes import Array
 from tcalc.engine.library import HOST, apply
 from tcalc.errors import TcalcError
 from tcalc.graph import Node
+from tcalc.ops.elementwise import Elementwise
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.storage import Store
 
@@ -26,6 +27,7 @@ class Reference:
         self._steps = [
             (
                 node,
+                _ufunc(node),
                 slots[node],
                 [slots[arg] for arg in node.args],
                 [slots[arg] for arg in node.args if last_use[arg] is node and arg not in kept],
@@ -41,9 +43,10 @@ class Reference:
             store = stores[source]
             values[slot] = store.read(store.layout)
         with np.errstate(all="ignore"):
-            for node, slot, operands, spent in self._steps:
+            for node, ufunc, slot, operands, spent in self._steps:
+                arrays = [values[at] for at in operands]
                 try:
-                    values[slot] = apply(HOST, node.op, [values[at] for at in operands], node.params, node.dtype)
+                    values[slot] = ufunc(*arrays) if ufunc else apply(HOST, node.op, arrays, node.params, node.dtype)
                 except TcalcError as error:
                     error.locate(node.span)
                     raise
@@ -56,3 +59,9 @@ class Reference:
             results.append(value if is_fresh else value.copy())
             taken.add(id(value))
         return results
+
+
+def _ufunc(node: Node) -> Any:
+    """NumPy's own ufunc where its result needs no more work. On small arrays a wrapper costs as much as the call."""
+    is_plain = isinstance(node.op, Elementwise) and node.shape and node.args[0].dtype is node.dtype
+    return getattr(np, node.op.ufunc, None) if is_plain and node.dtype.kind == "f" else None

@@ -59,10 +59,10 @@ class Region(NamedTuple):
         return isinstance(self.instructions[-1].op, Product)
 
     @property
-    def cost(self) -> int:
-        """For one element, in additions."""
-        folds = sum(3 for output in self.outputs if output.fold)
-        return folds + sum(getattr(step.op, "cost", 3) for step in self.instructions if step.args)
+    def work(self) -> int:
+        """In additions of one element."""
+        ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
+        return self.size * sum(op.cost for op in ops)
 
     @property
     def traffic(self) -> int:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,22 +15,20 @@ from tcalc.engine.plan import Plan
 from tcalc.engine.region import Region
 from tcalc.engine.settings import Settings
 from tcalc.engine.terms import Term
-from tcalc.engine.threads import run_in_threads
+from tcalc.engine.threads import limited_blas, run_in_threads
 from tcalc.engine.tiles import Collector, Kernel, TileWorker
 from tcalc.errors import Notify, TcalcError
 from tcalc.storage import ArrayStore, Layout, Store
 
-# In additions of one element: about as long in NumPy as a build takes. It decides alone, never the state of the
-# cache, so that a program gives the same bits every time.
-_WORTH_COMPILING = 10**8
+# In additions of one element: less than this is done before another thread has started.
+_WORTH_A_THREAD = 1 << 21
 _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20, 1 << 21
+_TRANSPOSED_BYTES = 1 << 21
 _SCRATCH_PER_THREAD = 1 << 24
 
 
 def wants_compiling(region: Region, settings: Settings) -> bool:
-    if settings.jit == "never" or region.is_product:
-        return False
-    if settings.jit == "auto" and region.size * region.cost * settings.runs < _WORTH_COMPILING:
+    if region.is_product or not settings.compiles(region.work):
         return False
     from tcalc.engine.scalar_code import has_c_form
 
@@ -91,7 +87,7 @@ class Runner:
             if region := stage.region:
                 in_memory = all(stores[term].in_memory for term in stage.reads + stage.writes if term in stores)
                 grid = self._grids[number] = Grid(region, self.settings.tile or self.tile_size(region, in_memory))
-                scratch = max(scratch, _scratch(region, grid) * min(self._threads(region, grid), len(grid)))
+                scratch = max(scratch, _scratch(region, grid) * self._threads(region, grid))
         return choose_spills(self.plan, stores, scratch, self.settings.memory)
 
     def tile_size(self, region: Region, in_memory: bool) -> int:
@@ -102,9 +98,9 @@ class Runner:
         elif not wants_compiling(region, self.settings):
             elements = _ARRAY_TILE
         elif in_memory and crossing_axis(region) is not None:
-            return _MEMORY_TILE * 2 // max(access.dtype.itemsize for access in region.inputs or region.outputs)
+            return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
         elif in_memory:
-            return max(_ARRAY_TILE, min(_MEMORY_TILE, region.size // 16))
+            return min(_MEMORY_TILE, region.size // min(max(region.work // _WORTH_A_THREAD, 1), 16))
         else:
             elements = _FILE_TILE
         budget = 4 * _SCRATCH_PER_THREAD if region.is_product else _SCRATCH_PER_THREAD
@@ -141,13 +137,13 @@ class Runner:
 
             return run_tile
 
-        with self._limited_blas() if region.is_product else contextlib.nullcontext():
+        with limited_blas(self.settings.threads if region.is_product else None):
             run_in_threads(len(grid), make_worker, self._threads(region, grid))
 
     def run_call(self, term: Term, sources: Sequence[Store], layouts: Sequence[Layout]) -> Store:
         """The result of a library call on these parts of its sources, in a contiguous store."""
         operands = [store.read(layout) for store, layout in zip(sources, layouts, strict=True)]
-        with np.errstate(all="ignore"), self._limited_blas():
+        with np.errstate(all="ignore"), limited_blas(self.settings.threads):
             result = apply(HOST, term.op, operands, term.params["params"], term.dtype)
         is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, array) for array in operands)
         return ArrayStore(result if is_own else result.copy())
@@ -167,15 +163,10 @@ class Runner:
     def _threads(self, region: Region, grid: Grid) -> int:
         if region.is_product:
             return 1  # BLAS has threads of its own
-        affordable = self.settings.memory // (2 * _scratch(region, grid)) if self.settings.memory else len(grid)
-        return max(1, min(self.settings.thread_count, affordable))
-
-    def _limited_blas(self) -> Any:
-        if self.settings.threads is None:
-            return contextlib.nullcontext()
-        from threadpoolctl import threadpool_limits
-
-        return threadpool_limits(self.settings.threads)
+        useful = len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
+        if self.settings.memory:
+            useful = min(useful, self.settings.memory // (2 * _scratch(region, grid)))
+        return min(self.settings.thread_count, useful) if useful > 1 else 1
 
 
 def _scratch(region: Region, grid: Grid) -> int:

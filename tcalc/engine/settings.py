@@ -10,6 +10,8 @@ from tcalc.errors import TcalcError
 
 ENGINES = ("numpy", "cupy")
 JIT_MODES = ("auto", "always", "never")
+# In additions of one element: NumPy takes about as long for this many as the compiler does for a kernel.
+_WORTH_COMPILING = 10**8
 
 
 class Settings(NamedTuple):
@@ -35,6 +37,13 @@ class Settings(NamedTuple):
         if self.cluster and self.engine != "numpy":
             raise TcalcError("a cluster runs the numpy engine only")
         return self
+
+    def compiles(self, work: int) -> bool:
+        """Whether to compile that many additions' worth of work.
+
+        The state of the cache has no say, so that a program gives the same bits every time.
+        """
+        return self.jit == "always" or (self.jit == "auto" and work * self.runs >= _WORTH_COMPILING)
 
     @property
     def thread_count(self) -> int:

@@ -67,7 +67,7 @@ class Term:
     @property
     def is_costly(self) -> bool:
         """It calls a math library, whose last bit may differ between kernels."""
-        return any(getattr(term.op, "cost", 0) > Elementwise.CHEAP for term in (self, *self.members))
+        return any(term.op.cost > Elementwise.CHEAP for term in (self, *self.members))
 
 
 def stripped(shape: Shape) -> Shape:

@@ -1,10 +1,16 @@
-"""Sharing numbered tasks among threads."""
+"""Sharing numbered tasks among threads, and keeping BLAS to its share of them."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 
 
 def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]], threads: int) -> None:
@@ -40,3 +46,26 @@ def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]],
             helper.join()
     if failures:
         raise failures[0]
+
+
+@contextlib.contextmanager
+def limited_blas(threads: int | None) -> Iterator[None]:
+    """The limit belongs to the whole process, so the first user sets it and the last one lifts it."""
+    if threads is None:
+        yield
+        return
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=threads))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

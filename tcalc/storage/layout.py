@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,11 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     offset: int = 0
 
-    @classmethod
-    def contiguous(cls, shape: Shape, *, fortran: bool = False) -> Layout:
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def contiguous(shape: Shape, *, fortran: bool = False) -> Layout:
         axes = range(len(shape))
-        return cls(shape, tuple(math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in axes))
+        return Layout(shape, tuple(math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in axes))
 
     @property
     def size(self) -> int:

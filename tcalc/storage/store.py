@@ -16,6 +16,7 @@ from tcalc.storage.layout import Layout
 # Reading past this many unwanted elements is cheaper than another call.
 _SKIPPABLE_GAP = 2048
 _LONGEST_SPARSE_RUN = 1 << 18
+_HUGE_PAGE = 1 << 21
 
 
 class Store:
@@ -66,7 +67,7 @@ class Store:
         """The elements of `part`, in whatever strides are cheapest. They may lie in the flat array `scratch`."""
         if 0 in part.shape:
             return np.empty(part.shape, self.dtype.storage)
-        distinct = part.unbroadcast()
+        distinct = part.unbroadcast() if 0 in part.strides else part
         size = distinct.size
         flat = np.empty(size, self.dtype.storage) if scratch is None else scratch[:size]
         reach = distinct.reach()
@@ -82,6 +83,9 @@ class Store:
 
     def write(self, part: Layout, values: Array) -> None:
         """Stores `values`, which have the shape of `part`, a box of a contiguous layout."""
+        if part.is_contiguous and values.size:
+            self.write_run(part.offset, values.ravel())
+            return
         order = _memory_order(part)
         part, values = part.transposed(order), np.ascontiguousarray(values.transpose(order))
         if values.size:
@@ -129,13 +133,12 @@ class ArrayStore(Store):
     in_memory = True
 
     def __init__(self, array: Array) -> None:
-        size = array.itemsize
-        if not array.flags.aligned or any(stride % size for stride in array.strides):
-            array = array.copy()
-        layout = Layout(array.shape, tuple(stride // size for stride in array.strides))
-        if array.flags.c_contiguous:
-            self.flat = array.reshape(-1)
+        size, flags = array.itemsize, array.flags
+        if flags.c_contiguous or not flags.aligned or any(step % size for step in array.strides):
+            self.flat = (array if flags.aligned else array.copy()).ravel()
+            layout = Layout.contiguous(array.shape)
         else:
+            layout = Layout(array.shape, tuple(stride // size for stride in array.strides))
             reach = layout.reach()
             lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in layout.strides)]
             self.flat = np.lib.stride_tricks.as_strided(lowest, (len(reach),), (size,))
@@ -144,7 +147,13 @@ class ArrayStore(Store):
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> ArrayStore:
-        return cls(np.empty(shape, dtype.storage))
+        size = math.prod(shape) * dtype.itemsize
+        if size < 2 * _HUGE_PAGE:
+            return cls(np.empty(shape, dtype.storage))
+        # Starting on a huge page spares hundreds of small page faults, and no vector straddles two cache lines.
+        room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+        start = -room.ctypes.data % _HUGE_PAGE
+        return cls(room[start : start + size].view(dtype.storage).reshape(shape))
 
     def read(self, part: Layout, scratch: Array | None = None) -> Array:
         return part.view(self.flat)
