@@ -41,7 +41,8 @@ def test_gradients_follow_names(program, want):
 
 
 @pytest.mark.parametrize(
-    "step", ["w = w - 0.25*grad(w*k*w, w)", "g = grad(k*w^2, w); h = g/4; w = w - h", "s(v) = v - grad(k*v^2, v)/4; w = s(w)"]
+    "step",
+    ["w = w - 0.25*grad(w*k*w, w)", "g = grad(k*w^2, w); h = g/4; w = w - h", "s(v) = v - grad(k*v^2, v)/4; w = s(w)"],
 )
 def test_a_step_starts_a_fresh_variable(step):
     assert evaluate(f"k = 1; w = 8; {step}; {step}; (w, grad(w^2, w), grad(w, k))") == (2, 4, 0)
@@ -109,7 +110,9 @@ def test_half_gradients_are_rounded_once(calc, dtype):
 
 def test_each_target_gets_its_own_dtype(calc):
     a, b, z = np.float16(2), np.float64(3), np.complex64(1 + 1j)
-    for got, want in zip(calc("y = a*b*z; (grad(y, a), grad(y, b), grad(y, z))", a=a, b=b, z=z), (a + 1, b - 1, 6), strict=True):
+    for got, want in zip(
+        calc("y = a*b*z; (grad(y, a), grad(y, b), grad(y, z))", a=a, b=b, z=z), (a + 1, b - 1, 6), strict=True
+    ):
         assert_matches(got, want, dtype=getattr(want, "dtype", "complex64"))
 
 
@@ -159,9 +162,16 @@ def test_a_zero_that_is_no_selection_does_not_hide_an_infinite_slope():
     assert np.isnan(evaluate("x = 0; grad(sqrt(x)^2, x)"))
 
 
-UNARY = ["conj(A)", "real(A)", "imag(A)", "abs(A + 5)", "sign(A + 5j)", "angle(A + 5)", "sin(A / 2)", "A^2 / 4"]
+UNARY = ["conj(A)", "real(A)", "imag(A)", "abs(A + 5)", "sign(A + 5j)", "imag(log(A + 5))", "sin(A / 2)", "A^2 / 4"]
 UNARY += ["sum(A)", "mean(A * z, axis=-1, keepdims=True)", "(A * z)[::-1]", "fft(A * z)", "norm(A * z)", "var(A * z)"]
-BINARY = ["A + B", "A * B", "A / (B + 9)", "complex(real(A), imag(B))", "where([True, False], A, B)", "(A * r) @ (B * r)"]
+BINARY = [
+    "A + B",
+    "A * B",
+    "A / (B + 9)",
+    "complex(real(A), imag(B))",
+    "where([True, False], A, B)",
+    "(A * r) @ (B * r)",
+]
 
 
 def random_formula(chooser, depth):

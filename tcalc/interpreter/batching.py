@@ -8,6 +8,7 @@ from typing import Any
 from tcalc.graph import Node, ancestry, originating
 from tcalc.ops.broadcasting import padded
 from tcalc.ops.elementwise import Elementwise
+from tcalc.ops.gather import SCATTER, TAKE
 from tcalc.ops.kinds import Product
 from tcalc.ops.linalg import MatrixCall
 from tcalc.ops.shape import TRANSPOSE, broadcast_to, reshape, stack, take_range
@@ -44,7 +45,7 @@ def _at_once(node: Node, new: Mapping[Node, Node], count: int) -> Node | None:
     def aligned(arg: Node) -> Node:
         return reshape(new.get(arg, arg), (count if arg in new else 1, *padded(arg.shape, rank)))
 
-    if op.name in ("take", "scatter"):
+    if op in (TAKE, SCATTER):
         if node.args[1] in new:
             return None
         args = [new[node.args[0]], node.args[1]]

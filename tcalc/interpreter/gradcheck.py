@@ -19,11 +19,11 @@ from tcalc.dtypes import BOOL, FLOAT64, Array, Shape, convert
 from tcalc.errors import LimitError, TcalcError
 from tcalc.graph import Node
 from tcalc.interpreter.batching import batched, dependents
-from tcalc.ops.arithmetic import floor
-from tcalc.ops.complex_numbers import conj, real
+from tcalc.ops.arithmetic import abs_, floor
+from tcalc.ops.complex_numbers import real
 from tcalc.ops.creation import full
 from tcalc.ops.elementwise import cast
-from tcalc.ops.kinds import View
+from tcalc.ops.kinds import Product, View
 from tcalc.ops.leaves import stored
 from tcalc.ops.logic import isfinite, truth, where
 from tcalc.ops.rebuild import double, rebuilt
@@ -42,6 +42,7 @@ _SLOPES_AT_ONCE, _ELEMENTS_IN_A_PASS = 1 << 21, 1 << 24
 # The steps, as powers of 2: first relative to the element, then out to where they stand clear of any rounding.
 _NEAR, _FAR, _FAR_AT_LEAST = (-42, -36, -30, -24, -20, -16, -12, -8, -4, 0), (4, 8, 16, 32), (-24, -12, 0, 16)
 _FROM_ZERO = (-160, -120, -90, -70, -56, -44, -34, -26, -18, -10, -4, 0, 8, 24)
+_SHORT_RUNGS = 8
 
 
 class _Rung(NamedTuple):
@@ -85,7 +86,7 @@ class _Probe:
 
     def rounding_at(self, point: Array) -> Array:
         """How far each element of the value moves when every step of its computation is a little off."""
-        draws = self.run(self._disturbance, {self.x: np.stack([point] * 3), self._seed: np.array([1, 1e3, 1e6])})
+        draws = self.run(self._disturbance, {self.x: np.stack([point] * 4), self._seed: np.array([0, 1, 1e3, 1e6])})
         return np.nan_to_num(np.abs(draws), posinf=0).max(axis=0)
 
     def _disturbed(self) -> Node:
@@ -96,10 +97,11 @@ class _Probe:
         total = cast(0, FLOAT64)
         for number, (node, g) in enumerate(zip(rounded, gradients(self.e, rounded, upstream), strict=True)):
             if g is not None:
-                # Each seed brings other digits of the same random numbers to the front.
+                # Each seed brings other digits of the same random numbers to the front. With 0, all errors add up.
                 digits = stored(Random(node.shape, FLOAT64, (0, number), "random")) * self._seed
                 share = digits - floor(digits) - 0.5
-                total = total + sum_(real(conj(g) * where(isfinite(node), node * (2 * _ROUNDING * share), 0)))
+                size = abs_(node.args[0]) @ abs_(node.args[1]) if isinstance(node.op, Product) else abs_(node)
+                total = total + sum_(real(g) * where(isfinite(size), size * (2 * _ROUNDING * share), 0))
         return gradients(total, [upstream])[0] or full(self.e.shape, 0, FLOAT64)
 
 
@@ -169,9 +171,10 @@ def _compare(probe: _Probe, directions: Array, ladder: Array, claimed: Array) ->
         if height == 0:
             kinks |= trusted & ~np.isfinite(drift)
         trusted = trusted & np.isfinite(drift)
-        # A smooth function bends in proportion to the step. Across a jump or a cusp, slopes fall as steps grow.
-        kinks |= trusted & bends.stalls(rung.bend, above.bend, 4 * width, 2)
-        kinks |= trusted & slopes.stalls(rung.slope, above.slope, 4 * width, 0.7)
+        if height < _SHORT_RUNGS:
+            # A smooth function bends in proportion to the step. Across a jump or a cusp, slopes fall as steps grow.
+            kinks |= trusted & bends.stalls(rung.bend, above.bend, 4 * width, 2)
+            kinks |= trusted & slopes.stalls(rung.slope, above.slope, 4 * width, 0.7)
         allowed = width + drift / 8
         excess = np.abs(claimed - rung.slope) - allowed
         if (suspects := trusted & ~kinks & ~wrong & ~(excess <= 0)).any():
@@ -180,6 +183,7 @@ def _compare(probe: _Probe, directions: Array, ladder: Array, claimed: Array) ->
             at_ends = np.mean(np.split(probe.run(probe.tangent, ends), 2), axis=0)
             variation = np.maximum(variation, np.nan_to_num(np.abs(at_ends - claimed), posinf=0))
             wrong |= suspects & ~(excess <= 4 * variation)
+        allowed += 4 * variation
         better = trusted & (allowed < margin)
         measured, margin = np.where(better, rung.slope, measured), np.where(better, allowed, margin)
         trusted = trusted & (drift <= width + above.rounding)

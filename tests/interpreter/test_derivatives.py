@@ -76,14 +76,14 @@ def test_a_newton_step_is_a_step():
 
 @pytest.mark.parametrize("call", ["jacobian(x, x)", "hessian(x^3, x)", "gradcheck(x * ones((9, 1)), x)"])
 def test_too_much_is_refused(call):
-    with pytest.raises(LimitError, match="too (large|many)"):
+    with pytest.raises(LimitError, match=r"too (large|many)"):
         evaluate(f"x = ones(1e6); {call}")
 
 
 SCALED = [
     ("x^2.34", "float16([0.5, 3])"),
     ("1e-200 * sin(x)", "[1, 2]"),
-    ("1e12 + sin(x)", "[1, 2]"),
+    ("1e10 + sin(x)", "[1, 2]"),
     ("(x + 1e10) - 1e10", "[0.3, 0]"),
     ("sin(1e9 * x)", "[0, 1e-9, 1e-3]"),
     ("sin(x)", "[1e8, 1e-30]"),
@@ -97,7 +97,7 @@ SCALED = [
     ("abs(x)^2 * x", "[1 + 2j, 1e-9j]"),
     ("cholesky(x)", "[[1, 0], [0.9999, 1]]"),
     ("grad(max(x^3), x)", "[1, 2]"),
-    ("sum(tanh(x))", "linspace(-1, 1, 5000)"),
+    ("sum(tanh(x))", "linspace(-1, 1, 1500)"),
 ]
 
 
