@@ -5,37 +5,52 @@ from __future__ import annotations
 import math
 
 from tcalc.graph import Node
+from tcalc.ops import exponential
 from tcalc.ops.arithmetic import abs_, maximum, minimum
 from tcalc.ops.complex_numbers import real
-from tcalc.ops.elementwise import Elementwise, elementwise, same
-from tcalc.ops.exponential import exp, log, log1p
+from tcalc.ops.elementwise import Elementwise, cast, elementwise, same
+from tcalc.ops.error_function import GAUSSIAN, cut_off, erf, scaled_erfc
+from tcalc.ops.exponential import decay, exp, log, log1p
+from tcalc.ops.formulas import bounded, gap
 from tcalc.ops.kinds import Selected
 from tcalc.ops.logic import where
 from tcalc.ops.registry import Family
-from tcalc.ops.special import erf, erfc
 from tcalc.ops.trigonometric import tanh
 
 family = Family("activations")
 
-
-def _decay(x: Node) -> Node:
-    return exp(where(real(x) < 0, x, -x) if x.dtype.kind == "c" else -abs_(x))
+# A value and its slope are written around the same exponential, so that a kernel that needs both computes it once.
 
 
-sigmoid: Elementwise = elementwise(
+def _expand_sigmoid(x: Node) -> Node:
+    small, total = decay(x)
+    return where(real(x) < 0, small, 1) / total
+
+
+def _expand_sigmoid_slope(x: Node) -> Node:
+    small, total = decay(x)
+    return small / (total * total)
+
+
+def _softplus_excess(x: Node) -> Node:
+    """softplus(x) - relu(x)."""
+    return log1p(decay(x)[0])
+
+
+_SIGMOID_SLOPE: Elementwise = Elementwise(
+    "sigmoid_slope",
+    expand=_expand_sigmoid_slope,
+    textbook=lambda x: sigmoid(x) * (1 - sigmoid(x)),
+    slope=lambda x, out: -out * tanh(x / 2),
+)
+sigmoid = elementwise(
     family,
     "sigmoid",
     "1/(1 + exp(-x)).",
     example="sigmoid([-100, 0, 2])",
-    expand=lambda x: where(real(x) < 0, _decay(x), 1) / (1 + _decay(x)),
+    expand=_expand_sigmoid,
     textbook=lambda x: 1 / (1 + exp(-x)),
     slope=lambda x, out: _SIGMOID_SLOPE(x),
-)
-_SIGMOID_SLOPE = Elementwise(
-    "sigmoid_slope",
-    expand=lambda x: _decay(x) / (1 + _decay(x)) ** 2,
-    textbook=lambda x: sigmoid(x) * (1 - sigmoid(x)),
-    slope=lambda x, out: -out * tanh(x / 2),
 )
 softplus = elementwise(
     family,
@@ -43,7 +58,7 @@ softplus = elementwise(
     "log(1 + exp(x)), without overflow.",
     example="softplus([-100, 0, 1000])",
     accepts="f",
-    expand=lambda x: maximum(x, 0) + log1p(_decay(x)),
+    expand=lambda x: maximum(x, 0) + _softplus_excess(x),
     textbook=lambda x: log(1 + exp(x)),
     slope=lambda x, out: sigmoid(x),
 )
@@ -53,9 +68,20 @@ log_sigmoid = elementwise(
     "log(sigmoid(x)), accurate in both tails.",
     example="log_sigmoid([-1000, 0, 100])",
     accepts="f",
-    expand=lambda x: minimum(x, 0) - log1p(_decay(x)),
+    expand=lambda x: minimum(x, 0) - _softplus_excess(x),
     textbook=lambda x: -log(1 + exp(-x)),
     slope=lambda x, out: sigmoid(-x),
+)
+logaddexp = elementwise(
+    exponential.family,
+    "logaddexp",
+    "log(exp(x) + exp(y)), without overflow.",
+    example="logaddexp(1000, 1000)",
+    operands="x y",
+    accepts="f",
+    expand=lambda x, y: maximum(x, y) + _softplus_excess(gap(x, y)),
+    textbook=lambda x, y: log(exp(x) + exp(y)),
+    slope=(lambda x, y, out: sigmoid(gap(x, y)), lambda x, y, out: sigmoid(-gap(x, y))),
 )
 relu = elementwise(
     family,
@@ -65,8 +91,36 @@ relu = elementwise(
     dtype=same,
     accepts="biuf",
     expand=lambda x: maximum(x, False),
+    exact=lambda x: x * (x > 0),
     slope=lambda x, out: Selected(1, ~(x <= 0)),
     keeps_zero=True,
+)
+
+
+def _silu_parts(x: Node) -> tuple[Node, Node, Node]:
+    """|x|, and exp(-|x|) as two factors: it turns subnormal, and loses digits, before its product with x does."""
+    size = minimum(abs_(x), 1000)
+    far = size > 64
+    return size, exp(where(far, 32 - size, -size)), where(far, cast(math.exp(-32), x.dtype), 1)
+
+
+def _expand_silu(x: Node) -> Node:
+    size, lifted, scale = _silu_parts(x)
+    return where(x < 0, -size * lifted * scale, x) / (1 + lifted * scale)
+
+
+def _expand_silu_slope(x: Node) -> Node:
+    size, lifted, scale = _silu_parts(x)
+    small = lifted * scale
+    total = 1 + small
+    return where(x < 0, (1 - size + small) * lifted * scale, total + size * small) / (total * total)
+
+
+_SILU_SLOPE = Elementwise(
+    "silu_slope",
+    expand=_expand_silu_slope,
+    textbook=lambda x: sigmoid(x) * (1 + x * (1 - sigmoid(x))),
+    slope=lambda x, out: _SIGMOID_SLOPE(x) * (2 - bounded(x) * tanh(x / 2)),
 )
 silu = elementwise(
     family,
@@ -74,9 +128,42 @@ silu = elementwise(
     "x*sigmoid(x).",
     example="silu([-2, 0, 3])",
     accepts="f",
-    expand=lambda x: x * sigmoid(x),
-    slope=lambda x, out: sigmoid(x) * (1 + x * sigmoid(-x)),
+    expand=_expand_silu,
+    textbook=lambda x: x * sigmoid(x),
+    slope=lambda x, out: _SILU_SLOPE(x),
     keeps_zero=True,
+)
+
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+
+
+def _gelu_parts(x: Node) -> tuple[Node, Node, Node]:
+    """|x|, and the normal distribution's tail beyond it as a slowly changing factor times exp(-x^2/2)."""
+    size = abs_(cut_off(x))
+    return size, 0.5 * scaled_erfc(size * math.sqrt(0.5)), GAUSSIAN(x, rate=0.5)
+
+
+def _expand_gelu(x: Node) -> Node:
+    size, ratio, bell = _gelu_parts(x)
+    return maximum(x, 0) - size * ratio * bell
+
+
+def _expand_gelu_slope(x: Node) -> Node:
+    size, ratio, bell = _gelu_parts(x)
+    on_the_left = (ratio - size * _NORMAL_PEAK) * bell
+    return where(x < 0, on_the_left, 1 - on_the_left)
+
+
+def _gelu_curvature(x: Node, out: Node) -> Node:
+    bell = GAUSSIAN(x, rate=0.5)
+    return _NORMAL_PEAK * (2 - cut_off(x) ** 2) * bell
+
+
+_GELU_SLOPE = Elementwise(
+    "gelu_slope",
+    expand=_expand_gelu_slope,
+    textbook=lambda x: 0.5 * (1 + erf(x / math.sqrt(2))) + x * exp(-0.5 * x**2) * _NORMAL_PEAK,
+    slope=_gelu_curvature,
 )
 gelu = elementwise(
     family,
@@ -84,8 +171,8 @@ gelu = elementwise(
     "x times the normal distribution function of x: the erf form.",
     example="gelu([-10, 0, 1])",
     accepts="f",
-    expand=lambda x: 0.5 * x * erfc(-x / math.sqrt(2)),
+    expand=_expand_gelu,
     textbook=lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))),
-    slope=lambda x, out: 0.5 * erfc(-x / math.sqrt(2)) + x * exp(-x * x / 2) / math.sqrt(2 * math.pi),
+    slope=lambda x, out: _GELU_SLOPE(x),
     keeps_zero=True,
 )

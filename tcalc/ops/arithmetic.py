@@ -6,15 +6,16 @@ import operator
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, DType, promote
+from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, DType, promote
 from tcalc.errors import DTypeError
 from tcalc.graph import Node
 from tcalc.ops.complex_numbers import complex_, conj, imag, real
 from tcalc.ops.elementwise import Elementwise, cast, elementwise, in_wide, number, same
 from tcalc.ops.kinds import Selected
-from tcalc.ops.leaves import scalar_value
+from tcalc.ops.leaves import bare, scalar_value
 from tcalc.ops.logic import equal, isnan, not_equal, where
 from tcalc.ops.registry import Family
+from tcalc.ops.variables import detach
 
 family = Family("arithmetic")
 
@@ -101,6 +102,7 @@ divide = elementwise(
     ufunc="divide",
     c="$a / $b",
     cost=2,
+    expand=lambda x, y: cast(x, COMPLEX128) / y if x.dtype is COMPLEX64 else None,  # or its steps could overflow
     slope=(lambda x, y, out: 1 / y, lambda x, y, out: -out / y),  # y*y could overflow
 )
 
@@ -262,8 +264,17 @@ _CLIP = Elementwise(
 )
 
 
+def _within_dtype(bound: Node | None, x: Node, *, lower: bool) -> Node | None:
+    """A bare bound that no integer of the dtype can pass, as in clip(uint8(x), -1, 300), becomes the dtype's own."""
+    if bound is None or bound.exact is None or bound.shape or not x.dtype.is_integer:
+        return bound
+    ends, value = np.iinfo(x.dtype.storage), bound.exact.item()
+    return bare(max(value, ends.min) if lower else min(value, ends.max))
+
+
 @family.function("x kept between the bounds. At a bound the gradient goes to x.", example="clip([-5, 0.5, 5], 0, 1)")
 def clip(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+    min, max = _within_dtype(min, x, lower=True), _within_dtype(max, x, lower=False)
     if min is not None and max is not None:
         return _CLIP(x, min, max)
     if min is not None:
@@ -309,6 +320,12 @@ def round_(x: Node, decimals: int = 0) -> Node:
         raise DTypeError(f"cannot round to {decimals} decimals: float64 reaches only 308")
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
-        return cast(in_wide(lambda v: rint(v / scale) * scale, x, rule=quotient), same(x.dtype))
-    # Scaling would overflow for the largest floats, which are whole already.
-    return in_wide(lambda v: where(abs_(v * scale) < np.inf, rint(v * scale) / scale, rint(v)), x)
+        return cast(in_wide(lambda v: _to_multiple(v, scale), x, rule=quotient), same(x.dtype))
+    # Where scaling overflows, the number has no digits that far down.
+    return in_wide(lambda v: where(abs_(v * scale) < np.inf, rint(v * scale) / scale, detach(v)), x)
+
+
+def _to_multiple(x: Node, step: float) -> Node:
+    """The step may be infinite in float32."""
+    count = rint(x / step)
+    return where(equal(count, 0), count, count * step)

@@ -45,7 +45,13 @@ def _part(name: str, slope: complex) -> Elementwise:
 
 
 _REAL, _IMAG = _part("real", 1), _part("imag", -1j)
-_CONJ: Elementwise = Elementwise("conj", dtype=same, ufunc="conjugate", adjoint=lambda g, node, _: conj(g))
+
+
+def _conj_adjoint(g: Node, node: Node, position: int) -> Node:
+    return conj(g)
+
+
+_CONJ: Elementwise = Elementwise("conj", dtype=same, ufunc="conjugate", adjoint=_conj_adjoint)
 
 
 @family.function("The real part.", example="real(3 + 4j)", keeps_zero=True)

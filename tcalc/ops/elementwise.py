@@ -205,14 +205,14 @@ def cast(operand: Operand, dtype: DType) -> Node:
     return CAST.node([x], x.shape, dtype, to=dtype.concrete)
 
 
-def cast_all(nodes: list[Node], dtype: DType) -> list[Node]:
-    """The casts of an op's operands, with an error that says which one failed."""
+def cast_all(nodes: list[Node], dtype: DType, first: int = 0) -> list[Node]:
+    """The casts of an op's operands, with an error that says which one failed, counting from `first`."""
     casts: list[Node] = []
     try:
         for node in nodes:
             casts.append(cast(node, dtype))
     except DTypeError as error:
-        error.operands = (len(casts),)
+        error.operands = (first + len(casts),)
         raise
     return casts
 

@@ -36,7 +36,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Node:
     dtype = promote(x.dtype, y.dtype)
     if not condition.dtype.bare:
         dtype = dtype.concrete
-    operands = [cast(condition, boolean(condition.dtype)), *cast_all([x, y], dtype.wide)]
+    operands = [truth(condition), *cast_all([x, y], dtype.wide, first=1)]
     return cast(WHERE.node(operands, broadcast_shape(operands), dtype.wide), dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from tcalc.dtypes import BARE_FLOAT, BARE_INT, Array, promote
 from tcalc.errors import DTypeError
 from tcalc.graph import Node, Operand
-from tcalc.ops.arithmetic import family
+from tcalc.ops.arithmetic import abs_, family, maximum, sign
 from tcalc.ops.checks import checked
+from tcalc.ops.complex_numbers import real
 from tcalc.ops.elementwise import Elementwise, cast, elementwise, number
 from tcalc.ops.exponential import log
+from tcalc.ops.formulas import in_double, limits
 from tcalc.ops.kinds import Library, Selected
 from tcalc.ops.leaves import as_node, scalar_value
-from tcalc.ops.logic import equal, not_equal, where
+from tcalc.ops.logic import equal, isfinite, not_equal, where
 
 _INTEGER_POWER = """
 TC_INLINE $T tc_pow_$N($T base, $T exponent) {
@@ -29,7 +32,7 @@ TC_INLINE $T tc_pow_$N($T base, $T exponent) {
 def _as_products(x: Node, y: Node) -> Node | None:
     """Small constant exponents as products and roots, where that stays within 2 ULP and keeps every special value."""
     exponent = scalar_value(y)
-    if exponent is None or x.dtype.kind == "c":
+    if exponent is None:
         return None
     if exponent == 0:
         return cast(1, x.dtype)
@@ -37,11 +40,24 @@ def _as_products(x: Node, y: Node) -> Node | None:
         return x if exponent == 1 else x * x if exponent == 2 else x * x * x if exponent == 3 else (x * x) * (x * x)
     if exponent == -1:
         return 1 / x
-    if exponent in (0.5, -0.5, 1.5):
+    if exponent in (0.5, -0.5, 1.5) and x.dtype.kind == "f":
         # pow takes -0 and -inf as positive, and sqrt does not.
         base = where(equal(x, -np.inf), np.inf, x + 0.0)
         return sqrt(base) if exponent == 0.5 else 1 / sqrt(base) if exponent == -0.5 else base * sqrt(base)
     return None
+
+
+_LIBRARY_POWER = Elementwise("complex_pow", operands="x y", ufunc="power", cost=20, textbook=lambda x, y: x**y)
+
+
+@in_double
+def _complex_power(x: Node, y: Node) -> Node:
+    """Libraries take exp(y*log(x)), which magnifies rounding and knows nothing of x = 0."""
+    return where(equal(y, 0), 1, where(equal(x, 0) & (real(y) > 0), 0, _LIBRARY_POWER(x, y)))
+
+
+def _expand_power(x: Node, y: Node) -> Node | None:
+    return _as_products(x, y) or (_complex_power(x, y) if x.dtype.kind == "c" else None)
 
 
 def _exact_power(x: Array, y: Array) -> Any:
@@ -50,11 +66,12 @@ def _exact_power(x: Array, y: Array) -> Any:
     return x**y
 
 
-def _exponent_slope(x: Node, power: Node) -> Selected:
-    return Selected(power * log(x), not_equal(x, 0))
+def _exponent_slope(x: Node, y: Node, power: Node) -> Selected:
+    """The power is constant at a base of 0, and at an infinite base while the exponent is negative."""
+    return Selected(power * log(x), not_equal(x, 0) & (not_equal(x, math.inf) | not_equal(power, 0)))
 
 
-_POW = Elementwise(
+_POW: Elementwise = Elementwise(
     "pow",
     operands="x y",
     dtype=number,
@@ -62,9 +79,9 @@ _POW = Elementwise(
     c={"f": "pow$f($a, $b)", "iu": "tc_pow_$N($a, $b)"},
     c_helper={"iu": _INTEGER_POWER},
     cost=20,
-    expand=_as_products,
+    expand=_expand_power,
     exact=_exact_power,
-    slope=(lambda x, y, out: _POW_SLOPE(x, y), lambda x, y, out: _exponent_slope(x, out)),
+    slope=(lambda x, y, out: _POW_SLOPE(x, y, in_base=1, in_exponent=0), _exponent_slope),
 )
 
 
@@ -101,31 +118,60 @@ _SLOPE_FROM_POWER = Elementwise(
     c=f"{_QUICK_HOLDS} ? {_QUICK_SLOPE} : $b == 0 ? ($T)0 : $b * pow$f($a, $b - 1)",
     c_quick=(_QUICK_SLOPE, _QUICK_HOLDS),
     cost=8,
+    textbook=lambda x, y, power: y * x ** (y - 1),
 )
 
 
-def _expand_slope(x: Node, y: Node) -> Node:
+def _lowered_power(x: Node, y: Node, steps: int) -> Node:
+    """x^(y - steps), without the rounding of y - steps where the power itself is in range."""
     exponent = scalar_value(y)
-    if exponent == 0:
-        return y
-    if exponent in (0.5, 1, 1.5, 2, 2.5, 3, 4, 5):
-        return y * _POW(x, y - 1)
-    return _SLOPE_FROM_POWER(x, y, _POW(x, y))
+    if exponent is not None and (2 * exponent.real).is_integer():
+        return _POW(x, y - steps)
+    quotient = power = _POW(x, y)
+    for _ in range(steps):
+        quotient = quotient / x
+    return where((abs_(power) >= float(limits(x).tiny)) & isfinite(quotient), quotient, _POW(x, y - steps))
 
 
-def _slope_in_exponent(x: Node, y: Node, out: Node) -> Node:
-    return _POW(x, y - 1) + where(equal(x, 0), 0, out * log(x))
+def _slope_terms(x: Node, y: Node, in_base: int, in_exponent: int) -> list[tuple[Node, Node | None]]:
+    """A derivative of x^y is x^(y - in_base) times a sum of these: a polynomial in y, and any power of log(x)."""
+    # The derivatives of y*(y - 1)*...*(y - in_base + 1), by the product rule.
+    falling = [y, as_node(1)]
+    for step in range(1, in_base):
+        raised = [falling[j] * (y - step) + j * falling[j - 1] for j in range(1, len(falling))]
+        falling = [falling[0] * (y - step), *raised, len(falling) * falling[-1]]
+    return [
+        (math.comb(in_exponent, j) * factor if j else factor, log(x) ** (in_exponent - j) if j < in_exponent else None)
+        for j, factor in enumerate(falling[: in_exponent + 1])
+    ]
+
+
+def _textbook_slope(x: Node, y: Node, in_base: int, in_exponent: int) -> Node:
+    first, *rest = (factor * logs if logs else factor for factor, logs in _slope_terms(x, y, in_base, in_exponent))
+    return sum(rest, first) * x ** (y - in_base)
+
+
+def _expand_slope(x: Node, y: Node, in_base: int, in_exponent: int) -> Node:
+    if (in_base, in_exponent) == (1, 0):
+        if scalar_value(y) in (0.5, 1, 1.5, 2, 2.5, 3, 4, 5):
+            return y * _POW(x, y - 1)
+        if x.dtype.kind == "f":
+            return _SLOPE_FROM_POWER(x, y, _POW(x, y))
+    # A polynomial that is 0 wins over an infinite power, and a power that is 0 over an infinite logarithm.
+    terms = _slope_terms(x, y, in_base, in_exponent)
+    first, *rest = (where(equal(c, 0) & ~(real(x) < 0), 0, c * logs) if logs else c for c, logs in terms)
+    factor, power = sum(rest, first), _lowered_power(x, y, in_base)
+    return where(equal(factor, 0) | (equal(power, 0) & equal(abs_(factor), math.inf)), 0, factor * power)
 
 
 _POW_SLOPE: Elementwise = Elementwise(
     "pow_slope",
     operands="x y",
     expand=_expand_slope,
-    textbook=lambda x, y: y * x ** (y - 1),
+    textbook=_textbook_slope,
     slope=(
-        # The guard makes every derivative of x^0 vanish at 0, and leaves the mixed derivatives alone.
-        lambda x, y, out: y * _POW_SLOPE(x, where(equal(x, 0) & equal(y, 0), y, y - 1)),
-        _slope_in_exponent,
+        lambda x, y, out, in_base, in_exponent: _POW_SLOPE(x, y, in_base=in_base + 1, in_exponent=in_exponent),
+        lambda x, y, out, in_base, in_exponent: _POW_SLOPE(x, y, in_base=in_base, in_exponent=in_exponent + 1),
     ),
 )
 
@@ -167,7 +213,13 @@ rsqrt = elementwise(
     expand=lambda x: 1 / sqrt(x),
     slope=lambda x, out: -0.5 * out / x,
 )
-cbrt = elementwise(
+_CBRT_SLOPE = Elementwise(
+    "cbrt_slope",
+    expand=lambda x: where(isfinite(x) & not_equal(x, 0), cbrt(x) / x / 3, 1 / abs_(x)),
+    textbook=lambda x: 1 / (3 * cbrt(x) ** 2),
+    slope=lambda x, out: -2 * out / 3 / x,
+)
+cbrt: Elementwise = elementwise(
     family,
     "cbrt",
     "The real cube root.",
@@ -176,10 +228,35 @@ cbrt = elementwise(
     ufunc="cbrt",
     c="cbrt$f($a)",
     cost=15,
-    slope=lambda x, out: 1 / (3 * out * out),
+    slope=lambda x, out: _CBRT_SLOPE(x),
     keeps_zero=True,
 )
-hypot = elementwise(
+
+
+def scaled_legs(x: Node, y: Node) -> tuple[Node, Node, Node]:
+    """x/m, the sum of the squares of x/m and y/m, and m, the greater magnitude. None of them can overflow."""
+    longer = maximum(abs_(x), abs_(y))
+    a, b = (where(equal(abs_(leg), longer), sign(leg), leg / longer) for leg in (x, y))
+    return a, a * a + b * b, longer
+
+
+def _expand_cosine(x: Node, y: Node) -> Node:
+    leg, squares, _ = scaled_legs(x, y)
+    return leg / sqrt(squares)
+
+
+# The quotient rule would give 1/h - x^2/h^3, which cancels when y is small.
+_HYPOT_SLOPE: Elementwise = Elementwise(
+    "hypot_slope",
+    operands="x y",
+    expand=_expand_cosine,
+    textbook=lambda x, y: x / hypot(x, y),
+    slope=(
+        lambda x, y, out: _HYPOT_SLOPE(y, x) * (_HYPOT_SLOPE(y, x) / hypot(x, y)),
+        lambda x, y, out: -out * (_HYPOT_SLOPE(y, x) / hypot(x, y)),
+    ),
+)
+hypot: Elementwise = elementwise(
     family,
     "hypot",
     "sqrt(x^2 + y^2), without overflow.",
@@ -190,7 +267,7 @@ hypot = elementwise(
     c="hypot$f($a, $b)",
     cost=15,
     slope=(
-        lambda x, y, out: Selected(x / out, not_equal(out, 0)),
-        lambda x, y, out: Selected(y / out, not_equal(out, 0)),
+        lambda x, y, out: Selected(_HYPOT_SLOPE(x, y), not_equal(x, 0) | not_equal(y, 0)),
+        lambda x, y, out: Selected(_HYPOT_SLOPE(y, x), not_equal(x, 0) | not_equal(y, 0)),
     ),
 )

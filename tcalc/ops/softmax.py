@@ -9,7 +9,8 @@ from tcalc.graph import Node
 from tcalc.ops.activations import family
 from tcalc.ops.broadcasting import checked_axes
 from tcalc.ops.elementwise import careful, cast, floating, in_wide, require_kind
-from tcalc.ops.exponential import exp, gap, log, log1p
+from tcalc.ops.exponential import exp, log, log1p
+from tcalc.ops.formulas import gap
 from tcalc.ops.kinds import Composite
 from tcalc.ops.logic import equal, where
 from tcalc.ops.reductions import MAX, SUM, count_along, kept_shape, over_axes, reduce

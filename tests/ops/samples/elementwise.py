@@ -66,6 +66,8 @@ ROWS = [
     unary("acosh", np.arccosh, ABOVE_ONE),
     unary("atanh", np.arctanh, UNIT),
     binary("complex", lambda x, y: x + 1j * y, kinds="biuf", floating=True),
+    unary("angle", np.angle),
+    Row("angle(x, deg=True)", lambda x: np.angle(x, deg=True), x=ANY, kinds="c"),
     plain("real", np.real),
     plain("imag", np.imag),
     plain("conj", np.conj, "iufc"),
