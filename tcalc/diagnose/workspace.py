@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tcalc.dtypes import Array
 from tcalc.graph import Node
 from tcalc.session import Session
 from tcalc.storage import ArrayStore, Store
@@ -19,3 +20,8 @@ def computed(session: Session, nodes: Sequence[Node]) -> list[Store]:
     stores: list[Store] = [make(node.shape, node.dtype.concrete) for node in nodes]
     session.program(nodes).run(sinks=stores)
     return stores
+
+
+def values_of(session: Session, nodes: Sequence[Node]) -> list[Array]:
+    """Small values, from one run."""
+    return [array for array in session.program(nodes).run() if array is not None]

@@ -32,12 +32,14 @@ class Page:
     def line(self, *words: Words) -> None:
         self._lines.append([self._styled(part) for part in words])
 
-    def table(self, rows: Sequence[Sequence[Words]], right: Collection[int] = (), indent: str = "") -> None:
+    def table(
+        self, rows: Sequence[Sequence[Words]], right: Collection[int] = (), indent: str = "", *, fold: bool = True
+    ) -> None:
         """Columns in `right` are aligned that way. If a pretty table is too wide, first cells get their own lines."""
         cells = [[self._styled(cell) for cell in row] for row in rows]
         widths = [max(self._length(text) for text, _ in column) for column in zip(*cells, strict=True)]
         total = len(indent) + sum(width + len(_GAP) for width in widths[:-1] if width)
-        folds = self.width is not None and widths[0] > 16 and total + min(widths[-1], 16) > self.width
+        folds = fold and self.width is not None and widths[0] > 16 and total + min(widths[-1], 16) > self.width
         for row in cells:
             line = [(indent, "")]
             for column, ((text, style), width) in enumerate(zip(row, widths, strict=True)):

@@ -1,0 +1,52 @@
+"""`--explain`, `--why`, and the note that a NaN gets unasked."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+
+import numpy as np
+
+from tcalc.cli.arguments import Arguments
+from tcalc.display.progress import Bar
+from tcalc.dtypes import numeric
+from tcalc.interpreter import Value
+from tcalc.interpreter.values import as_tensor
+from tcalc.job import Job, Printed
+from tcalc.storage import SparseArray
+
+
+def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, stdout_is_taken: bool) -> None:
+    """Afterwards, an output may have replaced an input."""
+    if arguments.explain:
+        from tcalc.cli.reports import print_page
+        from tcalc.diagnose.explain import explain
+        from tcalc.display.tree import write_tree
+
+        root = explain(job.session, job.steps, None if upstream is None else as_tensor(upstream))
+        with Bar.out_of_the_way():
+            stderr = stdout_is_taken or arguments.format in ("json", "csv")
+            print_page(arguments, lambda page: write_tree(page, root), stderr=stderr)
+    if arguments.why and job.results:
+        from tcalc.display.blame import why_text
+
+        text = why_text(job.session, job.results)
+        with Bar.out_of_the_way():
+            print(f"why: {text}", file=sys.stderr)
+
+
+def note_new_nan(job: Job, printed: Mapping[str, Printed], arguments: Arguments) -> None:
+    if arguments.why or arguments.quiet:
+        return
+    if troubled := {name: job.results[name] for name, result in printed.items() if _holds_nan(result)}:
+        from tcalc.display.blame import nan_note
+
+        sys.stdout.flush()
+        if note := nan_note(job.session, troubled):
+            job.session.notify(note)
+
+
+def _holds_nan(result: Printed) -> bool:
+    if isinstance(result, str):
+        return False
+    return bool(np.isnan(numeric(result.values if isinstance(result, SparseArray) else result)).any())

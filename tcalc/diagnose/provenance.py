@@ -1,0 +1,121 @@
+"""Which operation made each NaN, or each inf, of a result.
+
+Beside every value runs a tensor of marks: 0 where the element is sound, and else a number that names the node and the
+element where the trouble began. Marks follow the data through `where`, indices and sums, so what never reaches the
+result is never blamed. They are a graph like any other, so they stream.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tcalc.diagnose.scan import Index
+from tcalc.dtypes import FLOAT64, numeric
+from tcalc.graph import Node, ancestry
+from tcalc.ops.arithmetic import maximum
+from tcalc.ops.creation import counting
+from tcalc.ops.elementwise import CAST, Elementwise, cast
+from tcalc.ops.kinds import Product
+from tcalc.ops.leaves import CONSTANT, STORED
+from tcalc.ops.logic import WHERE, where
+from tcalc.ops.reductions import max_
+from tcalc.ops.shape import BROADCAST, broadcast_to, reshape
+
+# These ops hand on one operand unchanged. Any others are there for gradients and formulas.
+_HANDED_ON = {"variable": 0, "gradient": 0, "detach": 0, "checked": 0, "careful": 0, "element_of": 1}
+_SPELLED_OUT = ("name", "literal", "attribute")
+
+
+def is_input(node: Node) -> bool:
+    """A file, or a number that the user wrote. A constant inside a function is part of that function."""
+    return node.op is STORED or (node.op is CONSTANT and (node.origin is None or node.origin.function in _SPELLED_OUT))
+
+
+def _handed_on(node: Node) -> Node | None:
+    position = _HANDED_ON.get(node.op.name)
+    return None if position is None else node.args[position]
+
+
+def reaching_axes(node: Node, position: int) -> tuple[int, ...]:
+    """The axes of an operand along which any element may affect an element of the result."""
+    operand = node.args[position]
+    if isinstance(node.op, Elementwise) or node.op is CAST:
+        return ()
+    if isinstance(node.op, Product):
+        return (operand.ndim - 1 - position,)
+    along = node.params.get("axes", node.params.get("axis"))
+    axes = (along,) if isinstance(along, int) else along
+    if axes is not None and operand.ndim == node.ndim:
+        return tuple(at for at in range(node.ndim) if at in axes or operand.shape[at] not in (1, node.shape[at]))
+    stacked = operand.ndim > 2 and operand.shape[:-2] == node.shape[: operand.ndim - 2]
+    return tuple(range(operand.ndim - 2 if stacked else 0, operand.ndim))
+
+
+def aligned_rank(node: Node, operand: Node) -> int:
+    """How many axes the operand counts as having. A stack of matrices lines up at the front, all else at the end."""
+    return operand.ndim if isinstance(node.op, Elementwise | Product) else node.ndim
+
+
+class Provenance:
+    """A larger mark is an earlier operation, or an earlier element of it. Inputs have the smallest."""
+
+    def __init__(self, roots: Sequence[Node], is_bad: Callable[[Node], Node]) -> None:
+        self._is_bad = is_bad
+        order = [node for node in ancestry(roots) if node.dtype.is_inexact and node.size]
+        self._ranked = sorted(order, key=lambda node: (is_input(node), node.serial))
+        self._starts = [0, *itertools.accumulate(node.size for node in self._ranked)]
+        self._positions = functools.cache(counting)
+        tops = {node: self._starts[-1] - start for node, start in zip(self._ranked, self._starts, strict=False)}
+        self.marks: dict[Node, Node] = {}
+        """A node that has none is sound."""
+        for node in order:
+            if marks := self._marks_of(node, tops[node]):
+                self.marks[node] = marks
+
+    def source(self, mark: float) -> tuple[Node, Index]:
+        position = self._starts[-1] - int(mark)
+        rank = bisect.bisect_right(self._starts, position) - 1
+        node = self._ranked[rank]
+        within = min(position - self._starts[rank], node.size - 1)
+        return node, tuple(map(int, np.unravel_index(within, node.shape)))
+
+    def _marks_of(self, node: Node, top: int) -> Node | None:
+        if node.op is CONSTANT and (not is_input(node) or np.isfinite(numeric(node.params["value"])).all()):
+            return None
+        if operand := _handed_on(node):
+            return self.marks.get(operand) and broadcast_to(self.marks[operand], node.shape)
+        if node.op is BROADCAST or _only_moves(node):
+            return self._moved(node)
+        own = float(top) - reshape(self._positions(node.size), node.shape)
+        inherited = self.inherited(node)
+        return where(self._is_bad(node), own if inherited is None else where(inherited > 0, inherited, own), 0.0)
+
+    def _moved(self, node: Node) -> Node:
+        sound = cast(0.0, FLOAT64)
+        operands = [
+            self.marks.get(arg) or broadcast_to(sound, arg.shape) if arg.dtype.is_inexact else arg for arg in node.args
+        ]
+        return Node(node.op, tuple(operands), node.shape, FLOAT64, node.params)
+
+    def inherited(self, node: Node) -> Node | None:
+        """The largest mark among the elements that each element of the node is computed from."""
+        if node.op is WHERE:
+            condition, *branches = node.args
+            return where(condition, *(self.marks.get(branch) or cast(0.0, FLOAT64) for branch in branches))
+        found = []
+        for position, operand in enumerate(node.args):
+            if marks := self.marks.get(operand):
+                marks = max_(marks, reaching_axes(node, position), keepdims=True)
+                found.append(reshape(marks, (*marks.shape, *(1,) * node.ndim)[: aligned_rank(node, operand)]))
+        return functools.reduce(maximum, found) if found else None
+
+
+def _only_moves(node: Node) -> bool:
+    """Sorting looks at the values, and a scatter with repeated indices adds them."""
+    op = node.op
+    return op.routes and not getattr(op, "along_axis", False) and (op.drops or node.params.get("distinct", True))
