@@ -160,7 +160,8 @@ def _accesses(
     }
     # The cache makes up for scattered loads, but not for scattered stores.
     scatters = any(at >= len(region.inputs) and at not in packed for at in moving)
-    if scatters or not packed or region.cost > _COSTLIEST_PACKED:
+    cost = sum(step.op.cost for step in region.instructions if step.args)
+    if scatters or not packed or cost > _COSTLIEST_PACKED:
         lanes, packed = 1, set()
     return lanes, tuple(
         "packed" if at in packed else "spaced" if at in moving or is_folded[at] else "fixed"

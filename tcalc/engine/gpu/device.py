@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import traceback
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -165,13 +166,20 @@ def explained() -> Iterator[None]:
         kind = type(error).__name__
         if isinstance(error, ImportError) or kind == "DynamicLibNotFoundError":
             raise _unusable(f"a CUDA library is missing: {_cause(error)}", _EXTRAS) from None
-        if not type(error).__module__.startswith("cupy"):
+        if not _is_from_cupy(error):
             raise
         is_full = kind in ("CUDARuntimeError", "CUDADriverError") and getattr(error, "status", 0) == _OUT_OF_MEMORY
         if is_full or isinstance(error, MemoryError) or "ALLOC_FAILED" in str(error):
             hint = f"stop other programs on it (see nvidia-smi), work on a slice, {_USE_CPU}"
             raise LimitError(f"the GPU ran out of memory: {_cause(error)}", hint=hint) from None
         raise _unusable(f"CUDA failed: {_cause(error)}", "check the GPU with nvidia-smi") from None
+
+
+def _is_from_cupy(error: Exception) -> bool:
+    """CuPy reports a broken installation, such as missing headers, as a plain RuntimeError."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    origin = frame.f_globals.get("__name__", "") if type(error) is RuntimeError else type(error).__module__
+    return origin.startswith(("cupy", "cuda."))
 
 
 def _unusable(cause: str, remedy: str) -> TcalcError:
