@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import DType
+from tcalc.dtypes import Array, DType
 from tcalc.graph import Node
 from tcalc.ops.arithmetic import sign
 from tcalc.ops.broadcasting import checked_axis
@@ -145,7 +145,15 @@ def _prod_adjoint(g: Node, node: Node, position: int) -> Node:
     return g * _OTHERS.node([x, _others_by_scanning(x, axes)], x.shape, x.dtype, axes=axes)
 
 
+def _exact_product(x: Array, axes: tuple[int, ...]) -> Any:
+    """Products of products would otherwise grow without bound; float64 overflows at 1024 bits."""
+    if np.any(np.vectorize(int.bit_length, [int])(abs(x) >> 1).sum(axes) > 1024):
+        raise OverflowError
+    return x.prod(axes, keepdims=True)
+
+
 PROD = Reduction("prod", "multiply", "$a * $b", lambda dtype: 1, adjoint=_prod_adjoint)
+PROD.exact = _exact_product
 
 
 @family.function("The product.", example="prod([[1, 2], [3, 4]], axis=1)")

@@ -59,7 +59,7 @@ def expression(rng, depth):
     if form < 0.65:
         name = rng.choice(_NAMES)
         parameters = list(FUNCTIONS[name].signature.parameters.values())
-        given = [part() if p.annotation == "Node" else rng.choice(_SMALL + [part()]) for p in parameters]
+        given = [part() if p.annotation == "Node" else rng.choice([*_SMALL, part()]) for p in parameters]
         arguments = [a for a, p in zip(given, parameters, strict=True) if p.default is p.empty]
         optional = list(zip(given, parameters, strict=True))[len(arguments) :]
         return f"{name}({', '.join(arguments + [f'{p.name}={a}' for a, p in optional if rng.random() < 0.3])})"

@@ -43,6 +43,8 @@ def test_norm_and_std_keep_their_digits_at_every_scale(dtype, powers, settings):
         ("norm([nan, 1e300])", np.nan),
         ("std([inf, 1])", np.nan),
         ("var([1, 2], ddof=2)", np.inf),
+        ("int64(prod([3^19, -3^20])) == int64(-3^39)", True),
+        pytest.param("k = 3;" + "k = prod([k, k]);" * 60 + "k", np.inf, id="squarings"),
         ("median([1.7e308, 1.5e308])", 1.6e308),
         ("quantile([-1.7e308, 1.7e308], 0.75)", 8.5e307),
         ("quantile([-inf, 1, 2, inf], [0, 1/3, 0.5, 2/3, 0.9])", [-np.inf, 1, 1.5, 2, np.inf]),
