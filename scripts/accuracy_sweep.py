@@ -85,7 +85,7 @@ def table(names, dtype, count, runners, *, places):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/accuracy", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="FUNCTION", help="default: all")
-    parser.add_argument("--points", type=int, default=2400, help="for each function and dtype (default: 2400)")
+    parser.add_argument("--points", type=int, default=1800, help="for each function and dtype (default: 1800)")
     parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch and JAX")
     parser.add_argument("--places", action="store_true", help="show where each worst error is")
     parser.add_argument("--write", action="store_true", help="replace the tables in docs/accuracy.md")

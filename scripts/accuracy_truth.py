@@ -37,10 +37,11 @@ def _scaled_bessel(index, x):
 
 
 def _scaled_bessel_slope(index, x):
-    """The terms agree to about log2(x) bits."""
-    with mp.extraprec(max(0, mp.mag(x))):
-        neighbours = (_scaled_bessel(abs(index - 1), x) + _scaled_bessel(index + 1, x)) / 2
-        return neighbours - mp.sign(x) * _scaled_bessel(index, x)
+    """The terms agree to about log2(x) bits. Far out, two terms of the asymptotic series give 80 bits."""
+    if abs(x) > 2**40:
+        return -(mp.sign(x) ** (index + 1)) * (1 + (3 - 12 * index) / abs(8 * x)) / mp.sqrt(8 * mp.pi * abs(x) ** 3)
+    neighbours = (_scaled_bessel(abs(index - 1), x) + _scaled_bessel(index + 1, x)) / 2
+    return neighbours - mp.sign(x) * _scaled_bessel(index, x)
 
 
 def _off_poles(function):

@@ -68,7 +68,8 @@ def _exact_power(x: Array, y: Array) -> Any:
 
 def _exponent_slope(x: Node, y: Node, power: Node) -> Selected:
     """The power is constant at a base of 0, and at an infinite base while the exponent is negative."""
-    return Selected(power * log(x), not_equal(x, 0) & (not_equal(x, math.inf) | not_equal(power, 0)))
+    varies = not_equal(x, 0) & (not_equal(x, math.inf) | not_equal(power, 0))
+    return Selected(_POW_SLOPE(x, y, in_base=0, in_exponent=1), varies)
 
 
 _POW: Elementwise = Elementwise(
@@ -136,7 +137,7 @@ def _lowered_power(x: Node, y: Node, steps: int) -> Node:
 def _slope_terms(x: Node, y: Node, in_base: int, in_exponent: int) -> list[tuple[Node, Node | None]]:
     """A derivative of x^y is x^(y - in_base) times a sum of these: a polynomial in y, and any power of log(x)."""
     # The derivatives of y*(y - 1)*...*(y - in_base + 1), by the product rule.
-    falling = [y, as_node(1)]
+    falling = [y, as_node(1)] if in_base else [as_node(1)]
     for step in range(1, in_base):
         raised = [falling[j] * (y - step) + j * falling[j - 1] for j in range(1, len(falling))]
         falling = [falling[0] * (y - step), *raised, len(falling) * falling[-1]]
@@ -147,11 +148,15 @@ def _slope_terms(x: Node, y: Node, in_base: int, in_exponent: int) -> list[tuple
 
 
 def _textbook_slope(x: Node, y: Node, in_base: int, in_exponent: int) -> Node:
+    if not in_base:
+        return x**y * (log(x) ** in_exponent if in_exponent > 1 else log(x))
     first, *rest = (factor * logs if logs else factor for factor, logs in _slope_terms(x, y, in_base, in_exponent))
     return sum(rest, first) * x ** (y - in_base)
 
 
 def _expand_slope(x: Node, y: Node, in_base: int, in_exponent: int) -> Node:
+    if not in_base:
+        return _textbook_slope(x, y, in_base, in_exponent)
     if (in_base, in_exponent) == (1, 0):
         if scalar_value(y) in (0.5, 1, 1.5, 2, 2.5, 3, 4, 5):
             return y * _POW(x, y - 1)
