@@ -36,7 +36,7 @@ def is_input(node: Node) -> bool:
     return node.op is STORED or (node.op is CONSTANT and (node.origin is None or node.origin.function in _SPELLED_OUT))
 
 
-def _handed_on(node: Node) -> Node | None:
+def handed_on(node: Node) -> Node | None:
     position = _HANDED_ON.get(node.op.name)
     return None if position is None else node.args[position]
 
@@ -87,7 +87,7 @@ class Provenance:
     def _marks_of(self, node: Node, top: int) -> Node | None:
         if node.op is CONSTANT and (not is_input(node) or np.isfinite(numeric(node.params["value"])).all()):
             return None
-        if operand := _handed_on(node):
+        if operand := handed_on(node):
             return self.marks.get(operand) and broadcast_to(self.marks[operand], node.shape)
         if node.op is BROADCAST or _only_moves(node):
             return self._moved(node)
