@@ -13,9 +13,9 @@ from tcalc.engine import Program, Settings
 from tcalc.errors import DTypeError, Notify, Script, TcalcError, suggest
 from tcalc.graph import Node
 from tcalc.interpreter import Interpreter, Scope, Step, Value
-from tcalc.interpreter.derivatives import gradients_for
 from tcalc.interpreter.scope import as_variable
-from tcalc.interpreter.values import UserFunction, as_tensor, describe, from_stored
+from tcalc.interpreter.sparse import gradients
+from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.sparse import Sparse
 from tcalc.ops.variables import VARIABLE
@@ -33,7 +33,8 @@ class AnsweringScope(Scope):
 
     def answer(self) -> Value:
         """The last result, which like any name can be the target of a gradient."""
-        if not (isinstance(self.last_result, Node) and self.last_result.op is VARIABLE):
+        held = self.last_result.values if isinstance(self.last_result, Sparse) else self.last_result
+        if not (isinstance(held, Node) and held.op is VARIABLE):
             self.last_result = as_variable(self.last_result, "ans")
         return self.last_result
 
@@ -124,7 +125,7 @@ class Session:
 
     def gradients(
         self, out: Value, names: Sequence[str], upstream: Value = None, bindings: Mapping[str, Value] | None = None
-    ) -> dict[str, Node]:
+    ) -> dict[str, Result]:
         """`grad_<name>` for each name, which means its entry in `bindings` where it has one."""
         variables = {**self.scope.names, **(bindings or {})}
         for name in names:
@@ -132,8 +133,8 @@ class Session:
                 raise TcalcError(f"there is no variable {name} to take a gradient for", hint=suggest(name, variables))
         if isinstance(out, tuple):
             raise DTypeError("gradients need one result, and the program gives a tuple")
-        targets = [as_tensor(variables[name]) for name in names]
-        found = gradients_for(self, as_tensor(out), targets, None if upstream is None else as_tensor(upstream))
+        targets = [dense_or_sparse(variables[name]) for name in names]
+        found = gradients(self, dense_or_sparse(out), targets, None if upstream is None else dense_or_sparse(upstream))
         return {f"grad_{name}": gradient for name, gradient in zip(names, found, strict=True)}
 
     def program(self, results: Sequence[Result]) -> Program:

@@ -10,7 +10,7 @@ from rich.text import Text
 from tcalc.display.plain import real_texts
 from tcalc.dtypes import Array, numeric
 
-DEFAULT_DIGITS = 6
+DEFAULT_DIGITS, ALL_DIGITS = 6, 17
 _WHOLE_PART = re.compile(r"[-+]?\d+(?!\d)|[-+]?[A-Za-z]+")
 
 
@@ -27,9 +27,10 @@ def rounded_texts(array: Array, precision: int | None = None) -> list[str]:
 def _rounded(shortest: str, value: float, digits: int) -> str:
     if shortest == "nan":
         return "NaN"
-    significant = shortest.partition("e")[0].replace(".", "").strip("-0")
-    if len(significant) <= digits or shortest.endswith("inf") or shortest.lstrip("-").isdigit():
-        return shortest.removesuffix(".0")
+    if value.is_integer() and abs(value) < 1e15:
+        return f"{value:.0f}"
+    if len(shortest.partition("e")[0].replace(".", "").strip("-0")) <= digits or shortest.endswith("inf"):
+        return shortest
     text = f"{value:.{digits}g}"
     return f"{value:#.{digits}g}" if text.lstrip("-").isdigit() else text
 

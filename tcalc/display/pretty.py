@@ -13,8 +13,8 @@ from rich.text import Text
 
 from tcalc.diagnose.summary import Summary, summarize
 from tcalc.display.console import type_text
-from tcalc.display.digits import column, rounded_texts, style_of
-from tcalc.display.plain import complex_texts, real_texts
+from tcalc.display.digits import ALL_DIGITS, column, rounded_texts, style_of
+from tcalc.display.plain import complex_texts
 from tcalc.display.sparkline import sparkline
 from tcalc.dtypes import Array, Shape, dtype_of, numeric
 from tcalc.errors import byte_size, printable
@@ -98,9 +98,7 @@ class Pretty:
         """A number alone has room for all of its digits."""
         if value.dtype.kind == "c":
             return complex_texts(value, self._precision)[0].replace("nan", "NaN")
-        return (rounded_texts(value, self._precision) if self._precision else real_texts(value))[0].replace(
-            "nan", "NaN"
-        )
+        return rounded_texts(value, self._precision or ALL_DIGITS)[0]
 
     def _body(self, width: int) -> Iterator[Text]:
         if self._sparse is not None:
@@ -256,7 +254,7 @@ def packed(pieces: Iterable[Text], width: int, hang: str = "") -> list[Text]:
 
 
 def statistic(value: float, precision: int | None = None) -> str:
-    return str(value) if isinstance(value, int) else rounded_texts(np.array(value), precision or 4)[0]
+    return str(value) if isinstance(value, int) else rounded_texts(np.array(value), precision or 4)[0].removesuffix(".")
 
 
 def alarms(summary: Summary) -> list[Text]:

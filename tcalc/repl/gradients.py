@@ -6,77 +6,74 @@ from tcalc.display.columns import Beside, Lines
 from tcalc.display.pretty import Pretty, is_shown_whole
 from tcalc.errors import Span, TcalcError
 from tcalc.graph import Node, ancestry
-from tcalc.interpreter.derivatives import gradients_for
-from tcalc.interpreter.values import as_tensor
+from tcalc.interpreter.sparse import gradients
+from tcalc.interpreter.values import dense_or_sparse
 from tcalc.ops.broadcasting import padded
 from tcalc.ops.elementwise import Elementwise
 from tcalc.ops.kinds import View
 from tcalc.ops.shape import BROADCAST
+from tcalc.ops.sparse import Sparse
 from tcalc.ops.variables import DETACH, VARIABLE
 from tcalc.repl.turn import Turn
-from tcalc.repl.values import can_stay_lazy, keep
-from tcalc.session import Session
+from tcalc.repl.values import can_stay_lazy, keep, nodes_in
+from tcalc.session import Result, Session
 
 
 def grad(turn: Turn, argument: Span) -> None:
     answer = turn.session.scope.answer()
     session, steps = turn.try_out(argument)
-    out = as_tensor(steps[-1].value)
-    past = ancestry([out], lambda node: node.op is not DETACH)
-    named = [node for node in past[:-1] if node.op is VARIABLE and not node.params["parameter"]]
-    bound = {node for node in (answer, *session.scope.names.values()) if isinstance(node, Node)}
-    variables = sorted(bound.intersection(named), key=lambda node: node.serial)
-    gradients, remarks = _gradients(session, out, variables)
-    if (
-        stale := {node.params["name"] for node in named}
-        - {node.params["name"] for node in (*variables, *past[-1:]) if node.op is VARIABLE}
-        - {"ans"}
-    ):
-        remarks.append(f"it was computed from an earlier {' and '.join(sorted(stale))}, since replaced")
+    out = dense_or_sparse(steps[-1].value)
+    *past, root = ancestry([_node_of(out)], lambda node: node.op is not DETACH)
+    named = [node for node in past if node.op is VARIABLE and not node.params["parameter"]]
+    values = (answer, *session.scope.names.values())
+    bound = {_node_of(value): value for value in values if isinstance(value, Node | Sparse)}
+    variables = {node.params["name"]: bound[node] for node in sorted(named, key=lambda n: n.serial) if node in bound}
+    found, notes = _gradients(session, out, variables)
+    title = root.params["name"] if root.op is VARIABLE else " ".join(steps[-1].span.text.split())
+    if stale := {node.params["name"] for node in named} - {*variables, title, "ans"}:
+        notes.append(f"this was computed from an earlier {' and '.join(sorted(stale))}, since replaced")
     elif not variables:
-        remarks.append("it depends on no variable: give an input a name, as in x = 3, and use that")
+        notes.append("this depends on no variable: give an input a name, as in x = 3, and use that")
 
-    keep(session, [node for node in (out, *gradients.values()) if not can_stay_lazy(session, node)])
-    title = out.params["name"] if out.op is VARIABLE else " ".join(steps[-1].span.text.split())
-    views = [
-        turn.view(
-            session,
-            title if turn.screen.pretty else "out",
-            out,
-            "gradients are of its sum" * (out.size > 1 and bool(gradients)),
-        )
-    ]
+    # After `grad_x = ...`, that name would stand for two results.
+    title = title if turn.screen.pretty and title not in [f"grad_{name}" for name in found] else "out"
+    results = {title: out, **{f"grad_{name}": gradient for name, gradient in found.items()}}
+    keep(session, [node for node in nodes_in(results.values()) if not can_stay_lazy(session, node)])
+    remarks = ["gradients are of its sum" if found and root.size > 1 else ""]
+    remarks += [_summed(_node_of(variables[name]), [*past, root]) for name in found]
+    views = [turn.view(session, *item, remark) for item, remark in zip(results.items(), remarks, strict=True)]
     turn.say(views[0])
     pairs: list[tuple[Lines | None, Lines]] = []
-    for variable, gradient in gradients.items():
-        name = variable.params["name"]
-        views.append(view := turn.view(session, f"grad_{name}", gradient, _summed(variable, past)))
+    for name, view in zip(found, views[1:], strict=True):
         if isinstance(view, Pretty):
-            own = turn.view(session, name, variable) if is_shown_whole(variable.shape) else None
+            own = turn.view(session, name, variables[name]) if is_shown_whole(variables[name].shape) else None
             pairs.append((own if isinstance(own, Pretty) else None, view))
         else:
             turn.say(view)
     if pairs:
         turn.say(Beside(pairs))
-    for remark in remarks:
-        turn.note(remark)
+    for note in notes:
+        turn.note(note)
     if any(view.has_nan for view in views):
-        turn.blame(session, {"the value": out, **{f"grad_{x.params['name']}": g for x, g in gradients.items()}})
+        turn.blame(session, results)
 
 
-def _gradients(session: Session, out: Node, variables: list[Node]) -> tuple[dict[Node, Node], list[str]]:
+def _node_of(result: Result) -> Node:
+    return result.values if isinstance(result, Sparse) else result
+
+
+def _gradients(session: Session, out: Result, variables: dict[str, Result]) -> tuple[dict[str, Result], list[str]]:
     """The gradients that exist, and why the others do not."""
-    gradients, remarks = {}, []
-    for variable in variables:
+    found, notes = {}, []
+    for name, variable in variables.items():
+        if not variable.dtype.is_inexact:
+            notes.append(f"{name} is {variable.dtype}, so it has no gradient")
+            continue
         try:
-            (gradients[variable],) = gradients_for(session, out, [variable])
+            (found[name],) = gradients(session, out, [variable], None)
         except TcalcError as error:
-            name = variable.params["name"]
-            is_exact = not variable.dtype.is_inexact
-            remarks.append(
-                f"{name} is {variable.dtype}, so it has no gradient" if is_exact else f"{name}: {error.message}"
-            )
-    return gradients, remarks
+            notes.append(f"{name}: {error.message}")
+    return found, notes
 
 
 def _summed(variable: Node, past: list[Node]) -> str:
