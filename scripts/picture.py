@@ -41,7 +41,13 @@ _TEMPLATE = """\
 
 def picture() -> str:
     console = Console(file=io.StringIO(), width=WIDTH, record=True)
-    console.print(Text.from_ansi(transcript(LINES, WIDTH, color="always").rstrip("\n")))
+    text = Text.from_ansi(transcript(LINES, WIDTH, color="always").rstrip("\n"))
+    # Each run of one style is placed on the grid by itself, whatever widths the reader's font has.
+    text.highlight_regex(" +", "italic")
+    for at in range(0, len(text), 2):
+        if "\u2800" <= text.plain[at] <= "\u28ff":
+            text.stylize("blink", at, at + 1)  # a style that SVG ignores
+    console.print(text)
     theme = TerminalTheme((30, 33, 39), _COLORS[-1], _COLORS)
     return console.export_svg(title="tcalc", theme=theme, code_format=_TEMPLATE, unique_id="t", font_aspect_ratio=0.602)
 

@@ -25,7 +25,7 @@ COMMANDS = {
         Command(":vars", "", "every variable: dtype, shape, range, memory", "variables.vars_"),
         Command(":grad", "[EXPR]", "the value, and its gradient for each variable it depends on", "gradients.grad"),
         Command(":formula", "[EXPR]", "the expression as source, with gradients worked out", "looking.formula"),
-        Command(":explain", "[EXPR]", "a tree of values, gradients and digits lost", "looking.explain"),
+        Command(":explain", "EXPR", "a tree of values, gradients and digits lost", "looking.explain"),
         Command(":why", "[EXPR]", "the operation that first made a NaN or inf", "looking.why"),
         Command(":plot", "[EXPR]", "a line plot of a vector, a heat map of a matrix", "looking.plot"),
         Command(":time", "EXPR", "run a line, and tell how long computing it takes", "looking.time_"),

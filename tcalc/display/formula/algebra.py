@@ -158,7 +158,20 @@ class Algebra:
         parts = [self.scaled(term, weight) for term, weight in weights.items() if weight]
         if len(parts) < 2:
             return parts[0] if parts else self.number(0)
-        return self.term("", parts, head="sum", key=frozenset(parts))
+        common = self._common_factor(parts)
+        inverse = self.power(common, self.number(-1))
+        parts = [self.multiply(part, inverse) for part in parts]
+        return self.multiply(common, self.term("", parts, head="sum", key=frozenset(parts)))
+
+    def _common_factor(self, terms: list[Term]) -> Term:
+        """Of the factors that all the terms have, those that are more than a name: a polynomial stays as it is."""
+        first, *others = (self.factors(term)[1] for term in terms)
+        common = {}
+        for factor, power in first.items():
+            powers = [power, *(other.get(factor, 0) for other in others)]
+            if factor.parts and (min(powers) > 0 or max(powers) == min(powers)):
+                common[factor] = min(powers)
+        return self.product(_ONE, common)
 
     def binary(self, symbol: str, a: Term, b: Term) -> Term:
         """As it stands."""
