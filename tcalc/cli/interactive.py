@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import os
@@ -31,32 +32,34 @@ _HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
 
 def run(arguments: Arguments) -> int:
     arguments.refuse(_ONE_SHOT, "in the REPL")
-    bindings = bindings_of(arguments.plain)
-    is_typed = sys.stdin.isatty()
     if arguments.script in STDIN:
         arguments.refuse("-f", "for stdin in the REPL")
-    work = _workspace(arguments, bindings)
-    if arguments.cluster:
-        from tcalc.engine.cluster import connected
-
-        with connected(arguments.settings):
-            return _interact(work, arguments, is_typed)
-    return _interact(work, arguments, is_typed)
+    with _cluster(arguments):
+        return _interact(_workspace(arguments, bindings_of(arguments.plain)), arguments)
 
 
 def run_script(script: Script, bindings: Mapping[str, str], arguments: Arguments) -> int:
     """Runs line by line and prints what the prompt would. The first error ends it."""
     arguments.refuse(_ONE_SHOT, "for a script with commands")
     try:
-        _runner(_workspace(arguments, bindings), arguments).run_script(script)
+        with _cluster(arguments):
+            _runner(_workspace(arguments, bindings), arguments).run_script(script)
     except KeyboardInterrupt:
         return _leave(130)
     return 0
 
 
-def _interact(work: Workspace, arguments: Arguments, is_typed: bool) -> int:
-    if is_typed:
-        print(f"tcalc {__version__}  :help for a guide, Ctrl-D to leave")
+def _cluster(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
+    if not arguments.cluster:
+        return contextlib.nullcontext()
+    from tcalc.engine.cluster import connected
+
+    return connected(arguments.settings.checked())
+
+
+def _interact(work: Workspace, arguments: Arguments) -> int:
+    if is_typed := sys.stdin.isatty():
+        print(f"tcalc {__version__}  :help for a guide, Ctrl-D to leave", file=sys.stderr)
     if arguments.script is not None:
         runner = _runner(work, arguments)
         runner.run_script(read_script(arguments.script))

@@ -19,7 +19,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.lexers import Lexer
-from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.styles import Style
 
 from tcalc.display.highlight import styled_pieces
@@ -67,6 +67,7 @@ class Editor:
             bottom_toolbar=self._toolbar,
             key_bindings=_key_bindings(),
             enable_suspend=True,
+            output=create_output(always_prefer_tty=True),
             style=Style.from_dict(_STYLE),
             color_depth=ColorDepth.DEPTH_8_BIT if colored else ColorDepth.DEPTH_1_BIT,
         )

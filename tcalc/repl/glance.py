@@ -66,10 +66,10 @@ def type_of(text: str, session: Session) -> Pieces:
         return []
     try:
         return run_stoppably(lambda: _type_of(Script(text), _Blind(session)), _PATIENCE)
-    except TimeoutError:
-        return []
     except _NeedsData:
         return [("faint", "the shape depends on data")]
+    except Exception:
+        return []  # too slow, or a fault that Enter will report: either way typing must go on
 
 
 def _type_of(script: Script, session: _Blind) -> Pieces:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 import numpy as np
+from rich.text import Text
 
 from tcalc.display.highlight import highlighted
 from tcalc.dtypes import numeric
@@ -13,7 +14,7 @@ from tcalc.graph import Node, ancestry
 from tcalc.interpreter.values import as_tensor
 from tcalc.repl.turn import Turn
 from tcalc.repl.values import nodes_in, store_of
-from tcalc.session import Session, as_result
+from tcalc.session import Session, as_result, named_results
 
 _TIMING_SECONDS, _MOST_RUNS = 0.3, 100
 _MOST_CHECKED = 1 << 24
@@ -55,6 +56,25 @@ def _doubt(session: Session, node: Node, source: str) -> str:
         return ""
     place = f" at {np.argwhere(differs)[0].tolist()}" if node.shape else ""
     return f"for the present values this differs from tcalc's result{place}, which takes more care at the edges"
+
+
+def explain(turn: Turn, argument: Span) -> None:
+    from tcalc.diagnose.explain import explain
+    from tcalc.display.page import Page
+    from tcalc.display.tree import write_tree
+
+    session, steps = turn.try_out(argument)
+    named_results(steps[-1])  # refuses what is no tensor
+    page = Page(turn.screen.width if turn.screen.pretty else None, turn.work.precision)
+    write_tree(page, explain(session, steps))
+    turn.say(page.__rich__())
+
+
+def why(turn: Turn, argument: Span) -> None:
+    from tcalc.display.blame import why_text
+
+    session, steps = turn.try_out(argument)
+    turn.say(Text(why_text(session, named_results(steps[-1]))))
 
 
 def plot(turn: Turn, argument: Span) -> None:

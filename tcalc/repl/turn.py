@@ -73,6 +73,11 @@ class Turn:
     def remark(self, text: str) -> None:
         self.say(Text(printable(text), "faint"))
 
+    def confirm(self, text: str) -> None:
+        """A program that reads the results has no use for this."""
+        if self.screen.pretty:
+            self.remark(text)
+
     def note(self, text: str) -> None:
         self.say(Note(text))
 
@@ -109,7 +114,7 @@ class Turn:
             result = as_result(value)
             self.say(view := self.view(self.session, name, result))
             if view.has_nan:
-                self.blame(self.session, {name or "the result": result})
+                self.blame(self.session, {name or "out": result})
         else:
             self.say(words_for(value))
 
@@ -121,6 +126,10 @@ class Turn:
 
     def blame(self, session: Session, results: Mapping[str, Result]) -> None:
         """Says where a NaN in the results came from, unless an input held it."""
+        from tcalc.display.blame import nan_note
+
+        if note := nan_note(session, results):
+            self.note(note)
 
 
 def _loaded(session: Session, tensor: Store | SparseArray) -> Tensor:

@@ -69,10 +69,11 @@ def _range(turn: Turn, value: Result) -> tuple[Text, Text]:
     summary = summarize(readable(turn.session, value), turn.session.settings.thread_count)
     ends = [end for end in dict.fromkeys((summary.min, summary.max)) if end is not None]
     texts = [str(bool(end)) if value.dtype.kind == "b" else statistic(end, turn.work.precision) for end in ends]
-    span = " … ".join(f"|{text}|" if value.dtype.kind == "c" else text for text in texts)
+    span = " to ".join(f"|{text}|" if value.dtype.kind == "c" else text for text in texts)
     counts = [Text(f"{count:,} {what}", "bad") for what, count in (("NaN", summary.nan), ("inf", summary.inf)) if count]
-    chart = sparkline(summary.histogram) if len(ends) > 1 and sum(summary.histogram) > len(summary.histogram) else ""
-    return Text(", ").join([Text(span)] * bool(span) + counts), Text(chart, "chart")
+    is_spread = len(ends) > 1 and sum(summary.histogram) > len(summary.histogram)
+    chart = sparkline(summary.histogram) if is_spread and turn.screen.pretty else ""
+    return Text("  ").join([Text(span)] * bool(span) + counts), Text(chart, "chart")
 
 
 def delete(turn: Turn, argument: Span) -> None:
@@ -98,7 +99,7 @@ def _names(text: str, known: Collection[str]) -> list[str]:
 
 
 def load(turn: Turn, argument: Span) -> None:
-    text = argument.text
+    text = argument.text.strip()
     path, key = io.split_key(os.path.expanduser(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
     before = dict(turn.work.names)
     if path == "-":
@@ -108,6 +109,8 @@ def load(turn: Turn, argument: Span) -> None:
     else:
         _load_tensors(turn, path, key)
     turn.work.settle()
+    if not turn.screen.pretty:
+        return
     new = [name for name, value in turn.work.names.items() if before.get(name) is not value]
     if new:
         _list(turn, new[:_MOST_LISTED])
@@ -166,7 +169,7 @@ def save(turn: Turn, argument: Span) -> None:
     if len(names) > 1 and not io.is_container_path(path):
         raise FileError(path, "this format holds one tensor", hint="save to an .npz or a .safetensors file")
     _save_tensors(turn.session, path, {name: as_result(turn.session.scope.lookup(name)) for name in names})
-    turn.remark(f"saved {listing(names)} to {path}")
+    turn.confirm(f"saved {listing(names)} to {path}")
 
 
 def _savable(turn: Turn) -> list[str]:
@@ -213,7 +216,7 @@ def _save_script(turn: Turn, path: str) -> None:
     except OSError as error:
         raise FileError.from_os(path, "write", error) from None
     count = len(turn.work.script)
-    turn.remark(f"saved {count:,} line{'s' * (count != 1)} to {path}")
+    turn.confirm(f"saved {count:,} line{'s' * (count != 1)} to {path}")
 
 
 def _ends_in_definition(source: str) -> bool:

@@ -63,7 +63,8 @@ def assert_round_trip(session, source):
         ("k*k", "k * k"),
         ("int64(9007199254740993)", "int64(9007199254740993)"),
         ("cos = 1; grad(sin(x), x)", "np.cos(x)"),
-        ("t1 = 0; grad(log(1 + sin(x*y + s)), x) + cos(x*y + s)", "t2 = cos(x * y + s); t2 * y / (1 + sin(x * y + s)) + t2"),
+        ("t1 = 0; grad(sin(x*y + s^2)^2, x)", "t2 = x * y + s^2; 2 * sin(t2) * cos(t2) * y"),
+        ("grad(x*exp(x), x)", "exp(x) * (1 + x)"),
     ],
 )
 def test_reads_as_a_person_would_write_it(source, expected):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tcalc.graph import Node
+from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.stopping import run_stoppably
 from tcalc.repl.table import COMMANDS
 from tests.support import run
@@ -22,7 +23,8 @@ def test_ans_is_the_last_result_unless_the_name_is_taken(repl):
 
 
 @pytest.mark.parametrize(
-    "line", ["w = 5; r = rand(); ones(2) + ones(3)", "w = int8(2)^int8(-w);", ":del w nothing", ":load missing.npz", "w = (1"]
+    "line",
+    ["w = 5; r = rand(); ones(2) + ones(3)", "w = int8(2)^int8(-w);", ":del w nothing", ":load missing.npz", "w = (1"],
 )
 def test_a_failed_line_changes_nothing(repl, line):
     repl("w = 111; 7")
@@ -106,9 +108,38 @@ def test_history_that_is_no_step_is_kept(repl):
     assert "earlier a" in repl("a = 3; grad(total, a)")
 
 
+def test_a_new_nan_is_traced_unasked_and_one_from_a_file_only_when_asked(repl):
+    np.save("n.npy", [1.0, np.nan])
+    assert "note: sqrt made a NaN at [1]" in repl("x = [4, -1]; y = sqrt(x);\ny + 1")
+    assert "note" not in repl(":load n.npy\nn * 2")
+    assert "the input n held a NaN" in repl(":why")
+    assert "loses most" in repl(":explain float32(x + 1e8) - 1e8")
+
+
+def test_grad_covers_sparse_variables_and_says_what_it_leaves_out(repl):
+    repl("s = sparse([[0, 2.5]]); v = [3, 7]; k = int8(2); old = 1; y = s @ v * k * old; old = 2;")
+    shown = repl(":grad y")
+    assert "[0, 1]  14" in shown and "[ 0  5 ]" in shown
+    assert "k is int8" in shown and "earlier old" in shown
+
+
+def test_a_formula_that_fails_for_the_present_values_says_so(repl):
+    assert "note" not in repl("a = [[1, 2], [3, 4]]; x = [2, 0, 3];\n:formula grad(det(a), a)")
+    assert "singular" in repl(":formula b = ones((2, 2)); grad(det(b), b)")
+    assert "differs" in repl(":formula grad(cumprod(x), x)")
+
+
 def test_looking_changes_nothing(repl):
     repl("x = [1.5, 2]; 7")
-    for line in (":grad y = x * rand()", ":formula y = x", ":plot randn(9)", ":help sin", ":vars"):
+    for line in (
+        ":grad y = x * rand()",
+        ":formula y = x",
+        ":plot randn(9)",
+        ":help sin",
+        ":vars",
+        ":why y = x",
+        ":explain y = x",
+    ):
         assert "error" not in repl(line)
     assert (repl.number("ans"), list(repl.work.names), repl.work.session.draws) == (7, ["x"], 0)
 
@@ -166,7 +197,23 @@ def test_a_piped_script_with_commands_prints_plainly():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_survives_odd_arguments(repl, command):
     repl('x = [1.5, nan]; f(a) = a; word = "w"; t = (1, x); s = sparse(x); e0 = zeros((0, 2));')
-    for argument in ("", "x", "f", "word", "t", "s", "e0", "sin", "float32", ";", "1 +", '""', "[1, [2]]", "\x1b[2J", "1j*x"):
+    for argument in (
+        "",
+        "x",
+        "f",
+        "word",
+        "t",
+        "s",
+        "e0",
+        "sin",
+        "float32",
+        ";",
+        "1 +",
+        '""',
+        "[1, [2]]",
+        "\x1b[2J",
+        "1j*x",
+    ):
         shown = repl(f"{command} {argument}")
         assert "\x1b" not in shown
         repl.runner.has_quit = False
@@ -174,8 +221,6 @@ def test_every_command_survives_odd_arguments(repl, command):
 
 
 def test_help_runs_for_every_function(repl):
-    from tcalc.ops.registry import FUNCTIONS
-
     for function in set(FUNCTIONS.values()):
         shown = repl(f":help {function.name}")
         assert function.usage in shown and "error:" not in shown

@@ -150,20 +150,23 @@ class Algebra:
     def add(self, a: Term, b: Term) -> Term:
         if a.value == 0 or b.value == 0:
             return b if a.value == 0 else a
+        total = self._gathered([a, b])
+        if total.head != "sum" or (common := self._common_factor(total.parts)).value == 1:
+            return total
+        return self.multiply(common, self._gathered([self.divide(part, common) for part in total.parts]))
+
+    def _gathered(self, terms: Sequence[Term]) -> Term:
         weights: dict[Term, Fraction] = {}
-        for weight, rest in map(self.split, (a, b)):
+        for weight, rest in map(self.split, terms):
             opens = rest.head == "sum" and abs(weight) == 1 and len(rest.parts) < _MOST_MERGED
             for inner, term in map(self.split, rest.parts) if opens else [(_ONE, rest)]:
                 weights[term] = weights.get(term, Fraction(0)) + weight * inner
         parts = [self.scaled(term, weight) for term, weight in weights.items() if weight]
         if len(parts) < 2:
             return parts[0] if parts else self.number(0)
-        common = self._common_factor(parts)
-        inverse = self.power(common, self.number(-1))
-        parts = [self.multiply(part, inverse) for part in parts]
-        return self.multiply(common, self.term("", parts, head="sum", key=frozenset(parts)))
+        return self.term("", parts, head="sum", key=frozenset(parts))
 
-    def _common_factor(self, terms: list[Term]) -> Term:
+    def _common_factor(self, terms: Sequence[Term]) -> Term:
         """Of the factors that all the terms have, those that are more than a name: a polynomial stays as it is."""
         first, *others = (self.factors(term)[1] for term in terms)
         common = {}

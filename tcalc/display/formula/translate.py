@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -115,7 +116,9 @@ class Translator:
         return self._constant(node)
 
     def _positions(self, node: Node, index: Term) -> Term:
-        whole = self._typed(index, INT64) if node.args[0].dtype.is_integer and node.args[0].dtype is not INT64 else index
+        whole = (
+            self._typed(index, INT64) if node.args[0].dtype.is_integer and node.args[0].dtype is not INT64 else index
+        )
         return self._algebra.binary("%", whole, self._algebra.number(node.params["length"]))
 
     def _take(self, node: Node, x: Term, index: Term) -> Term:
@@ -171,8 +174,9 @@ class Translator:
         symbol, kind = _SYMBOLS.get(name, ""), node.args[-1].dtype.kind
         if name == "where":
             return algebra.where(*parts)
-        if name == "isnan" and node.origin and node.origin.backward:
-            return algebra.number(False)  # A gradient's care for NaN is no part of its formula.
+        is_guard = name == "isnan" or (symbol in ("==", "!=") and parts[1] is algebra.number(math.inf))
+        if is_guard and node.origin and node.origin.backward:
+            return algebra.number(symbol == "!=")  # A gradient's care for NaN and inf is no part of its formula.
         if name in ("real", "imag", "conj"):
             return algebra.part(name, *parts)
         if symbol in _COMPARISONS:
