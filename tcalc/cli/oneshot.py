@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from tcalc.cli.arguments import Arguments, bindings_of, split_name
+from tcalc.cli.explain import explain_before_running, note_new_nan
 from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
@@ -53,21 +54,25 @@ def _route(arguments: Arguments, request: Request, inputs: dict[str, str]) -> in
 
 def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSession], Value]) -> int:
     """One evaluation. `bind` gives the session its inputs, and returns the upstream gradient."""
+    stdout_is_taken = takes_stdout([path for _, path in request.outputs])
     with Bar(wanted=not arguments.quiet) as bar:
         session = open_session(arguments, {})
         if bar.is_live:
             session.settings = session.settings._replace(progress=bar.update)
-        job = Job(session, request, bind(session))
+        upstream = bind(session)
+        job = Job(session, request, upstream)
         if not arguments.shapes:
             require_printable(job, arguments)
+            explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
             outcome = job.run()
     if arguments.shapes:
         if request.outputs:
             session.notify("--shapes writes no files")
         print_types(job, arguments)
         return 0
-    if not takes_stdout([path for _, path in request.outputs]):
+    if not stdout_is_taken:
         print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
+    note_new_nan(job, outcome.printed, arguments)
     if outcome.refuted:
         print_refutation(outcome.refuted)
     return int(bool(outcome.refuted))

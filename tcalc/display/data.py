@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from tcalc.display.plain import complex_texts, nested, real_texts
-from tcalc.dtypes import Array, DType, Shape, dtype_of, numeric
+from tcalc.display.plain import complex_texts, nested, real_texts, widened
+from tcalc.dtypes import Array, DType, Shape, dtype_of
 from tcalc.errors import printable
 from tcalc.storage import SparseArray, Tensor
 
@@ -66,7 +66,7 @@ def _json_texts(array: Array) -> list[str]:
 
 def _portable(array: Array) -> Array:
     """Half types are written exactly: a reader without them would take their shortest digits for other numbers."""
-    return numeric(array).astype(np.float64) if dtype_of(array).is_half else array
+    return widened(array) if dtype_of(array).is_half else array
 
 
 def csv_name(name: str) -> str:

@@ -18,12 +18,17 @@ def real_texts(array: Array, precision: int | None = None) -> list[str]:
     flat = array.reshape(-1)
     if flat.dtype.kind in "biu":
         return list(map(str, flat.tolist()))
-    values = numeric(flat).astype(np.float64)
+    values = widened(flat)
     if precision is not None:
         values = np.array([float(f"{value:.{precision}g}") for value in values.tolist()])
     elif flat.dtype != np.float64:
         values = _shortest(flat, values)
     return ["-0.0" if text == "-0.0" else text.removesuffix(".0") for text in map(repr, values.tolist())]
+
+
+def widened(array: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return numeric(array).astype(np.float64)
 
 
 def _shortest(flat: Array, exact: Array) -> Array:

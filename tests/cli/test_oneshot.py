@@ -1,0 +1,166 @@
+"""The one-shot command: inputs, results, outputs and statuses."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from tests.support import assert_matches, run
+
+A = np.array([[1.5, 2.0, -3.0], [4.0, 5.5, 6.0]])
+
+
+@pytest.fixture(autouse=True)
+def inputs(scratch_folder):
+    np.save("a.npy", A)
+    np.savez("m.npz", w=A, b=A[0])
+
+
+def npy(array):
+    np.save(stream := io.BytesIO(), array)
+    return stream.getvalue()
+
+
+def test_several_results_are_named():
+    assert run("x^2", "x=3", "--grad", "x").stdout == "out = 9\ngrad_x = 6\n"
+    assert run("(1, [2, 3])").stdout == "out_0 = 1\nout_1 = [2, 3]\n"
+    assert run("x^2", "x=3", "--grad", "x", "-o", "o.npy").stdout == "grad_x = 6\n"
+
+
+def test_a_gradient_is_for_the_binding_on_the_command_line():
+    assert run("x = 2*x; x^2", "x=3", "--grad", "x", "--upstream", "0.5").stdout == "out = 36\ngrad_x = 12\n"
+
+
+def test_results_and_variables_go_to_their_files():
+    done = run("h = 2*x; sum(h)", "x=a.npy", "--grad", "x", "-o", "new/all.npz", "-o", "h=h.npy", "-o", "./h=1.npy")
+    assert done.stdout == ""
+    assert sorted(np.load("new/all.npz")) == ["grad_x", "out"]
+    assert_matches(np.load("h.npy"), 2 * A)
+    assert_matches(np.load("h=1.npy"), 2 * A.sum())
+
+
+def test_json_is_an_object_even_when_all_is_written():
+    assert run("1", "-o", "o.npy", "--format", "json").json == {}
+
+
+def test_a_dtype_or_a_string_is_printed():
+    assert run("x.dtype", "x=a.npy").stdout == "float64\n"
+    assert run("(x.shape, bf16, 'a b')", "x=a.npy").stdout == "out_0 = [2, 3]\nout_1 = bfloat16\nout_2 = a b\n"
+    assert run("x.dtype", "x=a.npy", "--format", "json").json == {"out": "float64"}
+    assert run("'=1'", "--format", "csv").stdout == "'=1\n"
+
+
+def test_csv_puts_several_results_side_by_side():
+    assert run("[1, 2]", "--format", "csv").stdout == "1\n2\n"
+    assert run("sum(x^2)", "x=[[1, 2], [3, 4]]", "--grad", "x", "--format", "csv").stdout.splitlines() == [
+        "out,grad_x[0],grad_x[1]",
+        "30,2,4",
+        ",6,8",
+    ]
+
+
+def test_pretty_shows_the_type_and_colour_is_a_choice():
+    shown = run("x", "x=a.npy", "--format", "pretty").stdout
+    assert "float64 (2, 3)" in shown and "5.5" in shown and "\x1b" not in shown
+    assert "\x1b[" in run("x", "x=a.npy", "--format", "pretty", "--color", "always").stdout
+    assert "\x1b" not in run("x", "x=a.npy", "--color", "always").stdout
+
+
+def test_explanations_stay_out_of_the_data():
+    done = run("sqrt(x)", "x=a.npy", "--explain", "--format", "json")
+    assert done.json["out"]["data"][0][2] == "nan"
+    assert "sqrt(x)" in done.stderr and "[0, 2]" in done.stderr
+
+
+def test_quiet_drops_notes():
+    assert run("ones((2, 1)) + ones(2)").stderr.startswith("note: ")
+    assert run("ones((2, 1)) + ones(2)", "--quiet").stderr == ""
+
+
+@pytest.mark.parametrize(
+    "program, complaint",
+    [
+        ("x > -4", ""),
+        ("zeros(0)", ""),
+        ("x > 1.5", "out is false at 2 of its 6 elements"),
+        ("(True, sum(x) < 0)", "out_1 is false"),
+        ("bfloat16([1, 0])", "out is false at 1 of its 2 elements"),
+    ],
+)
+def test_assert(program, complaint):
+    done = run(program, "x=a.npy", "--assert", status=int(bool(complaint)))
+    assert done.stderr == (complaint and f"assertion failed: {complaint}\n")
+
+
+def test_assert_looks_at_a_result_that_is_written_and_not_at_gradients():
+    run("x > 0", "x=a.npy", "--assert", "-o", "o.npy", status=1)
+    assert_matches(np.load("o.npy"), A > 0)
+    run("0*x + 1", "x=a.npy", "--assert", "--grad", "x")
+
+
+def test_assert_counts_the_zeros_that_a_sparse_tensor_leaves_out():
+    scipy.sparse.save_npz("s.npz", scipy.sparse.coo_array(np.eye(2)))
+    assert "2 of its 4" in run("s", "s=s.npz", "--assert", status=1).stderr
+
+
+def test_shapes_read_no_data_and_write_no_files():
+    done = run("--shapes", 'x @ m["w"].T', "x=f32[1000000000,3]", "m=m.npz", "--grad", "x", "-o", "o.npz")
+    assert done.stdout == "out: float64 (1000000000, 2)\ngrad_x: float32 (1000000000, 3)\n"
+    assert "writes no files" in done.stderr and not os.path.exists("o.npz")
+    assert run("--shapes", "x", "x=a.npy", "--format", "csv").stdout == 'name,dtype,shape\nout,float64,"(2, 3)"\n'
+    assert run("--shapes", "x", "x=int8[]", "--format", "json").json == {"out": {"dtype": "int8", "shape": []}}
+
+
+@pytest.mark.parametrize("program", ["zeros(x[0, 1])", 'zeros(m["b"][1])', 'zeros(load("a.npy")[0, 1])'])
+def test_a_shape_that_depends_on_data_is_an_error_with_shapes(program):
+    assert run(program, "x=a.npy", "m=m.npz").stdout == "[0, 0]\n"
+    assert "values" in run(program, "x=a.npy", "m=m.npz", "--shapes", status=2).stderr
+
+
+def test_pipes():
+    assert run("sum(x) + y", "x=-", "y=x.size", stdin=npy(A)).stdout == "22\n"
+    assert run("mean(x)", "x=-", stdin="1\n2\n").stdout == "1.5\n"
+    written = run("x.T", "x=a.npy", "-o", "-", "--format", "json").stdout.encode(errors="surrogateescape")
+    assert written == npy(np.ascontiguousarray(A.T))
+
+
+def test_scripts_from_a_file_and_from_stdin():
+    Path("p.tc").write_text("# twice\r\ny = 2*x\r\ny + 1\r\n", encoding="utf-16")
+    assert run("-f", "p.tc", "x=3").stdout == "7\n"
+    assert run("-f", "-", "x=3", stdin="x + 1").stdout == "4\n"
+    assert "float64" in run(stdin="x = 3\n:vars\n").stdout
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        (["x + y", "x=-", "y=-"], "stdin can be read only once"),
+        (["x", "x=-", "--grad", "x", "--upstream", "-"], "stdin can be read only once"),
+        (["-f", "-", "x=-"], "stdin can be read only once"),
+        (["f(x) = x"], "end with a call: f(...)"),
+        (["# nothing"], "the program is empty"),
+        (["-f", "none.tc"], "none.tc"),
+        (["m", "m=m.npz"], 'x["w"]'),
+        (["x", "x=float32[3]"], "--shapes"),
+        (["x", "x=1", "--grad", "x", "-o", "-"], "grad_x has nowhere to go"),
+        (["(1, 2)", "-o", "o.npy"], "tuple"),
+        (["1", "-o", "y=o.npy"], "no result or variable y"),
+        (["x", "x=1", "-o", "grad_x=o.npy"], "add --grad x"),
+        (["f32", "-o", "o.npy"], "not written"),
+        (["f32", "--assert"], "--assert needs"),
+        (["ones((2, 2, 2))", "--format", "csv", "-o", "x=o.npy", "x=1"], "two axes"),
+        (["1", "--upstream", "2"], "--upstream has no meaning"),
+        (["1", "--rtol", "2"], "--rtol has no meaning"),
+        (["1", "--shapes", "--assert"], "--assert has no meaning"),
+        (["1", "--stack"], "--stack has no meaning"),
+        (["1", "--dry-run", "-o", "o.npy"], "--dry-run has no meaning"),
+        (["1", "--skip-existing", "-o", "o.npy"], "--skip-existing has no meaning"),
+    ],
+)
+def test_refusals(words, cause):
+    done = run(*words, status=2, stdin="1")
+    assert cause in done.stderr and done.stdout == ""
+    assert sorted(os.listdir()) == ["a.npy", "m.npz"]
