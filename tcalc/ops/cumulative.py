@@ -147,7 +147,7 @@ def _prod_adjoint(g: Node, node: Node, position: int) -> Node:
 
 def _exact_product(x: Array, axes: tuple[int, ...]) -> Any:
     """Products of products would otherwise grow without bound; float64 overflows at 1024 bits."""
-    if np.any(np.vectorize(int.bit_length, [int])(abs(x) >> 1).sum(axes) > 1024):
+    if np.any(np.vectorize(int.bit_length, [int])(np.abs(x) // 2).sum(axes) > 1024):
         raise OverflowError
     return x.prod(axes, keepdims=True)
 
