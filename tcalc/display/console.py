@@ -55,6 +55,7 @@ def make_console(color: str, *, stderr: bool = False, file: IO[str] | None = Non
     return _Console(
         file=stream,
         width=width,
+        height=width and 25,  # with a width alone, rich takes a dumb terminal for 80 columns
         color_system=None if plain else "standard" if color == "always" and is_dumb else "auto",
         force_terminal=color == "always" or stream.isatty(),
         no_color=False,

@@ -164,7 +164,8 @@ def _heat_map(store: Store, axes: list[int], width: int, colored: bool, threads:
         label = str(first) if first != named and (counts[0] <= _MAP_ROWS // 2 or top % (4 * per_line) == 0) else ""
         named = first
         yield Text.assemble((f"{label:>{margin}} ", "faint"), _painted(pixels[top : top + per_line], colored))
-    scale = _painted(np.tile(np.linspace(0, 1, 15), (per_line, 1)), colored)
+    steps = np.linspace(0, 1, 15)
+    scale = Text.assemble(*(("▄", _color(step)) for step in steps)) if colored else _painted(steps[None], colored)
     least, greatest = _range_labels(low, high)
     legend = [Text(f"{' ' * margin} {least} ") + scale + Text(f" {greatest}")]
     if counts != (height, length):

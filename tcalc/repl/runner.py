@@ -64,7 +64,9 @@ class Runner:
                 self._run(line)
 
     def _run(self, line: Line) -> None:
-        screen = Screen(self._console.width, self._console.color_system is not None, self._print_data is None)
+        screen = Screen(
+            self._console.width, self._console.color_system in ("256", "truecolor"), self._print_data is None
+        )
         turn = Turn(self.work.draft(), _run_file, screen)
         with Bar(wanted=not self._quiet and self._messages.is_terminal) as bar:
             turn.session.settings = turn.session.settings._replace(progress=bar.update if bar.is_live else None)

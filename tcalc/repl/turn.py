@@ -44,6 +44,7 @@ class Data(NamedTuple):
 class Screen(NamedTuple):
     width: int
     colored: bool
+    """With colours enough for a scale."""
     pretty: bool
     """Otherwise results are `Data`."""
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tcalc.display.formula.algebra import ATOM, POWER, PRODUCT, SUM, UNARY, Term
 from tcalc.errors import LimitError
 
-_LONGEST_REPEATED, _LONGEST_PART, _MOST_LINES = 12, 120, 500
+_LONGEST_REPEATED, _LONGEST_REPEATED_CALL, _LONGEST_PART, _MOST_LINES = 8, 12, 120, 500
 
 
 class _Source(NamedTuple):
@@ -30,7 +30,8 @@ def source_lines(root: Term, taken: Container[str]) -> list[str]:
     sources: dict[Term, _Source] = {}
     for term in order:
         source = _source(term, sources, taken)
-        longest = _LONGEST_REPEATED if uses[term] > 1 else _LONGEST_PART
+        repeatable = _LONGEST_REPEATED_CALL if source.level == ATOM else _LONGEST_REPEATED
+        longest = repeatable if uses[term] > 1 else _LONGEST_PART
         if term is not root and term.head != "name" and len(source.text) > longest:
             lines.append(f"{(name := next(free))} = {source.text}")
             source = _Source(name, ATOM)
