@@ -13,6 +13,7 @@ import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape, convert
 from tcalc.engine.library import HOST, apply
+from tcalc.errors import TcalcError
 from tcalc.graph import Node, ancestry, originating
 from tcalc.ops.broadcasting import broadcast_shape
 from tcalc.ops.elementwise import CONVERT, Elementwise
@@ -64,7 +65,11 @@ class _Lowering:
         elif isinstance(op, View) and args[0].op is BROADCAST and not args[0].args[0].shape:
             result = args[0].args[0]
         elif args and not shape and all(arg.op is CONSTANT for arg in args):
-            result = self._constant(apply(HOST, op, [arg.params["value"] for arg in args], params, dtype))
+            try:
+                result = self._constant(apply(HOST, op, [arg.params["value"] for arg in args], params, dtype))
+            except TcalcError as error:
+                error.locate(node.span)
+                raise
         else:
             result = self._merged(op, args, shape, dtype, params)
         return self._fitted(result, node.shape, dtype)

@@ -54,7 +54,7 @@ def choose_spills(plan: Plan, stores: Mapping[Term, Store], scratch: int, chosen
 
     `stores` holds the leaves and the results that have a destination; `scratch` is what the tiles need.
     """
-    whole = {term for stage in plan.stages if not stage.region for term in stage.reads + stage.writes}
+    whole = {term for stage in plan.stages if not stage.region for term in _whole_operands(stage) + stage.writes}
     spillable = {term for stage in plan.stages for term in stage.writes} - whole - set(plan.results)
     streams = any(not store.in_memory and store.nbytes > _LARGE for store in stores.values())
     spills = {term for term in spillable if streams and term.nbytes > _LARGE}
@@ -79,9 +79,14 @@ def _workspace(stage: Stage, stores: Mapping[Term, Store]) -> int:
     if stage.region:
         return 0
     (call,) = stage.writes
+    bases = _whole_operands(stage)
+    args = call.args[len(call.args) - len(bases) :]
     read = sum(
-        arg.nbytes
-        for arg, base in zip(call.args, stage.reads, strict=True)
-        if base in stores and not stores[base].in_memory
+        arg.nbytes for arg, base in zip(args, bases, strict=True) if base in stores and not stores[base].in_memory
     )
-    return read + max(call.nbytes, *(arg.nbytes for arg in call.args)) + (call.nbytes if call in stores else 0)
+    return read + max(call.nbytes, *(arg.nbytes for arg in args)) + (call.nbytes if call in stores else 0)
+
+
+def _whole_operands(stage: Stage) -> list[Term]:
+    """What a library call needs in memory all at once."""
+    return stage.reads[1:] if stage.writes[0].op.piecewise else stage.reads

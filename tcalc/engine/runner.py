@@ -142,6 +142,12 @@ class Runner:
 
     def run_call(self, term: Term, sources: Sequence[Store], layouts: Sequence[Layout]) -> Store:
         """The result of a library call on these parts of its sources, in a contiguous store."""
+        if term.op.piecewise and not sources[0].in_memory:
+            rest = [store.read(layout) for store, layout in zip(sources[1:], layouts[1:], strict=True)]
+            store, whole, params = sources[0], layouts[0], term.params["params"]
+            return ArrayStore(
+                term.op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **params)
+            )
         operands = [store.read(layout) for store, layout in zip(sources, layouts, strict=True)]
         with np.errstate(all="ignore"), limited_blas(self.settings.threads):
             result = apply(HOST, term.op, operands, term.params["params"], term.dtype)
