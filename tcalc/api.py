@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -95,7 +96,16 @@ class Compiled:
 def _session(settings: Settings, seed: int | None) -> Session:
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise TcalcError(f"seed must be a whole number from 0 up, not {seed!r}")
-    return Session(settings, lambda note: warnings.warn(f"tcalc: {note}", RuntimeWarning, stacklevel=1), seed)
+    return Session(settings, _warn, seed)
+
+
+def _warn(note: str) -> None:
+    """A note is a warning at the line that called tcalc."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    depth = next(
+        (at for at, frame in enumerate(frames) if not frame.f_globals.get("__name__", "").startswith("tcalc.")), 0
+    )
+    warnings.warn(f"tcalc: {note}", RuntimeWarning, stacklevel=depth + 1)
 
 
 def value_of(name: str, given: Any) -> Value:
@@ -126,7 +136,7 @@ def _declared(name: str, declaration: Any) -> Declared:
     try:
         extents, spelled = declaration
         shape = tuple(map(operator.index, extents if np.iterable(extents) else [extents]))
-        dtype = SPELLINGS.get(spelled) or from_numpy(np.dtype(spelled))
+        dtype = None if spelled is None else SPELLINGS.get(spelled) or from_numpy(np.dtype(spelled))
     except (TypeError, ValueError):
         dtype = None
     if dtype is None or min(shape, default=0) < 0:

@@ -151,7 +151,8 @@ class KernelSource:
         yield "const int live = n - j < LANES ? n - j : LANES;"
         for value in self._bodies[phase]:
             if steps[value].op is LOAD:
-                yield f"TC_READ_BLOCK({memory_type(steps[value].dtype)}, in{steps[value].params['input']});"
+                dtype = steps[value].dtype
+                yield f"TC_READ_BLOCK({memory_type(dtype)}, {dtype.itemsize}, in{steps[value].params['input']});"
         results = [(f"{name}_block", value) for name, _, _, value in lanes]
         for at, output in outputs.items():
             if at not in along:
@@ -166,7 +167,7 @@ class KernelSource:
             yield from accumulator.add_block()
         for at, output in outputs.items():
             if not output.fold:
-                yield f"TC_FINISH_BLOCK(out{at});"
+                yield f"TC_FINISH_BLOCK({output.dtype.itemsize}, out{at});"
             elif at not in along:
                 dtype = output.fold.accumulator(output.dtype)
                 term = converted(f"out{at}_block[l]", steps[output.value].dtype, dtype)

@@ -97,15 +97,15 @@ class Terms:
         self._unique: dict[Any, Term] = {}
         self._term: dict[Node, Term] = {}
         uses = Counter(arg for node in order for arg in node.args)
-        compared = {
-            node.args[0]
-            for node in order
-            if isinstance(node.op, Reduction) and node.op.selects and uses[node.args[0]] > 1 and not is_along_rows(node)
-        }
+        extremes = [
+            node for node in order if isinstance(node.op, Reduction) and node.op.selects and node.dtype.is_inexact
+        ]
+        compared = {node.args[0] for node in extremes if uses[node.args[0]] > 1 and not is_along_rows(node)}
+        viewed = {node.args[0] for node in order if isinstance(node.op, View) and node.op not in (BROADCAST, RESHAPE)}
         for node in order:
             term = self._build(node)
+            too_big = len(term.members) > (_MOST_OPS_UNDER_A_VIEW if node in viewed else _MOST_FUSED_OPS)
             # `y == max(y)` must see the very same y on both sides, and two kernels might round it differently.
-            too_big = len(term.members) > _MOST_FUSED_OPS
             self._term[node] = self._stored(term) if too_big or (node in compared and term.is_costly) else term
 
     def result(self, node: Node, taken: set[Term]) -> Term:
@@ -161,8 +161,7 @@ class Terms:
         shape = view.args[0].shape
         if view.op is RESHAPE and stripped(shape) == stripped(view.shape):
             return term
-        fusable = term.rows is None and len(term.members) < _MOST_OPS_UNDER_A_VIEW
-        pushed = self._pushed(term if fusable else self._stored(term), view)
+        pushed = self._pushed(self._stored(term) if term.rows else term, view)
         result = pushed or self._pushed(self._stored(self._copy(term, shape)), view)
         assert result
         return result

@@ -169,7 +169,7 @@ class Declared(Store):
         super().__init__(dtype, Layout.contiguous(shape))
 
     def read(self, part: Layout, scratch: Array | None = None) -> Array:
-        raise TcalcError("this needs the values of an input that is only declared")
+        raise TcalcError("a shape here depends on the values of an input, and only its shape and dtype are known")
 
 
 class SparseArray(NamedTuple):
