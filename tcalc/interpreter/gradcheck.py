@@ -25,9 +25,10 @@ from tcalc.ops.creation import full
 from tcalc.ops.elementwise import cast
 from tcalc.ops.kinds import Product, View
 from tcalc.ops.leaves import stored
+from tcalc.ops.linalg import MatrixCall
 from tcalc.ops.logic import isfinite, truth, where
 from tcalc.ops.rebuild import double, rebuilt
-from tcalc.ops.reductions import sum_
+from tcalc.ops.reductions import max_, sum_
 from tcalc.ops.registry import Context
 from tcalc.ops.variables import VARIABLE, variable
 from tcalc.storage import ArrayStore
@@ -100,9 +101,18 @@ class _Probe:
                 # Each seed brings other digits of the same random numbers to the front. With 0, all errors add up.
                 digits = stored(Random(node.shape, FLOAT64, (0, number), "random")) * self._seed
                 share = digits - floor(digits) - 0.5
-                size = abs_(node.args[0]) @ abs_(node.args[1]) if isinstance(node.op, Product) else abs_(node)
+                size = _rounded_size(node)
                 total = total + sum_(real(g) * where(isfinite(size), size * (2 * _ROUNDING * share), 0))
         return gradients(total, [upstream])[0] or full(self.e.shape, 0, FLOAT64)
+
+
+def _rounded_size(node: Node) -> Node:
+    """What the rounding of each element is in proportion to."""
+    if isinstance(node.op, Product):
+        return abs_(node.args[0]) @ abs_(node.args[1])
+    if isinstance(node.op, MatrixCall) and node.size and node.ndim >= node.args[0].ndim - 1:
+        return max_(abs_(node), (-1,), keepdims=True)
+    return abs_(node)
 
 
 def _held(array: Array, shape: Shape) -> Node:

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tcalc.dtypes import promote
 from tcalc.errors import LimitError, ShapeError, shorten
@@ -16,6 +16,9 @@ from tcalc.ops.linalg import family
 from tcalc.ops.reductions import SUM, any_, over_axes, reduce
 from tcalc.ops.shape import broadcast_to, reshape, transpose
 from tcalc.ops.triangles import diagonal
+
+Value = Any
+"""Any argument of the language. `optimize` is taken so that pasted NumPy works, and changes nothing."""
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _MOST_OPERANDS = 64
@@ -47,7 +50,7 @@ class _Factor(NamedTuple):
     "Sums of products, written with a letter for each axis. The cheapest pair of operands is multiplied first.",
     example='einsum("ij,j->i", [[1, 2], [3, 4]], [1, 10])',
 )
-def einsum(subscripts: str, *operands: Node) -> Node:
+def einsum(subscripts: str, *operands: Node, optimize: Value = True) -> Node:
     if len(operands) > _MOST_OPERANDS:
         raise LimitError(f"einsum takes at most {_MOST_OPERANDS} operands")
     inputs, output = _parse(subscripts.replace(" ", ""), operands)

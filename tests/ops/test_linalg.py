@@ -55,7 +55,7 @@ def test_einsum_is_numpys(subscripts, shapes):
 
 
 def test_einsum_avoids_a_huge_intermediate():
-    assert evaluate('v = ones(1e6); einsum("i,j,i,j", v, v, v, v)') == 1e12
+    assert evaluate('v = ones(1e6); einsum("i,j,i,j", v, v, v, v, optimize=False)') == 1e12
 
 
 def test_a_trace_of_a_tall_matrix_has_two_terms():
