@@ -17,6 +17,20 @@ from tcalc.ops.shape import broadcast_to, reshape
 from tcalc.ops.solving import inv
 
 
+def _whole_if_exact(xp: Library, a: Any, minors: Any) -> Any:
+    """The minors of whole numbers are whole. Where Hadamard's bound keeps the error far below 1, rounding ends it."""
+    n = a.shape[-1]
+    exact = ((a == xp.rint(a)) & (xp.abs(a) < 2 ** (36 / n) / n**0.5)).all(
+        axis=(-2, -1), keepdims=minors.ndim == a.ndim
+    )
+    return xp.where(exact, xp.rint(minors) + 0.0, minors)
+
+
+def _unless_nan(xp: Library, a: Any, result: Any) -> Any:
+    """LAPACK reports a zero pivot as a determinant of 0, even beside a NaN."""
+    return xp.where(xp.isnan(a).any(axis=(-2, -1)), math.nan, result)
+
+
 def _products_of_others(xp: Library, x: Any) -> Any:
     """For each element, the product of the rest of its row, without dividing."""
     one = xp.ones_like(x[..., :1])
@@ -58,7 +72,8 @@ def _cofactors(xp: Library, a: Any, *directions: Any) -> Any:
         return where_finite(xp, lambda a: _through_svd(xp, a, *directions), a)
     quick = _through_inverse(xp, a)
     usable = xp.isfinite(quick).all(axis=(-2, -1), keepdims=True)
-    return quick if usable.all() else xp.where(usable, quick, where_finite(xp, lambda a: _through_svd(xp, a), a))
+    minors = quick if usable.all() else xp.where(usable, quick, where_finite(xp, lambda a: _through_svd(xp, a), a))
+    return _whole_if_exact(xp, a, minors)
 
 
 def _slope_on_circle(xp: Library, a: Any, directions: tuple[Any, ...], degree: int) -> Any:
@@ -94,13 +109,15 @@ def _sign_adjoint(g: Node, node: Node, position: int) -> Node | None:
 COFACTORS = MatrixCall("cofactors", compute=_cofactors, adjoint=_cofactors_adjoint)
 DET = MatrixCall(
     "det",
-    compute=lambda xp, a: xp.linalg.det(a),
+    compute=lambda xp, a: _unless_nan(xp, a, _whole_if_exact(xp, a, xp.linalg.det(a))),
     adjoint=lambda g, node, _: _per_matrix(g) * COFACTORS.node(node.args, node.args[0].shape, node.dtype),
 )
-DET_SIGN = MatrixCall("det_sign", compute=lambda xp, a: xp.linalg.slogdet(a)[0], adjoint=_sign_adjoint)
+DET_SIGN = MatrixCall(
+    "det_sign", compute=lambda xp, a: _unless_nan(xp, a, xp.linalg.slogdet(a)[0]), adjoint=_sign_adjoint
+)
 LOG_ABS_DET = MatrixCall(
     "log_abs_det",
-    compute=lambda xp, a: xp.linalg.slogdet(a)[1],
+    compute=lambda xp, a: _unless_nan(xp, a, xp.linalg.slogdet(a)[1]),
     adjoint=lambda g, node, _: _per_matrix(g) * _log_slope(node.args[0], equal(node, -math.inf)),
 )
 

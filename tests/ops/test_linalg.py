@@ -79,6 +79,17 @@ def test_cofactors_of_badly_scaled_and_exactly_singular_matrices(calc):
     assert_matches(calc("grad(det(a), a)", a=a), a[:, ::-1, ::-1] * [[1, -1], [-1, 1]])
 
 
+def test_small_whole_matrices_have_exact_determinants(calc):
+    a = np.array([[[1.0, 2], [3, 4]], [[1, 2], [2, 4]]])
+    size, slope = calc("(det(a), grad(det(a), a))", a=a)
+    assert_matches(size, [-2.0, 0], rtol=0)
+    assert_matches(slope, a[:, ::-1, ::-1] * [[1, -1], [-1, 1]], rtol=0)
+
+
+def test_a_zero_pivot_does_not_hide_a_nan(calc):
+    assert np.isnan(calc("a = [[nan, 0], [0, 0]]; [det(a), slogdet(a)[0], slogdet(a)[1]]")).all()
+
+
 def test_slogdet_of_a_singular_matrix_spares_the_rest_of_its_stack(calc):
     a = np.array([[[1.0, 2], [2, 4]], [[2, 0], [0, -4]]])
     sign, size, slope = calc("s = slogdet(a); (s[0], s[1], grad(s[1], a))", a=a)
