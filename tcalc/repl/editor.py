@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -45,6 +46,8 @@ _STYLE = {
     "bottom-toolbar": "noreverse",
     "auto-suggestion": "ansibrightblack",
 }
+# Every key searches the history for a suggestion.
+_REMEMBERED_LINES = 2000
 _IDLE = "Tab completes   Ctrl-R searches   :help   Ctrl-D leaves"
 _OPEN = "a bracket is open, so Enter continues the line"
 
@@ -150,7 +153,7 @@ class _History(FileHistory):
 
     def load_history_strings(self) -> Iterator[str]:
         with contextlib.suppress(OSError):
-            yield from super().load_history_strings()
+            yield from itertools.islice(dict.fromkeys(super().load_history_strings()), _REMEMBERED_LINES)
 
     def store_string(self, string: str) -> None:
         with contextlib.suppress(OSError, UnicodeError):
