@@ -156,7 +156,7 @@ def _heat_map(store: Store, axes: list[int], width: int, colored: bool, threads:
     low, high = float(finite.min()), float(finite.max())
     zoom = max(1, min(4, (width - margin - 1) // counts[1], 2 * _MAP_ROWS // counts[0]) // 2 * 2)
     tall = max(1, zoom * per_line // 2)
-    pixels = _shares(means, low, high).repeat(tall, 0).repeat(zoom, 1)
+    pixels = _shares(means, low, high).repeat(tall, 0).repeat(max(zoom, min(4, 24 // counts[1])), 1)
     yield Text(" " * (margin + 1) + _ruler(length, pixels.shape[1], centered=True), "faint")
     named = -1
     for top in range(0, len(pixels), per_line):
