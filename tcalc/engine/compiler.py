@@ -81,7 +81,8 @@ def _find(chosen: str, path: str | None) -> tuple[str, ...] | None:
 
 def _target_flags() -> list[str]:
     if platform.machine().lower() in ("x86_64", "amd64"):
-        return ["-march=native", "-mprefer-vector-width=512"]
+        # GCC 12 can misalign a block in the red zone, and then crash on an aligned store to it.
+        return ["-march=native", "-mprefer-vector-width=512", "-mno-red-zone"]
     return ["-mcpu=native"]
 
 

@@ -136,3 +136,9 @@ def test_runs_share_a_cold_cache_and_mend_a_damaged_one():
 def test_a_cache_that_cannot_be_written_is_no_error(cache):
     Path("file").touch()
     assert start(cache).communicate()[0] == "9\n"
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float16"])
+def test_a_short_row_of_narrow_elements(dtype):
+    x = np.arange(6, dtype=dtype)
+    assert_matches(evaluate("square(x)", COMPILED, x=x), x * x)
