@@ -30,6 +30,8 @@ def with_torch(name, x):
 
     name = {"log_sigmoid": "logsigmoid"}.get(name, name)
     x = torch.tensor(x, requires_grad=True)
+    if name == "cbrt":  # PyTorch has none
+        return ()
     y = first_found(name, torch, torch.special, torch.nn.functional)(x)
     return y.detach().numpy(), torch.autograd.grad(y.sum(), x)[0].numpy()
 
@@ -46,7 +48,7 @@ def with_jax(name, x):
 
 
 def shown(error):
-    return f"{error:.1f}" if error < 10 else f"{error:.0f}" if error < 1e4 else f"{error:.0e}".replace("e+0", "e")
+    return f"{error:.1f}" if error < 10 else f"{error:.0f}" if error < 1e4 else re.sub(r"\+0?", "", f"{error:.0e}")
 
 
 def sweep(name, dtype, count, runners):
@@ -72,7 +74,7 @@ def table(names, dtype, count, runners, *, places):
     print(*lines, sep="\n")
     for name in names:
         worst = sweep(name, dtype, count, runners)
-        cells = [" / ".join(shown(e) + f" at {x!s}" * places for e, x in pair) for pair in worst.values()]
+        cells = [" / ".join(shown(e) + f" at {x!s}" * places for e, x in pair) or "none" for pair in worst.values()]
         lines.append(f"| `{name}` | {' | '.join(cells)} |")
         print(lines[-1], flush=True)
         own = [pair for label, pair in worst.items() if label.startswith("tcalc") and name in ELEMENTARY]

@@ -110,13 +110,19 @@ def _slope_from_power(xp: Library, x: Any, y: Any, power: Any) -> Any:
 
 _QUICK_SLOPE = "$b * ($c / $a)"
 _QUICK_HOLDS = f"(fabs$f($c) >= TC_TINY_$N) & (fabs$f({_QUICK_SLOPE}) < ($T)TC_INFINITY)"
+_C_SLOPE = """
+TC_INLINE $T tc_pow_slope_$N($T x, $T y, $T quick, int holds) {
+    $T plain = y * pow$f(x, y == 0 ? y : y - 1); /* not in a branch, where it would not vectorise */
+    return holds ? quick : plain;
+}"""
 # Dividing the power by x saves a second pow, and the rounding of y - 1, which a large log(x) would magnify. It fails
 # only where the power has left the normal range.
 _SLOPE_FROM_POWER = Elementwise(
     "pow_slope_from_power",
     operands="x y power",
     compute=_slope_from_power,
-    c=f"{_QUICK_HOLDS} ? {_QUICK_SLOPE} : $b == 0 ? ($T)0 : $b * pow$f($a, $b - 1)",
+    c=f"tc_pow_slope_$N($a, $b, {_QUICK_SLOPE}, {_QUICK_HOLDS})",
+    c_helper=_C_SLOPE,
     c_quick=(_QUICK_SLOPE, _QUICK_HOLDS),
     cost=8,
     textbook=lambda x, y, power: y * x ** (y - 1),

@@ -49,7 +49,7 @@ HIGHER = {
     **dict.fromkeys(["tanh", "sigmoid", "log_sigmoid", "softplus", "silu", "expm1", "exp2", "tan", "i0", "i1"], NEAR),
     **dict.fromkeys(["asin", "acos", "atanh", "erfinv", "log1p"], INSIDE),
     **dict.fromkeys(["sqrt", "rsqrt", "log", "log10"], ABOVE_0),
-    **dict.fromkeys(["erf", "erfc", "gelu"], [-12.3, -8.7, -1e-12, 1e-9, 0.3, 8.7]),
+    **dict.fromkeys(["erf", "erfc", "gelu"], (-12.3, -8.7, -1e-12, 1e-9, 0.3, 8.7)),
     "acosh": [1 + 2.0**-22, 3.0, 1e9],
     "lgamma": [-3000.25, -30.75, -3 + 2.0**-20, -1e-6, 1e-6, 1.5, 1e9],
 }

@@ -1,5 +1,6 @@
 """Every row of the table of samples: values, dtypes, two derivatives and empty shapes, on each engine and path."""
 
+import re
 import warnings
 from functools import cache
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from tcalc import TcalcError
+from tcalc.ops.registry import FUNCTIONS
 from tests.ops.samples import all_rows
 from tests.support import BFLOAT16, assert_matches, evaluate, finite_differences, widen
 
@@ -151,3 +153,9 @@ def test_row(row, settings):
             run_checks(row, dtypes, settings)
     if row.empty and row.varied:
         check_empty(row, settings)
+
+
+def test_every_function_has_a_row():
+    """But for `load`, whose operand is a file: the tests of the file formats cover it."""
+    called = {FUNCTIONS.get(name) for row in ROWS for name in re.findall(r"(\w+)\(", row.source)}
+    assert sorted({function.name for function in FUNCTIONS.values() if function not in called}) == ["load"]
