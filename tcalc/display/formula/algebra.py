@@ -155,6 +155,11 @@ class Algebra:
             return total
         return self.multiply(common, self._gathered([self.divide(part, common) for part in total.parts]))
 
+    def minus(self, a: Term) -> Term:
+        """`y - x` rather than `-(x - y)`."""
+        is_difference = a.head == "sum" and any(self.split(part)[0] < 0 for part in a.parts)
+        return self._gathered([self.scaled(a, -1)]) if is_difference else self.scaled(a, -1)
+
     def _gathered(self, terms: Sequence[Term]) -> Term:
         weights: dict[Term, Fraction] = {}
         for weight, rest in map(self.split, terms):

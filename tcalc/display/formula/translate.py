@@ -197,7 +197,7 @@ class Translator:
 _ARITHMETIC: dict[str, Callable[..., Term]] = {
     "add": TensorAlgebra.add,
     "subtract": lambda algebra, a, b: algebra.add(a, algebra.scaled(b, -1)),
-    "negative": lambda algebra, a: algebra.scaled(a, -1),
+    "negative": TensorAlgebra.minus,
     "multiply": TensorAlgebra.multiply,
     "divide": TensorAlgebra.divide,
     "reciprocal": lambda algebra, a: algebra.divide(algebra.number(1), a),
