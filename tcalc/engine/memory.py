@@ -45,7 +45,7 @@ def require_memory(needed: int, chosen: int | None) -> None:
     if needed > (limit := memory_limit(needed, chosen)):
         raise LimitError(
             f"this needs {byte_size(needed)} of memory, and the limit is {byte_size(limit)}",
-            hint="write large results to files with -o, work on a slice, or raise --memory",
+            hint="raise --memory, or work on a slice; a result that goes to a file with -o needs no memory",
         )
 
 

@@ -24,7 +24,7 @@ from tcalc.storage import ArrayStore, Layout, Store
 _WORTH_A_THREAD = 1 << 21
 _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20, 1 << 21
 _TRANSPOSED_BYTES = 1 << 21
-_SCRATCH_PER_THREAD = 1 << 24
+_SCRATCH_PER_THREAD = 24 << 20
 
 
 def wants_compiling(region: Region, settings: Settings) -> bool:
@@ -37,10 +37,11 @@ def wants_compiling(region: Region, settings: Settings) -> bool:
 
 def make_kernel(region: Region, grid: Grid, settings: Settings, notify: Notify) -> Kernel:
     if wants_compiling(region, settings):
-        from tcalc.engine import c_kernel, compiler
+        from tcalc.engine import compiler
+        from tcalc.engine.c.kernel import CKernel
 
         try:
-            return c_kernel.CKernel(region, grid.tile)
+            return CKernel(region, grid.tile)
         except compiler.BuildError as error:
             if settings.jit == "always":
                 raise
@@ -92,18 +93,18 @@ class Runner:
 
     def tile_size(self, region: Region, in_memory: bool) -> int:
         if region.is_product:
-            elements = _PRODUCT_TILE
+            elements = _MEMORY_TILE if _is_thin(region) else _PRODUCT_TILE
         elif not in_memory and crossing_axis(region) is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
         elif not wants_compiling(region, self.settings):
             elements = _ARRAY_TILE
         elif in_memory and crossing_axis(region) is not None:
             return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
-        elif in_memory:
+        elif in_memory and not self.settings.memory:
             return min(_MEMORY_TILE, region.size // min(max(region.work // _WORTH_A_THREAD, 1), 16))
         else:
             elements = _FILE_TILE
-        budget = 4 * _SCRATCH_PER_THREAD if region.is_product else _SCRATCH_PER_THREAD
+        budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not _is_thin(region) else 1)
         budget = min(budget, (self.settings.memory or 4 * budget) // 4)
         while elements > 1024 and _scratch(region, Grid(region, elements)) > budget:
             elements //= 2
@@ -137,8 +138,9 @@ class Runner:
 
             return run_tile
 
-        with limited_blas(self.settings.threads if region.is_product else None):
-            run_in_threads(len(grid), make_worker, self._threads(region, grid))
+        threads = self._threads(region, grid)
+        with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
+            run_in_threads(len(grid), make_worker, threads)
 
     def run_call(self, term: Term, sources: Sequence[Store], layouts: Sequence[Layout]) -> Store:
         """The result of a library call on these parts of its sources, in a contiguous store."""
@@ -167,12 +169,17 @@ class Runner:
             destination.write(flat, result.read(flat))
 
     def _threads(self, region: Region, grid: Grid) -> int:
-        if region.is_product:
+        if region.is_product and not _is_thin(region):
             return 1  # BLAS has threads of its own
         useful = len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
         if self.settings.memory:
             useful = min(useful, self.settings.memory // (2 * _scratch(region, grid)))
         return min(self.settings.thread_count, useful) if useful > 1 else 1
+
+
+def _is_thin(product: Region) -> bool:
+    """Whether reading takes longer than multiplying, so that threads of ours do more good than those of BLAS."""
+    return min(product.shape[-3:]) <= 16
 
 
 def _scratch(region: Region, grid: Grid) -> int:

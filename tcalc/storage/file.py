@@ -5,8 +5,10 @@ Nothing is memory-mapped: a mapped file that is shortened, or whose disk is full
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,9 @@ from tcalc.dtypes import Array, DType
 from tcalc.errors import FileError
 from tcalc.storage.layout import Layout
 from tcalc.storage.store import Store
+
+_SHORT_CALL = 1 << 14
+_MANY_SHORT_CALLS = threading.Lock()
 
 
 class OpenFile:
@@ -80,6 +85,8 @@ class OpenFile:
             raise FileError(self.label, "the file changed while it was in use", hint="load it again")
 
     def _open(self) -> int:
+        if (descriptor := self._descriptor) is not None:
+            return descriptor
         with self._lock:
             if self._descriptor is None:
                 self.verify()
@@ -118,16 +125,30 @@ class FileStore(Store):
         self.swapped = swapped
 
     def read_run(self, start: int, out: Array) -> None:
-        raw = out.view(np.uint8)
-        self.file.read_into(self.start + start * out.itemsize, raw.data)
+        self.read_runs([start], out[None])
+
+    def write_run(self, start: int, values: Array) -> None:
+        self.write_runs([start], values[None])
+
+    def read_runs(self, starts: list[int], out: Array) -> None:
+        raw = out.reshape(-1).view(np.uint8)
+        self._transfer(self.file.read_into, starts, raw)
         if self.swapped:
             (out.view(np.uint16) if out.dtype.kind == "V" else out).byteswap(inplace=True)
         if out.dtype.kind == "b":
             # Other writers use any non-zero byte for True, and kernels rely on 1.
             np.minimum(raw, 1, out=raw)
 
-    def write_run(self, start: int, values: Array) -> None:
-        self.file.write_from(self.start + start * values.itemsize, values.view(np.uint8).data)
+    def write_runs(self, starts: list[int], values: Array) -> None:
+        self._transfer(self.file.write_from, starts, values.reshape(-1).view(np.uint8))
+
+    def _transfer(self, move: Callable[[int, memoryview], None], starts: list[int], raw: Array) -> None:
+        buffer, length, first, size = raw.data, len(raw) // len(starts), self.start, self.dtype.itemsize
+        # A tile of a transposed file is thousands of short calls. Two threads at once would spend longer on handing
+        # over the interpreter's lock than on the calls.
+        with _MANY_SHORT_CALLS if len(starts) > 1 and length < _SHORT_CALL else contextlib.nullcontext():
+            for row, start in enumerate(starts):
+                move(first + start * size, buffer[row * length : (row + 1) * length])
 
     def verify(self) -> None:
         self.file.verify()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +46,15 @@ class Store:
     def write_run(self, start: int, values: Array) -> None:
         raise NotImplementedError
 
+    def read_runs(self, starts: list[int], out: Array) -> None:
+        """`read_run` for each row of `out`."""
+        for start, run in zip(starts, out, strict=True):
+            self.read_run(start, run)
+
+    def write_runs(self, starts: list[int], values: Array) -> None:
+        for start, run in zip(starts, values, strict=True):
+            self.write_run(start, run)
+
     def verify(self) -> None:
         """Raises if the elements may have changed since the store was made."""
 
@@ -90,8 +97,7 @@ class Store:
         part, values = part.transposed(order), np.ascontiguousarray(values.transpose(order))
         if values.size:
             outer = _outer_axes(part)
-            for start, run in zip(_starts(part, outer), values.reshape(math.prod(part.shape[:outer]), -1), strict=True):
-                self.write_run(start, run)
+            self.write_runs(_starts(part, outer), values.reshape(math.prod(part.shape[:outer]), -1))
 
     def _gather(self, part: Layout, out: Array) -> None:
         """Reads elements that have gaps between them. The axes of `part` are in memory order."""
@@ -101,8 +107,7 @@ class Store:
             self.read_run(reach.start, run)
             out[...] = part.view(run, reach.start)
         elif outer == 0 or len(reach) > math.prod(part.shape[:outer]) * _SKIPPABLE_GAP:
-            for start, run in zip(_starts(part, outer), out.reshape(math.prod(part.shape[:outer]), -1), strict=True):
-                self.read_run(start, run)
+            self.read_runs(_starts(part, outer), out.reshape(math.prod(part.shape[:outer]), -1))
         else:
             axis = next(axis for axis, extent in enumerate(part.shape) if extent > 1)
             whole = [range(extent) for extent in part.shape]
@@ -122,9 +127,11 @@ def _outer_axes(layout: Layout) -> int:
     return next(axis for axis in axes if Layout(layout.shape[axis:], layout.strides[axis:]).is_contiguous)
 
 
-def _starts(layout: Layout, outer: int) -> Iterator[int]:
-    moves = [[index * layout.strides[axis] for index in range(layout.shape[axis])] for axis in range(outer)]
-    return (layout.offset + sum(move) for move in itertools.product(*moves))
+def _starts(layout: Layout, outer: int) -> list[int]:
+    starts = np.array(layout.offset)
+    for axis in range(outer):
+        starts = np.add.outer(starts, np.arange(layout.shape[axis]) * layout.strides[axis])
+    return starts.ravel().tolist()
 
 
 class ArrayStore(Store):

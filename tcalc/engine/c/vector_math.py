@@ -62,7 +62,7 @@ def replacement(step: Instruction) -> tuple[str, str] | None:
 def source(dtype: DType) -> str:
     series = {"EXP_SERIES": _horner(_EXP_SERIES[dtype]), "LOG_SERIES": _horner(_LOG_SERIES[dtype])}
     names = _CONSTANTS[dtype] | {name: scalar_code.filled(text, dtype) for name, text in series.items()}
-    return scalar_code.filled(scalar_code.header("vector_math.h"), dtype, **names)
+    return scalar_code.filled(scalar_code.header("c/vector_math.h"), dtype, **names)
 
 
 def _horner(coefficients: str) -> str:

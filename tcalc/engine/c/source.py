@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tcalc.dtypes import FLOAT64, DType
-from tcalc.engine import scalar_code, vector_math
+from tcalc.engine import scalar_code
+from tcalc.engine.c import vector_math
 from tcalc.engine.region import Region
 from tcalc.engine.scalar_code import combined, converted, definition, identity, instantiated, memory_type, value_type
 from tcalc.engine.terms import LOAD
@@ -51,7 +52,7 @@ class KernelSource:
         headers = [
             scalar_code.helpers(self._region),
             *map(vector_math.source, own_math),
-            scalar_code.header("blocks.h"),
+            scalar_code.header("c/blocks.h"),
         ]
         return "\n".join([f"#define LANES {self._lanes}", *headers, *self._function()])
 

@@ -18,7 +18,7 @@ class Transposer:
 
     def __init__(self, dtype: DType, axis: int) -> None:
         element = scalar_code.memory_type(DTYPES[f"uint{8 * dtype.itemsize}"])
-        self._function = compiler.load(f"#define ELEMENT {element}\n{scalar_code.header('transpose.h')}")
+        self._function = compiler.load(f"#define ELEMENT {element}\n{scalar_code.header('c/transpose.h')}")
         self._axis = axis
         self._buffer = np.empty(0, dtype.storage)
 

@@ -1,0 +1,1 @@
+"""Regions as compiled C for this machine's CPU."""
