@@ -68,6 +68,7 @@ class Destination:
         try:
             if size >= _LARGE:
                 _make_room(folder, size, label)
+                _reserve(descriptor, size)
             os.ftruncate(descriptor, size)
         finally:
             os.close(descriptor)
@@ -145,6 +146,13 @@ def _inherit(path: str, old: os.stat_result) -> None:
 @cache
 def _prefix() -> str:
     return f".tcalc-{zlib.crc32(platform.node().encode(errors='replace')):08x}-"
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """Writes to allocated blocks are faster, and ext4 then has no reason to flush the file when it is renamed."""
+    if hasattr(os, "posix_fallocate"):
+        with contextlib.suppress(OSError):  # not every file system can, and a full one fails the writes too
+            os.posix_fallocate(descriptor, 0, size)
 
 
 def _make_room(folder: str, size: int, label: str) -> None:
