@@ -144,7 +144,12 @@ class Sheet:
             return bool(_numbers_in(row)) and (len(row) == length or 2 * like > _extent(row))
 
         # Above the first full header even rows with numbers are titles: `seed,3`.
-        leading = itertools.takewhile(lambda entry: any(map(_is_text, entry[1])) or not any(entry[1]), rows)
+        leading = list(itertools.takewhile(lambda entry: any(map(_is_text, entry[1])) or not any(entry[1]), rows))
+        # Between a title and the header, a row of empty cells is a blank line.
+        last_text = max((line for line, row in leading if is_header(row)), default=0)
+        leading, rows = (
+            [(line, row) for line, row in part if any(row) or line > last_text] for part in (leading, rows)
+        )
         header = next((at for at, (_, row) in enumerate(leading) if is_header(row) and not is_data(row)), None)
         if header is None:
             first = next(at for at, (_, row) in enumerate(rows) if is_data(row))
@@ -160,6 +165,8 @@ class Sheet:
             header = next((at for at in range(header, first) if key in rows[at][1]), first - 1)
             if header < first - 1 and (width == 1 or any(_is_text(cell) for _, row in rows[first:] for cell in row)):
                 first = header + 1  # Where rows hold text anyway, this is a row with a typo.
+            elif is_stacked and width == 1 and key is None and re.search(r"\d[.,]\d", rows[header][1][0]):
+                header, first = header - 1, header  # `about 0.5` under a header is a typo, not a second header.
             elif header < first - 1 or is_stacked:
                 self._note(f"line {rows[first - 1][0]} has no numbers, and is skipped as part of the header")
         if first == len(rows):

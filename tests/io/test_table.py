@@ -172,3 +172,12 @@ def test_written_tables_read_back_exactly(tmp_path, suffix, name, shape):
     got = open_tensor(path, None, pytest.fail).load()
     assert (got.shape, got.tobytes()) == (shape, numeric(values).astype(float).tobytes())
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_title_and_an_empty_row_above_a_single_column(read):
+    assert read('My report\n""\nloss\n0.5\n0.25\n')[0].tolist() == [0.5, 0.25]
+
+
+def test_a_typo_right_under_the_header_of_a_single_column_is_an_error(read):
+    with pytest.raises(FileError, match=r"line 2, column 1: 'about 0\.5'"):
+        read("loss\nabout 0.5\n0.25\n")
