@@ -2,8 +2,14 @@
 
 #define TC_INLINE static __device__ __forceinline__
 #define TC_INFINITY __longlong_as_double(0x7ff0000000000000LL)
-#define TC_EACH_LANE _Pragma("unroll") for (int l = 0; l < LANES; l++)
 
+/* CUDA overloads these, which makes `copysign(0, x)` ambiguous. The scalar code means C's. */
+#define copysign(a, b) copysign((double)(a), (double)(b))
+#define fmod(a, b) fmod((double)(a), (double)(b))
+#define hypot(a, b) hypot((double)(a), (double)(b))
+#define atan2(a, b) atan2((double)(a), (double)(b))
+
+#define TC_EACH_LANE _Pragma("unroll") for (int l = 0; l < LANES; l++)
 #define TC_EACH_COLUMN(end) for (long long j = first_column; j < end; j += blockDim.x * LANES)
 
 /* Spare lanes repeat the first element. */

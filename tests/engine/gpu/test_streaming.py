@@ -1,5 +1,7 @@
 """Tiles through pinned buffers, and what stays on the device."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,7 @@ X = np.random.default_rng(0).integers(-4, 5, (300, 200)).astype(np.float32)
 @pytest.fixture
 def small_gpu(cupy, monkeypatch):
     """One with 1 MB to spare."""
+    gc.collect()
     if ON_A_GPU:
         pool = cupy.get_default_memory_pool()
         pool.free_all_blocks()

@@ -37,6 +37,7 @@ def make_modules():
         driverGetVersion=lambda: 13000,
         getDeviceCount=lambda: 1,
         getDevice=lambda: 0,
+        getDeviceProperties=lambda device: {"name": b"no GPU"},
         memGetInfo=lambda: (cuda.MEMORY.capacity - cuda.MEMORY.used, cuda.MEMORY.capacity),
     )
     nvrtc = _module("nvrtc", **{name: getattr(kernels, name) for name in kernels.NVRTC})
@@ -44,6 +45,7 @@ def make_modules():
     cupy = _module(
         "cupy",
         np,
+        __version__="double",
         ndarray=arrays.ndarray,
         get_default_memory_pool=lambda: pool,
         cuda=_module(

@@ -1,6 +1,7 @@
 """CuPy's functions: NumPy's on device arrays, with the faults and gaps that CuPy's source shows."""
 
 import contextlib
+import sys
 import threading
 
 import numpy as np
@@ -31,7 +32,8 @@ def on_device(function, *, flushes=None):
 
 
 def named(name):
-    return UNLIKE_NUMPY.get(name) or on_device(getattr(np, name))
+    """As an operator of an array finds it."""
+    return getattr(sys.modules["cupy"], name)
 
 
 def _empty(shape, dtype=float):

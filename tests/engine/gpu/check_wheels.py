@@ -1,0 +1,230 @@
+"""Against the real CuPy and NVRTC, which need no GPU for this. pytest runs this file only when it is named."""
+
+import inspect
+import itertools
+import os
+import re
+import subprocess
+import types
+from operator import attrgetter
+from pathlib import Path
+
+import cupy as real_cupy
+import cupyx
+import cupyx.scipy.special
+import numpy as np
+import pytest
+
+from tcalc.dtypes import DTYPES
+from tcalc.engine.gpu import device
+from tcalc.engine.gpu.cuda_kernel import plan_launch
+from tcalc.engine.gpu.cuda_source import CudaSource
+from tcalc.engine.region import Input, Instruction, Output, Region
+from tcalc.engine.terms import LOAD
+from tcalc.graph import OPS
+from tcalc.ops.elementwise import CONVERT, Elementwise
+from tcalc.ops.kinds import Reduction
+from tcalc.storage import Layout
+from tests.engine.gpu import double
+from tests.engine.gpu.double import arrays, cuda, kernels
+from tests.ops import test_table
+from tests.support import COMMAND, CUPY, evaluate
+
+REAL = [dtype for dtype in DTYPES.values() if dtype.kind != "c"]
+FOLDS = [op for op in OPS.values() if isinstance(op, Reduction)]
+
+
+def compiled(region, final=False):
+    layouts = [access.layout for access in (*region.inputs, *region.outputs)]
+    stored = tuple(output.dtype for output in region.outputs)
+    launch = plan_launch(region, layouts, [0] * len(layouts), stored, final=final)
+    source = CudaSource(region, launch.variant).text()
+    assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90).startswith(b"\x7fELF")
+    return source
+
+
+def ptx(source):
+    nvrtc = real_cupy.cuda.nvrtc
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    nvrtc.compileProgram(program, ("--gpu-architecture=compute_90", *device._OPTIONS))
+    return nvrtc.getPTX(program).decode()
+
+
+def region_of(dtypes, steps, layout, outputs=None, whole_rows=False):
+    """By default every step is an output."""
+    loads = [Instruction(LOAD, (), dtype, {"input": at}) for at, dtype in enumerate(dtypes)]
+    flat = Layout.contiguous(layout.shape)
+    outputs = outputs or [Output(step.dtype, flat, at) for at, step in enumerate(steps, len(loads))]
+    inputs = tuple(Input(dtype, layout) for dtype in dtypes)
+    return Region(layout.shape, inputs, (*loads, *steps), tuple(outputs), whole_rows)
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+def test_every_op_and_cast_compiles(dtype):
+    steps = [Instruction(CONVERT, (0,), target, {}) for target in REAL]
+    for op in OPS.values():
+        if isinstance(op, Elementwise) and dtype.kind in op.c and not dtype.is_half:
+            args = tuple(1 if name == "condition" else 0 for name in op.operands)
+            steps.append(Instruction(op, args, op.result(dtype) if op.result else dtype, {}))
+    compiled(region_of([dtype, DTYPES["bool"]], steps, Layout.contiguous((64,))))
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+@pytest.mark.parametrize(
+    "layout",
+    [Layout((99,), (1,)), Layout((9, 32), (64, 1)), Layout((9, 32), (1, 0)), Layout((3, 9, 5), (1, -3, 54))],
+    ids=["flat", "rows", "column", "strided"],
+)
+def test_every_layout_compiles(dtype, layout):
+    compiled(region_of([dtype], [Instruction(CONVERT, (0,), dtype, {})], layout))
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in REAL if not dtype.is_half], ids=str)
+@pytest.mark.parametrize("whole_rows", [False, True])
+def test_every_reduction_compiles(dtype, whole_rows):
+    shape, outputs = (3, 500, 64), []
+    for fold, kept in zip(itertools.cycle(FOLDS), list(itertools.product((False, True), repeat=3))[:-1]):
+        layout = Layout.contiguous(tuple(n if keep else 1 for n, keep in zip(shape, kept, strict=True)))
+        outputs.append(Output(fold.accumulator(dtype), layout.broadcast(shape), 0, fold))
+    steps = [Instruction(fold, (0,), fold.accumulator(dtype), {"axes": (-1,)}) for fold in FOLDS if whole_rows]
+    per_row = Layout.contiguous((3, 500, 1)).broadcast(shape)
+    outputs += [Output(step.dtype, per_row, at) for at, step in enumerate(steps, 1)]
+    assert "atom" not in ptx(compiled(region_of([dtype], steps, Layout.contiguous(shape), outputs, whole_rows)))
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """The CUDA of whatever runs on the double."""
+    found, load = set(), device.Gpu.load
+    monkeypatch.setattr(device.Gpu, "load", lambda gpu, source: (found.add(source), load(gpu, source))[1])
+    with double.installed(double.make_modules()):
+        yield found
+
+
+def test_arithmetic_moves_16_bytes_keeps_subnormals_and_is_not_fused(sources):
+    x = np.ones(64, np.float32)
+    evaluate("2*x*x + 3*x*y - y", CUPY, x=x, y=x + 1)
+    code = ptx(max(sources, key=len))
+    assert len(re.findall(r"ld\.global\.nc\.v4", code)) == 2 and len(re.findall(r"st\.global\.cs\.v4", code)) == 1
+    assert not re.search(r"\.ftz|fma|\.local", code) and "mul.rn.f32" in code
+
+
+def test_whole_programs_compile(sources):
+    x = np.ones((140, 3, 8), np.float32)
+    evaluate(" + ".join(f"x[{index}, :, ::2]" for index in range(140)), CUPY, x=x)
+    evaluate("y = softmax(x * w) ^ x; (y, grad(y, x), grad(y, w))", CUPY, x=x, w=x[0, 0])
+    evaluate("gelu(bfloat16(x)) * float16(x) + float16(x)", CUPY, x=x)
+    for source in sources:
+        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90)
+
+
+def signature_of(function):
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        # Cython writes it, with C types, as the first line of the docstring.
+        text = re.search(r"\((.*)\)", function.__doc__.splitlines()[0])[1]
+        parameters = [re.sub(r"^\w+ (?=\w)|: [^=]*", "", part.strip()) for part in text.split(",")]
+        return inspect.signature(eval(f"lambda {', '.join(re.sub('=.*', '=0', part) for part in parameters)}: 0"))
+
+
+def assert_takes(function, count, keywords, dtypes=()):
+    if not isinstance(function, real_cupy.ufunc):
+        signature_of(function).bind(*range(count), **dict.fromkeys(keywords))
+        return
+    assert count == function.nin and set(keywords) <= {"out", "dtype"}, function
+    if any(dtype.kind == "c" for dtype in dtypes):
+        assert any("D" in loop.partition("->")[0] for loop in function.types), f"{function} takes no complex numbers"
+
+
+def test_every_call_that_the_samples_make_exists(monkeypatch):
+    """With those arguments, and for a ufunc with a loop for complex numbers where it gets some."""
+    calls, modules = set(), double.make_modules()
+
+    def recorded(path, function):
+        def call(*args, **keywords):
+            dtypes = frozenset(arg.dtype for arg in args if isinstance(arg, arrays.ndarray))
+            calls.add((path, len(args), frozenset(keywords), dtypes))
+            return function(*args, **keywords)
+
+        vars(call).update(getattr(function, "__dict__", {}))
+        return call
+
+    class Recorder:
+        def __init__(self, path, module):
+            self._path, self._module = path, module
+
+        def __getattr__(self, name):
+            found, path = getattr(self._module, name), f"{self._path}.{name}"
+            if isinstance(found, types.ModuleType):
+                return Recorder(path, found)
+            return recorded(path, found) if inspect.isfunction(found) else found
+
+    method = arrays.ndarray.__getattr__
+
+    def recorded_method(array, name):
+        if name in arrays.ATTRIBUTES:
+            return method(array, name)
+        record = recorded(f"cupy.ndarray.{name}", lambda array, *args, **named: method(array, name)(*args, **named))
+        return types.MethodType(record, array)
+
+    monkeypatch.setattr(arrays.ndarray, "__getattr__", recorded_method)
+    with double.installed({name: Recorder(name, module) for name, module in modules.items()}):
+        for row in test_table.ROWS:
+            test_table.test_row(row, CUPY)
+    real = types.SimpleNamespace(cupy=real_cupy, cupyx=cupyx)
+    assert {"cupy.linalg.svd", "cupy.fft.fft", "cupy.cuda.nvrtc.getVersion"} <= {path for path, *_ in calls}
+    for path, *arguments in calls:
+        assert_takes(attrgetter(path)(real), *arguments)
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "real"),
+    [
+        (cuda.Stream.__init__, "cuda.Stream.__init__"),
+        (cuda.Stream.synchronize, "cuda.Stream.synchronize"),
+        (cuda.MemoryPointer.copy_from_host_async, "cuda.MemoryPointer.copy_from_host_async"),
+        (cuda.MemoryPointer.copy_to_host_async, "cuda.MemoryPointer.copy_to_host_async"),
+        (kernels.Module.load, "cuda.Module.load"),
+        (kernels.Module.get_function, "cuda.Module.get_function"),
+        (arrays.ndarray.get, "ndarray.get"),
+        *((getattr(kernels, name), f"cuda.nvrtc.{name}") for name in kernels.NVRTC[1:]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_doubles_own_functions_are_cupys(stand_in, real):
+    names = list(inspect.signature(stand_in).parameters)
+    keywords = [name for name in names if name != "self"]
+    assert_takes(attrgetter(real)(real_cupy), len(names) - len(keywords), keywords)
+
+
+def test_the_doubles_other_names_are_cupys():
+    cupy = double.make_modules()["cupy"]
+    for ours, theirs in ((cupy.cuda, real_cupy.cuda), (cupy.cuda.runtime, real_cupy.cuda.runtime)):
+        assert [name for name in vars(ours) if not hasattr(theirs, name)] == []
+    assert all(hasattr(real_cupy.get_default_memory_pool(), name) for name in vars(cupy.get_default_memory_pool()))
+    assert all(hasattr(real_cupy.ndarray, name) for name in [*arrays.ATTRIBUTES, "data"])
+    assert all(hasattr(real_cupy.cuda.Device, name) for name in ("compute_capability", "__enter__"))
+    assert hasattr(real_cupy.cuda.MemoryPointer, "__add__") and hasattr(real_cupy.cuda.Stream, "__enter__")
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (lambda: real_cupy.cuda.memory.OutOfMemoryError(1, 2), "the GPU ran out of memory"),
+        (lambda: real_cupy.cuda.runtime.CUDARuntimeError(2), "the GPU ran out of memory"),
+        (lambda: real_cupy.cuda.runtime.CUDARuntimeError(700), "CUDA failed: cudaErrorIllegalAddress"),
+    ],
+)
+def test_real_errors_are_explained(error, words):
+    with pytest.raises(device.TcalcError, match=words), device.explained():
+        raise error()
+
+
+def test_without_a_device_the_command_says_why():
+    has_driver = real_cupy.cuda.runtime.driverGetVersion()
+    paths = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(paths)}
+    done = subprocess.run([*COMMAND, "1 + 1", "--engine", "cupy"], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert ("the driver shows no GPU" if has_driver else "no NVIDIA driver was found") in done.stderr
