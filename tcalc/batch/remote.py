@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Generator, Sequence
 
@@ -26,6 +27,7 @@ def remote_reports(
     cluster: Cluster, evaluator: Evaluator, items: Sequence[Item], outputs: Sequence[OutputPattern]
 ) -> Generator[Report]:
     # A worker that has the folder's name but not the folder would write to its own disk, and nobody would notice.
+    # So workers write only while they see these files, which also is how they are stopped.
     markers = [spill_store((0,), BOOL, folder) for folder in {_nearest_folder(output.folder) for output in outputs}]
     paths = [marker.file.path for marker in markers]
     stamped = [_stamped(item) for item in items]
@@ -39,8 +41,9 @@ def remote_reports(
             size = 0
         tasks[-1].append((item, files))
         size += sum(file.size for file in files)
-    for reports in cluster.map(_ItemRunner(evaluator, paths), tasks):
-        yield from reports
+    with contextlib.closing(cluster.map(_ItemRunner(evaluator, paths), tasks, call_off=markers.clear)) as answers:
+        for reports in answers:
+            yield from reports
 
 
 def _nearest_folder(path: str) -> str:
@@ -65,12 +68,15 @@ class _ItemRunner:
         self._markers = markers
 
     def __call__(self, task: _Task) -> list[Report]:
-        for path in self._markers:
-            if not os.path.exists(path):
-                raise unseen("a worker that joined late", path)
         return [self._run(item, files) for item, files in task]
 
+    def _require_markers(self, share: float = 0, moved: int = 0) -> None:
+        for path in self._markers:
+            if not os.path.exists(path):
+                raise unseen("a worker", path)
+
     def _run(self, item: Item, files: list[OpenFile]) -> Report:
+        self._require_markers()
         try:
             for file in files:
                 file.verify()
@@ -79,4 +85,4 @@ class _ItemRunner:
         return self._evaluator.prepare(item, self._allot).run()
 
     def _allot(self, size: Size) -> Settings:
-        return self._evaluator.settings
+        return self._evaluator.settings._replace(progress=self._require_markers)

@@ -17,16 +17,19 @@ from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, taken_as_i
 from tcalc.batch.patterns import OutputPattern, Pattern, is_pattern, names_in
 from tcalc.batch.schedule import Schedule
 from tcalc.cli.arguments import Arguments
+from tcalc.cli.explain import note_new_nan
 from tcalc.cli.oneshot import evaluate, open_session
 from tcalc.cli.output import chosen_format, notifier, print_error, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.rows import Rows
 from tcalc.errors import TcalcError
 from tcalc.interpreter import Value
-from tcalc.job import CommandSession, Opened, Request
+from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan
+from tcalc.storage import Declared
 from tcalc.syntax import parse
 
 _MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
+_MOST_NANS_TRACED = 3
 
 
 def has_patterns(request: Request, inputs: Mapping[str, str]) -> bool:
@@ -100,9 +103,12 @@ def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Argume
         if item.problem:
             log.add_problem(item, item.problem)
             continue
-        # An input may have the name of a pattern, as in x={x}.npy.
-        cells = {f"{n}=" if n in names else n: _spelled(*source) for n, source in item.sources.items()}
-        cells |= {f"-o{f' {at + 1}' if at else ''}": path for at, path in enumerate(item.outputs)}
+        cells: dict[str, str] = {}
+        inputs = [(name.lstrip("-"), _spelled(*source)) for name, source in item.sources.items()]
+        for column, text in [*inputs, *(("output", path) for path in item.outputs)]:
+            while column in cells or column in names:  # as with x={x}.npy, or a second -o
+                column += "_"
+            cells[column] = text
         sys.stdout.write(rows.text(item.values, cells))
 
 
@@ -145,7 +151,7 @@ def _run_items(
     log: _Log,
 ) -> None:
     rows = Rows(chosen_format(arguments), names, [item.values for item in items], arguments.precision)
-    done = 0
+    done = traced = 0
     with Bar(wanted=not arguments.quiet, items=len(items)) as bar:
         schedule = Schedule(evaluator, items, lambda share: bar.update((done + share) / len(items), done))
         with contextlib.closing(_remote(evaluator, items, outputs, arguments) or schedule.reports()) as reports:
@@ -153,10 +159,29 @@ def _run_items(
                 if clash := report.printed.keys() & item.values.keys():
                     raise TcalcError(f"{{{min(clash)}}} has the name of a result", hint="rename it in the pattern")
                 _print_report(item, report, rows, log)
+                if traced < _MOST_NANS_TRACED and (troubled := _holding_nan(report)):
+                    traced += 1
+                    for text in _trace_nan(evaluator, item, troubled, arguments):
+                        log.notify(f"{item.label}: {text}")
                 done += 1
                 bar.update(done / len(items), done)
     if arguments.shapes and outputs:
         log.notify("--shapes writes no files")
+
+
+def _holding_nan(report: Report) -> dict[str, Printed]:
+    return {name: r for name, r in report.printed.items() if not isinstance(r, Declared) and holds_nan(r)}
+
+
+def _trace_nan(evaluator: Evaluator, item: Item, troubled: Mapping[str, Printed], arguments: Arguments) -> list[str]:
+    """Nothing for an item that has replaced its input, or whose input has gone meanwhile."""
+    with contextlib.suppress(TcalcError, OSError):
+        if not any(os.path.samefile(path, output) for path, _ in item.sources.values() for output in item.outputs):
+            job = evaluator.own_job(item)
+            notes = fresh_notes()
+            note_new_nan(job, troubled, arguments)
+            return notes
+    return []
 
 
 def _remote(

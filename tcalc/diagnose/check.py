@@ -95,22 +95,22 @@ class _WithinRounding(Standard):
     def excess(self, got: Array, ref: Array, *others: Array) -> Array:
         return self.scores(got, ref, *others) - self.limit
 
-    def score(self, got: Store, *, excuse_collapse: bool = False) -> Score:
-        """`excuse_collapse` leaves out the elements of got that are NaN, infinite or 0."""
+    def score(self, got: Store, excuse: Store | None = None) -> Score:
+        """Where got is NaN, infinite or 0, and so is `excuse`, it is left out."""
 
-        def look(box: Box, got: Array, ref: Array, modelled: Array) -> _Tally:
+        def look(box: Box, got: Array, ref: Array, modelled: Array, *excuses: Array) -> _Tally:
             bounded, sizes = modelled < UNBOUNDED, magnitude(ref)
             scores = np.minimum(self.scores(got, ref, modelled), UNBOUNDED)
             judged = (scores > 0) | (bounded & ((modelled > 0) | (self.is_rounded & (sizes > 0))))
-            if excuse_collapse:
-                judged &= np.isfinite(got) & (got != 0)
+            for other in excuses:
+                judged &= (magnitude(got) > 0) | (magnitude(other) > 0)
             scores, noise = scores[judged], self.deviations(ref, modelled)
             counted = judged & (sizes > 0) & (noise > 0)
             logs = np.log(noise[counted]) - np.log(sizes[counted])
             worst, unbounded = float(scores.max(initial=0)), int(np.count_nonzero(~bounded))
             return _Tally(scores.size, root_mean_square(scores), worst, unbounded, logs.size, float(logs.sum()))
 
-        parts = scan([got, *self.stores], look, self.threads)
+        parts = scan([got, *self.stores, *([excuse] if excuse else [])], look, self.threads)
         worst, counted = max((part.worst for part in parts), default=0.0), sum(part.counted for part in parts)
         return Score(
             pooled_rms([(part.typical, part.judged) for part in parts]) if worst < UNBOUNDED else math.inf,
@@ -148,8 +148,12 @@ def _doubt(session: Session, result: Node, got: Store, dtype: DType) -> Hazard |
     standard = _WithinRounding(session, model, got.dtype)
     if standard.score(got).verdict != "wrong":
         return "drift"
-    only_collapsed = standard.score(got, excuse_collapse=True).verdict != "wrong"
-    hazards = [hazard for hazard in model.hazards if hazard.kind == "index" or only_collapsed]
+    kinds = ["index"]
+    if standard.score(got, excuse=got).verdict != "wrong":
+        # The program in its own dtypes shows where an overflow on the way ends up.
+        as_written = standard.score(got, *computed(session, [result]))
+        kinds += ["domain"] if as_written.verdict == "wrong" else ["domain", "overflow"]
+    hazards = [hazard for hazard in model.hazards if hazard.kind in kinds]
     occurring = values_of(session, [hazard.occurs for hazard in hazards])
     return next((hazard for hazard, occurs in zip(hazards, occurring, strict=True) if occurs), None)
 

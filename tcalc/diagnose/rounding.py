@@ -26,7 +26,7 @@ from tcalc.ops.arithmetic import abs_, ceil, maximum
 from tcalc.ops.creation import counting
 from tcalc.ops.elementwise import CAST, Elementwise, cast
 from tcalc.ops.kinds import Product, Reduction, Selected
-from tcalc.ops.leaves import CONSTANT, as_node, scalar_value, stored
+from tcalc.ops.leaves import CONSTANT, STORED, as_node, scalar_value, stored
 from tcalc.ops.linalg import MatrixCall
 from tcalc.ops.logic import equal, isfinite, isnan, not_equal, where, xor
 from tcalc.ops.power import hypot, sqrt
@@ -34,7 +34,7 @@ from tcalc.ops.rebuild import rebuilt
 from tcalc.ops.reductions import SUM, any_, count_along, max_, mean, sum_
 from tcalc.ops.shape import BROADCAST, broadcast_to, reshape
 from tcalc.ops.variables import VARIABLE, detach
-from tcalc.storage.generated import Random
+from tcalc.storage.generated import Counting, Random
 
 REACH = 6.0
 """Slopes are measured over this many deviations either way, so that a kink or a curve nearby counts."""
@@ -48,6 +48,7 @@ _ADDITIONS = {"add", "subtract"}
 _JUMPS = {"floor", "ceil", "trunc", "rint", "floor_divide", "sign"}
 _EXACT = {"cast", "negative", "where", "maximum", "minimum", "clip", "relu", "real", "imag", "conj", "complex", "abs"}
 _EXACT |= _JUMPS
+_KEEP_WHOLE = _EXACT | _ADDITIONS | {"multiply", "mod", "broadcast_to", "variable"}
 _BILINEAR = {"sparse_product", "sampled_product"}
 
 
@@ -77,6 +78,8 @@ class Model:
         self._written = set(self._exact)
         self._noise: dict[Node, Noise | None] = {}
         self._literals: set[Node] = set()
+        self._counting: set[Node] = set()
+        """Arithmetic on positions, as in a mask. A kernel does that in integers."""
         self._draws = itertools.count()
         self.value = self._exact[result]
         noise = self._follow(result)
@@ -100,8 +103,12 @@ class Model:
 
     def _of(self, node: Node) -> Noise | None:
         op, value = node.op, self._value(node)
+        if is_counting := _counts(node) and all(arg in self._counting for arg in node.args):
+            self._counting.add(node)
         if node.size == 1 and (op is CONSTANT or (node.args and op is not VARIABLE and self._are_literals(node.args))):
             return self._literal(node, value)
+        if is_counting:
+            return None
         if not node.args:
             is_finer = node.dtype.is_inexact and not self._holds(node)
             return Noise(self.precision.storing(value)) if is_finer else None
@@ -237,7 +244,9 @@ class Model:
             yield from (abs_(term) * precision.wide_unit for term in operands if precision.lenient)
         if node in self._written and op is not CAST:
             fits = functools.reduce(Node.__and__, [abs_(operand) <= precision.largest for operand in operands])
-            self.hazards.append(Hazard("overflow", node.span, any_(fits & (abs_(value) > precision.largest))))
+            self.hazards.append(
+                Hazard("overflow", node.span, any_(fits & isfinite(value) & (abs_(value) > precision.largest)))
+            )
 
     def _tie(self, node: Node, operands: list[Node]) -> Noise:
         """Values that are equal in float64 are taken for one value, unless that is an extreme with a close rival."""
@@ -332,6 +341,10 @@ class Model:
             return self._noise[node.args[0]] and Noise(spread)
         if node.op.name in ("fft", "ifft"):
             spread = sqrt(mean(spread * spread, (node.params["axis"],), keepdims=True))
+        if node.op.name in ("eigvalsh", "svdvals"):
+            # Every one of many rotations rounds at the scale of the largest value.
+            rotations = math.sqrt(node.shape[-1]) * self.precision.wide_unit
+            spread = hypot(spread, max_(abs_(value), (-1,), keepdims=True) * rotations)
         return Noise(hypot(spread, self.precision.rounding(value, 2)))
 
     def _backward_error(self, node: Node, size: Node) -> Node:
@@ -345,6 +358,16 @@ class Model:
         if node.op.name in ("fft", "ifft"):
             return size * (precision.wide_unit * math.sqrt(4 + 3 * math.log2(size.shape[node.params["axis"]])))
         return size * precision.unit
+
+
+def _counts(node: Node) -> bool:
+    """Whether the node is made of whole numbers, if its operands are."""
+    if node.op is CONSTANT:
+        numbers = numeric(node.params["value"])
+        return not node.dtype.is_inexact or bool((numbers == numbers.round()).all())
+    if node.op is STORED:
+        return isinstance(node.params["store"], Counting)
+    return node.op.name in _KEEP_WHOLE or node.op.routes or node.dtype.kind == "b"
 
 
 def _nudged(x: Node, deviation: Node) -> list[Node]:

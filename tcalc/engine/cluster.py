@@ -13,11 +13,12 @@ import logging
 import operator
 import os
 import pickle
+import signal
 import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
@@ -38,6 +39,7 @@ Answer = TypeVar("Answer")
 CONNECT_SECONDS = 4.0
 WORKER_SECONDS = 10.0
 """How long a scheduler may be without workers."""
+_CLEANING_SECONDS = 2.0
 _TASKS_PER_THREAD = 4
 _MOST_TILES_IN_A_TASK = 64
 _MOST_BYTES_HANDED_BACK = 1 << 23
@@ -92,10 +94,13 @@ class Cluster:
                 if not is_seen:
                     raise unseen(f"the worker {worker}", path)
 
-    def map(self, function: Callable[[Task], Answer], tasks: Iterable[Task]) -> Iterator[Answer]:
+    def map(
+        self, function: Callable[[Task], Answer], tasks: Iterable[Task], call_off: Callable[[], None] | None = None
+    ) -> Generator[Answer]:
         """The answers in order, with a few tasks in flight. The task of a worker that dies is run again.
 
         The function travels once to each worker. The scheduler sees only bytes and builtins, so it needs no tcalc.
+        Dask cannot stop a running task: `call_off` tells those to give up, and they get a moment to clean up.
         """
         submit, pending = self._client.submit, iter(tasks)
         with self._translating():
@@ -108,11 +113,17 @@ class Cluster:
                         flying.append(submit(operator.call, remote, pickle.dumps(task), pure=False))
                     if not flying:
                         return
-                    answer = pickle.loads(self._result(flying.popleft()))
+                    answer = pickle.loads(self._result(flying[0]))
+                    flying.popleft()
                 if isinstance(answer, TcalcError):
                     raise answer
                 yield answer
         finally:
+            if call_off:
+                call_off()
+                deadline = time.monotonic() + _CLEANING_SECONDS
+                while not all(future.done() for future in flying) and time.monotonic() < deadline:
+                    time.sleep(0.02)
             for future in (remote, *flying):
                 future.release()
 
@@ -153,17 +164,34 @@ class Cluster:
 
 
 def _local(distributed: Any, settings: Settings) -> Any:
-    return distributed.LocalCluster(
-        n_workers=settings.thread_count,
-        threads_per_worker=1,
-        processes=True,
-        memory_limit=0,
-        silence_logs=logging.CRITICAL + 1,
-        host="127.0.0.1",
-        # Even without a dashboard, the scheduler would listen on port 8787.
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    )
+    with _children_deaf_to_interrupts():
+        return distributed.LocalCluster(
+            n_workers=settings.thread_count,
+            threads_per_worker=1,
+            processes=True,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL + 1,
+            host="127.0.0.1",
+            # Even without a dashboard, the scheduler would listen on port 8787.
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        )
+
+
+@contextlib.contextmanager
+def _children_deaf_to_interrupts() -> Iterator[None]:
+    """Ctrl-C reaches every process of a terminal, and each worker would print a traceback and drop its files."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Starting it later would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def unseen(worker: str, path: str) -> FileError:

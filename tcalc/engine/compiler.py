@@ -20,7 +20,10 @@ _UNARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh co
 _VECTORISABLE = dict.fromkeys(_UNARY.split(), 1) | {"pow": 2, "hypot": 2, "atan2": 2}
 _OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint"], 1) | {"fmod": 2, "copysign": 2, "fma": 3}
 # No -ffast-math, and no fused multiply-add that the source does not ask for: results follow IEEE 754.
-_FLAGS = "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing"
+_FLAGS = (
+    "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd "
+    "-fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing"
+)
 # These passes move work into the branches of a `?:`, after which GCC cannot vectorise the loop. Clang lacks the flags.
 _GCC_FLAGS = "-fno-tree-sink -fno-thread-jumps -fno-tree-pre -fno-split-paths"
 _PREAMBLE = """#define TC_INLINE static inline __attribute__((always_inline))

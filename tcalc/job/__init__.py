@@ -1,6 +1,6 @@
 """One evaluation as the command line asks for it: inputs in, and each result to its file or back to the caller."""
 
-from tcalc.job.evaluation import Job, Outcome, Printed, Request, takes_stdout
+from tcalc.job.evaluation import Job, Outcome, Printed, Request, holds_nan, takes_stdout
 from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, Opened, with_stores, without_data
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Outcome",
     "Printed",
     "Request",
+    "holds_nan",
     "takes_stdout",
     "with_stores",
     "without_data",

@@ -7,8 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from tcalc import io
-from tcalc.dtypes import DType
+from tcalc.dtypes import DType, numeric
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, Script, TcalcError, suggest
 from tcalc.graph import Node
@@ -143,6 +145,12 @@ class Job:
             if false := size - int(count):
                 return f"{name} is false" + (f" at {false:,} of its {size:,} elements" if size > 1 else "")
         return ""
+
+
+def holds_nan(result: Printed) -> bool:
+    if isinstance(result, str):
+        return False
+    return bool(np.isnan(numeric(result.values if isinstance(result, SparseArray) else result)).any())
 
 
 def takes_stdout(paths: Collection[str]) -> bool:

@@ -112,6 +112,11 @@ def test_assertions_name_their_items(folder):
     run("x < 15", "x=raw/{id}.npy", "--assert", status=2)
 
 
+def test_a_new_nan_in_a_row_is_traced(folder):
+    note = run("sum(sqrt(15 - x))", "x=raw/{id}.npy").stderr
+    assert note.startswith("note: id=10: ") and "sqrt" in note and "-5" in note
+
+
 def test_many_alike_notes_and_errors_are_summed_up(save):
     for number in range(30):
         save(f"{number}.npy", np.ones(2, BFLOAT16))

@@ -78,9 +78,9 @@ def test_keys_of_a_container_on_stdin():
 def test_dry_run_shows_the_pairing_and_writes_nothing(folder):
     before = files()
     words = ["x", "x=raw/{id}.npy", "-o", "out/{id}.npy", "--dry-run"]
-    assert run(*words).stdout.splitlines()[:2] == ["id\tx\t-o", "1\traw/1.npy\tout/1.npy"]
+    assert run(*words).stdout.splitlines()[:2] == ["id\tx\toutput", "1\traw/1.npy\tout/1.npy"]
     first = json.loads(run(*words, "--format", "json").stdout.splitlines()[0])
-    assert first == {"id": "1", "x": "raw/1.npy", "-o": "out/1.npy"}
+    assert first == {"id": "1", "x": "raw/1.npy", "output": "out/1.npy"}
     assert files() == before and not os.path.exists("out")
 
 

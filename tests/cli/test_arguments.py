@@ -1,5 +1,6 @@
 import os
 import random
+import shlex
 
 import numpy as np
 import pytest
@@ -53,63 +54,12 @@ def test_help_leads_with_examples_and_fits_two_screens(words):
     assert lines[2].startswith("  tcalc 'pow") and len(lines) <= 56 and max(map(len, lines)) <= 80
 
 
-WORDS = [
-    "x",
-    "x*y",
-    "sum(x)",
-    "(x,y)",
-    "x[x>1]",
-    "x.dtype",
-    "y=2",
-    "x=[1,2]",
-    "x=x.npy",
-    "y=x.npy",
-    "x=m.npz",
-    "x=m.npz:a",
-    "x=m.npz:{k}",
-    "x={n}.npy",
-    "x=-",
-    "x=",
-    "=",
-    "x=float32[2]",
-    "x=t.csv:b",
-    "x.npy",
-    "m.npz",
-    "t.csv",
-    ".",
-    "..",
-    "-",
-    "--",
-    "o/x.npy",
-    "o/{k}.npy",
-    "o/{n}.npz",
-    "out=o/y.csv",
-    "grad_x=o/g.npy",
-    "x,y",
-    "0",
-    "1",
-    "2",
-    "1e9",
-    "64MB",
-    "show",
-    "diff",
-    "check",
-    "json",
-    "csv",
-    "pretty",
-    "plain",
-    "never",
-    "auto",
-    "numpy",
-    "{",
-    "}",
-    "{}",
-    "é",
-    "\x1b[2J",
-    "�",
-    "x=�.npy",
-    ":vars",
-] + ["", " "]
+WORDS = shlex.split(
+    "x x*y sum(x) (x,y) x[x>1] x.dtype y=2 x=[1,2] x=x.npy y=x.npy x=m.npz x=m.npz:a x=m.npz:{k} x={n}.npy x=- x= = "
+    "x=float32[2] x=t.csv:b x.npy m.npz t.csv . .. - -- o/x.npy o/{k}.npy o/{n}.npz out=o/y.csv grad_x=o/g.npy x,y "
+    "0 1 2 1e9 64MB show diff check json csv pretty plain never auto numpy { } {} é \x1b[2J \udcff x=\udcff.npy :vars "
+    "'' ' '"
+)
 # These two would open a prompt or a connection.
 FLAGS = [option.flags.split()[0] for option in OPTIONS if option.field not in ("interactive", "cluster")]
 

@@ -11,10 +11,10 @@ import numpy as np
 from tcalc.dtypes import Array, Shape
 from tcalc.engine import compiler, scalar_code
 from tcalc.engine.c.source import KernelSource
+from tcalc.engine.c.transposer import Transposer
 from tcalc.engine.grid import crossing_of
 from tcalc.engine.region import Region
 from tcalc.engine.tiles import TileFunction
-from tcalc.engine.c.transposer import Transposer
 
 _WIDE_BLOCK, _NARROW_BLOCK = 64, 16
 
