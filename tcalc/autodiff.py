@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tcalc.dtypes import FLOAT32, DType, Shape
 from tcalc.errors import DTypeError
-from tcalc.graph import OPERATORS, Node, ancestry, originating
+from tcalc.graph import Node, ancestry, originating
 from tcalc.ops.broadcasting import broadcast_shapes, padded
 from tcalc.ops.complex_numbers import conj, real
 from tcalc.ops.elementwise import CAST, cast
@@ -62,9 +62,6 @@ def gradients(
     ]
 
 
-OPERATORS["gradients"] = gradients  # type: ignore[assignment]  # for an adjoint that has to take one itself
-
-
 def tangent(output: Node, target: Node, direction: Node | None, selected: Node | None = None) -> Node:
     """How `output` moves as the `selected` elements of the target move in a direction.
 
@@ -91,7 +88,7 @@ def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[i
 def _flow_to_operand(flow: _Flow, node: Node, position: int) -> _Flow | None:
     op, operand = node.op, node.args[position]
     g = flow.value if op.local else broadcast_to(flow.total(), node.shape)
-    result = op.adjoint(g, node, position)
+    result = op.adjoint(g, node, position, gradients) if op.takes_walker else op.adjoint(g, node, position)
     if result is None:
         return None
     value, mask = (as_node(result.value), result.mask) if isinstance(result, Selected) else (result, None)

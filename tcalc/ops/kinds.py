@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,9 @@ class Selected(NamedTuple):
     mask: Node
 
 
-Adjoint = Callable[[Node, Node, int], Node | Selected | None]
+Adjoint = Callable[..., Node | Selected | None]
+Walker = Callable[[Node, Sequence[Node], Node], list[Node | None]]
+"""`(output, targets, upstream)` gives a gradient for each target, as `tcalc.autodiff.gradients` does."""
 
 
 class Rules(Op):
@@ -45,6 +47,7 @@ class Rules(Op):
         gets `g` in any shape that broadcasts to the node's, and what was not selected stays unselected.
     routes: the op only moves elements, so that its adjoint also carries a selection back. `drops` adds that it
         leaves some elements out, which then count as not selected.
+    takes_walker: the adjoint has to take gradients itself, and gets the `Walker` as a fourth argument.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Rules(Op):
         local: bool = False,
         routes: bool = False,
         drops: bool = False,
+        takes_walker: bool = False,
     ) -> None:
         super().__init__(name)
         self.adjoint = adjoint
@@ -67,6 +71,7 @@ class Rules(Op):
         self.local = local
         self.routes = routes or drops
         self.drops = drops
+        self.takes_walker = takes_walker
 
     def node(self, args: Iterable[Node], shape: Shape, dtype: DType, /, **params: Any) -> Node:
         """A node of this op, with nothing checked or cast. Params are hashable unless the op always expands."""

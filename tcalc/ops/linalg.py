@@ -29,6 +29,14 @@ class MatrixCall(Call):
     """A call on stacks of matrices, all with the same leading axes, that treats each matrix alone."""
 
 
+def as_row(x: Node) -> Node:
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def as_column(x: Node) -> Node:
+    return reshape(x, (*x.shape, 1))
+
+
 def transposed(a: Node) -> Node:
     return swapaxes(a, -1, -2)
 

@@ -1,13 +1,17 @@
-"""The same graph again, with some nodes replaced or in double precision."""
+"""The same graph again: making it, with some nodes replaced or in double precision, and recognising it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tcalc.dtypes import DType
 from tcalc.graph import Node, ancestry, originating
 from tcalc.ops.elementwise import CAST, cast
+from tcalc.ops.variables import VARIABLE
+from tcalc.storage.generated import Counting
 
 
 def double(dtype: DType) -> DType:
@@ -46,3 +50,27 @@ def rebuilt(
                 params = {name: counterpart(param) for name, param in node.params.items()}
                 new[node] = Node(node.op, args, node.shape, dtype, params)
     return new
+
+
+def is_same_formula(first: Node, second: Node) -> bool:
+    """Whether two nodes are the same operations on the very same variables."""
+    pending, seen = [(first, second)], set()
+    while pending:
+        a, b = pair = pending.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if (a.op, a.shape, a.dtype, len(a.args)) != (b.op, b.shape, b.dtype, len(b.args)):
+            return False
+        if a.op is VARIABLE and not a.params["parameter"]:
+            return False
+        if not all(_is_same_param(param, b.params.get(name)) for name, param in a.params.items()):
+            return False
+        pending += zip(a.args, b.args, strict=True)
+    return True
+
+
+def _is_same_param(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray):
+        return np.array_equal(a, b)
+    return a == b or (isinstance(a, Counting) and isinstance(b, Counting))

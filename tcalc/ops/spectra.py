@@ -6,19 +6,17 @@ That is an op of its own, because it stays smooth where values repeat, while U a
 
 from __future__ import annotations
 
-import math
-import sys
 from typing import Any
 
 from tcalc.errors import DTypeError
-from tcalc.graph import OPERATORS, Node, ancestry
-from tcalc.ops.arithmetic import abs_
+from tcalc.graph import Node
 from tcalc.ops.complex_numbers import conj, real
-from tcalc.ops.creation import counting
-from tcalc.ops.elementwise import cast
-from tcalc.ops.kinds import Composite, Library
+from tcalc.ops.divided_differences import DividedDifferences
+from tcalc.ops.kinds import Composite, Library, Walker
 from tcalc.ops.linalg import (
     MatrixCall,
+    as_column,
+    as_row,
     conjugate_transposed,
     family,
     hermitian,
@@ -28,21 +26,8 @@ from tcalc.ops.linalg import (
     where_finite,
 )
 from tcalc.ops.logic import where
-from tcalc.ops.reductions import any_, max_, sum_
-from tcalc.ops.shape import BROADCAST, reshape, take_range
-from tcalc.ops.variables import detach
-
-# Closer than this, a divided difference has lost more digits than its limit is off by.
-_CLOSE = sys.float_info.epsilon**0.5
-_ROUNDING = 256 * sys.float_info.epsilon
-
-
-def _row(x: Node) -> Node:
-    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
-
-
-def _column(x: Node) -> Node:
-    return reshape(x, (*x.shape, 1))
+from tcalc.ops.reductions import sum_
+from tcalc.ops.shape import BROADCAST, take_range
 
 
 def _values(a: Node, singular: bool) -> Node:
@@ -92,69 +77,33 @@ def _vectors_adjoint(g: Node, node: Node, position: int) -> Node:
     (a,), singular = node.args, node.params["singular"]
     s, (u, v), (for_u, for_v) = _values(a, singular), _halves(node, a), _halves(conj(g), a)
     turn_u, turn_v = conjugate_transposed(u) @ for_u, conjugate_transposed(v) @ for_v
-    core = where(on_diagonal(turn_u), 0, (turn_u + turn_v if singular else turn_u) / (_row(s) - _column(s)))
+    core = where(on_diagonal(turn_u), 0, (turn_u + turn_v if singular else turn_u) / (as_row(s) - as_column(s)))
     if singular:
-        twist = (turn_u - turn_v) / (_row(s) + _column(s))
+        twist = (turn_u - turn_v) / (as_row(s) + as_column(s))
         core = _symmetric(core) + twist - _symmetric(twist)
-    return _assembled(u, v, core, for_u / _row(s), for_v / _row(s))
+    return _assembled(u, v, core, for_u / as_row(s), for_v / as_row(s))
 
 
-def _curvature(weights: Node, s: Node, repeated: Node, singular: bool) -> Node:
-    """For each repeated value, the limit of the divided differences of the weights among its repeats.
-
-    A function of the values with a derivative there is symmetric in them. So a step whose sum over them is 0 moves
-    their weights by that limit times the step. Singular values of 0 count twice, with both signs, so any step will do.
-    """
-    index = counting(s.shape[-1])
-    first = cast(~any_(repeated & (_row(index) < _column(index)), (-1,)), s.dtype)
-    step = first - 1 / sum_(cast(repeated, s.dtype), (-1,))
-    if singular:
-        step = where(s <= _rounding(s), 1, step)
-    # Each call of eigvalsh is a node of its own, and the weights may depend on several.
-    copies = [node for node in ancestry([weights]) if node.op is s.op and node.shape[-1] == s.shape[-1]]
-    if any(node.shape != s.shape for node in copies):
-        return cast(math.nan, s.dtype) * s  # The weights are a batch, and their slopes would be added up.
-    gradients: Any = OPERATORS["gradients"]
-    slopes = gradients(weights, copies, detach(step)) if copies else []
-    moves = sum((slope for slope in slopes if slope is not None), cast(0, s.dtype))
-    return where(abs_(step) > 0, moves / step, 0)
-
-
-def _rounding(s: Node) -> Node:
-    return _ROUNDING * max_(abs_(s), (-1,), keepdims=True)
-
-
-def _slope(rise: Node, run: Node, close: Node, limit: Node, slack: Node) -> Node:
-    """`rise / run`, or its limit where both vanish."""
-    return where(close & (abs_(rise - limit * run) <= slack), limit, rise / run)
-
-
-def _recomposed_adjoint(g: Node, node: Node, position: int) -> Node:
+def _recomposed_adjoint(g: Node, node: Node, position: int, gradients: Walker) -> Node:
     (a, weights), singular = node.args, node.params["singular"]
     s, (u, v), step = _values(a, singular), _vectors(a, singular), conj(g)
     if position == 1:
         return real(sum_(conj(u) * (step @ v), (-2,)))
     inner = conjugate_transposed(u) @ step @ v
-    gaps, rounding = _column(s) - _row(s), _rounding(s)
-    repeated = abs_(gaps) <= _column(rounding + _CLOSE * abs_(s))
-    limit = _curvature(weights, s, repeated, singular)
-    slack = _CLOSE * (abs_(weights) + abs_(limit * s)) + abs_(limit) * rounding
-    apart = _slope(_column(weights) - _row(weights), gaps, repeated, _column(limit), _column(slack))
-    core = where(on_diagonal(inner), 0, apart * _symmetric(inner))
+    slopes = DividedDifferences(weights, s, (EIGVALSH, SVDVALS), gradients, singular=singular)
+    core = where(on_diagonal(inner), 0, slopes.between_values() * _symmetric(inner))
     if not singular:
         return _assembled(u, v, core, u, v)
-    zero, twist = s <= rounding, inner - _symmetric(inner)
-    sums = [_column(x) + _row(x) for x in (weights, s)]
-    across = _slope(sums[0], sums[1], _column(zero) & _row(zero), _column(limit), _column(slack))
-    twist = across * twist if a.dtype.kind == "c" else where(on_diagonal(inner), 0, across * twist)
-    ratio = _row(_slope(weights, s, zero, limit, slack))
+    twist = slopes.across_zero() * (inner - _symmetric(inner))
+    twist = twist if a.dtype.kind == "c" else where(on_diagonal(inner), 0, twist)
+    ratio = slopes.from_zero()
     return _assembled(u, v, core + twist, step @ v * ratio, conjugate_transposed(step) @ u * ratio)
 
 
 def _expand_recomposed(a: Node, weights: Node, singular: bool) -> Node:
     is_repeated = a.op is BROADCAST and a.args[0].shape[-2:] == a.shape[-2:]
     u, v = _vectors(a.args[0] if is_repeated else a, singular)
-    return (u * _row(weights)) @ conjugate_transposed(v)
+    return (u * as_row(weights)) @ conjugate_transposed(v)
 
 
 def _values_adjoint(g: Node, node: Node, position: int) -> Node | None:
@@ -175,7 +124,7 @@ VECTORS = MatrixCall(
     compute=lambda xp, a, singular: where_finite(xp, lambda a: _compute_vectors(xp, a, singular), a),
     adjoint=_vectors_adjoint,
 )
-RECOMPOSED = Composite("recomposed", expand=_expand_recomposed, adjoint=_recomposed_adjoint)
+RECOMPOSED = Composite("recomposed", expand=_expand_recomposed, adjoint=_recomposed_adjoint, takes_walker=True)
 
 
 @family.function(

@@ -108,6 +108,29 @@ def test_symmetric_functions_are_smooth_at_repeated_values(values, order, kind):
         assert_derivative("sum(cos(svdvals(a)))^2", with_singular_values(values, *shape, kind), order)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "eigvalsh(a) * eigvalsh(2*a)",
+        "eigvalsh(a) * eigvalsh(twin)",
+        "svdvals(a)^2 * eigvalsh(a.T @ a)[::-1]",
+        "prod(eigvalsh([a, 2*a]), axis=0)",
+    ],
+)
+def test_pairing_the_repeated_values_of_two_matrices_gives_nan_and_no_wrong_number(source):
+    q = np.linalg.qr(random(3, 3))[0]
+    a = q * [3, 1, 1] @ q.T
+    assert np.isnan(evaluate(f"grad(grad({source}, a)[1, 0], a)", a=a, twin=a)[1, 0])
+
+
+@pytest.mark.parametrize(
+    "source", ["eigvalsh(a/2) * exp(eigvalsh(a/2))", "sum(eigvalsh([a, 2*a])^2) * sum(svdvals(a + eye(3, k=1))^2)"]
+)
+def test_decompositions_that_are_the_same_or_not_paired_stay_smooth(source):
+    q = np.linalg.qr(random(3, 3))[0]
+    assert_derivative(source, q * [3, 1, 1] @ q.T, 2)
+
+
 def test_the_hessian_of_a_spectral_function_at_the_identity():
     got = evaluate("a = eye(2); hessian(svdvals(a)^2, a)")
     assert_matches(got, 2 * np.eye(4).reshape(2, 2, 2, 2), atol=1e-14)
