@@ -11,7 +11,7 @@ from tcalc.interpreter.values import Builtin, Module, Value, as_tensor, spelled_
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse import Sparse
-from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, detach, variable
+from tcalc.ops.variables import DETACH, GRADIENT, binding_of, detach, variable
 
 NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
 _OTHERS = {"None": None, "newaxis": None, "...": ..., "np": Module(), "numpy": Module()}
@@ -68,11 +68,4 @@ class Scope:
 def _is_step(value: Node, old: Node) -> bool:
     """Whether `value` uses a gradient with respect to `old`. Such a gradient is younger than `old`."""
     younger = ancestry([value], lambda node: node.serial > old.serial and node.op is not DETACH)
-    return any(node.op is GRADIENT and _binding(node.params["target"]) is old for node in younger)
-
-
-def _binding(target: Node) -> Node:
-    """The name that was passed for a parameter, so that a step can be wrapped in a function."""
-    while target.params["parameter"] and target.args[0].op is VARIABLE:
-        target = target.args[0]
-    return target
+    return any(node.op is GRADIENT and binding_of(node.params["target"]) is old for node in younger)

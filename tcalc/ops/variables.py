@@ -29,3 +29,10 @@ def gradient_of(value: Node, target: Node) -> Node:
 
 def detach(x: Node) -> Node:
     return DETACH.node([x], x.shape, x.dtype)
+
+
+def binding_of(target: Node) -> Node:
+    """The name that was passed for a parameter, so that a step can be wrapped in a function."""
+    while target.params["parameter"] and target.args[0].op is VARIABLE:
+        target = target.args[0]
+    return target

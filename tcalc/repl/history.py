@@ -9,9 +9,10 @@ from collections.abc import Collection
 
 from tcalc.errors import TcalcError
 from tcalc.graph import Node, ancestry
+from tcalc.ops import variables
 from tcalc.ops.kinds import Composite
 from tcalc.ops.leaves import STORED
-from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, binding_of
 from tcalc.storage import ArrayStore, Store
 
 REMEMBERED_STEPS = 8
@@ -49,18 +50,21 @@ def cut_step(variable: Node, value: Store) -> None:
 def cut_accumulator(variable: Node, value: Store, bound: Collection[Node]) -> None:
     """Drops the history of a replaced variable, if it holds replaced steps or their gradients, or is a mere count."""
     past = ancestry(variable.args, lambda node: node not in bound and node.op is not DETACH)
-    targets = ancestry({node.params["target"] for node in past if node.op is GRADIENT}, _is_parameter)
+    targets = {binding_of(node.params["target"]) for node in past if node.op is GRADIENT}
     sources = [node for node in past if node in bound]
     is_count = not sources and len(past) > _LONG_HISTORY
-    if is_count or any(is_step(node) and node not in bound for node in (*past, *targets)):
-        operands = [_leaf(variable, value), *sources]
-        forgotten = _FORGOTTEN.node(operands, variable.shape, variable.dtype, name=variable.params["name"])
-        forgotten.serial = variable.serial
-        variable.args = (forgotten,)
-
-
-def _is_parameter(node: Node) -> bool:
-    return node.op is VARIABLE and node.params["parameter"]
+    if not (is_count or any(is_step(node) and node not in bound for node in (*past, *targets))):
+        return
+    leaf = _leaf(variable, value)
+    replaced = [node for node in past if node.op is VARIABLE and not node.params["parameter"] and node not in bound]
+    # What the step rule looks for, and what shows that a value came from an earlier binding.
+    marks = [variables.gradient_of(leaf, target) for target in targets if target in bound]
+    marks += [variables.variable(leaf, name) for name in sorted({node.params["name"] for node in replaced})]
+    for mark in marks:
+        mark.serial = leaf.serial
+    forgotten = _FORGOTTEN.node([leaf, *sources, *marks], variable.shape, variable.dtype, name=variable.params["name"])
+    forgotten.serial = variable.serial
+    variable.args = (forgotten,)
 
 
 def _leaf(heir: Node, value: Store) -> Node:

@@ -100,6 +100,14 @@ def test_steps_with_momentum_match_numpy_and_leave_no_history(repl):
     assert "earlier steps" in repl("grad(v, x)")
 
 
+def test_lost_history_hides_neither_a_step_nor_an_earlier_binding(repl):
+    repl("rate = 0.1; w = 1; c = 2; v = c; c = 3;")
+    for _ in range(12):
+        repl("v = 0.9*v + grad(w^2, w);\nv = v/2;\nv = v/2;\nw = w - rate*v;")
+        assert "through detach, a step" in repl("grad(w, rate)")
+    assert "an earlier c" in repl("grad(v, c)")
+
+
 def test_history_that_is_no_step_is_kept(repl):
     repl("a = 2; total = 0;")
     for _ in range(60):
