@@ -27,6 +27,7 @@ from tcalc.ops.broadcasting import AxisError
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.sparse import Sparse
+from tcalc.ops.variables import depending_on
 
 # NumPy's names for parameters that are named more plainly here.
 _NUMPY_KEYWORDS = {
@@ -130,10 +131,14 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
         pairs = [(argument.parameter, value) for argument, value in zip(bound, converted, strict=True)]
         keywords = {parameter.name: value for parameter, value in pairs if parameter.kind is Parameter.KEYWORD_ONLY}
         leading = [context] if function.takes_context else []
-        return function.call(*leading, *converted[: len(converted) - len(keywords)], **keywords)
+        result = function.call(*leading, *converted[: len(converted) - len(keywords)], **keywords)
     except TcalcError as error:
         _blame_arguments(error, bound)
         raise
+    for parameter, value, _ in bound:
+        if parameter.annotation.startswith("float") and isinstance(value, Node):
+            result = depending_on(result, value, f"the {parameter.name} of {function.name}")
+    return result
 
 
 class _Argument(NamedTuple):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tcalc.graph import Node
+from tcalc.errors import DTypeError
+from tcalc.graph import Node, ancestry
 from tcalc.ops.kinds import Composite
 
 
@@ -36,3 +37,20 @@ def binding_of(target: Node) -> Node:
     while target.params["parameter"] and target.args[0].op is VARIABLE:
         target = target.args[0]
     return target
+
+
+def _option_adjoint(g: Node, node: Node, position: int) -> Node:
+    if position:
+        message = f"there is no gradient through {node.params['what']}"
+        raise DTypeError(message, at=node.span, hint="write the formula out, or hold it constant with detach")
+    return g
+
+
+_OPTION = Composite("option", adjoint=_option_adjoint, expand=lambda x, option, what: x, local=True)
+
+
+def depending_on(x: Node, option: Node, what: str) -> Node:
+    """x, which was built for the present value of `option`. A gradient for that fails, rather than miss a term."""
+    if not any(node.op is VARIABLE for node in ancestry([option])):
+        return x
+    return _OPTION.node([x, option], x.shape, x.dtype, what=what)

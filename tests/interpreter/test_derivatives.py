@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tcalc.errors import LimitError
+from tcalc.errors import LimitError, TcalcError
 from tcalc.ops.elementwise import Elementwise
 from tcalc.ops.registry import FUNCTIONS
 from tests.ops.samples import all_rows
@@ -141,3 +141,11 @@ def test_gradcheck_says_what_it_found(program, holds, note):
 
 def test_gradcheck_on_each_path(calc):
     assert calc("x = [1, 2]; (gradcheck(x^2, x), gradcheck(x * detach(x), x))") == (True, False)
+
+
+@pytest.mark.parametrize("call", ["norm(x, p)", "var(x, ddof=p - 2)", "std(x, ddof=p - 2)"])
+def test_a_gradient_through_a_real_option_is_refused_and_not_left_out(call):
+    start = "x = [1, 2, 4]; p = 3; "
+    assert evaluate(f"{start}grad({call}, x) == grad({call.replace('p', '3')}, x)").all()
+    with pytest.raises(TcalcError, match=r"no gradient through the (ord|ddof)"):
+        evaluate(f"{start}grad({call} + p, p)")
