@@ -94,8 +94,9 @@ def test_indices_need_no_data_to_compile_and_masks_do():
     declared = {"x": ((4,), "float32"), "i": ((2, 2), "int32")}
     pick = tcalc.compile("x[i] + x[argmax(x)]", declared)
     assert pick({"x": np.float32([1, 9, 2, 3]), "i": np.int32([[0, 3], [2, 2]])}).tolist() == [[10, 12], [11, 11]]
-    with pytest.raises(tcalc.TcalcError, match="declared"):
+    with pytest.raises(tcalc.TcalcError, match="depends on the values of an input") as caught:
         tcalc.compile("x[x > 0]", declared)
+    assert [span.text for span in caught.value.spans] == ["x > 0"]
 
 
 @pytest.mark.parametrize("index", ["[2, 2]", "x > 0", "2:", "2", "int8(2)"])
