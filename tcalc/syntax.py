@@ -166,6 +166,10 @@ def _stray_token(text: str, token: Any) -> _Mistake:
     words = {"and": "write & for and", "or": "write | for or", "if": "write where(condition, a, b)"}
     if token in words:
         hint = words[token]
+    elif before.endswith("lambda"):
+        hint = "define a function as f(x) = ..."
+    elif token in ("<", ">") and before.endswith(token):
+        hint = "to shift bits, multiply or // by a power of 2"
     elif before.endswith("not"):
         hint = "write ~ for not"
     elif token.type in ("NAME", "NUMBER"):
@@ -267,5 +271,8 @@ class _Builder(lark.Transformer[lark.Token, Any]):
             if len(set(parameters)) < len(parameters):
                 raise _Mistake("two parameters have the same name", target.start, target.end)
             return Syntax("definition", (name, tuple(parameters)), (value,), target.start, value.end)
-        hint = "tensors cannot be changed; make a new one with where" if target.kind == "subscript" else ""
+        hint = {
+            "subscript": "tensors cannot be changed; make a new one with where",
+            "tuple": "name the whole tuple, and index it: t = slogdet(a); t[1]",
+        }.get(target.kind, "")
         raise _Mistake("only a name, or a function such as f(a, b), can be assigned to", target.start, target.end, hint)

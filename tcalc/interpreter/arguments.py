@@ -12,14 +12,13 @@ from tcalc.graph import Node
 from tcalc.interpreter import habits, sparse
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.values import (
-    Builtin,
     Items,
     Value,
     as_tensor,
     dense_or_sparse,
     describe,
+    dtype_in,
     renumber,
-    spelled_dtype,
     whole_number,
     whole_numbers,
 )
@@ -69,11 +68,9 @@ def _flag(value: Value, context: Context) -> bool:
 
 
 def _dtype(value: Value, context: Context) -> DType:
-    name = value.function.name if isinstance(value, Builtin) else value.name if isinstance(value, DType) else value
-    if isinstance(name, str) and (dtype := spelled_dtype(name)):
+    if dtype := dtype_in(value):
         return dtype
-    hint = "a shape goes in brackets of its own, as in zeros((2, 3))" if isinstance(value, Node) else ""
-    raise DTypeError(f"expected a dtype such as float32, not {describe(value)}", hint=hint)
+    raise DTypeError(f"expected a dtype such as float32, not {describe(value)}")
 
 
 def _string(value: Value, context: Context) -> str:
@@ -191,6 +188,8 @@ def _converted(function: Function, argument: _Argument, context: Context, *, amo
         error.operands = tuple(places)
         if among_others and error.message.startswith("expected") and CONVERTERS[annotation] is not _tensor:
             error.message += f" (the {parameter.name} of {function.name})"
+        if annotation == "DType" and isinstance(value, Node):
+            error.hint = habits.hint_for_dtype(function)
         raise
 
 

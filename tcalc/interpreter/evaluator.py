@@ -23,12 +23,16 @@ from tcalc.interpreter.values import (
     Module,
     UserFunction,
     Value,
+    as_tensor,
     blaming,
     dense_or_sparse,
     describe,
+    dtype_in,
     renumber,
 )
 from tcalc.ops.leaves import bare
+from tcalc.ops.logic import equal
+from tcalc.ops.reductions import all_
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Context, Function
 from tcalc.syntax import MAX_LENGTH, MAX_NESTING, Syntax
 
@@ -119,8 +123,7 @@ class Interpreter:
             case "literal":
                 return syntax.value if syntax.value is None or isinstance(syntax.value, str) else bare(syntax.value)
             case "name":
-                name = syntax.value
-                return frame.parameters[name] if name in frame.parameters else self.scope.lookup(name)
+                return self._look_up(syntax, frame)
             case "operator":
                 return self._operate(syntax.value, operands, frame.span(syntax))
             case "chain":
@@ -140,6 +143,13 @@ class Interpreter:
                 return operands[0]
         return self.scope.assign(syntax.value, operands[0])
 
+    def _look_up(self, name: Syntax, frame: _Frame) -> Value:
+        try:
+            return frame.parameters[name.value] if name.value in frame.parameters else self.scope.lookup(name.value)
+        except TcalcError as error:
+            error.hint = habits.hint_for_file(frame.span(name)) or error.hint
+            raise
+
     def _compare_in_turn(self, symbols: Sequence[str], operands: list[Value], span: Span) -> Node:
         links = []
         for at, symbol in enumerate(symbols):
@@ -156,6 +166,8 @@ class Interpreter:
             if len(operands[0]) + len(operands[1]) > _MAX_JOINED_ITEMS:
                 raise LimitError(f"tuples can be joined up to {_MAX_JOINED_ITEMS:,} items, which is the limit")
             return operands[0] + operands[1]
+        if symbol in ("==", "!=") and (same := _are_equal(*operands)) is not None:
+            return same if symbol == "==" else ~same
         habits.check_operator(symbol, operands)
         return self._apply(OPERATOR_FUNCTIONS[symbol], operands, {}, span)
 
@@ -217,9 +229,20 @@ class Interpreter:
             raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
         if not callee.numpy_style:
             habits.check_call(callee.function, positional)
-        positional = positional if callee.owner is None else [callee.owner, *positional]
+        if callee.owner is not None:
+            positional = [callee.owner, *positional]
+            habits.check_method(callee.function, positional, self.context)
         with originating(Origin(frame.span(syntax), callee.function.name)):
             return self._apply(callee.function, positional, named, frame.span(syntax))
+
+
+def _are_equal(a: Value, b: Value) -> Node | None:
+    """Two dtypes, or two shapes, compare as wholes. None for anything else."""
+    if (first := dtype_in(a)) and (second := dtype_in(b)):
+        return bare(first is second)
+    if isinstance(a, tuple) and isinstance(b, tuple) and all(isinstance(x, Node) and not x.shape for x in a + b):
+        return all_(equal(as_tensor(a), as_tensor(b))) if len(a) == len(b) else bare(False)
+    return None
 
 
 def _hint_for_calling(value: Value, target: Syntax) -> str:

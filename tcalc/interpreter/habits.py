@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
-from tcalc.errors import DTypeError, Span, TcalcError, shorten, suggest
+from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, shorten, suggest
 from tcalc.graph import Node
-from tcalc.interpreter.values import Items, Value, as_tensor
+from tcalc.interpreter.values import Items, Value, as_tensor, whole_number
+from tcalc.io import SUFFIXES
 from tcalc.ops.registry import Context, Function
 
 _MOST_BROADCAST_NOTES = 3
@@ -42,6 +44,8 @@ _ADVICE = {
     "identity": "write eye",
 }
 _HINTS = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
+_FILE_NAME = re.compile(r"[\w./-]{1,200}(\.\w+)")
+_OTHER_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".dat", ".pkl", ".h5", ".mat", ".gguf", ".parquet", ".xlsx", ".json")
 _KEYWORD_HINTS = {"dim": "write axis", "dims": "write axis", "out": "tensors never change: assign the result to a name"}
 
 
@@ -50,6 +54,23 @@ def hint_for(name: str, known: Iterable[str], *, is_attribute: bool = False) -> 
     if name in _HINTS and (is_attribute or len(name) > 1):
         return _HINTS[name].format(name=name, capitalized=name.capitalize())
     return suggest(name, known)
+
+
+def hint_for_file(name: Span) -> str:
+    """For an unknown name that is the start of a file's."""
+    found = _FILE_NAME.match(name.script.text, name.start)
+    if found and found[1].lower() in SUFFIXES:
+        return f'for a file, write load("{found[0]}"), or give it a name after the program: x={found[0]}'
+    if found and found[1].lower() in _OTHER_SUFFIXES:
+        return f"if {found[0]} is a file, save it as one of {', '.join(SUFFIXES)}"
+    return ""
+
+
+def hint_for_dtype(function: Function) -> str:
+    """For a number in the place of a dtype."""
+    if "shape" in function.signature.parameters:
+        return "a shape goes in brackets of its own, as in zeros((2, 3))"
+    return f"the arguments are {function.usage}; give the later ones by name"
 
 
 def hint_for_keyword(name: str, known: Iterable[str]) -> str:
@@ -75,6 +96,19 @@ def check_call(function: Function, positional: list[Value]) -> None:
             operands=[1],
             hint=f"write {name}imum(a, b) to compare elements, or {name}(x, axis=0) to reduce",
         )
+
+
+def check_method(function: Function, arguments: list[Value], context: Context) -> None:
+    """For `x.f(...)`, where PyTorch and pandas mean something else by it. `arguments` start with x."""
+    x, *rest = arguments
+    if function.name == "where" and x.dtype.kind != "b":
+        raise DTypeError("this would take the tensor for the condition", hint="write where(condition, x, other)")
+    if function.name == "transpose" and len(x.shape) >= 2 == len(rest):
+        hint = "to exchange two axes, write swapaxes"
+        if len(x.shape) > 2:
+            raise ShapeError(f"transpose takes an order of all {len(x.shape)} axes", operands=(1, 2), hint=hint)
+        if [whole_number(axis, context) % 2 for axis in rest] == [0, 1]:
+            context.notify(f"transpose takes the new order of the axes, so here it changes nothing; {hint}")
 
 
 def check_member(module: str, name: str) -> None:

@@ -65,7 +65,8 @@ def _as_index(item: Value, place: int) -> Value:
         return item
     with blaming(place + 1):
         if isinstance(item, str):
-            raise DTypeError(f"a tensor has no keys, so {describe(item)} cannot index it")
+            hint = "a container that holds one tensor stands for that tensor"
+            raise DTypeError(f"a tensor has no keys, so {describe(item)} cannot index it", hint=hint)
         index = as_tensor(item)
         if index.dtype.kind == "c":
             raise DTypeError("an index must be a whole number, not a complex one")

@@ -19,7 +19,12 @@ from tcalc.ops.shape import flatten
 from tcalc.ops.sparse import Sparse, sparse_sum
 from tcalc.ops.sparse_product import sparse_matmul
 
-_CONDITIONS = {"multiply": ", except with a single number", "divide": ", except by a single number"}
+_EXCEPTIONS = {
+    "multiply": ", except with a single number",
+    "divide": ", except by a single number",
+    "pow": ", though square, sqrt and cbrt do",
+    "dot": ", though @ does",
+}
 
 
 def apply(function: Function, arguments: list[Any], context: Context) -> Value:
@@ -41,7 +46,7 @@ def apply(function: Function, arguments: list[Any], context: Context) -> Value:
         case "multiply" | "divide" if len(places) == 1 and not arguments[1 - places[0]].shape:
             if function.name == "multiply" or places == [0]:
                 return _scaled(function, arguments, places[0], context)
-    raise refusal(f"{function.name} does not work on a sparse tensor{_CONDITIONS.get(function.name, '')}", places)
+    raise refusal(f"{function.name} does not work on a sparse tensor{_EXCEPTIONS.get(function.name, '')}", places)
 
 
 def refusal(message: str, places: list[int]) -> DTypeError:

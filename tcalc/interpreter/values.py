@@ -87,6 +87,12 @@ def spelled_dtype(name: str) -> DType | None:
     return SPELLINGS.get(_PYTHON_TYPES.get(name, name))
 
 
+def dtype_in(value: Value) -> DType | None:
+    """The dtype that a value names: as itself, as its cast, or in a string."""
+    name = value.function.name if isinstance(value, Builtin) else value.name if isinstance(value, DType) else value
+    return spelled_dtype(name) if isinstance(name, str) else None
+
+
 def from_stored(source: Store | SparseArray | Container) -> Value:
     if isinstance(source, SparseArray):
         return Sparse(stored(ArrayStore(source.indices)), stored(ArrayStore(source.values)), source.shape)

@@ -92,6 +92,8 @@ def is_descriptor(path: str) -> bool:
 
 
 def _similar_files(path: str) -> str:
+    if "*" in path:
+        return f"for a batch, put a name in braces: {path.replace('*', '{id}', 1)}"
     folder, name = os.path.split(path)
     try:
         return suggest(name, os.listdir(folder or ".")[:10_000])

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc import io
-from tcalc.dtypes import DType, numeric
+from tcalc.dtypes import numeric
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, Script, TcalcError, suggest
 from tcalc.graph import Node
 from tcalc.interpreter import Step, Value
-from tcalc.interpreter.values import Builtin, UserFunction, describe, spelled_dtype
+from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
 from tcalc.ops.logic import truth
 from tcalc.ops.reductions import sum_
 from tcalc.ops.sparse import Sparse
@@ -168,9 +168,9 @@ def _named(step: Step) -> dict[str, Result | str]:
 
 
 def _printable(value: Value) -> Result | str:
-    if isinstance(value, DType | str):
-        return str(value)
-    if isinstance(value, Builtin) and (dtype := spelled_dtype(value.function.name)):
+    if isinstance(value, str):
+        return value
+    if dtype := dtype_in(value):
         return str(dtype)
     if isinstance(value, Builtin | UserFunction):
         name = value.name if isinstance(value, UserFunction) else value.function.name

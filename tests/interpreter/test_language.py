@@ -163,3 +163,15 @@ def test_load_takes_a_path_and_a_key(tmp_path):
     assert_matches(got, np.int16([211, 222]))
     with pytest.raises(TcalcError, match="key in quotes"):
         evaluate(f'load("{d}")[0]')
+
+
+def test_shapes_and_dtypes_compare_as_wholes():
+    x = np.zeros((2, 3), np.float32)
+    assert evaluate("[x.shape == (2, 3), x.shape != (2,), x.shape != x.T.shape, x[0, 0].shape == ()]", x=x).all()
+    assert evaluate("[x.dtype == np.float32, x.dtype == 'f32', x.dtype != f64, x.dtype == x.T.dtype]", x=x).all()
+    assert not evaluate("[x.shape == (3, 2), x.shape == (2, 3, 1), x.dtype == int32]", x=x).any()
+
+
+def test_a_transpose_in_pytorchs_sense_gets_a_note():
+    assert "swapaxes" in run("eye(2).transpose(-2, -1)").stderr
+    assert not run("eye(2).transpose(1, 0)").stderr
