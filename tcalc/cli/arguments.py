@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tcalc.engine import ENGINES, JIT_MODES, Settings
 from tcalc.errors import TcalcError, shorten, suggest
+from tcalc.io import at_home
 
 SUBCOMMANDS = ("show", "diff", "check")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -33,6 +34,12 @@ def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
         return int(text)
 
     return read
+
+
+def _names(text: str) -> str:
+    if not all(name.strip() for name in text.split(",")):
+        raise ValueError("names with commas between them")
+    return text
 
 
 def _tolerance(text: str) -> float:
@@ -59,7 +66,7 @@ class Option(NamedTuple):
 OPTIONS = (
     Option("-f --file", "script", "run a script", "SCRIPT"),
     Option("-i --interactive", "interactive", "the REPL, with the variables that are given"),
-    Option("--grad", "grad", "also compute grad_x and grad_y, in the same pass", "x,y"),
+    Option("--grad", "grad", "also compute grad_x and grad_y, in the same pass", "x,y", _names),
     Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE"),
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
     Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
@@ -162,7 +169,7 @@ class Arguments:
 def split_name(word: str) -> tuple[str | None, str]:
     """`NAME=VALUE` as its two parts. Where no name comes first, the whole is the value."""
     name, equals, value = word.partition("=")
-    return (name.strip(), value) if equals and name.strip().isidentifier() else (None, word)
+    return (name.strip(), at_home(value)) if equals and name.strip().isidentifier() else (None, at_home(word))
 
 
 def bindings_of(words: Sequence[str]) -> dict[str, str]:

@@ -13,4 +13,4 @@ family = Family("files")
 def load(context: Context, path: str, key: str | None = None) -> Value:
     if key is None:
         path, key = io.split_key(path)
-    return from_stored(context.open(path, key))
+    return from_stored(context.open(io.at_home(path), key))

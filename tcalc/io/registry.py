@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol, cast
@@ -66,6 +67,11 @@ def has_known_suffix(path: str) -> bool:
 
 def is_container_path(path: str) -> bool:
     return (known := format_of(path)) is not None and known.is_container
+
+
+def at_home(path: str) -> str:
+    """A leading `~/` as the home folder. Shells leave it alone in quotes, and most do after `=`."""
+    return os.path.expanduser(path) if path.startswith("~/") else path
 
 
 def split_key(text: str) -> tuple[str, str | None]:

@@ -85,7 +85,7 @@ def _paths(typed: str, suffixes: tuple[str, ...]) -> Choices:
         return _starting(key, _keys(path))
     folder, start = os.path.split(path)
     try:
-        with os.scandir(os.path.expanduser(folder) or ".") as entries:
+        with os.scandir(io.at_home(os.path.join(folder, "")) or ".") as entries:
             found = [entry.name + "/" * entry.is_dir() for entry in entries if start or entry.name[0] != "."]
     except (OSError, ValueError):
         found = []
@@ -94,7 +94,7 @@ def _paths(typed: str, suffixes: tuple[str, ...]) -> Choices:
 
 def _keys(path: str) -> dict[str, str]:
     try:
-        return _sorted(io.keys_of(os.path.expanduser(path)))
+        return _sorted(io.keys_of(io.at_home(path)))
     except TcalcError:
         return {}
 

@@ -100,7 +100,7 @@ def _names(text: str, known: Collection[str]) -> list[str]:
 
 def load(turn: Turn, argument: Span) -> None:
     text = argument.text.strip()
-    path, key = io.split_key(os.path.expanduser(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
+    path, key = io.split_key(io.at_home(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
     before = dict(turn.work.names)
     if path == "-":
         raise TcalcError("stdin holds the lines to run, so :load needs a file")
@@ -155,7 +155,7 @@ def _as_name(key: str, taken: Collection[str]) -> str:
 def save(turn: Turn, argument: Span) -> None:
     parts = _FILE_FIRST.match(argument.text)
     assert parts
-    path = os.path.expanduser(parts[1] or parts[2] or parts[3] or "")
+    path = io.at_home(parts[1] or parts[2] or parts[3] or "")
     names = _names(parts[4], [*turn.work.names, *ANSWER_NAMES])
     if path.lower().endswith(SCRIPT_SUFFIX):
         if names:

@@ -164,3 +164,15 @@ def test_refusals(words, cause):
     done = run(*words, status=2, stdin="1")
     assert cause in done.stderr and done.stdout == ""
     assert sorted(os.listdir()) == ["a.npy", "m.npz"]
+
+
+def test_a_tilde_is_the_home_folder_and_never_a_new_one(monkeypatch):
+    monkeypatch.setenv("HOME", os.path.abspath("home"))
+    run("x", "x=m.npz:{key}", "-o", "~/out/{key}.npy")
+    assert not os.path.exists("~")
+    run("x == load('~/out/b.npy')", "x=~/out/b.npy", "--assert")
+
+
+def test_a_glob_and_an_empty_name_are_explained():
+    assert "raw/{id}.npy" in run("x", "x=raw/*.npy", status=2).stderr
+    assert "names with commas" in run("x", "x=1", "--grad", "x,", status=2).stderr
