@@ -18,7 +18,7 @@ from tcalc.autodiff import gradients, tangent
 from tcalc.dtypes import BOOL, FLOAT64, Array, Shape, convert
 from tcalc.errors import LimitError, TcalcError
 from tcalc.graph import Node
-from tcalc.interpreter.batching import batched, dependents
+from tcalc.interpreter.vectorizing import batched, dependents
 from tcalc.ops.arithmetic import abs_, floor
 from tcalc.ops.complex_numbers import real
 from tcalc.ops.creation import full

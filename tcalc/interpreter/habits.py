@@ -103,7 +103,7 @@ def check_method(function: Function, arguments: list[Value], context: Context) -
     x, *rest = arguments
     if function.name == "where" and x.dtype.kind != "b":
         raise DTypeError("this would take the tensor for the condition", hint="write where(condition, x, other)")
-    if function.name == "transpose" and len(x.shape) >= 2 == len(rest):
+    if function.name == "transpose" and len(x.shape) >= 2 and len(rest) == 2:
         hint = "to exchange two axes, write swapaxes"
         if len(x.shape) > 2:
             raise ShapeError(f"transpose takes an order of all {len(x.shape)} axes", operands=(1, 2), hint=hint)

@@ -8,7 +8,7 @@ from tcalc.autodiff import gradients, tangent
 from tcalc.dtypes import BOOL, Shape
 from tcalc.errors import LimitError
 from tcalc.graph import Node
-from tcalc.interpreter.batching import batched, dependents
+from tcalc.interpreter.vectorizing import batched, dependents
 from tcalc.ops.creation import counting, full
 from tcalc.ops.elementwise import cast
 from tcalc.ops.logic import equal

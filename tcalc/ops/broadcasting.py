@@ -52,6 +52,12 @@ def _remedy(shapes: Sequence[Shape], first: int, second: int) -> str:
     return f"one is the other's transpose: try <{short}>.T" if shapes[short] == shapes[long][::-1] else ""
 
 
+def checked_shape(shape: Shape) -> Shape:
+    if any(extent < 0 for extent in shape):
+        raise ShapeError(f"a shape cannot have a negative length: {shape}")
+    return shape
+
+
 def checked_axis(axis: int, rank: int) -> int:
     """An axis counted from the front."""
     if not -rank <= axis < rank:

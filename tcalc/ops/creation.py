@@ -10,6 +10,7 @@ from tcalc.dtypes import FLOAT64, INT64, DType, Shape, numeric
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph import Node, Operand
 from tcalc.ops.arithmetic import floor
+from tcalc.ops.broadcasting import checked_shape
 from tcalc.ops.casts import astype
 from tcalc.ops.elementwise import cast, require_kind
 from tcalc.ops.leaves import as_node, stored
@@ -21,15 +22,9 @@ from tcalc.storage.generated import Counting, Random
 family = Family("creation")
 
 
-def _checked_shape(shape: Shape) -> Shape:
-    if any(extent < 0 for extent in shape):
-        raise ShapeError(f"a shape cannot have a negative length: {shape}")
-    return shape
-
-
 def counting(length: int, dtype: DType = FLOAT64) -> Node:
     """0 up to `length`."""
-    _checked_shape((length,))
+    checked_shape((length,))
     return stored(Counting(length, dtype.concrete), dtype)
 
 
@@ -101,12 +96,12 @@ def linspace(start: Node, stop: Node, num: int = 50, endpoint: bool = True, dtyp
 
 @family.function("Uniform random numbers from 0 up to 1, fixed by --seed.", example="rand(2, 3).shape")
 def rand(context: Context, shape: Shape = ()) -> Node:
-    return stored(Random(_checked_shape(shape), FLOAT64, context.next_draw(), "random"))
+    return stored(Random(checked_shape(shape), FLOAT64, context.next_draw(), "random"))
 
 
 @family.function("Standard normal random numbers, fixed by --seed.", example="randn(2, 3).shape")
 def randn(context: Context, shape: Shape = ()) -> Node:
-    return stored(Random(_checked_shape(shape), FLOAT64, context.next_draw(), "standard_normal"))
+    return stored(Random(checked_shape(shape), FLOAT64, context.next_draw(), "standard_normal"))
 
 
 @family.function("Random int64 from low up to but not including high.", example="randint(0, 10, (2, 3)).shape")
@@ -115,4 +110,4 @@ def randint(context: Context, low: int, high: int | None = None, shape: Shape = 
     limits = np.iinfo(np.int64)
     if not limits.min <= low < high <= limits.max + 1:
         raise DTypeError(f"randint needs low < high, both within int64, and got {low} and {high}")
-    return stored(Random(_checked_shape(shape), INT64, context.next_draw(), "integers", low, high))
+    return stored(Random(checked_shape(shape), INT64, context.next_draw(), "integers", low, high))

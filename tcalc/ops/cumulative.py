@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType
+from tcalc.dtypes import Array, DType, dtype_of
 from tcalc.graph import Node
 from tcalc.ops.arithmetic import sign
 from tcalc.ops.broadcasting import checked_axis
@@ -20,12 +20,15 @@ from tcalc.ops.repeating import along_an_axis, flip
 from tcalc.ops.shape import broadcast_to, concatenate, flatten, reshape, take_range, transpose
 
 _MOST_ELEMENTS_TO_SCAN = 1 << 20
-_ACCUMULATORS = {"b": "int64", "i": "int64", "u": "uint64", "f": "float64", "c": "complex128"}
+
+
+def _accumulator(array: Any) -> Any:
+    return dtype_of(array).accumulator.storage
 
 
 def _cumsum(xp: Library, x: Any, axis: int, backward: bool) -> Any:
     # The direction is a param, since a flip around the op would keep rows from streaming through it.
-    sums = xp.cumsum(xp.flip(x, axis) if backward else x, axis, _ACCUMULATORS[x.dtype.kind])
+    sums = xp.cumsum(xp.flip(x, axis) if backward else x, axis, _accumulator(x))
     return xp.flip(sums, axis) if backward else sums
 
 
@@ -50,7 +53,7 @@ def _delayed(x: Node, axis: int, first: int) -> Node:
 
 def _solve_recurrence(xp: Library, factors: Any, terms: Any, axis: int) -> Any:
     """Each round doubles the span of terms that every element has gathered."""
-    dtype = _ACCUMULATORS[terms.dtype.kind]
+    dtype = _accumulator(terms)
     factors, sums = (xp.moveaxis(array, axis, 0).astype(dtype) for array in (factors, terms))
     span = 1
     while span < len(sums):
@@ -89,7 +92,7 @@ def _cumprod_adjoint(g: Node, node: Node, position: int) -> Node:
 CUMPROD = Call(
     "cumprod",
     along_axis=True,
-    compute=lambda xp, x, axis: xp.cumprod(x, axis, _ACCUMULATORS[x.dtype.kind]),
+    compute=lambda xp, x, axis: xp.cumprod(x, axis, _accumulator(x)),
     adjoint=_cumprod_adjoint,
 )
 

@@ -11,7 +11,7 @@ from tcalc.graph import Node
 from tcalc.ops.complex_numbers import complex_, imag
 from tcalc.ops.elementwise import cast
 from tcalc.ops.kinds import Library
-from tcalc.ops.linalg import MatrixCall, family, in_double, on_diagonal, require_matrices, transposed, where_finite
+from tcalc.ops.linalg import MatrixCall, factorising, family, on_diagonal, require_matrices, transposed, where_finite
 from tcalc.ops.logic import equal, where
 from tcalc.ops.shape import broadcast_to, reshape
 from tcalc.ops.solving import inv
@@ -128,7 +128,7 @@ def _of_each_matrix(op: MatrixCall, a: Node) -> Node:
         a = a if a.shape[-1] else broadcast_to(cast(1.0, a.dtype), (*a.shape[:-2], 1, 1))
         return op.node([a], a.shape[:-2], a.dtype.real if op is LOG_ABS_DET else a.dtype)
 
-    return in_double(number, a)
+    return factorising(number, a)
 
 
 @family.function("The determinant.", example="det([[2, 1], [4, 6]])")

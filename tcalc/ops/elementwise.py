@@ -37,10 +37,6 @@ def number(dtype: DType) -> DType:
     return DTYPES["int8"] if dtype is BOOL else same(dtype)
 
 
-def real(dtype: DType) -> DType:
-    return dtype.real
-
-
 def boolean(dtype: DType) -> DType:
     return BARE_BOOL if dtype.bare else BOOL
 

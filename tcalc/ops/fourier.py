@@ -8,10 +8,8 @@ from tcalc.ops.arithmetic import quotient
 from tcalc.ops.broadcasting import checked_axis
 from tcalc.ops.elementwise import cast
 from tcalc.ops.kinds import Call
-from tcalc.ops.registry import Family
+from tcalc.ops.repeating import along_an_axis
 from tcalc.ops.shape import place, take_range
-
-family = Family("along an axis")
 
 
 def _transform(name: str) -> Call:
@@ -39,13 +37,13 @@ def _transformed(op: Call, x: Node, n: int | None, axis: int, norm: str | None) 
     return op.node([x], x.shape, x.dtype, axis=axis, norm=norm)
 
 
-@family.function(
+@along_an_axis.function(
     "The discrete Fourier transform of x, cut or padded with zeros to n points.", example="fft([1, 2, 0, 0])"
 )
 def fft(x: Node, n: int | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _transformed(FFT, x, n, axis, norm)
 
 
-@family.function("The inverse of fft.", example="ifft([4, 0, 2, 0])")
+@along_an_axis.function("The inverse of fft.", example="ifft([4, 0, 2, 0])")
 def ifft(x: Node, n: int | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _transformed(IFFT, x, n, axis, norm)

@@ -62,7 +62,7 @@ def require_matrices(function: str, a: Node, *, square: bool = True) -> None:
         raise ShapeError(message, operands=[0])
 
 
-def in_double(formula: Callable[..., Node], *operands: Node) -> Node:
+def factorising(formula: Callable[..., Node], *operands: Node) -> Node:
     """Factorisations run in double precision, as in NumPy, and round once. Integers give float64."""
     dtype = quotient(promote(*(operand.dtype for operand in operands)))
     result = formula(*cast_all(list(operands), double(dtype)))

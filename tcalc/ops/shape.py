@@ -11,7 +11,7 @@ import numpy as np
 from tcalc.dtypes import Shape, promote
 from tcalc.errors import ShapeError
 from tcalc.graph import Node
-from tcalc.ops.broadcasting import AxisError, checked_axes, checked_axis, padded
+from tcalc.ops.broadcasting import AxisError, checked_axes, checked_axis, checked_shape, padded
 from tcalc.ops.elementwise import cast_all
 from tcalc.ops.kinds import Call, Library, View
 from tcalc.ops.registry import Axes, Family
@@ -100,8 +100,7 @@ def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
 
 @family.function("x repeated to fill a shape.", example="broadcast_to([1, 2], (2, 2))")
 def broadcast_to(x: Node, shape: Shape) -> Node:
-    if any(extent < 0 for extent in shape):
-        raise ShapeError(f"a shape cannot have a negative length: {shape}")
+    checked_shape(shape)
     if x.ndim > len(shape) or any(
         old not in (1, new) for old, new in zip(padded(x.shape, len(shape)), shape, strict=True)
     ):

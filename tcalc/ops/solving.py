@@ -16,9 +16,9 @@ from tcalc.ops.kinds import Library
 from tcalc.ops.linalg import (
     MatrixCall,
     conjugate_transposed,
+    factorising,
     family,
     hermitian,
-    in_double,
     on_diagonal,
     require_matrices,
     transposed,
@@ -85,7 +85,7 @@ def _solved(a: Node, b: Node) -> Node:
 @family.function("The inverse of a matrix. A singular one is an error.", example="inv([[2, 0], [1, 4]])")
 def inv(a: Node) -> Node:
     require_matrices("inv", a)
-    return in_double(lambda a: INVERSE.node([a], a.shape, a.dtype), a)
+    return factorising(lambda a: INVERSE.node([a], a.shape, a.dtype), a)
 
 
 @family.function(
@@ -104,7 +104,7 @@ def solve(a: Node, b: Node) -> Node:
     except ShapeError:
         message = f"cannot solve {a.shape} for {b.shape}: the leading axes do not broadcast"
         raise ShapeError(message, operands=(0, 1)) from None
-    x = in_double(lambda *pair: _solved(*(broadcast_to(m, stack + m.shape[-2:]) for m in pair)), a, right)
+    x = factorising(lambda *pair: _solved(*(broadcast_to(m, stack + m.shape[-2:]) for m in pair)), a, right)
     return reshape(x, x.shape[:-1]) if b.ndim == 1 else x
 
 
@@ -134,5 +134,5 @@ CHOLESKY = MatrixCall("cholesky", compute=_factorise, adjoint=_cholesky_adjoint)
 )
 def cholesky(a: Node, upper: bool = False) -> Node:
     require_matrices("cholesky", a)
-    lower = in_double(lambda a: CHOLESKY.node([hermitian(a, upper=upper)], a.shape, a.dtype), a)
+    lower = factorising(lambda a: CHOLESKY.node([hermitian(a, upper=upper)], a.shape, a.dtype), a)
     return conjugate_transposed(lower) if upper else lower

@@ -18,9 +18,9 @@ from tcalc.ops.linalg import (
     as_column,
     as_row,
     conjugate_transposed,
+    factorising,
     family,
     hermitian,
-    in_double,
     on_diagonal,
     require_matrices,
     where_finite,
@@ -135,10 +135,10 @@ def eigvalsh(a: Node, UPLO: str = "L") -> Node:
     require_matrices("eigvalsh", a)
     if UPLO.upper() not in ("L", "U"):
         raise DTypeError('UPLO must be "L" or "U"', operands=[1])
-    return in_double(lambda a: _values(hermitian(a, upper=UPLO.upper() == "U"), singular=False), a)
+    return factorising(lambda a: _values(hermitian(a, upper=UPLO.upper() == "U"), singular=False), a)
 
 
 @family.function("The singular values, descending.", example="svdvals([[3, 0], [0, -4], [0, 0]])")
 def svdvals(x: Node) -> Node:
     require_matrices("svdvals", x, square=False)
-    return in_double(lambda a: _values(a, singular=True), x)
+    return factorising(lambda a: _values(a, singular=True), x)
