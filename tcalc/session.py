@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self, TypeVar
 
 from tcalc import io
 from tcalc.dtypes import Array
@@ -17,12 +17,13 @@ from tcalc.interpreter.scope import as_variable
 from tcalc.interpreter.sparse import gradients
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.sparse import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage import SparseArray, Store, Tensor
 from tcalc.syntax import parse
 
 Result = Node | Sparse
+Converted = TypeVar("Converted")
 ANSWER_NAMES = ("ans", "_")
 
 
@@ -33,7 +34,7 @@ class AnsweringScope(Scope):
 
     def answer(self) -> Value:
         """The last result, which like any name can be the target of a gradient."""
-        held = self.last_result.values if isinstance(self.last_result, Sparse) else self.last_result
+        held = elements_of(self.last_result)
         if not (isinstance(held, Node) and held.op is VARIABLE):
             self.last_result = as_variable(self.last_result, "ans")
         return self.last_result
@@ -181,12 +182,16 @@ def as_result(value: Value) -> Result:
     raise DTypeError(f"the result is {describe(value)}, not a tensor")
 
 
-def named_results(step: Step) -> dict[str, Result]:
+def named_values(step: Step, convert: Callable[[Value], Converted]) -> dict[str, Converted]:
     """`out`, or for a tuple `out_0`, `out_1` and so on."""
     try:
         if isinstance(step.value, tuple):
-            return {f"out_{position}": as_result(item) for position, item in enumerate(step.value)}
-        return {"out": as_result(step.value)}
+            return {f"out_{position}": convert(item) for position, item in enumerate(step.value)}
+        return {"out": convert(step.value)}
     except TcalcError as error:
         error.locate(step.span)
         raise
+
+
+def named_results(step: Step) -> dict[str, Result]:
+    return named_values(step, as_result)

@@ -11,9 +11,9 @@ from tcalc.batch.files import NOTES, Files, fresh_notes, note
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
-from tcalc.graph import Node, ancestry
+from tcalc.graph import ancestry
 from tcalc.job import CommandSession, Job, Opened, Printed, Request, with_stores
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.sparse import elements_of
 from tcalc.storage import Declared, SparseArray, Store
 
 Slot = tuple[str, str | None]
@@ -169,7 +169,7 @@ def _signature(tensors: Mapping[Slot, Opened]) -> tuple[Any, ...]:
 
 
 def _allotted(job: Job, allot: Allot) -> Size:
-    nodes: dict[str, Node] = {name: r.values if isinstance(r, Sparse) else r for name, r in job.results.items()}
+    nodes = {name: elements_of(result) for name, result in job.results.items()}
     largest = max((node.size for node in ancestry(nodes.values())), default=0)
     size = Size(largest, sum(node.size for name, node in nodes.items() if name in job.printed))
     job.session.settings = allot(size)

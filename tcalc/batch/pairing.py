@@ -29,6 +29,10 @@ class Item(NamedTuple):
         return " ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items())
 
 
+def spelled(path: str, key: str | None) -> str:
+    return path if key is None else f"{path}:{key}"
+
+
 def names_of(patterns: Iterable[Pattern]) -> list[str]:
     return list(dict.fromkeys(name for pattern in patterns for name in pattern.names))
 

@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import io as streams
 import os
-import re
 import sys
-from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 
 from tcalc import io
 from tcalc.batch.evaluator import Evaluator, Report
 from tcalc.batch.files import Files, fresh_notes, note
-from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, taken_as_input, with_outputs
+from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, spelled, taken_as_input, with_outputs
 from tcalc.batch.patterns import OutputPattern, Pattern, is_pattern, names_in
 from tcalc.batch.schedule import Schedule
 from tcalc.cli.arguments import Arguments
+from tcalc.cli.batch_log import BatchLog
 from tcalc.cli.explain import note_new_nan
 from tcalc.cli.oneshot import evaluate, open_session
-from tcalc.cli.output import chosen_format, notifier, print_error, print_refutation
+from tcalc.cli.output import chosen_format, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.rows import Rows
 from tcalc.errors import TcalcError
@@ -28,7 +27,6 @@ from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan
 from tcalc.storage import Declared
 from tcalc.syntax import parse
 
-_MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
 _MOST_NANS_TRACED = 3
 
 
@@ -47,7 +45,7 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
         sys.stdout.reconfigure(errors="backslashreplace")
 
     session = open_session(arguments, {}, note)
-    files, log = Files(session), _Log(arguments)
+    files, log = Files(session), BatchLog(arguments)
     notes = fresh_notes()
     with Bar(wanted=not arguments.quiet):
         items = pair(patterns, files.keys_of)
@@ -90,21 +88,21 @@ def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> No
         arguments.refuse("--skip-existing", "without -o")
 
 
-def _without_existing(items: Sequence[Item], log: _Log) -> list[Item]:
+def _without_existing(items: Sequence[Item], log: BatchLog) -> list[Item]:
     left = [item for item in items if item.problem or not all(map(os.path.isfile, item.outputs))]
     if len(left) < len(items):
         log.notify(f"skipping {len(items) - len(left):,} of {len(items):,} items, whose outputs exist")
     return left
 
 
-def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Arguments, log: _Log) -> None:
+def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Arguments, log: BatchLog) -> None:
     rows = Rows(chosen_format(arguments), names, [item.values for item in items])
     for item in items:
         if item.problem:
             log.add_problem(item, item.problem)
             continue
         cells: dict[str, str] = {}
-        inputs = [(name.lstrip("-"), _spelled(*source)) for name, source in item.sources.items()]
+        inputs = [(name.lstrip("-"), spelled(*source)) for name, source in item.sources.items()]
         for column, text in [*inputs, *(("output", path) for path in item.outputs)]:
             while column in cells or column in names:  # as with x={x}.npy, or a second -o
                 column += "_"
@@ -112,12 +110,13 @@ def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Argume
         sys.stdout.write(rows.text(item.values, cells))
 
 
-def _spelled(path: str, key: str | None) -> str:
-    return path if key is None else f"{path}:{key}"
-
-
 def _run_stacked(
-    arguments: Arguments, request: Request, inputs: Mapping[str, str], items: Sequence[Item], files: Files, log: _Log
+    arguments: Arguments,
+    request: Request,
+    inputs: Mapping[str, str],
+    items: Sequence[Item],
+    files: Files,
+    log: BatchLog,
 ) -> int:
     from tcalc.batch.stack import stacked
 
@@ -129,7 +128,7 @@ def _run_stacked(
                 if item.problem:
                     raise item.problem
                 for name, source in item.sources.items():
-                    members.setdefault(name, []).append((_spelled(*source), files.open(*source)))
+                    members.setdefault(name, []).append((spelled(*source), files.open(*source)))
                     session.opened.append(source)
             except TcalcError as problem:
                 log.add_problem(item, problem)
@@ -148,7 +147,7 @@ def _run_items(
     outputs: Sequence[OutputPattern],
     names: Sequence[str],
     arguments: Arguments,
-    log: _Log,
+    log: BatchLog,
 ) -> None:
     rows = Rows(chosen_format(arguments), names, [item.values for item in items], arguments.precision)
     done = traced = 0
@@ -197,7 +196,7 @@ def _remote(
     return remote_reports(cluster, evaluator, items, outputs) if len(items) >= cluster.threads else None
 
 
-def _print_report(item: Item, report: Report, rows: Rows, log: _Log) -> None:
+def _print_report(item: Item, report: Report, rows: Rows, log: BatchLog) -> None:
     log.add_notes(report.notes, item.sources.values())
     try:
         if report.problem:
@@ -211,46 +210,3 @@ def _print_report(item: Item, report: Report, rows: Rows, log: _Log) -> None:
     if report.refuted:
         log.refuted = True
         print_refutation(f"{item.label}: {report.refuted}")
-
-
-class _Log:
-    """Notes and errors as they come, except that thousands of the same are summed up at the end."""
-
-    def __init__(self, arguments: Arguments) -> None:
-        self.notify = notifier(arguments)
-        self.refuted = False
-        self._arguments = arguments
-        self._noted: set[str] = set()
-        self._notes: Counter[str] = Counter()
-        self._errors: Counter[str] = Counter()
-
-    def add_notes(self, notes: Sequence[str], sources: Iterable[tuple[str, str | None]]) -> None:
-        for text in notes:
-            if text not in self._noted:
-                self._noted.add(text)
-                kind = text
-                for source in sources:
-                    kind = kind.removeprefix(f"{_spelled(*source)}: ").removeprefix(f"{source[0]}: ")
-                self._notes[kind := re.sub(r"\b[0-9][0-9,]*\b", "N", kind.partition("\n")[0])] += 1
-                if self._notes[kind] <= _MOST_ALIKE_NOTES:
-                    self.notify(text)
-
-    def add_problem(self, item: Item, problem: TcalcError) -> None:
-        self._errors[problem.message] += 1
-        if (count := self._errors[problem.message]) <= _MOST_ALIKE_ERRORS:
-            labelled = TcalcError(f"{item.label}: {problem.message}")
-            if count == 1:
-                labelled.spans, labelled.hint = problem.spans, problem.hint
-            print_error(labelled, self._arguments)
-
-    def finish(self, total: int) -> int:
-        """The exit status."""
-        for kind, count in self._notes.items():
-            if count > _MOST_ALIKE_NOTES:
-                self.notify(f"and {count - _MOST_ALIKE_NOTES:,} more like this: {kind}")
-        for message, count in self._errors.items():
-            if count > _MOST_ALIKE_ERRORS:
-                print_error(TcalcError(f"and {count - _MOST_ALIKE_ERRORS:,} more items: {message}"), self._arguments)
-        if self._errors and total > 1:
-            print_error(TcalcError(f"{self._errors.total():,} of {total:,} items failed"), self._arguments)
-        return 2 if self._errors else int(self.refuted)

@@ -15,7 +15,7 @@ from tcalc.ops.variables import DETACH, GRADIENT, binding_of, detach, variable
 
 NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
 _OTHERS = {"None": None, "newaxis": None, "...": ..., "np": Module(), "numpy": Module()}
-_RESERVED = {"inf", "nan", "True", "False", "None", "..."}
+RESERVED = {"inf", "nan", "True", "False", "None", "..."}
 
 
 def builtin(name: str, *, numpy_style: bool = False) -> Value:
@@ -29,7 +29,7 @@ def builtin(name: str, *, numpy_style: bool = False) -> Value:
 
 def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
     """What a name holds: for a tensor, a fresh variable."""
-    if name in _RESERVED:
+    if name in RESERVED:
         raise TcalcError(f"{name} is a constant, and cannot be used as a name")
     if isinstance(value, Sparse):
         return value.holding(variable(value.values, name, parameter=parameter))

@@ -16,7 +16,7 @@ from tcalc.ops.gather import take
 from tcalc.ops.logic import truth
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape import flatten
-from tcalc.ops.sparse import Sparse, sparse_sum
+from tcalc.ops.sparse import Sparse, elements_of, sparse_sum
 from tcalc.ops.sparse_product import sparse_matmul
 
 _EXCEPTIONS = {
@@ -74,6 +74,6 @@ def gradients(context: Context, e: Node | Sparse, targets: Sequence[Node | Spars
         dy = dy.values
     elif isinstance(e, Sparse) and dy is not None:
         dy = take(flatten(dy), e.positions(range(len(e.shape))), distinct=True)
-    output, *variables = (part.values if isinstance(part, Sparse) else part for part in (e, *targets))
+    output, *variables = map(elements_of, (e, *targets))
     found = gradients_for(context, output, variables, dy)
     return [x.holding(g) if isinstance(x, Sparse) else g for x, g in zip(targets, found, strict=True)]

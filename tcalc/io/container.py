@@ -22,6 +22,9 @@ class Container:
         """In the order of the file."""
         return list(self._members)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._members
+
     def get(self, key: str) -> Stored:
         if key not in self._members:
             raise missing_key(self.path, "tensor", key, self._members)

@@ -48,7 +48,7 @@ def _entries(archive: Container, scheme: str, shape: Shape) -> tuple[Array, Arra
     """The stored values, and their coordinates with one row for each axis."""
     data = _load(archive, "data")
     if scheme == "coo":
-        if "coords" in archive.keys():  # noqa: SIM118
+        if "coords" in archive:
             return _integers(archive, "coords"), data
         return np.stack([_integers(archive, "row"), _integers(archive, "col")]), data
     if scheme == "dia":

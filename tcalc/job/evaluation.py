@@ -14,12 +14,12 @@ from tcalc.dtypes import numeric
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, Script, TcalcError, suggest
 from tcalc.graph import Node
-from tcalc.interpreter import Step, Value
+from tcalc.interpreter import Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
 from tcalc.ops.logic import truth
 from tcalc.ops.reductions import sum_
-from tcalc.ops.sparse import Sparse
-from tcalc.session import Result, Session, as_result, run_program
+from tcalc.ops.sparse import Sparse, elements_of
+from tcalc.session import Result, Session, as_result, named_values, run_program
 from tcalc.storage import SparseArray, Store, Tensor
 
 Printed = Tensor | str
@@ -50,7 +50,7 @@ class Job:
         if not self.steps:
             raise TcalcError("the program is empty")
         self.step = self.steps[-1]
-        named = _named(self.step)
+        named = named_values(self.step, _printable)
         self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
         """The results that are dtypes or strings."""
         self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}
@@ -157,16 +157,6 @@ def takes_stdout(paths: Collection[str]) -> bool:
     return "-" in paths or "/dev/stdout" in paths
 
 
-def _named(step: Step) -> dict[str, Result | str]:
-    """`out`, or for a tuple `out_0`, `out_1` and so on."""
-    values = {f"out_{at}": item for at, item in enumerate(step.value)} if isinstance(step.value, tuple) else None
-    try:
-        return {name: _printable(value) for name, value in (values or {"out": step.value}).items()}
-    except TcalcError as error:
-        error.locate(step.span)
-        raise
-
-
 def _printable(value: Value) -> Result | str:
     if isinstance(value, str):
         return value
@@ -179,7 +169,7 @@ def _printable(value: Value) -> Result | str:
 
 
 def _count_true(result: Result) -> Node:
-    return sum_(truth(result.values if isinstance(result, Sparse) else result))
+    return sum_(truth(elements_of(result)))
 
 
 def _add(outputs: io.Outputs, path: str, contents: dict[str, Result]) -> dict[str, Store]:

@@ -49,6 +49,11 @@ class Sparse:
         return flat
 
 
+def elements_of(x: Node | Sparse) -> Node:
+    """A dense tensor itself, or the stored values of a sparse one."""
+    return x.values if isinstance(x, Sparse) else x
+
+
 def _from_dense(context: Context, x: Node) -> Sparse:
     present = context.force(truth(x))
     places = stored(ArrayStore(np.flatnonzero(present).astype(np.int64, copy=False)))

@@ -12,7 +12,7 @@ from tcalc.ops.broadcasting import padded
 from tcalc.ops.elementwise import Elementwise
 from tcalc.ops.kinds import View
 from tcalc.ops.shape import BROADCAST
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.sparse import Sparse, elements_of
 from tcalc.ops.variables import DETACH, VARIABLE
 from tcalc.repl.turn import Turn
 from tcalc.repl.values import can_stay_lazy, keep, nodes_in
@@ -23,10 +23,10 @@ def grad(turn: Turn, argument: Span) -> None:
     answer = turn.session.scope.answer()
     session, steps = turn.try_out(argument)
     out = dense_or_sparse(steps[-1].value)
-    *past, root = ancestry([_node_of(out)], lambda node: node.op is not DETACH)
+    *past, root = ancestry([elements_of(out)], lambda node: node.op is not DETACH)
     named = [node for node in past if node.op is VARIABLE and not node.params["parameter"]]
     values = (answer, *session.scope.names.values())
-    bound = {_node_of(value): value for value in values if isinstance(value, Node | Sparse)}
+    bound = {elements_of(value): value for value in values if isinstance(value, Node | Sparse)}
     variables = {node.params["name"]: bound[node] for node in sorted(named, key=lambda n: n.serial) if node in bound}
     found, notes = _gradients(session, out, variables)
     title = root.params["name"] if root.op is VARIABLE else " ".join(steps[-1].span.text.split())
@@ -40,7 +40,7 @@ def grad(turn: Turn, argument: Span) -> None:
     results = {title: out, **{f"grad_{name}": gradient for name, gradient in found.items()}}
     keep(session, [node for node in nodes_in(results.values()) if not can_stay_lazy(session, node)])
     remarks = ["gradients are of its sum" if found and root.size > 1 else ""]
-    remarks += [_summed(_node_of(variables[name]), [*past, root]) for name in found]
+    remarks += [_summed(elements_of(variables[name]), [*past, root]) for name in found]
     views = [turn.view(session, *item, remark) for item, remark in zip(results.items(), remarks, strict=True)]
     turn.say(views[0])
     pairs: list[tuple[Lines | None, Lines]] = []
@@ -56,10 +56,6 @@ def grad(turn: Turn, argument: Span) -> None:
         turn.note(note)
     if any(view.has_nan for view in views):
         turn.blame(session, results)
-
-
-def _node_of(result: Result) -> Node:
-    return result.values if isinstance(result, Sparse) else result
 
 
 def _gradients(session: Session, out: Result, variables: dict[str, Result]) -> tuple[dict[str, Result], list[str]]:

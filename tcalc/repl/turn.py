@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
 from tcalc import io
 from tcalc.display.highlight import highlighted
 from tcalc.display.pretty import Pretty
-from tcalc.dtypes import BARE_INT, DType, numeric
+from tcalc.dtypes import BARE_INT, DType
 from tcalc.errors import Script, Span, TcalcError, printable
 from tcalc.graph import Node
 from tcalc.interpreter import Step, Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe
 from tcalc.io.container import listing
+from tcalc.job import holds_nan
 from tcalc.ops.sparse import Sparse
 from tcalc.repl.values import readable
 from tcalc.repl.workspace import Workspace
@@ -37,8 +37,7 @@ class Data(NamedTuple):
 
     @property
     def has_nan(self) -> bool:
-        tensor = self.tensor
-        return bool(np.isnan(numeric(tensor.values if isinstance(tensor, SparseArray) else tensor)).any())
+        return holds_nan(self.tensor)
 
 
 class Screen(NamedTuple):

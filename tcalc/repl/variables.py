@@ -1,47 +1,35 @@
-"""The commands that list, load, save and forget variables."""
+"""The commands that list and forget variables."""
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Collection, Iterable
 
 from rich.text import Text
 
-from tcalc import io
-from tcalc.diagnose.order import natural_key
 from tcalc.diagnose.summary import summarize
 from tcalc.display.columns import Columns
 from tcalc.display.pretty import statistic
 from tcalc.display.sparkline import sparkline
-from tcalc.errors import FileError, Script, Span, TcalcError, byte_size, shorten, suggest
+from tcalc.errors import FileError, Span, TcalcError, byte_size, shorten, suggest
 from tcalc.graph import Node
 from tcalc.interpreter.scope import NUMBERS
-from tcalc.interpreter.values import from_stored
-from tcalc.io.container import listing
-from tcalc.io.destination import Destination
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse import Sparse
 from tcalc.repl.turn import Turn, words_for
 from tcalc.repl.values import at_hand, nodes_in, readable
-from tcalc.session import ANSWER_NAMES, Result, Session, as_result, run_program
-from tcalc.storage import SparseArray
-from tcalc.syntax import parse
+from tcalc.session import ANSWER_NAMES, Result
 
-SCRIPT_SUFFIX = ".tc"
-_MOST_LISTED = 20
 _MOST_SCANNED = 1 << 28
-_FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?=\s|$)|\S+))(.*)""", re.DOTALL)
 
 
 def vars_(turn: Turn, argument: Span) -> None:
     if turn.work.names:
-        _list(turn, turn.work.names)
+        list_variables(turn, turn.work.names)
     else:
         turn.remark("there are no variables yet")
 
 
-def _list(turn: Turn, names: Iterable[str]) -> None:
+def list_variables(turn: Turn, names: Iterable[str]) -> None:
     rows = []
     for name in names:
         value = turn.work.names[name]
@@ -77,7 +65,7 @@ def _range(turn: Turn, value: Result) -> tuple[Text, Text]:
 
 
 def delete(turn: Turn, argument: Span) -> None:
-    for name in _names(argument.text, turn.work.names):
+    for name in known_names(argument.text, turn.work.names):
         del turn.work.names[name]
         # Only here does a later line mean something else for it.
         if name in (*FUNCTIONS, *NUMBERS, *ANSWER_NAMES):
@@ -90,135 +78,9 @@ def reset(turn: Turn, argument: Span) -> None:
     turn.work.script = ()
 
 
-def _names(text: str, known: Collection[str]) -> list[str]:
+def known_names(text: str, known: Collection[str]) -> list[str]:
     names = list(dict.fromkeys(text.replace(",", " ").split()))
     for name in names:
         if name not in known:
             raise TcalcError(f"there is no variable {shorten(name)}", hint=suggest(name, known))
     return names
-
-
-def load(turn: Turn, argument: Span) -> None:
-    text = argument.text.strip()
-    path, key = io.split_key(io.at_home(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
-    before = dict(turn.work.names)
-    if path == "-":
-        raise TcalcError("stdin holds the lines to run, so :load needs a file")
-    if path.lower().endswith(SCRIPT_SUFFIX):
-        turn.run_file(turn, path)
-    else:
-        _load_tensors(turn, path, key)
-    turn.work.settle()
-    if not turn.screen.pretty:
-        return
-    new = [name for name, value in turn.work.names.items() if before.get(name) is not value]
-    if new:
-        _list(turn, new[:_MOST_LISTED])
-    if len(new) > _MOST_LISTED:
-        turn.remark(f"and {len(new) - _MOST_LISTED:,} more, which :vars lists")
-    if replaced := [name for name in new if name in before]:
-        turn.remark(f"this replaced {listing(replaced)}")
-
-
-def _load_tensors(turn: Turn, path: str, key: str | None) -> None:
-    session = turn.session
-    found = io.open_file(path, session.notify) if key is None else io.open_tensor(path, key, session.notify)
-    if not isinstance(found, io.Container):
-        session.opened.append((path, key))
-        name = _as_name(os.path.splitext(os.path.basename(path))[0] if key is None else key, ())
-        turn.work.bind_stored(name, from_stored(found), path, key)
-        return
-    keys = sorted(found.keys(), key=natural_key)
-    if not keys:
-        raise FileError(path, "it holds no tensors")
-    taken = set(keys)
-    session.opened.append((path, None))
-    for key in keys:
-        taken.add(name := _as_name(key, taken))
-        try:
-            turn.work.bind_stored(name, from_stored(found.get(key)), path, key)
-        except FileError as error:
-            session.notify(f"left out {error.message}")
-
-
-def _as_name(key: str, taken: Collection[str]) -> str:
-    """`layer.0.weight` becomes `layer_0_weight`."""
-    name = "".join(
-        character if f"_{character}".isidentifier() and re.match(r"\w", character) else "_" for character in key
-    )
-    name = name if name.isidentifier() else f"_{name}"
-    while name in ("inf", "nan", "True", "False", "None", "_") or (name != key and name in taken):
-        name += "_"
-    return name
-
-
-def save(turn: Turn, argument: Span) -> None:
-    parts = _FILE_FIRST.match(argument.text)
-    assert parts
-    path = io.at_home(parts[1] or parts[2] or parts[3] or "")
-    names = _names(parts[4], [*turn.work.names, *ANSWER_NAMES])
-    if path.lower().endswith(SCRIPT_SUFFIX):
-        if names:
-            raise TcalcError("a script holds all the lines, so it takes no names")
-        _save_script(turn, path)
-        return
-    if not io.has_known_suffix(path):
-        raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(io.SUFFIXES)}, .tc")
-    if not names:
-        names = _savable(turn) if io.is_container_path(path) else ["ans"]
-    if len(names) > 1 and not io.is_container_path(path):
-        raise FileError(path, "this format holds one tensor", hint="save to an .npz or a .safetensors file")
-    _save_tensors(turn.session, path, {name: as_result(turn.session.scope.lookup(name)) for name in names})
-    turn.confirm(f"saved {listing(names)} to {path}")
-
-
-def _savable(turn: Turn) -> list[str]:
-    variables = turn.work.names
-    names = [name for name, value in variables.items() if isinstance(value, Node)]
-    if not (names := names or [name for name, value in variables.items() if isinstance(value, Sparse)]):
-        raise TcalcError("there are no variables to save", hint="to save the last result, add ans")
-    if others := [name for name in variables if name not in names]:
-        turn.note(f"left out {listing(others)}: a container holds only dense tensors, and a .tc script holds all")
-    return names
-
-
-def _save_tensors(session: Session, path: str, results: dict[str, Result]) -> None:
-    tensors = list(results.values())
-    with io.Outputs(session.opened) as outputs:
-        if not any(isinstance(result, Sparse) for result in tensors):
-            stores = outputs.add(path, {name: (result.shape, result.dtype) for name, result in results.items()})
-            run_program(session.program(tensors), tensors, None, [stores[name] for name in results])
-        elif len(tensors) == 1 and isinstance(sparse := readable(session, tensors[0]), SparseArray):
-            outputs.add_sparse(path, sparse)
-        else:
-            raise FileError(path, "a sparse tensor needs a file of its own")
-
-
-def _save_script(turn: Turn, path: str) -> None:
-    session, lines = turn.session, list(turn.work.script)
-    if not lines:
-        raise TcalcError("there are no lines to save yet")
-    if session.draws:
-        lines.insert(0, f"# --seed {session.seed} gives the same random numbers")
-    if _ends_in_definition(lines[-1]) and session.scope.last_result is not None:
-        lines.append("ans")
-    data = "".join(f"{line}\n" for line in lines).encode(errors="replace")
-    try:
-        destination = Destination(path)
-        try:
-            file = destination.new_file(len(data))
-            file.write_from(0, memoryview(data))
-            file.close()
-            destination.deliver(file)
-        finally:
-            destination.remove_files()
-            destination.remove_folders()
-    except OSError as error:
-        raise FileError.from_os(path, "write", error) from None
-    count = len(turn.work.script)
-    turn.confirm(f"saved {count:,} line{'s' * (count != 1)} to {path}")
-
-
-def _ends_in_definition(source: str) -> bool:
-    """A script's result is its last statement, and a function is none."""
-    return not source.startswith(":") and any(last.kind == "definition" for last in parse(Script(source))[-1:])
