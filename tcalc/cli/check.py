@@ -8,7 +8,7 @@ from tcalc import io
 from tcalc.cli.arguments import Arguments, split_name
 from tcalc.cli.oneshot import open_session, program_and_bindings
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
-from tcalc.diagnose.check import check
+from tcalc.diagnose.check import Checker
 from tcalc.display.comparisons import COLUMNS
 from tcalc.display.progress import Bar
 from tcalc.display.verdicts import finding_record, write_findings
@@ -43,7 +43,7 @@ def run(arguments: Arguments) -> int:
         named |= session.gradients(job.step.value, targets, upstream, job.bindings)
     results = [dense(as_result(_look_up(name, named, gradients))) for name, _ in outputs]
     with Bar(wanted=not arguments.quiet):
-        findings = [check(session, name, result, got) for (name, got), result in zip(outputs, results, strict=True)]
+        findings = [Checker(session, result).check(*output) for output, result in zip(outputs, results, strict=True)]
     equal = all(finding.verdict == "rounding" for finding in findings)
     records = list(map(finding_record, findings))
     print_report(arguments, lambda page: write_findings(page, findings), (*COLUMNS, "verdict"), records, equal=equal)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +14,15 @@ from tcalc.diagnose.diff import Comparison, Type, as_dense, type_of, with_mismat
 from tcalc.diagnose.distance import gaps, magnitude, measure, pooled_rms, root_mean_square, widened
 from tcalc.diagnose.hints import hints_for_shapes
 from tcalc.diagnose.mismatches import Standard
-from tcalc.diagnose.precision import Precision
-from tcalc.diagnose.rounding import REACH, UNBOUNDED, Hazard, Model
+from tcalc.diagnose.precision import UNBOUNDED, Precision
+from tcalc.diagnose.rounding import REACH, Hazard, Model
 from tcalc.diagnose.scan import scan
 from tcalc.diagnose.workspace import computed, values_of
 from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, convert, numeric
 from tcalc.graph import Node, ancestry
 from tcalc.io import Stored
 from tcalc.ops.leaves import STORED
+from tcalc.ops.reductions import any_
 from tcalc.session import Session
 from tcalc.storage import Box, Store
 
@@ -71,10 +75,10 @@ class _Tally(NamedTuple):
 
 
 class _WithinRounding(Standard):
-    def __init__(self, session: Session, model: Model, got: DType) -> None:
+    def __init__(self, session: Session, result: Node, precision: Precision, is_rounded: bool) -> None:
+        model = Model(result, precision)
         super().__init__(computed(session, [model.value, model.deviation]), session.settings.thread_count)
-        self.precision = model.precision
-        self.is_rounded = got.is_inexact
+        self.precision, self.hazards, self.is_rounded = precision, model.hazards, is_rounded
         self.limit = WORST_LIMIT
 
     def deviations(self, ref: Array, modelled: Array) -> Array:
@@ -95,22 +99,28 @@ class _WithinRounding(Standard):
     def excess(self, got: Array, ref: Array, *others: Array) -> Array:
         return self.scores(got, ref, *others) - self.limit
 
-    def score(self, got: Store, excuse: Store | None = None) -> Score:
-        """Where got is NaN, infinite or 0, and so is `excuse`, it is left out."""
+    def spoilt_by_overflow(self, got: Array, ref: Array, modelled: Array, as_written: Array) -> Array:
+        """Where the formula itself ends in a false NaN, inf or 0, and got in one too."""
+        is_opposite = np.isinf(got) & np.isinf(as_written) & (got != as_written)
+        is_false = self.scores(as_written, ref, modelled) > WORST_LIMIT
+        return (magnitude(got) == 0) & (magnitude(as_written) == 0) & is_false & ~is_opposite
 
-        def look(box: Box, got: Array, ref: Array, modelled: Array, *excuses: Array) -> _Tally:
+    def score(self, got: Store, excused: Callable[..., Array] | None = None, *others: Store) -> Score:
+        """Leaves out the elements that `excused(got, ref, deviation, *others)` marks."""
+
+        def look(box: Box, got: Array, ref: Array, modelled: Array, *others: Array) -> _Tally:
             bounded, sizes = modelled < UNBOUNDED, magnitude(ref)
             scores = np.minimum(self.scores(got, ref, modelled), UNBOUNDED)
             judged = (scores > 0) | (bounded & ((modelled > 0) | (self.is_rounded & (sizes > 0))))
-            for other in excuses:
-                judged &= (magnitude(got) > 0) | (magnitude(other) > 0)
+            if excused:
+                judged &= ~excused(got, ref, modelled, *others)
             scores, noise = scores[judged], self.deviations(ref, modelled)
             counted = judged & (sizes > 0) & (noise > 0)
             logs = np.log(noise[counted]) - np.log(sizes[counted])
             worst, unbounded = float(scores.max(initial=0)), int(np.count_nonzero(~bounded))
             return _Tally(scores.size, root_mean_square(scores), worst, unbounded, logs.size, float(logs.sum()))
 
-        parts = scan([got, *self.stores, *([excuse] if excuse else [])], look, self.threads)
+        parts = scan([got, *self.stores, *others], look, self.threads)
         worst, counted = max((part.worst for part in parts), default=0.0), sum(part.counted for part in parts)
         return Score(
             pooled_rms([(part.typical, part.judged) for part in parts]) if worst < UNBOUNDED else math.inf,
@@ -121,41 +131,51 @@ class _WithinRounding(Standard):
         )
 
 
-def check(session: Session, name: str, result: Node, tensor: Stored) -> Finding:
-    got = as_dense(tensor)
-    dtype = got.dtype.real if got.dtype.is_inexact else _coarsest_input(result) or FLOAT64
-    model = Model(result, Precision(dtype))
-    standard = _WithinRounding(session, model, got.dtype)
-    comparison = Comparison(name, type_of(got), Type(standard.ref.dtype, result.shape))
-    if got.shape != result.shape:
-        return Finding(comparison._replace(hints=tuple(hints_for_shapes(session, got, standard))), "wrong", dtype)
-    comparison = comparison._replace(distance=measure(got, standard.ref, got.dtype.real, 0.0, standard.threads))
-    score = standard.score(got)
-    finding = Finding(comparison, score.verdict, dtype, score)
-    if score.verdict == "rounding":
-        is_blind = score.unbounded > score.judged
-        return finding._replace(verdict="inconclusive", doubt="unbounded") if is_blind else finding
-    standard.limit = WORST_LIMIT if score.worst > _WORST_IF_WRONG else min(_SUSPICIOUS, score.typical * 2)
-    finding = finding._replace(comparison=with_mismatches(comparison, got, standard))
-    if score.verdict == "wrong" and (doubt := _doubt(session, result, got, dtype)):
-        return finding._replace(verdict="inconclusive", doubt=doubt)
-    return finding._replace(fits_in=_real_dtype(got, result, score, standard.threads))
+class Checker:
+    """Judges any number of outputs against one result. The model is worked out once for each dtype."""
 
+    def __init__(self, session: Session, result: Node) -> None:
+        self._session, self._result = session, result
+        self._standard = functools.cache(
+            lambda dtype, lenient, rounded: _WithinRounding(session, result, Precision(dtype, lenient=lenient), rounded)
+        )
 
-def _doubt(session: Session, result: Node, got: Store, dtype: DType) -> Hazard | str | None:
-    """A second opinion, before anything is called wrong."""
-    model = Model(result, Precision(dtype, lenient=True))
-    standard = _WithinRounding(session, model, got.dtype)
-    if standard.score(got).verdict != "wrong":
-        return "drift"
-    kinds = ["index"]
-    if standard.score(got, excuse=got).verdict != "wrong":
-        # The program in its own dtypes shows where an overflow on the way ends up.
-        as_written = standard.score(got, *computed(session, [result]))
-        kinds += ["domain"] if as_written.verdict == "wrong" else ["domain", "overflow"]
-    hazards = [hazard for hazard in model.hazards if hazard.kind in kinds]
-    occurring = values_of(session, [hazard.occurs for hazard in hazards])
-    return next((hazard for hazard, occurs in zip(hazards, occurring, strict=True) if occurs), None)
+    def check(self, name: str, tensor: Stored) -> Finding:
+        got, result = as_dense(tensor), self._result
+        dtype = got.dtype.real if got.dtype.is_inexact else _coarsest_input(result) or FLOAT64
+        standard = copy.copy(self._standard(dtype, False, got.dtype.is_inexact))
+        comparison = Comparison(name, type_of(got), Type(standard.ref.dtype, result.shape))
+        if got.shape != result.shape:
+            hints = tuple(hints_for_shapes(self._session, got, standard))
+            return Finding(comparison._replace(hints=hints), "wrong", dtype)
+        comparison = comparison._replace(distance=measure(got, standard.ref, got.dtype.real, 0.0, standard.threads))
+        score = standard.score(got)
+        finding = Finding(comparison, score.verdict, dtype, score)
+        if score.verdict == "rounding":
+            is_blind = score.unbounded > score.judged
+            return finding._replace(verdict="inconclusive", doubt="unbounded") if is_blind else finding
+        standard.limit = WORST_LIMIT if score.worst > _WORST_IF_WRONG else min(_SUSPICIOUS, score.typical * 2)
+        finding = finding._replace(comparison=with_mismatches(comparison, got, standard))
+        if score.verdict == "wrong" and (doubt := self._doubt(got, dtype)):
+            return finding._replace(verdict="inconclusive", doubt=doubt)
+        return finding._replace(fits_in=_real_dtype(got, result, score, standard.threads))
+
+    def _doubt(self, got: Store, dtype: DType) -> Hazard | str | None:
+        """A second opinion, before anything is called wrong."""
+        standard = self._standard(dtype, True, got.dtype.is_inexact)
+        if standard.score(got).verdict != "wrong":
+            return "drift"
+        kinds = ["index"]
+        if standard.score(got, lambda got, *_: magnitude(got) == 0).verdict != "wrong":
+            if standard.score(got, lambda got, *_: ~np.isfinite(got)).verdict != "wrong":
+                kinds.append("domain")
+            # The program in its own dtypes shows where an overflow on the way ends up.
+            (as_written,) = computed(self._session, [self._result])
+            if standard.score(got, standard.spoilt_by_overflow, as_written).verdict != "wrong":
+                kinds.append("overflow")
+        hazards = [hazard for hazard in standard.hazards if hazard.kind in kinds]
+        occurring = values_of(self._session, [any_(hazard.places()) for hazard in hazards])
+        return next((hazard for hazard, occurs in zip(hazards, occurring, strict=True) if occurs), None)
 
 
 def _coarsest_input(result: Node) -> DType | None:

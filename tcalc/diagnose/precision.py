@@ -15,6 +15,9 @@ from tcalc.ops.elementwise import cast
 from tcalc.ops.logic import equal, where
 from tcalc.ops.power import hypot, sqrt
 
+UNBOUNDED = 1e300
+"""The deviation of a value that could be anything."""
+
 
 class Precision:
     """Each operation rounds to `dtype`, and sums gather in its wide form.

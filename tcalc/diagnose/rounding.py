@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.precision import Precision, in_quadrature
+from tcalc.diagnose.precision import UNBOUNDED, Precision, in_quadrature
+from tcalc.diagnose.probes import probed
 from tcalc.diagnose.provenance import handed_on
 from tcalc.diagnose.textbook import textbook_of
 from tcalc.dtypes import BOOL, FLOAT64, SPELLINGS, convert, numeric
@@ -27,21 +28,18 @@ from tcalc.ops.creation import counting
 from tcalc.ops.elementwise import CAST, Elementwise, cast
 from tcalc.ops.kinds import Product, Reduction, Selected
 from tcalc.ops.leaves import CONSTANT, STORED, as_node, scalar_value, stored
-from tcalc.ops.linalg import MatrixCall
 from tcalc.ops.logic import equal, isfinite, isnan, not_equal, where, xor
 from tcalc.ops.power import hypot, sqrt
 from tcalc.ops.rebuild import rebuilt
-from tcalc.ops.reductions import SUM, any_, count_along, max_, mean, sum_
+from tcalc.ops.reductions import SUM, any_, count_along, max_, sum_
 from tcalc.ops.shape import BROADCAST, broadcast_to, reshape
 from tcalc.ops.variables import VARIABLE, detach
 from tcalc.storage.generated import Counting, Random
 
 REACH = 6.0
 """Slopes are measured over this many deviations either way, so that a kink or a curve nearby counts."""
-UNBOUNDED = 1e300
-"""The deviation of a value that could be anything."""
 
-_PROBES, _SHARED_DRAWS = 8, 2
+_SHARED_DRAWS = 2
 _CHECKPOINTS = (0.23, 0.5, 0.79)
 _CASTS = {*SPELLINGS, "astype", "array"}
 _ADDITIONS = {"add", "subtract"}
@@ -62,12 +60,13 @@ class Noise(NamedTuple):
 
 
 class Hazard(NamedTuple):
-    """Something that the model does not follow. `occurs` is a boolean scalar."""
+    """Something that the model does not follow."""
 
     kind: str
     """`overflow`, `domain` or `index`."""
     span: Span | None
-    occurs: Node
+    places: Callable[[], Node]
+    """Where it occurs. Few checks ask, so the graph is built on demand."""
 
 
 class Model:
@@ -128,15 +127,21 @@ class Model:
             return self._extreme(node, value)
         for index in node.args:
             if self._noise[index] and index.dtype.is_integer and not node.dtype.is_integer:
-                self.hazards.append(Hazard("index", node.span, any_(self._deviation(index) > 0)))
+                self.hazards.append(self._doubtful_order(node, index))
         if op is SUM or op.name in ("cumsum", "scatter") or op.name in _BILINEAR or isinstance(op, Product):
             return self._summed(node, value)
         if op.routes and op.name != "sort":
             return self._moved(node)
         if not node.dtype.is_inexact:
-            self.hazards.append(Hazard("index", node.span, any_(self._deviation(node.args[0]) > 0)))
+            self.hazards.append(self._doubtful_order(node, node.args[0]))
             return None
-        return self._probed(node, value)
+        if op.name == "sort" and not self._noise[node.args[0]]:
+            return None
+        deviations = {at: self._deviation(arg) for at, arg in enumerate(node.args) if arg.dtype.is_inexact}
+        return Noise(probed(value, deviations, self.precision, self._signs))
+
+    def _doubtful_order(self, node: Node, operand: Node) -> Hazard:
+        return Hazard("index", node.span, lambda: self._deviation(operand) > 0)
 
     def _are_literals(self, nodes: Sequence[Node]) -> bool:
         return all(node in self._literals for node in nodes)
@@ -220,7 +225,7 @@ class Model:
             moved = Node(node.op, args, node.shape, value.dtype, value.params if value.op is node.op else node.params)
             change = abs_(cast(moved, dtype) - cast(value, dtype))
             if node in self._written and node.dtype.is_inexact:
-                self.hazards.append(Hazard("domain", node.span, any_(isnan(moved) & isfinite(value))))
+                self.hazards.append(Hazard("domain", node.span, functools.partial(_leaves_domain, value, moved)))
             changes.append(where(isnan(change), 0, change))
         # A jump is taken whole or not at all, and taking it should count as nothing unusual.
         jumps = name in _JUMPS or not node.dtype.is_inexact or operand.dtype.kind == "b"
@@ -243,10 +248,8 @@ class Model:
             yield from (precision.rounding(term, 0.7) for term in chained)
             yield from (abs_(term) * precision.wide_unit for term in operands if precision.lenient)
         if node in self._written and op is not CAST:
-            fits = functools.reduce(Node.__and__, [abs_(operand) <= precision.largest for operand in operands])
-            self.hazards.append(
-                Hazard("overflow", node.span, any_(fits & isfinite(value) & (abs_(value) > precision.largest)))
-            )
+            places = functools.partial(_overflows, value, operands, precision.largest)
+            self.hazards.append(Hazard("overflow", node.span, places))
 
     def _tie(self, node: Node, operands: list[Node]) -> Noise:
         """Values that are equal in float64 are taken for one value, unless that is an extreme with a close rival."""
@@ -321,44 +324,6 @@ class Model:
             in_quadrature([*parts, self.precision.summing(value, fold(*squares), count, levels, partials)]), shared
         )
 
-    def _probed(self, node: Node, value: Node) -> Noise | None:
-        """A sound algorithm gives the right answer for operands that are a little off, so try some."""
-        shakes = {}
-        for position, arg in enumerate(node.args):
-            if arg.dtype.is_inexact:
-                size = abs_(self._value(arg))
-                shake = hypot(self._deviation(arg), self._backward_error(node, size))
-                shakes[position] = where(shake < UNBOUNDED, shake, 0)
-        scale = 1e-8 / self.precision.unit
-        changes = []
-        for _ in range(_PROBES):
-            args = list(value.args)
-            for position, shake in shakes.items():
-                args[position] = args[position] + shake * scale * self._signs(shake)
-            changes.append(abs_(Node(value.op, tuple(args), value.shape, value.dtype, value.params) - value))
-        spread = in_quadrature(changes) / (scale * math.sqrt(_PROBES))
-        if node.op.name == "sort":
-            return self._noise[node.args[0]] and Noise(spread)
-        if node.op.name in ("fft", "ifft"):
-            spread = sqrt(mean(spread * spread, (node.params["axis"],), keepdims=True))
-        if node.op.name in ("eigvalsh", "svdvals"):
-            # Every one of many rotations rounds at the scale of the largest value.
-            rotations = math.sqrt(node.shape[-1]) * self.precision.wide_unit
-            spread = hypot(spread, max_(abs_(value), (-1,), keepdims=True) * rotations)
-        return Noise(hypot(spread, self.precision.rounding(value, 2)))
-
-    def _backward_error(self, node: Node, size: Node) -> Node:
-        precision = self.precision
-        if node.op.name == "sort":
-            return cast(0.0, FLOAT64)
-        if isinstance(node.op, MatrixCall) or node.op.name == "recomposed":
-            # Elimination mixes a row's elements, so a small one is off by as much as its neighbours.
-            row = sqrt(mean(size * size, (-1,), keepdims=True))
-            return hypot(size, row) * (precision.wide_unit * math.sqrt(4 + max(node.args[0].shape[-2:])))
-        if node.op.name in ("fft", "ifft"):
-            return size * (precision.wide_unit * math.sqrt(4 + 3 * math.log2(size.shape[node.params["axis"]])))
-        return size * precision.unit
-
 
 def _counts(node: Node) -> bool:
     """Whether the node is made of whole numbers, if its operands are."""
@@ -368,6 +333,15 @@ def _counts(node: Node) -> bool:
     if node.op is STORED:
         return isinstance(node.params["store"], Counting)
     return node.op.name in _KEEP_WHOLE or node.op.routes or node.dtype.kind == "b"
+
+
+def _leaves_domain(value: Node, moved: Node) -> Node:
+    return isnan(moved) & isfinite(value)
+
+
+def _overflows(value: Node, operands: Sequence[Node], largest: float) -> Node:
+    fit = [abs_(operand) <= largest for operand in operands]
+    return functools.reduce(Node.__and__, fit, isfinite(value) & (abs_(value) > largest))
 
 
 def _nudged(x: Node, deviation: Node) -> list[Node]:

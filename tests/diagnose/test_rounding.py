@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import fft, linalg
 
-from tests.diagnose.checking import finding, finding_for_kernel
+from tests.diagnose.checking import checker, finding, verdicts_on_kernel
 from tests.diagnose.kernels import DTYPES, KERNELS, STYLES
 from tests.ops.samples import all_rows
 from tests.support import BFLOAT16, PATHS, evaluate, widen
@@ -23,8 +23,7 @@ def verdict(*arguments, **inputs):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_honest_kernels_pass_and_faulty_ones_fail(kernel, dtype):
-    assert [finding_for_kernel(kernel, dtype, style).verdict for style in STYLES] == ["rounding"] * len(STYLES)
-    assert finding_for_kernel(kernel, dtype, STYLES[0], faulty=True).verdict == "wrong"
+    assert verdicts_on_kernel(kernel, dtype) == ["rounding"] * len(STYLES) + ["wrong"]
 
 
 @pytest.mark.parametrize("row", [row for row in all_rows() if {"f", "c"} & set(row.kinds)], ids=str)
@@ -37,18 +36,18 @@ def test_every_function_and_gradient_is_modelled(row):
     if row.orders and row.varied and evaluate(source, **inputs).dtype.kind in "fc":
         programs.append(f"{source}; grad(result * result, {row.varied[0]})")
     for program in programs:
-        honest = evaluate(program, **inputs)
-        assert verdict(program, honest, **inputs) == "rounding"
+        honest, check = evaluate(program, **inputs), checker(program, **inputs)
+        assert check(honest).verdict == "rounding"
         if honest.dtype.kind in "fc" and np.isfinite(honest).any():
             step = 0.01 * (1 + abs(honest[np.isfinite(honest)]).max())
-            assert verdict(program, honest + step, **inputs) != "rounding"
+            assert check(honest + step).verdict != "rounding"
 
 
 @pytest.mark.parametrize("path", ["tiles", "c"])
 def test_the_model_is_the_same_on_every_path(path):
     x = normal(3, 40)
     got = evaluate("softmax(x * 1.1) @ x.T", x=x)
-    scores = [finding("softmax(x * 1.1) @ x.T", got, "out", PATHS[each], x=x).score for each in ("reference", path)]
+    scores = [checker("softmax(x * 1.1) @ x.T", "out", PATHS[each], x=x)(got).score for each in ("reference", path)]
     assert scores[1] == pytest.approx(scores[0], rel=1e-4)
 
 
@@ -74,8 +73,8 @@ SPD = A @ A.T + np.eye(60, dtype=F32)
 def test_library_routines_in_single_precision(program, kernel):
     got = kernel()
     assert got.real.dtype == F32
-    assert verdict(program, got, a=A, b=B, s=SPD) == "rounding"
-    assert verdict(program, got * F32(1.01), a=A, b=B, s=SPD) == "wrong"
+    check = checker(program, a=A, b=B, s=SPD)
+    assert [check(got).verdict, check(got * F32(1.01)).verdict] == ["rounding", "wrong"]
 
 
 def test_inputs_finer_than_got_may_be_rounded_first():
@@ -113,6 +112,8 @@ def test_subnormal_and_overflowing_results(dtype):
     assert verdict("sigmoid(x)", logistic, x=x) == "rounding"
     assert verdict("exp(x)", np.where(x > 5, dtype(np.inf), got), x=x) == "wrong"
     assert verdict("exp(x)", np.where(np.isinf(got), -got, got), x=x) == "wrong"
+    for false in (dtype(0), dtype(np.nan)):
+        assert verdict("exp(x)", np.where(np.isinf(got), false, got), x=x) == "wrong"
     flushed = np.where(got < (6e-5 if dtype is np.float16 else 1e-38), dtype(0), got)
     assert verdict("exp(x)", flushed, x=x) == ("wrong" if dtype is np.float16 else "rounding")
 
@@ -140,6 +141,7 @@ def test_a_root_of_what_rounding_made_negative_is_inconclusive():
     got = evaluate(program, x=x)
     assert np.isnan(got).any()
     assert finding(program, got, x=x).doubt.kind == "domain"
+    assert verdict("sqrt(x * x - 1) + 100", np.float16([np.nan, 0]), x=np.float16([1, 5])) == "wrong"
 
 
 def test_a_sum_that_rounds_one_way_is_not_called_wrong():
