@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tcalc import io
 from tcalc.cli.arguments import Arguments, split_name
@@ -13,6 +14,7 @@ from tcalc.display.comparisons import COLUMNS
 from tcalc.display.progress import Bar
 from tcalc.display.verdicts import finding_record, write_findings
 from tcalc.errors import FileError, TcalcError, suggest
+from tcalc.graph import Node, ancestry
 from tcalc.interpreter import Value
 from tcalc.io.container import listing
 from tcalc.job import Job, Request
@@ -20,6 +22,7 @@ from tcalc.ops.sparse import dense
 from tcalc.session import Session, as_result
 
 _USAGE = "tcalc check 'softmax(x)' x=x.npy --got out.npy"
+_RESULT_NAME = re.compile(r"out(_\d+)?|grad_\w+")
 
 
 def run(arguments: Arguments) -> int:
@@ -28,6 +31,9 @@ def run(arguments: Arguments) -> int:
     if not arguments.got or (not arguments.plain and arguments.script is None):
         raise TcalcError("check needs a program, and a kernel's output after --got", hint=_USAGE)
     script, bindings = program_and_bindings(arguments)
+    expressions = [text for text in (arguments.upstream or "", *bindings.values()) if not io.is_path(text)]
+    strays = _results_among(bindings, [script.text, *expressions])
+    words = [*arguments.got, *(f"{name}={bindings.pop(name)}" for name in strays)]
     session = open_session(arguments, bindings)
     upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
     job = Job(session, Request(script))
@@ -36,7 +42,10 @@ def run(arguments: Arguments) -> int:
     # A name that the program assigns means itself, also if it looks like a gradient's.
     assigned = {name for name, value in variables.items() if job.bindings.get(name) is not value}
     gradients = {f"grad_{name}": name for name in variables if f"grad_{name}" not in assigned}
-    outputs = [output for word in arguments.got for output in _outputs(session, word, {*named, *gradients})]
+    # An input would always match itself, so a container's copy of it must not count as a result.
+    inputs = variables.keys() - assigned - job.results.keys() - gradients.keys()
+    outputs = [output for word in words for output in _outputs(session, word, {*named, *gradients} - inputs, inputs)]
+    _note_replaced(job, assigned)
     targets = list(dict.fromkeys(gradients[name] for name, _ in outputs if name in gradients))
     _require_use(arguments, targets)
     if targets:
@@ -50,20 +59,38 @@ def run(arguments: Arguments) -> int:
     return 0 if equal else 1
 
 
-def _outputs(session: Session, word: str, known: Collection[str]) -> Iterator[tuple[str, io.Stored]]:
+def _results_among(bindings: Collection[str], sources: Sequence[str]) -> list[str]:
+    """In `--got out=a.npy grad_x=b.npy`, the last word looks like an input, but nothing reads it."""
+    mentioned = {word for source in sources for word in re.findall(r"\w+", re.sub("#.*", "", source))}
+    return [name for name in bindings if _RESULT_NAME.fullmatch(name) and name not in mentioned]
+
+
+def _note_replaced(job: Job, assigned: Collection[str]) -> None:
+    """The same slip with a name that the program assigns cannot be told from an input for certain."""
+    read = set(ancestry(value for value in job.session.scope.names.values() if isinstance(value, Node)))
+    for name, value in job.bindings.items():
+        if name in assigned and isinstance(value, Node) and value not in read:
+            job.session.notify(f"the program replaces the input {name}: to check it instead, write --got {name}=FILE")
+
+
+def _outputs(
+    session: Session, word: str, known: Collection[str], inputs: Collection[str]
+) -> Iterator[tuple[str, io.Stored]]:
     """A container with no name before it holds results under their names, as -o writes them."""
     name, text = split_name(word)
     path, key = io.split_key(text)
     keys = io.keys_of(path) if name is None and key is None and io.is_container_path(path) else []
-    if len(keys) > 1 or (keys and keys[0].startswith("grad_") and keys[0] in known):
+    if len(keys) > 1:
         if not (results := [key for key in keys if key in known]):
-            hint = f"take one, as in --got out={path}:{keys[0]}"
+            example = next((key for key in keys if key not in inputs), "KEY")
+            hint = f"take one, as in --got out={path}:{example}"
             raise FileError(path, f"none of its tensors is named like a result: it holds {listing(keys)}", hint=hint)
-        if others := [key for key in keys if key not in known]:
+        if others := [key for key in keys if key not in known and key not in inputs]:
             session.notify(f"{path}: not checked, since the program has no such results: {listing(others)}")
         yield from ((key, _tensor(session, path, key)) for key in results)
     else:
-        yield name or "out", _tensor(session, path, key)
+        own = keys[0] if keys else key or ""
+        yield name or (own if own in known and _RESULT_NAME.fullmatch(own) else "out"), _tensor(session, path, key)
 
 
 def _tensor(session: Session, path: str, key: str | None) -> io.Stored:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc.diagnose.diff import Comparison, Type, as_dense, type_of, with_mismatches
-from tcalc.diagnose.distance import gaps, magnitude, measure, pooled_rms, root_mean_square, widened
+from tcalc.diagnose.distance import coarser, gaps, magnitude, measure, pooled_rms, root_mean_square, widened
 from tcalc.diagnose.hints import hints_for_shapes
 from tcalc.diagnose.mismatches import Standard
 from tcalc.diagnose.precision import UNBOUNDED, Precision
@@ -44,12 +44,15 @@ class Score(NamedTuple):
     unbounded: int
 
     @property
+    def luck(self) -> float:
+        """What the limits on `typical` grow by, since a few elements may all be unlucky."""
+        return 2.5 / math.sqrt(max(self.judged, 1))
+
+    @property
     def verdict(self) -> str:
-        # A few elements may all be unlucky.
-        luck = 2.5 / math.sqrt(max(self.judged, 1))
-        if self.typical > _TYPICAL_IF_WRONG + luck or self.worst > _WORST_IF_WRONG:
+        if self.typical > _TYPICAL_IF_WRONG + self.luck or self.worst > _WORST_IF_WRONG:
             return "wrong"
-        return "inconclusive" if self.typical > TYPICAL_LIMIT + luck or self.worst > WORST_LIMIT else "rounding"
+        return "inconclusive" if self.typical > TYPICAL_LIMIT + self.luck or self.worst > WORST_LIMIT else "rounding"
 
 
 class Finding(NamedTuple):
@@ -148,7 +151,8 @@ class Checker:
         if got.shape != result.shape:
             hints = tuple(hints_for_shapes(self._session, got, standard))
             return Finding(comparison._replace(hints=hints), "wrong", dtype)
-        comparison = comparison._replace(distance=measure(got, standard.ref, got.dtype.real, 0.0, standard.threads))
+        steps = coarser(got.dtype, standard.ref.dtype)
+        comparison = comparison._replace(distance=measure(got, standard.ref, steps, 0.0, standard.threads))
         score = standard.score(got)
         finding = Finding(comparison, score.verdict, dtype, score)
         if score.verdict == "rounding":

@@ -65,6 +65,13 @@ class _WithinTolerance(Standard):
     def atol_for(self, rms: float) -> float:
         return self.rtol * rms if self.chosen is None else self.chosen
 
+    def distance(self, got: Store) -> Distance:
+        distance = measure(got, self.ref, self.dtype, self.rtol, self.threads)
+        if distance.needed_atol > 0 and not distance.differing:
+            # All of got is ref rounded, and a few subnormals must not fail it for want of an atol.
+            return distance._replace(rms=_rms_of(self.ref, self.threads))
+        return distance
+
     def excess(self, got: Array, ref: Array, *others: Array) -> Array:
         gap = gaps(got, ref)
         return np.where(gap == np.inf, np.inf, gap - self.rtol * magnitude(ref) - self.atol)
@@ -73,8 +80,12 @@ class _WithinTolerance(Standard):
         """A rearranged got has an atol of its own, so what survives the quick test is compared afresh."""
         if not super().accepts(got):
             return False
-        distance = measure(got, self.ref, self.dtype, self.rtol, self.threads)
+        distance = self.distance(got)
         return not distance.not_finite and distance.needed_atol <= self.atol_for(distance.rms)
+
+
+def _rms_of(ref: Store, threads: int) -> float:
+    return pooled_rms(scan([ref], lambda box, part: (root_mean_square(magnitude(part)), part.size), threads))
 
 
 def type_of(tensor: Stored) -> Type:
@@ -92,10 +103,9 @@ def compare(
     dtype = coarser(got.dtype, ref.dtype)
     standard = _WithinTolerance(ref, dtype, DEFAULT_RTOL.get(dtype, 0.0) if rtol is None else rtol, atol, threads)
     if got.shape != ref.shape:
-        rms = pooled_rms(scan([ref], lambda box, part: (root_mean_square(magnitude(part)), part.size), threads))
-        standard.atol = standard.atol_for(rms)
+        standard.atol = standard.atol_for(_rms_of(ref, threads))
         return Comparison(name, type_of(got), type_of(ref), hints=tuple(hints_for_shapes(session, got, standard)))
-    distance = measure(got, ref, dtype, standard.rtol, threads)
+    distance = standard.distance(got)
     standard.atol = standard.atol_for(distance.rms)
     result = Comparison(name, type_of(got), type_of(ref), Tolerance(standard.rtol, standard.atol), distance)
     if not distance.not_finite and distance.needed_atol <= standard.atol and distance.max_abs < math.inf:

@@ -52,12 +52,21 @@ def gaps(got: Array, ref: Array) -> Array:
     """|got - ref|, exact for integers. The same infinity and two NaNs are 0 apart, other such pairs infinitely."""
     if got.dtype.kind in "biu" and ref.dtype.kind in "biu":
         return _integer_gaps(got, ref)
+    lost = _lost_in_widening(got) - _lost_in_widening(ref)
     got, ref = widened(got), widened(ref)
-    gap = np.abs(got - ref)
+    gap = np.abs(got - ref + lost if isinstance(lost, np.ndarray) else got - ref)
     if np.isfinite(gap).all():
         return gap
     same = (got == ref) | (np.isnan(got) & np.isnan(ref))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _lost_in_widening(array: Array) -> Array | int:
+    """float64 holds only 53 bits of an integer, but each half of it exactly."""
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
+        return 0
+    low = array & 0xFFFFFFFF
+    return widened(array - low) - widened(array) + widened(low)
 
 
 def _integer_gaps(got: Array, ref: Array) -> Array:

@@ -38,6 +38,8 @@ class Glimpse(NamedTuple):
     range: tuple[Array, Array] | None = None
     nan: int = 0
     inf: int = 0
+    true: tuple[int, int] | None = None
+    """For booleans: how many are true, and of how many."""
 
 
 class Loss(NamedTuple):
@@ -88,7 +90,7 @@ def explain(session: Session, steps: Sequence[Step], upstream: Node | None = Non
     values = iter(values_of(session, [node for each in wanted.values() for part in each for node in part]))
     for row, each in wanted.items():
         value, gradient, loss, wrapped = ([next(values) for _ in part] for part in each)
-        row.glimpse, row.gradient = _as_glimpse(value), _as_glimpse(gradient)
+        row.glimpse, row.gradient = _as_glimpse(value, tensors[row]), _as_glimpse(gradient, tensors[row])
         row.loss = Loss(float(loss[0]), float(loss[1]), -math.log10(tensors[row].dtype.epsilon / 2)) if loss else None
         row.wrapped = max(map(int, wrapped), default=0)
     _mark_greatest_loss(rows)
@@ -147,6 +149,8 @@ def _gradients(root: Row, nodes: list[Node], upstream: Node | None) -> dict[Node
 def _glimpse(node: Node | None) -> list[Node]:
     if node is None or node.size <= (_SHOWN_WHOLE if node.ndim < 2 else 1):
         return [node] if node else []
+    if node.dtype.kind == "b":
+        return [sum_(node)]
     if not node.dtype.is_inexact:
         return [min_(node), max_(node)]
     sizes, finite = abs_(node) if node.dtype.kind == "c" else node, isfinite(node)
@@ -154,9 +158,11 @@ def _glimpse(node: Node | None) -> list[Node]:
     return [*bounds, sum_(isnan(node)), sum_(isinf(node) & ~isnan(node))]
 
 
-def _as_glimpse(values: list[Array]) -> Glimpse | None:
-    if len(values) < 2:
-        return Glimpse(values[0]) if values else None
+def _as_glimpse(values: list[Array], node: Node) -> Glimpse | None:
+    if not values:
+        return None
+    if len(values) == 1:
+        return Glimpse(values[0]) if values[0].shape == node.shape else Glimpse(true=(int(values[0]), node.size))
     return Glimpse(None, (values[0], values[1]), *map(int, values[2:]))
 
 

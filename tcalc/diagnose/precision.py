@@ -18,6 +18,8 @@ from tcalc.ops.power import hypot, sqrt
 UNBOUNDED = 1e300
 """The deviation of a value that could be anything."""
 
+_LONGEST_RUN = 32
+
 
 class Precision:
     """Each operation rounds to `dtype`, and sums gather in its wide form.
@@ -47,6 +49,11 @@ class Precision:
         """The rounding of a value that may well be exact in the dtype."""
         narrow = self.dtype.complex if value.dtype.kind == "c" else self.dtype
         return where(equal(cast(cast(value, narrow), value.dtype), value), 0, self.rounding(value))
+
+    def rounds_of_sum(self, count: int) -> float:
+        """Roundings that a term of a plain sum meets. PyTorch and XLA add short runs term by term in a half type."""
+        run = min(count, _LONGEST_RUN) if self.dtype.is_half else 1
+        return max(math.log2(count), run / 2 + math.log2(count / run))
 
     def summing(self, total: Node, squares: Node, count: Operand, levels: float, partials: Sequence[Node]) -> Node:
         """The roundings of a sum of `count` terms, whose squares add up to `squares`.

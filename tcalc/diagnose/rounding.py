@@ -246,6 +246,8 @@ class Model:
             # A chain of additions may be done in another order, in which its terms do not cancel first.
             chained = [term for operand in operands if operand.op.name in _ADDITIONS for term in operand.args]
             yield from (precision.rounding(term, 0.7) for term in chained)
+            # The usual quick erf (Abramowitz and Stegun) has an absolute error, which suits the 1 + erf of gelu.
+            yield from (cast(3 * precision.wide_unit, FLOAT64) for term in operands if term.op.name == "erf")
             yield from (abs_(term) * precision.wide_unit for term in operands if precision.lenient)
         if node in self._written and op is not CAST:
             places = functools.partial(_overflows, value, operands, precision.largest)
@@ -319,7 +321,7 @@ class Model:
         else:
             count, most = maximum(fold(*[as_node(1.0)] * len(factors)), 1), max(factors[0].shape)
             partials = [sqrt(fold(abs_(value) ** 2) / count)] if node.op.name == "cumsum" else []
-        levels = math.log2(most) + 2 * (len(factors) - 1)
+        levels = self.precision.rounds_of_sum(most) if node.op is SUM else math.log2(most) + 2 * (len(factors) - 1)
         return Noise(
             in_quadrature([*parts, self.precision.summing(value, fold(*squares), count, levels, partials)]), shared
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -55,13 +55,16 @@ def _describe(culprit: Culprit, opening: str, ending: str) -> Iterator[str]:
         subject = f"{'the gradient of ' * origin.backward}{origin.function}" if origin else "a gradient"
         yield f"{opening}{subject} made {what}{place}{ending}"
     yield from quote([origin.span] if origin else [])
-    for label, values in culprit.operands:
-        texts = list(dict.fromkeys(map(_text, values)))
-        if texts and texts != [label]:
-            relation = "ranges from" if len(texts) > 1 else "is all" if len(values) > 1 else "is"
-            yield f"  {printable(shorten(' '.join(label.split())))} {relation} {' to '.join(texts)}"
+    yield from dict.fromkeys(line for operand in culprit.operands for line in _operand_lines(*operand))
     if culprit.too_large:
         yield f"  {_text(culprit.too_large[0])} is too large for {culprit.too_large[1]}"
+
+
+def _operand_lines(label: str, values: Sequence[Array]) -> Iterator[str]:
+    texts = list(dict.fromkeys(map(_text, values)))
+    if texts != [label]:
+        relation = "ranges from" if len(texts) > 1 else "is all" if len(values) > 1 else "is"
+        yield f"  {printable(shorten(' '.join(label.split())))} {relation} {' to '.join(texts) or 'empty'}"
 
 
 def _text(value: Array) -> str:

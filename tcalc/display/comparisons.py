@@ -48,9 +48,13 @@ def write_comparisons(page: Page, results: Sequence[Comparison], unread: int) ->
         page.line((f"all {len(results):,} tensors match", "good"))
     if not failed:
         return
-    page.line((f"{len(failed):,} of {len(results):,} tensors differ", "bad"), ", first:")
-    _write_one(page, failed[0])
-    if others := [(f"{result.name}:", hint.text) for result in failed[1:] for hint in result.hints]:
+    # The row of a missing tensor, or of another shape, already says all that is known.
+    detailed = next((result for result in failed if result.mismatches), None)
+    lead = "" if not detailed else ", first:" if detailed is failed[0] else ", and in its values first:"
+    page.line((f"{len(failed):,} of {len(results):,} tensors differ{'s' * (len(failed) == 1)}", "bad"), lead)
+    if detailed:
+        _write_one(page, detailed)
+    if others := [(f"{each.name}:", hint.text) for each in failed if each is not detailed for hint in each.hints]:
         page.line()
         page.table([[("hint for " + name, "hint"), text] for name, text in others])
 
@@ -84,7 +88,7 @@ def _obstacle(result: Comparison) -> str:
 
 
 def _write_one(page: Page, result: Comparison) -> None:
-    page.line((result.name, "name"), ": ", _status(result))
+    page.line((result.name, "name"), ": ", ("different shape", "bad") if result.status == "shape" else _status(result))
     facts = type_facts(result)
     if result.distance and result.tolerance:
         rtol, atol = (page.number(number, 3) for number in result.tolerance)
@@ -102,7 +106,7 @@ def error_facts(page: Page, result: Comparison, counted_as: str) -> Facts:
     distance, mismatches = result.distance, result.mismatches
     assert distance and result.ref
     shape, size, count = result.ref.shape, math.prod(result.ref.shape), _mismatched(result)
-    tally = f"{count:,} of {size:,}" + (f" ({100 * count / size:.3g}%)" if count else "")
+    tally = f"{count:,} of {size:,}" + (f" ({_percent(count, size)})" if count else "")
     if mismatches and mismatches.got_is_zero:
         tally += ", and got is all zeros"
     elif mismatches and count < math.prod(map(len, mismatches.bounds)):
@@ -118,9 +122,15 @@ def error_facts(page: Page, result: Comparison, counted_as: str) -> Facts:
     return facts
 
 
+def _percent(count: int, size: int) -> str:
+    """Only all is 100%."""
+    return f"{100 if count == size else min(100 * count / size, 99.9):.3g}%"
+
+
 def _passing(result: Comparison, distance: Distance) -> str:
     """Rounded up, so that either option can be pasted."""
-    if not result.mismatches or distance.not_finite:
+    is_logical = all(side and side.dtype.kind == "b" for side in (result.got, result.ref))
+    if not result.mismatches or distance.not_finite or is_logical:
         return ""
     needed = {"--rtol": (result.needed_rtol or math.inf) * (1 + 1e-12), "--atol": distance.needed_atol}
     upwards = Context(prec=2, rounding=ROUND_CEILING)
@@ -134,12 +144,12 @@ def write_facts(page: Page, result: Comparison, facts: Facts) -> None:
     rows += [[("hint", "hint"), hint.text] for hint in result.hints]
     page.table(rows, indent="  ")
     mismatches = result.mismatches
-    if mismatches and mismatches.map and result.ref and 1 < mismatches.total < math.prod(result.ref.shape):
+    if mismatches and mismatches.map and result.ref and 1 < mismatches.total < 0.99 * math.prod(result.ref.shape):
         _write_map(page, mismatches.map, result.ref.shape[-1])
 
 
 def _write_map(page: Page, chart: Map, length: int) -> None:
-    clean, levels = ("·", "░▒▓█") if page.pretty else (".", ":+*#")
+    clean, levels = ("·", "░▒▓█") if page.pretty else (".", "+*%#")
     labels = [f"[{', '.join([*map(str, start), ':'])}]" for start in chart.row_starts]
     margin, across = max(map(len, labels)), chart.shares.shape[1]
     ruler = f"0{length - 1:>{across - 1}}" if across > len(str(length)) + 1 else ""

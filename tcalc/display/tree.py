@@ -29,7 +29,7 @@ def write_tree(page: Page, root: Row) -> None:
         "digits lost": [_loss(row) for _, row in drawn],
         "": [_remark(row) for _, row in drawn],
     }
-    shown = {title: cells for title, cells in columns.items() if any(cell != "" for cell in cells)}
+    shown = {title: cells for title, cells in columns.items() if any(map(_length, cells))}
     taken = sum(2 + max(len(title), *map(_length, cells)) for title, cells in shown.items())
     room = _LONGEST_SOURCE if page.width is None else page.width - taken
     sources = [branches + _source(row, max(room - len(branches), _SHORTEST_SOURCE)) for branches, row in drawn]
@@ -68,7 +68,11 @@ def _glimpse(page: Page, glimpse: Glimpse | None) -> Words:
 
     if glimpse is None:
         return ""
+    if glimpse.true:
+        return "{:,} of {:,} true".format(*glimpse.true)
     if glimpse.whole is not None:
+        if not glimpse.whole.size:
+            return "empty"
         return text(glimpse.whole), "" if np.isfinite(numeric(glimpse.whole)).all() else "bad"
     assert glimpse.range
     low, high = map(text, glimpse.range)

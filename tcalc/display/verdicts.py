@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,13 +36,23 @@ def write_findings(page: Page, findings: Sequence[Finding]) -> None:
         if position:
             page.line()
         result, verdict = finding.comparison, finding.verdict
-        meaning = _MEANINGS[verdict].format(dtype=finding.dtype) if finding.score else "the shapes differ"
-        page.line((result.name, "name"), ": ", (verdict, _STYLES[verdict]), f" ({meaning})")
+        page.line((result.name, "name"), ": ", (verdict, _STYLES[verdict]), f" ({_meaning(finding)})")
         facts = type_facts(result)
         if finding.score:
             errors = error_facts(page, result, "too far off")
             facts += _score_facts(page, finding.score) + [fact for fact in errors if _matters(fact[0], finding)]
         write_facts(page, result, facts + _remarks(finding))
+
+
+def _meaning(finding: Finding) -> str:
+    result = finding.comparison
+    if not (finding.score and result.distance and result.ref):
+        return "the shapes differ"
+    if finding.verdict == "rounding" and not result.distance.max_abs and not result.distance.not_finite:
+        return "there is no error"
+    if finding.verdict == "wrong" and not result.ref.dtype.is_inexact and not finding.score.resolution:
+        return "the result is exact, and got differs"
+    return _MEANINGS[finding.verdict].format(dtype=finding.dtype)
 
 
 def _matters(label: str, finding: Finding) -> bool:
@@ -52,13 +63,17 @@ def _matters(label: str, finding: Finding) -> bool:
 
 
 def _score_facts(page: Page, score: Score) -> Facts:
-    typical, worst = page.number(score.typical, 2), page.number(score.worst, 2)
-    limits = f"honest kernels stay under {TYPICAL_LIMIT:g} and {WORST_LIMIT:g}"
-    facts: Facts = [("error", f"typically {typical} deviations, at worst {worst} ({limits})")]
+    facts: Facts = []
+    # An error beyond all measure is a NaN or an exact value that is off, and the other facts say so.
+    if 0 < score.worst < math.inf:
+        typical, worst = page.number(score.typical, 2), page.number(score.worst, 2)
+        limits = f"limits {TYPICAL_LIMIT + score.luck:.1f} and {WORST_LIMIT:g}"
+        facts.append(("error", f"rms {typical} deviations, at worst {worst} ({limits})"))
     if score.resolution >= 0.25:
-        facts.append(("deviation", ("as large as the values themselves, so a fault could hide in it", "warning")))
-    elif score.resolution:
-        facts.append(("deviation", f"{page.number(score.resolution, 2)} of the values; a smaller fault would not show"))
+        facts.append(("deviation", ("as large as the values, so a fault could hide in it", "warning")))
+    elif score.resolution and facts:
+        blind = "; a fault of that size would pass" if score.verdict == "rounding" else ""
+        facts.append(("deviation", f"{page.number(score.resolution, 2)} of the values{blind}"))
     if score.unbounded:
         facts.append(("not judged", f"{score.unbounded:,}, where rounding could give any value"))
     return facts
