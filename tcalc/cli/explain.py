@@ -30,7 +30,7 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
     if arguments.why and job.results:
         from tcalc.display.blame import why_text
 
-        text = why_text(job.session, job.results)
+        text = why_text(job.session, job.results, job.steps)
         with Bar.out_of_the_way():
             print(f"why: {text}", file=sys.stderr)
 
@@ -42,7 +42,7 @@ def note_new_nan(job: Job, printed: Mapping[str, Printed], arguments: Arguments)
         from tcalc.display.blame import nan_note
 
         sys.stdout.flush()
-        if note := nan_note(job.session, troubled):
+        if note := nan_note(job.session, troubled, job.steps):
             job.session.notify(note)
 
 

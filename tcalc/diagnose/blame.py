@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.provenance import Provenance, aligned_rank, is_input, reaching_axes
+from tcalc.diagnose.provenance import Provenance, aligned_rank, handed_on, is_input, reaching_axes
 from tcalc.diagnose.scan import Index
 from tcalc.diagnose.workspace import values_of
 from tcalc.dtypes import Array, DType
 from tcalc.errors import Span
 from tcalc.graph import Node, Origin, ancestry
+from tcalc.interpreter import Step, Value
 from tcalc.ops.arithmetic import abs_
 from tcalc.ops.elementwise import CAST, Elementwise
 from tcalc.ops.kinds import View
@@ -41,6 +42,8 @@ class Culprit(NamedTuple):
     operands: tuple[Operand, ...] = ()
     too_large: tuple[Array, DType] | None = None
     """A finite result, and the dtype that could not hold it."""
+    is_sparse: bool = False
+    """Whether `at` is a place in a sparse tensor."""
 
 
 class Blame(NamedTuple):
@@ -50,13 +53,18 @@ class Blame(NamedTuple):
     """In the order of events: a NaN may be made from an inf."""
 
 
-def blame(session: Session, results: Mapping[str, Result], *, nan_only: bool = False) -> list[Blame]:
-    """One for NaN and one for inf, where the results hold them. What was made comes before what an input held."""
+def blame(
+    session: Session, results: Mapping[str, Result], steps: Sequence[Step] = (), *, nan_only: bool = False
+) -> list[Blame]:
+    """One for NaN and one for inf, where the results hold them. What was made comes before what an input held.
+
+    The graph knows a sparse tensor only as a vector of values, and `steps` show where those without a name lie.
+    """
     nodes = {name: result.values if isinstance(result, Sparse) else result for name, result in results.items()}
     nodes = {name: node for name, node in nodes.items() if node.dtype.is_inexact and node.size}
     if not nodes:
         return []
-    inquiry = _Inquiry(session, nodes)
+    inquiry = _Inquiry(session, nodes, _sparse_places([*results.values(), *session.scope.names.values()], steps))
     has_nan, has_inf = (True, False) if nan_only else inquiry.troubles()
     of_nan = inquiry.of_nan() if has_nan else None
     of_inf = inquiry.of_inf() if has_inf else None
@@ -65,8 +73,23 @@ def blame(session: Session, results: Mapping[str, Result], *, nan_only: bool = F
     return [found for found in (of_inf, of_nan) if found]
 
 
+def _sparse_places(values: list[Value], steps: Sequence[Step]) -> dict[Node, Node]:
+    """From the values of each sparse tensor to its indices."""
+    pending = list(steps)
+    while pending:
+        values.append((step := pending.pop()).value)
+        pending += step.children
+    places = {}
+    for tensor in values:
+        node = tensor.values if isinstance(tensor, Sparse) else None
+        while node and isinstance(tensor, Sparse):
+            places[node], node = tensor.indices, handed_on(node)
+    return places
+
+
 class _Inquiry:
-    def __init__(self, session: Session, results: Mapping[str, Node]) -> None:
+    def __init__(self, session: Session, results: Mapping[str, Node], sparse: Mapping[Node, Node]) -> None:
+        self.sparse = sparse
         self.session = session
         self.results = results
         self.order = ancestry(results.values())
@@ -104,6 +127,14 @@ class _Inquiry:
         return names[best], *provenance.source(marks[best].item())
 
     def _culprit(self, node: Node, index: Index) -> Culprit:
+        culprit = self._in_graph(node, index)
+        alike = ancestry([node], lambda other: other.shape == node.shape and _is_elementwise(other))
+        if node.ndim == 1 and (values := [each for each in alike if each in self.sparse and each.shape == node.shape]):
+            (place,) = values_of(self.session, [_part(self.sparse[values[-1]], (*index, 0), whole=[1])])
+            return culprit._replace(at=tuple(place.reshape(-1).tolist()), is_sparse=True)
+        return culprit
+
+    def _in_graph(self, node: Node, index: Index) -> Culprit:
         if is_input(node):
             names = (other.params["name"] for other in self.order if other.op is VARIABLE and other.args[0] is node)
             return Culprit(values_of(self.session, [_part(node, index)])[0], index, node.origin, next(names, ""))

@@ -163,7 +163,8 @@ def _as_glimpse(values: list[Array], node: Node) -> Glimpse | None:
         return None
     if len(values) == 1:
         return Glimpse(values[0]) if values[0].shape == node.shape else Glimpse(true=(int(values[0]), node.size))
-    return Glimpse(None, (values[0], values[1]), *map(int, values[2:]))
+    nan, inf = map(int, values[2:] or (0, 0))
+    return Glimpse(None, (values[0], values[1]), nan, inf)
 
 
 def _loss(node: Node, exact: Node) -> list[Node]:

@@ -11,20 +11,21 @@ from tcalc.display.page import index_text
 from tcalc.display.plain import source_texts
 from tcalc.dtypes import Array, numeric
 from tcalc.errors import TcalcError, printable, quote, shorten
+from tcalc.interpreter import Step
 from tcalc.session import Result, Session
 
 
-def why_text(session: Session, results: Mapping[str, Result]) -> str:
-    found = blame(session, results)
+def why_text(session: Session, results: Mapping[str, Result], steps: Sequence[Step] = ()) -> str:
+    found = blame(session, results, steps)
     if not found:
-        return f"there is no NaN or inf in {', '.join(map(_result_name, results))}"
+        return f"there is no NaN or inf in {' or '.join(map(_result_name, results))}"
     return "\n".join(line for each in found for line in _lines(each))
 
 
-def nan_note(session: Session, results: Mapping[str, Result]) -> str | None:
+def nan_note(session: Session, results: Mapping[str, Result], steps: Sequence[Step] = ()) -> str | None:
     """For results that hold a NaN. Nobody asked, so there is no note where the search itself fails."""
     try:
-        found = blame(session, results, nan_only=True)
+        found = blame(session, results, steps, nan_only=True)
     except TcalcError:
         return None
     return "\n".join(_lines(found[0])) if found and found[0].chain[-1].held_by is None else None
@@ -44,7 +45,7 @@ def _lines(found: Blame) -> Iterator[str]:
 
 def _describe(culprit: Culprit, opening: str, ending: str) -> Iterator[str]:
     what = "a NaN" if np.isnan(numeric(culprit.value)) else _text(culprit.value)
-    place = f" at {index_text(culprit.at)}" if culprit.at else ""
+    place = f" at {index_text(culprit.at)}{' of the sparse tensor' * culprit.is_sparse}" if culprit.at else ""
     origin = culprit.origin
     if culprit.held_by:
         yield f"the input {printable(culprit.held_by)} held {what}{place}{ending}"
@@ -52,7 +53,7 @@ def _describe(culprit: Culprit, opening: str, ending: str) -> Iterator[str]:
     if culprit.held_by is not None:
         yield f"an input held {what}{place}{ending}"
     else:
-        subject = f"{'the gradient of ' * origin.backward}{origin.function}" if origin else "a gradient"
+        subject = f"{'the gradient of ' * origin.backward}{origin.function}" if origin else "finishing a gradient"
         yield f"{opening}{subject} made {what}{place}{ending}"
     yield from quote([origin.span] if origin else [])
     yield from dict.fromkeys(line for operand in culprit.operands for line in _operand_lines(*operand))

@@ -10,7 +10,8 @@ from typing import Any
 from tcalc.diagnose.diff import Comparison
 from tcalc.diagnose.distance import Distance
 from tcalc.diagnose.mismatches import Map, slice_text
-from tcalc.display.page import Page, Words, headings, index_text
+from tcalc.display.fitting import write_labelled, write_table
+from tcalc.display.page import Page, Words, index_text
 
 COLUMNS = ("name", "status", "mismatched", "max_abs", "max_rel", "max_ulp", "worst_index", "both_nan", "hints")
 Facts = list[tuple[str, Words]]
@@ -40,7 +41,7 @@ def write_comparisons(page: Page, results: Sequence[Comparison], unread: int) ->
         _write_one(page, results[0])
         return
     titles = ("name", "status", "mismatched", "max abs", "max rel", "max ulp", "rtol", "atol", "both NaN", "")
-    page.table([headings(*titles), *(_row(page, result, failed[:1]) for result in results)], right=range(2, 9))
+    write_table(page, titles, [_row(page, result, failed[:1]) for result in results], right=titles[2:-1])
     page.line()
     if unread:
         page.line((f"{unread:,} could not be read, and {len(results) - len(failed):,} match", "bad"))
@@ -50,13 +51,15 @@ def write_comparisons(page: Page, results: Sequence[Comparison], unread: int) ->
         return
     # The row of a missing tensor, or of another shape, already says all that is known.
     detailed = next((result for result in failed if result.mismatches), None)
-    lead = "" if not detailed else ", first:" if detailed is failed[0] else ", and in its values first:"
-    page.line((f"{len(failed):,} of {len(results):,} tensors differ{'s' * (len(failed) == 1)}", "bad"), lead)
+    page.line((f"{len(failed):,} of {len(results):,} tensors differ{'s' * (len(failed) == 1)}", "bad"))
     if detailed:
-        _write_one(page, detailed)
-    if others := [(f"{each.name}:", hint.text) for each in failed if each is not detailed for hint in each.hints]:
         page.line()
-        page.table([[("hint for " + name, "hint"), text] for name, text in others])
+        _write_one(page, detailed)
+    for result in failed:
+        if result.hints and result is not detailed:
+            page.line()
+            page.line((result.name, "name"), ":")
+            write_labelled(page, [(("hint", "hint"), hint.text) for hint in result.hints])
 
 
 def _status(result: Comparison) -> Words:
@@ -66,10 +69,10 @@ def _status(result: Comparison) -> Words:
 def _row(page: Page, result: Comparison, first: Sequence[Comparison]) -> list[Words]:
     distance, tolerance = result.distance, result.tolerance
     remarks = ["<- first to diverge"] if first and first[0] is result else []
-    figures = [""] * 7
+    figures: list[Words] = [""] * 7
     if distance and tolerance:
         figures = [f"{_mismatched(result):,}", *_errors(page, distance), *(page.number(t, 3) for t in tolerance)]
-        figures.append(f"{distance.both_nan:,}")
+        figures.append((f"{distance.both_nan:,}", "" if distance.both_nan else "faint"))
         remarks += [f"NaN or inf on one side: {distance.not_finite:,}"] if distance.not_finite else []
     else:
         remarks.append(_obstacle(result))
@@ -140,9 +143,8 @@ def _passing(result: Comparison, distance: Distance) -> str:
 
 def write_facts(page: Page, result: Comparison, facts: Facts) -> None:
     """The facts, then the hints and the map."""
-    rows: list[list[Words]] = [[(label, "faint"), text] for label, text in facts]
-    rows += [[("hint", "hint"), hint.text] for hint in result.hints]
-    page.table(rows, indent="  ")
+    labelled: list[tuple[Words, Words]] = [((label, "faint"), text) for label, text in facts]
+    write_labelled(page, [*labelled, *((("hint", "hint"), hint.text) for hint in result.hints)])
     mismatches = result.mismatches
     if mismatches and mismatches.map and result.ref and 1 < mismatches.total < 0.99 * math.prod(result.ref.shape):
         _write_map(page, mismatches.map, result.ref.shape[-1])
@@ -151,10 +153,12 @@ def write_facts(page: Page, result: Comparison, facts: Facts) -> None:
 def _write_map(page: Page, chart: Map, length: int) -> None:
     clean, levels = ("·", "░▒▓█") if page.pretty else (".", "+*%#")
     labels = [f"[{', '.join([*map(str, start), ':'])}]" for start in chart.row_starts]
-    margin, across = max(map(len, labels)), chart.shares.shape[1]
-    ruler = f"0{length - 1:>{across - 1}}" if across > len(str(length)) + 1 else ""
-    legend = f"{clean} none  {levels[0]} few  {levels[-1]} all"
-    page.line(("  " + " " * margin + f"  {ruler:{across}}  {legend}", "faint"))
-    for label, shares in zip(labels, chart.shares.tolist(), strict=True):
+    margin, grid = max(map(len, labels)), chart.shares
+    while page.width and margin + 4 + grid.shape[1] > page.width and grid.shape[1] > 8:
+        grid = (grid + grid[:, [*range(1, grid.shape[1]), -1]])[:, ::2] / 2
+    if (across := grid.shape[1]) > len(str(length)) + 1:
+        page.line((f"  {'':{margin}}  0{length - 1:>{across - 1}}", "faint"))
+    for label, shares in zip(labels, grid.tolist(), strict=True):
         cells = [(levels[int(share * (len(levels) - 1))], "bad") if share else (clean, "faint") for share in shares]
         page.line((f"  {label:>{margin}}  ", "faint"), *cells)
+    page.line((f"  {'':{margin}}  {clean} no mismatches  {levels[0]} few  {levels[-1]} all", "faint"))

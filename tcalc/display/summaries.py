@@ -7,7 +7,8 @@ from typing import Any
 
 from tcalc.diagnose.scan import Index
 from tcalc.diagnose.summary import Summary
-from tcalc.display.page import Page, Words, headings, index_text
+from tcalc.display.fitting import write_table
+from tcalc.display.page import Page, Words, index_text
 from tcalc.display.sparkline import sparkline
 
 COLUMNS = ("name", "dtype", "shape", "min", "max", "mean", "std", "nan", "inf", "first_nan", "first_inf")
@@ -19,7 +20,8 @@ def summary_record(name: str, summary: Summary) -> dict[str, Any]:
 
 
 def write_summaries(page: Page, summaries: Sequence[tuple[str, Summary]]) -> None:
-    rows = [headings("name", "dtype", "shape", "min", "max", "mean", "std", "histogram", "NaN", "inf")]
+    titles = ("name", "dtype", "shape", "min", "max", "mean", "std", "histogram", "NaN", "inf")
+    rows: list[list[Words]] = []
     for name, summary in summaries:
         rows.append(
             [
@@ -32,7 +34,7 @@ def write_summaries(page: Page, summaries: Sequence[tuple[str, Summary]]) -> Non
                 _count(summary.inf, summary.first_inf),
             ]
         )
-    page.table(rows, right=range(3, 7))
+    write_table(page, titles, rows, right=titles[3:7])
     if any(summary.dtype.kind == "c" for _, summary in summaries):
         page.line(("The statistics of complex numbers are those of their magnitudes.", "faint"))
 

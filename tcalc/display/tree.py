@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tcalc.diagnose.explain import MOST_ROWS, Glimpse, Row
-from tcalc.display.page import Page, Words, headings
+from tcalc.display.fitting import text_of, write_table
+from tcalc.display.page import Page, Words
 from tcalc.display.plain import plain
 from tcalc.dtypes import Array, numeric
 from tcalc.ops.sparse import Sparse
@@ -29,11 +30,12 @@ def write_tree(page: Page, root: Row) -> None:
         "digits lost": [_loss(row) for _, row in drawn],
         "": [_remark(row) for _, row in drawn],
     }
-    shown = {title: cells for title, cells in columns.items() if any(map(_length, cells))}
-    taken = sum(2 + max(len(title), *map(_length, cells)) for title, cells in shown.items())
+    shown = {title: cells for title, cells in columns.items() if any(map(text_of, cells))}
+    taken = sum(2 + max(map(len, [title, *map(text_of, cells)])) for title, cells in shown.items())
     room = _LONGEST_SOURCE if page.width is None else page.width - taken
     sources = [branches + _source(row, max(room - len(branches), _SHORTEST_SOURCE)) for branches, row in drawn]
-    page.table([headings("expression", *shown), *zip(sources, *shown.values(), strict=True)], fold=False)
+    leads = [_continued(branches, row) for branches, row in drawn]
+    write_table(page, ["expression", *shown], list(zip(sources, *shown.values(), strict=True)), leads=leads)
     if any(row.has_more for _, row in drawn):
         page.line((f"Only the top {MOST_ROWS} nodes are drawn. Explain a part to see more.", "faint"))
 
@@ -54,8 +56,9 @@ def _source(row: Row, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 2]} ... {text[3 - most // 2 :]}"
 
 
-def _length(cell: Words) -> int:
-    return len(cell if isinstance(cell, str) else cell[0])
+def _continued(branches: str, row: Row) -> str:
+    """The branches on a further line of the same row."""
+    return branches.replace("├─", "│ ").replace("└─", "  ") + ("│   " if row.children else "    ")
 
 
 def _dtype(row: Row) -> str:
