@@ -44,7 +44,10 @@ def widened(array: Array) -> Array:
 
 def magnitude(array: Array) -> Array:
     """0 for what is not finite, so that a tolerance made from it is always finite."""
-    sizes = np.minimum(np.abs(widened(array)), _LARGEST)
+    if array.dtype.kind == "c":
+        sizes = np.minimum(np.abs(widened(array)), _LARGEST)
+    else:
+        sizes = np.abs(array, dtype=np.float64)
     return sizes if (finite := np.isfinite(array)).all() else np.where(finite, sizes, 0)
 
 
@@ -52,10 +55,11 @@ def gaps(got: Array, ref: Array) -> Array:
     """|got - ref|, exact for integers. The same infinity and two NaNs are 0 apart, other such pairs infinitely."""
     if got.dtype.kind in "biu" and ref.dtype.kind in "biu":
         return _integer_gaps(got, ref)
-    lost = _lost_in_widening(got) - _lost_in_widening(ref)
-    got, ref = widened(got), widened(ref)
-    gap = np.abs(got - ref + lost if isinstance(lost, np.ndarray) else got - ref)
-    if np.isfinite(gap).all():
+    gap = np.subtract(got, ref, dtype=np.complex128 if "c" in (got.dtype.kind, ref.dtype.kind) else np.float64)
+    if isinstance(lost := _lost_in_widening(got) - _lost_in_widening(ref), np.ndarray):
+        gap += lost
+    gap = np.abs(gap)
+    if gap.max(initial=0) < np.inf:
         return gap
     same = (got == ref) | (np.isnan(got) & np.isnan(ref))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
@@ -105,20 +109,23 @@ def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -
         both_nan = int(np.count_nonzero(np.isnan(got) & np.isnan(ref)))
         not_finite = int(np.count_nonzero(gap[~finite]))
         got, ref, gap = (np.where(finite, array, 0) for array in (got, ref, gap))
-    if not (max_abs := gap.max().item()):
+    farthest = gap.argmax()
+    if not (max_abs := gap.flat[farthest].item()):
         return Distance(both_nan=both_nan, not_finite=not_finite)
     sizes = magnitude(ref)
     steps = _steps_apart(got, ref, dtype) if dtype.is_inexact else gap
-    differing = sizes[steps != 0]
+    if not math.isfinite(max_rel := float((gap / sizes).max())):
+        max_rel = float((gap / np.where(sizes, sizes, np.inf)).max()) if max_abs < math.inf else math.inf
+    differing = int(np.count_nonzero(steps))
     return Distance(
         max_abs=max_abs,
-        max_rel=float((gap / np.where(sizes, sizes, np.inf)).max()) if max_abs < math.inf else math.inf,
+        max_rel=max_rel,
         max_ulp=int(steps.max()),
-        farthest=index_in(box, gap.argmax()),
+        farthest=index_in(box, farthest),
         both_nan=both_nan,
         not_finite=not_finite,
-        rms=root_mean_square(differing),
-        differing=differing.size,
+        rms=root_mean_square(sizes * (steps != 0)) * math.sqrt(steps.size / max(differing, 1)),
+        differing=differing,
         needed_atol=float((gap - rtol * sizes).max()),
     )
 
@@ -141,7 +148,8 @@ def root_mean_square(sizes: Array) -> float:
     if not sizes.size:
         return 0.0
     unit = unit_near(float(sizes.max()))
-    return math.sqrt(np.square(sizes / unit).mean()) * unit
+    scaled = sizes * (1 / unit)
+    return math.sqrt(np.square(scaled, scaled).mean()) * unit
 
 
 def pooled_rms(parts: Sequence[tuple[float, int]]) -> float:

@@ -59,6 +59,9 @@ def scan(
         return []
     tile = _tile([store.layout for store in stores])
     counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
+    if math.prod(counts) > 1:
+        # Once it has freed a block this large, glibc keeps a tile's temporaries instead of faulting them in each time.
+        np.empty(1 << 24, np.uint8)
     findings: dict[int, Finding] = {}
     stopped = False
 
