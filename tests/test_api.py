@@ -100,3 +100,17 @@ def test_notes_are_warnings_at_the_caller():
     with pytest.warns(RuntimeWarning, match="does not depend on x") as caught:
         tcalc.evaluate("grad(1, x)", {"x": X})
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("holder", [lambda r: r, lambda r: r.T[::2], memoryview, np.lib.stride_tricks.as_strided])
+def test_memory_is_reused_only_when_nothing_refers_to_it(holder):
+    shape = (1024, 1024)
+    double = tcalc.compile("2 * x", {"x": (shape, "float32")}, jit="never")
+    result = double({"x": np.ones(shape, "float32")})
+    address, held = result.ctypes.data, holder(result)
+    del result
+    second = double({"x": np.zeros(shape, "float32")})
+    assert (np.asarray(held) == 2).all() and second.ctypes.data != address
+    del held
+    third = double({"x": np.full(shape, 3, "float32")})
+    assert third.ctypes.data == address and (third == 6).all() and (second == 0).all()

@@ -19,11 +19,20 @@ Call = Callable[[], Any]
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def with_tcalc(workload: Workload, inputs: Inputs, jit: str = "auto") -> Call:
-    upstream = ", dy" if "dy" in inputs else ""
+def _source(workload: Workload) -> str:
+    upstream = ", dy" if "dy" in workload.inputs else ""
     results = ["out", *(f"grad(out, {name}{upstream})" for name in workload.grad.split())]
-    declared = {name: (array.shape, array.dtype) for name, array in inputs.items()}
-    program = tcalc.compile(f"out = {workload.source}; ({', '.join(results)})", declared, jit=jit)
+    return f"out = {workload.source}; ({', '.join(results)})"
+
+
+def with_tcalc(workload: Workload, inputs: Inputs, jit: str = "auto") -> Call:
+    """Parses and plans in every call, and writes to pages that are new, as the peers do."""
+    return lambda: tcalc.evaluate(_source(workload), inputs, jit=jit)
+
+
+def with_compiled_program(workload: Workload, inputs: Inputs) -> Call:
+    """This one uses the memory of a dropped result again."""
+    program = tcalc.compile(_source(workload), {name: (array.shape, array.dtype) for name, array in inputs.items()})
     return lambda: program(inputs)
 
 

@@ -16,12 +16,16 @@ from unittest import mock
 
 import numpy as np
 
-from scripts.benchmarks.contestants import PEERS, THREADS, Call, Inputs, as_float64, with_tcalc
+from scripts.benchmarks.contestants import PEERS, THREADS, Call, Inputs, as_float64, with_compiled_program, with_tcalc
 from scripts.benchmarks.measure import best_times, print_table, scratch_folder
 from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
 
 _TOLERANCE = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_OURS = {"tcalc": with_tcalc, "no compiler": functools.partial(with_tcalc, jit="never")}
+_OURS = {
+    "tcalc": with_tcalc,
+    "no compiler": functools.partial(with_tcalc, jit="never"),
+    "reusing": with_compiled_program,
+}
 
 
 class Heat(NamedTuple):
@@ -31,9 +35,8 @@ class Heat(NamedTuple):
     warm_up: dict[str, float]
     """What the first call took beyond a later one: compiling, mostly."""
 
-    @property
-    def lead(self) -> float:
-        return min(seconds for name, seconds in self.seconds.items() if name in PEERS) / self.seconds["tcalc"]
+    def lead(self, ours: str = "tcalc") -> float:
+        return min(seconds for name, seconds in self.seconds.items() if name in PEERS) / self.seconds[ours]
 
 
 def run(options: Namespace) -> None:
@@ -47,24 +50,23 @@ def run(options: Namespace) -> None:
                 if options.only in f"{workload.name}, {dtype}":
                     heats.append(heat := _heat(workload, dtype, 2**power))
                     times = [_milliseconds(heat.seconds.get(name)) for name in columns]
-                    yield [heat.name, *times, f"{heat.lead:.2f}"]
+                    yield [heat.name, *times, f"{heat.lead():.2f}"]
 
-    columns = [*PEERS, "floor", "no compiler", "tcalc"]
+    columns = [*PEERS, "floor", "no compiler", "reusing", "tcalc"]
     with scratch_folder(), mock.patch.dict(os.environ, TCALC_CACHE=os.getcwd()):
         print_table(f"2^{power} elements in memory, ms", ["workload", *columns, "lead"], rows())
-    leads = [heat.lead for heat in heats]
-    print(
-        f"\nLead over the fastest peer: geometric mean {statistics.geometric_mean(leads):.2f}, least {min(leads):.2f}"
-    )
+    leads = {name: [heat.lead(name) for heat in heats] for name in _OURS}
+    summary = [[name, f"{statistics.geometric_mean(each):.2f}", f"{min(each):.2f}"] for name, each in leads.items()]
+    print_table("Lead over the fastest peer", ["", "geometric mean", "least"], summary)
     if cheap := [heat.seconds["tcalc"] / heat.seconds["floor"] for heat in heats if heat.is_cheap]:
-        print(f"Cheap arithmetic over the floor: {min(cheap):.2f} to {max(cheap):.2f}")
-    extra = {name: [heat.warm_up[name] for heat in heats if name in heat.warm_up] for name in columns}
+        print(f"\nCheap arithmetic over the floor: {min(cheap):.2f} to {max(cheap):.2f}")
+    extra = {name: [heat.warm_up[name] for heat in heats if name in heat.warm_up] for name in (*PEERS, "tcalc")}
     summary = [[name, _milliseconds(statistics.median(s)), _milliseconds(max(s))] for name, s in extra.items() if s]
     print_table("Extra time of the first call, with an empty cache, ms", ["", "median", "most"], summary)
     if options.chart:
         from scripts.benchmarks.chart import draw
 
-        draw({heat.name: heat.lead for heat in heats}, options.chart)
+        draw({heat.name: heat.lead() for heat in heats}, options.chart)
 
 
 def _versions() -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from scripts.benchmarks.contestants import with_numpy, with_tcalc
+from scripts.benchmarks.contestants import with_compiled_program, with_numpy
 from scripts.benchmarks.measure import best_times, print_table
 from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
 
@@ -23,6 +23,6 @@ def run(options: Namespace) -> None:
 
 def _share(workload: Workload, power: int) -> float:
     inputs = make_inputs(workload, "float32", 2**power)
-    calls = {"tcalc": with_tcalc(workload, inputs), "numpy": with_numpy(workload, inputs)}
+    calls = {"tcalc": with_compiled_program(workload, inputs), "numpy": with_numpy(workload, inputs)}
     seconds = best_times(calls, rounds=max(3, min(200, 2 ** (25 - power))))
     return seconds["tcalc"] / (1.5 * seconds["numpy"] + 1e-4)

@@ -85,7 +85,7 @@ def fused_region(roots: Sequence[Term]) -> tuple[Region, list[Term]]:
     loads = {term: position for position, term in enumerate(term for term in terms if term.op is LOAD)}
     whole_rows = any(term.rows for term in values)
     layouts = [load.params["layout"] for load in loads] + [Layout.contiguous(root.shape) for root in roots]
-    layouts = _simplified([layout.broadcast(domain) for layout in layouts], whole_rows)
+    layouts = simplified([layout.broadcast(domain) for layout in layouts], whole_rows)
     region = Region(
         layouts[0].shape,
         tuple(Input(load.dtype, layout) for load, layout in zip(loads, layouts, strict=False)),
@@ -124,7 +124,7 @@ def product_region(term: Term) -> tuple[Region, list[Term]]:
     return region, [arg.params["base"] for arg in term.args]
 
 
-def _simplified(layouts: list[Layout], whole_rows: bool) -> list[Layout]:
+def simplified(layouts: list[Layout], whole_rows: bool) -> list[Layout]:
     """The layouts with their axes in the memory order of the largest, and merged wherever all of them allow it."""
     shape = layouts[0].shape
     # Outputs come last, and win a tie: scattered writes cost more than scattered reads.

@@ -19,6 +19,7 @@ from tcalc.engine.threads import limited_blas, run_in_threads
 from tcalc.engine.tiles import Collector, Kernel, TileWorker
 from tcalc.errors import Notify, TcalcError
 from tcalc.storage import ArrayStore, Layout, Store
+from tcalc.storage.allocator import Allocator
 
 # In additions of one element: less than this is done before another thread has started.
 _WORTH_A_THREAD = 1 << 21
@@ -61,6 +62,8 @@ class Runner:
         self._grids: dict[int, Grid] = {}
         self._kernels: dict[int, Kernel] = {}
         self._spills: Collection[Term] | None = None
+        # Not for intermediates: the projection of memory counts on those being freed.
+        self._allocators = {term: Allocator(term.shape, term.dtype) for term in plan.results if term}
 
     def run(self, stores: dict[Term, Store]) -> None:
         """`stores` has the leaves and the results that have a destination, and gets the other results."""
@@ -115,6 +118,8 @@ class Runner:
             from tcalc.storage.spill import spill_store
 
             return spill_store(term.shape, term.dtype)
+        if term in self._allocators:
+            return ArrayStore(self._allocators[term].empty())
         return ArrayStore.empty(term.shape, term.dtype)
 
     def region_and_grid(self, number: int) -> tuple[Region, Grid]:

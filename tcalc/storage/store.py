@@ -9,12 +9,12 @@ import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape, dtype_of
 from tcalc.errors import TcalcError
+from tcalc.storage.allocator import Allocator
 from tcalc.storage.layout import Layout
 
 # Reading past this many unwanted elements is cheaper than another call.
 _SKIPPABLE_GAP = 2048
 _LONGEST_SPARSE_RUN = 1 << 18
-_HUGE_PAGE = 1 << 21
 
 
 class Store:
@@ -154,13 +154,7 @@ class ArrayStore(Store):
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> ArrayStore:
-        size = math.prod(shape) * dtype.itemsize
-        if size < 2 * _HUGE_PAGE:
-            return cls(np.empty(shape, dtype.storage))
-        # Starting on a huge page spares hundreds of small page faults, and no vector straddles two cache lines.
-        room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-        start = -room.ctypes.data % _HUGE_PAGE
-        return cls(room[start : start + size].view(dtype.storage).reshape(shape))
+        return cls(Allocator(shape, dtype).empty())
 
     def read(self, part: Layout, scratch: Array | None = None) -> Array:
         return part.view(self.flat)

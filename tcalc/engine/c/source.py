@@ -9,17 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tcalc.dtypes import FLOAT64, DType
 from tcalc.engine import scalar_code
 from tcalc.engine.c import vector_math
+from tcalc.engine.c.lanes import SIMD, RowFold, lane_loops
 from tcalc.engine.region import Region
-from tcalc.engine.scalar_code import combined, converted, definition, identity, instantiated, memory_type, value_type
+from tcalc.engine.scalar_code import combined, converted, definition, instantiated, memory_type, value_type
 from tcalc.engine.terms import LOAD
 from tcalc.ops.elementwise import Elementwise
 from tcalc.ops.kinds import Reduction
-from tcalc.ops.reductions import SUM
 
-_SIMD = '_Pragma("omp simd") for (int l = 0; l < LANES; l++)'
+_PREFETCH_BYTES = 2048
 
 
 class KernelSource:
@@ -119,6 +118,9 @@ class KernelSource:
             )
             yield f"{memory_type(dtype)} *const {name} = ({memory_type(dtype)} *)({address});"
             yield f"const long long {name}_step = arguments[{first + rank}] / {dtype.itemsize};"
+            # With several phases, it is the next row that is fetched.
+            ahead = f"arguments[{first + rank - 1}]" if len(self._bodies) > 1 and rank > 1 else _PREFETCH_BYTES
+            yield f"const char *const {name}_ahead = (const char *){name} + {ahead};"
         for phase in range(len(self._bodies)):
             yield from self._row_values(phase)
             yield from self._walk(phase)
@@ -145,11 +147,12 @@ class KernelSource:
         lanes += [(f"fold{at}", out.fold, out.dtype, out.value) for at, out in along.items()]
         if not lanes and not outputs:
             return
-        sums = [_Lanes(name, fold, dtype, steps[value].dtype) for name, fold, dtype, value in lanes]
+        sums = [RowFold(name, fold, dtype, steps[value].dtype) for name, fold, dtype, value in lanes]
         for accumulator in sums:
             yield from accumulator.start()
         yield "for (long long j = 0; j < n; j += LANES) {"
         yield "const int live = n - j < LANES ? n - j : LANES;"
+        yield from self._prefetches(phase)
         for value in self._bodies[phase]:
             if steps[value].op is LOAD:
                 dtype = steps[value].dtype
@@ -163,7 +166,7 @@ class KernelSource:
             elif at not in along:
                 yield f"{value_type(steps[output.value].dtype)} out{at}_block[LANES];"
         yield from (f"{value_type(accumulator.operand)} {accumulator.name}_block[LANES];" for accumulator in sums)
-        yield from self._block(phase, [f"{name}[l] = v{value};" for name, value in results])
+        yield from self._block(phase, [(f"{name}[l]", value) for name, value in results])
         for accumulator in sums:
             yield from accumulator.add_block()
         for at, output in outputs.items():
@@ -173,7 +176,7 @@ class KernelSource:
                 dtype = output.fold.accumulator(output.dtype)
                 term = converted(f"out{at}_block[l]", steps[output.value].dtype, dtype)
                 step_text = f"out{at}[j + l] = {combined(output.fold, dtype, f'out{at}[j + l]', f'({term})')};"
-                yield f"if (live == LANES) {{ {_SIMD} {step_text} }} else for (int l = 0; l < live; l++) {step_text}"
+                yield f"if (live == LANES) {{ {SIMD} {step_text} }} else for (int l = 0; l < live; l++) {step_text}"
         yield "}"
         for accumulator in sums:
             yield from accumulator.finish()
@@ -182,55 +185,28 @@ class KernelSource:
             dtype = output.fold.accumulator(output.dtype)
             yield f"*out{at} = {combined(output.fold, dtype, f'*out{at}', f'fold{at}[0]')};"
 
-    def _block(self, phase: int, stores: list[str]) -> Iterator[str]:
+    def _prefetches(self, phase: int) -> Iterator[str]:
+        """The phases share out the large operands, so that memory stays busy while a row is walked again."""
+        region, phases = self._region, len(self._bodies)
+        operands = [(f"in{at}", access.dtype, access.layout) for at, access in enumerate(region.inputs)]
+        operands += [(f"out{at}", out.dtype, out.layout) for at, out in enumerate(region.outputs) if not out.fold]
+        large = [(name, dtype) for name, dtype, layout in operands if all(layout.strides[-2:])]
+        for name, dtype in large[phases - 1 - phase :: phases]:
+            yield f"TC_PREFETCH({dtype.itemsize}, {name});"
+
+    def _block(self, phase: int, stores: list[tuple[str, int]]) -> Iterator[str]:
         """The lanes of one block: with the ops' quick forms first, and again in full if one of those did not hold."""
         region = self._region
-        quick, full = [], []
+        quick, full = {}, {}
         for value in self._bodies[phase]:
             step = region.instructions[value]
             is_read_back = value in self.saved and self._computed_in[value] < phase
             source = f"in{step.params['input']}_block[l]" if step.op is LOAD else ""
-            forms = self._forms(value, f"saved{value}[j + l]" if is_read_back else source)
-            quick.append(forms[0])
-            full.append(forms[1])
+            quick[value], full[value] = self._forms(value, f"saved{value}[j + l]" if is_read_back else source)
             if value in self.saved and not is_read_back:
-                stores = [*stores, f"saved{value}[j + l] = v{value};"]
+                stores = [*stores, (f"saved{value}[j + l]", value)]
         if quick != full:
-            yield from ("short misses[LANES], missed = 0;", f"{_SIMD} {{", "int unusual = 0;", *quick, *stores)
-            yield "misses[l] = unusual; } for (int l = 0; l < LANES; l++) missed |= misses[l]; if (missed) {"
-        yield from (f"{_SIMD} {{", *full, *stores, "}")
-        if quick != full:
-            yield "}"
-
-
-class _Lanes:
-    """A reduction along a row, gathered in each lane separately and then across the lanes, into `name[0]`."""
-
-    def __init__(self, name: str, fold: Reduction, result: DType, operand: DType) -> None:
-        self.name = name
-        self.fold = fold
-        self.dtype = fold.accumulator(result)
-        self.operand = operand
-        # Nothing is wider than float64, so its sums carry their rounding errors along.
-        self.compensated = fold is SUM and operand is FLOAT64
-
-    def start(self) -> Iterator[str]:
-        yield f"{value_type(self.dtype)} {self.name}[LANES];"
-        yield f"{_SIMD} {self.name}[l] = {identity(self.fold, self.dtype)};"
-        if self.compensated:
-            yield f"double {self.name}_error[LANES] = {{0}};"
-
-    def add_block(self) -> Iterator[str]:
-        name = self.name
-        yield f"for (int l = live; l < LANES; l++) {name}_block[l] = {identity(self.fold, self.operand)};"
-        term = f"({converted(f'{name}_block[l]', self.operand, self.dtype)})"
-        if self.compensated:
-            yield f"{_SIMD} TC_ADD_EXACTLY({name}[l], {name}_error[l], {term});"
-        else:
-            yield f"{_SIMD} {name}[l] = {combined(self.fold, self.dtype, f'{name}[l]', term)};"
-
-    def finish(self) -> Iterator[str]:
-        name = self.name
-        if self.compensated:
-            yield f"{_SIMD} {name}[l] += fabs({name}_error[l]) < TC_INFINITY ? {name}_error[l] : 0;"
-        yield f"TC_ACROSS_LANES({name}[l] = {combined(self.fold, self.dtype, f'{name}[l]', f'{name}[l + half]')});"
+            yield "short misses[LANES], missed = 0;"
+            yield from lane_loops(region, quick, stores, counts_misses=True)
+            yield "for (int l = 0; l < LANES; l++) missed |= misses[l]; if (missed)"
+        yield from ("{", *lane_loops(region, full, stores), "}")

@@ -15,7 +15,7 @@ from tcalc.engine.gpu import geometry
 from tcalc.engine.gpu.cuda_source import Access, CudaSource, Variant
 from tcalc.engine.gpu.device import DeviceArray, Gpu, device_storage
 from tcalc.engine.gpu.geometry import Keeps
-from tcalc.engine.region import Input, Instruction, Output, Region, _simplified
+from tcalc.engine.region import Input, Instruction, Output, Region, simplified
 from tcalc.engine.terms import LOAD
 from tcalc.ops.kinds import Reduction
 from tcalc.ops.leaves import CONSTANT
@@ -102,7 +102,7 @@ def plan_launch(
 ) -> Launch:
     """For the inputs and outputs in these layouts, at addresses that lie so many bytes past a multiple of 16."""
     first_output = len(region.inputs)
-    layouts = _simplified(layouts, region.whole_rows)
+    layouts = simplified(layouts, region.whole_rows)
     folded = [first_output + at for at, output in enumerate(region.outputs) if output.fold]
     batch_axes, row_axes = geometry.batch_and_row_axes(layouts[0].shape, [layouts[at] for at in folded])
     layouts = [layout.transposed([*batch_axes, *row_axes, -1]) for layout in layouts]

@@ -1,0 +1,45 @@
+"""Memory for large results. The system clears each new page, which takes longer than most arithmetic on it."""
+
+from __future__ import annotations
+
+import math
+import weakref
+
+import numpy as np
+
+from tcalc.dtypes import Array, DType, Shape
+
+_HUGE_PAGE = 1 << 21
+
+
+class Allocator:
+    """Makes uninitialised arrays of one shape and dtype.
+
+    While it lives, it keeps the memory of the last one that nothing refers to any more, for the next.
+    """
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self._shape = shape
+        self._dtype = dtype
+        self._spare: list[Array] = []
+
+    def empty(self) -> Array:
+        size = math.prod(self._shape) * self._dtype.itemsize
+        if size < 2 * _HUGE_PAGE:
+            return np.empty(self._shape, self._dtype.storage)
+        try:
+            block = self._spare.pop()
+        except IndexError:
+            # Starting on a huge page spares hundreds of small page faults, and no vector straddles two cache lines.
+            room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+            block = room[-room.ctypes.data % _HUGE_PAGE :][:size]
+        # NumPy points a view at the owner of its memory, but does not see through a memoryview: so all views of the
+        # result keep this array alive.
+        flat = np.frombuffer(block.data, self._dtype.storage)
+        weakref.finalize(flat, Allocator._keep, weakref.ref(self), block).atexit = False
+        return flat.reshape(self._shape)
+
+    @staticmethod
+    def _keep(owner: weakref.ref[Allocator], block: Array) -> None:
+        if allocator := owner():
+            allocator._spare[:] = [block]
