@@ -61,7 +61,7 @@ def gaps(got: Array, ref: Array) -> Array:
     gap = np.abs(gap)
     if gap.max(initial=0) < np.inf:
         return gap
-    same = (got == ref) | (np.isnan(got) & np.isnan(ref))
+    same = (np.isinf(got) & (got == ref)) | (np.isnan(got) & np.isnan(ref))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
@@ -124,7 +124,7 @@ def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -
         farthest=index_in(box, farthest),
         both_nan=both_nan,
         not_finite=not_finite,
-        rms=root_mean_square(sizes * (steps != 0)) * math.sqrt(steps.size / max(differing, 1)),
+        rms=root_mean_square(sizes * (steps != 0), differing),
         differing=differing,
         needed_atol=float((gap - rtol * sizes).max()),
     )
@@ -144,17 +144,19 @@ def _ranks(array: Array, dtype: DType) -> Array:
     return ((bits & np.iinfo(bits.dtype).max) ^ sign) - sign
 
 
-def root_mean_square(sizes: Array) -> float:
-    if not sizes.size:
+def root_mean_square(sizes: Array, count: int | None = None) -> float:
+    """Over `count` elements, if the others are zeros that only fill the array."""
+    if not (largest := float(sizes.max(initial=0))):
         return 0.0
-    unit = unit_near(float(sizes.max()))
+    unit = unit_near(largest)
     scaled = sizes * (1 / unit)
-    return math.sqrt(np.square(scaled, scaled).mean()) * unit
+    # Rounding up from the largest float would give an infinite atol.
+    return min(math.sqrt(np.square(scaled, scaled).sum() / (count or sizes.size)) * unit, largest)
 
 
 def pooled_rms(parts: Sequence[tuple[float, int]]) -> float:
     """From the root mean square and the count of each part."""
     if not (total := sum(count for _, count in parts)):
         return 0.0
-    unit = unit_near(*(rms for rms, _ in parts))
-    return math.sqrt(math.fsum((rms / unit) ** 2 * count for rms, count in parts) / total) * unit
+    unit = unit_near(largest := max(rms for rms, _ in parts))
+    return min(math.sqrt(math.fsum((rms / unit) ** 2 * count for rms, count in parts) / total) * unit, largest)

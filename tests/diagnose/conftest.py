@@ -1,0 +1,16 @@
+import pytest
+
+from tcalc.diagnose import hints, scan
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """A few hundred elements then cross as many tile edges as a large file does."""
+    for module in (scan, hints):
+        monkeypatch.setattr(module, "TILE", 32)
+
+
+@pytest.fixture(params=["one tile", "many tiles"])
+def tiling(request):
+    if request.param == "many tiles":
+        request.getfixturevalue("small_tiles")
