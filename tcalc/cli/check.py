@@ -13,7 +13,7 @@ from tcalc.diagnose.check import Checker
 from tcalc.display.comparisons import COLUMNS
 from tcalc.display.progress import Bar
 from tcalc.display.verdicts import finding_record, write_findings
-from tcalc.errors import FileError, TcalcError, suggest
+from tcalc.errors import FileError, TcalcError, printable, suggest
 from tcalc.graph import Node, ancestry
 from tcalc.interpreter import Value
 from tcalc.io.container import listing
@@ -54,6 +54,8 @@ def run(arguments: Arguments) -> int:
     with Bar(wanted=not arguments.quiet):
         findings = [Checker(session, result).check(*output) for output, result in zip(outputs, results, strict=True)]
     equal = all(finding.verdict == "rounding" for finding in findings)
+    if equal and not any(result.size for result in results):
+        session.notify("there are no elements, so only shapes were compared")
     records = list(map(finding_record, findings))
     print_report(arguments, lambda page: write_findings(page, findings), (*COLUMNS, "verdict"), records, equal=equal)
     return 0 if equal else 1
@@ -86,7 +88,8 @@ def _outputs(
             hint = f"take one, as in --got out={path}:{example}"
             raise FileError(path, f"none of its tensors is named like a result: it holds {listing(keys)}", hint=hint)
         if others := [key for key in keys if key not in known and key not in inputs]:
-            session.notify(f"{path}: not checked, since the program has no such results: {listing(others)}")
+            # A note may have several lines, so a line break in a key has to be escaped here.
+            session.notify(printable(f"{path}: not checked, since the program has no such results: {listing(others)}"))
         yield from ((key, _tensor(session, path, key)) for key in results)
     else:
         own = keys[0] if keys else key or ""

@@ -26,7 +26,7 @@ from tcalc.session import Session
 MOST_ROWS = 300
 _SHOWN_WHOLE = 3
 _CAN_WRAP = {"add", "subtract", "multiply", "negative", "abs", "square", "pow", "sum", "prod", "matmul"}
-_CAN_WRAP |= {"cumsum", "cumprod"}
+_CAN_WRAP |= {"cumsum", "cumprod", "floor_divide"}
 # One rounding costs no digit, and a few of them cost a fraction of one.
 _NOTABLE_LOSS = 0.5
 
@@ -188,6 +188,8 @@ def _wraps(result: Node, span: Span) -> list[Node]:
         if node.op is CAST or node.op.name in _CAN_WRAP:
             operands = tuple(cast(arg, FLOAT64) for arg in node.args)
             true = operands[0] if node.op is CAST else Node(node.op, operands, node.shape, FLOAT64, node.params)
+            if node.op.name == "floor_divide":
+                true = where(isfinite(true), true, 0)  # An integer over 0 is 0, which is no wrapping.
             # Wrapping moves a value by a multiple of the dtype's range, and rounding moves it by far less.
             counts.append(sum_(~(abs_(true - cast(node, FLOAT64)) < 2.0 ** (8 * node.dtype.itemsize - 1))))
     return counts

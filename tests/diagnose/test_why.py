@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from tcalc.repl.runner import transcript
+from tests.diagnose.dumps import changed, save
+from tests.support import run
+
+
+def why(*words):
+    return run(*words, "--why").stderr.removeprefix("why: ").splitlines()
+
+
+def test_the_operation_its_place_the_element_and_the_operands():
+    assert why("1 + pow(x, y)", "x=[[1, 2], [-3, -4]]", "y=[2, 0.5]") == [
+        "pow made a NaN at [1, 1], which reaches the result",
+        "  1 + pow(x, y)",
+        "      ^^^^^^^^^",
+        "  x is -4",
+        "  y is 0.5",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("program", "first"),
+    [
+        ("sum(sqrt(x))", "sqrt made a NaN at [0]"),
+        ("sqrt(x)[1:]", "sqrt made a NaN at [1]"),
+        ("where(x < -1, 0, sqrt(x))", "sqrt made a NaN at [1]"),
+        ("where(x < 0, 0, sqrt(x)) + asin(x)", "asin made a NaN at [0]"),
+        ("unused = log(x); acos(x)[2:]", "acos made a NaN at [3]"),
+        ("a = sqrt(x); asin(x) + a", "sqrt made a NaN at [0]"),
+        ("(outer(sqrt(x), x) @ x)[1]", "sqrt made a NaN at [1]"),
+        ("sort(sqrt(-x))", "sqrt made a NaN at [3]"),
+        ("f(a) = 1 / a; f(x)", "divide made inf at [2]"),
+        ("sqrt(sparse(diag(-x)))", "sqrt made a NaN at [3, 3] of the sparse tensor"),
+        ("where(x > 0, log(x), 0)", "there is no NaN or inf"),
+        ("int32(x) // 0", "there is no NaN or inf"),
+    ],
+)
+def test_only_what_reaches_the_result_is_blamed(program, first):
+    assert why(program, "x=[-2, -1, 0, 3]")[0].startswith(first)
+
+
+def test_a_nan_is_traced_to_the_overflow_before_it():
+    lines = why("exp(x) / sum(exp(x))", "x=float16([1, 12, 3])")
+    assert lines[0] == "exp made inf at [1]" and lines[4].endswith("is too large for float16")
+    assert lines[5] == "then divide made a NaN at [1], which reaches the result"
+
+
+def test_the_backward_pass():
+    lines = why("sum(sqrt(x) * w)", "x=[4, 0]", "w=[1, 0]", "--grad", "x")
+    assert lines[0] == "the gradient of sqrt made a NaN at [1], which reaches grad_x"
+    assert lines[2:] == ["      ^^^^^^^", "  the gradient from sqrt(x) * w is 0", "  x is 0"]
+
+
+def test_an_input_is_named_but_what_was_made_comes_first():
+    save(x=[np.nan, 1, -1])
+    assert why("x + 1", "x=x.npy") == ["the input x held a NaN at [0], which reaches the result"]
+    assert why("sqrt(x)", "x=x.npy")[0].startswith("sqrt made a NaN at [2]")
+
+
+def test_the_first_element_among_many_tiles():
+    save(x=np.asfortranarray(changed(np.ones((700, 600), np.float32), ([699, 650], [0, 599]), [-1, -2])))
+    lines = why("sum(log(x))", "x=x.npy", "--jit", "never", "--threads", 2)
+    assert lines[0].startswith("log made a NaN at [650, 599]") and lines[-1] == "  x is -2"
+
+
+def test_stdout_and_the_status_are_left_alone():
+    assert run("sqrt(-1)", "--why", "--format", "json").json["out"]["data"] == "nan"
+
+
+def test_a_new_nan_gets_a_note_unasked():
+    assert run("sqrt([1, -1])").stderr.startswith("note: sqrt made a NaN at [1]")
+    assert run("sqrt([1, -1])", "--why").stderr.count("sqrt made") == 1
+
+
+@pytest.mark.parametrize("words", ["x+1 x=x.npy", "nan+1", "1/0", "sqrt(-1) --quiet", "sqrt(-1) -o y.npy"])
+def test_no_note_unasked(words):
+    save(x=[np.nan])
+    assert run(*words.split()).stderr == ""
+
+
+def test_source_stays_text():
+    np.savez("m.npz", **{"\x1b[2J": -1.0, "b": 2.0})
+    text = "\n".join(why('sqrt(m["\x1b[2J"])', "m=m.npz"))
+    assert r'm["\x1b[2J"] is -1' in text and "\x1b" not in text
+
+
+def test_the_repl_looks_back_through_earlier_lines():
+    screen = transcript(["x = [1, -1];", "y = log(x);", "z = 2 * y;", ":why z + 1", ":why x"])
+    assert "log made a NaN at [1], which reaches the result\n  y = log(x)" in screen
+    assert screen.endswith("there is no NaN or inf in the result\n")
