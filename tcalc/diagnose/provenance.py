@@ -19,8 +19,10 @@ from tcalc.dtypes import FLOAT64, numeric
 from tcalc.graph import Node, ancestry
 from tcalc.ops.arithmetic import maximum
 from tcalc.ops.creation import counting
+from tcalc.ops.cumulative import CUMPROD, CUMSUM
 from tcalc.ops.elementwise import CAST, Elementwise, cast
-from tcalc.ops.kinds import Product
+from tcalc.ops.gather import SCATTER
+from tcalc.ops.kinds import Product, Reduction
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.logic import WHERE, where
 from tcalc.ops.reductions import max_
@@ -85,7 +87,7 @@ class Provenance:
         return node, tuple(map(int, np.unravel_index(within, node.shape)))
 
     def _marks_of(self, node: Node, top: int) -> Node | None:
-        if node.op is CONSTANT and (not is_input(node) or np.isfinite(numeric(node.params["value"])).all()):
+        if _is_filler(node) or (node.op is CONSTANT and _is_finite(node)):
             return None
         if operand := handed_on(node):
             return self.marks.get(operand) and broadcast_to(self.marks[operand], node.shape)
@@ -106,13 +108,43 @@ class Provenance:
         """The largest mark among the elements that each element of the node is computed from."""
         if node.op is WHERE:
             condition, *branches = node.args
-            return where(condition, *(self.marks.get(branch) or cast(0.0, FLOAT64) for branch in branches))
+            otherwise = self._tested(condition) or cast(0.0, FLOAT64)
+            return where(condition, *(self.marks.get(branch) or otherwise for branch in branches))
         found = []
         for position, operand in enumerate(node.args):
             if marks := self.marks.get(operand):
-                marks = max_(marks, reaching_axes(node, position), keepdims=True)
+                marks = _gathered(node, marks, max_(marks, reaching_axes(node, position), keepdims=True))
                 found.append(reshape(marks, (*marks.shape, *(1,) * node.ndim)[: aligned_rank(node, operand)]))
         return functools.reduce(maximum, found) if found else None
+
+    def _tested(self, condition: Node) -> Node | None:
+        """The marks of the NaNs that a condition looks for. The NaN that `median` then fills in is not a new one."""
+        if isinstance(condition.op, Reduction) and (marks := self._tested(condition.args[0])):
+            return max_(marks, condition.params["axes"], keepdims=True)
+        return self.marks.get(condition.args[0]) if condition.op.name == "isnan" else None
+
+
+def _is_finite(constant: Node) -> bool:
+    return bool(np.isfinite(numeric(constant.params["value"])).all())
+
+
+def _is_filler(node: Node) -> bool:
+    """A NaN or inf that a function keeps ready, in any dtype. It is made where it gets used."""
+    while node.op is CAST:
+        node = node.args[0]
+    return node.op is CONSTANT and not is_input(node) and not _is_finite(node)
+
+
+def _gathered(node: Node, marks: Node, largest: Node) -> Node:
+    """In a running sum or a scatter, only some of a line reaches each element. A sum of one mark is that mark."""
+    if node.op not in (CUMSUM, CUMPROD, SCATTER):
+        return largest
+    op, params = (CUMSUM, {**node.params, "backward": False}) if node.op is CUMPROD else (node.op, node.params)
+
+    def added(terms: Node) -> Node:
+        return Node(op, (cast(terms, FLOAT64), *node.args[1:]), node.shape, FLOAT64, params)
+
+    return where(added(marks > 0) > 1, largest, added(marks))
 
 
 def _only_moves(node: Node) -> bool:

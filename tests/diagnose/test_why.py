@@ -41,6 +41,29 @@ def test_only_what_reaches_the_result_is_blamed(program, first):
     assert why(program, "x=[-2, -1, 0, 3]")[0].startswith(first)
 
 
+@pytest.mark.parametrize(
+    ("program", "first"),
+    [
+        ("cumsum(x / y)[1]", "cumsum made inf at [1]"),
+        ("cumprod(x / y)[1]", "cumprod made inf at [1]"),
+        ("cumsum(x / y)[2]", "divide made inf at [2]"),
+        ("grad(y[[0, 0, 1]], y, x / y)[0]", "the gradient of subscript made inf at [0]"),
+        ("grad(y[[0, 0, 1]], y, x / y)[1]", "divide made inf at [2]"),
+    ],
+)
+def test_a_sum_over_part_of_a_line_is_not_blamed_on_the_rest(program, first):
+    assert why(program, "x=[1e308, 1e308, 1]", "y=[1.0, 1, 0]")[0].startswith(first)
+
+
+@pytest.mark.parametrize(
+    "program",
+    ["median(x, axis=0)", "quantile(x, [0.1, 0.9])", "nanmax(x[1, 1:])", "softmax(x)", "std(x)", "det(x)", "cumsum(x)"],
+)
+def test_a_function_that_hands_on_a_nan_did_not_make_it(program):
+    save(x=[[1, 2], [3, np.nan]])
+    assert why(program, "x=x.npy") == ["the input x held a NaN at [1, 1], which reaches the result"]
+
+
 def test_a_nan_is_traced_to_the_overflow_before_it():
     lines = why("exp(x) / sum(exp(x))", "x=float16([1, 12, 3])")
     assert lines[0] == "exp made inf at [1]" and lines[4].endswith("is too large for float16")
