@@ -44,10 +44,8 @@ def widened(array: Array) -> Array:
 
 def magnitude(array: Array) -> Array:
     """0 for what is not finite, so that a tolerance made from it is always finite."""
-    if array.dtype.kind == "c":
-        sizes = np.minimum(np.abs(widened(array)), _LARGEST)
-    else:
-        sizes = np.abs(array, dtype=np.float64)
+    is_complex = array.dtype.kind == "c"
+    sizes = np.minimum(np.abs(widened(array)), _LARGEST) if is_complex else np.abs(array, dtype=np.float64)
     return sizes if (finite := np.isfinite(array)).all() else np.where(finite, sizes, 0)
 
 
