@@ -24,8 +24,8 @@ _FLAGS = (
     "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd "
     "-fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing"
 )
-# Four passes move work into the branches of a `?:`, after which GCC cannot vectorise the loop. Peeling lets a block stay
-# in registers from one loop to the next. Clang lacks the flags.
+# Four passes move work into the branches of a `?:`, after which GCC cannot vectorise the loop. Peeling lets a block
+# stay in registers from one loop to the next. Clang lacks the flags.
 _GCC_FLAGS = "-fno-tree-sink -fno-thread-jumps -fno-tree-pre -fno-split-paths -fpeel-loops"
 _PREAMBLE = """#define TC_INLINE static inline __attribute__((always_inline))
 #define TC_INFINITY __builtin_inf()

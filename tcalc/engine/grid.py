@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tcalc.dtypes import Shape
-from tcalc.engine.region import Input, Output, Region
+from tcalc.engine.region import Region
 from tcalc.storage import Box, Layout
 
 # Partial sums along the last axis should stay in the cache while the rows go by.
@@ -22,7 +22,7 @@ class Grid:
         folds = [output.layout for output in region.outputs if output.fold]
         largest = max(folds, key=lambda layout: layout.unbroadcast().size, default=None)
         # Tiles that are cut from the same rows would have two threads fault on the same fresh pages.
-        crossing = None if region.is_product else crossing_axis(region)
+        crossing = region.crossing
         self._order = sorted(
             range(len(self.shape)),
             key=lambda axis: (largest is not None and not largest.strides[axis], axis == crossing),
@@ -56,20 +56,9 @@ class Grid:
         return tuple(at for at, stride in zip(cell, layout.strides, strict=True) if stride), number, count
 
 
-def crossing_of(layout: Layout) -> int | None:
-    """For a transposed operand, the axis along which its elements lie closer together than along the last."""
-    strides = [abs(stride) or math.inf for stride in layout.strides]
-    return strides.index(min(strides)) if layout.strides[-1] and min(strides) < strides[-1] else None
-
-
-def crossing_axis(region: Region) -> int | None:
-    accesses: list[Input | Output] = [*region.inputs, *region.outputs]
-    return next((axis for access in accesses if (axis := crossing_of(access.layout)) is not None), None)
-
-
 def _tile(region: Region, elements: int) -> Shape:
     shape, last = region.shape, len(region.shape) - 1
-    crossing = crossing_axis(region)
+    crossing = region.crossing
     if region.whole_rows:
         width = shape[last]
     elif crossing is not None:

@@ -12,6 +12,9 @@ from tcalc.ops.kinds import Product, Reduction
 from tcalc.ops.reductions import SUM
 from tcalc.storage import Layout
 
+# In additions: what it costs NumPy to read or write an element across the order of its tensor.
+_TURNING_COST = 4
+
 
 class Instruction(NamedTuple):
     """One value, computed from earlier ones.
@@ -62,7 +65,17 @@ class Region(NamedTuple):
     def work(self) -> int:
         """In additions of one element."""
         ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
-        return self.size * sum(op.cost for op in ops)
+        return self.size * (sum(op.cost for op in ops) + _TURNING_COST * len(self._crossings))
+
+    @property
+    def crossing(self) -> int | None:
+        """The axis along which a transposed operand is contiguous."""
+        return next(iter(self._crossings), None)
+
+    @property
+    def _crossings(self) -> list[int]:
+        accesses: list[Input | Output] = [] if self.is_product else [*self.inputs, *self.outputs]
+        return [axis for access in accesses if (axis := access.layout.crossing) is not None]
 
     @property
     def traffic(self) -> int:

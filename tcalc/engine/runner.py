@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from tcalc.engine.array_kernel import ArrayKernel, ProductKernel
-from tcalc.engine.grid import Grid, crossing_axis
+from tcalc.engine.grid import Grid
 from tcalc.engine.library import HOST, apply
 from tcalc.engine.memory import choose_spills
 from tcalc.engine.plan import Plan
@@ -97,11 +97,11 @@ class Runner:
     def tile_size(self, region: Region, in_memory: bool) -> int:
         if region.is_product:
             elements = _MEMORY_TILE if _is_thin(region) else _PRODUCT_TILE
-        elif not in_memory and crossing_axis(region) is not None:
+        elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
         elif not wants_compiling(region, self.settings):
             elements = _ARRAY_TILE
-        elif in_memory and crossing_axis(region) is not None:
+        elif in_memory and region.crossing is not None:
             return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
         elif in_memory and not self.settings.memory:
             return min(_MEMORY_TILE, region.size // min(max(region.work // _WORTH_A_THREAD, 1), 16))

@@ -41,6 +41,12 @@ class Layout(NamedTuple):
             expected *= extent
         return True
 
+    @property
+    def crossing(self) -> int | None:
+        """For a transposed tensor, the axis along which its elements lie closer together than along the last."""
+        strides = [abs(stride) or math.inf for stride in self.strides]
+        return strides.index(min(strides)) if self.strides[-1] and min(strides) < strides[-1] else None
+
     def reach(self) -> range:
         """From the lowest to the highest position in use."""
         moves = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]

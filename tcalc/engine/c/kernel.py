@@ -12,7 +12,6 @@ from tcalc.dtypes import Array, Shape
 from tcalc.engine import compiler, scalar_code
 from tcalc.engine.c.source import KernelSource
 from tcalc.engine.c.transposer import Transposer
-from tcalc.engine.grid import crossing_of
 from tcalc.engine.region import Region
 from tcalc.engine.tiles import TileFunction
 
@@ -37,7 +36,7 @@ class CKernel:
         source = KernelSource(turned, _WIDE_BLOCK if width % _WIDE_BLOCK == 0 or width > 512 else _NARROW_BLOCK)
         self._function = compiler.load(source.text())
         self._constants = scalar_code.constants(region).tobytes()
-        crossings = [crossing_of(access.layout) if axes == sorted(axes) else None for access in region.inputs]
+        crossings = [access.layout.crossing if axes == sorted(axes) else None for access in region.inputs]
         self._transposers = {
             position: Transposer(region.inputs[position].dtype, axis)
             for position, axis in enumerate(crossings)

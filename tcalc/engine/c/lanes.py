@@ -81,7 +81,9 @@ class RowFold:
 
     def add_block(self) -> Iterator[str]:
         name = self.name
-        yield f"for (int l = live; l < LANES; l++) {name}_block[l] = {identity(self.fold, self.operand)};"
+        # A loop from `live` on would keep the block out of registers.
+        padded = f"l < live ? {name}_block[l] : {identity(self.fold, self.operand)}"
+        yield f"if (__builtin_expect(live < LANES, 0)) {{ {SIMD} {name}_block[l] = {padded}; }}"
         term = f"({converted(f'{name}_block[l]', self.operand, self.dtype)})"
         if self.compensated:
             yield f"{SIMD} TC_ADD_EXACTLY({name}[l], {name}_error[l], {term});"

@@ -11,10 +11,6 @@ TC_INLINE $T tc_from_bits_$N($U u) { $T x; memcpy(&x, &u, sizeof x); return x; }
 
 typedef struct { $T high, low; } tc_pair_$N;
 
-TC_INLINE $T tc_power_of_two_$N($T whole) {
-    return tc_from_bits_$N((tc_bits_$N(whole + TC_ROUNDER_$N) + $BIAS) << $MANTISSA);
-}
-
 /* x = k*log(2) + r with |r| <= log(2)/2. Adding `exponent` to a number's bits multiplies it by 2^k. */
 typedef struct { $T k, r, r_low; $U exponent; } tc_reduced_$N;
 
@@ -33,8 +29,8 @@ TC_INLINE $T tc_exp_$N($T x) {
     const tc_reduced_$N part = tc_reduce_$N(-limit > x ? -limit : below);
     const $T unscaled = 1 + (part.r + (tc_exp_tail_$N(part.r + part.r_low) + part.r_low));
     /* In two steps, since 2^k alone may be out of range where the product is not. */
-    const $T half = fma$f(part.k, ($T)0.5, TC_ROUNDER_$N) - TC_ROUNDER_$N;
-    return unscaled * tc_power_of_two_$N(half) * tc_power_of_two_$N(part.k - half);
+    const $U half = tc_bits_$N(fma$f(part.k, ($T)0.5, TC_ROUNDER_$N + $BIAS)) << $MANTISSA;
+    return unscaled * tc_from_bits_$N(half) * tc_from_bits_$N(part.exponent - half + 2 * tc_bits_$N(1));
 }
 
 /* log(x) for a normal x > 0, to some seven bits beyond the type. With x = m*2^e and s = (m - 1)/(m + 1), it is
