@@ -39,7 +39,7 @@ def evaluate(
     Inputs are NumPy arrays, SciPy sparse arrays or Python numbers, and are never modified.
     """
     session = _session(Settings(engine, jit, threads), seed)
-    for name, given in (inputs or {}).items():
+    for name, given in _by_name(inputs).items():
         session.bind(name, value_of(name, given))
     return Compiled(session, source, {})()
 
@@ -55,7 +55,7 @@ def compile(
 ) -> Compiled:
     """A program for inputs that are declared as `(shape, dtype)`. Its errors are raised now, before any data."""
     session = _session(Settings(engine, jit, threads, runs=_EXPECTED_RUNS), seed)
-    declared = {name: _declared(name, declaration) for name, declaration in (inputs or {}).items()}
+    declared = {name: _declared(name, declaration) for name, declaration in _by_name(inputs).items()}
     for name, store in declared.items():
         session.bind(name, stored(store))
     return Compiled(session, source, declared)
@@ -82,7 +82,7 @@ class Compiled:
         return self._packed([_numpy_dtype(result.dtype) for result in self._results])
 
     def __call__(self, inputs: Mapping[str, Any] | None = None) -> Any:
-        inputs = inputs or {}
+        inputs = _by_name(inputs)
         if inputs.keys() != self._declared.keys():
             expected, got = (", ".join(map(str, names)) or "none" for names in (self._declared, inputs))
             raise TcalcError(f"the declared inputs are {expected}, and those given are {got}")
@@ -93,7 +93,17 @@ class Compiled:
         return tuple(items) if self._is_tuple else items[0]
 
 
+def _by_name(inputs: object) -> Mapping[str, Any]:
+    if inputs is None:
+        return {}
+    if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
+        raise DTypeError("the inputs must be a mapping from names to values", hint='as in {"x": x}')
+    return inputs
+
+
 def _session(settings: Settings, seed: int | None) -> Session:
+    seed, threads = (int(n) if isinstance(n, np.integer) else n for n in (seed, settings.threads))
+    settings = settings._replace(threads=threads)
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise TcalcError(f"seed must be a whole number from 0 up, not {seed!r}")
     return Session(settings, _warn, seed)

@@ -72,7 +72,7 @@ class Outcome(NamedTuple):
         return json.loads(self.stdout)
 
 
-def run(*words, status=0, stdin=b""):
+def run(*words, status=0, stdin=b"", may_fault=False):
     """The command line in this process, with no terminal."""
     out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
     piped = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin), encoding="utf-8")
@@ -80,4 +80,5 @@ def run(*words, status=0, stdin=b""):
         code = main([str(word) for word in words])
     outcome = Outcome(code, out.buffer.getvalue().decode(errors="surrogateescape"), err.getvalue())
     assert status is None or code == status, outcome
+    assert may_fault or "a fault in tcalc" not in outcome.stderr, outcome
     return outcome

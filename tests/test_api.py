@@ -114,3 +114,15 @@ def test_memory_is_reused_only_when_nothing_refers_to_it(holder):
     del held
     third = double({"x": np.full(shape, 3, "float32")})
     assert third.ctypes.data == address and (third == 6).all() and (second == 0).all()
+
+
+@pytest.mark.parametrize("inputs", [X, [("x", X)], {1: X}], ids=["array", "pairs", "number"])
+def test_inputs_that_are_no_mapping_of_names(inputs):
+    program = tcalc.compile("x", {"x": (X.shape, X.dtype)})
+    for call in (program, lambda given: tcalc.evaluate("x", given), lambda given: tcalc.compile("x", given)):
+        with pytest.raises(tcalc.TcalcError, match="mapping"):
+            call(inputs)
+
+
+def test_numpy_integers_serve_as_seed_and_threads():
+    assert tcalc.evaluate("rand()", seed=np.int64(1), threads=np.int64(1)) == tcalc.evaluate("rand()", seed=1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+import random
 import subprocess
 import sys
 import tempfile
@@ -41,12 +42,17 @@ def process_usage(command: Sequence[str], **environment: str) -> Usage:
 
 
 def best_times(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The least seconds that each call took. They take turns, so that a noisy moment hits all alike."""
+    """The least seconds that each call took.
+
+    They take turns, so that a noisy moment hits all alike, and in changing order, since each inherits the spinning
+    threads and freed memory of the one before.
+    """
     best = dict.fromkeys(calls, float("inf"))
+    order = random.Random(0)
     for _ in range(rounds):
-        for name, call in calls.items():
+        for name in order.sample(list(calls), len(calls)):
             start = time.perf_counter()
-            result = call()
+            result = calls[name]()
             best[name] = min(best[name], time.perf_counter() - start)
             del result
     return best

@@ -102,7 +102,7 @@ def _heat(workload: Workload, dtype: str, elements: int) -> Heat:
             written = sum(array.size == elements for array in (result if isinstance(result, tuple) else [result]))
             calls["floor"] = _floor(inputs, written)
         del result
-    seconds = best_times(calls, rounds=5)
+    seconds = best_times(calls, rounds=9)
     warm_up = {name: max(first[name] - seconds[name], 0) for name in first}
     return Heat(f"{workload.name}, {dtype}", workload.is_cheap, seconds, warm_up)
 

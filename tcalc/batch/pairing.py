@@ -8,8 +8,9 @@ from functools import cache
 from typing import NamedTuple
 
 from tcalc.batch.patterns import Match, OutputPattern, Pattern, fill
-from tcalc.diagnose.order import natural_key
-from tcalc.errors import FileError, TcalcError, shorten, suggest
+from tcalc.errors import FileError, TcalcError, printable, shorten, suggest
+from tcalc.io.order import natural_key
+from tcalc.io.raw import is_same_file
 
 Source = tuple[str, str | None]
 """A path and a key."""
@@ -26,7 +27,10 @@ class Item(NamedTuple):
 
     @property
     def label(self) -> str:
-        return " ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items())
+        return printable(" ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items()))
+
+    def reads(self, path: str) -> bool:
+        return any(is_same_file(source, path) for source, _ in self.sources.values())
 
 
 def spelled(path: str, key: str | None) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tcalc import io
 from tcalc.errors import FileError, TcalcError, shorten
+from tcalc.io.raw import is_possible_name
 
 _NAME = re.compile(r"\{([^\W\d]\w*)\}")
 _SEPARATORS = re.compile(f"[/{re.escape(os.sep)}]")
@@ -174,6 +175,6 @@ class OutputPattern:
         climbs = ".." in rest and _SEPARATORS.split(rest).count("..") > self._own_climbs
         if climbs or _SEPARATORS.match(rest) or os.path.splitdrive(rest)[0]:
             raise FileError(self.folder + rest, f"this would lead out of the output folder {self.folder or './'}")
-        if "\0" in rest or self.folder + rest == "-":
+        if not is_possible_name(self.folder + rest) or self.folder + rest == "-":
             raise FileError(self.folder + rest, "this cannot be the name of a file")
         return self.folder + rest

@@ -64,10 +64,10 @@ class Option(NamedTuple):
 
 
 OPTIONS = (
-    Option("-f --file", "script", "run a script", "SCRIPT"),
+    Option("-f --file", "script", "run a script", "SCRIPT", at_home),
     Option("-i --interactive", "interactive", "the REPL, with the variables that are given"),
     Option("--grad", "grad", "also compute grad_x and grad_y, in the same pass", "x,y", _names),
-    Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE"),
+    Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE", at_home),
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
     Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
@@ -130,7 +130,7 @@ class Arguments:
             elif re.fullmatch(r"--[A-Za-z][\w-]*", flag):
                 raise TcalcError(f"unknown option {shorten(flag)}", hint=suggest(flag, _BY_FLAG) or "see tcalc --help")
             else:
-                self.plain.append(word)
+                self.plain.append(at_home(word))
         # With a binding beside it, -h is a program: minus h.
         self.help = self.help or (self.plain[-1:] == ["-h"] and all(word in SUBCOMMANDS for word in self.plain[:-1]))
         self.subcommand = self.plain.pop(0) if self.plain and self.plain[0] in SUBCOMMANDS else None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import io as streams
 import os
+import re
 import sys
 from collections.abc import Generator, Mapping, Sequence
 
@@ -41,8 +41,6 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
     with_outputs([], outputs, names)
     _refuse_unused(arguments, outputs)
     parse(request.script)
-    if isinstance(sys.stdout, streams.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
     session = open_session(arguments, {}, note)
     files, log = Files(session), BatchLog(arguments)
@@ -61,7 +59,7 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
                     raise taken_as_input(output.text, pattern)
     else:
         items = with_outputs(items, outputs, names)
-        refuse_clashes(items, patterns.values(), [path for path, _ in files.shared])
+        refuse_clashes(items, patterns.values(), [path for path, _ in files.shared] + _quoted_files(request, inputs))
     # All items count, so that a resumed batch compiles what the first run did, and gives the same bits.
     session.settings = session.settings._replace(runs=len(items))
     if arguments.skip_existing:
@@ -88,7 +86,16 @@ def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> No
         arguments.refuse("--skip-existing", "without -o")
 
 
+def _quoted_files(request: Request, inputs: Mapping[str, str]) -> list[str]:
+    """All that `load` could read, since the language cannot compute a string."""
+    quoted = re.findall(r"""(?="([^"\n]*)"|'([^'\n]*)')""", "\n".join([request.script.text, *inputs.values()]))
+    return list(filter(os.path.isfile, {io.at_home(io.split_key("".join(texts))[0]) for texts in quoted}))
+
+
 def _without_existing(items: Sequence[Item], log: BatchLog) -> list[Item]:
+    if item := next((item for item in items if item.outputs and all(map(item.reads, item.outputs))), None):
+        message = f"--skip-existing cannot tell whether {item.label} is done, since it replaces its own input"
+        raise TcalcError(message, hint="write to another folder")
     left = [item for item in items if item.problem or not all(map(os.path.isfile, item.outputs))]
     if len(left) < len(items):
         log.notify(f"skipping {len(items) - len(left):,} of {len(items):,} items, whose outputs exist")
@@ -175,7 +182,7 @@ def _holding_nan(report: Report) -> dict[str, Printed]:
 def _trace_nan(evaluator: Evaluator, item: Item, troubled: Mapping[str, Printed], arguments: Arguments) -> list[str]:
     """Nothing for an item that has replaced its input, or whose input has gone meanwhile."""
     with contextlib.suppress(TcalcError, OSError):
-        if not any(os.path.samefile(path, output) for path, _ in item.sources.values() for output in item.outputs):
+        if not any(map(item.reads, item.outputs)):
             job = evaluator.own_job(item)
             notes = fresh_notes()
             note_new_nan(job, troubled, arguments)

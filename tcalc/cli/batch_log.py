@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from tcalc.batch.pairing import Item, spelled
 from tcalc.cli.arguments import Arguments
 from tcalc.cli.output import notifier, print_error
-from tcalc.errors import TcalcError
+from tcalc.errors import TcalcError, printable
 
 _MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
 
@@ -31,7 +31,8 @@ class BatchLog:
                 self._noted.add(text)
                 kind = text
                 for source in sources:
-                    kind = kind.removeprefix(f"{spelled(*source)}: ").removeprefix(f"{source[0]}: ")
+                    for label in (spelled(*source), source[0]):
+                        kind = kind.removeprefix(f"{printable(label)}: ")
                 self._notes[kind := re.sub(r"\b[0-9][0-9,]*\b", "N", kind.partition("\n")[0])] += 1
                 if self._notes[kind] <= _MOST_ALIKE_NOTES:
                     self.notify(text)

@@ -92,8 +92,8 @@ def _outputs(
             session.notify(printable(f"{path}: not checked, since the program has no such results: {listing(others)}"))
         yield from ((key, _tensor(session, path, key)) for key in results)
     else:
-        own = keys[0] if keys else key or ""
-        yield name or (own if own in known and _RESULT_NAME.fullmatch(own) else "out"), _tensor(session, path, key)
+        own = keys[0] if keys else key if key and _RESULT_NAME.fullmatch(key) else ""
+        yield name or (own if own in known else "out"), _tensor(session, path, key)
 
 
 def _tensor(session: Session, path: str, key: str | None) -> io.Stored:

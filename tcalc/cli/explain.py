@@ -5,15 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
-import numpy as np
-
 from tcalc.cli.arguments import Arguments
 from tcalc.display.progress import Bar
-from tcalc.dtypes import numeric
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import as_tensor
-from tcalc.job import Job, Printed
-from tcalc.storage import SparseArray
+from tcalc.job import Job, Printed, holds_nan
 
 
 def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, stdout_is_taken: bool) -> None:
@@ -38,15 +34,9 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
 def note_new_nan(job: Job, printed: Mapping[str, Printed], arguments: Arguments) -> None:
     if arguments.why or arguments.quiet:
         return
-    if troubled := {name: job.results[name] for name, result in printed.items() if _holds_nan(result)}:
+    if troubled := {name: job.results[name] for name, result in printed.items() if holds_nan(result)}:
         from tcalc.display.blame import nan_note
 
         sys.stdout.flush()
         if note := nan_note(job.session, troubled, job.steps):
             job.session.notify(note)
-
-
-def _holds_nan(result: Printed) -> bool:
-    if isinstance(result, str):
-        return False
-    return bool(np.isnan(numeric(result.values if isinstance(result, SparseArray) else result)).any())

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from tcalc import __version__, io
 from tcalc.cli.arguments import Arguments, split_name
@@ -29,6 +30,8 @@ def stop_on_signals() -> None:
 
 
 def main(words: Sequence[str]) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the encoding lacks must not cost the numbers
     arguments = Arguments([])
     try:
         try:
@@ -48,7 +51,11 @@ def main(words: Sequence[str]) -> int:
         failure = LimitError("the machine ran out of memory")
     except TcalcError as error:
         failure = error
-    print_error(failure, arguments)
+    except Exception as fault:
+        # Python's own status, 1, would read as a difference.
+        failure = TcalcError(f"a fault in tcalc stopped this run: {fault!r}")
+    with contextlib.suppress(OSError):
+        print_error(failure, arguments)
     return 2
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tcalc.diagnose.distance import magnitude, widened
 from tcalc.diagnose.mismatches import Mismatches, Standard, slice_text
-from tcalc.diagnose.scan import TILE, Derived, Index, box_at, read_box, unit_near
+from tcalc.diagnose.scan import TILE, Computed, Index, box_at, read_box, unit_near
 from tcalc.diagnose.workspace import computed
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, Shape
 from tcalc.ops.elementwise import cast
@@ -90,7 +90,7 @@ def _untransposed(got: Store, axes: tuple[int, ...]) -> Store:
     def make(box: Box) -> Array:
         return read_box(got, tuple(box[axis] for axis in axes)).transpose(back)
 
-    return Derived(got.dtype, got.layout.transposed(back), [got], make)
+    return Computed(got.dtype, got.layout.transposed(back), [got], make)
 
 
 def _unreduced(session: Session, got: Store, standard: Standard) -> Iterator[Hint]:
@@ -134,7 +134,7 @@ def _scaled_or_offset(got: Store, standard: Standard, worst: Index) -> Iterator[
                 return undo(widened(read_box(got, box)), widened(read_box(standard.ref, box)), value)
 
             is_close = abs(value - number) <= 1e-4 * abs(number)
-            if is_close and standard.accepts(Derived(dtype, got.layout, [got, standard.ref], make)):
+            if is_close and standard.accepts(Computed(dtype, got.layout, [got, standard.ref], make)):
                 return f"({text})" if is_complex else text
         return ""
 
@@ -207,4 +207,4 @@ def _rolled(store: Store, axis: int, shift: int) -> Store:
     def make(box: Box) -> Array:
         return _wrapped(store, box, axis, range(box[axis].start - shift, box[axis].stop - shift))
 
-    return Derived(store.dtype, store.layout, [store], make)
+    return Computed(store.dtype, store.layout, [store], make)

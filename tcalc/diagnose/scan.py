@@ -20,10 +20,8 @@ TILE = 1 << 17
 _MOST_THREADS = 8
 
 
-class Derived(Store):
+class Computed(Store):
     """A tensor whose boxes are worked out from `sources` on demand. Only `scan` and `read_box` can read it."""
-
-    in_memory = True
 
     def __init__(self, dtype: DType, layout: Layout, sources: Sequence[Store], make: Callable[[Box], Array]) -> None:
         super().__init__(dtype, layout)
@@ -41,7 +39,7 @@ class Derived(Store):
 
 def read_box(store: Store, box: Box, scratch: Array | None = None) -> Array:
     """The elements as numbers that NumPy can compute on."""
-    return store.make(box) if isinstance(store, Derived) else numeric(store.read(store.layout.sliced(box), scratch))
+    return store.make(box) if isinstance(store, Computed) else numeric(store.read(store.layout.sliced(box), scratch))
 
 
 def scan(
@@ -66,7 +64,10 @@ def scan(
     stopped = False
 
     def make_worker() -> Callable[[int], None]:
-        scratch = [None if store.in_memory else np.empty(math.prod(tile), store.dtype.storage) for store in stores]
+        scratch = [
+            None if store.in_memory or isinstance(store, Computed) else np.empty(math.prod(tile), store.dtype.storage)
+            for store in stores
+        ]
 
         def work(number: int) -> None:
             nonlocal stopped

@@ -9,8 +9,8 @@ from functools import partial
 from typing import NamedTuple, NoReturn
 
 from tcalc import io
-from tcalc.diagnose.order import natural_key
 from tcalc.errors import FileError, Notify, TcalcError, shorten
+from tcalc.io.order import natural_key
 
 
 class Entry(NamedTuple):

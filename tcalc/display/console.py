@@ -47,7 +47,7 @@ class _Console(Console):
 def make_console(color: str, *, stderr: bool = False, file: IO[str] | None = None, width: int | None = None) -> Console:
     """`color` is the value of --color. Strings are printed as they are: no markup, no emoji, no highlighting."""
     stream = file or (sys.stderr if stderr else sys.stdout)
-    if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+    if isinstance(stream, io.TextIOWrapper) and stream.errors != "replace" and not stderr:
         # An encoding that has no block characters must not lose the numbers beside them.
         stream.reconfigure(errors="replace")
     plain = color == "never" or (color == "auto" and (bool(os.environ.get("NO_COLOR")) or not stream.isatty()))

@@ -77,7 +77,11 @@ def find_compiler() -> tuple[str, ...] | None:
 
 @cache
 def _find(chosen: str, path: str | None) -> tuple[str, ...] | None:
-    for name, *options in [shlex.split(chosen)] if chosen.strip() else [["cc"], ["gcc"], ["clang"]]:
+    try:
+        commands = [shlex.split(chosen)] if chosen.strip() else [["cc"], ["gcc"], ["clang"]]
+    except ValueError:
+        return None  # a quote in CC does not end
+    for name, *options in commands:
         if program := shutil.which(name, path=path):
             return program, *options
     return None

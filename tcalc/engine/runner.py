@@ -103,8 +103,8 @@ class Runner:
             elements = _ARRAY_TILE
         elif in_memory and region.crossing is not None:
             return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
-        elif in_memory and not self.settings.memory:
-            return min(_MEMORY_TILE, region.size // min(max(region.work // _WORTH_A_THREAD, 1), 16))
+        elif in_memory:
+            elements = min(_MEMORY_TILE, region.size // min(max(region.work // _WORTH_A_THREAD, 1), 16))
         else:
             elements = _FILE_TILE
         budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not _is_thin(region) else 1)

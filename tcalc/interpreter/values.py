@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, SPELLINGS, Array, DType, numeric
+from tcalc.dtypes import BARE_FLOAT, MAX_RANK, SPELLINGS, Array, DType, numeric
 from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
 from tcalc.graph import Node
 from tcalc.io import Container
-from tcalc.ops.kinds import MAX_RANK
 from tcalc.ops.leaves import constant, stored
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape import stack

@@ -14,7 +14,7 @@ from functools import cache
 from typing import IO
 
 from tcalc.errors import FileError, byte_size
-from tcalc.io.raw import chunks, is_descriptor
+from tcalc.io.raw import chunks, is_descriptor, is_stdout
 from tcalc.storage import OpenFile
 
 # From this size on, a look at the folder costs nothing beside the writing.
@@ -25,7 +25,7 @@ class Destination:
     """An output's path, and the temporary files and folders made for it."""
 
     def __init__(self, path: str) -> None:
-        self.is_stdout = path in ("-", "/dev/stdout")
+        self.is_stdout = is_stdout(path)
         self.label = "stdout" if self.is_stdout else path
         self.status: os.stat_result | None = None
         if not self.is_stdout:
@@ -91,6 +91,7 @@ class Destination:
                     missing = os.path.dirname(missing)
                 with contextlib.suppress(FileNotFoundError):
                     os.makedirs(folder, exist_ok=True)
+                    os.stat(self.target)  # Only now can a name turn out too long, and the rename would be too late.
 
     def deliver(self, file: OpenFile) -> None:
         """Puts a complete temporary file in the target's place."""
@@ -100,7 +101,8 @@ class Destination:
             sys.stdout.flush()
             _copy(file, sys.stdout.buffer)
         elif self.is_stream:
-            with open(self.target, "wb") as stream:
+            # The shell has already emptied a descriptor's file, unless it was opened with >>.
+            with open(self.target, "ab" if is_descriptor(self.target) else "wb") as stream:
                 _copy(file, stream)
         else:
             if self.status:

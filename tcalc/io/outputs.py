@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from tcalc.errors import FileError
 from tcalc.io.container import listing
 from tcalc.io.destination import Destination
+from tcalc.io.raw import is_possible_name, is_same_file
 from tcalc.io.reading import keys_of
 from tcalc.io.registry import NPY, NPZ, SUFFIXES, TABLE, Format, Tensors, format_of
 from tcalc.storage import OpenFile, SparseArray, Store
@@ -65,11 +66,25 @@ class Outputs:
         with _writing(destination.label):
             self._drafts.append((destination, sparse.draft(path, array, destination.new_file).finish))
 
-    def _claim(self, path: str, names: Iterable[str]) -> tuple[Destination, Format]:
-        if not path or "\0" in path:
+    def add_bytes(self, path: str, data: bytes) -> None:
+        destination = self._destination(path)
+        with _writing(destination.label):
+            file = destination.new_file(len(data))
+            file.write_from(0, memoryview(data))
+        self._drafts.append((destination, lambda: file))
+
+    def _destination(self, path: str) -> Destination:
+        if not is_possible_name(path):
             raise FileError(repr(path), "this cannot be the name of a file")
         with _writing(path):
             destination = Destination(path)
+        if self._destinations.setdefault(os.path.normcase(destination.target), destination) is not destination:
+            raise FileError(destination.label, "two outputs would be written to this one file")
+        return destination
+
+    def _claim(self, path: str, names: Iterable[str]) -> tuple[Destination, Format]:
+        destination = self._destination(path)
+        with _writing(path):
             known = format_of(path) or (NPY if destination.is_stream else None)
             if known is None:
                 raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(SUFFIXES)}")
@@ -79,14 +94,12 @@ class Outputs:
                     "binary .npy data is not written to a terminal",
                     hint="redirect it, or name a file",
                 )
-        if self._destinations.setdefault(os.path.normcase(destination.target), destination) is not destination:
-            raise FileError(destination.label, "two outputs would be written to this one file")
         if destination.status and not destination.is_stream and known is not NPY:
             self._protect_input(path, known, set(names))
         return destination, known
 
     def _protect_input(self, path: str, known: Format, names: set[str]) -> None:
-        keys_read = {key for source, key in self._inputs if _is_same_file(source, path)}
+        keys_read = {key for source, key in self._inputs if is_same_file(source, path)}
         if not keys_read or (None in keys_read and not known.is_container):
             return
         held = keys_of(path)
@@ -112,13 +125,6 @@ class Outputs:
         for destination, file in sorted(finished, key=lambda pair: not pair[0].is_stream):
             with _writing(destination.label):
                 destination.deliver(file)
-
-
-def _is_same_file(first: str, second: str) -> bool:
-    try:
-        return os.path.samefile(first, second)
-    except OSError:
-        return False
 
 
 @contextlib.contextmanager

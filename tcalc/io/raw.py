@@ -12,13 +12,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tcalc.dtypes import DTYPES, DType, Shape
+from tcalc.dtypes import DTYPES, MAX_RANK, DType, Shape
 from tcalc.errors import FileError, shorten, suggest
 from tcalc.storage import OpenFile
 
 CHUNK = 1 << 20
 _MOST_IN_MEMORY = 4 * CHUNK
-_MOST_AXES = 64
 
 
 class MemoryFile(OpenFile):
@@ -87,6 +86,25 @@ def open_input(path: str) -> OpenFile:
         raise FileError(path, "this cannot be the name of a file") from None
 
 
+def is_possible_name(path: str) -> bool:
+    try:
+        return bool(path) and b"\0" not in os.fsencode(path)
+    except UnicodeEncodeError:
+        return False
+
+
+def is_same_file(source: str, target: str) -> bool:
+    """Whether an input, which may be stdin, is the file at that path."""
+    try:
+        return os.path.samestat(os.stat(sys.stdin.fileno() if source == "-" else source), os.stat(target))
+    except OSError:
+        return False
+
+
+def is_stdout(path: str) -> bool:
+    return path in ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
+
+
 def is_descriptor(path: str) -> bool:
     return path.startswith(("/dev/fd/", "/dev/std", "/proc/self/fd/"))
 
@@ -145,9 +163,10 @@ class Reader(io.RawIOBase):
 
 def checked_shape(label: str, extents: Any, *, sparse: bool = False) -> Shape:
     """A shape that a header claims, once it is known to be one that NumPy can hold."""
+    if isinstance(extents, tuple | list) and len(extents) > MAX_RANK:
+        raise FileError(label, f"its shape has {len(extents)} axes, and the limit is {MAX_RANK}")
     if not (
         isinstance(extents, tuple | list)
-        and len(extents) <= _MOST_AXES
         and all(type(extent) is int and extent >= 0 for extent in extents)
         and (sparse or math.prod(filter(None, extents)) < 2**58)
     ):

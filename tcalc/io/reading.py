@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from tcalc.errors import FileError, Notify
+from tcalc.errors import FileError, Notify, printable
 from tcalc.io.container import Container, Stored
 from tcalc.io.raw import open_input, read_bytes
 from tcalc.io.registry import FORMATS, NPY, SAFETENSORS, TABLE, Format, format_of
@@ -56,7 +56,11 @@ def keys_of(path: str) -> list[str]:
         file.close()
 
 
-def _open(path: str, key: str | None, notify: Notify) -> Stored | Container:
+def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:
+    def notify(note: str) -> None:
+        """A note may have several lines, but a name or a key must not start one."""
+        pass_on(printable(note))
+
     file = open_input(path)
     try:
         known = _identify(file, path)

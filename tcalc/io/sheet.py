@@ -57,6 +57,10 @@ def _extent(row: Row) -> int:
     return next((count for count in range(len(row), 0, -1) if row[count - 1].strip()), 0)
 
 
+def _counting(start: int, length: int) -> Row:
+    return [str(count) for count in range(start, start + length)]
+
+
 def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
     """Each row, with the count of lines up to its end."""
     if separator == " ":
@@ -67,7 +71,10 @@ def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Ite
 
 def _fitness(lines: list[str], separator: str) -> int:
     """How well a separator splits lines into numbers."""
-    rows = [[cell.strip() for cell in row[:_SAMPLE_CELLS]] for _, row in _split(lines, separator) if len(row) > 1]
+    try:
+        rows = [[cell.strip() for cell in row[:_SAMPLE_CELLS]] for _, row in _split(lines, separator) if len(row) > 1]
+    except csv.Error:
+        return 0  # A quote does not end, which reading the rows will report.
     if separator == ",":  # `1,5 200,5` is not 1, 5200 and 5.
         rows = [[cell.replace(" ", "?") for cell in row] for row in rows]
     return sum(1 if any(map(_is_text, row)) else 3 for row in rows if _numbers_in(row))
@@ -86,8 +93,10 @@ class Sheet:
         if not sampled:
             raise FileError(self.label, "the file is empty, apart from blank lines and comments")
         self.separator = self._find_separator([self._lines[at][:1000] for at in sampled], key)
+        self._hashed_rows: set[str] = set()
         rows = itertools.islice(((line, row) for line, row in self._rows(0) if row), _SAMPLE_LINES)
         self._find_block([(line, [cell.strip() for cell in row]) for line, row in rows], key)
+        self._find_hashed_rows()
         self._find_end()
 
     def _find_separator(self, lines: list[str], key: str | None) -> str:
@@ -111,7 +120,10 @@ class Sheet:
 
     def _rows(self, after: int, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
         """The rows after a line, with their line numbers. Comments are left out."""
-        lines = ("" if "#" in line and _COMMENT.match(line) else line + "\n" for line in self._lines[after:])
+        lines = (
+            "" if "#" in line and _COMMENT.match(line) and line not in self._hashed_rows else line + "\n"
+            for line in self._lines[after:]
+        )
         count = 0
         try:
             for count, row in _split(lines, self.separator, strict=strict):
@@ -189,14 +201,15 @@ class Sheet:
         if not below:
             return False
         if row[0]:
-            counts = len(row) > 1 and row == [str(count) for count in range(len(row))]
+            counts = len(row) > 1 and row == _counting(0, len(row))
             if counts and any("." in cell for cell in below[0]):
                 self._note("the first row counts from 0 and is read as data; remove it if it is a header")
             return key in row and any(map(_is_text, row))
         labels = [cells[0] for cells in below]
-        if row[1 : _extent(row)] == [str(count) for count in range(_extent(row) - 1)] or all(map(_is_text, labels)):
+        names_count = row[1 : _extent(row)] == _counting(0, _extent(row) - 1)
+        if all(map(_is_text, labels)) or (names_count and labels == _counting(0, len(labels))):
             return True
-        if is_index := any(labels == [str(start + at) for at in range(len(labels))] for start in (0, 1)):
+        if is_index := names_count or labels in (_counting(0, len(labels)), _counting(1, len(labels))):
             self._note("the first cell is empty, so the first row is read as a header and the first column as an index")
         return is_index
 
@@ -229,6 +242,23 @@ class Sheet:
         cells = {cell for row in self._sample for cell in row[:_SAMPLE_CELLS]}
         fits = {(bool(POINT.pattern.fullmatch(cell)), bool(COMMA.pattern.fullmatch(cell))) for cell in cells}
         return {(True, False): POINT, (False, True): COMMA}.get(((True, False) in fits, (False, True) in fits))
+
+    def _find_hashed_rows(self) -> None:
+        """Among the numbers, `#NV;100` and `#ff0000,3` are rows. With spaces or one column there is no telling."""
+        doubtful = []
+        for number, line in enumerate(self._lines[self._after :], self._after + 1):
+            if "#" in line and _COMMENT.match(line) and re.match(r" *#(?!#* )", line):
+                cells = [cell.strip() for cell in next(_split([line[:100_000]], self.separator))[1]]
+                if self.width == 1 and re.fullmatch("#[A-Z/#]+", line.strip()):
+                    doubtful.append(number)
+                elif _extent(cells) <= self.width <= len(cells) and _numbers_in(cells):
+                    if self.separator == " " or self.width == 1:
+                        doubtful.append(number)
+                    else:
+                        self._hashed_rows.add(line)
+        if doubtful:
+            others = f", with {len(doubtful) - 1:,} more like it" if doubtful[1:] else ""
+            self._note(f"line {doubtful[0]} could be a row, but is skipped as a comment{others}")
 
     def _find_end(self) -> None:
         """Cuts off the empty rows that spreadsheets leave at the end, and points out a row of totals."""

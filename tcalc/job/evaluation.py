@@ -16,6 +16,7 @@ from tcalc.errors import DTypeError, Script, TcalcError, suggest
 from tcalc.graph import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
+from tcalc.io.raw import is_stdout
 from tcalc.ops.logic import truth
 from tcalc.ops.reductions import sum_
 from tcalc.ops.sparse import Sparse, elements_of
@@ -154,7 +155,7 @@ def holds_nan(result: Printed) -> bool:
 
 
 def takes_stdout(paths: Collection[str]) -> bool:
-    return "-" in paths or "/dev/stdout" in paths
+    return any(map(is_stdout, paths))
 
 
 def _printable(value: Value) -> Result | str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT, Array, DType, Shape
+from tcalc.dtypes import BARE_INT, MAX_RANK, Array, DType, Shape
 from tcalc.errors import LimitError
 from tcalc.graph import Node, Op, Operand
 from tcalc.storage import Layout
@@ -16,7 +16,6 @@ from tcalc.storage import Layout
 Library = Any
 """An engine's array functions under NumPy's names, with SciPy's special functions as `special`. Passed as `xp`."""
 
-MAX_RANK = 32
 _MAX_SIZE = 1 << 62
 _MAX_EXACT_SIZE = 1 << 20
 

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tcalc.dtypes import INT64, DType, Shape, numeric
+from tcalc.dtypes import INT64, MAX_RANK, DType, Shape, numeric
 from tcalc.errors import DTypeError, LimitError, ShapeError, TcalcError
 from tcalc.graph import Node
 from tcalc.ops.broadcasting import checked_axes
 from tcalc.ops.casts import astype
 from tcalc.ops.elementwise import cast
 from tcalc.ops.gather import scatter, take, valid_positions
-from tcalc.ops.kinds import MAX_RANK
 from tcalc.ops.leaves import bare, stored
 from tcalc.ops.logic import truth
 from tcalc.ops.reductions import count_nonzero, kept_shape, sum_, total_dtype

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tcalc import io
-from tcalc.diagnose.order import natural_key
 from tcalc.engine import ENGINES
 from tcalc.errors import TcalcError
 from tcalc.graph import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.scope import NUMBERS
 from tcalc.interpreter.values import UserFunction, describe
+from tcalc.io.order import natural_key
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.table import COMMANDS
 from tcalc.syntax import COMMAND, tokens

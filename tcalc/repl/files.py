@@ -7,13 +7,12 @@ import re
 from collections.abc import Collection
 
 from tcalc import io
-from tcalc.diagnose.order import natural_key
-from tcalc.errors import FileError, Script, Span, TcalcError
+from tcalc.errors import FileError, Script, Span, TcalcError, printable
 from tcalc.graph import Node
 from tcalc.interpreter.scope import RESERVED
 from tcalc.interpreter.values import from_stored
 from tcalc.io.container import listing
-from tcalc.io.destination import Destination
+from tcalc.io.order import natural_key
 from tcalc.ops.sparse import Sparse
 from tcalc.repl.turn import Turn
 from tcalc.repl.values import readable
@@ -67,7 +66,7 @@ def _load_tensors(turn: Turn, path: str, key: str | None) -> None:
         try:
             turn.work.bind_stored(name, from_stored(found.get(key)), path, key)
         except FileError as error:
-            session.notify(f"left out {error.message}")
+            session.notify(f"left out {printable(error.message)}")
 
 
 def _as_name(key: str, taken: Collection[str]) -> str:
@@ -132,18 +131,8 @@ def _save_script(turn: Turn, path: str) -> None:
     if _ends_in_definition(lines[-1]) and session.scope.last_result is not None:
         lines.append("ans")
     data = "".join(f"{line}\n" for line in lines).encode(errors="replace")
-    try:
-        destination = Destination(path)
-        try:
-            file = destination.new_file(len(data))
-            file.write_from(0, memoryview(data))
-            file.close()
-            destination.deliver(file)
-        finally:
-            destination.remove_files()
-            destination.remove_folders()
-    except OSError as error:
-        raise FileError.from_os(path, "write", error) from None
+    with io.Outputs() as outputs:
+        outputs.add_bytes(path, data)
     count = len(turn.work.script)
     turn.confirm(f"saved {count:,} line{'s' * (count != 1)} to {path}")
 

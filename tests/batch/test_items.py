@@ -163,3 +163,28 @@ def test_an_item_that_needs_more_than_its_share_of_memory_gets_all(folder):
     with mock.patch("tcalc.batch.schedule._LEAST_SHARE", 1):
         assert results(*words, "7MB") == {"1": 1, "2": 2, "10": 10}
     assert "the limit is 2 MB" in run(*words, "2MB", status=2).stderr
+
+
+def test_threads_change_no_bit_of_items_that_run_beside_each_other():
+    np.save("a.npy", np.random.default_rng(0).standard_normal(500))
+    for number in range(4):
+        Path(f"{number}.csv").write_text(f"{number}.1\n2.3\n0.7\n")
+    words = ["sum(sin(x[:, None, None] * a[:, None] * a))", "x={id}.csv", "a=a.npy", "--jit", "always", "--threads"]
+    assert run(*words, 1).stdout == run(*words, 2).stdout
+
+
+def test_an_in_place_batch_cannot_be_resumed(folder):
+    assert "cannot tell" in run("x + 1", "x=raw/{id}.npy", "-o", "raw/{id}.npy", "--skip-existing", status=2).stderr
+
+
+def test_an_item_may_not_replace_what_the_program_loads(folder):
+    assert "every item reads" in run('x / load("raw/1.npy")', "x=raw/{id}.npy", "-o", "raw/{id}.npy", status=2).stderr
+    assert np.load("raw/1.npy").tolist() == [1, 2]
+
+
+def test_a_key_that_cannot_name_a_file_costs_one_item():
+    entry = {"dtype": "U8", "shape": [], "data_offsets": [0, 1]}
+    header = json.dumps({"\ud800": entry, "good": {**entry, "data_offsets": [1, 2]}}).encode()
+    Path("m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"\1\2")
+    assert "cannot be the name" in run("w", "w=m.safetensors:{key}", "-o", "out/{key}.npy", status=2).stderr
+    assert np.load("out/good.npy") == 2

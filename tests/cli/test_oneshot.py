@@ -176,3 +176,35 @@ def test_a_tilde_is_the_home_folder_and_never_a_new_one(monkeypatch):
 def test_a_glob_and_an_empty_name_are_explained():
     assert "raw/{id}.npy" in run("x", "x=raw/*.npy", status=2).stderr
     assert "names with commas" in run("x", "x=1", "--grad", "x,", status=2).stderr
+
+
+def test_a_name_too_long_for_a_new_folder_harms_no_other_output():
+    np.save("old.npy", 1)
+    assert "too long" in run("a = 5; 7", "-o", "a=old.npy", "-o", f"new/{'n' * 300}.npy", status=2).stderr
+    assert np.load("old.npy") == 1 and os.listdir() == ["old.npy"]
+
+
+def test_a_descriptor_is_appended_to():
+    with open("log", "ab") as log:
+        log.write(b"keep")
+        log.flush()
+        run("1", "-o", f"/dev/fd/{log.fileno()}")
+    assert Path("log").read_bytes().startswith(b"keep\x93NUMPY")
+    assert "nowhere to go" in run("x", "x=1", "--grad", "x", "-o", "/dev/fd/1", status=2).stderr
+
+
+def test_home_in_show_and_upstream(monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    np.save("x.npy", [3.0])
+    assert "float64" in run("show", "~/x.npy").stdout
+    assert "grad_x = [3]" in run("x", "x=[1]", "--grad", "x", "--upstream", "~/x.npy").stdout
+
+
+def test_a_file_with_too_many_axes():
+    np.save("x.npy", np.ones((1,) * 33))
+    assert "33 axes" in run("diff", "x.npy", "x.npy", status=2).stderr
+
+
+def test_a_fault_of_ours_is_an_error_and_no_difference(monkeypatch):
+    monkeypatch.setattr("tcalc.cli.oneshot.run", lambda arguments: 1 / 0)
+    assert "a fault in tcalc" in run("1", status=2, may_fault=True).stderr

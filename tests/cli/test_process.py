@@ -79,3 +79,15 @@ def test_a_piped_run_imports_nothing_heavy():
 def test_a_closed_standard_stream_is_no_crash(closed):
     subprocess.run([*COMMAND, "1", "-o", "o.npy"], preexec_fn=lambda: os.close(closed), check=True)
     assert Path("o.npy").stat().st_size == 136 and np.load("o.npy") == 1
+
+
+def test_a_container_on_stdin_is_protected_too():
+    np.savez("m.npz", a=1, b=2)
+    with open("m.npz", "rb") as stdin:
+        done = subprocess.run([*COMMAND, "a", "a=-:a", "-o", "m.npz"], stdin=stdin, capture_output=True)
+    assert b"would drop" in done.stderr and list(np.load("m.npz")) == ["a", "b"]
+
+
+def test_a_name_that_stdout_cannot_encode():
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert subprocess.check_output([*COMMAND, "2*é", "é=1", "--grad", "é"], env=env).endswith(b"grad_\\xe9 = 2\n")

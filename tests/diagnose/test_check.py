@@ -126,3 +126,8 @@ def test_hostile_names_stay_text(name, others):
     np.savez("dump.npz", **{name: X}, **others)
     text = run("check", "x", "x=x.npy", "--got", "dump.npz", status=None).stderr
     assert name not in text and name.encode("unicode_escape").decode() in text
+
+
+def test_a_lone_tensor_is_checked_against_the_variable_of_its_name():
+    np.savez("lone.npz", y=RESULTS["y"])
+    assert verdicts(*LAYER, "--got", "lone.npz") == {"y": "rounding"}

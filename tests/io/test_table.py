@@ -181,3 +181,31 @@ def test_a_title_and_an_empty_row_above_a_single_column(read):
 def test_a_typo_right_under_the_header_of_a_single_column_is_an_error(read):
     with pytest.raises(FileError, match=r"line 2, column 1: 'about 0\.5'"):
         read("loss\nabout 0.5\n0.25\n")
+
+
+@pytest.mark.parametrize("cell", ["#NV", "#ff0000", "#N/D", "#####"])
+def test_a_row_that_starts_with_a_hash_is_no_comment(read, cell):
+    content = f"tag;n\n1;2\n{cell};100\n# off;5\n#remark\n3;4\n"
+    assert read(content, "n")[0].tolist() == [2, 100, 4]
+    with pytest.raises(FileError, match="line 3, column 1"):
+        read(content)
+
+
+@pytest.mark.parametrize("content", ["1\n#NV\n3\n", "1 2\n#NV 5\n3 4\n"])
+def test_a_comment_that_could_be_a_row_gets_a_note(read, content):
+    values, notes = read(content)
+    assert len(values) == 2 and "line 2 could be a row" in notes
+
+
+def test_a_numbered_header_gets_a_note_unless_the_index_counts_too(read):
+    assert "read as a header" in read(",0\n5,6\n7,8\n")[1]
+    assert read(",0\n0,6\n1,8\n")[1] == ""
+
+
+def test_a_quote_that_does_not_end_before_a_long_table(read):
+    with pytest.raises(FileError, match="does not end"):
+        read('"Run 7\n' + ("0.123456," * 119 + "1\n") * 140)
+
+
+def test_a_name_cannot_start_a_line_of_a_note(read):
+    assert "a\\nerror: b.csv: an empty" in read("1,2\n3,\n", name="a\nerror: b.csv")[1]
