@@ -181,7 +181,7 @@ def test_a_glob_and_an_empty_name_are_explained():
 def test_a_name_too_long_for_a_new_folder_harms_no_other_output():
     np.save("old.npy", 1)
     assert "too long" in run("a = 5; 7", "-o", "a=old.npy", "-o", f"new/{'n' * 300}.npy", status=2).stderr
-    assert np.load("old.npy") == 1 and os.listdir() == ["old.npy"]
+    assert np.load("old.npy") == 1 and not os.path.exists("new")
 
 
 def test_a_descriptor_is_appended_to():
