@@ -22,7 +22,7 @@ from tcalc.storage import ArrayStore, Layout, Store
 from tcalc.storage.allocator import Allocator
 
 # In additions of one element: less than this is done before another thread has started.
-_WORTH_A_THREAD = 1 << 21
+_WORTH_A_THREAD = 1 << 22
 _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20, 1 << 21
 _TRANSPOSED_BYTES = 1 << 21
 _SCRATCH_PER_THREAD = 24 << 20
@@ -61,6 +61,7 @@ class Runner:
         self._expiring = plan.expiring()
         self._grids: dict[int, Grid] = {}
         self._kernels: dict[int, Kernel] = {}
+        self._thread_counts: dict[int, int] = {}
         self._spills: Collection[Term] | None = None
         # Not for intermediates: the projection of memory counts on those being freed.
         self._allocators = {term: Allocator(term.shape, term.dtype) for term in plan.results if term}
@@ -131,6 +132,7 @@ class Runner:
         """Runs the region of a stage, and calls `done` after each tile."""
         region, grid = self.region_and_grid(number)
         if number not in self._kernels:
+            self._thread_counts[number] = self._threads(region, grid)
             self._kernels[number] = make_kernel(region, grid, self.settings, self.notify)
         collector = Collector(region, grid, targets)
 
@@ -143,7 +145,7 @@ class Runner:
 
             return run_tile
 
-        threads = self._threads(region, grid)
+        threads = self._thread_counts[number]
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
             run_in_threads(len(grid), make_worker, threads)
 
