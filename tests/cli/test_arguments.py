@@ -65,12 +65,12 @@ FLAGS = [option.flags.split()[0] for option in OPTIONS if option.field not in ("
 
 
 def test_any_command_line_ends_in_a_status():
-    """TCALC_FUZZ sets how many are tried."""
+    """TCALC_FUZZ_ROUNDS sets how many are tried."""
     np.save("x.npy", np.array([1.0, 2.0]))
     np.savez("m.npz", a=np.ones(2), b=np.zeros((2, 0)))
     with open("t.csv", "w") as file:
         file.write("a,b\n1,2\n")
-    for seed in range(int(os.environ.get("TCALC_FUZZ", "300"))):
+    for seed in range(int(os.environ.get("TCALC_FUZZ_ROUNDS", "300"))):
         rng = random.Random(seed)
         words = [rng.choice(WORDS[:6]), "x=x.npy", "y=2"][: rng.randrange(4)]
         for _ in range(rng.randrange(4)):
