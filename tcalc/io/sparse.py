@@ -52,8 +52,11 @@ def _entries(archive: Container, scheme: str, shape: Shape) -> tuple[Array, Arra
             return _integers(archive, "coords"), data
         return np.stack([_integers(archive, "row"), _integers(archive, "col")]), data
     if scheme == "dia":
+        offsets = _integers(archive, "offsets")
+        if offsets.shape != data.shape[:1]:
+            raise ValueError
         diagonal, column = np.nonzero(numeric(data))
-        row = column - _integers(archive, "offsets")[diagonal]
+        row = column - offsets[diagonal]
         inside = (row >= 0) & (row < shape[0]) & (column < shape[1])
         return np.stack([row, column])[:, inside], data[diagonal, column][inside]
     pointers, minor = _integers(archive, "indptr"), _integers(archive, "indices")
