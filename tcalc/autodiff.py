@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tcalc.dtypes import FLOAT32, DType, Shape
-from tcalc.errors import DTypeError
+from tcalc.errors import DTypeError, LimitError
 from tcalc.graph import Node, ancestry, originating
 from tcalc.ops.broadcasting import broadcast_shapes, padded
 from tcalc.ops.complex_numbers import conj, real
@@ -17,6 +17,10 @@ from tcalc.ops.logic import truth, where
 from tcalc.ops.reductions import SUM, any_, reduce
 from tcalc.ops.shape import broadcast_to, reshape
 from tcalc.ops.variables import variable
+
+_MOST_STEPS = 1 << 17
+# A long program may go beyond that, as long as its gradient stays in proportion to its source.
+_MOST_STEPS_FOR_A_PLACE = 64
 
 
 class _Flow(NamedTuple):
@@ -43,6 +47,7 @@ def gradients(
     """
     oldest = min(target.serial for target in targets)
     order = ancestry([output], lambda node: node.serial > oldest and node.op.adjoint is not None)
+    _refuse_runaway(order)
     sources = _dependents(order, targets)
     seed = conj(as_node(1.0) if upstream is None else upstream)
     flows = {output: _Flow(_in_dtype(seed, _flow_dtype(output)), selected)}
@@ -71,6 +76,13 @@ def tangent(output: Node, target: Node, direction: Node | None, selected: Node |
     upstream = variable(zeros + 1, "upstream", parameter=True)
     (backward,) = gradients(output, [target], upstream)
     return (backward and gradients(backward, [upstream], direction, selected)[0]) or zeros
+
+
+def _refuse_runaway(order: list[Node]) -> None:
+    """Each order can double a derivative's size, so that the twentieth would take all memory, slowly."""
+    places = [node.origin.span for node in order if node.origin and node.origin.backward]
+    if len(places) > _MOST_STEPS and len(places) > _MOST_STEPS_FOR_A_PLACE * len(set(places)):
+        raise LimitError(f"this order of derivative is too high: the one before has more than {_MOST_STEPS:,} steps")
 
 
 def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[int]]:

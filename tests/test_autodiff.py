@@ -191,3 +191,11 @@ def test_complex_derivatives_match_differences_without_holomorphy(seed):
         for name, got in zip(inputs, slopes, strict=True):
             want = finite_differences(lambda v: function(inputs | {name: v}), inputs[name])  # noqa: B023
             assert_matches(got, want, 1e-6, 1e-6)
+
+
+def test_a_runaway_order_is_refused_and_a_long_expression_is_not(monkeypatch):
+    monkeypatch.setattr("tcalc.autodiff._MOST_STEPS", 100)
+    with pytest.raises(TcalcError, match=r"order of derivative is too high.* 100 steps"):
+        evaluate("x = 0.5; y = tanh(x)\n" + "y = grad(y, x)\n" * 30)
+    long_sum = " + ".join(["sin(x)"] * 500)
+    assert evaluate(f"x = 0.5; grad(grad({long_sum}, x), x)") == pytest.approx(-500 * np.sin(0.5))

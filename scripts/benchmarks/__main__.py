@@ -10,6 +10,7 @@ PARTS = {
     "sizes": "from 2^10 to 2^26 elements, beside NumPy",
     "process": "start-up, and from files to files",
     "files": "larger than memory, and batches",
+    "growth": "programs, containers and batches of ten times the size",
     "diff": "tcalc diff",
     "repl": "the prompt",
 }
