@@ -113,7 +113,8 @@ def _files(elements: int) -> None:
     for name, want in zip(_OUTPUTS, (x**y, y * x ** (y - 1), x**y * np.log(x)), strict=True):
         np.testing.assert_allclose(np.load(name, "r")[::4097], want, rtol=1e-6)
     _write_inputs(elements, repeats=10)
-    best |= _best({"tcalc, ten times the data": _fresh(_JOB)}, rounds=2)
+    tenfold = {f"{name}, ten times the data": runs[name] for name in ("only reading and writing", "tcalc")}
+    best |= _best(tenfold, rounds=2)
     script = best["NumPy script"].seconds
     rows = [[name, f"{u.seconds:.2f}", f"{u.megabytes:.0f}", f"{u.seconds / script:.2f}"] for name, u in best.items()]
     title = f"x^y and both gradients, from two float32 files of {4 * elements >> 20} MiB to three"

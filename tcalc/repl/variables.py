@@ -10,9 +10,10 @@ from tcalc.diagnose.summary import summarize
 from tcalc.display.columns import Columns
 from tcalc.display.pretty import statistic
 from tcalc.display.sparkline import sparkline
-from tcalc.errors import FileError, Span, TcalcError, byte_size, shorten, suggest
+from tcalc.errors import FileError, Span, TcalcError, byte_size, printable, shorten, suggest
 from tcalc.graph import Node
 from tcalc.interpreter.scope import NUMBERS
+from tcalc.io import Container
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse import Sparse
 from tcalc.repl.turn import Turn, words_for
@@ -33,7 +34,11 @@ def list_variables(turn: Turn, names: Iterable[str]) -> None:
     rows = []
     for name in names:
         value = turn.work.names[name]
-        cells = _cells(turn, value) if isinstance(value, Node | Sparse) else [words_for(value)]
+        if isinstance(value, Container):
+            count = len(value.keys())
+            cells = [Text(printable(f"{value.path}, with {count:,} tensor{'s' * (count != 1)}"))]
+        else:
+            cells = _cells(turn, value) if isinstance(value, Node | Sparse) else [words_for(value)]
         rows.append([Text(name, "name"), *cells])
     turn.say(Columns(["name", "dtype", "shape", "range", "", "memory"], rows, droppable=(4, 5)))
 

@@ -232,3 +232,9 @@ def test_help_runs_for_every_function(repl):
     for function in set(FUNCTIONS.values()):
         shown = repl(f":help {function.name}")
         assert function.usage in shown and "error:" not in shown
+
+
+def test_a_container_takes_one_row_of_the_variables(repl):
+    np.savez("m.npz", **{f"layer.{at}.weight": np.ones(2) for at in range(40)})
+    repl('m = load("m.npz");')
+    assert repl(":vars").splitlines()[-1].split(None, 1) == ["m", "m.npz, with 40 tensors"]
