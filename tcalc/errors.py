@@ -95,6 +95,10 @@ def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A hint that names the closest of the `known` words, or nothing."""
     import difflib

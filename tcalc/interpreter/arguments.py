@@ -7,7 +7,7 @@ from inspect import Parameter
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, numeric
-from tcalc.errors import DTypeError, TcalcError
+from tcalc.errors import DTypeError, TcalcError, plural
 from tcalc.graph import Node
 from tcalc.interpreter import habits, sparse
 from tcalc.interpreter.indexing import subscript
@@ -158,7 +158,7 @@ def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, V
     if len(positional) > len(parameters):
         last = len(parameters) - 1
         if parameters[last].annotation not in ("Shape", "Axes"):
-            message = f"{function.name} takes at most {len(parameters)} argument{'s' * (last != 0)}"
+            message = f"{function.name} takes at most {len(parameters)} {plural('argument', len(parameters))}"
             raise DTypeError(message, operands=range(last + 1, len(positional)), hint=f"write {function.usage}")
         # x.reshape(2, 3) and rand(2, 3)
         bound[last] = _Argument(parameters[last], tuple(positional[last:]), range(last, len(positional)))

@@ -16,7 +16,7 @@ import numpy as np
 
 from tcalc.autodiff import gradients, tangent
 from tcalc.dtypes import BOOL, FLOAT64, Array, Shape, convert
-from tcalc.errors import LimitError, TcalcError
+from tcalc.errors import LimitError, TcalcError, plural
 from tcalc.graph import Node
 from tcalc.interpreter.vectorizing import batched, dependents
 from tcalc.ops.arithmetic import abs_, floor
@@ -250,10 +250,10 @@ def _notes(e: Node, x: Node, count: int, claimed: Array, found: _Findings) -> It
 
     def tally(rows: Any) -> str:
         total = int(rows.reshape(-1, count).any(axis=0).sum())
-        return f"{total:,} of {count:,} {'group' if grouped else 'element'}{'s' * (count > 1)}"
+        return f"{total:,} of {count:,} {plural('group' if grouped else 'element', count)}"
 
     if grouped:
-        yield f"{name} is too large to move each element alone, so they moved in {count:,} group{'s' * (count > 1)}"
+        yield f"{name} is too large to move each element alone, so they moved in {count:,} {plural('group', count)}"
     if found.wrong.any():
         gaps = np.nan_to_num(np.abs(claimed - found.measured) / found.margin, nan=np.inf)
         row, column = np.unravel_index(np.where(found.wrong, gaps, -1).argmax(), gaps.shape)

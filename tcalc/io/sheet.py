@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 import webencodings
 
-from tcalc.errors import FileError, Notify, shorten
+from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.container import missing_key
 from tcalc.io.raw import read_bytes
 from tcalc.storage import OpenFile
@@ -281,7 +281,7 @@ class Sheet:
                         continue
                     row = [""]
                 elif len(row) < self.width or _extent(row) > self.width:
-                    cells = f"{len(row)} cell{'s' * (len(row) > 1)}"
+                    cells = f"{len(row)} {plural('cell', len(row))}"
                     shown = shorten(self._lines[line - 1])
                     raise FileError(self.label, f"line {line} has {cells}, and the others have {self.width}: {shown!r}")
             started = True

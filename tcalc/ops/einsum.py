@@ -9,7 +9,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import promote
-from tcalc.errors import LimitError, ShapeError, shorten
+from tcalc.errors import LimitError, ShapeError, plural, shorten
 from tcalc.graph import Node
 from tcalc.ops.elementwise import cast, same
 from tcalc.ops.linalg import family
@@ -70,7 +70,7 @@ def _parse(subscripts: str, operands: tuple[Node, ...]) -> tuple[list[list[str]]
     left, arrow, right = subscripts.partition("->")
     terms = left.split(",")
     if len(terms) != len(operands):
-        message = f"the subscripts are for {len(terms)} operand{'s' * (len(terms) > 1)}, and einsum got {len(operands)}"
+        message = f"the subscripts are for {len(terms)} {plural('operand', len(terms))}, and einsum got {len(operands)}"
         raise ShapeError(message, operands=[0])
     inputs = []
     for position, (term, operand) in enumerate(zip(terms, operands, strict=True), 1):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 
 from tcalc import io
-from tcalc.errors import FileError, Script, Span, TcalcError, printable
+from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
 from tcalc.graph import Node
 from tcalc.interpreter.scope import RESERVED
 from tcalc.interpreter.values import from_stored
@@ -134,7 +134,7 @@ def _save_script(turn: Turn, path: str) -> None:
     with io.Outputs() as outputs:
         outputs.add_bytes(path, data)
     count = len(turn.work.script)
-    turn.confirm(f"saved {count:,} line{'s' * (count != 1)} to {path}")
+    turn.confirm(f"saved {count:,} {plural('line', count)} to {path}")
 
 
 def _ends_in_definition(source: str) -> bool:

@@ -10,7 +10,7 @@ from tcalc.diagnose.summary import summarize
 from tcalc.display.columns import Columns
 from tcalc.display.pretty import statistic
 from tcalc.display.sparkline import sparkline
-from tcalc.errors import FileError, Span, TcalcError, byte_size, printable, shorten, suggest
+from tcalc.errors import FileError, Span, TcalcError, byte_size, plural, printable, shorten, suggest
 from tcalc.graph import Node
 from tcalc.interpreter.scope import NUMBERS
 from tcalc.io import Container
@@ -36,7 +36,7 @@ def list_variables(turn: Turn, names: Iterable[str]) -> None:
         value = turn.work.names[name]
         if isinstance(value, Container):
             count = len(value.keys())
-            cells = [Text(printable(f"{value.path}, with {count:,} tensor{'s' * (count != 1)}"))]
+            cells = [Text(printable(f"{value.path}, with {count:,} {plural('tensor', count)}"))]
         else:
             cells = _cells(turn, value) if isinstance(value, Node | Sparse) else [words_for(value)]
         rows.append([Text(name, "name"), *cells])
