@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tcalc.display.plain import plain
+from tcalc.display.tensors.plain import plain
 from tcalc.engine import Settings
 from tcalc.errors import Script
 from tcalc.ops.registry import FUNCTIONS, Function

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from tcalc.repl.runner import transcript
+from tcalc.repl.loop import transcript
 
 PATH = Path(__file__).resolve().parents[1] / "docs" / "repl.svg"
 WIDTH = 92

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tcalc.api import TcalcError, compile, evaluate
+    from tcalc.api.evaluation import TcalcError, compile, evaluate
 
 __version__ = "0.1.0"
 __all__ = ["TcalcError", "compile", "evaluate"]
@@ -13,6 +13,6 @@ def __getattr__(name: str) -> Any:
     # On first use, so that the command can set itself up before NumPy is imported.
     if name not in __all__:
         raise AttributeError(f"module 'tcalc' has no attribute {name!r}")
-    from tcalc import api
+    from tcalc.api import evaluation
 
-    return getattr(api, name)
+    return getattr(evaluation, name)

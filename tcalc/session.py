@@ -11,13 +11,13 @@ from tcalc import io
 from tcalc.dtypes import Array
 from tcalc.engine import Program, Settings
 from tcalc.errors import DTypeError, Notify, Script, TcalcError, suggest
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.interpreter import Interpreter, Scope, Step, Value
 from tcalc.interpreter.scope import as_variable
 from tcalc.interpreter.sparse import gradients
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.sparse import Sparse, elements_of
+from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage import SparseArray, Store, Tensor
 from tcalc.syntax import parse

@@ -11,7 +11,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-from tcalc import api
+from tcalc.api import evaluation
 from tcalc.cli.main import main
 from tcalc.engine import Settings
 from tcalc.session import Session
@@ -33,8 +33,8 @@ def evaluate(source, settings=PATHS["reference"], /, **inputs):
     """Like tcalc.evaluate, with every setting in reach and notes dropped."""
     session = Session(settings, lambda note: None, seed=0)
     for name, given in inputs.items():
-        session.bind(name, api.value_of(name, given))
-    return api.Compiled(session, source, {})()
+        session.bind(name, evaluation.value_of(name, given))
+    return evaluation.Compiled(session, source, {})()
 
 
 def widen(array):

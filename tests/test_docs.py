@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tcalc.repl.runner import transcript
+from tcalc.repl.loop import transcript
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,9 +11,9 @@ from tcalc.batch.files import NOTES, Files, fresh_notes, note
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
-from tcalc.graph import ancestry
+from tcalc.graph.node import ancestry
 from tcalc.job import CommandSession, Job, Opened, Printed, Request, with_stores
-from tcalc.ops.sparse import elements_of
+from tcalc.ops.sparse.tensor import elements_of
 from tcalc.storage import Declared, SparseArray, Store
 
 Slot = tuple[str, str | None]

@@ -11,7 +11,7 @@ from tcalc.batch.pairing import Item
 from tcalc.batch.patterns import OutputPattern
 from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
-from tcalc.engine.cluster import Cluster, unseen
+from tcalc.engine.run.cluster import Cluster, unseen
 from tcalc.errors import TcalcError
 from tcalc.storage import OpenFile
 from tcalc.storage.spill import spill_store

@@ -117,7 +117,7 @@ class Schedule:
 
     @cached_property
     def _memory(self) -> int:
-        from tcalc.engine.memory import available_memory
+        from tcalc.engine.plan.memory import available_memory
 
         return self._settings.memory or available_memory() // 2
 

@@ -10,8 +10,8 @@ from tcalc import io
 from tcalc.dtypes import Array, DType, promote
 from tcalc.engine import Program, Settings
 from tcalc.errors import DTypeError, ShapeError
-from tcalc.ops.casts import astype
 from tcalc.ops.leaves import stored
+from tcalc.ops.pointwise.casts import astype
 from tcalc.storage import Declared, FileStore, Layout, SparseArray, Store
 
 # A small member of an archive is unpacked anew whenever it is reopened, and a tile may take just a sliver of each.

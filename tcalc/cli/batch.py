@@ -20,7 +20,7 @@ from tcalc.cli.explain import note_new_nan
 from tcalc.cli.oneshot import evaluate, open_session
 from tcalc.cli.output import chosen_format, print_refutation
 from tcalc.display.progress import Bar
-from tcalc.display.rows import Rows
+from tcalc.display.reports.batch import Rows
 from tcalc.errors import TcalcError
 from tcalc.interpreter import Value
 from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan
@@ -197,7 +197,7 @@ def _remote(
     if not arguments.cluster or arguments.shapes or len(items) < 2:
         return None
     from tcalc.batch.remote import remote_reports
-    from tcalc.engine.cluster import cluster_at
+    from tcalc.engine.run.cluster import cluster_at
 
     cluster = cluster_at(arguments.cluster)
     return remote_reports(cluster, evaluator, items, outputs) if len(items) >= cluster.threads else None

@@ -9,16 +9,16 @@ from tcalc import io
 from tcalc.cli.arguments import Arguments, split_name
 from tcalc.cli.oneshot import open_session, program_and_bindings
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
-from tcalc.diagnose.check import Checker
-from tcalc.display.comparisons import COLUMNS
+from tcalc.diagnose.check.verdict import Checker
 from tcalc.display.progress import Bar
-from tcalc.display.verdicts import finding_record, write_findings
+from tcalc.display.reports.check import finding_record, write_findings
+from tcalc.display.reports.diff import COLUMNS
 from tcalc.errors import FileError, TcalcError, printable, suggest
-from tcalc.graph import Node, ancestry
+from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
 from tcalc.io.container import listing
 from tcalc.job import Job, Request
-from tcalc.ops.sparse import dense
+from tcalc.ops.sparse.tensor import dense
 from tcalc.session import Session, as_result
 
 _USAGE = "tcalc check 'softmax(x)' x=x.npy --got out.npy"

@@ -7,10 +7,10 @@ import math
 from tcalc.cli.arguments import Arguments
 from tcalc.cli.output import notifier, print_error
 from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS, print_report
-from tcalc.diagnose.diff import Comparison, compare, type_of
+from tcalc.diagnose.diff.comparison import Comparison, compare, type_of
 from tcalc.diagnose.sources import Pair, open_source, paired
-from tcalc.display.comparisons import COLUMNS, diff_record, write_comparisons
 from tcalc.display.progress import Bar
+from tcalc.display.reports.diff import COLUMNS, diff_record, write_comparisons
 from tcalc.errors import TcalcError
 from tcalc.session import Session
 

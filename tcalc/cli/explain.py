@@ -17,14 +17,14 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
     if arguments.explain:
         from tcalc.cli.reports import print_page
         from tcalc.diagnose.explain import explain
-        from tcalc.display.tree import write_tree
+        from tcalc.display.reports.explain import write_tree
 
         root = explain(job.session, job.steps, None if upstream is None else as_tensor(upstream))
         with Bar.out_of_the_way():
             stderr = stdout_is_taken or arguments.format in ("json", "csv")
             print_page(arguments, lambda page: write_tree(page, root), stderr=stderr)
     if arguments.why and job.results:
-        from tcalc.display.blame import why_text
+        from tcalc.display.reports.why import why_text
 
         text = why_text(job.session, job.results, job.steps)
         with Bar.out_of_the_way():
@@ -35,7 +35,7 @@ def note_new_nan(job: Job, printed: Mapping[str, Printed], arguments: Arguments)
     if arguments.why or arguments.quiet:
         return
     if troubled := {name: job.results[name] for name, result in printed.items() if holds_nan(result)}:
-        from tcalc.display.blame import nan_note
+        from tcalc.display.reports.why import nan_note
 
         sys.stdout.flush()
         if note := nan_note(job.session, troubled, job.steps):

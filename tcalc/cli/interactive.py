@@ -16,12 +16,12 @@ from tcalc.cli.arguments import Arguments, bindings_of
 from tcalc.cli.output import chosen_format, notifier, print_results
 from tcalc.errors import Script, printable
 from tcalc.job import STDIN, CommandSession
+from tcalc.repl.state import Workspace
 from tcalc.repl.stopping import is_work_left_running
-from tcalc.repl.workspace import Workspace
 from tcalc.syntax import read_script
 
 if TYPE_CHECKING:
-    from tcalc.repl.runner import Runner
+    from tcalc.repl.loop import Runner
     from tcalc.repl.turn import Data
 
 _ONE_SHOT = (
@@ -52,7 +52,7 @@ def run_script(script: Script, bindings: Mapping[str, str], arguments: Arguments
 def _cluster(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
     if not arguments.cluster:
         return contextlib.nullcontext()
-    from tcalc.engine.cluster import connected
+    from tcalc.engine.run.cluster import connected
 
     return connected(arguments.settings.checked())
 
@@ -74,14 +74,14 @@ def _interact(work: Workspace, arguments: Arguments) -> int:
 
 def _prompt(work: Workspace, arguments: Arguments) -> None:
     gc.disable()  # as at launch: imports make many objects and no garbage
-    from tcalc.repl.editor import Editor
+    from tcalc.repl.editor.prompt import Editor
 
     colored = arguments.color == "always" or (arguments.color == "auto" and not os.environ.get("NO_COLOR"))
     editor = Editor(work, colored=colored)
     gc.freeze()
     gc.enable()
     # What prints results is loaded while the user types the first line.
-    preload = threading.Timer(0.1, importlib.import_module, ["tcalc.repl.runner"])
+    preload = threading.Timer(0.1, importlib.import_module, ["tcalc.repl.loop"])
     preload.start()
     runner = None
     while not (runner and runner.has_quit):
@@ -123,7 +123,7 @@ def _workspace(arguments: Arguments, bindings: Mapping[str, str]) -> Workspace:
 
 def _runner(work: Workspace, arguments: Arguments) -> Runner:
     from tcalc.display.console import make_console
-    from tcalc.repl.runner import Runner
+    from tcalc.repl.loop import Runner
 
     def print_data(data: Data, precision: int | None) -> None:
         arguments.precision = precision

@@ -27,7 +27,7 @@ def run(arguments: Arguments) -> int:
     request = Request(script, arguments.grad, [split_name(word) for word in arguments.outputs], arguments.asserts)
     inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
     if arguments.cluster and not (arguments.shapes or arguments.dry_run):
-        from tcalc.engine.cluster import connected
+        from tcalc.engine.run.cluster import connected
 
         with connected(arguments.settings.checked()):
             return _route(arguments, request, inputs)

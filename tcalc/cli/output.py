@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from tcalc.cli.arguments import Arguments
-from tcalc.display.data import csv_row, csv_table, json_object, json_string, json_type
-from tcalc.display.plain import plain
 from tcalc.display.progress import Bar
+from tcalc.display.tensors.data import csv_row, csv_table, json_object, json_string, json_type
+from tcalc.display.tensors.plain import plain
 from tcalc.errors import Notify, TcalcError, printable
 from tcalc.job import Job, Printed
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.sparse.tensor import Sparse
 from tcalc.storage import SparseArray
 
 
@@ -87,7 +87,7 @@ def print_results(results: Mapping[str, Printed], arguments: Arguments, *, named
         for name, result in results.items():
             if chosen == "pretty" and not isinstance(result, str):
                 from tcalc.display.console import make_console
-                from tcalc.display.pretty import Pretty
+                from tcalc.display.tensors.pretty import Pretty
 
                 make_console(arguments.color).print(Pretty(name if named else "", result, arguments.precision))
             else:

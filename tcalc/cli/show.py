@@ -11,7 +11,7 @@ from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS, print_report
 from tcalc.diagnose.sources import Entry, open_source
 from tcalc.diagnose.summary import BINS, Summary, summarize
 from tcalc.display.progress import Bar
-from tcalc.display.summaries import COLUMNS, summary_record, write_summaries
+from tcalc.display.reports.show import COLUMNS, summary_record, write_summaries
 from tcalc.errors import FileError, TcalcError
 
 

@@ -8,19 +8,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tcalc.autodiff import gradients
+from tcalc.autodiff.reverse import gradients
 from tcalc.diagnose.workspace import values_of
 from tcalc.dtypes import FLOAT64, Array
 from tcalc.errors import DTypeError, Span
-from tcalc.graph import Node, ancestry
+from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Step
-from tcalc.ops.arithmetic import abs_, clip
-from tcalc.ops.elementwise import CAST, cast
-from tcalc.ops.exponential import log10
-from tcalc.ops.logic import equal, isfinite, isinf, isnan, where
+from tcalc.ops.pointwise.arithmetic import abs_, clip
+from tcalc.ops.pointwise.elementwise import CAST, cast
+from tcalc.ops.pointwise.exponential import log10
+from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, where
 from tcalc.ops.rebuild import rebuilt
-from tcalc.ops.reductions import max_, mean, min_, sum_
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.reduce.reductions import max_, mean, min_, sum_
+from tcalc.ops.sparse.tensor import Sparse
 from tcalc.session import Session
 
 MOST_ROWS = 300

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape, numeric
-from tcalc.engine.threads import run_in_threads
+from tcalc.engine.run.threads import run_in_threads
 from tcalc.storage import Box, Layout, Store
 
 Index = tuple[int, ...]

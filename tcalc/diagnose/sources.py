@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from tcalc import io
 from tcalc.errors import FileError, Notify, TcalcError, shorten
-from tcalc.io.order import natural_key
+from tcalc.io.natural_sort import natural_key
 
 
 class Entry(NamedTuple):

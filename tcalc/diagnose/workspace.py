@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tcalc.dtypes import Array
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.session import Session
 from tcalc.storage import ArrayStore, Store
 from tcalc.storage.spill import spill_store

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tcalc.display.plain import source_texts
+from tcalc.display.tensors.plain import source_texts
 from tcalc.errors import printable
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def json_line(data: Any) -> str:
 
 
 def csv_lines(columns: Sequence[str], records: Sequence[dict[str, Any]]) -> str:
-    from tcalc.display.data import csv_name, csv_row
+    from tcalc.display.tensors.data import csv_name, csv_row
 
     def cell(key: str, value: Any) -> str:
         if value is None or isinstance(value, int | float):

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tcalc.dtypes import Array
-from tcalc.engine.lower import lower
-from tcalc.engine.reference import Reference
+from tcalc.engine.plan.lower import lower
+from tcalc.engine.run.reference import Reference
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
-from tcalc.graph import Node, ancestry
-from tcalc.ops.kinds import View
+from tcalc.graph.kinds import View
+from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import STORED
 from tcalc.storage import Layout, Store
 
 if TYPE_CHECKING:
-    from tcalc.engine.runner import Runner
+    from tcalc.engine.run.cpu import Runner
 
 # Planning and tiling cost more than they save on this few elements, or on this few additions' worth of work.
 _TINY, _LITTLE_WORK = 1 << 11, 10**6
@@ -104,7 +104,7 @@ class Program:
         return results
 
     def _make_runner(self, layouts: Mapping[Store, Layout]) -> Runner:
-        from tcalc.engine.plan import make_plan
+        from tcalc.engine.plan.schedule import make_plan
 
         return runner_class(self._settings)(
             make_plan(self._order, self._outputs, layouts), self._settings, self._notify
@@ -118,9 +118,9 @@ def runner_class(settings: Settings) -> type[Runner]:
 
         return gpu_runner()
     if settings.cluster:
-        from tcalc.engine.cluster import cluster_runner
+        from tcalc.engine.run.cluster import cluster_runner
 
         return cluster_runner(settings.cluster)
-    from tcalc.engine.runner import Runner
+    from tcalc.engine.run.cpu import Runner
 
     return Runner

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, TcalcError, plural
-from tcalc.graph import Node
-from tcalc.interpreter import habits, sparse
+from tcalc.graph.broadcasting import AxisError
+from tcalc.graph.node import Node
+from tcalc.interpreter import pitfalls, sparse
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.values import (
     Items,
@@ -22,10 +23,9 @@ from tcalc.interpreter.values import (
     whole_number,
     whole_numbers,
 )
-from tcalc.ops.broadcasting import AxisError
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Function
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import depending_on
 
 # NumPy's names for parameters that are named more plainly here.
@@ -169,7 +169,7 @@ def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, V
         if own_name not in remaining or own_name in by_name:
             known = own_name in function.signature.parameters
             message = f"{name} is given twice" if known else f"{function.name} has no argument called {name}"
-            hint = "" if known else habits.hint_for_keyword(name, remaining)
+            hint = "" if known else pitfalls.hint_for_keyword(name, remaining)
             raise DTypeError(message, operands=[place], hint=hint or f"write {function.usage}")
         by_name[own_name] = _Argument(remaining[own_name], value, [place])
     if missing := [name for name, p in remaining.items() if name not in by_name and p.default is p.empty]:
@@ -189,7 +189,7 @@ def _converted(function: Function, argument: _Argument, context: Context, *, amo
         if among_others and error.message.startswith("expected") and CONVERTERS[annotation] is not _tensor:
             error.message += f" (the {parameter.name} of {function.name})"
         if annotation == "DType" and isinstance(value, Node):
-            error.hint = habits.hint_for_dtype(function)
+            error.hint = pitfalls.hint_for_dtype(function)
         raise
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tcalc.autodiff import gradients
+from tcalc.autodiff.jacobian import jacobian_of
+from tcalc.autodiff.reverse import gradients
 from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError, TcalcError
-from tcalc.graph import Node, ancestry
-from tcalc.interpreter.jacobians import jacobian_of
+from tcalc.graph.node import Node, ancestry
 from tcalc.ops import variables
-from tcalc.ops.elementwise import cast
 from tcalc.ops.leaves import bare
+from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import Context, Family
-from tcalc.ops.shape import broadcast_to
+from tcalc.ops.shape.views import broadcast_to
 from tcalc.ops.variables import VARIABLE, gradient_of
 
 family = Family("derivatives")
@@ -95,7 +95,7 @@ def hessian(context: Context, e: Node, x: Node) -> Node:
     example="x = [1, 2]; gradcheck(x * detach(x), x)",
 )
 def gradcheck(context: Context, e: Node, x: Node) -> Node:
-    from tcalc.interpreter.gradcheck import gradient_holds
+    from tcalc.autodiff.gradcheck import gradient_holds
 
     grad(context, e, x)  # for its errors and notes
     return bare(gradient_holds(context, e, x))

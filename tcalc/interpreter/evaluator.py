@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType
 from tcalc.errors import DTypeError, LimitError, Script, Span, TcalcError, shorten
-from tcalc.graph import Node, Origin, originating
-from tcalc.interpreter import arguments, habits
+from tcalc.graph.node import Node, Origin, originating
+from tcalc.interpreter import arguments, pitfalls
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.scope import Scope, as_variable, builtin
 from tcalc.interpreter.values import (
@@ -31,8 +31,8 @@ from tcalc.interpreter.values import (
     renumber,
 )
 from tcalc.ops.leaves import bare
-from tcalc.ops.logic import equal
-from tcalc.ops.reductions import all_
+from tcalc.ops.pointwise.logic import equal
+from tcalc.ops.reduce.reductions import all_
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Context, Function
 from tcalc.syntax import MAX_LENGTH, MAX_NESTING, Syntax
 
@@ -71,7 +71,7 @@ class Interpreter:
         self.scope = scope
         self.context = context
         self._steps_in_functions = 0
-        self._broadcasts = habits.OuterBroadcasts(context)
+        self._broadcasts = pitfalls.OuterBroadcasts(context)
 
     def run(self, statement: Syntax, script: Script) -> Step:
         """Evaluates one statement."""
@@ -147,7 +147,7 @@ class Interpreter:
         try:
             return frame.parameters[name.value] if name.value in frame.parameters else self.scope.lookup(name.value)
         except TcalcError as error:
-            error.hint = habits.hint_for_file(frame.span(name)) or error.hint
+            error.hint = pitfalls.hint_for_file(frame.span(name)) or error.hint
             raise
 
     def _compare_in_turn(self, symbols: Sequence[str], operands: list[Value], span: Span) -> Node:
@@ -168,7 +168,7 @@ class Interpreter:
             return operands[0] + operands[1]
         if symbol in ("==", "!=") and (same := _are_equal(*operands)) is not None:
             return same if symbol == "==" else ~same
-        habits.check_operator(symbol, operands)
+        pitfalls.check_operator(symbol, operands)
         return self._apply(OPERATOR_FUNCTIONS[symbol], operands, {}, span)
 
     def _apply(self, function: Function, positional: list[Value], named: Mapping[str, Value], span: Span) -> Value:
@@ -178,11 +178,11 @@ class Interpreter:
 
     def _attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Module):
-            habits.check_member(owner.name, name)
+            pitfalls.check_member(owner.name, name)
             try:
                 return Module(name) if name in ("linalg", "random") else builtin(name, numpy_style=True)
             except KeyError:
-                hint = habits.hint_for(name, FUNCTIONS, is_attribute=True)
+                hint = pitfalls.hint_for(name, FUNCTIONS, is_attribute=True)
                 raise TcalcError(f"there is no function {shorten(name)}", hint=hint) from None
         if isinstance(owner, Builtin) and owner.numpy_style and owner.function.name == "fft":
             return self._attribute(Module(), name)
@@ -200,7 +200,7 @@ class Interpreter:
             case "dtype":
                 return tensor.dtype.concrete
         if name not in FUNCTIONS:
-            hint = habits.hint_for(name, [*FUNCTIONS, *_ATTRIBUTES, *_PROPERTIES], is_attribute=True)
+            hint = pitfalls.hint_for(name, [*FUNCTIONS, *_ATTRIBUTES, *_PROPERTIES], is_attribute=True)
             raise TcalcError(f"a tensor has no attribute {shorten(name)}", hint=hint)
         return Builtin(FUNCTIONS[name], numpy_style=True, owner=tensor)
 
@@ -228,10 +228,10 @@ class Interpreter:
             hint = _hint_for_calling(callee, target)
             raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
         if not callee.numpy_style:
-            habits.check_call(callee.function, positional)
+            pitfalls.check_call(callee.function, positional)
         if callee.owner is not None:
             positional = [callee.owner, *positional]
-            habits.check_method(callee.function, positional, self.context)
+            pitfalls.check_method(callee.function, positional, self.context)
         with originating(Origin(frame.span(syntax), callee.function.name)):
             return self._apply(callee.function, positional, named, frame.span(syntax))
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError
-from tcalc.graph import Node
+from tcalc.graph.broadcasting import broadcast_shape
+from tcalc.graph.node import Node
 from tcalc.interpreter.values import Value, as_tensor, blaming, describe, from_stored, whole_number
 from tcalc.io import Container
-from tcalc.ops.broadcasting import broadcast_shape
-from tcalc.ops.gather import positions, take, valid_positions
 from tcalc.ops.leaves import stored
 from tcalc.ops.registry import Context
-from tcalc.ops.shape import reshape, take_box, transpose
+from tcalc.ops.shape.gather import positions, take, valid_positions
+from tcalc.ops.shape.views import reshape, take_box, transpose
 from tcalc.storage import ArrayStore
 
 _MOST_INDICES_TO_CHECK_AT_ONCE = 1 << 20

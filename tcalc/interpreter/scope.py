@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from tcalc.errors import TcalcError
-from tcalc.graph import Node, ancestry
-from tcalc.interpreter import habits
+from tcalc.graph.node import Node, ancestry
+from tcalc.interpreter import pitfalls
 from tcalc.interpreter.values import Builtin, Module, Value, as_tensor, spelled_dtype
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import DETACH, GRADIENT, binding_of, detach, variable
 
 NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
@@ -50,7 +50,7 @@ class Scope:
         try:
             return builtin(name)
         except KeyError:
-            hint = habits.hint_for(name, [*self.names, *FUNCTIONS, *NUMBERS])
+            hint = pitfalls.hint_for(name, [*self.names, *FUNCTIONS, *NUMBERS])
             raise TcalcError(f"unknown name {name[:100]}", hint=hint) from None
 
     def assign(self, name: str, value: Value) -> Value:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tcalc.errors import DTypeError, ShapeError
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.interpreter.derivatives import gradients_for
 from tcalc.interpreter.values import Value
-from tcalc.ops.elementwise import cast
-from tcalc.ops.gather import take
-from tcalc.ops.logic import truth
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.registry import Context, Function
-from tcalc.ops.shape import flatten
-from tcalc.ops.sparse import Sparse, elements_of, sparse_sum
-from tcalc.ops.sparse_product import sparse_matmul
+from tcalc.ops.shape.gather import take
+from tcalc.ops.shape.views import flatten
+from tcalc.ops.sparse.product import sparse_matmul
+from tcalc.ops.sparse.tensor import Sparse, elements_of, sparse_sum
 
 _EXCEPTIONS = {
     "multiply": ", except with a single number",

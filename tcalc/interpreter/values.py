@@ -12,12 +12,12 @@ import numpy as np
 
 from tcalc.dtypes import BARE_FLOAT, MAX_RANK, SPELLINGS, Array, DType, numeric
 from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.io import Container
 from tcalc.ops.leaves import constant, stored
 from tcalc.ops.registry import Context, Function
-from tcalc.ops.shape import stack
-from tcalc.ops.sparse import Sparse
+from tcalc.ops.shape.views import stack
+from tcalc.ops.sparse.tensor import Sparse
 from tcalc.storage import ArrayStore, SparseArray, Store
 from tcalc.syntax import Syntax
 

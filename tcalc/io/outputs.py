@@ -61,7 +61,7 @@ class Outputs:
             raise FileError(
                 destination.label, "this format cannot hold a sparse tensor", hint="write to an .npz, or use dense(x)"
             )
-        from tcalc.io import sparse
+        from tcalc.io.formats import sparse
 
         with _writing(destination.label):
             self._drafts.append((destination, sparse.draft(path, array, destination.new_file).finish))

@@ -47,7 +47,7 @@ def keys_of(path: str) -> list[str]:
     file = open_input(path)
     try:
         if (known := _identify(file, path)) is TABLE:
-            from tcalc.io import table
+            from tcalc.io.formats import table
 
             return table.headers(file)
         found = known.codec.read(file, lambda note: None)
@@ -67,7 +67,7 @@ def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:
         if key is None:
             return known.codec.read(file, notify)
         if known is TABLE:
-            from tcalc.io import table
+            from tcalc.io.formats import table
 
             return table.read(file, notify, key)
         if isinstance(found := known.codec.read(file, notify), Container):

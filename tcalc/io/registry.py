@@ -44,7 +44,7 @@ class Format(NamedTuple):
 
     @property
     def codec(self) -> Codec:
-        return cast(Codec, importlib.import_module(f"tcalc.io.{self.module}"))
+        return cast(Codec, importlib.import_module(f"tcalc.io.formats.{self.module}"))
 
 
 NPY = Format("npy", (".npy",), "an .npy file", rb"\x93NUMPY")

@@ -13,13 +13,13 @@ from tcalc import io
 from tcalc.dtypes import numeric
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, Script, TcalcError, suggest
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
 from tcalc.io.raw import is_stdout
-from tcalc.ops.logic import truth
-from tcalc.ops.reductions import sum_
-from tcalc.ops.sparse import Sparse, elements_of
+from tcalc.ops.pointwise.logic import truth
+from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.session import Result, Session, as_result, named_values, run_program
 from tcalc.storage import SparseArray, Store, Tensor
 

@@ -1,8 +1,10 @@
-"""Every operation, one file for each family. Importing a file enters its functions in `registry.FUNCTIONS`."""
+"""Every operation, in a folder for each family. Importing a module enters its functions in `registry.FUNCTIONS`."""
 
 import importlib
 import os
 
-for _file in sorted(os.listdir(os.path.dirname(__file__))):
-    if _file.endswith(".py") and _file[0].isalpha():
-        importlib.import_module(f"{__name__}.{_file.removesuffix('.py')}")
+_ROOT = os.path.dirname(__file__)
+for _family in sorted(entry.name for entry in os.scandir(_ROOT) if entry.is_dir() and entry.name[0].isalpha()):
+    for _file in sorted(os.listdir(os.path.join(_ROOT, _family))):
+        if _file.endswith(".py") and _file[0].isalpha():
+            importlib.import_module(f"{__name__}.{_family}.{_file.removesuffix('.py')}")

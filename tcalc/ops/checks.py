@@ -6,10 +6,10 @@ from typing import Any
 
 from tcalc.dtypes import BOOL
 from tcalc.errors import TcalcError
-from tcalc.graph import Node
-from tcalc.ops.kinds import Call, Composite, Library
-from tcalc.ops.logic import where
-from tcalc.ops.reductions import any_
+from tcalc.graph.kinds import Call, Composite, Library
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.logic import where
+from tcalc.ops.reduce.reductions import any_
 
 
 def _raise_if(xp: Library, failed: Any, message: str, hint: str) -> Any:

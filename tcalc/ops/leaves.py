@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import BARE_BOOL, BARE_COMPLEX, BARE_FLOAT, BARE_INT, Array, DType, dtype_of, numeric, promote
-from tcalc.graph import Node, Operand
-from tcalc.ops.kinds import Leaf
+from tcalc.graph.kinds import Leaf
+from tcalc.graph.node import Node, Operand
 from tcalc.storage import Store
 
 CONSTANT = Leaf("constant")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import DType
-from tcalc.graph import Node, ancestry, originating
-from tcalc.ops.elementwise import CAST, cast
+from tcalc.graph.node import Node, ancestry, originating
+from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage.generated import Counting
 

@@ -12,10 +12,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from tcalc.dtypes import Array
-from tcalc.graph import OPERATORS, Node
-
-Axes = tuple[int, ...] | None
-"""One axis or several, not yet checked against a rank; None is all of them."""
+from tcalc.graph.node import OPERATORS, Node
 
 Callee = TypeVar("Callee", bound=Callable[..., Any])
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tcalc.errors import DTypeError
-from tcalc.graph import Node, ancestry
-from tcalc.ops.kinds import Composite
+from tcalc.graph.kinds import Composite
+from tcalc.graph.node import Node, ancestry
 
 
 def _itself(x: Any, **params: Any) -> Any:

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tcalc.errors import TcalcError
-from tcalc.graph import Node, ancestry
+from tcalc.graph.kinds import Composite
+from tcalc.graph.node import Node, ancestry
 from tcalc.ops import variables
-from tcalc.ops.kinds import Composite
 from tcalc.ops.leaves import STORED
 from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, binding_of
 from tcalc.storage import ArrayStore, Store

@@ -10,17 +10,17 @@ from rich.text import Text
 
 from tcalc import io
 from tcalc.display.highlight import highlighted
-from tcalc.display.pretty import Pretty
+from tcalc.display.tensors.pretty import Pretty
 from tcalc.dtypes import BARE_INT, DType
 from tcalc.errors import Script, Span, TcalcError, printable
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.interpreter import Step, Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe
 from tcalc.io.container import listing
 from tcalc.job import holds_nan
-from tcalc.ops.sparse import Sparse
-from tcalc.repl.values import readable
-from tcalc.repl.workspace import Workspace
+from tcalc.ops.sparse.tensor import Sparse
+from tcalc.repl.residence import readable
+from tcalc.repl.state import Workspace
 from tcalc.session import Result, Session, as_result
 from tcalc.storage import SparseArray, Store, Tensor
 
@@ -126,14 +126,14 @@ class Turn:
 
     def blame(self, session: Session, results: Mapping[str, Result]) -> None:
         """Says where a NaN in the results came from, unless an input held it."""
-        from tcalc.display.blame import nan_note
+        from tcalc.display.reports.why import nan_note
 
         if note := nan_note(session, results):
             self.note(note)
 
 
 def _loaded(session: Session, tensor: Store | SparseArray) -> Tensor:
-    from tcalc.engine.memory import require_memory
+    from tcalc.engine.plan.memory import require_memory
 
     if isinstance(tensor, SparseArray):
         return tensor

@@ -9,7 +9,7 @@ from tcalc.batch.stack import stacked
 from tcalc.engine import Program
 from tcalc.io import open_tensor
 from tcalc.ops.leaves import stored
-from tcalc.ops.reductions import sum_
+from tcalc.ops.reduce.reductions import sum_
 from tests.support import PATHS, assert_matches, run
 
 X = np.arange(5 * 4 * 3).reshape(5, 4, 3)

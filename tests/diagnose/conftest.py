@@ -1,6 +1,7 @@
 import pytest
 
-from tcalc.diagnose import hints, scan
+from tcalc.diagnose import scan
+from tcalc.diagnose.diff import hints
 
 
 @pytest.fixture

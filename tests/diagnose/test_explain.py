@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from tcalc.repl.runner import transcript
+from tcalc.repl.loop import transcript
 from tests.diagnose.dumps import normal, save
 from tests.support import run
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tcalc.repl.runner import transcript
+from tcalc.repl.loop import transcript
 from tests.diagnose.dumps import changed, save
 from tests.support import run
 

@@ -3,12 +3,12 @@ import random
 import numpy as np
 import pytest
 
-from tcalc import api
+from tcalc.api import evaluation
 from tcalc.display.formula import formula_of
 from tcalc.dtypes import numeric
 from tcalc.engine import Settings
 from tcalc.errors import LimitError, Script, TcalcError
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.interpreter.values import as_tensor
 from tcalc.session import Session
 from tests.ops.samples import all_rows
@@ -80,7 +80,7 @@ def test_every_function_and_its_derivatives_round_trip(row):
             nudge = np.cos(np.arange(value.size) ** 2).reshape(value.shape) / 64
             value = value + nudge if "prod" in row.source or "det(" in row.source else value
             value = value if "f" in row.kinds else value.astype(complex if "c" in row.kinds else np.int32)
-        session.bind(name, api.value_of(name, value))
+        session.bind(name, evaluation.value_of(name, value))
     value = session.value_of(Script(row.source))
     assert isinstance(value, Node)
     sources = [row.source]

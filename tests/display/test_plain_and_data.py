@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from tcalc.display.data import csv_name
+from tcalc.display.tensors.data import csv_name
 from tcalc.dtypes import DTYPES
 from tests.support import BFLOAT16, evaluate, run, widen
 

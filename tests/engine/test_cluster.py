@@ -12,7 +12,8 @@ import distributed
 import numpy as np
 import pytest
 
-from tcalc.engine import Settings, cluster
+from tcalc.engine import Settings
+from tcalc.engine.run import cluster
 from tests.engine import random_programs as programs
 from tests.support import assert_matches, evaluate, run
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tcalc.errors import LimitError, TcalcError
-from tcalc.ops.elementwise import Elementwise
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.registry import FUNCTIONS
 from tests.ops.samples import all_rows
 from tests.support import assert_matches, evaluate, run

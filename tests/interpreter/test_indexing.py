@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tcalc
-from tcalc.ops.gather import TAKE
+from tcalc.ops.shape.gather import TAKE
 from tests.support import assert_matches, evaluate
 
 

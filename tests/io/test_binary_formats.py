@@ -15,7 +15,8 @@ import scipy.sparse
 
 from tcalc.dtypes import BFLOAT16, DTYPES, FLOAT32, convert
 from tcalc.errors import FileError
-from tcalc.io import Container, Outputs, keys_of, npz, open_file, open_tensor
+from tcalc.io import Container, Outputs, keys_of, open_file, open_tensor
+from tcalc.io.formats import npz
 from tcalc.storage import Layout, OpenFile, SparseArray
 
 A = np.array([[1.5, 2.25, -3.0], [4.0, 5.5, 6.75]])

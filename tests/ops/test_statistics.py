@@ -9,7 +9,7 @@ import pytest
 
 from tcalc import TcalcError
 from tcalc.engine import Settings
-from tcalc.ops import cumulative
+from tcalc.ops.reduce import cumulative
 from tests.support import assert_matches, evaluate, finite_differences
 
 PATTERN = np.array([3.0, -4.0, 12.0, 1.0])

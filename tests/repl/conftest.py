@@ -4,8 +4,8 @@ import pytest
 
 from tcalc.display.console import make_console, print_note
 from tcalc.engine import Settings
-from tcalc.repl.runner import Runner
-from tcalc.repl.workspace import Workspace
+from tcalc.repl.loop import Runner
+from tcalc.repl.state import Workspace
 from tcalc.session import Session
 
 

@@ -4,8 +4,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tcalc.repl.completion import choices_for
-from tcalc.repl.glance import signature_at, type_of
+from tcalc.repl.editor.completion import choices_for
+from tcalc.repl.editor.toolbar import signature_at, type_of
 from tcalc.repl.lines import is_unfinished
 
 

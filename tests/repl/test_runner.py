@@ -7,10 +7,10 @@ import time
 import numpy as np
 import pytest
 
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.ops.registry import FUNCTIONS
+from tcalc.repl.commands.registry import COMMANDS
 from tcalc.repl.stopping import run_stoppably
-from tcalc.repl.table import COMMANDS
 from tests.support import run
 
 

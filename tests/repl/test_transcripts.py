@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from tcalc.repl.runner import transcript
+from tcalc.repl.loop import transcript
 
 FOLDER = Path(__file__).with_name("transcripts")
 LINES = {

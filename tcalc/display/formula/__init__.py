@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from tcalc.display.formula.source import source_lines
 from tcalc.display.formula.translate import Translator
 from tcalc.errors import LimitError
-from tcalc.graph import Node
+from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 
 

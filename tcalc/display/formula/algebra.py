@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any
 
 from tcalc.dtypes import Shape
-from tcalc.ops.broadcasting import broadcast_shapes
+from tcalc.graph.broadcasting import broadcast_shapes
 
 OR, AND, COMPARISON, SUM, MIXED, PRODUCT, UNARY, POWER, ATOM = range(9)
 """How tightly a term binds. `@`, `//` and `%` are MIXED: among factors they get brackets."""

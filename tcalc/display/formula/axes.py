@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tcalc.display.formula.algebra import ATOM, MIXED, UNARY, Algebra, Term
 from tcalc.dtypes import Shape
-from tcalc.ops.broadcasting import broadcast_shapes, padded
+from tcalc.graph.broadcasting import broadcast_shapes, padded
 from tcalc.storage import Box
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tcalc.graph import Node
-from tcalc.ops.creation import counting
-from tcalc.ops.cumulative import cumprod, cumsum
-from tcalc.ops.determinants import det
-from tcalc.ops.logic import equal, where
-from tcalc.ops.reductions import sum_
-from tcalc.ops.repeating import flip
-from tcalc.ops.shape import reshape, swapaxes
-from tcalc.ops.solving import inv
+from tcalc.graph.node import Node
+from tcalc.ops.linalg.determinants import det
+from tcalc.ops.linalg.solving import inv
+from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.reduce.cumulative import cumprod, cumsum
+from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.shape.creation import counting
+from tcalc.ops.shape.repeating import flip
+from tcalc.ops.shape.views import reshape, swapaxes
 
 
 def _along(vector: Node, axis: int, rank: int) -> Node:

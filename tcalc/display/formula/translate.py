@@ -9,14 +9,14 @@ from typing import Any
 from tcalc.display.formula.algebra import ATOM, OR, Term
 from tcalc.display.formula.axes import TensorAlgebra
 from tcalc.display.formula.stand_ins import STAND_INS
-from tcalc.display.plain import plain
+from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import INT64, SPELLINGS, DType, numeric
 from tcalc.errors import TcalcError
-from tcalc.graph import Node, originating
+from tcalc.graph.node import Node, originating
 from tcalc.interpreter import Value
-from tcalc.ops.elementwise import Elementwise
 from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.reductions import kept_shape
+from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.reduce.reductions import kept_shape
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS
 from tcalc.ops.variables import DETACH, VARIABLE
 from tcalc.storage.generated import Counting, Random

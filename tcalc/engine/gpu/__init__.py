@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tcalc.engine.gpu.device import current_gpu
 from tcalc.engine.gpu.runner import GpuRunner
-from tcalc.engine.runner import Runner
+from tcalc.engine.run.cpu import Runner
 
 
 def gpu_runner() -> type[Runner]:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape
-from tcalc.engine import scalar_code
 from tcalc.engine.gpu import geometry
 from tcalc.engine.gpu.cuda_source import Access, CudaSource, Variant
 from tcalc.engine.gpu.device import DeviceArray, Gpu, device_storage
 from tcalc.engine.gpu.geometry import Keeps
-from tcalc.engine.region import Input, Instruction, Output, Region, simplified
-from tcalc.engine.terms import LOAD
-from tcalc.ops.kinds import Reduction
+from tcalc.engine.kernels import scalar_code
+from tcalc.engine.plan.region import Input, Instruction, Output, Region, simplified
+from tcalc.engine.plan.terms import LOAD
+from tcalc.graph.kinds import Reduction
 from tcalc.ops.leaves import CONSTANT
 from tcalc.storage import Layout
 

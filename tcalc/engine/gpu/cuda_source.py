@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tcalc.dtypes import FLOAT64, DType
-from tcalc.engine import scalar_code
 from tcalc.engine.gpu.geometry import THREADS, Keeps
-from tcalc.engine.region import Region
-from tcalc.engine.scalar_code import combined, converted, definition, identity, memory_type, value_type
-from tcalc.engine.terms import LOAD
-from tcalc.ops.kinds import Reduction
+from tcalc.engine.kernels import scalar_code
+from tcalc.engine.kernels.scalar_code import combined, converted, definition, identity, memory_type, value_type
+from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.terms import LOAD
+from tcalc.graph.kinds import Reduction
 from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.reductions import SUM
+from tcalc.ops.reduce.reductions import SUM
 
 Access = Literal["fixed", "packed", "spaced"]
 """Along a row an operand stays the same, or is contiguous and aligned for one load of all lanes, or is neither."""
@@ -92,7 +92,7 @@ class CudaSource:
         return "\n".join(
             [
                 f"#define LANES {variant.lanes}",
-                scalar_code.header("gpu/threads.h"),
+                scalar_code.header("../gpu/threads.h"),
                 scalar_code.helpers(self._region),
                 f"typedef struct {{ long long {table}; }} Arguments;",
                 f'extern "C" __global__ void __launch_bounds__({THREADS})',

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import BFLOAT16, Array, DType, Shape
-from tcalc.engine.kernel_cache import load_cached
+from tcalc.engine.kernels.kernel_cache import load_cached
 from tcalc.errors import LimitError, TcalcError, shorten
 
 DeviceArray = Any

@@ -11,7 +11,7 @@ import numpy as np
 from tcalc.dtypes import BOOL, FLOAT64, DType, from_numpy
 from tcalc.engine.gpu.cuda_kernel import CudaKernel, single_op
 from tcalc.engine.gpu.device import DeviceArray, Gpu
-from tcalc.ops.elementwise import CONVERT
+from tcalc.ops.pointwise.elementwise import CONVERT
 
 _WHOLE_POWERS = 100
 """Below this exponent NumPy raises a complex number by multiplying, so that 1j^2 is exactly -1."""

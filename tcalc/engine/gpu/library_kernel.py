@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import DType, Shape
-from tcalc.engine.array_kernel import ProductKernel
 from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, single_op, stored_dtype
 from tcalc.engine.gpu.device import DeviceArray
 from tcalc.engine.gpu.library import DeviceLibrary
-from tcalc.engine.region import Region
-from tcalc.engine.scalar_code import has_c_form
-from tcalc.engine.terms import LOAD
-from tcalc.ops.elementwise import CONVERT, Elementwise
-from tcalc.ops.kinds import Reduction
+from tcalc.engine.kernels.array_kernel import ProductKernel
+from tcalc.engine.kernels.scalar_code import has_c_form
+from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.terms import LOAD
+from tcalc.graph.kinds import Reduction
 from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 
 
 def called(

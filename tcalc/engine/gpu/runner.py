@@ -11,14 +11,14 @@ from tcalc.engine.gpu.library import device_library
 from tcalc.engine.gpu.library_kernel import LibraryKernel, MatmulKernel, called
 from tcalc.engine.gpu.store import DeviceStore
 from tcalc.engine.gpu.tiles import DeviceKernel, run_tiles
-from tcalc.engine.grid import Grid
-from tcalc.engine.memory import choose_spills
-from tcalc.engine.plan import Plan
-from tcalc.engine.region import Input, Instruction, Output, Region
-from tcalc.engine.runner import Runner
-from tcalc.engine.scalar_code import has_c_form
+from tcalc.engine.kernels.scalar_code import has_c_form
+from tcalc.engine.plan.memory import choose_spills
+from tcalc.engine.plan.region import Input, Instruction, Output, Region
+from tcalc.engine.plan.schedule import Plan
+from tcalc.engine.plan.terms import LOAD, Term
+from tcalc.engine.run.cpu import Runner
+from tcalc.engine.run.grid import Grid
 from tcalc.engine.settings import Settings
-from tcalc.engine.terms import LOAD, Term
 from tcalc.errors import Notify
 from tcalc.ops.leaves import STORED
 from tcalc.storage import ArrayStore, Layout, Store

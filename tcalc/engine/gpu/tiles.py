@@ -13,10 +13,10 @@ import numpy as np
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.engine.gpu.device import DeviceArray, Gpu
 from tcalc.engine.gpu.store import DeviceStore, viewed
-from tcalc.engine.grid import Grid
-from tcalc.engine.region import Region
-from tcalc.engine.threads import run_in_threads
-from tcalc.engine.tiles import Collector
+from tcalc.engine.plan.region import Region
+from tcalc.engine.run.grid import Grid
+from tcalc.engine.run.threads import run_in_threads
+from tcalc.engine.run.tiles import Collector
 from tcalc.storage import Layout, Store
 
 DeviceKernel = Callable[[Shape, Sequence[DeviceArray], Sequence[DeviceArray]], None]

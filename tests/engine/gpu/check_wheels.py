@@ -19,11 +19,11 @@ from tcalc.dtypes import DTYPES
 from tcalc.engine.gpu import device
 from tcalc.engine.gpu.cuda_kernel import plan_launch
 from tcalc.engine.gpu.cuda_source import CudaSource
-from tcalc.engine.region import Input, Instruction, Output, Region
-from tcalc.engine.terms import LOAD
-from tcalc.graph import OPS
-from tcalc.ops.elementwise import CONVERT, Elementwise
-from tcalc.ops.kinds import Reduction
+from tcalc.engine.plan.region import Input, Instruction, Output, Region
+from tcalc.engine.plan.terms import LOAD
+from tcalc.graph.kinds import Reduction
+from tcalc.graph.node import OPS
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.storage import Layout
 from tests.engine.gpu import double
 from tests.engine.gpu.double import arrays, cuda, kernels

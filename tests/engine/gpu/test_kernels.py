@@ -9,8 +9,8 @@ from tcalc.dtypes import DTYPES, FLOAT32, FLOAT64
 from tcalc.engine.gpu import geometry
 from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, single_op
 from tcalc.engine.gpu.device import current_gpu
-from tcalc.graph import OPS
-from tcalc.ops.reductions import SUM
+from tcalc.graph.node import OPS
+from tcalc.ops.reduce.reductions import SUM
 from tests.support import BFLOAT16, CUPY, assert_matches, evaluate
 
 pytestmark = pytest.mark.usefixtures("cupy")

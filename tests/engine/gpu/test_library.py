@@ -10,9 +10,9 @@ import tcalc.ops
 from tcalc import TcalcError
 from tcalc.engine.gpu.device import current_gpu
 from tcalc.engine.gpu.library import DeviceLibrary, device_library
-from tcalc.graph import OPS
-from tcalc.ops.elementwise import Elementwise
-from tcalc.ops.kinds import Leaf, Reduction
+from tcalc.graph.kinds import Leaf, Reduction
+from tcalc.graph.node import OPS
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tests.support import BFLOAT16, CUPY, assert_matches, evaluate
 
 # In CuPy's source, each of these does what NumPy's does on the dtypes that reach it. Read it before you add a name.
@@ -44,7 +44,7 @@ def test_every_op_has_a_gpu_form(op):
 
 
 def test_ops_call_only_functions_whose_cupy_source_was_read():
-    sources = "".join(path.read_text(encoding="utf-8") for path in Path(tcalc.ops.__file__).parent.glob("*.py"))
+    sources = "".join(path.read_text(encoding="utf-8") for path in Path(tcalc.ops.__file__).parent.rglob("*.py"))
     assert [name for name in set(re.findall(r"\bxp\.([\w.]+)", sources)) if not is_vetted(name)] == []
 
 

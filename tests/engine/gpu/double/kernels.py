@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tcalc.engine.compiler import find_compiler
-from tcalc.engine.kernel_cache import load_cached
+from tcalc.engine.kernels.compiler import find_compiler
+from tcalc.engine.kernels.kernel_cache import load_cached
 from tests.engine.gpu.double.arrays import ndarray
 from tests.engine.gpu.double.cuda import MEMORY
 

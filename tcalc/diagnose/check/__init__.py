@@ -1,0 +1,1 @@
+"""`tcalc check`: whether a kernel's error is rounding or a bug."""

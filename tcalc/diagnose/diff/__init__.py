@@ -1,0 +1,1 @@
+"""`tcalc diff`: how two tensors differ, and the likely mistake."""

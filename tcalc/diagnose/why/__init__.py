@@ -1,0 +1,1 @@
+"""`--why`: where a NaN or inf came from."""

@@ -1,0 +1,153 @@
+"""Which operation made each NaN, or each inf, of a result.
+
+Beside every value runs a tensor of marks: 0 where the element is sound, and else a number that names the node and the
+element where the trouble began. Marks follow the data through `where`, indices and sums, so what never reaches the
+result is never blamed. They are a graph like any other, so they stream.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tcalc.diagnose.scan import Index
+from tcalc.dtypes import FLOAT64, numeric
+from tcalc.graph.kinds import Product, Reduction
+from tcalc.graph.node import Node, ancestry
+from tcalc.ops.leaves import CONSTANT, STORED
+from tcalc.ops.pointwise.arithmetic import maximum
+from tcalc.ops.pointwise.elementwise import CAST, Elementwise, cast
+from tcalc.ops.pointwise.logic import WHERE, where
+from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
+from tcalc.ops.reduce.reductions import max_
+from tcalc.ops.shape.creation import counting
+from tcalc.ops.shape.gather import SCATTER
+from tcalc.ops.shape.views import BROADCAST, broadcast_to, reshape
+
+# These ops hand on one operand unchanged. Any others are there for gradients and formulas.
+_HANDED_ON = {"variable": 0, "gradient": 0, "detach": 0, "checked": 0, "careful": 0, "element_of": 1}
+_SPELLED_OUT = ("name", "literal", "attribute")
+
+
+def is_input(node: Node) -> bool:
+    """A file, or a number that the user wrote. A constant inside a function is part of that function."""
+    return node.op is STORED or (node.op is CONSTANT and (node.origin is None or node.origin.function in _SPELLED_OUT))
+
+
+def handed_on(node: Node) -> Node | None:
+    position = _HANDED_ON.get(node.op.name)
+    return None if position is None else node.args[position]
+
+
+def reaching_axes(node: Node, position: int) -> tuple[int, ...]:
+    """The axes of an operand along which any element may affect an element of the result."""
+    operand = node.args[position]
+    if isinstance(node.op, Elementwise) or node.op is CAST:
+        return ()
+    if isinstance(node.op, Product):
+        return (operand.ndim - 1 - position,)
+    along = node.params.get("axes", node.params.get("axis"))
+    axes = (along,) if isinstance(along, int) else along
+    if axes is not None and operand.ndim == node.ndim:
+        return tuple(at for at in range(node.ndim) if at in axes or operand.shape[at] not in (1, node.shape[at]))
+    stacked = operand.ndim > 2 and operand.shape[:-2] == node.shape[: operand.ndim - 2]
+    return tuple(range(operand.ndim - 2 if stacked else 0, operand.ndim))
+
+
+def aligned_rank(node: Node, operand: Node) -> int:
+    """How many axes the operand counts as having. A stack of matrices lines up at the front, all else at the end."""
+    return operand.ndim if isinstance(node.op, Elementwise | Product) else node.ndim
+
+
+class Provenance:
+    """A larger mark is an earlier operation, or an earlier element of it. Inputs have the smallest."""
+
+    def __init__(self, roots: Sequence[Node], is_bad: Callable[[Node], Node]) -> None:
+        self._is_bad = is_bad
+        order = [node for node in ancestry(roots) if node.dtype.is_inexact and node.size]
+        self._ranked = sorted(order, key=lambda node: (is_input(node), node.serial))
+        self._starts = [0, *itertools.accumulate(node.size for node in self._ranked)]
+        self._positions = functools.cache(counting)
+        tops = {node: self._starts[-1] - start for node, start in zip(self._ranked, self._starts, strict=False)}
+        self.marks: dict[Node, Node] = {}
+        """A node that has none is sound."""
+        for node in order:
+            if marks := self._marks_of(node, tops[node]):
+                self.marks[node] = marks
+
+    def source(self, mark: float) -> tuple[Node, Index]:
+        position = self._starts[-1] - int(mark)
+        rank = bisect.bisect_right(self._starts, position) - 1
+        node = self._ranked[rank]
+        within = min(position - self._starts[rank], node.size - 1)
+        return node, tuple(map(int, np.unravel_index(within, node.shape)))
+
+    def _marks_of(self, node: Node, top: int) -> Node | None:
+        if _is_filler(node) or (node.op is CONSTANT and _is_finite(node)):
+            return None
+        if operand := handed_on(node):
+            return self.marks.get(operand) and broadcast_to(self.marks[operand], node.shape)
+        if node.op is BROADCAST or _only_moves(node):
+            return self._moved(node)
+        own = float(top) - reshape(self._positions(node.size), node.shape)
+        inherited = self.inherited(node)
+        return where(self._is_bad(node), own if inherited is None else where(inherited > 0, inherited, own), 0.0)
+
+    def _moved(self, node: Node) -> Node:
+        sound = cast(0.0, FLOAT64)
+        operands = [
+            self.marks.get(arg) or broadcast_to(sound, arg.shape) if arg.dtype.is_inexact else arg for arg in node.args
+        ]
+        return Node(node.op, tuple(operands), node.shape, FLOAT64, node.params)
+
+    def inherited(self, node: Node) -> Node | None:
+        """The largest mark among the elements that each element of the node is computed from."""
+        if node.op is WHERE:
+            condition, *branches = node.args
+            otherwise = self._tested(condition) or cast(0.0, FLOAT64)
+            return where(condition, *(self.marks.get(branch) or otherwise for branch in branches))
+        found = []
+        for position, operand in enumerate(node.args):
+            if marks := self.marks.get(operand):
+                marks = _gathered(node, marks, max_(marks, reaching_axes(node, position), keepdims=True))
+                found.append(reshape(marks, (*marks.shape, *(1,) * node.ndim)[: aligned_rank(node, operand)]))
+        return functools.reduce(maximum, found) if found else None
+
+    def _tested(self, condition: Node) -> Node | None:
+        """The marks of the NaNs that a condition looks for. The NaN that `median` then fills in is not a new one."""
+        if isinstance(condition.op, Reduction) and (marks := self._tested(condition.args[0])):
+            return max_(marks, condition.params["axes"], keepdims=True)
+        return self.marks.get(condition.args[0]) if condition.op.name == "isnan" else None
+
+
+def _is_finite(constant: Node) -> bool:
+    return bool(np.isfinite(numeric(constant.params["value"])).all())
+
+
+def _is_filler(node: Node) -> bool:
+    """A NaN or inf that a function keeps ready, in any dtype. It is made where it gets used."""
+    while node.op is CAST:
+        node = node.args[0]
+    return node.op is CONSTANT and not is_input(node) and not _is_finite(node)
+
+
+def _gathered(node: Node, marks: Node, largest: Node) -> Node:
+    """In a running sum or a scatter, only some of a line reaches each element. A sum of one mark is that mark."""
+    if node.op not in (CUMSUM, CUMPROD, SCATTER):
+        return largest
+    op, params = (CUMSUM, {**node.params, "backward": False}) if node.op is CUMPROD else (node.op, node.params)
+
+    def added(terms: Node) -> Node:
+        return Node(op, (cast(terms, FLOAT64), *node.args[1:]), node.shape, FLOAT64, params)
+
+    return where(added(marks > 0) > 1, largest, added(marks))
+
+
+def _only_moves(node: Node) -> bool:
+    """Sorting looks at the values, and a scatter with repeated indices adds them."""
+    op = node.op
+    return op.routes and not getattr(op, "along_axis", False) and (op.drops or node.params.get("distinct", True))

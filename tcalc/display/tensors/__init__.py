@@ -1,0 +1,1 @@
+"""Values as text, in each output format."""

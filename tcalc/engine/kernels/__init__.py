@@ -1,0 +1,1 @@
+"""What computes one tile: library calls, or generated C."""

@@ -1,0 +1,139 @@
+"""Kernels made of library calls: a region's ops one after the other on a tile that fits the cache."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tcalc.dtypes import Shape
+from tcalc.engine.kernels.library import apply
+from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.terms import LOAD
+from tcalc.engine.run.tiles import TileFunction
+from tcalc.graph.kinds import Library
+from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import Elementwise
+
+
+class ArrayKernel:
+    def __init__(self, region: Region, xp: Library) -> None:
+        self._region = region
+        self._xp = xp
+        instructions = region.instructions
+        self._varies: list[tuple[bool, ...]] = []
+        for step in instructions:
+            if step.op is LOAD:
+                varies = tuple(stride != 0 for stride in region.inputs[step.params["input"]].layout.strides)
+            elif step.op is CONSTANT or isinstance(step.op, Elementwise):
+                varies = tuple(any(self._varies[arg][axis] for arg in step.args) for axis in range(len(region.shape)))
+            else:
+                varies = (True,) * (len(region.shape) - 1) + ("axes" not in step.params,)
+            self._varies.append(varies)
+        self._direct = {
+            output.value: position
+            for position, output in enumerate(region.outputs)
+            if not output.fold
+            and _is_ufunc(instructions[output.value].op)
+            and self._varies[output.value] == tuple(stride != 0 for stride in output.layout.strides)
+        }
+        """The values that a ufunc can write straight into an output."""
+        self._registers = self._assign_registers()
+
+    def _assign_registers(self) -> dict[int, tuple[Any, int]]:
+        """A buffer for each ufunc's result, shared between values whose lives do not overlap."""
+        instructions = self._region.instructions
+        last_use = {arg: position for position, step in enumerate(instructions) for arg in step.args}
+        for position, step in reversed(list(enumerate(instructions))):
+            if not _is_ufunc(step.op):
+                # It may give a view of its operand, which must then live as long.
+                for arg in step.args:
+                    last_use[arg] = max(last_use[arg], self._end_of_life(position, last_use))
+        registers: dict[int, tuple[Any, int]] = {}
+        free: dict[Any, list[int]] = {}
+        expiring: dict[int, list[tuple[Any, int]]] = {}
+        for position, step in enumerate(instructions):
+            for kind, number in expiring.pop(position, ()):
+                free[kind].append(number)
+            if _is_ufunc(step.op) and position not in self._direct:
+                kind = (step.dtype, self._varies[position])
+                registers[position] = kind, (free.setdefault(kind, []) or [position]).pop()
+                expiring.setdefault(self._end_of_life(position, last_use), []).append(registers[position])
+        return registers
+
+    def _end_of_life(self, value: int, last_use: dict[int, int]) -> int:
+        is_output = any(output.value == value for output in self._region.outputs)
+        return len(self._region.instructions) if is_output else last_use[value]
+
+    def for_thread(self) -> TileFunction:
+        xp, region = self._xp, self._region
+        constants = [xp.asarray(step.params["value"]) if step.op is CONSTANT else None for step in region.instructions]
+        buffers: dict[Any, Any] = {}
+        views: dict[Shape, dict[int, Any]] = {}
+
+        def registers_for(shape: Shape) -> dict[int, Any]:
+            found = {}
+            for position, register in self._registers.items():
+                (dtype, varies), _ = register
+                own = tuple(extent if along else 1 for extent, along in zip(shape, varies, strict=True))
+                if register not in buffers or buffers[register].size < math.prod(own):
+                    buffers[register] = xp.empty(math.prod(own), dtype.storage)
+                found[position] = buffers[register][: math.prod(own)].reshape(own)
+            return found
+
+        def run(shape: Shape, inputs: list[Any], outputs: list[Any]) -> None:
+            if shape not in views:
+                views[shape] = registers_for(shape)
+            targets = views[shape] | {value: outputs[position] for value, position in self._direct.items()}
+            values = constants.copy()
+            for position, (op, args, dtype, params) in enumerate(region.instructions):
+                if op is LOAD:
+                    values[position] = inputs[params["input"]]
+                elif position in targets:
+                    values[position] = op.compute(xp, *[values[arg] for arg in args], out=targets[position])
+                elif isinstance(op, Elementwise):
+                    values[position] = apply(xp, op, [values[arg] for arg in args], params, dtype)
+                elif args:
+                    values[position] = apply(xp, op, [_spread(xp, values[args[0]], shape)], params, dtype)
+            for position, output in enumerate(region.outputs):
+                if output.fold:
+                    axes = tuple(axis for axis, stride in enumerate(output.layout.strides) if not stride)
+                    value = _spread(xp, values[output.value], shape)
+                    outputs[position] = output.fold.reduce(xp, value, axes, output.dtype)
+                elif self._direct.get(output.value) != position:
+                    outputs[position][...] = values[output.value]
+
+        return run
+
+
+def _is_ufunc(op: Any) -> bool:
+    return isinstance(op, Elementwise) and bool(op.ufunc)
+
+
+def _spread(xp: Library, value: Any, shape: Shape) -> Any:
+    return value if value.shape == shape else xp.broadcast_to(value, shape)
+
+
+class ProductKernel:
+    """One block of a matrix product."""
+
+    def __init__(self, xp: Library) -> None:
+        self._xp = xp
+
+    def for_thread(self) -> TileFunction:
+        return self._run
+
+    def _run(self, shape: Shape, inputs: list[Any], outputs: list[Any]) -> None:
+        *batch, rows, columns, inner = shape
+        a = self._dense(inputs[0][..., 0, :], rows, inner)
+        b = self._dense(inputs[1][..., 0, :, :].swapaxes(-1, -2), inner, columns)
+        product = self._xp.matmul(a, b)
+        if product.shape != (*batch, rows, columns):
+            product = self._xp.broadcast_to(product, (*batch, rows, columns)).copy()
+        outputs[0] = product[..., None]
+
+    def _dense(self, matrices: Any, rows: int, columns: int) -> Any:
+        """BLAS takes no repeated, reversed or scattered elements."""
+        strides = matrices.strides[-2:]
+        if matrices.shape[-2:] == (rows, columns) and min(strides) >= 0 and matrices.itemsize in strides:
+            return matrices
+        return self._xp.broadcast_to(matrices, (*matrices.shape[:-2], rows, columns)).copy()

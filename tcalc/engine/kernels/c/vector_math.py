@@ -1,0 +1,71 @@
+"""The constants of vector_math.h, and which ops it stands in for."""
+
+from __future__ import annotations
+
+import functools
+import platform
+
+from numpy._core._multiarray_umath import __cpu_features__
+
+from tcalc.dtypes import FLOAT32, FLOAT64, DType
+from tcalc.engine.kernels import scalar_code
+from tcalc.engine.plan.region import Instruction
+
+# Chebyshev fits, highest power first: of (exp(z) - 1 - z)/z^2 for |z| <= log(2)/2, and of (2*atanh(s) - 2*s)/s^3 in
+# z = s^2 for |s| <= 3 - sqrt(8).
+_EXP_SERIES = {
+    FLOAT32: "0.00019891017 0.0013933674 0.0083333105 0.041666463 0.16666667 0.5",
+    FLOAT64: "2.0914707069612355e-09 2.510524515390137e-08 2.7557273594799413e-07 2.755725533255441e-06 "
+    "2.480158732558584e-05 0.00019841269874873975 0.0013888888888883737 0.00833333333332612 0.04166666666666667 "
+    "0.1666666666666667 0.5",
+}
+_LOG_SERIES = {
+    FLOAT32: "0.23330574 0.28550816 0.40000123 0.6666667",
+    FLOAT64: "0.1308675766695207 0.13268760562036724 0.15386240172447838 0.18181795631498243 0.22222222391794727 "
+    "0.28571428570803253 0.4000000000000088 0.6666666666666666",
+}
+# log(2) is its rounded value plus LOW, and also SHORT, whose product with any exponent is exact, plus REST.
+_CONSTANTS = {
+    FLOAT32: {
+        "MANTISSA": "23",
+        "BIAS": "127",
+        "LOG2_LOW": "(-1.9046542e-09f)",
+        "LOG2_SHORT": "0.693145751953125f",
+        "LOG2_REST": "1.4286068e-06f",
+    },
+    FLOAT64: {
+        "MANTISSA": "52",
+        "BIAS": "1023",
+        "LOG2_LOW": "2.3190468138462996e-17",
+        "LOG2_SHORT": "0.6931471805592082",
+        "LOG2_REST": "7.371002565167799e-13",
+    },
+}
+# By the libm template that each replaces: the expression, and the condition under which it holds.
+_REPLACEMENTS = {
+    "exp$f($a)": ("tc_exp_$N($a)", ""),
+    "log$f($a)": ("tc_log_$N($a)", "tc_log_holds_$N($a)"),
+    "tanh$f($a)": ("tc_tanh_$N($a)", ""),
+    "pow$f($a, $b)": ("tc_pow_$N($a, $b)", "tc_pow_holds_$N($a, $b)"),
+}
+_HAS_FMA = bool(__cpu_features__.get("FMA3")) or platform.machine().lower() in ("arm64", "aarch64")
+
+
+def replacement(step: Instruction) -> tuple[str, str] | None:
+    """Our own form of an instruction's call of the math library."""
+    if not (_HAS_FMA and step.dtype in _CONSTANTS and isinstance(forms := getattr(step.op, "c", None), dict)):
+        return None
+    return _REPLACEMENTS.get(forms.get("f", ""))
+
+
+@functools.cache
+def source(dtype: DType) -> str:
+    series = {"EXP_SERIES": _horner(_EXP_SERIES[dtype]), "LOG_SERIES": _horner(_LOG_SERIES[dtype])}
+    names = _CONSTANTS[dtype] | {name: scalar_code.filled(text, dtype) for name, text in series.items()}
+    return scalar_code.filled(scalar_code.header("c/vector_math.h"), dtype, **names)
+
+
+def _horner(coefficients: str) -> str:
+    return functools.reduce(
+        lambda inner, next_: f"fma$f({inner}, z, {next_})", (c + "$f" for c in coefficients.split())
+    )

@@ -1,0 +1,37 @@
+"""NumPy and SciPy as the library that ops compute with, and the evaluation of one op in any library."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import DType, convert
+from tcalc.graph.kinds import Library, Reduction
+
+
+class HostLibrary:
+    """Besides NumPy's names, a library has `special` and `convert`."""
+
+    convert = staticmethod(convert)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "special":
+            from scipy import special as found
+        else:
+            found = getattr(np, name)
+        setattr(self, name, found)
+        return found
+
+
+HOST = HostLibrary()
+
+
+def apply(xp: Library, op: Any, operands: Sequence[Any], params: Mapping[str, Any], dtype: DType) -> Any:
+    """The result of one op on whole arrays, in storage form."""
+    if isinstance(op, Reduction):
+        result = op.reduce(xp, operands[0], params["axes"], dtype)
+    else:
+        result = op.compute(xp, *operands, **params)
+    return xp.convert(xp.asarray(result), dtype)

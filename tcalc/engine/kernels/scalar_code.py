@@ -1,0 +1,133 @@
+"""A region's arithmetic as scalar C. The CPU's loops and the GPU's threads are both wrapped around this text.
+
+Instruction `i` is the variable `v<i>`. The text is made of the ops' own templates and of numbers: constants arrive at
+run time, and nothing that a user wrote gets into it.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from functools import cache
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import FLOAT32, Array, DType
+from tcalc.engine.plan.region import Instruction, Region
+from tcalc.graph.kinds import Reduction
+from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+
+
+def memory_type(dtype: DType) -> str:
+    if dtype.kind == "f" and not dtype.is_half:
+        return "float" if dtype.itemsize == 4 else "double"
+    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+
+
+def value_type(dtype: DType) -> str:
+    """Booleans and half types are kept in whole words, which saves packing them between two operations."""
+    return "unsigned int" if dtype.kind == "b" or dtype.is_half else memory_type(dtype)
+
+
+def has_c_form(region: Region) -> bool:
+    def covered(step: Instruction) -> bool:
+        if step.dtype.kind == "c":
+            return False
+        if not step.args or step.op is CONVERT or isinstance(step.op, Reduction):
+            return True
+        return isinstance(step.op, Elementwise) and _operand_dtype(region, step).kind in step.op.c
+
+    return all(map(covered, region.instructions))
+
+
+@cache
+def header(name: str) -> str:
+    """The text of a C file that is shipped beside this one."""
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+        return file.read()
+
+
+def helpers(region: Region) -> str:
+    """The functions that the region's expressions call, after the prelude."""
+    texts = {header("prelude.h"): None}
+    for step in region.instructions:
+        if isinstance(step.op, Elementwise):
+            dtype = _operand_dtype(region, step)
+            texts[filled(step.op.c_helper.get(dtype.kind, ""), dtype)] = None
+    return "\n".join(texts)
+
+
+def constants(region: Region) -> Array:
+    """Eight bytes for each instruction, which for a constant start with its value."""
+    slots = np.zeros((len(region.instructions), 8), np.uint8)
+    for slot, step in zip(slots, region.instructions, strict=True):
+        if step.op is CONSTANT:
+            slot[: step.dtype.itemsize] = np.frombuffer(step.params["value"].tobytes(), np.uint8)
+    return slots
+
+
+def definition(region: Region, position: int, expression: str = "") -> str:
+    """The statement that defines a value. A constant reads `const char *constants`; give a load its `expression`."""
+    step = region.instructions[position]
+    if step.op is CONSTANT:
+        expression = f"*(const {memory_type(step.dtype)} *)(constants + {8 * position})"
+    elif step.op is CONVERT and not expression:
+        operand = region.instructions[step.args[0]]
+        if operand.op is CONVERT and operand.dtype.is_half and step.dtype is _operand_dtype(region, operand) is FLOAT32:
+            expression = f"tc_round_{operand.dtype}(v{operand.args[0]})"
+        else:
+            expression = converted(f"v{step.args[0]}", operand.dtype, step.dtype)
+    elif not expression:
+        expression = instantiated(region, position, step.op.c[_operand_dtype(region, step).kind])
+    return f"const {value_type(step.dtype)} v{position} = {expression};"
+
+
+def instantiated(region: Region, position: int, template: str) -> str:
+    """One of an op's templates, on the operands of an instruction."""
+    step = region.instructions[position]
+    return filled(template, _operand_dtype(region, step), *(f"v{arg}" for arg in step.args))
+
+
+def converted(value: str, source: DType, target: DType) -> str:
+    if source is target:
+        return value
+    if source.is_half:
+        value, source = f"tc_from_{source}({value})", source.wide
+    if target.is_half:
+        fits_float32 = source.itemsize < 4 or source is target.wide
+        return f"tc_to_{target}({f'(float){value}' if fits_float32 else f'tc_round_to_odd((double){value})'})"
+    return f"({value} != 0)" if target.kind == "b" else f"({value_type(target)}){value}"
+
+
+def combined(fold: Reduction, dtype: DType, a: str, b: str) -> str:
+    """One step of a reduction in its accumulator `dtype`."""
+    if dtype.kind == "i" and not fold.selects:
+        a, b = f"(unsigned long long){a}", f"(unsigned long long){b}"
+    return filled(fold.c, dtype, a, b)
+
+
+def identity(fold: Reduction, dtype: DType) -> str:
+    value: Any = fold.identity(dtype)
+    if isinstance(value, float) and math.isinf(value):
+        return f"({value_type(dtype)}){'-' if value < 0 else ''}TC_INFINITY"
+    return f"({value_type(dtype)}){int(value) % 2**64}ULL"
+
+
+def _operand_dtype(region: Region, step: Instruction) -> DType:
+    """That of the last operand: only the condition of `where` differs, and it comes first."""
+    return region.instructions[step.args[-1]].dtype
+
+
+def filled(template: str, dtype: DType, *operands: str, **names: str) -> str:
+    return Template(template).substitute(
+        dict(zip("abcd", operands, strict=False), **names),
+        T=value_type(dtype),
+        U="unsigned long long" if dtype.itemsize == 8 else "unsigned int",
+        N=dtype.name,
+        f="f" if dtype.name == "float32" else "",
+    )

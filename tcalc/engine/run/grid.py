@@ -1,0 +1,85 @@
+"""Cutting a region into tiles. The grid never depends on the number of threads, so neither do the sums."""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.dtypes import Shape
+from tcalc.engine.plan.region import Region
+from tcalc.storage import Box, Layout
+
+# Partial sums along the last axis should stay in the cache while the rows go by.
+_WIDEST_PARTIAL = 1 << 13
+
+
+class Grid:
+    def __init__(self, region: Region, elements: int) -> None:
+        """Tiles of about that many elements, or for a product, with about that many in each matrix."""
+        self.shape = region.shape
+        self.tile = _product_tile(region.shape, elements) if region.is_product else _tile(region, elements)
+        self.counts = tuple(-(-extent // step) for extent, step in zip(self.shape, self.tile, strict=True))
+        # The tiles of one sum follow each other, so that the largest output is finished a part at a time.
+        folds = [output.layout for output in region.outputs if output.fold]
+        largest = max(folds, key=lambda layout: layout.unbroadcast().size, default=None)
+        # Tiles that are cut from the same rows would have two threads fault on the same fresh pages.
+        crossing = region.crossing
+        self._order = sorted(
+            range(len(self.shape)),
+            key=lambda axis: (largest is not None and not largest.strides[axis], axis == crossing),
+        )
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def cell(self, index: int) -> list[int]:
+        """The place of a tile along each axis."""
+        cell = [0] * len(self.shape)
+        for axis in reversed(self._order):
+            index, cell[axis] = divmod(index, self.counts[axis])
+        return cell
+
+    def box(self, index: int) -> Box:
+        places = zip(self.cell(index), self.tile, self.shape, strict=True)
+        return tuple(range(at * step, min(at * step + step, extent)) for at, step, extent in places)
+
+    def elements_of(self, layout: Layout) -> int:
+        """How many distinct elements of a layout a whole tile holds."""
+        return math.prod(step for step, stride in zip(self.tile, layout.strides, strict=True) if stride)
+
+    def share(self, index: int, layout: Layout) -> tuple[tuple[int, ...], int, int]:
+        """Which part of a folded output a tile adds to, its number among the tiles that do, and their count."""
+        cell = self.cell(index)
+        number, count = 0, 1
+        for axis in self._order:
+            if not layout.strides[axis]:
+                number, count = number * self.counts[axis] + cell[axis], count * self.counts[axis]
+        return tuple(at for at, stride in zip(cell, layout.strides, strict=True) if stride), number, count
+
+
+def _tile(region: Region, elements: int) -> Shape:
+    shape, last = region.shape, len(region.shape) - 1
+    crossing = region.crossing
+    if region.whole_rows:
+        width = shape[last]
+    elif crossing is not None:
+        width = max(math.isqrt(elements), elements // shape[crossing])
+    elif any(output.fold and output.layout.strides[last] for output in region.outputs):
+        width = max(min(elements, _WIDEST_PARTIAL), elements * shape[last] // region.size)
+    else:
+        width = elements
+    tile = [1] * last + [min(width, shape[last])]
+    for axis in sorted(range(last), key=lambda axis: (axis != crossing, -axis)):
+        tile[axis] = max(1, min(shape[axis], elements // math.prod(tile)))
+    return tuple(tile)
+
+
+def _product_tile(shape: Shape, elements: int) -> Shape:
+    """Halves the longest side until each of the three matrices fits."""
+    sides = list(shape[-3:])
+    while (largest := math.prod(sides) // min(sides)) > elements:
+        longest = sides.index(max(sides))
+        sides[longest] = -(-sides[longest] // 2)
+    batch: list[int] = []
+    for extent in reversed(shape[:-3]):
+        batch.insert(0, max(1, min(extent, elements // (largest * math.prod(batch)))))
+    return (*batch, *sides)

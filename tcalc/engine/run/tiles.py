@@ -1,0 +1,107 @@
+"""Running a region tile by tile: positioned read, kernel, positioned write."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tcalc.dtypes import Array, Shape, convert
+from tcalc.engine.plan.region import Region
+from tcalc.engine.run.grid import Grid
+from tcalc.storage import Store
+
+TileFunction = Callable[[Shape, list[Array], list[Any]], None]
+"""`(shape, inputs, outputs)`. Each array has length 1 on the axes that it does not vary along.
+
+The function fills the outputs, but replaces the None that stands for each folded one with a fresh partial result.
+"""
+
+
+class Kernel(Protocol):
+    def for_thread(self) -> TileFunction:
+        """A function with working memory of its own."""
+
+
+class TileWorker:
+    """Computes tiles for one thread, in buffers that it reuses. Where a target is None, the result is handed back."""
+
+    def __init__(
+        self, region: Region, grid: Grid, kernel: Kernel, sources: Sequence[Store], targets: Sequence[Store | None]
+    ) -> None:
+        self._grid = grid
+        self._function = kernel.for_thread()
+
+        def scratch(access: Any, store: Store | None) -> Array | None:
+            if store is None or store.in_memory:
+                return None
+            return np.empty(grid.elements_of(access.layout), access.dtype.storage)
+
+        self._inputs = [(i.layout, store, scratch(i, store)) for i, store in zip(region.inputs, sources, strict=True)]
+        folded = [None if output.fold else store for output, store in zip(region.outputs, targets, strict=True)]
+        self._outputs = [(o, store, scratch(o, store)) for o, store in zip(region.outputs, folded, strict=True)]
+
+    def compute(self, index: int) -> dict[int, Array]:
+        """Writes what it can of one tile, and returns the rest by output: partial results, for `Collector.add`."""
+        box = self._grid.box(index)
+        inputs = [store.read(layout.within(box), scratch) for layout, store, scratch in self._inputs]
+        parts = [output.layout.within(box) for output, _, _ in self._outputs]
+        outputs: list[Any] = []
+        for part, (output, store, scratch) in zip(parts, self._outputs, strict=True):
+            if store is None:
+                outputs.append(None if output.fold else np.empty(part.shape, output.dtype.storage))
+            else:
+                outputs.append(store.read(part) if scratch is None else scratch[: part.size].reshape(part.shape))
+        with np.errstate(all="ignore"):
+            self._function(tuple(map(len, box)), inputs, outputs)
+        left = {}
+        for position, (_, store, scratch) in enumerate(self._outputs):
+            if store is None:
+                left[position] = outputs[position]
+            elif scratch is not None:
+                store.write(parts[position], outputs[position])
+        return left
+
+
+class Collector:
+    """Combines partial results and writes each part of an output once it is complete.
+
+    They combine as a fixed binary tree, so the order in which tiles finish changes no bit.
+    """
+
+    def __init__(self, region: Region, grid: Grid, targets: Sequence[Store]) -> None:
+        self._region = region
+        self._grid = grid
+        self._targets = targets
+        self._parked: dict[Any, Array] = {}
+        self._lock = threading.Lock()
+
+    def add(self, index: int, partials: dict[int, Array]) -> None:
+        for position, partial in partials.items():
+            output = self._region.outputs[position]
+            with np.errstate(all="ignore"):
+                total = self._combined(position, index, partial) if output.fold else partial
+                if total is not None:
+                    self._targets[position].write(
+                        output.layout.within(self._grid.box(index)), convert(total, output.dtype)
+                    )
+
+    def _combined(self, position: int, index: int, partial: Array) -> Array | None:
+        """The total, if this was the last partial result that it lacked."""
+        output = self._region.outputs[position]
+        assert output.fold
+        part, number, count = self._grid.share(index, output.layout)
+        while count > 1:
+            if number ^ 1 < count:
+                key = (position, part, count, number // 2)
+                with self._lock:
+                    sibling = self._parked.pop(key, None)
+                    if sibling is None:
+                        self._parked[key] = partial
+                        return None
+                pair = (sibling, partial) if number % 2 else (partial, sibling)
+                partial = getattr(np, output.fold.ufunc)(*pair, out=partial)
+            number, count = number // 2, (count + 1) // 2
+        return partial

@@ -1,0 +1,1 @@
+"""The typed graph: nodes, the kinds of op, and the rules for shapes."""

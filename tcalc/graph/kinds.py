@@ -1,0 +1,163 @@
+"""The kinds of op. Engines and the gradient walker read an op's kind and fields, never its name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcalc.dtypes import BARE_INT, MAX_RANK, Array, DType, Shape
+from tcalc.errors import LimitError
+from tcalc.graph.node import Node, Op, Operand
+from tcalc.storage import Layout
+
+Library = Any
+"""An engine's array functions under NumPy's names, with SciPy's special functions as `special`. Passed as `xp`."""
+
+_MAX_SIZE = 1 << 62
+_MAX_EXACT_SIZE = 1 << 20
+
+
+class Selected(NamedTuple):
+    """A gradient or slope that counts only where `mask` holds. Elsewhere it is 0, whatever multiplies it later."""
+
+    value: Operand
+    mask: Node
+
+
+Adjoint = Callable[..., Node | Selected | None]
+Walker = Callable[[Node, Sequence[Node], Node], list[Node | None]]
+"""`(output, targets, upstream)` gives a gradient for each target, as `tcalc.autodiff.reverse.gradients` does."""
+
+
+class Rules(Op):
+    """What every kind of op may state.
+
+    adjoint: `(g, node, position)` gives the gradient for the operand at `position`, or None if it has none. Rules are
+        written without conjugates, and may leave broadcasting and dtype to the walker. An op with no adjoint is a
+        constant to every gradient.
+    expand: `(*operands, **params)` gives the same value from other ops, or None to keep this one. It sees lowered
+        operands, and its result is cast to the node's dtype.
+    compute: `(xp, *arrays, **params)` gives the value. It must not change its operands.
+    exact: `(*arrays, **params)` gives the value from arrays of Python integers, for bare integers.
+    local: an element of an operand affects only the element of the result that it broadcasts with. The adjoint then
+        gets `g` in any shape that broadcasts to the node's, and what was not selected stays unselected.
+    routes: the op only moves elements, so that its adjoint also carries a selection back. `drops` adds that it
+        leaves some elements out, which then count as not selected.
+    takes_walker: the adjoint has to take gradients itself, and gets the `Walker` as a fourth argument.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        adjoint: Adjoint | None = None,
+        expand: Callable[..., Node | None] | None = None,
+        compute: Callable[..., Any] | None = None,
+        exact: Callable[..., Any] | None = None,
+        local: bool = False,
+        routes: bool = False,
+        drops: bool = False,
+        takes_walker: bool = False,
+    ) -> None:
+        super().__init__(name)
+        self.adjoint = adjoint
+        self.expand = expand
+        self.compute = compute
+        self.exact = exact
+        self.local = local
+        self.routes = routes or drops
+        self.drops = drops
+        self.takes_walker = takes_walker
+
+    def node(self, args: Iterable[Node], shape: Shape, dtype: DType, /, **params: Any) -> Node:
+        """A node of this op, with nothing checked or cast. Params are hashable unless the op always expands."""
+        args = tuple(args)
+        if len(shape) > MAX_RANK:
+            raise LimitError(f"a tensor can have at most {MAX_RANK} axes, and this one would have {len(shape)}")
+        if math.prod(extent for extent in shape if extent) * dtype.itemsize > _MAX_SIZE:
+            raise LimitError(f"a tensor of shape {shape} is too large for any machine")
+        return Node(self, args, shape, dtype, params, self._exactly(args, shape, params) if dtype is BARE_INT else None)
+
+    def _exactly(self, args: tuple[Node, ...], shape: Shape, params: dict[str, Any]) -> Array | None:
+        if self.exact is None or any(arg.exact is None for arg in args) or math.prod(shape) > _MAX_EXACT_SIZE:
+            return None
+        try:
+            return np.asarray(self.exact(*(arg.exact for arg in args), **params), dtype=object)
+        except ArithmeticError:
+            return None
+
+
+class Leaf(Rules):
+    """A value with no operands."""
+
+
+class Composite(Rules):
+    """An op that always expands. It is a node of its own for the sake of its own adjoint."""
+
+
+class Call(Rules):
+    """An op that the engine's library computes on whole arrays in memory.
+
+    One that is `along_axis` has one operand, keeps its shape, and treats each line along its param `axis` alone.
+    Along the last axis it can therefore stream.
+
+    piecewise: `(read, shape, *other_arrays, **params)` gives the value on the host without all of the first operand
+        in memory. `shape` is that operand's, and `read(box)` gives a part of it.
+    """
+
+    def __init__(
+        self, name: str, *, along_axis: bool = False, piecewise: Callable[..., Array] | None = None, **rules: Any
+    ) -> None:
+        super().__init__(name, **rules)
+        self.piecewise = piecewise
+        self.along_axis = along_axis
+
+
+class Product(Rules):
+    """The product of two stacks of matrices, which engines may split into blocks."""
+
+
+class View(Rules):
+    """An op that rearranges its operand without computing. `relayout` gives None where that needs a copy."""
+
+    def __init__(self, name: str, relayout: Callable[..., Layout | None], compute: Callable[..., Any], **rules: Any):
+        super().__init__(name, compute=compute, exact=lambda x, **params: compute(np, x, **params), **rules)
+        self.relayout = relayout
+
+
+class Reduction(Rules):
+    """An op that folds the axes in its param `axes` down to length 1, in any grouping.
+
+    ufunc: the name of the NumPy function that combines two values; `c` is the same in C, as for an elementwise op.
+    identity: the value that an accumulator of a dtype starts from.
+    selects: the result is one of the elements. Otherwise it is gathered in the dtype's wide accumulator.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        ufunc: str,
+        c: str,
+        identity: Callable[[DType], Any],
+        *,
+        selects: bool = False,
+        adjoint: Adjoint | None = None,
+    ) -> None:
+        super().__init__(name, adjoint=adjoint, local=True, exact=lambda x, axes: self._fold(np, x, axes, object))
+        self.ufunc = ufunc
+        self.c = c
+        self.identity = identity
+        self.selects = selects
+
+    def accumulator(self, dtype: DType) -> DType:
+        return dtype if self.selects else dtype.accumulator
+
+    def reduce(self, xp: Library, array: Any, axes: tuple[int, ...], dtype: DType) -> Any:
+        """The partial result for `array`, in the accumulator of `dtype`."""
+        return self._fold(xp, array, axes, self.accumulator(dtype).storage)
+
+    def _fold(self, xp: Library, array: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+        return getattr(xp, self.ufunc).reduce(array, axis=axes, dtype=dtype, keepdims=True)

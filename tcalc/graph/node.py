@@ -1,0 +1,147 @@
+"""The typed graph: immutable nodes that know their shape, dtype and place in the source before any data is read."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tcalc.dtypes import Array, DType, Shape
+from tcalc.errors import Span
+
+OPS: dict[str, Op] = {}
+OPERATORS: dict[str, Callable[..., Node]] = {}
+"""What Python's operators on nodes mean, by symbol. The ops fill this in."""
+
+
+class Origin(NamedTuple):
+    """The operation in the source that made a node. A `backward` node is part of that operation's gradient."""
+
+    span: Span
+    function: str
+    backward: bool = False
+
+
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+_serials = itertools.count()
+
+
+@contextmanager
+def originating(origin: Origin | None) -> Iterator[None]:
+    """Every node made inside gets this origin."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+class Op:
+    """What a node does. The kinds of op are in `tcalc.graph.kinds`."""
+
+    cost = 3
+    """The time for one element, in additions."""
+
+    def __init__(self, name: str) -> None:
+        assert name not in OPS, name
+        self.name = name
+        OPS[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _op_named, (self.name,)
+
+
+def _op_named(name: str) -> Op:
+    return OPS[name]
+
+
+def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Node, Operand], Node]:
+    if reflected:
+        return lambda self, other: OPERATORS[symbol](other, self)
+    return lambda self, other: OPERATORS[symbol](self, other)
+
+
+class Node:
+    """One value. Nodes compare by identity: two that hold equal values are still two variables."""
+
+    __slots__ = ("op", "args", "params", "shape", "dtype", "exact", "origin", "serial")
+
+    def __init__(
+        self,
+        op: Any,
+        args: tuple[Node, ...],
+        shape: Shape,
+        dtype: DType,
+        params: Mapping[str, Any],
+        exact: Array | None = None,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.params = params
+        self.shape = shape
+        self.dtype = dtype
+        self.exact = exact
+        """The value of a bare integer as Python integers, where it is known: float64 holds only 53 bits."""
+        self.origin = _origin.get()
+        self.serial = next(_serials)
+        """A node is always younger than its operands."""
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.dtype} {self.shape}>"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def span(self) -> Span | None:
+        return self.origin.span if self.origin else None
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __and__, __or__, __matmul__ = _operator("&"), _operator("|"), _operator("@")
+
+    def __neg__(self) -> Node:
+        return OPERATORS["unary -"](self)
+
+    def __invert__(self) -> Node:
+        return OPERATORS["unary ~"](self)
+
+
+Operand = Node | bool | int | float | complex
+"""Where an op takes a tensor, a Python number stands for a bare one."""
+
+
+def ancestry(roots: Iterable[Node], descend: Callable[[Node], bool] = lambda node: True) -> list[Node]:
+    """The roots and all that they are computed from, operands first. The walk stops where `descend` is false."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, operands_done = pending.pop()
+        if operands_done:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if descend(node):
+                pending += [(arg, False) for arg in reversed(node.args) if arg not in seen]
+    return order

@@ -1,0 +1,136 @@
+"""Matrix products, and what the rest of linear algebra shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tcalc.dtypes import DType, promote
+from tcalc.errors import ShapeError
+from tcalc.graph.broadcasting import broadcast_shapes
+from tcalc.graph.kinds import Call, Library, Product
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.arithmetic import quotient
+from tcalc.ops.pointwise.complex_numbers import conj, real
+from tcalc.ops.pointwise.elementwise import cast, cast_all, same
+from tcalc.ops.pointwise.logic import truth, where
+from tcalc.ops.rebuild import double
+from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.registry import Family
+from tcalc.ops.shape.creation import eye
+from tcalc.ops.shape.triangles import diagonal, tril, triu
+from tcalc.ops.shape.views import reshape, swapaxes, transpose
+
+family = Family("linear algebra")
+
+
+class MatrixCall(Call):
+    """A call on stacks of matrices, all with the same leading axes, that treats each matrix alone."""
+
+
+def as_row(x: Node) -> Node:
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def as_column(x: Node) -> Node:
+    return reshape(x, (*x.shape, 1))
+
+
+def transposed(a: Node) -> Node:
+    return swapaxes(a, -1, -2)
+
+
+def conjugate_transposed(a: Node) -> Node:
+    return conj(transposed(a))
+
+
+def on_diagonal(a: Node) -> Node:
+    """A mask for the diagonal of square matrices."""
+    return truth(eye(a.shape[-1]))
+
+
+def hermitian(a: Node, *, upper: bool) -> Node:
+    """The Hermitian matrices that one triangle of `a` stands for."""
+    half = triu(a, 1) if upper else tril(a, -1)
+    return where(on_diagonal(a), real(a), half + conjugate_transposed(half))
+
+
+def require_matrices(function: str, a: Node, *, square: bool = True) -> None:
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        message = f"{function} needs a {'square ' * square}matrix or a stack of them, and the shape is {a.shape}"
+        raise ShapeError(message, operands=[0])
+
+
+def factorising(formula: Callable[..., Node], *operands: Node) -> Node:
+    """Factorisations run in double precision, as in NumPy, and round once. Integers give float64."""
+    dtype = quotient(promote(*(operand.dtype for operand in operands)))
+    result = formula(*cast_all(list(operands), double(dtype)))
+    return cast(result, dtype if result.dtype.kind == "c" else dtype.real)
+
+
+def where_finite(xp: Library, compute: Callable[[Any], Any], a: Any) -> Any:
+    """`compute(a)`, but NaN for each matrix that holds a NaN or an infinity: LAPACK may fail or ignore it."""
+    finite = xp.isfinite(a).all(axis=(-2, -1))
+    if finite.all():
+        return compute(a)
+    result = compute(xp.where(finite[..., None, None], a, xp.eye(*a.shape[-2:])))
+    return xp.where(finite.reshape(finite.shape + (1,) * (result.ndim - finite.ndim)), result, math.nan)
+
+
+def _product_adjoint(g: Node, node: Node, position: int) -> Node:
+    a, b = node.args
+    return g @ transposed(b) if position == 0 else transposed(a) @ g
+
+
+MATMUL = Product("matmul", compute=lambda xp, a, b: xp.matmul(a, b), adjoint=_product_adjoint)
+
+
+@family.function("The matrix product, a @ b.", example="[[1, 2], [3, 4]] @ [1, 1]", operators=("@",))
+def matmul(a: Node, b: Node) -> Node:
+    if not a.ndim or not b.ndim:
+        scalars = [position for position, node in enumerate((a, b)) if not node.ndim]
+        raise ShapeError("a matrix product needs vectors or matrices, not a scalar", operands=scalars, hint="use *")
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+    inner, other = a.shape[-1], b.shape[-2 if columns else -1]
+    if inner != other:
+        message = f"cannot multiply {a.shape} by {b.shape}: the inner lengths are {inner} and {other}"
+        raise ShapeError(message, operands=(0, 1), hint="did you mean <1>.T?" if b.shape[1:] == (inner,) else "")
+    try:
+        batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
+    except ShapeError:
+        message = f"cannot multiply {a.shape} by {b.shape}: the leading axes do not broadcast"
+        raise ShapeError(message, operands=(0, 1)) from None
+    dtype = same(promote(a.dtype, b.dtype))
+    a, b = cast_all([a, b], dtype.wide)
+    if b.ndim <= 2:
+        # One tall product, so that the gradient for b needs no stack of matrices.
+        a, b = reshape(a, (math.prod(a.shape[:-1]), inner)), reshape(b, (inner, math.prod(columns)))
+    elif not rows:
+        a = reshape(a, (1, inner))
+    product = MATMUL.node([a, b], (*(batch if b.ndim > 2 else ()), a.shape[-2], b.shape[-1]), dtype.wide)
+    return cast(reshape(product, batch + rows + columns), dtype)
+
+
+@family.function(
+    "The sum of products over the last axis of a and the last but one of b. Nothing is conjugated.",
+    example="dot([1, 2, 3], [4, 5, 6])",
+)
+def dot(a: Node, b: Node) -> Node:
+    if not a.ndim or not b.ndim:
+        return a * b
+    if b.ndim <= 2 or a.shape[-1] != b.shape[-2]:
+        return matmul(a, b)
+    *stack, inner, columns = b.shape
+    wide = reshape(transpose(b, (b.ndim - 2, *range(b.ndim - 2), b.ndim - 1)), (inner, math.prod(stack) * columns))
+    return reshape(matmul(a, wide), (*a.shape[:-1], *stack, columns))
+
+
+@family.function("Every element of a times every element of b, as a matrix.", example="outer([1, 2], [1, 10, 100])")
+def outer(a: Node, b: Node) -> Node:
+    return reshape(a, (a.size, 1)) * reshape(b, (b.size,))
+
+
+@family.function("The sum along a diagonal.", example="trace([[1, 2], [3, 4]])")
+def trace(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType | None = None) -> Node:
+    return sum_(diagonal(x, offset, axis1, axis2), (-1,), dtype)

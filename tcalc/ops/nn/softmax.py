@@ -1,0 +1,128 @@
+"""softmax and its logarithms. Every reduction keeps its axes, so that a row is read only once."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tcalc.graph.broadcasting import Axes, checked_axes
+from tcalc.graph.kinds import Composite
+from tcalc.graph.node import Node
+from tcalc.ops.nn.activations import family
+from tcalc.ops.pointwise.elementwise import careful, cast, floating, in_wide, require_kind
+from tcalc.ops.pointwise.exponential import exp, log, log1p
+from tcalc.ops.pointwise.formulas import gap
+from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.reduce.reductions import MAX, SUM, count_along, kept_shape, over_axes, reduce
+from tcalc.ops.variables import detach
+
+Along = tuple[int, ...]
+
+
+class _Shifted(NamedTuple):
+    """Exponentials relative to the greatest element. Equal infinities count as a tie."""
+
+    peak: Node
+    gaps: Node
+    terms: Node
+    total: Node
+
+    @classmethod
+    def of(cls, x: Node, axis: Along) -> _Shifted:
+        peak = reduce(MAX, x, axis)
+        gaps = gap(x, peak)
+        terms = exp(gaps)
+        return cls(peak, gaps, terms, reduce(SUM, terms, axis))
+
+    def log_total(self, axis: Along) -> Node:
+        """The peak's own term is 1, and adding it would round away what the others contribute."""
+        others = reduce(SUM, where(self.gaps < 0, self.terms, 0), axis)
+        return careful(log1p(where(self.total < 2, others, self.total - 1)), log(self.total))
+
+    def unless_masked(self, value: Node) -> Node:
+        """A row of nothing but -inf has no probabilities."""
+        return where(equal(self.peak, -math.inf), math.nan, value)
+
+
+def _expand_softmax(x: Node, axis: Along) -> Node:
+    shifted = _Shifted.of(x, axis)
+    return shifted.terms / shifted.unless_masked(shifted.total)
+
+
+def _expand_shares(x: Node, axis: Along) -> Node:
+    shifted = _Shifted.of(x, axis)
+    return shifted.terms / shifted.total
+
+
+def _expand_log_softmax(x: Node, axis: Along) -> Node:
+    shifted = _Shifted.of(x, axis)
+    return shifted.gaps - shifted.unless_masked(shifted.log_total(axis))
+
+
+def _expand_logsumexp(x: Node, axis: Along, keepdims: bool) -> Node:
+    if count_along(x, axis) == 0:
+        return cast(-math.inf, x.dtype)
+    shifted = _Shifted.of(x, axis)
+    return shifted.peak + shifted.log_total(axis)
+
+
+def _softmax_adjoint(g: Node, y: Node, position: int) -> Node:
+    """A constant added to g changes nothing. Taking away its value at the peak leaves nothing to cancel there."""
+    x, axis = y.args[0], y.params["axis"]
+
+    def formula(g: Node) -> Node:
+        return y * (g - reduce(SUM, g * y, axis))
+
+    at_peak = reduce(MAX, where(equal(x, reduce(MAX, x, axis)), g, -math.inf), axis)
+    return careful(formula(g - detach(at_peak)), formula(g))
+
+
+def _log_softmax_adjoint(g: Node, node: Node, position: int) -> Node:
+    """The gradient sums to 0, so the others give that of a probability near 1, for which the formula cancels."""
+    x, axis = node.args[0], node.params["axis"]
+    y = _along(SOFTMAX, x, axis)
+    plain = g - y * reduce(SUM, g, axis)
+    dominant = y > 0.75
+    return careful(where(dominant, 0 - reduce(SUM, where(dominant, 0, plain), axis), plain), plain)
+
+
+def _logsumexp_adjoint(g: Node, node: Node, position: int) -> Node:
+    x, axis = node.args[0], node.params["axis"]
+    return g * careful(_along(_SHARES, x, axis), _along(SOFTMAX, x, axis))
+
+
+SOFTMAX = Composite("softmax", expand=_expand_softmax, adjoint=_softmax_adjoint)
+LOG_SOFTMAX = Composite("log_softmax", expand=_expand_log_softmax, adjoint=_log_softmax_adjoint)
+LOGSUMEXP = Composite("logsumexp", expand=_expand_logsumexp, adjoint=_logsumexp_adjoint, local=True)
+# softmax, but a row of nothing but -inf is a tie, as it is for max.
+_SHARES = Composite("logsumexp_slope", expand=_expand_shares, adjoint=_softmax_adjoint)
+
+
+def _along(op: Composite, x: Node, axis: Axes) -> Node:
+    require_kind(op.name, floating(x.dtype), "f", [x])
+    axes = tuple(sorted(checked_axes(axis, x.ndim)))
+    return in_wide(lambda v: op.node([v], v.shape, v.dtype, axis=axes), x)
+
+
+@family.function("exp(x), scaled to sum to 1 along the axis.", example="softmax([1000, 1001, -inf])")
+def softmax(x: Node, axis: Axes = -1) -> Node:  # type: ignore[assignment]
+    return _along(SOFTMAX, x, _default(axis, x))
+
+
+@family.function("log(softmax(x)), accurate in both tails.", example="log_softmax([0, 50, -1000])")
+def log_softmax(x: Node, axis: Axes = -1) -> Node:  # type: ignore[assignment]
+    return _along(LOG_SOFTMAX, x, _default(axis, x))
+
+
+def _default(axis: Axes | int, x: Node) -> Axes:
+    """The last axis, which for a scalar is none."""
+    return (axis,)[: x.ndim] if isinstance(axis, int) else axis
+
+
+@family.function("log(sum(exp(x))), without overflow.", example="logsumexp([[1000, 1000], [0, -inf]], axis=1)")
+def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    def fold(x: Node, axes: Along) -> Node:
+        return in_wide(lambda v: LOGSUMEXP.node([v], kept_shape(v.shape, axes), v.dtype, axis=axes, keepdims=True), x)
+
+    require_kind("logsumexp", floating(x.dtype), "f", [x])
+    return over_axes(fold, x, axis, keepdims)

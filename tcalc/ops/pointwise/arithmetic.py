@@ -1,0 +1,331 @@
+"""Arithmetic, signs, extremes and rounding."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, DType, promote
+from tcalc.errors import DTypeError
+from tcalc.graph.kinds import Selected
+from tcalc.graph.node import Node
+from tcalc.ops.leaves import bare, scalar_value
+from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag, real
+from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, in_wide, number, same
+from tcalc.ops.pointwise.logic import equal, isnan, not_equal, where
+from tcalc.ops.registry import Family
+from tcalc.ops.variables import detach
+
+family = Family("arithmetic")
+
+
+def _wrapping(symbol: str) -> str:
+    """Signed overflow is undefined in C, and unsigned overflow wraps."""
+    return f"($U)$a {symbol} ($U)$b"
+
+
+add = elementwise(
+    family,
+    "add",
+    "x + y.",
+    example="add([1, 2], 10)",
+    operators=("+",),
+    operands="x y",
+    dtype=same,
+    ufunc="add",
+    c={"f": "$a + $b", "iu": _wrapping("+"), "b": "$a | $b"},
+    exact=operator.add,
+    slope=(lambda x, y, out: 1, lambda x, y, out: 1),
+)
+subtract = elementwise(
+    family,
+    "subtract",
+    "x - y.",
+    example="subtract([1, 2], 10)",
+    aliases="sub",
+    operators=("-",),
+    operands="x y",
+    dtype=same,
+    accepts="iufc",
+    ufunc="subtract",
+    c={"f": "$a - $b", "iu": _wrapping("-")},
+    exact=operator.sub,
+    slope=(lambda x, y, out: 1, lambda x, y, out: -1),
+)
+
+
+def _without_unit_factor(x: Node, y: Node) -> Node | None:
+    if x.dtype.kind == "c":
+        return None
+    return x if scalar_value(y) == 1 else y if scalar_value(x) == 1 else None
+
+
+def _exact_product(x: np.ndarray, y: np.ndarray) -> object:
+    """Repeated squaring would otherwise grow without bound; float64 overflows at 1024 bits."""
+    if any(value.bit_length() > 1024 for operand in (x, y) for value in operand.flat):
+        raise OverflowError
+    return x * y
+
+
+multiply = elementwise(
+    family,
+    "multiply",
+    "x * y.",
+    example="multiply([1, 2], 10)",
+    aliases="mul",
+    operators=("*",),
+    operands="x y",
+    dtype=same,
+    ufunc="multiply",
+    c={"f": "$a * $b", "iu": _wrapping("*"), "b": "$a & $b"},
+    expand=_without_unit_factor,
+    exact=_exact_product,
+    slope=(lambda x, y, out: y, lambda x, y, out: x),
+)
+
+
+def quotient(dtype: DType) -> DType:
+    """Integers of every width divide as float64."""
+    return promote(dtype, BARE_FLOAT)
+
+
+divide = elementwise(
+    family,
+    "divide",
+    "x / y. Integers give float64.",
+    example="divide([1, 2], 8)",
+    aliases="div true_divide",
+    operators=("/",),
+    operands="x y",
+    dtype=quotient,
+    ufunc="divide",
+    c="$a / $b",
+    cost=2,
+    expand=lambda x, y: cast(x, COMPLEX128) / y if x.dtype is COMPLEX64 else None,  # or its steps could overflow
+    slope=(lambda x, y, out: 1 / y, lambda x, y, out: -out / y),  # y*y could overflow
+)
+
+_FLOAT_MOD = """
+TC_INLINE $T tc_mod_$N($T a, $T b) {
+    $T r = fmod$f(a, b);
+    return r == 0 ? copysign$f(0, b) : (r < 0) != (b < 0) ? r + b : r;
+}"""
+_FLOAT_FLOOR_DIVIDE = """
+TC_INLINE $T tc_floor_divide_$N($T a, $T b) {
+    if (b == 0) return a / b;
+    $T r = fmod$f(a, b);
+    $T q = (a - r) / b - (r != 0 && (r < 0) != (b < 0));
+    $T whole = floor$f(q);
+    return q == 0 ? copysign$f(0, a / b) : whole + (q - whole > ($T)0.5);
+}"""
+
+floor_divide = elementwise(
+    family,
+    "floor_divide",
+    "x // y, rounded towards minus infinity.",
+    example="floor_divide([7, -7], 2)",
+    operators=("//",),
+    operands="x y",
+    dtype=number,
+    accepts="iuf",
+    ufunc="floor_divide",
+    c={
+        "f": "tc_floor_divide_$N($a, $b)",
+        "u": "$b ? $a / $b : 0",
+        "i": "$b == 0 ? 0 : $b == -1 ? ($T)(0 - ($U)$a) : $a / $b - ($a % $b != 0 && ($a < 0) != ($b < 0))",
+    },
+    c_helper=_FLOAT_FLOOR_DIVIDE,
+    cost=4,
+    exact=operator.floordiv,
+    slope=(lambda x, y, out: None, lambda x, y, out: None),
+)
+mod = elementwise(
+    family,
+    "mod",
+    "x % y, with the sign of y.",
+    example="mod([7, -7], 3)",
+    aliases="remainder",
+    operators=("%",),
+    operands="x y",
+    dtype=number,
+    accepts="iuf",
+    ufunc="remainder",
+    c={
+        "f": "tc_mod_$N($a, $b)",
+        "u": "$b ? $a % $b : 0",
+        "i": "$b == 0 || $b == -1 ? 0 : $a % $b + ($a % $b != 0 && ($a < 0) != ($b < 0) ? $b : 0)",
+    },
+    c_helper=_FLOAT_MOD,
+    cost=4,
+    exact=operator.mod,
+    slope=(lambda x, y, out: 1, lambda x, y, out: -floor_divide(x, y)),
+)
+negative = elementwise(
+    family,
+    "negative",
+    "-x.",
+    example="negative([1, -2])",
+    aliases="neg",
+    operators=("unary -",),
+    dtype=same,
+    accepts="iufc",
+    ufunc="negative",
+    c={"f": "-$a", "iu": "0 - ($U)$a"},
+    exact=operator.neg,
+    slope=lambda x, out: -1,
+    keeps_zero=True,
+)
+
+
+@family.function("+x, which is x.", example="positive([1, -2])", operators=("unary +",), keeps_zero=True)
+def positive(x: Node) -> Node:
+    return cast(x, same(x.dtype))
+
+
+abs_ = elementwise(
+    family,
+    "abs",
+    "The magnitude of x. Its slope at 0 is 0.",
+    example="abs([-2, 0, 3])",
+    aliases="absolute",
+    dtype=same,
+    result=lambda dtype: dtype.real,
+    ufunc="absolute",
+    c={"f": "fabs$f($a)", "i": "$a < 0 ? 0 - ($U)$a : ($U)$a", "bu": "$a"},
+    exact=abs,
+    slope=lambda x, out: conj(sign(x)),
+    keeps_zero=True,
+)
+
+
+def _sign_adjoint(g: Node, node: Node, position: int) -> Selected | None:
+    """A complex sign turns with the part of a step that lies across it."""
+    (x,) = node.args
+    if x.dtype.kind != "c":
+        return None
+    return Selected(complex_(0, imag(g * node) / abs_(x)) * conj(node), not_equal(x, 0))
+
+
+sign: Elementwise = elementwise(
+    family,
+    "sign",
+    "-1, 0 or 1; for a complex number, x/abs(x).",
+    example="sign([-2, 0, 3])",
+    dtype=same,
+    accepts="iufc",
+    ufunc="sign",
+    c={"f": "$a > 0 ? ($T)1 : $a < 0 ? ($T)-1 : $a == 0 ? ($T)0 : $a", "i": "($a > 0) - ($a < 0)", "u": "$a > 0"},
+    exact=np.sign,
+    adjoint=_sign_adjoint,
+    keeps_zero=True,
+)
+
+
+def _share(wins: Node, ties: Node, out: Node) -> Selected:
+    """Ties share equally. A NaN result passes its gradient on, so that it is not hidden."""
+    return Selected(where(ties, cast(0.5, out.dtype), 1), wins | isnan(out))
+
+
+def _extreme(name: str, summary: str, symbol: str) -> Elementwise:
+    return elementwise(
+        family,
+        name,
+        summary,
+        example=f"{name}([1, 5, nan], 3)",
+        operands="x y",
+        dtype=lambda dtype: dtype,
+        accepts="biuf",
+        ufunc=name,
+        c={"f": f"($a {symbol} $b) | ($a != $a) ? $a : $b", "biu": f"$a {symbol} $b ? $a : $b"},
+        exact=getattr(np, name),
+        slope=(
+            lambda x, y, out: _share(equal(x, out), equal(x, y), out),
+            lambda x, y, out: _share(equal(y, out), equal(x, y), out),
+        ),
+    )
+
+
+maximum = _extreme("maximum", "The greater of x and y, element by element. NaN wins.", ">")
+minimum = _extreme("minimum", "The lesser of x and y, element by element. NaN wins.", "<")
+
+_CLIP = Elementwise(
+    "clip",
+    operands="x min max",
+    dtype=lambda dtype: dtype,
+    accepts="biuf",
+    expand=lambda x, low, high: minimum(maximum(x, low), high),
+    exact=lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    slope=(
+        lambda x, low, high, out: Selected(1, ~((x < low) | (x > high))),
+        lambda x, low, high, out: Selected(1, (x < low) & (low <= high)),
+        lambda x, low, high, out: Selected(1, (x > high) | (low > high)),
+    ),
+)
+
+
+def _within_dtype(bound: Node | None, x: Node, *, lower: bool) -> Node | None:
+    """A bare bound that no integer of the dtype can pass, as in clip(uint8(x), -1, 300), becomes the dtype's own."""
+    if bound is None or bound.exact is None or bound.shape or not x.dtype.is_integer:
+        return bound
+    ends, value = np.iinfo(x.dtype.storage), bound.exact.item()
+    return bare(max(value, ends.min) if lower else min(value, ends.max))
+
+
+@family.function("x kept between the bounds. At a bound the gradient goes to x.", example="clip([-5, 0.5, 5], 0, 1)")
+def clip(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+    min, max = _within_dtype(min, x, lower=True), _within_dtype(max, x, lower=False)
+    if min is not None and max is not None:
+        return _CLIP(x, min, max)
+    if min is not None:
+        return where((x < min) | isnan(min), min, x)
+    return x if max is None else where((x > max) | isnan(max), max, x)
+
+
+def _rounding(name: str, summary: str, c_function: str) -> Elementwise:
+    return elementwise(
+        family,
+        name,
+        summary,
+        example=f"{name}([-1.5, 0.5, 2.7])",
+        dtype=same,
+        accepts="biuf",
+        ufunc=name,
+        c=f"{c_function}$f($a)",
+        expand=lambda x: None if x.dtype.is_inexact else x,
+        exact=lambda x: x,
+        slope=lambda x, out: None,
+        keeps_zero=True,
+    )
+
+
+floor = _rounding("floor", "The greatest whole number that is at most x.", "floor")
+ceil = _rounding("ceil", "The least whole number that is at least x.", "ceil")
+trunc = _rounding("trunc", "x rounded towards 0.", "trunc")
+rint = _rounding("rint", "The nearest whole number; halves go to the even one.", "rint")
+
+
+@family.function(
+    "x rounded to a number of decimals; halves go to even.",
+    example="round([0.5, 1.5, 2.675], 1)",
+    aliases="around",
+    keeps_zero=True,
+)
+def round_(x: Node, decimals: int = 0) -> Node:
+    if x.dtype.kind == "c":
+        return complex_(round_(real(x), decimals), round_(imag(x), decimals))
+    if decimals == 0 or (decimals > 0 and x.dtype.counts_as != "f"):
+        return rint(x)
+    if abs(decimals) > 308:
+        raise DTypeError(f"cannot round to {decimals} decimals: float64 reaches only 308")
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return cast(in_wide(lambda v: _to_multiple(v, scale), x, rule=quotient), same(x.dtype))
+    # Where scaling overflows, the number has no digits that far down.
+    return in_wide(lambda v: where(abs_(v * scale) < np.inf, rint(v * scale) / scale, detach(v)), x)
+
+
+def _to_multiple(x: Node, step: float) -> Node:
+    """The step may be infinite in float32."""
+    count = rint(x / step)
+    return where(equal(count, 0), count, count * step)

@@ -1,0 +1,42 @@
+"""Casts as functions of the language."""
+
+from __future__ import annotations
+
+from tcalc.dtypes import DTYPES, SPELLINGS, DType
+from tcalc.errors import DTypeError
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.registry import Family
+
+family = Family("casts")
+
+
+@family.function(
+    "x in another dtype. Floats become integers by truncation.", example="astype([1.7, -1.7], int8)", keeps_zero=True
+)
+def astype(x: Node, dtype: DType) -> Node:
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        message = f"a cast of complex numbers to {dtype} would drop their imaginary parts"
+        raise DTypeError(message, operands=[0], hint="take real(<0>) or abs(<0>) first")
+    return cast(x, dtype)
+
+
+@family.function(
+    "x itself, or x in a dtype, so that pasted NumPy works.", example="array([1, 2], dtype=uint8)", aliases="asarray"
+)
+def array(x: Node, dtype: DType | None = None) -> Node:
+    return astype(x, dtype) if dtype else x
+
+
+def _define_cast(dtype: DType) -> None:
+    short = " ".join(name for name, spelled in SPELLINGS.items() if spelled is dtype and name != dtype.name)
+
+    @family.function(
+        f"x as {dtype}.", example=f"{dtype}([0, 1.7, 100])", name=dtype.name, aliases=short, keeps_zero=True
+    )
+    def cast_to(x: Node) -> Node:
+        return astype(x, dtype)
+
+
+for _dtype in DTYPES.values():
+    _define_cast(_dtype)

@@ -1,0 +1,237 @@
+"""Elementwise ops: one definition gives the dtype rule, the NumPy form, the C and CUDA form and the slope."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import BARE_BOOL, BARE_INT, BOOL, DTYPES, INT64, UINT64, DType, promote
+from tcalc.errors import DTypeError
+from tcalc.graph.broadcasting import broadcast_shape
+from tcalc.graph.kinds import Composite, Library, Rules, Selected
+from tcalc.graph.node import OPS, Node, Operand
+from tcalc.ops.leaves import as_node, constant, scalar_value
+from tcalc.ops.registry import Family
+
+Slope = Callable[..., Operand | Selected | None]
+DTypeRule = Callable[[DType], DType]
+
+_KIND_NAMES = {"b": "booleans", "i": "integers", "u": "integers", "f": "floats", "c": "complex numbers"}
+
+
+def floating(dtype: DType) -> DType:
+    return dtype.floating
+
+
+def same(dtype: DType) -> DType:
+    """Bare booleans count as integers, as in Python."""
+    return BARE_INT if dtype is BARE_BOOL else dtype
+
+
+def number(dtype: DType) -> DType:
+    """For what NumPy computes on booleans as int8."""
+    return DTYPES["int8"] if dtype is BOOL else same(dtype)
+
+
+def boolean(dtype: DType) -> DType:
+    return BARE_BOOL if dtype.bare else BOOL
+
+
+class Elementwise(Rules):
+    """An op on each element alone. Calling it promotes, checks and broadcasts its operands.
+
+    Operands reach the op in one dtype, never a half one: those are widened before and rounded after.
+
+    operands: their names, with spaces between.
+    dtype: from the promoted dtype of the operands to the one that they are cast to; `result` goes on from there.
+    accepts: the kinds of dtype that it computes on.
+    ufunc: its name in the engine's library, such as `exp` or `special.erf`. Else give `compute` or `expand`.
+    c: its C and CUDA expression for floats, or a mapping from kinds of dtype to expressions. `$a`, `$b` and `$c` are
+        the operands, `$T` their type, `$U` an unsigned type at least as wide, `$N` its name, and `$f` the suffix of
+        libm's float32 functions. `c_helper` holds the functions that it calls, in the same notation.
+    c_quick: a cheaper expression and the condition under which `c` gives just that. Kernels try it first.
+    cost: time for an element, in additions. Above `CHEAP` the last bit may differ from one library to the next.
+    slope: `(*operands, out)` gives the derivative; one for each operand. `Selected` marks where it counts.
+    textbook: `(*operands)` gives the formula as people write it, where `expand` is a more careful one.
+    """
+
+    CHEAP = 4
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        operands: str = "x",
+        dtype: DTypeRule = floating,
+        result: DTypeRule | None = None,
+        accepts: str = "biufc",
+        ufunc: str = "",
+        c: str | Mapping[str, str] = "",
+        c_helper: str | Mapping[str, str] = "",
+        c_quick: tuple[str, str] | None = None,
+        cost: int = 1,
+        slope: Slope | tuple[Slope, ...] = (),
+        textbook: Callable[..., Node] | None = None,
+        **rules: Any,
+    ) -> None:
+        self.slopes = slope if isinstance(slope, tuple) else (slope,)
+        if self.slopes:
+            rules["adjoint"] = self._times_slope
+        if ufunc:
+            rules["compute"] = lambda xp, *arrays, **out: attrgetter(ufunc)(xp)(*arrays, **out)
+        super().__init__(name, local=True, **rules)
+        self.operands = operands.split()
+        self.dtype = dtype
+        self.result = result
+        self.accepts = accepts
+        self.ufunc = ufunc
+        self.c = _by_kind(c)
+        self.c_helper = _by_kind(c_helper)
+        self.c_quick = c_quick
+        self.cost = cost
+        self.textbook = textbook
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature([inspect.Parameter(name, kind, annotation="Node") for name in self.operands])
+
+    def __call__(self, *operands: Operand, **params: Any) -> Node:
+        nodes = [as_node(operand) for operand in operands]
+        dtype = self.dtype(promote(*(node.dtype for node in nodes)))
+        require_kind(self.name, dtype, self.accepts, nodes)
+        result = self.result(dtype) if self.result else dtype
+        return cast(self.node(cast_all(nodes, dtype.wide), broadcast_shape(nodes), result.wide, **params), result)
+
+    def _times_slope(self, g: Node, node: Node, position: int) -> Node | Selected | None:
+        slope = self.slopes[position](*node.args, node, **node.params)
+        if isinstance(slope, Selected):
+            return Selected(chain(g, as_node(slope.value)), slope.mask)
+        return None if slope is None else chain(g, as_node(slope))
+
+
+def _by_kind(forms: str | Mapping[str, str]) -> dict[str, str]:
+    forms = {"f": forms} if isinstance(forms, str) else forms
+    return {kind: text for kinds, text in forms.items() for kind in kinds if text}
+
+
+def elementwise(
+    family: Family,
+    name: str,
+    summary: str,
+    *,
+    example: str,
+    aliases: str = "",
+    operators: tuple[str, ...] = (),
+    keeps_zero: bool = False,
+    **definition: Any,
+) -> Elementwise:
+    """An elementwise op that is also a function of the language."""
+    register = family.function(
+        summary, example=example, name=name, aliases=aliases, operators=operators, keeps_zero=keeps_zero
+    )
+    return register(Elementwise(name, **definition))
+
+
+def require_kind(function: str, dtype: DType, accepts: str, operands: list[Node]) -> None:
+    if dtype.kind in accepts:
+        return
+    hint = {"b": "cast first, as in int8(x)", "c": "take real(x) or abs(x) first", "f": "cast first, as in int64(x)"}
+    guilty = [position for position, node in enumerate(operands) if node.dtype.kind == dtype.kind]
+    message = f"{function} is not defined for {_KIND_NAMES[dtype.kind]}"
+    raise DTypeError(message, operands=guilty, hint=hint.get(dtype.kind, ""))
+
+
+def chain(g: Node, slope: Node) -> Node:
+    """`g * slope`, with no factor of 1. A slope of `1/d` divides instead, which rounds once and cannot overflow."""
+    if slope.op is OPS["divide"] and _is(slope.args[0], 1):
+        return g / slope.args[1]
+    if _is(slope, 1) or _is(g, 1):
+        return g if _is(slope, 1) else slope
+    return -g if _is(slope, -1) else g * slope
+
+
+def _is(node: Node, number: int) -> bool:
+    return not node.shape and scalar_value(node.args[0] if node.op is CAST else node) == number
+
+
+def _unchanged(xp: Library, x: Any) -> Any:
+    return x
+
+
+# The engine converts every result to its node's dtype, so a cast has nothing more to do.
+CONVERT = Elementwise("convert", compute=_unchanged)
+
+
+def _expand_cast(x: Node, to: DType) -> Node:
+    """C leaves it open what a float outside an integer's range becomes. This is what NumPy gives on x86."""
+    if not (x.dtype.is_inexact and to.is_integer):
+        return x
+    from tcalc.ops.pointwise.logic import where
+
+    x = cast(x, x.dtype.real.wide)
+    via = DTYPES["int32"] if to.itemsize < 4 or to.name == "int32" else INT64
+    limit = 2.0 ** (8 * via.itemsize - 1)
+    whole = CONVERT.node([where((x > -limit) & (x < limit), x, -limit)], x.shape, via)
+    if to is not UINT64:
+        return whole
+    high = (x >= limit) & (x < 2 * limit)
+    return where(high, CONVERT.node([where(high, x, 0)], x.shape, to), cast(whole, to))
+
+
+CAST = Composite("cast", adjoint=lambda g, node, _: g, expand=_expand_cast, local=True)
+_EXACT_CAST = Composite("exact_cast", adjoint=lambda g, node, _: g, expand=lambda x, value: constant(value), local=True)
+
+
+def cast(operand: Operand, dtype: DType) -> Node:
+    x = as_node(operand)
+    if x.dtype is dtype:
+        return x
+    if x.exact is not None and dtype.is_integer:
+        if (outlier := first_outside(x, dtype)) is not None:
+            shown = outlier if abs(outlier) < 10**30 else "this number"
+            raise DTypeError(
+                f"{shown} is out of range for {dtype}", hint="cast to a wider dtype first, as in float64(x)"
+            )
+        return _EXACT_CAST.node([x], x.shape, dtype, value=x.exact.astype(dtype.storage))
+    return CAST.node([x], x.shape, dtype, to=dtype.concrete)
+
+
+def cast_all(nodes: list[Node], dtype: DType, first: int = 0) -> list[Node]:
+    """The casts of an op's operands, with an error that says which one failed, counting from `first`."""
+    casts: list[Node] = []
+    try:
+        for node in nodes:
+            casts.append(cast(node, dtype))
+    except DTypeError as error:
+        error.operands = (first + len(casts),)
+        raise
+    return casts
+
+
+def first_outside(x: Node, dtype: DType) -> int | None:
+    """The first of the exact integers of `x` that an integer dtype cannot hold."""
+    assert x.exact is not None
+    limits = np.iinfo(dtype.storage)
+    return next((value for value in x.exact.flat if not limits.min <= value <= limits.max), None)
+
+
+def in_wide(formula: Callable[..., Node], *operands: Node, rule: DTypeRule = floating) -> Node:
+    """A formula of several steps on promoted operands, so that a half type is rounded only once."""
+    dtype = rule(promote(*(operand.dtype for operand in operands)))
+    result = formula(*cast_all(list(operands), dtype.wide))
+    return cast(result, dtype) if dtype.is_half and result.dtype is dtype.wide else result
+
+
+careful = Elementwise(
+    "careful",
+    operands="value plain",
+    expand=lambda value, plain: value,
+    textbook=lambda value, plain: plain,
+    slope=(lambda value, plain, out: 1, lambda value, plain, out: None),
+)
+"""A value with its textbook formula beside it. The first is computed and differentiated, the second only shown."""

@@ -1,0 +1,100 @@
+"""Exponentials and logarithms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.arithmetic import abs_, negative
+from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
+from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise
+from tcalc.ops.pointwise.formulas import plus_one
+from tcalc.ops.pointwise.logic import where
+from tcalc.ops.registry import Family
+
+family = Family("exponential")
+
+
+def from_libm(family: Family, name: str, summary: str, *, ufunc: str = "", **definition: Any) -> Elementwise:
+    """A unary function that C's math library has under this name."""
+    return elementwise(family, name, summary, ufunc=ufunc or name, c=f"{name}$f($a)", cost=10, **definition)
+
+
+def _complex_expm1(z: Node) -> Node | None:
+    if z.dtype.kind != "c":
+        return None
+    a, sine = real(z), imag(_half_turn(z))
+    return complex_(where(a < 1, expm1(a) - 2 * sine * sine * exp(a), real(exp(z)) - 1), imag(exp(z)))
+
+
+def _half_turn(z: Node) -> Node:
+    """The cosine and sine of half the imaginary part."""
+    return exp(complex_(0, imag(z) / 2))
+
+
+def _complex_log1p(z: Node) -> Node | None:
+    if z.dtype.kind != "c":
+        return None
+    a, b, plain = real(z), imag(z), log(plus_one(z))
+    return complex_(where((abs_(z) < 2) & (a > -0.5), log1p(a * (2 + a) + b * b) / 2, real(plain)), imag(plain))
+
+
+def decay(x: Node) -> tuple[Node, Node]:
+    """Whichever of exp(x) and exp(-x) cannot overflow, and 1 plus that. For expansions: it has no derivative at 0."""
+    if x.dtype.kind != "c":
+        small = exp(-abs_(x.args[0] if x.op is negative else x))
+        return small, 1 + small
+    z = where(real(x) < 0, x, -x)
+    a, cosine = real(z), real(_half_turn(z))
+    # Two terms of one sign, where 1 + exp(z) would cancel near z = pi*i.
+    return exp(z), complex_(2 * cosine * cosine * exp(a) - expm1(a), imag(exp(z)))
+
+
+def _expand_exp2_slope(x: Node) -> Node:
+    """The slope is less than the value, so it overflows later."""
+    shift = cast(real(x) > 64, x.dtype)
+    return exp2(x - shift) * ((1 + shift) * math.log(2))
+
+
+exp = from_libm(family, "exp", "e to the power x.", example="exp([0, 1])", slope=lambda x, out: out)
+_EXP2_SLOPE = Elementwise(
+    "exp2_slope",
+    expand=_expand_exp2_slope,
+    textbook=lambda x: exp2(x) * math.log(2),
+    slope=lambda x, out: out * math.log(2),
+)
+exp2: Elementwise = from_libm(
+    family, "exp2", "2 to the power x.", example="exp2([3, 0.5])", slope=lambda x, out: _EXP2_SLOPE(x)
+)
+expm1 = from_libm(
+    family,
+    "expm1",
+    "exp(x) - 1, accurate near 0.",
+    example="expm1([1e-10, 1])",
+    expand=_complex_expm1,
+    slope=lambda x, out: exp(x),  # out + 1 cancels to 0 for very negative x
+    keeps_zero=True,
+)
+log = from_libm(
+    family, "log", "The natural logarithm.", example="log([1, e])", aliases="ln", slope=lambda x, out: 1 / x
+)
+log2 = from_libm(
+    family, "log2", "The logarithm to base 2.", example="log2([8, 0.5])", slope=lambda x, out: math.log2(math.e) / x
+)
+log10 = from_libm(
+    family,
+    "log10",
+    "The logarithm to base 10.",
+    example="log10([1000, 0.1])",
+    slope=lambda x, out: math.log10(math.e) / x,
+)
+log1p = from_libm(
+    family,
+    "log1p",
+    "log(1 + x), accurate near 0.",
+    example="log1p([1e-10, 1])",
+    expand=_complex_log1p,
+    slope=lambda x, out: 1 / (1 + x),
+    keeps_zero=True,
+)

@@ -1,0 +1,188 @@
+"""Comparisons, bitwise operators and selection."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import BARE_FLOAT, BARE_INT, FLOAT64, INT64, UINT64, DType, promote
+from tcalc.errors import DTypeError
+from tcalc.graph.broadcasting import broadcast_shape
+from tcalc.graph.kinds import Selected
+from tcalc.graph.node import Node, Operand
+from tcalc.ops.leaves import as_node, bare, constant
+from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, cast_all, elementwise, first_outside, same
+from tcalc.ops.registry import Family
+
+family = Family("logic")
+Binary = Callable[[Operand, Operand], Node]
+
+WHERE = Elementwise(
+    "where",
+    operands="condition x y",
+    compute=lambda xp, condition, x, y: xp.where(condition, x, y),
+    c={"biuf": "$a ? $b : $c"},
+    cost=3,
+    slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
+)
+
+
+@family.function("x where the condition holds, and y elsewhere.", example="x = [-4, 9]; where(x > 0, sqrt(x), 0)")
+def where(condition: Operand, x: Operand, y: Operand) -> Node:
+    condition, x, y = as_node(condition), as_node(x), as_node(y)
+    dtype = promote(x.dtype, y.dtype)
+    if not condition.dtype.bare:
+        dtype = dtype.concrete
+    operands = [truth(condition), *cast_all([x, y], dtype.wide, first=1)]
+    return cast(WHERE.node(operands, broadcast_shape(operands), dtype.wide), dtype)
+
+
+def _comparison(name: str, symbol: str, holds: Callable[[Any, Any], Any]) -> Binary:
+    op = Elementwise(
+        name,
+        operands="x y",
+        dtype=same,
+        result=boolean,
+        accepts="biufc" if symbol in ("==", "!=") else "biuf",
+        ufunc=name,
+        c={"biuf": f"$a {symbol} $b"},
+    )
+
+    @family.function(f"x {symbol} y.", example=f"[1, 2, 3] {symbol} 2", name=name, operators=(symbol,))
+    def compare(x: Operand, y: Operand) -> Node:
+        x, y = as_node(x), as_node(y)
+        dtype = promote(x.dtype, y.dtype)
+        if dtype.is_half:
+            # `x == 0.1` must find the 0.1 that was stored in x.
+            return op(cast(x, dtype), cast(y, dtype))
+        if dtype.is_integer and BARE_INT in (x.dtype, y.dtype):
+            if y.dtype is BARE_INT:
+                return _compare_with_bare(op, holds, x, y, dtype)
+            return _compare_with_bare(lambda a, b: op(b, a), lambda a, b: holds(b, a), y, x, dtype)
+        if x.dtype.is_integer and y.dtype.is_integer and dtype is FLOAT64:
+            # No dtype holds both uint64 and a signed integer, but once the signs agree uint64 does.
+            return where(less(x, 0) | less(y, 0), op(x, y), op(cast(x, UINT64), cast(y, UINT64)))
+        return op(x, y)
+
+    return compare
+
+
+def _compare_with_bare(op: Binary, holds: Callable[[Any, Any], Any], x: Node, bound: Node, dtype: DType) -> Node:
+    """Integers against a bare integer that their dtype may not hold: every uint8 is below 300."""
+    if bound.exact is None:
+        return op(cast(x, FLOAT64), bound)
+    if first_outside(bound, dtype) is None:
+        return op(x, bound)
+    limits = np.iinfo(dtype.storage)
+    outside = np.asarray((bound.exact < limits.min) | (bound.exact > limits.max), bool)
+    inside = np.where(outside, 0, bound.exact).astype(dtype.storage)
+    return where(constant(outside), constant(np.asarray(holds(0, bound.exact), bool)), op(x, constant(inside)))
+
+
+less = _comparison("less", "<", operator.lt)
+less_equal = _comparison("less_equal", "<=", operator.le)
+greater = _comparison("greater", ">", operator.gt)
+greater_equal = _comparison("greater_equal", ">=", operator.ge)
+equal = _comparison("equal", "==", operator.eq)
+not_equal = _comparison("not_equal", "!=", operator.ne)
+
+
+def _on_bits(op: Elementwise, *operands: Operand) -> Node:
+    """A bitwise op. Bare integers are floats to the engines, so those go through int64."""
+    nodes = [as_node(operand) for operand in operands]
+    if {"b"} < {node.dtype.counts_as for node in nodes} <= set("biu"):
+        raise DTypeError(
+            "this combines an integer with a boolean bit by bit",
+            operands=(0, 1),
+            hint="comparisons bind tighter than & and |: write (flags & 4) == 4, or compare the integer with 0",
+        )
+    if promote(*(node.dtype for node in nodes)) is not BARE_INT:
+        return op(*nodes)
+    if any(node.exact is None for node in nodes):
+        return cast(op(*cast_all(nodes, INT64)), BARE_INT)
+    shape = broadcast_shape(nodes)
+    value = np.asarray(getattr(np, op.ufunc)(*(node.exact for node in nodes)), object)
+    flat = bare(list(value.flat) or [0]).params["value"][: value.size]
+    return constant(flat.reshape(shape), BARE_INT, value)
+
+
+def _bitwise(name: str, ufunc: str, symbol: str, summary: str, **entry: Any) -> Binary:
+    op = Elementwise(
+        name, operands="x y", dtype=lambda dtype: dtype, accepts="biu", ufunc=ufunc, c={"biu": f"$a {symbol} $b"}
+    )
+
+    @family.function(summary, example=f"{name}([True, True, False], [True, False, False])", name=name, **entry)
+    def combine(x: Operand, y: Operand) -> Node:
+        return _on_bits(op, x, y)
+
+    return combine
+
+
+bitwise_and = _bitwise("bitwise_and", "bitwise_and", "&", "x & y, of booleans or bit by bit.", operators=("&",))
+bitwise_or = _bitwise("bitwise_or", "bitwise_or", "|", "x | y, of booleans or bit by bit.", operators=("|",))
+xor = _bitwise("xor", "bitwise_xor", "^", "Exclusive or, of booleans or bit by bit.", aliases="bitwise_xor")
+_INVERT = Elementwise("invert", dtype=lambda dtype: dtype, accepts="biu", ufunc="invert", c={"b": "!$a", "iu": "~$a"})
+
+
+@family.function(
+    "~x: not, of booleans or bit by bit.", example="~[True, False]", aliases="bitwise_not", operators=("unary ~",)
+)
+def invert(x: Operand) -> Node:
+    return _on_bits(_INVERT, x)
+
+
+def truth(x: Node) -> Node:
+    """Whether each element is other than 0."""
+    return cast(x, boolean(x.dtype))
+
+
+@family.function("Whether both are other than 0.", example="logical_and([0, 1, 2], [3, 0, 4])")
+def logical_and(x: Node, y: Node) -> Node:
+    return truth(x) & truth(y)
+
+
+@family.function("Whether either is other than 0.", example="logical_or([0, 1, 0], [0, 0, 4])")
+def logical_or(x: Node, y: Node) -> Node:
+    return truth(x) | truth(y)
+
+
+@family.function("Whether just one is other than 0.", example="logical_xor([0, 1, 2], [0, 0, 4])")
+def logical_xor(x: Node, y: Node) -> Node:
+    return xor(truth(x), truth(y))
+
+
+@family.function("Whether x is 0.", example="logical_not([0, 2])")
+def logical_not(x: Node) -> Node:
+    return ~truth(x)
+
+
+def _test(name: str, summary: str, c: str, *, of_integers: bool = False) -> Elementwise:
+    return elementwise(
+        family,
+        name,
+        summary,
+        example=f"{name}([1, inf, nan])",
+        dtype=same,
+        result=boolean,
+        ufunc=name,
+        c={"f": c, "biu": str(int(of_integers))},
+        keeps_zero=not of_integers,
+    )
+
+
+isnan = _test("isnan", "Whether x is NaN.", "$a != $a")
+isinf = _test("isinf", "Whether x is infinite.", "fabs$f($a) == ($T)TC_INFINITY")
+isfinite = _test("isfinite", "Whether x is neither NaN nor infinite.", "fabs$f($a) < ($T)TC_INFINITY", of_integers=True)
+
+
+@family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")
+def isclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
+    from tcalc.ops.pointwise.arithmetic import abs_
+
+    dtype = promote(x.dtype, y.dtype, BARE_FLOAT)
+    x, y = (cast(node, dtype.wide) for node in cast_all([x, y], dtype))
+    close = equal(x, y) | (isfinite(x) & isfinite(y) & (abs_(x - y) <= atol + rtol * abs_(y)))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close

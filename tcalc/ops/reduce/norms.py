@@ -1,0 +1,91 @@
+"""Norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.dtypes import FLOAT64
+from tcalc.errors import ShapeError
+from tcalc.graph.broadcasting import Axes, checked_axes
+from tcalc.graph.kinds import Composite, Selected
+from tcalc.graph.node import Node
+from tcalc.ops.linalg.spectra import svdvals
+from tcalc.ops.pointwise.arithmetic import abs_, quotient, sign
+from tcalc.ops.pointwise.complex_numbers import conj
+from tcalc.ops.pointwise.elementwise import cast, in_wide
+from tcalc.ops.pointwise.logic import isfinite, not_equal, truth, where
+from tcalc.ops.pointwise.power import sqrt
+from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, max_, min_, over_axes, reduce, sum_
+from tcalc.ops.reduce.variance import scaled_squares
+from tcalc.ops.shape.views import reshape, transpose
+
+
+def _expand_norm(x: Node, axes: tuple[int, ...], ord: float) -> Node:
+    if ord == 2:
+        total, scale = scaled_squares(x, axes)
+        return sqrt(total) / scale
+    sizes = cast(abs_(x), FLOAT64)
+    if not count_along(x, axes):
+        return reduce(SUM, sizes, axes) ** (1 / ord)
+    peak = (max_ if ord > 0 else min_)(sizes, axes, keepdims=True)
+    return where(isfinite(peak) & (peak > 0), peak * reduce(SUM, (sizes / peak) ** ord, axes) ** (1 / ord), peak)
+
+
+def _norm_adjoint(g: Node, node: Node, position: int) -> Selected:
+    (x,), order = node.args, node.params["ord"]
+    if order == 2:
+        return Selected(conj(x) / node * g, not_equal(node, 0))
+    smooth = not_equal(node, 0) if order > 1 else not_equal(node, 0) & not_equal(x, 0)
+    return Selected(conj(sign(x)) * (abs_(x) / node) ** (order - 1) * g, smooth)
+
+
+NORM = Composite("norm", expand=_expand_norm, adjoint=_norm_adjoint, local=True)
+
+
+def _largest(sizes: Node, axes: tuple[int, ...]) -> Node:
+    """0 where there are none."""
+    return max_(sizes, axes, keepdims=True) if count_along(sizes, axes) else sum_(sizes, axes, keepdims=True)
+
+
+def _vector_norm(x: Node, axes: tuple[int, ...], order: float) -> Node:
+    if order == 0:
+        return sum_(cast(truth(x), x.dtype.real), axes, keepdims=True)
+    if order == 1:
+        return sum_(abs_(x), axes, keepdims=True)
+    if math.isinf(order):
+        return _largest(abs_(x), axes) if order > 0 else min_(abs_(x), axes, keepdims=True)
+    return NORM.node([x], kept_shape(x.shape, axes), x.dtype.real, axes=axes, ord=order)
+
+
+def _matrix_norm(x: Node, rows: int, columns: int, order: float | str) -> Node:
+    if order in (1, -1, math.inf, -math.inf):
+        summed, compared = (rows, columns) if order in (1, -1) else (columns, rows)
+        sums = sum_(abs_(x), (summed,), keepdims=True)
+        return _largest(sums, (compared,)) if order in (1, math.inf) else min_(sums, (compared,), keepdims=True)
+    if order not in (2, -2, "nuc"):
+        hint = 'a matrix has the norms "fro", "nuc", 1, 2, inf and their negatives; for a vector norm give one axis'
+        raise ShapeError(f"a matrix has no norm of order {order}", hint=hint)
+    others = [axis for axis in range(x.ndim) if axis not in (rows, columns)]
+    singular = svdvals(transpose(x, (*others, rows, columns)))
+    folded = _vector_norm(singular, (len(others),), {2: math.inf, -2: -math.inf, "nuc": 1}[order])
+    return reshape(folded, kept_shape(x.shape, (rows, columns)))
+
+
+@family.function(
+    "The Euclidean norm, or a vector or matrix norm of another order. Its gradient at 0 is 0.",
+    example="norm([[3, 4], [5e200, 12e200]], axis=1)",
+)
+def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Node:
+    given = checked_axes(axis, x.ndim)
+    if ord is not None and len(given) not in (1, 2):
+        message = f"a norm of order {ord} is taken over one axis or two, and here there are {len(given)}"
+        raise ShapeError(message, hint="give axis, or flatten(x) first")
+    if isinstance(ord, str) and len(given) == 1:
+        raise ShapeError(f'a vector has no norm of order "{ord}"', hint="give a number, or leave ord out")
+
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        if ord is None or ord == "fro":
+            return _vector_norm(x, axes, 2)
+        return _vector_norm(x, axes, float(ord)) if len(axes) == 1 else _matrix_norm(x, given[0], given[1], ord)
+
+    return over_axes(lambda x, axes: in_wide(lambda v: fold(v, axes), x, rule=quotient), x, axis, keepdims)

@@ -1,0 +1,141 @@
+"""Sorting, the places of extremes, and quantiles."""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.dtypes import FLOAT64, INT64
+from tcalc.errors import DTypeError
+from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
+from tcalc.graph.kinds import Call, Reduction
+from tcalc.graph.node import Node
+from tcalc.ops.checks import checked
+from tcalc.ops.leaves import as_node
+from tcalc.ops.pointwise.arithmetic import floor, quotient
+from tcalc.ops.pointwise.elementwise import cast, require_kind
+from tcalc.ops.pointwise.logic import equal, isfinite, isnan, where
+from tcalc.ops.reduce.reductions import (
+    MAX,
+    MIN,
+    SUM,
+    any_,
+    count_along,
+    count_dtype,
+    element_of,
+    family,
+    kept_shape,
+    over_axes,
+    reduce,
+    require_elements,
+)
+from tcalc.ops.shape.creation import counting
+from tcalc.ops.shape.gather import scatter, take
+from tcalc.ops.shape.repeating import along_an_axis
+from tcalc.ops.shape.views import broadcast_to, flatten, reshape, swapaxes, transpose
+from tcalc.ops.variables import detach
+
+ARGSORT = Call("argsort", along_axis=True, compute=lambda xp, x, axis: xp.argsort(x, axis, kind="stable"))
+
+
+def _sort_adjoint(g: Node, node: Node, position: int) -> Node:
+    (x,), axis = node.args, node.params["axis"]
+    order = swapaxes(ARGSORT.node([x], x.shape, INT64, axis=axis), axis, -1)
+    lines = order.shape[:-1]
+    sources = order + reshape(counting(math.prod(lines), INT64), (*lines, 1)) * x.shape[axis]
+    unsorted = scatter(flatten(swapaxes(g, axis, -1)), flatten(sources), x.size, distinct=True)
+    return swapaxes(reshape(unsorted, order.shape), axis, -1)
+
+
+SORT = Call("sort", along_axis=True, compute=lambda xp, x, axis: xp.sort(x, axis), adjoint=_sort_adjoint, routes=True)
+
+
+def _lines(x: Node, axis: int | None) -> tuple[Node, int]:
+    x = cast(x, x.dtype.wide)
+    return (flatten(x), 0) if axis is None else (x, checked_axis(axis, x.ndim))
+
+
+@along_an_axis.function("Each line in rising order, with NaN last.", example="sort([3, nan, 1, 2])")
+def sort(x: Node, axis: int | None = -1) -> Node:
+    lines, axis = _lines(x, axis)
+    return cast(SORT.node([lines], lines.shape, lines.dtype, axis=axis), x.dtype)
+
+
+@along_an_axis.function("The indices that sort each line. Ties keep their order.", example="argsort([30, 10, 20])")
+def argsort(x: Node, axis: int | None = -1) -> Node:
+    lines, axis = _lines(x, axis)
+    return ARGSORT.node([lines], lines.shape, count_dtype(x), axis=axis)
+
+
+def _first_place(op: Reduction, x: Node, axis: int | None, keepdims: bool) -> Node:
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        require_elements(f"arg{op.name}", x, axes)
+        count, line = count_along(x, axes), tuple(n if at in axes else 1 for at, n in enumerate(x.shape))
+        found = equal(x, reduce(op, x, axes)) | isnan(x)
+        return cast(reduce(MIN, where(found, reshape(counting(count), line), count), axes), count_dtype(x))
+
+    require_kind(f"arg{op.name}", x.dtype, "biuf", [x])
+    return over_axes(fold, x, None if axis is None else (axis,), keepdims)
+
+
+@family.function("The index of the first greatest element, or of the first NaN.", example="argmax([1, 5, 5, 2])")
+def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    return _first_place(MAX, x, axis, keepdims)
+
+
+@family.function("The index of the first least element, or of the first NaN.", example="argmin([[4, 1], [0, 2]], 1)")
+def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    return _first_place(MIN, x, axis, keepdims)
+
+
+def _between(low: Node, high: Node, share: Node) -> Node:
+    """Exact at both ends, and right also where the gap is infinite."""
+    gap = high - low
+    near = where(share < 0.5, low + gap * share, high - gap * (1 - share))
+    far = where(equal(share, 0), low, where(equal(share, 1), high, low * (1 - share) + high * share))
+    return where(isfinite(gap), near, far)
+
+
+def _quantiles(lines: Node, q: Node) -> Node:
+    """In float64, with the axes of q in front and the last axis of `lines` at length 1."""
+    last, length = lines.ndim - 1, lines.shape[-1]
+    shape = (*q.shape, *lines.shape[:-1], 1)
+    if not length:
+        return broadcast_to(cast(reduce(SUM, lines, (last,)), FLOAT64) * math.nan, shape)
+    ordered = sort(detach(lines))
+
+    def at_rank(rank: Node) -> Node:
+        taken = transpose(take(ordered, cast(flatten(rank), INT64), last), (last, *range(last)))
+        return cast(element_of(lines, reshape(taken, shape), (len(shape) - 1,)), FLOAT64)
+
+    rank = cast(q, FLOAT64) * (length - 1)
+    # A whole rank still has a neighbour above, which gives the slope in q.
+    below = where(rank < length - 1, floor(rank), max(length - 2, 0))
+    share = reshape(rank - below, q.shape + (1,) * lines.ndim)
+    result = _between(at_rank(below), at_rank(below + min(length - 1, 1)), share)
+    return result * where(any_(isnan(lines), (last,), keepdims=True), math.nan, 1)
+
+
+def _quantile(name: str, x: Node, q: Node, axis: Axes, keepdims: bool) -> Node:
+    require_kind(name, x.dtype, "biuf", [x])
+    axes = checked_axes(axis, x.ndim)
+    kept = [at for at in range(x.ndim) if at not in axes]
+    rest, dtype = tuple(x.shape[at] for at in kept), quotient(x.dtype)
+    lines = reshape(transpose(cast(x, dtype.wide), (*kept, *axes)), (*rest, count_along(x, axes)))
+    result = cast(_quantiles(lines, q), dtype if q.dtype.bare else dtype.concrete)
+    return reshape(result, q.shape + (kept_shape(x.shape, axes) if keepdims else rest))
+
+
+@family.function("The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])")
+def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _quantile("median", x, as_node(0.5), axis, keepdims)
+
+
+@family.function(
+    "The value below which a share q of the elements lies, interpolated linearly.",
+    example="quantile([1, 2, 3, 4, 5], [0.1, 0.5])",
+)
+def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    if q.dtype.kind == "c":
+        raise DTypeError("q must be real", operands=[1])
+    q = checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "for a percentile, divide by 100")
+    return _quantile("quantile", x, q, axis, keepdims)

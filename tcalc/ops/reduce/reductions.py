@@ -1,0 +1,215 @@
+"""Folding axes away."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import BARE_INT, INT64, DType, Shape
+from tcalc.errors import ShapeError
+from tcalc.graph.broadcasting import Axes, checked_axes
+from tcalc.graph.kinds import Composite, Reduction, Selected
+from tcalc.graph.node import Node, Operand
+from tcalc.ops.pointwise import logic
+from tcalc.ops.pointwise.arithmetic import quotient
+from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.elementwise import cast, in_wide, require_kind, same
+from tcalc.ops.pointwise.logic import equal, isclose, isnan, truth, where
+from tcalc.ops.registry import Family
+from tcalc.ops.shape.views import broadcast_to, reshape
+
+family = Family("reductions")
+
+
+def kept_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+
+
+def over_axes(fold: Callable[[Node, tuple[int, ...]], Node], x: Node, axis: Axes, keepdims: bool) -> Node:
+    """Handles `axis` and `keepdims` for a `fold` that takes sorted axes and keeps them at length 1."""
+    axes = tuple(sorted(checked_axes(axis, x.ndim)))
+    result = fold(x, axes)
+    return result if keepdims else reshape(result, tuple(n for at, n in enumerate(x.shape) if at not in axes))
+
+
+def reduce(op: Reduction, x: Node, axes: tuple[int, ...], dtype: DType | None = None) -> Node:
+    """`x` with the axes folded to length 1. `dtype` may be as wide as the accumulator, which then is not rounded."""
+    dtype = dtype or x.dtype
+    axes = tuple(axis for axis in axes if x.shape[axis] != 1)
+    if not axes:
+        return cast(x, dtype)
+    return cast(op.node([cast(x, x.dtype.wide)], kept_shape(x.shape, axes), dtype.wide, axes=axes), dtype)
+
+
+SUM = Reduction("sum", "add", "$a + $b", lambda dtype: 0, adjoint=lambda g, node, _: g)
+
+
+def total_dtype(dtype: DType) -> DType:
+    """The dtype of a sum or product: small integers widen."""
+    dtype = same(dtype)
+    return dtype if dtype.is_inexact else dtype.accumulator
+
+
+@family.function("The sum.", example="sum([[1, 2], [3, 4]], axis=0)")
+def sum_(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    x = astype(x, dtype) if dtype else cast(x, same(x.dtype))
+    return over_axes(lambda x, axes: reduce(SUM, x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
+
+
+def count_along(x: Node, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+# The sum stays in its accumulator until it is divided: it may not fit the dtype that the mean does.
+MEAN = Composite(
+    "mean",
+    expand=lambda x, axes: reduce(SUM, x, axes, x.dtype.accumulator) / count_along(x, axes),
+    adjoint=lambda g, node, _: g / count_along(node.args[0], node.params["axes"]),
+    local=True,
+)
+
+
+@family.function("The mean.", example="mean([[1, 2], [3, 4]], axis=1)")
+def mean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        return in_wide(lambda v: MEAN.node([v], kept_shape(v.shape, axes), v.dtype, axes=axes), x, rule=quotient)
+
+    result = over_axes(fold, astype(x, dtype) if dtype else x, axis, keepdims)
+    return cast(result, dtype) if dtype else result
+
+
+def _share_among_ties(g: Node, node: Node, position: int) -> Selected:
+    x = node.args[0]
+    chosen = equal(x, node) | (isnan(x) & isnan(node))
+    return Selected(g / reduce(SUM, cast(chosen, x.dtype.floating), node.params["axes"]), chosen)
+
+
+_ELEMENT = Composite(
+    "element_of",
+    expand=lambda x, value, axes: value,
+    adjoint=lambda g, node, position: None if position else _share_among_ties(g, node, position),
+    local=True,
+)
+
+
+def element_of(x: Node, value: Node, axes: tuple[int, ...]) -> Node:
+    """`value`, which was picked from x along the axes. All the elements that equal it share its gradient."""
+    return _ELEMENT.node([x, value], value.shape, value.dtype, axes=axes)
+
+
+def _bound(dtype: DType, *, upper: bool) -> Any:
+    if dtype.is_integer:
+        return np.iinfo(dtype.storage).max if upper else np.iinfo(dtype.storage).min
+    return upper if dtype.kind == "b" else math.inf if upper else -math.inf
+
+
+MAX = Reduction(
+    "max",
+    "maximum",
+    "($a > $b) | ($a != $a) ? $a : $b",
+    lambda dtype: _bound(dtype, upper=False),
+    selects=True,
+    adjoint=_share_among_ties,
+)
+MIN = Reduction(
+    "min",
+    "minimum",
+    "($a < $b) | ($a != $a) ? $a : $b",
+    lambda dtype: _bound(dtype, upper=True),
+    selects=True,
+    adjoint=_share_among_ties,
+)
+
+
+def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
+    if count_along(x, axes) == 0:
+        raise ShapeError(f"{function} has no answer for an empty axis, and the shape is {x.shape}", operands=[0])
+
+
+def _extreme(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
+    require_kind(op.name, x.dtype, "biuf", [x])
+    require_elements(op.name, x, checked_axes(axis, x.ndim))
+    return over_axes(lambda x, axes: reduce(op, x, axes), x, axis, keepdims)
+
+
+@family.function("The greatest element. NaN wins.", example="max([[1, 5], [3, 2]], axis=1)", aliases="amax")
+def max_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme(MAX, x, axis, keepdims)
+
+
+@family.function("The least element. NaN wins.", example="min([[1, 5], [3, 2]], axis=1)", aliases="amin")
+def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme(MIN, x, axis, keepdims)
+
+
+def count_dtype(x: Node) -> DType:
+    """The dtype of a count or an index that is taken from x."""
+    return BARE_INT if x.dtype.bare else INT64
+
+
+@family.function("How many elements are other than 0.", example="count_nonzero([[0, 1], [2, nan]], axis=1)")
+def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return sum_(truth(x), axis, keepdims=keepdims)
+
+
+def _without_nan(x: Node, replacement: float) -> Node:
+    return where(isnan(x), replacement, x) if x.dtype.is_inexact and x.dtype is not BARE_INT else x
+
+
+@family.function("The sum of the elements that are not NaN.", example="nansum([1, nan, 2])")
+def nansum(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    return sum_(_without_nan(x, 0), axis, dtype, keepdims)
+
+
+@family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
+def nanmean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+    total = sum_(cast(_without_nan(x, 0), quotient(x.dtype).accumulator), axis, keepdims=keepdims)
+    result = total / count_nonzero(~isnan(x), axis, keepdims)
+    return astype(result, dtype or quotient(x.dtype))
+
+
+def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        if x.dtype.counts_as != "f":
+            return reduce(op, x, axes)
+        wide = cast(x, x.dtype.wide)
+        extreme = reduce(op, _without_nan(wide, op.identity(x.dtype)), axes)
+        return cast(element_of(wide, where(reduce(MIN, isnan(wide), axes), math.nan, extreme), axes), x.dtype)
+
+    require_kind(f"nan{op.name}", x.dtype, "biuf", [x])
+    require_elements(f"nan{op.name}", x, checked_axes(axis, x.ndim))
+    return over_axes(fold, x, axis, keepdims)
+
+
+@family.function("The greatest element that is not NaN.", example="nanmax([1, nan, 2])")
+def nanmax(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme_without_nan(MAX, x, axis, keepdims)
+
+
+@family.function("The least element that is not NaN.", example="nanmin([1, nan, 2])")
+def nanmin(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return _extreme_without_nan(MIN, x, axis, keepdims)
+
+
+def _quantifier(op: Reduction, x: Node, axes: tuple[int, ...]) -> Node:
+    if count_along(x, axes) == 0:
+        return broadcast_to(cast(op.identity(x.dtype), x.dtype), kept_shape(x.shape, axes))
+    return reduce(op, x, axes)
+
+
+@logic.family.function("Whether any element is other than 0.", example="any([[0, 1], [0, 0]], axis=1)")
+def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return over_axes(lambda x, axes: _quantifier(MAX, x, axes), truth(x), axis, keepdims)
+
+
+@logic.family.function("Whether every element is other than 0.", example="all([[1, 1], [0, 1]], axis=1)")
+def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    return over_axes(lambda x, axes: _quantifier(MIN, x, axes), truth(x), axis, keepdims)
+
+
+@logic.family.function("Whether isclose holds everywhere.", example="allclose([1, 2], [1, 2.00001])")
+def allclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
+    return all_(isclose(x, y, rtol, atol, equal_nan))

@@ -1,0 +1,143 @@
+"""Variance and standard deviation: sums of squares that neither overflow nor underflow on the way."""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.dtypes import FLOAT64, DType
+from tcalc.errors import DTypeError
+from tcalc.graph.broadcasting import Axes
+from tcalc.graph.kinds import Composite, Selected
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.arithmetic import abs_, maximum, quotient
+from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.complex_numbers import conj, imag, real
+from tcalc.ops.pointwise.elementwise import cast, in_wide
+from tcalc.ops.pointwise.logic import not_equal, where
+from tcalc.ops.pointwise.power import sqrt
+from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, mean, over_axes, reduce
+
+# Squares of float64 that overflow, or whose sum is below the floor, are in range after one of these exact scalings.
+_SHRINK, _GROW, _FLOOR = 2.0**-600, 2.0**600, 2.0**-900
+
+
+def _is_single(x: Node) -> bool:
+    """Whether float64 has all the range and digits that squares and sums of x need."""
+    return x.dtype.real.itemsize < 8
+
+
+def scaled_squares(x: Node, axes: tuple[int, ...], centre: Node | None = None) -> tuple[Node, Node | float]:
+    """The sum of |(x - centre)*scale|^2, and the scale. `centre` is the mean of x, and at most a rounding error."""
+
+    def squares(v: Node, scale: float) -> Node:
+        parts = [cast(part, FLOAT64) * scale for part in ([real(v), imag(v)] if v.dtype.kind == "c" else [v])]
+        return sum((part * part for part in parts[1:]), parts[0] * parts[0])
+
+    if _is_single(x):
+        return reduce(SUM, squares(x, 1), axes), 1.0
+    # All three sums, since choosing the scale first would take another pass over the data.
+    plain, shrunk, grown = (reduce(SUM, squares(x, scale), axes) for scale in (1, _SHRINK, _GROW))
+    huge, tiny = plain >= math.inf, plain < _FLOOR
+    total, scale = where(huge, shrunk, where(tiny, grown, plain)), where(huge, _SHRINK, where(tiny, _GROW, 1.0))
+    if centre is not None:
+        total = maximum(total - count_along(x, axes) * squares(centre * scale, 1), 0)
+    return total, scale
+
+
+def _safe_mean(x: Node, axes: tuple[int, ...]) -> Node:
+    """In the accumulator, and with no sum that could overflow."""
+    count = count_along(x, axes)
+    if _is_single(x):
+        return reduce(SUM, x, axes, x.dtype.accumulator) / count
+    scale = 2.0 ** -count.bit_length()
+    return reduce(SUM, x * scale, axes) / (count * scale)
+
+
+def _centred(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node | None, Node | float]:
+    """x less its mean, the mean that rounding left in that, and the scale of both.
+
+    Without the second, equal elements would seem to spread. The scale keeps the difference from overflowing.
+    """
+    centre = _safe_mean(x, axes)
+    if _is_single(x):
+        return cast(x, centre.dtype) - centre, None, 1.0
+    scale = where(abs_(centre) > _GROW, 0.5, 1.0)
+    centred = x * scale - centre * scale
+    return centred, _safe_mean(centred, axes), scale
+
+
+def _expand_deviation(x: Node, axes: tuple[int, ...]) -> Node:
+    centred, drift, scale = _centred(x, axes)
+    return centred if drift is None else (centred - drift) * (1 / scale)
+
+
+DEVIATION = Composite(
+    "deviation", expand=_expand_deviation, adjoint=lambda g, node, _: g - mean(g, node.params["axes"], keepdims=True)
+)
+
+
+def _freedom(x: Node, axes: tuple[int, ...], ddof: float) -> float:
+    return max(count_along(x, axes) - ddof, 0)
+
+
+def _scaled_variance(x: Node, axes: tuple[int, ...], ddof: float) -> tuple[Node, Node | float]:
+    centred, drift, first_scale = _centred(x, axes)
+    if drift is None:
+        return reduce(SUM, real(centred * conj(centred)), axes) / _freedom(x, axes, ddof), 1.0
+    total, scale = scaled_squares(centred, axes, drift)
+    return total / _freedom(x, axes, ddof), scale * first_scale
+
+
+def _expand_var(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
+    variance, scale = _scaled_variance(x, axes, ddof)
+    return variance / scale / scale
+
+
+def _expand_std(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
+    variance, scale = _scaled_variance(x, axes, ddof)
+    return sqrt(variance) / scale
+
+
+def _deviation_and_weight(g: Node, node: Node) -> tuple[Node, Node]:
+    (x,) = node.args
+    deviation = DEVIATION.node([x], x.shape, x.dtype, axes=node.params["axes"])
+    return conj(deviation), g / _freedom(x, **node.params)
+
+
+def _var_adjoint(g: Node, node: Node, position: int) -> Node:
+    deviation, weight = _deviation_and_weight(g, node)
+    return deviation * (2 * weight)
+
+
+def _std_adjoint(g: Node, node: Node, position: int) -> Selected:
+    deviation, weight = _deviation_and_weight(g, node)
+    return Selected(deviation / node * weight, not_equal(node, 0))
+
+
+VAR = Composite("var", expand=_expand_var, adjoint=_var_adjoint, local=True)
+STD = Composite("std", expand=_expand_std, adjoint=_std_adjoint, local=True)
+
+
+def _spread(op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float, keepdims: bool) -> Node:
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        return in_wide(
+            lambda v: op.node([v], kept_shape(v.shape, axes), v.dtype.real, axes=axes, ddof=ddof), x, rule=quotient
+        )
+
+    if not math.isfinite(ddof):
+        raise DTypeError(f"ddof must be a finite number, not {ddof}")
+    if dtype and not dtype.is_inexact:
+        raise DTypeError(f"{op.name} cannot be computed in {dtype}", hint="cast the result instead")
+    source = x if dtype is None else astype(x, dtype.complex if x.dtype.kind == "c" else dtype)
+    result = over_axes(fold, source, axis, keepdims)
+    return cast(result, dtype) if dtype else result
+
+
+@family.function("The variance: the sum of squared deviations over n - ddof.", example="var([1, 2, 3, 4])")
+def var(x: Node, axis: Axes = None, dtype: DType | None = None, ddof: float = 0, keepdims: bool = False) -> Node:
+    return _spread(VAR, x, axis, dtype, ddof, keepdims)
+
+
+@family.function("The standard deviation, sqrt(var(x)). Its gradient at 0 is 0.", example="std([[1, 3], [2, 8]], 1)")
+def std(x: Node, axis: Axes = None, dtype: DType | None = None, ddof: float = 0, keepdims: bool = False) -> Node:
+    return _spread(STD, x, axis, dtype, ddof, keepdims)

@@ -1,0 +1,116 @@
+"""Taking slices at given indices, and adding them back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import INT64, Array, Shape
+from tcalc.errors import DTypeError, ShapeError
+from tcalc.graph.kinds import Call, Library
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.shape.views import flatten, reshape
+from tcalc.storage import Box
+
+_ELEMENTS_IN_A_READ = 1 << 18
+
+
+def valid_positions(xp: Library, index: Any, length: int, what: str) -> Any:
+    """Whole numbers of any dtype as int64 positions from the front. CuPy would wrap those that are out of range."""
+    if index.dtype.kind == "f":
+        index = index.astype("float64")  # holds every length exactly
+        if (broken := index != xp.floor(index)).any():
+            raise DTypeError(f"an index must be a whole number, not {index[broken][0].item()}")
+    for extreme in (index.min().item(), index.max().item()) if index.size else ():
+        if not -length <= extreme < length:
+            shown = int(extreme) if abs(extreme) < 1e20 else extreme
+            raise ShapeError(f"index {shown} is out of range for {what} of length {length}")
+    positions = index.astype("int64")
+    return xp.where(positions < 0, positions + length, positions)
+
+
+_POSITIONS = Call("positions", compute=valid_positions)
+
+
+def positions(index: Node, length: int, what: str) -> Node:
+    """`valid_positions`, for an index whose values are not known yet."""
+    return _POSITIONS.node([cast(index, index.dtype.wide)], index.shape, INT64, length=length, what=what)
+
+
+def _take_from_file(read: Callable[[Box], Array], shape: Shape, index: Array, axis: int, distinct: bool) -> Array:
+    """Reads only the stretches that hold wanted slices, one at a time."""
+    whole = [range(extent) for extent in shape]
+    stretch = max(1, _ELEMENTS_IN_A_READ * shape[axis] // math.prod(shape))
+    order = np.argsort(index, kind="stable")
+    out = None
+    for places in np.split(order, np.flatnonzero(np.diff(index[order] // stretch)) + 1):
+        wanted = index[places]
+        first, last = int(wanted[0]), int(wanted[-1])
+        part = read((*whole[:axis], range(first, last + 1), *whole[axis + 1 :]))
+        if out is None:
+            out = np.empty(_resized(shape, axis, index.size), part.dtype)
+        out.swapaxes(0, axis)[places] = part.swapaxes(0, axis)[wanted - first]
+    assert out is not None
+    return out
+
+
+def _resized(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _take_adjoint(g: Node, node: Node, position: int) -> Node | None:
+    x, index = node.args
+    return None if position else scatter(g, index, x.shape[node.params["axis"]], **node.params)
+
+
+TAKE = Call(
+    "take",
+    compute=lambda xp, x, index, axis, distinct: x[(slice(None),) * axis + (index,)],
+    piecewise=_take_from_file,
+    adjoint=_take_adjoint,
+    drops=True,
+)
+
+
+def take(x: Node, index: Node, axis: int = 0, *, distinct: bool = False) -> Node:
+    """x with one axis replaced by those of `index`, which holds valid positions, all different if `distinct`."""
+    taken = TAKE.node([x, flatten(index)], _resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
+    return reshape(taken, x.shape[:axis] + index.shape + x.shape[axis + 1 :])
+
+
+def add_at(xp: Library, out: Any, index: Any, x: Any, axis: int) -> None:
+    """Adds each slice of x into `out`, which is contiguous and has the same dtype, an accumulator."""
+    # `add.at` is quick only on vectors, and CuPy's takes no complex numbers.
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    totals, terms = out.reshape(-1), xp.ascontiguousarray(x).reshape(-1)
+    if x.dtype.kind == "c":
+        totals, terms, inner = totals.view("float64"), terms.view("float64"), 2 * inner
+    places = (xp.arange(outer)[:, None, None] * out.shape[axis] + index[:, None]) * inner + xp.arange(inner)
+    xp.add.at(totals, places.reshape(-1), terms)
+
+
+def _scatter(xp: Library, x: Any, index: Any, length: int, axis: int, distinct: bool) -> Any:
+    out = xp.zeros(_resized(x.shape, axis, length), x.dtype)
+    if distinct:
+        out[(slice(None),) * axis + (index,)] = x
+    else:
+        add_at(xp, out, index, x, axis)
+    return out
+
+
+def _scatter_adjoint(g: Node, node: Node, position: int) -> Node | None:
+    return None if position else take(g, node.args[1], node.params["axis"], distinct=node.params["distinct"])
+
+
+SCATTER = Call("scatter", compute=_scatter, adjoint=_scatter_adjoint, routes=True)
+
+
+def scatter(x: Node, index: Node, length: int, axis: int = 0, *, distinct: bool = False) -> Node:
+    """Zeros with this `length` along the axis, plus each slice of x at its position in the vector `index`."""
+    terms = x if distinct else cast(x, x.dtype.accumulator)
+    shape = _resized(x.shape, axis, length)
+    return cast(SCATTER.node([terms, index], shape, terms.dtype, length=length, axis=axis, distinct=distinct), x.dtype)

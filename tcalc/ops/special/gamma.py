@@ -1,0 +1,95 @@
+"""The logarithm of the gamma function, and its derivatives."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+from tcalc.errors import DTypeError
+from tcalc.graph.node import Node
+from tcalc.ops.leaves import as_node
+from tcalc.ops.pointwise.arithmetic import abs_, rint
+from tcalc.ops.pointwise.elementwise import Elementwise, elementwise, require_kind
+from tcalc.ops.pointwise.exponential import log, log1p
+from tcalc.ops.pointwise.formulas import in_double, polynomial
+from tcalc.ops.pointwise.logic import equal, isinf, where
+from tcalc.ops.pointwise.trigonometric import tan
+from tcalc.ops.special.error_function import family
+
+_EULER = 0.5772156649015329
+_HIGHEST_ORDER = 170  # whose factorial is the last that float64 holds
+
+_GAMMALN = Elementwise("library_lgamma", ufunc="special.gammaln", cost=40)
+_PSI = Elementwise("library_digamma", ufunc="special.digamma", cost=40)
+_ZETA = Elementwise("hurwitz_zeta", operands="s x", ufunc="special.zeta", cost=100)
+
+
+@cache
+def _series_at_two() -> list[float]:
+    """Of lgamma(2 + t), for |t| up to 1/2."""
+    from scipy.special import zeta
+
+    return [0, 1 - _EULER, *((-1) ** k * float(zeta(k, 2)) / k for k in range(2, 28))]
+
+
+@in_double
+def _expand_lgamma(x: Node) -> Node:
+    """Around the zeros at 1 and 2, SciPy keeps only its absolute accuracy, and it overflows for subnormal numbers."""
+    nearest = rint(x)
+    t = x - nearest
+    at_two = polynomial(t, _series_at_two())
+    at_one = at_two - log1p(t)
+    near = where(equal(nearest, 2), at_two, where(equal(nearest, 1), at_one, at_one - log(abs_(t))))
+    return where(abs_(nearest - 1) <= 1, near, where(isinf(x), math.inf, _GAMMALN(x)))
+
+
+# Left of 0, both reflect about 1/2. The distance to the nearest pole is exact, where pi*x would not be.
+
+
+@in_double
+def _expand_digamma(x: Node) -> Node:
+    offset = x - rint(x)
+    cotangent = where(equal(offset, 0), math.nan, 1 / tan(math.pi * offset))
+    right = _PSI(where(x < 0, 1 - x, x))
+    return where(x < 0, right - math.pi * where(equal(abs_(offset), 0.5), 0, cotangent), right)
+
+
+@in_double
+def _expand_polygamma(x: Node, n: int) -> Node:
+    """A multiple of the sum of (x + k)^-(n + 1) over k from 0 up: that over all k, less that over the negative ones."""
+    offset, sign = x - rint(x), (-1) ** (n + 1)
+    right = _ZETA(n + 1, where(x < 0, 1 - x, x))
+    both_ways = _ZETA(n + 1, abs_(offset)) + sign * _ZETA(n + 1, 1 - abs_(offset))
+    left = where(offset < 0, sign * both_ways, both_ways) - sign * right
+    return sign * math.factorial(n) * where(x < 0, left, right)
+
+
+_POLYGAMMA: Elementwise = Elementwise(
+    "polygamma", accepts="f", expand=_expand_polygamma, slope=lambda x, out, n: _POLYGAMMA(x, n=n + 1)
+)
+digamma = elementwise(
+    family,
+    "digamma",
+    "The derivative of lgamma.",
+    example="digamma([1, -0.5])",
+    accepts="f",
+    expand=_expand_digamma,
+    slope=lambda x, out: _POLYGAMMA(x, n=1),
+)
+lgamma = elementwise(
+    family,
+    "lgamma",
+    "log(abs(gamma(x))). gamma(n) is the factorial of n - 1.",
+    example="lgamma([1, 5, 0])",
+    accepts="f",
+    expand=_expand_lgamma,
+    slope=lambda x, out: digamma(x),
+)
+
+
+@family.function("The nth derivative of digamma.", example="polygamma(1, [1, 0.5])")
+def polygamma(n: int, x: Node) -> Node:
+    if not 0 <= n <= _HIGHEST_ORDER:
+        raise DTypeError(f"the order of polygamma must be from 0 to {_HIGHEST_ORDER}, not {n}", operands=[0])
+    require_kind("polygamma", x.dtype.floating, "f", [as_node(n), x])
+    return _POLYGAMMA(x, n=n) if n else digamma(x)

@@ -1,0 +1,142 @@
+"""The commands :load and :save."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+
+from tcalc import io
+from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
+from tcalc.graph.node import Node
+from tcalc.interpreter.scope import RESERVED
+from tcalc.interpreter.values import from_stored
+from tcalc.io.container import listing
+from tcalc.io.natural_sort import natural_key
+from tcalc.ops.sparse.tensor import Sparse
+from tcalc.repl.commands.variables import known_names, list_variables
+from tcalc.repl.residence import readable
+from tcalc.repl.turn import Turn
+from tcalc.session import ANSWER_NAMES, Result, Session, as_result, run_program
+from tcalc.storage import SparseArray
+from tcalc.syntax import parse
+
+_SCRIPT_SUFFIX = ".tc"
+_MOST_LISTED = 20
+_FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?=\s|$)|\S+))(.*)""", re.DOTALL)
+
+
+def load(turn: Turn, argument: Span) -> None:
+    text = argument.text.strip()
+    path, key = io.split_key(io.at_home(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
+    before = dict(turn.work.names)
+    if path == "-":
+        raise TcalcError("stdin holds the lines to run, so :load needs a file")
+    if path.lower().endswith(_SCRIPT_SUFFIX):
+        turn.run_file(turn, path)
+    else:
+        _load_tensors(turn, path, key)
+    turn.work.settle()
+    if not turn.screen.pretty:
+        return
+    new = [name for name, value in turn.work.names.items() if before.get(name) is not value]
+    if new:
+        list_variables(turn, new[:_MOST_LISTED])
+    if len(new) > _MOST_LISTED:
+        turn.remark(f"and {len(new) - _MOST_LISTED:,} more, which :vars lists")
+    if replaced := [name for name in new if name in before]:
+        turn.remark(f"this replaced {listing(replaced)}")
+
+
+def _load_tensors(turn: Turn, path: str, key: str | None) -> None:
+    session = turn.session
+    found = io.open_file(path, session.notify) if key is None else io.open_tensor(path, key, session.notify)
+    if not isinstance(found, io.Container):
+        session.opened.append((path, key))
+        name = _as_name(os.path.splitext(os.path.basename(path))[0] if key is None else key, ())
+        turn.work.bind_stored(name, from_stored(found), path, key)
+        return
+    keys = sorted(found.keys(), key=natural_key)
+    if not keys:
+        raise FileError(path, "it holds no tensors")
+    taken = set(keys)
+    session.opened.append((path, None))
+    for key in keys:
+        taken.add(name := _as_name(key, taken))
+        try:
+            turn.work.bind_stored(name, from_stored(found.get(key)), path, key)
+        except FileError as error:
+            session.notify(f"left out {printable(error.message)}")
+
+
+def _as_name(key: str, taken: Collection[str]) -> str:
+    """`layer.0.weight` becomes `layer_0_weight`."""
+    name = "".join(
+        character if f"_{character}".isidentifier() and re.match(r"\w", character) else "_" for character in key
+    )
+    name = name if name.isidentifier() else f"_{name}"
+    while name in (*RESERVED, "_") or (name != key and name in taken):
+        name += "_"
+    return name
+
+
+def save(turn: Turn, argument: Span) -> None:
+    parts = _FILE_FIRST.match(argument.text)
+    assert parts
+    path = io.at_home(parts[1] or parts[2] or parts[3] or "")
+    names = known_names(parts[4], [*turn.work.names, *ANSWER_NAMES])
+    if path.lower().endswith(_SCRIPT_SUFFIX):
+        if names:
+            raise TcalcError("a script holds all the lines, so it takes no names")
+        _save_script(turn, path)
+        return
+    if not io.has_known_suffix(path):
+        raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(io.SUFFIXES)}, .tc")
+    if not names:
+        names = _savable(turn) if io.is_container_path(path) else ["ans"]
+    if len(names) > 1 and not io.is_container_path(path):
+        raise FileError(path, "this format holds one tensor", hint="save to an .npz or a .safetensors file")
+    _save_tensors(turn.session, path, {name: as_result(turn.session.scope.lookup(name)) for name in names})
+    turn.confirm(f"saved {listing(names)} to {path}")
+
+
+def _savable(turn: Turn) -> list[str]:
+    variables = turn.work.names
+    names = [name for name, value in variables.items() if isinstance(value, Node)]
+    if not (names := names or [name for name, value in variables.items() if isinstance(value, Sparse)]):
+        raise TcalcError("there are no variables to save", hint="to save the last result, add ans")
+    if others := [name for name in variables if name not in names]:
+        turn.note(f"left out {listing(others)}: a container holds only dense tensors, and a .tc script holds all")
+    return names
+
+
+def _save_tensors(session: Session, path: str, results: dict[str, Result]) -> None:
+    tensors = list(results.values())
+    with io.Outputs(session.opened) as outputs:
+        if not any(isinstance(result, Sparse) for result in tensors):
+            stores = outputs.add(path, {name: (result.shape, result.dtype) for name, result in results.items()})
+            run_program(session.program(tensors), tensors, None, [stores[name] for name in results])
+        elif len(tensors) == 1 and isinstance(sparse := readable(session, tensors[0]), SparseArray):
+            outputs.add_sparse(path, sparse)
+        else:
+            raise FileError(path, "a sparse tensor needs a file of its own")
+
+
+def _save_script(turn: Turn, path: str) -> None:
+    session, lines = turn.session, list(turn.work.script)
+    if not lines:
+        raise TcalcError("there are no lines to save yet")
+    if session.draws:
+        lines.insert(0, f"# --seed {session.seed} gives the same random numbers")
+    if _ends_in_definition(lines[-1]) and session.scope.last_result is not None:
+        lines.append("ans")
+    data = "".join(f"{line}\n" for line in lines).encode(errors="replace")
+    with io.Outputs() as outputs:
+        outputs.add_bytes(path, data)
+    count = len(turn.work.script)
+    turn.confirm(f"saved {count:,} {plural('line', count)} to {path}")
+
+
+def _ends_in_definition(source: str) -> bool:
+    """A script's result is its last statement, and a function is none."""
+    return not source.startswith(":") and any(last.kind == "definition" for last in parse(Script(source))[-1:])

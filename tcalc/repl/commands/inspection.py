@@ -1,0 +1,108 @@
+"""The commands that look at an expression."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+from rich.text import Text
+
+from tcalc.display.highlight import highlighted
+from tcalc.dtypes import numeric
+from tcalc.errors import Script, Span, TcalcError
+from tcalc.graph.node import Node, ancestry
+from tcalc.interpreter.values import as_tensor
+from tcalc.repl.residence import nodes_in, store_of
+from tcalc.repl.turn import Turn
+from tcalc.session import Session, as_result, named_results
+
+_TIMING_SECONDS, _MOST_RUNS = 0.3, 100
+_MOST_CHECKED = 1 << 24
+
+
+def formula(turn: Turn, argument: Span) -> None:
+    from tcalc.display.formula import formula_of
+
+    session, steps = turn.try_out(argument)
+    node = as_tensor(steps[-1].value)
+    lines = formula_of(node, session.scope.names)
+    for line in lines:
+        turn.say(highlighted(line))
+    if doubt := _doubt(session, node, "\n".join(lines)):
+        turn.note(doubt)
+
+
+def _doubt(session: Session, node: Node, source: str) -> str:
+    """Runs a formula, if that is quick, and tells where it does not give the numbers that it stands for."""
+    session = session.fork(quiet=True)
+    try:
+        written = as_tensor(session.value_of(Script(source)))
+    except TcalcError as error:
+        raise TcalcError(f"this has no formula that tcalc can read back: {error.message}") from None
+    if written.shape != node.shape:
+        raise TcalcError(f"this has no formula that tcalc can read back: it would have the shape {written.shape}")
+    if sum(part.size for part in ancestry([node, written], lambda part: part not in session.known)) > _MOST_CHECKED:
+        return ""
+    want = numeric(session.force(node)).astype(np.complex128)
+    try:
+        got = numeric(session.force(written)).astype(np.complex128)
+    except TcalcError as error:
+        return f"this does not hold for the present values: {error.message}"
+    tolerance = node.dtype.epsilon**0.5
+    with np.errstate(all="ignore"):
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        differs = ~np.isclose(got, want, tolerance, node.dtype.epsilon * 100 * scale, equal_nan=True)
+    if not differs.any():
+        return ""
+    place = f" at {np.argwhere(differs)[0].tolist()}" if node.shape else ""
+    return f"for the present values this differs from tcalc's result{place}, which takes more care at the edges"
+
+
+def explain(turn: Turn, argument: Span) -> None:
+    from tcalc.diagnose.explain import explain
+    from tcalc.display.page import Page
+    from tcalc.display.reports.explain import write_tree
+
+    session, steps = turn.try_out(argument)
+    named_results(steps[-1])  # refuses what is no tensor
+    page = Page(turn.screen.width if turn.screen.pretty else None, turn.work.precision)
+    write_tree(page, explain(session, steps))
+    turn.say(page.__rich__())
+
+
+def why(turn: Turn, argument: Span) -> None:
+    from tcalc.display.reports.why import why_text
+
+    session, steps = turn.try_out(argument)
+    turn.say(Text(why_text(session, named_results(steps[-1]))))
+
+
+def plot(turn: Turn, argument: Span) -> None:
+    from tcalc.display.plots.terminal import plot_lines
+
+    session, steps = turn.try_out(argument)
+    store = store_of(session, as_tensor(steps[-1].value))
+    title, screen = " ".join(steps[-1].span.text.split()), turn.screen
+    for line in plot_lines(title, store, screen.width, screen.colored, session.settings.thread_count):
+        turn.say(line)
+
+
+def time_(turn: Turn, argument: Span) -> None:
+    session, steps = turn.try_out(argument)
+    started = time.perf_counter()
+    program = session.program(nodes_in([steps[-1].value]) or [as_result(steps[-1].value)])
+    program.run()
+    seconds = [time.perf_counter() - started]
+    while sum(seconds) + seconds[-1] < _TIMING_SECONDS and len(seconds) < _MOST_RUNS:
+        started = time.perf_counter()
+        program.run()
+        seconds.append(time.perf_counter() - started)
+    if step := turn.run(argument):
+        turn.show_step(step)
+    again = f", then {_duration(min(seconds[1:]))} at best in {len(seconds) - 1} more runs" if len(seconds) > 2 else ""
+    turn.remark(f"{_duration(seconds[0])}{again}")
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"

@@ -1,0 +1,1 @@
+"""The line editor: prompt, completion and toolbar."""

@@ -1,0 +1,103 @@
+"""What Tab offers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from tcalc import io
+from tcalc.engine import ENGINES
+from tcalc.errors import TcalcError
+from tcalc.graph.node import Node
+from tcalc.interpreter import Value
+from tcalc.interpreter.scope import NUMBERS
+from tcalc.interpreter.values import UserFunction, describe
+from tcalc.io.natural_sort import natural_key
+from tcalc.ops.registry import FUNCTIONS
+from tcalc.repl.commands.registry import COMMANDS
+from tcalc.syntax import COMMAND, tokens
+
+_ATTRIBUTES = ("T", "shape", "ndim", "size", "dtype")
+_KEY_OF_NAME = re.compile(r"(\w+)\s*\[\s*$")
+_KEY_OF_FILE = re.compile(r"""load\s*\(\s*["']([^"']*)["']\s*(,|\)\s*\[)\s*(key\s*=\s*)?$""")
+
+
+class Choices(NamedTuple):
+    typed: str
+    """The end of the line, which a choice replaces."""
+    words: dict[str, str]
+    """Each choice, with a few words about it."""
+
+
+def choices_for(before: str, names: Mapping[str, Value]) -> Choices:
+    """`before` is the line up to the cursor."""
+    command = COMMAND.match(before)
+    if command and command.end(1) == len(before):
+        return _starting(command[1], {name: known.summary for name, known in COMMANDS.items()})
+    name, argument = (command[1], before[command.end() :]) if command else ("", before)
+    if name == ":load" or (name == ":save" and not re.search(r"""\.\w+["']?\s""", argument)):
+        return _paths(argument.lstrip("\"'"), (*io.SUFFIXES, ".tc"))
+    last = [None, *tokens(argument)][-1]
+    if last and last.kind == "OPEN_STRING":
+        return _in_string(argument[: last.start], last.text[1:], names)
+    is_at_end = last is not None and last.end == len(argument)
+    typed = last.text if last and is_at_end and last.kind == "NAME" else ""
+    variables = {word: _about(value) for word, value in names.items()}
+    functions = {word: FUNCTIONS[word].summary for word in sorted(FUNCTIONS) if word not in names}
+    if name in (":del", ":save"):
+        return _starting(typed, variables)
+    if name == ":engine":
+        return _starting(typed, dict.fromkeys(ENGINES, ""))
+    if name == ":precision" or (last and is_at_end and last.kind in ("NUMBER", "STRING", "COMMENT")):
+        return Choices("", {})
+    if argument.removesuffix(typed).endswith("."):
+        return _starting(typed, dict.fromkeys(_ATTRIBUTES, "") | functions)
+    constants = {word: "" for word in ("ans", *NUMBERS) if word not in names}
+    return _starting(typed, variables | functions | constants if typed or name == ":help" else variables)
+
+
+def _starting(typed: str, words: Mapping[str, str]) -> Choices:
+    # A name that would need escaping cannot be put in the line.
+    return Choices(
+        typed, {word: about for word, about in words.items() if word.startswith(typed) and word.isprintable()}
+    )
+
+
+def _about(value: Value) -> str:
+    if isinstance(value, UserFunction):
+        return f"{value.name}({', '.join(value.parameters)})"
+    return f"{value.dtype} {value.shape}" if isinstance(value, Node) else describe(value)
+
+
+def _in_string(lead: str, typed: str, names: Mapping[str, Value]) -> Choices:
+    if (found := _KEY_OF_NAME.search(lead)) and isinstance(container := names.get(found[1]), io.Container):
+        return _starting(typed, _sorted(container.keys()))
+    if found := _KEY_OF_FILE.search(lead):
+        return _starting(typed, _keys(found[1]))
+    return _paths(typed, io.SUFFIXES) if re.search(r"load\s*\(\s*(path\s*=\s*)?$", lead) else Choices("", {})
+
+
+def _paths(typed: str, suffixes: tuple[str, ...]) -> Choices:
+    path, key = io.split_key(typed)
+    if key is not None:
+        return _starting(key, _keys(path))
+    folder, start = os.path.split(path)
+    try:
+        with os.scandir(io.at_home(os.path.join(folder, "")) or ".") as entries:
+            found = [entry.name + "/" * entry.is_dir() for entry in entries if start or entry.name[0] != "."]
+    except (OSError, ValueError):
+        found = []
+    return _starting(start, _sorted(name for name in found if name.lower().endswith(("/", *suffixes))))
+
+
+def _keys(path: str) -> dict[str, str]:
+    try:
+        return _sorted(io.keys_of(io.at_home(path)))
+    except TcalcError:
+        return {}
+
+
+def _sorted(words: Iterable[str]) -> dict[str, str]:
+    return dict.fromkeys(sorted(words, key=natural_key), "")

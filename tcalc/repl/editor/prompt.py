@@ -1,0 +1,161 @@
+"""The line editor: colours, completion, the toolbar and history."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+
+import platformdirs
+from prompt_toolkit import PromptSession
+from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import has_focus
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.lexers import Lexer
+from prompt_toolkit.output import ColorDepth, create_output
+from prompt_toolkit.styles import Style
+
+from tcalc.display.highlight import styled_pieces
+from tcalc.errors import printable
+from tcalc.repl.editor.completion import choices_for
+from tcalc.repl.editor.toolbar import Pieces, signature_at, type_of
+from tcalc.repl.lines import CONTINUATION, PROMPT, is_unfinished
+from tcalc.repl.state import Workspace
+
+# As in tcalc.display.console, in this library's words.
+_STYLE = {
+    "tcalc-prompt": "bold ansigreen",
+    "tcalc-number": "ansimagenta",
+    "tcalc-string": "ansigreen",
+    "tcalc-function": "ansiblue",
+    "tcalc-dtype": "ansicyan",
+    "tcalc-shape": "ansicyan",
+    "tcalc-command": "bold ansicyan",
+    "tcalc-comment": "ansibrightblack",
+    "tcalc-faint": "ansibrightblack",
+    "tcalc-warning": "ansiyellow",
+    "tcalc-current": "bold underline",
+    "bottom-toolbar": "noreverse",
+    "auto-suggestion": "ansibrightblack",
+}
+# Every key searches the history for a suggestion.
+_REMEMBERED_LINES = 2000
+_IDLE = "Tab completes   Ctrl-R searches   :help   Ctrl-D leaves"
+_OPEN = "a bracket is open, so Enter continues the line"
+
+
+class Editor:
+    def __init__(self, work: Workspace, *, colored: bool) -> None:
+        self._work = work
+        self._glanced: tuple[str, Pieces] = ("", [])
+        self._session: PromptSession[str] = PromptSession(
+            _styled([("prompt", PROMPT)]),
+            prompt_continuation=lambda width, line, wraps: _styled(
+                [("prompt", " " * width if wraps else CONTINUATION)]
+            ),
+            multiline=True,
+            lexer=_Lexer(work),
+            completer=_Completer(work),
+            complete_while_typing=False,
+            auto_suggest=AutoSuggestFromHistory(),
+            history=_History(),
+            bottom_toolbar=self._toolbar,
+            key_bindings=_key_bindings(),
+            enable_suspend=True,
+            output=create_output(always_prefer_tty=True),
+            style=Style.from_dict(_STYLE),
+            color_depth=ColorDepth.DEPTH_8_BIT if colored else ColorDepth.DEPTH_1_BIT,
+        )
+        if not colored:
+            # Without its grey, a suggestion would look as if it had been typed.
+            self._session.auto_suggest = None
+
+    def read(self) -> str:
+        """Raises KeyboardInterrupt for Ctrl-C, and EOFError for Ctrl-D."""
+        self._glanced = ("", [])
+        return self._session.prompt()
+
+    def _toolbar(self) -> StyleAndTextTuples:
+        buffer, session = self._session.default_buffer, self._work.session
+        if not buffer.text.strip():
+            return _styled([("faint", _IDLE)])
+        if buffer.text != self._glanced[0]:
+            self._glanced = (buffer.text, type_of(buffer.text, session))
+        result, signature = self._glanced[1], signature_at(buffer.document.text_before_cursor, session)
+        if not result and not signature and is_unfinished(buffer.text):
+            return _styled([("faint", _OPEN)])
+        return _styled(
+            [*result, ("", "   " if result and signature else ""), *signature] if result or signature else [("", " ")]
+        )
+
+
+def _styled(pieces: Pieces) -> StyleAndTextTuples:
+    return [(f"class:tcalc-{style}" if style else "", text) for style, text in pieces]
+
+
+def _key_bindings() -> KeyBindings:
+    bindings = KeyBindings()
+
+    @bindings.add("enter", filter=has_focus(DEFAULT_BUFFER))
+    def enter(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        if buffer.complete_state and buffer.complete_state.current_completion:
+            buffer.complete_state = None
+        elif is_unfinished(buffer.text):
+            buffer.newline()
+        else:
+            buffer.validate_and_handle()
+
+    @bindings.add(Keys.BracketedPaste)
+    def paste(event: KeyPressEvent) -> None:
+        text = re.sub(r"\r\n?", "\n", event.data)
+        if text.startswith(PROMPT):
+            # Of a transcript, only what was typed.
+            text = "\n".join(
+                line[len(PROMPT) :] for line in text.split("\n") if line.startswith((PROMPT, CONTINUATION))
+            )
+        event.current_buffer.insert_text(text.expandtabs(4).removesuffix("\n"))
+
+    return bindings
+
+
+class _Lexer(Lexer):
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+
+    def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
+        return lambda number: _styled(list(styled_pieces(document.lines[number], self._work.names)))
+
+
+class _Completer(Completer):
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        typed, words = choices_for(document.current_line_before_cursor, self._work.names)
+        for word, about in words.items():
+            yield Completion(word, -len(typed), display_meta=printable(about))
+
+
+class _History(FileHistory):
+    """In the user's state folder. Where that cannot be written, history lasts for this run."""
+
+    def __init__(self) -> None:
+        super().__init__(os.path.join(platformdirs.user_state_dir("tcalc", appauthor=False), "history"))
+
+    def load_history_strings(self) -> Iterator[str]:
+        with contextlib.suppress(OSError):
+            yield from itertools.islice(dict.fromkeys(super().load_history_strings()), _REMEMBERED_LINES)
+
+    def store_string(self, string: str) -> None:
+        with contextlib.suppress(OSError, UnicodeError):
+            os.makedirs(os.path.dirname(self.filename), mode=0o700, exist_ok=True)
+            super().store_string(string)

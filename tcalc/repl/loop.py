@@ -1,0 +1,132 @@
+"""Lines in, text out. The prompt, scripts with commands and transcripts all run through this."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from tcalc.display.console import make_console, print_error, print_note
+from tcalc.display.progress import Bar
+from tcalc.engine import Settings
+from tcalc.errors import FileError, LimitError, Script, TcalcError
+from tcalc.repl.commands.dispatch import run_command
+from tcalc.repl.lines import CONTINUATION, PROMPT, Line, is_unfinished, lines_of
+from tcalc.repl.state import Workspace
+from tcalc.repl.stopping import run_stoppably
+from tcalc.repl.turn import Data, Note, Output, Screen, Turn
+from tcalc.session import Session
+from tcalc.syntax import read_script
+
+
+class Runner:
+    """With `print_data`, results go to it and are not pretty. A `quiet` runner shows no notes and no progress."""
+
+    def __init__(
+        self,
+        work: Workspace,
+        console: Console,
+        messages: Console,
+        print_data: Callable[[Data, int | None], None] | None = None,
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self.work = work
+        self.has_quit = False
+        self._console, self._messages = console, messages
+        self._print_data = print_data
+        self._quiet = quiet
+
+    def enter(self, text: str) -> None:
+        """What was typed or pasted. An error or Ctrl-C is reported, and drops the lines after it."""
+        lines = list(lines_of(Script(text)))
+        done = 0
+        try:
+            while done < len(lines) and not self.has_quit:
+                self._run(lines[done])
+                done += 1
+            return
+        except TcalcError as error:
+            print_error(self._messages, error)
+        except KeyboardInterrupt:
+            # The terminal has echoed ^C.
+            self._messages.file.write("\r" if self._messages.is_terminal else "")
+            self._messages.print(Text("interrupted", "warning"))
+        if (left := len(lines) - done - 1) > 0:
+            print_note(self._messages, f"the {f'{left} lines' if left > 1 else 'line'} after this one did not run")
+
+    def run_script(self, script: Script) -> None:
+        """Raises at the first line that fails."""
+        for line in lines_of(script):
+            if not self.has_quit:
+                self._run(line)
+
+    def _run(self, line: Line) -> None:
+        screen = Screen(
+            self._console.width, self._console.color_system in ("256", "truecolor"), self._print_data is None
+        )
+        turn = Turn(self.work.draft(), _run_file, screen)
+        with Bar(wanted=not self._quiet and self._messages.is_terminal) as bar:
+            turn.session.settings = turn.session.settings._replace(progress=bar.update if bar.is_live else None)
+            try:
+                run_stoppably(lambda: _take_turn(turn, line))
+            except MemoryError:
+                raise LimitError("the machine ran out of memory", hint="work on a slice, or :del a variable") from None
+        self.work.adopt(turn.work)
+        self.has_quit = turn.quits
+        for output in turn.output:
+            self._print(output)
+
+    def _print(self, output: Output) -> None:
+        if isinstance(output, Note):
+            if not self._quiet:
+                self._console.file.flush()
+                print_note(self._messages, output.text)
+        elif isinstance(output, Data):
+            assert self._print_data
+            self._print_data(output, self.work.precision)
+        else:
+            # The terminal wraps a line of source, so that it can be copied whole.
+            self._console.print(output, soft_wrap=isinstance(output, Text))
+
+
+def _take_turn(turn: Turn, line: Line) -> None:
+    if line.command:
+        run_command(turn, line.command, line.source._replace(end=line.source.end - line.is_silent))
+        turn.work.settle()
+    elif (step := turn.run(line.source)) and not line.is_silent:
+        turn.show_step(step)
+
+
+def _run_file(turn: Turn, path: str) -> None:
+    """A script as part of one line, so all of it or none. Its results are not shown."""
+    if path in turn.open_files:
+        raise FileError(path, "this script loads itself")
+    turn.open_files.append(path)
+    for line in lines_of(read_script(path)):
+        if not turn.quits:
+            _take_turn(turn, line if line.command else line._replace(is_silent=True))
+    turn.open_files.pop()
+    turn.quits = False
+
+
+def transcript(lines: Iterable[str], width: int = 100, *, seed: int = 0, color: str = "never") -> str:
+    """What a terminal of this width shows when the lines are typed, prompts included."""
+    from tcalc.display.highlight import highlighted
+
+    screen = io.StringIO()
+    console = make_console(color, file=screen, width=width)
+    session = Session(Settings(), lambda note: print_note(console, note), seed)
+    runner = Runner(Workspace(session), console, console)
+    typed = ""
+    for line in lines:
+        console.print(Text.assemble((CONTINUATION if typed else PROMPT, "prompt"), highlighted(line)), soft_wrap=True)
+        typed += line
+        if is_unfinished(typed):
+            typed += "\n"
+        else:
+            runner.enter(typed)
+            typed = ""
+    return screen.getvalue()
