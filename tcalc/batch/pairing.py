@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tcalc.batch.patterns import Match, OutputPattern, Pattern, fill
 from tcalc.errors import FileError, TcalcError, printable, shorten, suggest
 from tcalc.io.natural_sort import natural_key
+from tcalc.io.patterns import Match, OutputPattern, Pattern, fill
 from tcalc.io.raw import is_same_file
 
 Source = tuple[str, str | None]

@@ -8,11 +8,11 @@ from collections.abc import Generator, Sequence
 
 from tcalc.batch.evaluator import Evaluator, Report, Size
 from tcalc.batch.pairing import Item
-from tcalc.batch.patterns import OutputPattern
 from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
 from tcalc.engine.run.cluster import Cluster, unseen
 from tcalc.errors import TcalcError
+from tcalc.io.patterns import OutputPattern
 from tcalc.storage import OpenFile
 from tcalc.storage.spill import spill_store
 

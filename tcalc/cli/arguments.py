@@ -15,6 +15,8 @@ from tcalc.errors import TcalcError, shorten, suggest
 from tcalc.io import at_home
 
 SUBCOMMANDS = ("show", "diff", "check")
+DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute"
+_STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -78,8 +80,11 @@ OPTIONS = (
     Option("--dry-run", "dry_run", "show how a batch is paired, and stop"),
     Option("--skip-existing", "skip_existing", "resume a batch: skip items whose outputs exist"),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
+    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", _choice(*_STEP_FORMATS)),
     Option("--rtol", "rtol", "for diff: the relative tolerance", "R", _tolerance),
     Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
+    Option("--max-l2", "max_l2", "for diff: judge by the relative L2 error instead", "E", _tolerance),
+    Option("--squeeze", "squeeze", "for diff: ignore axes of length 1"),
     Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", _choice(*ENGINES)),
     Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", _choice(*JIT_MODES)),
     Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
@@ -104,6 +109,9 @@ class Arguments:
     cluster: str | None = None
     rtol: float | None = None
     atol: float | None = None
+    max_l2: float | None = None
+    compute: str | None = None
+    squeeze = False
     threads: int | None = None
     memory: int | None = None
     seed: int | None = None

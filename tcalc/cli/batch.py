@@ -12,7 +12,6 @@ from tcalc import io
 from tcalc.batch.evaluator import Evaluator, Report
 from tcalc.batch.files import Files, fresh_notes, note
 from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, spelled, taken_as_input, with_outputs
-from tcalc.batch.patterns import OutputPattern, Pattern, is_pattern, names_in
 from tcalc.batch.schedule import Schedule
 from tcalc.cli.arguments import Arguments
 from tcalc.cli.batch_log import BatchLog
@@ -23,6 +22,7 @@ from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
 from tcalc.errors import TcalcError
 from tcalc.interpreter import Value
+from tcalc.io.patterns import OutputPattern, Pattern, is_pattern, names_in
 from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan
 from tcalc.storage import Declared
 from tcalc.syntax import parse

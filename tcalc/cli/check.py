@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tcalc import io
-from tcalc.cli.arguments import Arguments, split_name
+from tcalc.cli.arguments import DIFF_OPTIONS, Arguments, split_name
 from tcalc.cli.oneshot import open_session, program_and_bindings
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
 from tcalc.diagnose.check.verdict import Checker
@@ -27,7 +27,7 @@ _RESULT_NAME = re.compile(r"out(_\d+)?|grad_\w+")
 
 def run(arguments: Arguments) -> int:
     arguments.refuse(EVALUATION_OPTIONS, "in check")
-    arguments.refuse("--rtol --atol", "in check, which works out the tolerance from the formula")
+    arguments.refuse(DIFF_OPTIONS, "in check, which works out the tolerance from the formula")
     if not arguments.got or (not arguments.plain and arguments.script is None):
         raise TcalcError("check needs a program, and a kernel's output after --got", hint=_USAGE)
     script, bindings = program_and_bindings(arguments)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tcalc import __version__
-from tcalc.cli.arguments import Arguments, bindings_of
+from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
 from tcalc.cli.output import chosen_format, notifier, print_results
 from tcalc.errors import Script, printable
 from tcalc.job import STDIN, CommandSession
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tcalc.repl.turn import Data
 
 _ONE_SHOT = (
-    "--grad --upstream -o --shapes --assert --explain --why --stack --dry-run --skip-existing --got --rtol --atol"
+    "--grad --upstream -o --shapes --assert --explain --why --stack --dry-run --skip-existing"
+    f" {CHECK_OPTIONS} {DIFF_OPTIONS}"
 )
 _HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
 

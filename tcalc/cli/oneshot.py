@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from tcalc.cli.arguments import Arguments, bindings_of, split_name
+from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of, split_name
 from tcalc.cli.explain import explain_before_running, note_new_nan
 from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
 from tcalc.display.progress import Bar
@@ -35,7 +35,7 @@ def run(arguments: Arguments) -> int:
 
 
 def _refuse_unused(arguments: Arguments) -> None:
-    arguments.refuse("--got --rtol --atol", "outside diff and check")
+    arguments.refuse(f"{CHECK_OPTIONS} {DIFF_OPTIONS}", "outside diff and check")
     if not arguments.grad:
         arguments.refuse("--upstream", "without --grad")
     if arguments.shapes:

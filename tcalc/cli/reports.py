@@ -12,7 +12,7 @@ from tcalc.cli.output import chosen_format
 from tcalc.display.page import Page, csv_lines, json_line
 
 EVALUATION_OPTIONS = "-i -o --shapes --assert --explain --why --stack --dry-run --skip-existing --cluster"
-PROGRAM_OPTIONS = "-f --grad --upstream --got --seed --engine --jit"
+PROGRAM_OPTIONS = "-f --grad --upstream --got --compute --seed --engine --jit"
 
 
 def print_report(

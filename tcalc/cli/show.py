@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from tcalc.cli.arguments import Arguments
+from tcalc.cli.arguments import DIFF_OPTIONS, Arguments
 from tcalc.cli.output import notifier, print_error
 from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS, print_report
 from tcalc.diagnose.sources import Entry, open_source
@@ -16,7 +16,7 @@ from tcalc.errors import FileError, TcalcError
 
 
 def run(arguments: Arguments) -> int:
-    arguments.refuse(f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} --rtol --atol", "in show")
+    arguments.refuse(f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} {DIFF_OPTIONS}", "in show")
     if not arguments.plain:
         raise TcalcError("show needs a file or a folder", hint="tcalc show FILE ...")
     threads, bins = arguments.settings.thread_count, 0 if arguments.format in ("json", "csv") else BINS

@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from tcalc import io
 from tcalc.errors import FileError, TcalcError, shorten
+from tcalc.io import reading
 from tcalc.io.raw import is_possible_name
+from tcalc.io.registry import is_path, split_key
 
 _NAME = re.compile(r"\{([^\W\d]\w*)\}")
 _SEPARATORS = re.compile(f"[/{re.escape(os.sep)}]")
@@ -28,7 +29,7 @@ class Match(NamedTuple):
 
 def is_pattern(text: str) -> bool:
     """An expression can hold braces only in a string or a comment."""
-    return bool(_NAME.search(text)) and (io.is_path(text) or not re.search("[\"'#]", text))
+    return bool(_NAME.search(text)) and (is_path(text) or not re.search("[\"'#]", text))
 
 
 def names_in(text: str) -> list[str]:
@@ -81,7 +82,7 @@ class Pattern:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.path, self.key = io.split_key(text)
+        self.path, self.key = split_key(text)
         self.names = names_in(text)
         self.folder, rest = split_folder(self.path)
         self._parts = [_Part(part) for part in _SEPARATORS.split(rest) if part]
@@ -134,7 +135,7 @@ class Pattern:
         hint = ""
         if not os.path.isdir(self.folder or "."):
             hint = f"there is no folder {self.folder}"
-        elif self.key is not None and not names_in(self.path) and (keys := io.keys_of(self.path)):
+        elif self.key is not None and not names_in(self.path) and (keys := reading.keys_of(self.path)):
             hint = f"its keys are like {shorten(keys[0], 100)}"
         return TcalcError(f"no match for {self.text}", hint=hint)
 
