@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import lark
 
-from tcalc.cache import cache_folder
+from tcalc.cache import cache_file
 from tcalc.errors import FileError, LimitError, Script, Span, TcalcError, shorten
 
 MAX_LENGTH = 1 << 20
@@ -118,13 +119,16 @@ def _token_pattern() -> re.Pattern[str]:
 
 @cache
 def _parser() -> lark.Lark:
-    folder = cache_folder()
     with open(os.path.join(os.path.dirname(__file__), "grammar.lark"), encoding="utf-8") as file:
         grammar = file.read()
-    cached = folder and os.path.join(folder, f"grammar-{lark.__version__}-{sys.implementation.cache_tag}")
-    return lark.Lark(
+    cached = cache_file(f"grammar-{lark.__version__}-{sys.implementation.cache_tag}")
+    parser = lark.Lark(
         grammar, parser="lalr", lexer="basic", transformer=_Builder(), postlex=_Brackets(), cache=cached or False
     )
+    if cached:
+        with contextlib.suppress(OSError):
+            os.chmod(cached, 0o600)  # whatever the umask, or the next run would not trust it
+    return parser
 
 
 class _Brackets(lark.lark.PostLex):

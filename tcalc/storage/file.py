@@ -131,13 +131,9 @@ class FileStore(Store):
         self.write_runs([start], values[None])
 
     def read_runs(self, starts: list[int], out: Array) -> None:
-        raw = out.reshape(-1).view(np.uint8)
-        self._transfer(self.file.read_into, starts, raw)
+        self._transfer(self.file.read_into, starts, out.reshape(-1).view(np.uint8))
         if self.swapped:
             (out.view(np.uint16) if out.dtype.kind == "V" else out).byteswap(inplace=True)
-        if out.dtype.kind == "b":
-            # Other writers use any non-zero byte for True, and kernels rely on 1.
-            np.minimum(raw, 1, out=raw)
 
     def write_runs(self, starts: list[int], values: Array) -> None:
         self._transfer(self.file.write_from, starts, values.reshape(-1).view(np.uint8))

@@ -21,7 +21,8 @@ class Store:
     """A flat run of elements, and the `layout` that makes a tensor of them.
 
     A subclass supplies `read_run`, and `write_run` if it can be written. Both are called from several threads at
-    once. Arrays are always native, aligned and in the dtype's storage form.
+    once. Arrays are always native, aligned and in the dtype's storage form. Other programs write any byte but 0 for
+    True, and kernels and sorts rely on 1, so `read` gives no other.
     """
 
     in_memory = False
@@ -80,11 +81,13 @@ class Store:
         reach = distinct.reach()
         if len(reach) <= size:
             self.read_run(reach.start, flat[: len(reach)])
+            _make_true_one(flat[: len(reach)])
             return part.view(flat, reach.start)
         order = _memory_order(distinct)
         ordered = distinct.transposed(order)
         array = flat.reshape(ordered.shape)
         self._gather(ordered, array)
+        _make_true_one(flat)
         array = array.transpose(np.argsort(order))
         return array if array.shape == part.shape else np.broadcast_to(array, part.shape)
 
@@ -117,6 +120,11 @@ class Store:
                 self._gather(part.sliced(box), out[(slice(None),) * axis + (slice(half.start, half.stop),)])
 
 
+def _make_true_one(flat: Array) -> None:
+    if flat.dtype.kind == "b":
+        np.not_equal(flat.view(np.uint8), 0, out=flat)
+
+
 def _memory_order(layout: Layout) -> list[int]:
     return sorted(range(len(layout.shape)), key=lambda axis: -abs(layout.strides[axis]))
 
@@ -135,11 +143,11 @@ def _starts(layout: Layout, outer: int) -> list[int]:
 
 
 class ArrayStore(Store):
-    """An array in storage form, shared and not copied, whatever its strides."""
+    """An array in storage form, shared and not copied, whatever its strides. A `blank` one is yet to be written."""
 
     in_memory = True
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, *, blank: bool = False) -> None:
         size, flags = array.itemsize, array.flags
         if flags.c_contiguous or not flags.aligned or any(step % size for step in array.strides):
             self.flat = (array if flags.aligned else array.copy()).ravel()
@@ -150,11 +158,13 @@ class ArrayStore(Store):
             lowest = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in layout.strides)]
             self.flat = np.lib.stride_tricks.as_strided(lowest, (len(reach),), (size,))
             layout = layout._replace(offset=-reach.start)
+        if array.dtype.kind == "b" and not blank and layout.unbroadcast().view(self.flat.view("u1")).max(initial=0) > 1:
+            self.flat = self.flat.view(np.uint8) != 0
         super().__init__(dtype_of(array), layout)
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> ArrayStore:
-        return cls(Allocator(shape, dtype).empty())
+        return cls(Allocator(shape, dtype).empty(), blank=True)
 
     def read(self, part: Layout, scratch: Array | None = None) -> Array:
         return part.view(self.flat)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from tcalc.cache import cache_folder
+from tcalc.cache import cache_file
 
 Loaded = TypeVar("Loaded")
 _DIGEST = hashlib.sha256().digest_size
@@ -19,14 +19,14 @@ def load_cached(key: str, suffix: str, build: Callable[[str], None], load: Calla
 
     A file ends in its own digest, which loaders ignore: loading a damaged library could crash or compute nonsense.
     """
-    folder = cache_folder()
     name = hashlib.sha256(key.encode()).hexdigest()[:32] + suffix
-    if folder and _is_sound(os.path.join(folder, name)):
-        return load(os.path.join(folder, name))
+    cached = cache_file(name)
+    if cached and _is_sound(cached):
+        return load(cached)
     import tempfile
 
     try:
-        workshop = tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
+        workshop = tempfile.TemporaryDirectory(dir=cached and os.path.dirname(cached), ignore_cleanup_errors=True)
     except OSError:
         workshop = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     with workshop as place:
@@ -35,9 +35,10 @@ def load_cached(key: str, suffix: str, build: Callable[[str], None], load: Calla
         with open(path, "r+b") as file:
             file.write(hashlib.sha256(file.read()).digest())
         loaded = load(path)
-        if folder:
+        if cached:
             with contextlib.suppress(OSError):
-                os.replace(path, os.path.join(folder, name))
+                os.chmod(path, 0o700)
+                os.replace(path, cached)
     return loaded
 
 
