@@ -54,6 +54,7 @@ class Elementwise(Rules):
         the operands, `$T` their type, `$U` an unsigned type at least as wide, `$N` its name, and `$f` the suffix of
         libm's float32 functions. `c_helper` holds the functions that it calls, in the same notation.
     c_quick: a cheaper expression and the condition under which `c` gives just that. Kernels try it first.
+    c_vector: the same pair from the CPU's own vector math, in place of libm's call. No condition means everywhere.
     cost: time for an element, in additions. Above `CHEAP` the last bit may differ from one library to the next.
     slope: `(*operands, out)` gives the derivative; one for each operand. `Selected` marks where it counts.
     textbook: `(*operands)` gives the formula as people write it, where `expand` is a more careful one.
@@ -73,6 +74,7 @@ class Elementwise(Rules):
         c: str | Mapping[str, str] = "",
         c_helper: str | Mapping[str, str] = "",
         c_quick: tuple[str, str] | None = None,
+        c_vector: tuple[str, str] | None = None,
         cost: int = 1,
         slope: Slope | tuple[Slope, ...] = (),
         textbook: Callable[..., Node] | None = None,
@@ -92,6 +94,7 @@ class Elementwise(Rules):
         self.c = _by_kind(c)
         self.c_helper = _by_kind(c_helper)
         self.c_quick = c_quick
+        self.c_vector = c_vector
         self.cost = cost
         self.textbook = textbook
 

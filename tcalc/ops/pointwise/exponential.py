@@ -57,7 +57,9 @@ def _expand_exp2_slope(x: Node) -> Node:
     return exp2(x - shift) * ((1 + shift) * math.log(2))
 
 
-exp = from_libm(family, "exp", "e to the power x.", example="exp([0, 1])", slope=lambda x, out: out)
+exp = from_libm(
+    family, "exp", "e to the power x.", example="exp([0, 1])", c_vector=("tc_exp_$N($a)", ""), slope=lambda x, out: out
+)
 _EXP2_SLOPE = Elementwise(
     "exp2_slope",
     expand=_expand_exp2_slope,
@@ -77,7 +79,13 @@ expm1 = from_libm(
     keeps_zero=True,
 )
 log = from_libm(
-    family, "log", "The natural logarithm.", example="log([1, e])", aliases="ln", slope=lambda x, out: 1 / x
+    family,
+    "log",
+    "The natural logarithm.",
+    example="log([1, e])",
+    aliases="ln",
+    c_vector=("tc_log_$N($a)", "tc_log_holds_$N($a)"),
+    slope=lambda x, out: 1 / x,
 )
 log2 = from_libm(
     family, "log2", "The logarithm to base 2.", example="log2([8, 0.5])", slope=lambda x, out: math.log2(math.e) / x

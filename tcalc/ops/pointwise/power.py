@@ -79,6 +79,7 @@ _POW: Elementwise = Elementwise(
     ufunc="power",
     c={"f": "pow$f($a, $b)", "iu": "tc_pow_$N($a, $b)"},
     c_helper={"iu": _INTEGER_POWER},
+    c_vector=("tc_pow_$N($a, $b)", "tc_pow_holds_$N($a, $b)"),
     cost=20,
     expand=_expand_power,
     exact=_exact_power,

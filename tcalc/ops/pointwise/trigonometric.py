@@ -151,6 +151,7 @@ tanh = from_libm(
     "tanh",
     "The hyperbolic tangent.",
     example="tanh([0, 1])",
+    c_vector=("tc_tanh_$N($a)", ""),
     slope=lambda x, out: _TANH_SLOPE(x),
     keeps_zero=True,
 )

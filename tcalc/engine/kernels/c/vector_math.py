@@ -1,4 +1,4 @@
-"""The constants of vector_math.h, and which ops it stands in for."""
+"""The constants of vector_math.h, which ops call through their `c_vector`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from numpy._core._multiarray_umath import __cpu_features__
 from tcalc.dtypes import FLOAT32, FLOAT64, DType
 from tcalc.engine.kernels import scalar_code
 from tcalc.engine.plan.region import Instruction
+from tcalc.ops.pointwise.elementwise import Elementwise
 
 # Chebyshev fits, highest power first: of (exp(z) - 1 - z)/z^2 for |z| <= log(2)/2, and of (2*atanh(s) - 2*s)/s^3 in
 # z = s^2 for |s| <= 3 - sqrt(8).
@@ -41,21 +42,12 @@ _CONSTANTS = {
         "LOG2_REST": "7.371002565167799e-13",
     },
 }
-# By the libm template that each replaces: the expression, and the condition under which it holds.
-_REPLACEMENTS = {
-    "exp$f($a)": ("tc_exp_$N($a)", ""),
-    "log$f($a)": ("tc_log_$N($a)", "tc_log_holds_$N($a)"),
-    "tanh$f($a)": ("tc_tanh_$N($a)", ""),
-    "pow$f($a, $b)": ("tc_pow_$N($a, $b)", "tc_pow_holds_$N($a, $b)"),
-}
 _HAS_FMA = bool(__cpu_features__.get("FMA3")) or platform.machine().lower() in ("arm64", "aarch64")
 
 
 def replacement(step: Instruction) -> tuple[str, str] | None:
     """Our own form of an instruction's call of the math library."""
-    if not (_HAS_FMA and step.dtype in _CONSTANTS and isinstance(forms := getattr(step.op, "c", None), dict)):
-        return None
-    return _REPLACEMENTS.get(forms.get("f", ""))
+    return step.op.c_vector if _HAS_FMA and step.dtype in _CONSTANTS and isinstance(step.op, Elementwise) else None
 
 
 @functools.cache
