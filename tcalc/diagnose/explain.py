@@ -12,12 +12,13 @@ from tcalc.autodiff.reverse import gradients
 from tcalc.diagnose.workspace import values_of
 from tcalc.dtypes import FLOAT64, Array
 from tcalc.errors import DTypeError, Span
-from tcalc.graph.node import Node, ancestry
+from tcalc.graph.kinds import ELEMENTS
+from tcalc.graph.node import Node, ancestry, originating
 from tcalc.interpreter import Step
 from tcalc.ops.pointwise.arithmetic import abs_, clip
 from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.pointwise.exponential import log10
-from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, where
+from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, truth, where
 from tcalc.ops.rebuild import rebuilt
 from tcalc.ops.reduce.reductions import max_, mean, min_, sum_
 from tcalc.ops.sparse.tensor import Sparse
@@ -25,8 +26,6 @@ from tcalc.session import Session
 
 MOST_ROWS = 300
 _SHOWN_WHOLE = 3
-_CAN_WRAP = {"add", "subtract", "multiply", "negative", "abs", "square", "pow", "sum", "prod", "matmul"}
-_CAN_WRAP |= {"cumsum", "cumprod", "floor_divide"}
 # One rounding costs no digit, and a few of them cost a fraction of one.
 _NOTABLE_LOSS = 0.5
 
@@ -185,11 +184,16 @@ def _wraps(result: Node, span: Span) -> list[Node]:
     for node in ancestry([result], lambda node: node is result or node.span == span):
         if node.span != span or not node.dtype.is_integer or not node.size:
             continue
-        if node.op is CAST or node.op.name in _CAN_WRAP:
-            operands = tuple(cast(arg, FLOAT64) for arg in node.args)
-            true = operands[0] if node.op is CAST else Node(node.op, operands, node.shape, FLOAT64, node.params)
-            if node.op.name == "floor_divide":
-                true = where(isfinite(true), true, 0)  # An integer over 0 is 0, which is no wrapping.
+        op = node.op
+        if op.expand and not op.over:
+            with originating(node.origin):
+                steps = op.expand(*node.args, **node.params)
+            counts += _wraps(steps, span) if steps else []
+        elif op is CAST or (op.wraps and node.args[0].dtype.is_integer):
+            operands = tuple(arg if at in op.indices else cast(arg, FLOAT64) for at, arg in enumerate(node.args))
+            true = operands[0] if op is CAST else Node(op, operands, node.shape, FLOAT64, node.params)
+            if op.over == ELEMENTS:
+                true = where(isfinite(true) | truth(operands[-1]), true, 0)  # An integer over 0 is 0: no wrapping.
             # Wrapping moves a value by a multiple of the dtype's range, and rounding moves it by far less.
             counts.append(sum_(~(abs_(true - cast(node, FLOAT64)) < 2.0 ** (8 * node.dtype.itemsize - 1))))
     return counts

@@ -1,4 +1,4 @@
-"""The kinds of op. Engines and the gradient walker read an op's kind and fields, never its name."""
+"""The kinds of op, and the rules that an op states. Engines and transformations read these, never an op's name."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from tcalc.storage import Layout
 
 Library = Any
 """An engine's array functions under NumPy's names, with SciPy's special functions as `special`. Passed as `xp`."""
+
+ELEMENTS, MATRICES, WHOLE = "<elements>", "<matrices>", "<whole>"
+"""What an op works `over`, where no param names the axes."""
 
 _MAX_SIZE = 1 << 62
 _MAX_EXACT_SIZE = 1 << 20
@@ -47,6 +50,21 @@ class Rules(Op):
     routes: the op only moves elements, so that its adjoint also carries a selection back. `drops` adds that it
         leaves some elements out, which then count as not selected.
     takes_walker: the adjoint has to take gradients itself, and gets the `Walker` as a fourth argument.
+    over: what the op takes together, like the core dimensions of a NumPy gufunc; vmap and `--why` follow from it.
+        `ELEMENTS`: nothing, and operands broadcast. The name of a param: the axis or axes that it holds, and the other
+        axes line up. `MATRICES`: the last two axes of the first operand, whose other axes lead every operand and the
+        result. `WHOLE`: everything, so vmap loops. A `Composite` may leave it out, and then its expansion decides.
+    indices: the positions of the operands that say where, and are the same for every line.
+    stacked: `(count, **params)` gives the params that change when the operands get a new first axis of that length.
+        The param that `over` names needs no such rule.
+    same_as: the position of an operand whose value the op only hands on. It then needs no `expand`.
+    adds: each element of the result is a sum of some elements of the first operand.
+    scans: each element of the result depends on those up to it along the param `axis`.
+    wraps: an integer result can overflow. Sums, scans, products and elementwise ops do unless they say otherwise.
+    textbook: `(*operands, **params)` gives the steps that people write and kernels take, where `expand` is more
+        careful than that. `check` models their rounding, and formulas show them for an op that is no function.
+    formula: how to print an op that is not the function of its name. A template such as `slogdet({})[0]`, or
+        `(*operands, **params)` gives a template, other nodes to print, or None.
     """
 
     def __init__(
@@ -61,16 +79,34 @@ class Rules(Op):
         routes: bool = False,
         drops: bool = False,
         takes_walker: bool = False,
+        over: str | None = None,
+        indices: tuple[int, ...] = (),
+        stacked: Callable[..., dict[str, Any]] | None = None,
+        same_as: int | None = None,
+        adds: bool = False,
+        scans: bool = False,
+        wraps: bool = False,
+        textbook: Callable[..., Node] | None = None,
+        formula: str | Callable[..., str | Node | None] | None = None,
     ) -> None:
         super().__init__(name)
         self.adjoint = adjoint
-        self.expand = expand
+        self.expand = expand if expand or same_as is None else lambda *operands, **params: operands[same_as]
         self.compute = compute
         self.exact = exact
         self.local = local
         self.routes = routes or drops
         self.drops = drops
         self.takes_walker = takes_walker
+        self.over = over
+        self.indices = indices
+        self.stacked = stacked
+        self.same_as = same_as
+        self.adds = adds
+        self.scans = scans
+        self.wraps = wraps or adds or scans
+        self.textbook = textbook
+        self.formula = formula
 
     def node(self, args: Iterable[Node], shape: Shape, dtype: DType, /, **params: Any) -> Node:
         """A node of this op, with nothing checked or cast. Params are hashable unless the op always expands."""
@@ -111,13 +147,16 @@ class Call(Rules):
     def __init__(
         self, name: str, *, along_axis: bool = False, piecewise: Callable[..., Array] | None = None, **rules: Any
     ) -> None:
-        super().__init__(name, **rules)
+        super().__init__(name, **{"over": "axis" if along_axis else None, **rules})
         self.piecewise = piecewise
         self.along_axis = along_axis
 
 
 class Product(Rules):
     """The product of two stacks of matrices, which engines may split into blocks."""
+
+    def __init__(self, name: str, **rules: Any) -> None:
+        super().__init__(name, over=MATRICES, wraps=True, **rules)
 
 
 class View(Rules):
@@ -146,7 +185,8 @@ class Reduction(Rules):
         selects: bool = False,
         adjoint: Adjoint | None = None,
     ) -> None:
-        super().__init__(name, adjoint=adjoint, local=True, exact=lambda x, axes: self._fold(np, x, axes, object))
+        super().__init__(name, adjoint=adjoint, local=True, over="axes", wraps=not selects)
+        self.exact = lambda x, axes: self._fold(np, x, axes, object)
         self.ufunc = ufunc
         self.c = c
         self.identity = identity

@@ -6,7 +6,7 @@ from typing import Any
 
 from tcalc.dtypes import BOOL
 from tcalc.errors import TcalcError
-from tcalc.graph.kinds import Call, Composite, Library
+from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.reduce.reductions import any_
@@ -18,7 +18,7 @@ def _raise_if(xp: Library, failed: Any, message: str, hint: str) -> Any:
     return failed
 
 
-_RAISE_IF = Call("raise_if", compute=_raise_if)
+_RAISE_IF = Call("raise_if", compute=_raise_if, over=WHOLE)
 
 
 def _expand_checked(x: Node, wrong: Node, message: str, hint: str) -> Node:
@@ -26,7 +26,9 @@ def _expand_checked(x: Node, wrong: Node, message: str, hint: str) -> Node:
     return where(_RAISE_IF.node([any_(wrong)], (), BOOL, message=message, hint=hint), False, x)
 
 
-CHECKED = Composite("checked", adjoint=lambda g, node, position: g, expand=_expand_checked, local=True)
+CHECKED = Composite(
+    "checked", adjoint=lambda g, node, position: g, expand=_expand_checked, local=True, over=ELEMENTS, same_as=0
+)
 
 
 def checked(x: Node, wrong: Node, message: str, hint: str = "") -> Node:

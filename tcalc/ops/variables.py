@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tcalc.errors import DTypeError
-from tcalc.graph.kinds import Composite
+from tcalc.graph.kinds import ELEMENTS, Composite
 from tcalc.graph.node import Node, ancestry
 
 
@@ -13,9 +13,9 @@ def _itself(x: Any, **params: Any) -> Any:
     return x
 
 
-VARIABLE = Composite("variable", adjoint=lambda g, node, _: g, expand=_itself, exact=_itself, local=True)
-GRADIENT = Composite("gradient", adjoint=lambda g, node, _: g, expand=_itself, local=True)
-DETACH = Composite("detach", expand=_itself, exact=_itself)
+VARIABLE = Composite("variable", adjoint=lambda g, node, _: g, exact=_itself, local=True, over=ELEMENTS, same_as=0)
+GRADIENT = Composite("gradient", adjoint=lambda g, node, _: g, local=True, over=ELEMENTS, same_as=0)
+DETACH = Composite("detach", exact=_itself, over=ELEMENTS, same_as=0)
 
 
 def variable(value: Node, name: str, *, parameter: bool = False) -> Node:
@@ -46,7 +46,7 @@ def _option_adjoint(g: Node, node: Node, position: int) -> Node:
     return g
 
 
-_OPTION = Composite("option", adjoint=_option_adjoint, expand=lambda x, option, what: x, local=True)
+_OPTION = Composite("option", adjoint=_option_adjoint, local=True, over=ELEMENTS, same_as=0)
 
 
 def depending_on(x: Node, option: Node, what: str) -> Node:

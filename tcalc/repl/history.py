@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tcalc.errors import TcalcError
-from tcalc.graph.kinds import Composite
+from tcalc.graph.kinds import ELEMENTS, Composite
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops import variables
 from tcalc.ops.leaves import STORED
@@ -30,7 +30,7 @@ def _refuse(g: Node, node: Node, position: int) -> Node:
 
 # Its further operands are the variables that the lost history depended on: a gradient for one of them must fail
 # rather than miss a term.
-_FORGOTTEN = Composite("forgotten", adjoint=_refuse, expand=lambda value, *variables, name: value, local=True)
+_FORGOTTEN = Composite("forgotten", adjoint=_refuse, local=True, over=ELEMENTS, same_as=0)
 
 
 def is_step(node: Node) -> bool:

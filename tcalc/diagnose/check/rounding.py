@@ -17,7 +17,6 @@ import numpy as np
 
 from tcalc.diagnose.check.precision import UNBOUNDED, Precision, in_quadrature
 from tcalc.diagnose.check.probes import probed
-from tcalc.diagnose.check.textbook import textbook_of
 from tcalc.diagnose.why.provenance import handed_on
 from tcalc.dtypes import BOOL, FLOAT64, SPELLINGS, convert, numeric
 from tcalc.engine.plan.lower import lower
@@ -111,7 +110,7 @@ class Model:
         if not node.args:
             is_finer = node.dtype.is_inexact and not self._holds(node)
             return Noise(self.precision.storing(value)) if is_finer else None
-        if (formula := textbook_of(op)) and node.dtype.is_inexact:
+        if (formula := op.textbook) and node.dtype.is_inexact:
             return self._by_formula(node, formula)
         if operand := handed_on(node):
             return self._noise[operand]

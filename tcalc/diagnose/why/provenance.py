@@ -16,20 +16,17 @@ import numpy as np
 
 from tcalc.diagnose.scan import Index
 from tcalc.dtypes import FLOAT64, numeric
-from tcalc.graph.kinds import Product, Reduction
+from tcalc.graph.kinds import ELEMENTS, MATRICES, Composite, Product, Reduction
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.pointwise.arithmetic import maximum
-from tcalc.ops.pointwise.elementwise import CAST, Elementwise, cast
-from tcalc.ops.pointwise.logic import WHERE, where
-from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
+from tcalc.ops.pointwise.elementwise import CAST, cast
+from tcalc.ops.pointwise.logic import WHERE, isnan, where
+from tcalc.ops.reduce.cumulative import CUMSUM
 from tcalc.ops.reduce.reductions import max_
 from tcalc.ops.shape.creation import counting
-from tcalc.ops.shape.gather import SCATTER
 from tcalc.ops.shape.views import BROADCAST, broadcast_to, reshape
 
-# These ops hand on one operand unchanged. Any others are there for gradients and formulas.
-_HANDED_ON = {"variable": 0, "gradient": 0, "detach": 0, "checked": 0, "careful": 0, "element_of": 1}
 _SPELLED_OUT = ("name", "literal", "attribute")
 
 
@@ -39,28 +36,27 @@ def is_input(node: Node) -> bool:
 
 
 def handed_on(node: Node) -> Node | None:
-    position = _HANDED_ON.get(node.op.name)
-    return None if position is None else node.args[position]
+    return None if node.op.same_as is None else node.args[node.op.same_as]
 
 
 def reaching_axes(node: Node, position: int) -> tuple[int, ...]:
     """The axes of an operand along which any element may affect an element of the result."""
-    operand = node.args[position]
-    if isinstance(node.op, Elementwise) or node.op is CAST:
+    op, operand = node.op, node.args[position]
+    if op.over == ELEMENTS:
         return ()
-    if isinstance(node.op, Product):
+    if isinstance(op, Product):
         return (operand.ndim - 1 - position,)
-    along = node.params.get("axes", node.params.get("axis"))
+    if op.over == MATRICES:
+        return tuple(range(node.args[0].ndim - 2, operand.ndim))
+    if (along := node.params.get(op.over)) is None or operand.ndim != node.ndim:
+        return tuple(range(operand.ndim))
     axes = (along,) if isinstance(along, int) else along
-    if axes is not None and operand.ndim == node.ndim:
-        return tuple(at for at in range(node.ndim) if at in axes or operand.shape[at] not in (1, node.shape[at]))
-    stacked = operand.ndim > 2 and operand.shape[:-2] == node.shape[: operand.ndim - 2]
-    return tuple(range(operand.ndim - 2 if stacked else 0, operand.ndim))
+    return tuple(at for at in range(node.ndim) if at in axes or operand.shape[at] not in (1, node.shape[at]))
 
 
 def aligned_rank(node: Node, operand: Node) -> int:
     """How many axes the operand counts as having. A stack of matrices lines up at the front, all else at the end."""
-    return operand.ndim if isinstance(node.op, Elementwise | Product) else node.ndim
+    return operand.ndim if node.op.over == ELEMENTS or isinstance(node.op, Product) else node.ndim
 
 
 class Provenance:
@@ -89,10 +85,8 @@ class Provenance:
     def _marks_of(self, node: Node, top: int) -> Node | None:
         if _is_filler(node) or (node.op is CONSTANT and _is_finite(node)):
             return None
-        if operand := handed_on(node):
-            return self.marks.get(operand) and broadcast_to(self.marks[operand], node.shape)
-        if node.op is BROADCAST or _only_moves(node):
-            return self._moved(node)
+        if _only_moves(node):
+            return self.inherited(node)
         own = float(top) - reshape(self._positions(node.size), node.shape)
         inherited = self.inherited(node)
         return where(self._is_bad(node), own if inherited is None else where(inherited > 0, inherited, own), 0.0)
@@ -106,6 +100,12 @@ class Provenance:
 
     def inherited(self, node: Node) -> Node | None:
         """The largest mark among the elements that each element of the node is computed from."""
+        if operand := handed_on(node):
+            return self.marks.get(operand) and broadcast_to(self.marks[operand], node.shape)
+        if _only_moves(node):
+            return self._moved(node)
+        if isinstance(node.op, Composite) and not node.op.over:
+            return self._through_expansion(node)
         if node.op is WHERE:
             condition, *branches = node.args
             otherwise = self._tested(condition) or cast(0.0, FLOAT64)
@@ -117,11 +117,19 @@ class Provenance:
                 found.append(reshape(marks, (*marks.shape, *(1,) * node.ndim)[: aligned_rank(node, operand)]))
         return functools.reduce(maximum, found) if found else None
 
+    def _through_expansion(self, node: Node) -> Node | None:
+        """The steps of a composite pass marks on, and make none: the blame is the composite's."""
+        result = node.op.expand(*node.args, **node.params)
+        for step in ancestry([result], lambda step: step not in node.args):
+            if step not in node.args and step.dtype.is_inexact and step.size and (marks := self.inherited(step)):
+                self.marks[step] = broadcast_to(marks, step.shape)
+        return self.marks.get(result)
+
     def _tested(self, condition: Node) -> Node | None:
         """The marks of the NaNs that a condition looks for. The NaN that `median` then fills in is not a new one."""
         if isinstance(condition.op, Reduction) and (marks := self._tested(condition.args[0])):
             return max_(marks, condition.params["axes"], keepdims=True)
-        return self.marks.get(condition.args[0]) if condition.op.name == "isnan" else None
+        return self.marks.get(condition.args[0]) if condition.op is isnan else None
 
 
 def _is_finite(constant: Node) -> bool:
@@ -137,9 +145,9 @@ def _is_filler(node: Node) -> bool:
 
 def _gathered(node: Node, marks: Node, largest: Node) -> Node:
     """In a running sum or a scatter, only some of a line reaches each element. A sum of one mark is that mark."""
-    if node.op not in (CUMSUM, CUMPROD, SCATTER):
+    if not (node.op.adds or node.op.scans):
         return largest
-    op, params = (CUMSUM, {**node.params, "backward": False}) if node.op is CUMPROD else (node.op, node.params)
+    op, params = (CUMSUM, {"axis": node.params["axis"], "backward": False}) if node.op.scans else (node.op, node.params)
 
     def added(terms: Node) -> Node:
         return Node(op, (cast(terms, FLOAT64), *node.args[1:]), node.shape, FLOAT64, params)
@@ -148,6 +156,6 @@ def _gathered(node: Node, marks: Node, largest: Node) -> Node:
 
 
 def _only_moves(node: Node) -> bool:
-    """Sorting looks at the values, and a scatter with repeated indices adds them."""
+    """Sorting routes elements too, but by their values."""
     op = node.op
-    return op.routes and not getattr(op, "along_axis", False) and (op.drops or node.params.get("distinct", True))
+    return op.same_as is not None or op is BROADCAST or (op.routes and not (op.adds or getattr(op, "along_axis", 0)))

@@ -1,30 +1,34 @@
-"""From nodes to terms. An op that is a function is written as one; any other by its textbook form or its expansion."""
+"""From nodes to terms. An op that is a function is written as one; any other by the rules that it states."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from tcalc.display.formula.algebra import ATOM, OR, Term
 from tcalc.display.formula.axes import TensorAlgebra
-from tcalc.display.formula.stand_ins import STAND_INS
 from tcalc.display.tensors.plain import plain
-from tcalc.dtypes import INT64, SPELLINGS, DType, numeric
+from tcalc.dtypes import INT64, DType, numeric
 from tcalc.errors import TcalcError
-from tcalc.graph.node import Node, originating
+from tcalc.graph.node import Node, Op, originating
 from tcalc.interpreter import Value
-from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.leaves import CONSTANT, STORED
+from tcalc.ops.linalg.products import MATMUL
+from tcalc.ops.pointwise.casts import is_written_cast
+from tcalc.ops.pointwise.elementwise import CAST, CONVERT, EXACT_CAST, Elementwise
+from tcalc.ops.pointwise.logic import WHERE, isnan
 from tcalc.ops.reduce.reductions import kept_shape
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS
+from tcalc.ops.shape.gather import POSITIONS, TAKE
+from tcalc.ops.shape.views import BROADCAST, CONCATENATE, PLACE, RESHAPE, SLICE, TRANSPOSE
 from tcalc.ops.variables import DETACH, VARIABLE
 from tcalc.storage.generated import Counting, Random
 
-_SYMBOLS = {function.name: symbol for symbol, function in OPERATOR_FUNCTIONS.items()}
+_SYMBOLS = {function.name: symbol.replace("**", "^") for symbol, function in OPERATOR_FUNCTIONS.items()}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_UNCHANGED = ("variable", "gradient", "detach", "checked", "broadcast_to", "forgotten")
-_CASTS = {*SPELLINGS, "astype", "array"}
 _LONGEST_LITERAL = 64
 
 
@@ -33,22 +37,20 @@ class Translator:
         self._names = {value: name for name, value in names.items() if isinstance(value, Node)}
         self._terms: dict[Node, Term] = {}
         self._algebra = TensorAlgebra()
-        self._rules: dict[str, Callable[..., Term]] = {
-            "constant": self._constant,
-            "stored": self._stored,
-            **dict.fromkeys(("cast", "exact_cast", "convert"), self._cast),
-            "reshape": lambda node, x: self._algebra.reshape(x, node.args[0].shape, node.shape),
-            "transpose": lambda node, x: self._algebra.transpose(x, node.args[0].shape, node.params["axes"]),
-            "slice": lambda node, x: self._algebra.slice(x, node.args[0].shape, node.params["box"]),
-            "place": lambda node, x: self._algebra.place(x, node.args[0].shape, node.params["box"], node.shape),
-            "matmul": lambda node, a, b: self._algebra.matmul(a, node.args[0].shape, b, node.args[1].shape),
-            "concatenate": self._concatenate,
-            "deviation": self._deviation,
-            "diagonal": self._diagonal,
-            "positions": self._positions,
-            "take": self._take,
-            "det_sign": lambda node, a: self._of_matrices("$slogdet({})[0]", node, a),
-            "log_abs_det": lambda node, a: self._of_matrices("$slogdet({})[1]", node, a),
+        # The algebra's own vocabulary, which it simplifies. No other op needs an entry.
+        self._rules: dict[Op, Callable[..., Term]] = {
+            CONSTANT: self._constant,
+            STORED: self._stored,
+            **dict.fromkeys((CAST, EXACT_CAST, CONVERT), self._cast),
+            BROADCAST: lambda node, x: x,
+            RESHAPE: lambda node, x: self._algebra.reshape(x, node.args[0].shape, node.shape),
+            TRANSPOSE: lambda node, x: self._algebra.transpose(x, node.args[0].shape, node.params["axes"]),
+            SLICE: lambda node, x: self._algebra.slice(x, node.args[0].shape, node.params["box"]),
+            PLACE: lambda node, x: self._algebra.place(x, node.args[0].shape, node.params["box"], node.shape),
+            MATMUL: lambda node, a, b: self._algebra.matmul(a, node.args[0].shape, b, node.args[1].shape),
+            CONCATENATE: self._concatenate,
+            POSITIONS: self._positions,
+            TAKE: self._take,
         }
 
     def formula(self, node: Node) -> Term:
@@ -64,39 +66,37 @@ class Translator:
             raise missing.error from None
 
     def _term(self, root: Node) -> Term:
-        terms, stand_ins = self._terms, dict[Node, Node | None]()
+        terms, forms = self._terms, dict[Node, Node | str | None]()
         pending = [root]
         while pending:
             node = pending[-1]
-            if node not in stand_ins:
-                stand_ins[node] = None if node in self._names else self._stand_in(node)
-            needs = () if node in self._names else (stand_in,) if (stand_in := stand_ins[node]) else node.args
-            if missing := [each for each in needs if each not in terms]:
-                pending += reversed(missing)
-                continue
-            pending.pop()
             if node in self._names:
-                terms[node] = self._algebra.term(self._names[node], (), node.shape, head="name")
-            elif node not in terms:
-                parts = [terms[each] for each in needs]
-                terms[node] = (
-                    parts[0] if stand_ins[node] else self._rules.get(node.op.name, self._function)(node, *parts)
-                )
+                terms[pending.pop()] = self._algebra.term(self._names[node], (), node.shape, head="name")
+                continue
+            if node not in forms:
+                with originating(node.origin._replace(backward=True) if node.origin else None):
+                    forms[node] = self._form(node)
+            form = forms[node]
+            if missing := [each for each in ([form] if isinstance(form, Node) else node.args) if each not in terms]:
+                pending += reversed(missing)
+            elif isinstance(form, Node):
+                terms[pending.pop()] = terms[form]
+            elif pending.pop() not in terms:
+                rule = partial(self._filled, form) if form else self._rules.get(node.op, self._function)
+                terms[node] = rule(node, *(terms[arg] for arg in node.args))
         return terms[root]
 
-    def _stand_in(self, node: Node) -> Node | None:
-        """What to write instead, for an op that the language has no word for."""
+    def _form(self, node: Node) -> Node | str | None:
+        """Other nodes to write instead, or a template. None if the algebra or the language has a word for the op."""
         op = node.op
-        if op.name in _UNCHANGED:
-            return node.args[0]
-        if op.name in STAND_INS and (other := STAND_INS[op.name](*node.args, **node.params)) is not None:
-            return other
-        if op.name in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
+        if form := op.formula(*node.args, **node.params) if callable(op.formula) else op.formula:
+            return form
+        if op in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
             return None
-        with originating(node.origin._replace(backward=True) if node.origin else None):
-            rewrite = getattr(op, "textbook", None) or op.expand
-            if rewrite and (other := rewrite(*node.args, **node.params)) is not None:
-                return other
+        if op.same_as is not None and not op.textbook:
+            return node.args[op.same_as]
+        if (rewrite := op.textbook or op.expand) and (other := rewrite(*node.args, **node.params)) is not None:
+            return other
         what = f"{'the gradient of ' * node.origin.backward}{node.origin.function}" if node.origin else op.name
         raise _NoSource(node, f"{what} here takes an operation that the language has no word for")
 
@@ -124,19 +124,23 @@ class Translator:
     def _take(self, node: Node, x: Term, index: Term) -> Term:
         source, positions = node.args
         # An index may count from the end, so it needs no %.
-        index = self._terms[positions.args[0]] if positions.op.name == "positions" else index
+        index = self._terms[positions.args[0]] if positions.op is POSITIONS else index
         parts = [self._algebra.exactly(x, source.shape), self._algebra.exactly(index, positions.shape)]
         return self._algebra.term(f"{{}}[{':, ' * node.params['axis']}{{}}]", parts, node.shape, needs=(ATOM, OR))
 
-    def _of_matrices(self, form: str, node: Node, a: Term) -> Term:
-        return self._algebra.term(form, [self._algebra.exactly(a, node.args[0].shape)], node.shape)
+    def _filled(self, template: str, node: Node, *parts: Term) -> Term:
+        form = re.sub(r"(\w+\()", r"$\1", template)
+        if isinstance(node.op, Elementwise):
+            return self._algebra.term(form, parts)
+        whole = [self._algebra.exactly(part, arg.shape) for part, arg in zip(parts, node.args, strict=True)]
+        return self._algebra.term(form, whole, node.shape)
 
     def _cast(self, node: Node, x: Term) -> Term:
         """Only one that the user wrote, or that changes what arithmetic means."""
-        old, new, origin = node.args[0].dtype, node.dtype, node.origin
+        old, new = node.args[0].dtype, node.dtype
         if new.kind == "b":
             return x if old.kind == "b" else self._algebra.compare("!=", x, self._algebra.number(0))
-        if not (origin and not origin.backward and origin.function in _CASTS):
+        if not is_written_cast(node):
             if x.value is not None and not (new.is_integer and old.counts_as == "f"):
                 return self._algebra.number(x.value + 0)
             if old.kind == new.kind and new.is_inexact:
@@ -148,14 +152,6 @@ class Translator:
 
     def _concatenate(self, node: Node, *parts: Term) -> Term:
         return self._algebra.concatenate(parts, [arg.shape for arg in node.args], node.params["axis"], node.shape)
-
-    def _deviation(self, node: Node, x: Term) -> Term:
-        mean = self._algebra.fold("mean", x, node.shape, node.params["axes"])
-        return self._algebra.add(x, self._algebra.scaled(mean, -1))
-
-    def _diagonal(self, node: Node, x: Term) -> Term:
-        whole = self._algebra.exactly(x, node.args[0].shape)
-        return self._algebra.call("diagonal", [whole], node.shape, ["axis1=-2", "axis2=-1"] * (node.ndim > 1))
 
     def _function(self, node: Node, *parts: Term) -> Term:
         name, options = node.op.name, _options(node) or {}
@@ -172,9 +168,9 @@ class Translator:
     def _elementwise(self, node: Node, parts: tuple[Term, ...], options: Mapping[str, str]) -> Term:
         algebra, name = self._algebra, node.op.name
         symbol, kind = _SYMBOLS.get(name, ""), node.args[-1].dtype.kind
-        if name == "where":
+        if node.op is WHERE:
             return algebra.where(*parts)
-        is_guard = name == "isnan" or (symbol in ("==", "!=") and parts[1] is algebra.number(math.inf))
+        is_guard = node.op is isnan or (symbol in ("==", "!=") and parts[1] is algebra.number(math.inf))
         if is_guard and node.origin and node.origin.backward:
             return algebra.number(symbol == "!=")  # A gradient's care for NaN and inf is no part of its formula.
         if name in ("real", "imag", "conj"):
@@ -183,26 +179,22 @@ class Translator:
             return algebra.compare(symbol, *parts)
         if kind == "b" and symbol in ("&", "|", "unary ~"):
             return algebra.negate(*parts) if len(parts) == 1 else algebra.connect(symbol, *parts)
-        if kind in "fc" and (rule := _ARITHMETIC.get(name)):
+        if kind in "fc" and (rule := _ARITHMETIC.get(symbol)):
             return rule(algebra, *parts)
         if len(parts) == 1 and symbol:
             return algebra.prefix(symbol[-1], *parts)
         if symbol:
-            return algebra.binary(symbol.replace("**", "^"), *parts)
-        if name == "polygamma":
-            return algebra.call(name, [algebra.number(*node.params.values()), *parts])
+            return algebra.binary(symbol, *parts)
         return algebra.call(name, parts, None, options.values())
 
 
 _ARITHMETIC: dict[str, Callable[..., Term]] = {
-    "add": TensorAlgebra.add,
-    "subtract": lambda algebra, a, b: algebra.add(a, algebra.scaled(b, -1)),
-    "negative": TensorAlgebra.minus,
-    "multiply": TensorAlgebra.multiply,
-    "divide": TensorAlgebra.divide,
-    "reciprocal": lambda algebra, a: algebra.divide(algebra.number(1), a),
-    "pow": TensorAlgebra.power,
-    "square": lambda algebra, a: algebra.power(a, algebra.number(2)),
+    "+": TensorAlgebra.add,
+    "-": lambda algebra, a, b: algebra.add(a, algebra.scaled(b, -1)),
+    "unary -": TensorAlgebra.minus,
+    "*": TensorAlgebra.multiply,
+    "/": TensorAlgebra.divide,
+    "^": TensorAlgebra.power,
 }
 
 
@@ -212,8 +204,6 @@ def _options(node: Node) -> dict[str, str] | None:
     options = {}
     for key, given in node.params.items():
         key = "axis" if key == "axes" else key
-        if key == "backward" and not given:
-            continue
         if key not in parameters:
             return None
         value: Any = given[0] if key == "axis" and isinstance(given, tuple) and len(given) == 1 else given

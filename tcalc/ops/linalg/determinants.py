@@ -22,6 +22,7 @@ from tcalc.ops.linalg.solving import inv
 from tcalc.ops.pointwise.complex_numbers import complex_, imag
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.shape.views import broadcast_to, reshape
 
 
@@ -114,19 +115,32 @@ def _sign_adjoint(g: Node, node: Node, position: int) -> Node | None:
     return _per_matrix(complex_(0, imag(g * node))) * _log_slope(node.args[0], equal(node, 0))
 
 
-COFACTORS = MatrixCall("cofactors", compute=_cofactors, adjoint=_cofactors_adjoint)
+def _cofactors_formula(a: Node, *directions: Node) -> Node | None:
+    """Holds for a regular matrix."""
+    size, inverse = _per_matrix(det(a)), transposed(inv(a))
+    if len(directions) != 1:
+        return None if directions else size * inverse
+    along = sum_(inverse * directions[0], (-2, -1), keepdims=True)
+    return size * (along * inverse - inverse @ transposed(directions[0]) @ inverse)
+
+
+COFACTORS = MatrixCall("cofactors", compute=_cofactors, adjoint=_cofactors_adjoint, formula=_cofactors_formula)
 DET = MatrixCall(
     "det",
     compute=lambda xp, a: _unless_nan(xp, a, _whole_if_exact(xp, a, xp.linalg.det(a))),
     adjoint=lambda g, node, _: _per_matrix(g) * COFACTORS.node(node.args, node.args[0].shape, node.dtype),
 )
 DET_SIGN = MatrixCall(
-    "det_sign", compute=lambda xp, a: _unless_nan(xp, a, xp.linalg.slogdet(a)[0]), adjoint=_sign_adjoint
+    "det_sign",
+    compute=lambda xp, a: _unless_nan(xp, a, xp.linalg.slogdet(a)[0]),
+    adjoint=_sign_adjoint,
+    formula="slogdet({})[0]",
 )
 LOG_ABS_DET = MatrixCall(
     "log_abs_det",
     compute=lambda xp, a: _unless_nan(xp, a, xp.linalg.slogdet(a)[1]),
     adjoint=lambda g, node, _: _per_matrix(g) * _log_slope(node.args[0], equal(node, -math.inf)),
+    formula="slogdet({})[1]",
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tcalc.dtypes import DType, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import broadcast_shapes
-from tcalc.graph.kinds import Call, Library, Product
+from tcalc.graph.kinds import MATRICES, Call, Library, Product
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import quotient
 from tcalc.ops.pointwise.complex_numbers import conj, real
@@ -27,6 +27,9 @@ family = Family("linear algebra")
 
 class MatrixCall(Call):
     """A call on stacks of matrices, all with the same leading axes, that treats each matrix alone."""
+
+    def __init__(self, name: str, **rules: Any) -> None:
+        super().__init__(name, over=MATRICES, **rules)
 
 
 def as_row(x: Node) -> Node:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tcalc.errors import DTypeError
-from tcalc.graph.kinds import Composite, Library, Walker
+from tcalc.graph.kinds import MATRICES, Composite, Library, Walker
 from tcalc.graph.node import Node
 from tcalc.ops.linalg.divided_differences import DividedDifferences
 from tcalc.ops.linalg.products import (
@@ -124,7 +124,9 @@ VECTORS = MatrixCall(
     compute=lambda xp, a, singular: where_finite(xp, lambda a: _compute_vectors(xp, a, singular), a),
     adjoint=_vectors_adjoint,
 )
-RECOMPOSED = Composite("recomposed", expand=_expand_recomposed, adjoint=_recomposed_adjoint, takes_walker=True)
+RECOMPOSED = Composite(
+    "recomposed", expand=_expand_recomposed, adjoint=_recomposed_adjoint, takes_walker=True, over=MATRICES
+)
 
 
 @family.function(

@@ -91,11 +91,36 @@ def _logsumexp_adjoint(g: Node, node: Node, position: int) -> Node:
     return g * careful(_along(_SHARES, x, axis), _along(SOFTMAX, x, axis))
 
 
-SOFTMAX = Composite("softmax", expand=_expand_softmax, adjoint=_softmax_adjoint)
-LOG_SOFTMAX = Composite("log_softmax", expand=_expand_log_softmax, adjoint=_log_softmax_adjoint)
-LOGSUMEXP = Composite("logsumexp", expand=_expand_logsumexp, adjoint=_logsumexp_adjoint, local=True)
+def _textbook_softmax(x: Node, axis: Along) -> Node:
+    terms = exp(x - reduce(MAX, x, axis))
+    return terms * (1 / reduce(SUM, terms, axis))
+
+
+def _textbook_logsumexp(x: Node, axis: Along, keepdims: bool = True) -> Node:
+    peak = reduce(MAX, x, axis)
+    return peak + log(reduce(SUM, exp(x - peak), axis))
+
+
+SOFTMAX = Composite(
+    "softmax", expand=_expand_softmax, adjoint=_softmax_adjoint, over="axis", textbook=_textbook_softmax
+)
+LOG_SOFTMAX = Composite(
+    "log_softmax",
+    expand=_expand_log_softmax,
+    adjoint=_log_softmax_adjoint,
+    over="axis",
+    textbook=lambda x, axis: x - _textbook_logsumexp(x, axis),
+)
+LOGSUMEXP = Composite(
+    "logsumexp",
+    expand=_expand_logsumexp,
+    adjoint=_logsumexp_adjoint,
+    local=True,
+    over="axis",
+    textbook=_textbook_logsumexp,
+)
 # softmax, but a row of nothing but -inf is a tie, as it is for max.
-_SHARES = Composite("logsumexp_slope", expand=_expand_shares, adjoint=_softmax_adjoint)
+_SHARES = Composite("logsumexp_slope", expand=_expand_shares, adjoint=_softmax_adjoint, over="axis")
 
 
 def _along(op: Composite, x: Node, axis: Axes) -> Node:

@@ -159,6 +159,7 @@ mod = elementwise(
     c_helper=_FLOAT_MOD,
     cost=4,
     exact=operator.mod,
+    wraps=False,
     slope=(lambda x, y, out: 1, lambda x, y, out: -floor_divide(x, y)),
 )
 negative = elementwise(

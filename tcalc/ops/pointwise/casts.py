@@ -6,7 +6,7 @@ from tcalc.dtypes import DTYPES, SPELLINGS, DType
 from tcalc.errors import DTypeError
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.registry import Family
+from tcalc.ops.registry import FUNCTIONS, Family
 
 family = Family("casts")
 
@@ -26,6 +26,12 @@ def astype(x: Node, dtype: DType) -> Node:
 )
 def array(x: Node, dtype: DType | None = None) -> Node:
     return astype(x, dtype) if dtype else x
+
+
+def is_written_cast(node: Node) -> bool:
+    """Whether the user asked for this cast. Functions insert others."""
+    function = FUNCTIONS.get(node.origin.function) if node.origin and not node.origin.backward else None
+    return function is not None and function.family == family.name
 
 
 def _define_cast(dtype: DType) -> None:

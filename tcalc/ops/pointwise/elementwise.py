@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.dtypes import BARE_BOOL, BARE_INT, BOOL, DTYPES, INT64, UINT64, DType, promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import Composite, Library, Rules, Selected
+from tcalc.graph.kinds import ELEMENTS, Composite, Library, Rules, Selected
 from tcalc.graph.node import OPS, Node, Operand
 from tcalc.ops.leaves import as_node, constant, scalar_value
 from tcalc.ops.registry import Family
@@ -57,7 +57,6 @@ class Elementwise(Rules):
     c_vector: the same pair from the CPU's own vector math, in place of libm's call. No condition means everywhere.
     cost: time for an element, in additions. Above `CHEAP` the last bit may differ from one library to the next.
     slope: `(*operands, out)` gives the derivative; one for each operand. `Selected` marks where it counts.
-    textbook: `(*operands)` gives the formula as people write it, where `expand` is a more careful one.
     """
 
     CHEAP = 4
@@ -77,7 +76,6 @@ class Elementwise(Rules):
         c_vector: tuple[str, str] | None = None,
         cost: int = 1,
         slope: Slope | tuple[Slope, ...] = (),
-        textbook: Callable[..., Node] | None = None,
         **rules: Any,
     ) -> None:
         self.slopes = slope if isinstance(slope, tuple) else (slope,)
@@ -85,7 +83,7 @@ class Elementwise(Rules):
             rules["adjoint"] = self._times_slope
         if ufunc:
             rules["compute"] = lambda xp, *arrays, **out: attrgetter(ufunc)(xp)(*arrays, **out)
-        super().__init__(name, local=True, **rules)
+        super().__init__(name, local=True, over=ELEMENTS, **{"wraps": "f" in accepts, **rules})
         self.operands = operands.split()
         self.dtype = dtype
         self.result = result
@@ -96,7 +94,6 @@ class Elementwise(Rules):
         self.c_quick = c_quick
         self.c_vector = c_vector
         self.cost = cost
-        self.textbook = textbook
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -186,8 +183,10 @@ def _expand_cast(x: Node, to: DType) -> Node:
     return where(high, CONVERT.node([where(high, x, 0)], x.shape, to), cast(whole, to))
 
 
-CAST = Composite("cast", adjoint=lambda g, node, _: g, expand=_expand_cast, local=True)
-_EXACT_CAST = Composite("exact_cast", adjoint=lambda g, node, _: g, expand=lambda x, value: constant(value), local=True)
+CAST = Composite("cast", adjoint=lambda g, node, _: g, expand=_expand_cast, local=True, over=ELEMENTS)
+EXACT_CAST = Composite(
+    "exact_cast", adjoint=lambda g, node, _: g, expand=lambda x, value: constant(value), local=True, over=ELEMENTS
+)
 
 
 def cast(operand: Operand, dtype: DType) -> Node:
@@ -200,7 +199,7 @@ def cast(operand: Operand, dtype: DType) -> Node:
             raise DTypeError(
                 f"{shown} is out of range for {dtype}", hint="cast to a wider dtype first, as in float64(x)"
             )
-        return _EXACT_CAST.node([x], x.shape, dtype, value=x.exact.astype(dtype.storage))
+        return EXACT_CAST.node([x], x.shape, dtype, value=x.exact.astype(dtype.storage))
     return CAST.node([x], x.shape, dtype, to=dtype.concrete)
 
 
@@ -233,7 +232,7 @@ def in_wide(formula: Callable[..., Node], *operands: Node, rule: DTypeRule = flo
 careful = Elementwise(
     "careful",
     operands="value plain",
-    expand=lambda value, plain: value,
+    same_as=0,
     textbook=lambda value, plain: plain,
     slope=(lambda value, plain, out: 1, lambda value, plain, out: None),
 )

@@ -193,6 +193,7 @@ reciprocal = elementwise(
     "1/x.",
     example="reciprocal([2, 8])",
     expand=lambda x: 1 / x,
+    formula=lambda x: 1 / x,
     slope=lambda x, out: -out * out,
 )
 square = elementwise(
@@ -202,6 +203,7 @@ square = elementwise(
     example="square([2, -3])",
     dtype=number,
     expand=lambda x: x * x,
+    formula=lambda x: x**2,
     exact=lambda x: _exact_power(x, np.array(2, object)),
     slope=lambda x, out: 2 * x,
     keeps_zero=True,
@@ -223,6 +225,7 @@ rsqrt = elementwise(
     "1/sqrt(x).",
     example="rsqrt([4, 2])",
     expand=lambda x: 1 / sqrt(x),
+    textbook=lambda x: 1 / sqrt(x),
     slope=lambda x, out: -0.5 * out / x,
 )
 _CBRT_SLOPE = Elementwise(

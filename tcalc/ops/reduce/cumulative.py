@@ -15,6 +15,7 @@ from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast, same
 from tcalc.ops.pointwise.logic import equal, isfinite, isinf, where
 from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, over_axes, reduce, total_dtype
+from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, reshape, take_range, transpose
 
@@ -31,10 +32,16 @@ def _cumsum(xp: Library, x: Any, axis: int, backward: bool) -> Any:
     return xp.flip(sums, axis) if backward else sums
 
 
+def _cumsum_formula(x: Node, axis: int, backward: bool) -> Node | str:
+    return flip(cumsum(flip(x, (axis,)), axis), (axis,)) if backward else f"cumsum({{}}, axis={axis})"
+
+
 CUMSUM: Call = Call(
     "cumsum",
     along_axis=True,
+    adds=True,
     compute=_cumsum,
+    formula=_cumsum_formula,
     exact=lambda x, axis, backward: np.cumsum(x, axis),
     adjoint=lambda g, node, _: CUMSUM.node(
         [g], g.shape, g.dtype, axis=node.params["axis"], backward=not node.params["backward"]
@@ -69,8 +76,16 @@ def _recurrence_adjoint(g: Node, node: Node, position: int) -> Node:
     return for_terms if position else for_terms * _delayed(node, axis, 0)
 
 
+def _recurrence_formula(factors: Node, terms: Node, axis: int) -> Node:
+    """Holds where no factor but the first is 0."""
+    products = cumprod(where(equal(counting_along(terms.shape, axis), 0), 1, factors), axis)
+    return products * cumsum(terms / products, axis)
+
+
 # y[k] = factors[k]*y[k - 1] + terms[k]
-_RECURRENCE = Call("recurrence", compute=_solve_recurrence, adjoint=_recurrence_adjoint)
+_RECURRENCE = Call(
+    "recurrence", compute=_solve_recurrence, adjoint=_recurrence_adjoint, over="axis", formula=_recurrence_formula
+)
 
 
 def _from_the_end(factors: Node, terms: Node, axis: int) -> Node:
@@ -93,6 +108,7 @@ CUMPROD = Call(
     along_axis=True,
     compute=lambda xp, x, axis: xp.cumprod(x, axis, _accumulator(x)),
     adjoint=_cumprod_adjoint,
+    scans=True,
 )
 
 
@@ -139,6 +155,7 @@ _OTHERS = Composite(
     expand=lambda x, scanned, axes: scanned if x.size <= _MOST_ELEMENTS_TO_SCAN else _others_by_dividing(x, axes),
     adjoint=lambda g, node, position: g if position else None,
     local=True,
+    over="axes",
 )
 
 

@@ -39,7 +39,12 @@ def _norm_adjoint(g: Node, node: Node, position: int) -> Selected:
     return Selected(conj(sign(x)) * (abs_(x) / node) ** (order - 1) * g, smooth)
 
 
-NORM = Composite("norm", expand=_expand_norm, adjoint=_norm_adjoint, local=True)
+def _textbook_norm(x: Node, axes: tuple[int, ...], ord: float) -> Node:
+    total = reduce(SUM, abs_(x) ** ord, axes)
+    return sqrt(total) if ord == 2 else total ** (1 / ord)
+
+
+NORM = Composite("norm", expand=_expand_norm, adjoint=_norm_adjoint, local=True, over="axes", textbook=_textbook_norm)
 
 
 def _largest(sizes: Node, axes: tuple[int, ...]) -> Node:

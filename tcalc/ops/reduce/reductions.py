@@ -69,6 +69,8 @@ MEAN = Composite(
     expand=lambda x, axes: reduce(SUM, x, axes, x.dtype.accumulator) / count_along(x, axes),
     adjoint=lambda g, node, _: g / count_along(node.args[0], node.params["axes"]),
     local=True,
+    over="axes",
+    textbook=lambda x, axes: reduce(SUM, x, axes) / count_along(x, axes),
 )
 
 
@@ -89,7 +91,8 @@ def _share_among_ties(g: Node, node: Node, position: int) -> Selected:
 
 _ELEMENT = Composite(
     "element_of",
-    expand=lambda x, value, axes: value,
+    same_as=1,
+    over="axes",
     adjoint=lambda g, node, position: None if position else _share_among_ties(g, node, position),
     local=True,
 )

@@ -72,7 +72,11 @@ def _expand_deviation(x: Node, axes: tuple[int, ...]) -> Node:
 
 
 DEVIATION = Composite(
-    "deviation", expand=_expand_deviation, adjoint=lambda g, node, _: g - mean(g, node.params["axes"], keepdims=True)
+    "deviation",
+    expand=_expand_deviation,
+    adjoint=lambda g, node, _: g - mean(g, node.params["axes"], keepdims=True),
+    over="axes",
+    textbook=lambda x, axes: x - mean(x, axes, keepdims=True),
 )
 
 
@@ -114,8 +118,20 @@ def _std_adjoint(g: Node, node: Node, position: int) -> Selected:
     return Selected(deviation / node * weight, not_equal(node, 0))
 
 
-VAR = Composite("var", expand=_expand_var, adjoint=_var_adjoint, local=True)
-STD = Composite("std", expand=_expand_std, adjoint=_std_adjoint, local=True)
+def _textbook_var(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
+    size = abs_(x - mean(x, axes, keepdims=True))
+    return reduce(SUM, size * size, axes) / _freedom(x, axes, ddof)
+
+
+VAR = Composite("var", expand=_expand_var, adjoint=_var_adjoint, local=True, over="axes", textbook=_textbook_var)
+STD = Composite(
+    "std",
+    expand=_expand_std,
+    adjoint=_std_adjoint,
+    local=True,
+    over="axes",
+    textbook=lambda x, axes, ddof: sqrt(_textbook_var(x, axes, ddof)),
+)
 
 
 def _spread(op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float, keepdims: bool) -> Node:

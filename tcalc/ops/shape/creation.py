@@ -28,6 +28,11 @@ def counting(length: int, dtype: DType = FLOAT64) -> Node:
     return stored(Counting(length, dtype.concrete), dtype)
 
 
+def counting_along(shape: Shape, axis: int) -> Node:
+    """Each element's index along one axis, in a shape that broadcasts to `shape`."""
+    return reshape(counting(shape[axis]), (shape[axis],) + (1,) * (len(shape) - axis - 1))
+
+
 @family.function("A tensor filled with one value.", example="full((2, 2), 7)")
 def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     value = as_node(fill_value)

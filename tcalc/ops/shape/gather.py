@@ -10,9 +10,12 @@ import numpy as np
 
 from tcalc.dtypes import INT64, Array, Shape
 from tcalc.errors import DTypeError, ShapeError
-from tcalc.graph.kinds import Call, Library
+from tcalc.graph.kinds import ELEMENTS, Call, Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.views import flatten, reshape
 from tcalc.storage import Box
 
@@ -33,12 +36,12 @@ def valid_positions(xp: Library, index: Any, length: int, what: str) -> Any:
     return xp.where(positions < 0, positions + length, positions)
 
 
-_POSITIONS = Call("positions", compute=valid_positions)
+POSITIONS = Call("positions", compute=valid_positions, over=ELEMENTS)
 
 
 def positions(index: Node, length: int, what: str) -> Node:
     """`valid_positions`, for an index whose values are not known yet."""
-    return _POSITIONS.node([cast(index, index.dtype.wide)], index.shape, INT64, length=length, what=what)
+    return POSITIONS.node([cast(index, index.dtype.wide)], index.shape, INT64, length=length, what=what)
 
 
 def _take_from_file(read: Callable[[Box], Array], shape: Shape, index: Array, axis: int, distinct: bool) -> Array:
@@ -73,6 +76,8 @@ TAKE = Call(
     piecewise=_take_from_file,
     adjoint=_take_adjoint,
     drops=True,
+    over="axis",
+    indices=(1,),
 )
 
 
@@ -106,7 +111,22 @@ def _scatter_adjoint(g: Node, node: Node, position: int) -> Node | None:
     return None if position else take(g, node.args[1], node.params["axis"], distinct=node.params["distinct"])
 
 
-SCATTER = Call("scatter", compute=_scatter, adjoint=_scatter_adjoint, routes=True)
+def _scatter_formula(x: Node, index: Node, length: int, axis: int, distinct: bool) -> Node:
+    terms = reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    targets = reshape(index, (index.size,) + (1,) * (x.ndim - axis - 1))
+    return sum_(where(equal(counting_along(_resized(terms.shape, axis, length), axis), targets), terms, 0), (axis + 1,))
+
+
+SCATTER = Call(
+    "scatter",
+    compute=_scatter,
+    adjoint=_scatter_adjoint,
+    routes=True,
+    adds=True,
+    over="axis",
+    indices=(1,),
+    formula=_scatter_formula,
+)
 
 
 def scatter(x: Node, index: Node, length: int, axis: int = 0, *, distinct: bool = False) -> Node:

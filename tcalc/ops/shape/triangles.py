@@ -5,7 +5,7 @@ from __future__ import annotations
 from tcalc.dtypes import BARE_FLOAT
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axes
-from tcalc.graph.kinds import View
+from tcalc.graph.kinds import MATRICES, View
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.shape.creation import counting
@@ -35,6 +35,8 @@ DIAGONAL = View(
     lambda xp, x: xp.diagonal(x, 0, -2, -1),
     adjoint=lambda g, node, _: diagonal_matrices(g),
     drops=True,
+    over=MATRICES,
+    formula=lambda x: "diagonal({}, axis1=-2, axis2=-1)" if x.ndim > 2 else "diagonal({})",
 )
 
 

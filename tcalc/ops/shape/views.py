@@ -11,7 +11,7 @@ import numpy as np
 from tcalc.dtypes import Shape, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, AxisError, checked_axes, checked_axis, checked_shape, padded
-from tcalc.graph.kinds import Call, Library, View
+from tcalc.graph.kinds import ELEMENTS, Call, Library, View
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import cast_all
 from tcalc.ops.registry import Family
@@ -25,6 +25,7 @@ RESHAPE: View = View(
     lambda xp, x, shape: x.reshape(shape),
     adjoint=lambda g, node, _: reshape(g, node.args[0].shape),
     expand=lambda x, shape: reshape(x.args[0], shape) if x.op is RESHAPE else None,
+    stacked=lambda count, shape: {"shape": (count, *shape)},
     routes=True,
 )
 TRANSPOSE: View = View(
@@ -32,6 +33,7 @@ TRANSPOSE: View = View(
     Layout.transposed,
     lambda xp, x, axes: x.transpose(axes),
     adjoint=lambda g, node, _: transpose(g, tuple(np.argsort(node.params["axes"]).tolist())),
+    stacked=lambda count, axes: {"axes": (0, *(axis + 1 for axis in axes))},
     routes=True,
 )
 BROADCAST: View = View(
@@ -40,6 +42,8 @@ BROADCAST: View = View(
     lambda xp, x, shape: xp.broadcast_to(x, shape),
     adjoint=lambda g, node, _: g,
     expand=lambda x, shape: broadcast_to(x.args[0], shape) if x.op is BROADCAST else None,
+    stacked=lambda count, shape: {"shape": (count, *shape)},
+    over=ELEMENTS,
     local=True,
 )
 
@@ -124,9 +128,16 @@ SLICE = View(
     Layout.sliced,
     lambda xp, x, box: x[as_slices(box)],
     adjoint=lambda g, node, _: place(g, node.params["box"], node.args[0].shape),
+    stacked=lambda count, box: {"box": (range(count), *box)},
     drops=True,
 )
-PLACE = Call("place", compute=_place, adjoint=lambda g, node, _: take_box(g, node.params["box"]), routes=True)
+PLACE = Call(
+    "place",
+    compute=_place,
+    adjoint=lambda g, node, _: take_box(g, node.params["box"]),
+    stacked=lambda count, box, shape: {"box": (range(count), *box), "shape": (count, *shape)},
+    routes=True,
+)
 
 
 def take_box(x: Node, box: Box) -> Node:
@@ -160,6 +171,7 @@ CONCATENATE = Call(
     compute=lambda xp, *parts, axis, starts: xp.concatenate(parts, axis=axis),
     exact=lambda *parts, axis, starts: np.concatenate(parts, axis=axis),
     adjoint=_concatenate_adjoint,
+    over="axis",
     routes=True,
 )
 

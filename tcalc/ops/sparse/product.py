@@ -11,7 +11,7 @@ import numpy as np
 from tcalc.dtypes import promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import padded
-from tcalc.graph.kinds import Call, Library
+from tcalc.graph.kinds import WHOLE, Call, Library
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.products import matmul
@@ -61,9 +61,9 @@ def _sampled_adjoint(g: Node, node: Node, position: int) -> Node:
     return _product(g, b, rows, columns, a.shape[0]) if position == 0 else _product(g, a, columns, rows, b.shape[0])
 
 
-_PRODUCT = Call("sparse_product", compute=_multiply, adjoint=_product_adjoint)
+_PRODUCT = Call("sparse_product", compute=_multiply, adjoint=_product_adjoint, over=WHOLE)
 # a @ b.T, at these entries only.
-_SAMPLED = Call("sampled_product", compute=_sample, adjoint=_sampled_adjoint)
+_SAMPLED = Call("sampled_product", compute=_sample, adjoint=_sampled_adjoint, over=WHOLE)
 
 
 def _stacked_product(a: Sparse, row: int, inner: int, b: Node) -> Node:

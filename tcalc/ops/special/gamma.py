@@ -65,7 +65,11 @@ def _expand_polygamma(x: Node, n: int) -> Node:
 
 
 _POLYGAMMA: Elementwise = Elementwise(
-    "polygamma", accepts="f", expand=_expand_polygamma, slope=lambda x, out, n: _POLYGAMMA(x, n=n + 1)
+    "polygamma",
+    accepts="f",
+    expand=_expand_polygamma,
+    slope=lambda x, out, n: _POLYGAMMA(x, n=n + 1),
+    formula=lambda x, n: f"polygamma({n}, {{}})",
 )
 digamma = elementwise(
     family,
