@@ -72,6 +72,7 @@ OPTIONS = (
     Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE", at_home),
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
     Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
+    Option("--plot", "plot", "draw to a .png, .svg or .pdf; - is the terminal", "FILE", at_home),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
     Option("--explain", "explain", "draw the expression with values and digits lost"),
@@ -105,6 +106,7 @@ class Arguments:
 
     script: str | None = None
     upstream: str | None = None
+    plot: str | None = None
     format: str | None = None
     cluster: str | None = None
     rtol: float | None = None

@@ -81,7 +81,7 @@ def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> No
             if output.names:
                 raise TcalcError(f"--stack gives one result, so -o {output.text} cannot have a pattern")
     else:
-        arguments.refuse("--explain --why", "for a whole batch: give it one item, or add --stack")
+        arguments.refuse("--explain --why --plot", "for a whole batch: give it one item, or add --stack")
     if not outputs:
         arguments.refuse("--skip-existing", "without -o")
 

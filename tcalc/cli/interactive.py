@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tcalc.repl.turn import Data
 
 _ONE_SHOT = (
-    "--grad --upstream -o --shapes --assert --explain --why --stack --dry-run --skip-existing"
+    "--grad --upstream -o --plot --shapes --assert --explain --why --stack --dry-run --skip-existing"
     f" {CHECK_OPTIONS} {DIFF_OPTIONS}"
 )
 _HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}

@@ -39,7 +39,8 @@ def _refuse_unused(arguments: Arguments) -> None:
     if not arguments.grad:
         arguments.refuse("--upstream", "without --grad")
     if arguments.shapes:
-        arguments.refuse("--assert --explain --why --dry-run --skip-existing", "with --shapes, which computes nothing")
+        flags = "--assert --explain --why --plot --dry-run --skip-existing"
+        arguments.refuse(flags, "with --shapes, which computes nothing")
 
 
 def _route(arguments: Arguments, request: Request, inputs: dict[str, str]) -> int:
@@ -55,6 +56,11 @@ def _route(arguments: Arguments, request: Request, inputs: dict[str, str]) -> in
 def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSession], Value]) -> int:
     """One evaluation. `bind` gives the session its inputs, and returns the upstream gradient."""
     stdout_is_taken = takes_stdout([path for _, path in request.outputs])
+    if arguments.plot is not None:
+        from tcalc.cli import plot
+
+        plot.require_plot_target(arguments, stdout_is_taken=stdout_is_taken)
+        request = request._replace(prints_value=arguments.format in ("json", "csv"))
     with Bar(wanted=not arguments.quiet) as bar:
         session = open_session(arguments, {})
         if bar.is_live:
@@ -64,12 +70,15 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         if not arguments.shapes:
             require_printable(job, arguments)
             explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
+            figure = None if arguments.plot is None else plot.figure_of_job(job)
             outcome = job.run()
     if arguments.shapes:
         if request.outputs:
             session.notify("--shapes writes no files")
         print_types(job, arguments)
         return 0
+    if figure:
+        plot.deliver(figure, arguments)
     if not stdout_is_taken:
         print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
     note_new_nan(job, outcome.printed, arguments)

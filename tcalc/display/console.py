@@ -66,6 +66,10 @@ def make_console(color: str, *, stderr: bool = False, file: IO[str] | None = Non
     )
 
 
+def has_color_scale(console: Console) -> bool:
+    return console.color_system in ("256", "truecolor")
+
+
 def type_text(dtype: object, shape: object) -> Text:
     return Text.assemble((str(dtype), "dtype"), " ", (str(shape), "shape"))
 

@@ -32,6 +32,8 @@ class Request(NamedTuple):
     outputs: Sequence[tuple[str | None, str]] = ()
     """The name, if one was given, and the path of each -o."""
     asserts: bool = False
+    prints_value: bool = True
+    """False where a plot stands for the value. Its gradients are still printed."""
 
 
 class Outcome(NamedTuple):
@@ -64,7 +66,9 @@ class Job:
         self._own = list(named | self.results)
         self._written = [self._names_for(name, path) for name, path in request.outputs]
         written = {name for names in self._written for name in names}
-        self.printed = [name for name in self._own if name not in written]
+        self.printed = [
+            name for name in self._own if name not in written and (request.prints_value or name not in named)
+        ]
         """The names of the results that have no file."""
         self._paths = [path for _, path in request.outputs]
         if takes_stdout(self._paths) and self.printed:

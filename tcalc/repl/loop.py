@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from rich.console import Console
 from rich.text import Text
 
-from tcalc.display.console import make_console, print_error, print_note
+from tcalc.display.console import has_color_scale, make_console, print_error, print_note
 from tcalc.display.progress import Bar
 from tcalc.engine import Settings
 from tcalc.errors import FileError, LimitError, Script, TcalcError
@@ -64,9 +64,7 @@ class Runner:
                 self._run(line)
 
     def _run(self, line: Line) -> None:
-        screen = Screen(
-            self._console.width, self._console.color_system in ("256", "truecolor"), self._print_data is None
-        )
+        screen = Screen(self._console.width, has_color_scale(self._console), self._print_data is None)
         turn = Turn(self.work.draft(), _run_file, screen)
         with Bar(wanted=not self._quiet and self._messages.is_terminal) as bar:
             turn.session.settings = turn.session.settings._replace(progress=bar.update if bar.is_live else None)

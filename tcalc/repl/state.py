@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from tcalc import io
 from tcalc.errors import printable
@@ -16,6 +17,9 @@ from tcalc.repl import history
 from tcalc.repl.residence import at_hand, can_stay_lazy, is_small, keep, nodes_in
 from tcalc.session import Session
 from tcalc.storage.generated import Counting, Random
+
+if TYPE_CHECKING:
+    from tcalc.display.plots.figure import Figure
 
 # A checkpoint is many small tensors, and is not to be read just because it was named.
 _COPIED_PER_LINE = 1 << 28
@@ -29,6 +33,8 @@ class Workspace:
         self.precision = precision
         self.script: tuple[str, ...] = ()
         """Source that makes the variables again."""
+        self.figure: Figure | None = None
+        """The last plot."""
         self._settled: set[Node] = set()
         self._newest = -1
         """The serial of the youngest node that was settled."""

@@ -48,6 +48,10 @@ LINES = {
         :plot where(arange(100000) == 77777, 5, 0)
         :plot [[1, 2, 3], [4, inf, 16]]
         :plot tril(ones((90, 300)) * arange(300), 100)
+        :plot (t, sin(t), t / 5 - 1)
+        :plot (cos(t), sin(2 * t))
+        :hist sin(t)
+        :hist int32([1, 1, 1, 2, 4, 4, 6])
         :plot 3
     """,
 }

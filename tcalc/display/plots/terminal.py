@@ -1,187 +1,176 @@
-"""Line plots and heat maps in characters. The data is scanned a tile at a time, so its size does not matter."""
+"""A figure in characters: Braille dots for lines, and blocks for bars and pixels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import numpy as np
 from rich.text import Text
 
-from tcalc.diagnose.scan import scan
-from tcalc.diagnose.summary import summarize
-from tcalc.display.console import type_text
-from tcalc.display.tensors.pretty import alarms, packed, statistic
+from tcalc.display.plots.figure import Axis, Bars, Figure, Lines, Raster, Series, round_step
+from tcalc.display.plots.sampling import bin_edges, pooled
+from tcalc.display.tensors.pretty import packed, statistic
 from tcalc.dtypes import Array
-from tcalc.errors import LimitError, ShapeError, printable, shorten
-from tcalc.storage import Box, Store
+from tcalc.errors import printable, shorten
+from tcalc.storage import ArrayStore
 
 _ROWS, _MAP_ROWS, _WIDEST = 12, 20, 100
-_LARGEST = 1 << 34
 _BRAILLE_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
-_SHADES = "·░▒▓█"
-# From dark to light, so that the order survives any kind of colour vision.
-_COLORS = np.array([(60, 10, 90), (55, 85, 140), (35, 145, 140), (95, 200, 100), (250, 230, 40)])
+_SERIES_STYLES = ("chart", "yellow", "green", "magenta", "cyan", "red", "default", "faint")
+# Without colour, every line but the first is drawn in a character of its own.
+_SERIES_MARKS = "⠒•×+o*#~"
+_SHADES, _EIGHTHS = "·░▒▓█", " ▁▂▃▄▅▆▇█"
+# Viridis: from dark to light, so that the order survives any kind of colour vision.
+_COLORS = np.array([(60, 10, 90), (55, 85, 140), (35, 145, 140), (95, 200, 100), (250, 230, 40)]) / 255
 _NOT_FINITE = "rgb(255,40,40)"
 
 
-def plot_lines(title: str, store: Store, width: int, colored: bool, threads: int = 1) -> list[Text]:
-    axes = [axis for axis, extent in enumerate(store.shape) if extent != 1]
-    if len(axes) not in (1, 2) or not store.layout.size:
-        hint = "take a slice, as in x[0]" if len(axes) > 2 else "for a function, try x = linspace(-3, 3); sin(x)"
-        raise ShapeError(f"a plot needs a vector or a matrix with elements, and the shape is {store.shape}", hint=hint)
-    if store.layout.size > _LARGEST:
-        raise LimitError(f"a plot can take {_LARGEST:,} values at most", hint="take a slice, as in x[::1000]")
-    summary = summarize(store, threads, bins=0)
-    heading = [Text(printable(shorten(title, width)), "name"), type_text(store.dtype, store.shape)]
-    heading += [Text("magnitudes", "faint")] * (store.dtype.kind == "c")
+def figure_lines(figure: Figure, width: int, colored: bool) -> list[Text]:
+    """`colored` says that the terminal has colours enough for a scale."""
     room = min(width, _WIDEST) - 2
-    if summary.min is None:
-        body: Iterator[Text] = iter([Text("no value is finite", "faint")])
-    elif len(axes) == 1:
-        body = _line_plot(store, axes[0], room, threads)
-    else:
-        body = _heat_map(store, axes, room, colored, threads)
-    lines = [*body, *packed(alarms(summary), room)]
-    return packed(heading, width) + [Text("  ") + line for line in lines]
+    match figure.chart:
+        case Lines() | Bars() as chart:
+            body = list(_framed(chart, room, colored))
+        case Raster() as raster:
+            body = list(_raster(raster, room, colored))
+        case None:
+            body = [Text("no value is finite", "faint")]
+    words = [Text(printable(text), "faint") for text in figure.remarks]
+    words += [Text(printable(text), "bad") for text in figure.alarms]
+    heading = [Text(printable(shorten(figure.title, width)), "name"), Text(printable(figure.subtitle), "dtype")]
+    return packed(heading, width) + [Text("  ") + line for line in (*body, *packed(words, room))]
 
 
-def _reals(array: Array) -> Array:
-    """With NaN for all that is not finite."""
-    values = (np.abs(array) if array.dtype.kind == "c" else array).astype(np.float64)
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _bins(taken: range, extent: int, count: int) -> tuple[Array, Array]:
-    """Which of `count` even bins the indices fall in, and where each of those starts among them."""
-    return np.unique(np.arange(taken.start, taken.stop) * count // extent, return_index=True)
-
-
-def _shares(values: Array, low: float, high: float) -> Array:
-    """From 0 at `low` to 1 at `high`, whose distance may be too large for a float."""
-    unit = max(abs(low), abs(high))
-    return (values / unit - low / unit) / (high / unit - low / unit) if low < high else values * 0 + 0.5
-
-
-def _range_labels(*values: float) -> list[str]:
-    """With the digits that it takes to tell them apart."""
-    choices = ([statistic(value, digits) for value in values] for digits in range(4, 18))
-    return next(labels for labels in choices if len(set(map(float, labels))) == len(set(values)))
-
-
-def _line_plot(store: Store, axis: int, width: int, threads: int) -> Iterator[Text]:
-    length = store.shape[axis]
-    count = min(length, 16 * _WIDEST)
-
-    def look(box: Box, array: Array) -> tuple[Array, ...]:
-        values, (bins, starts) = _reals(array).reshape(-1), _bins(box[axis], length, count)
-        return bins, *(fold.reduceat(values, starts) for fold in (np.fmin, np.fmax, np.maximum))
-
-    # The least and the greatest of each bin, so that no spike is lost.
-    lows, highs, broken = np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, bool)
-    for bins, least, greatest, or_nan in scan([store], look, threads):
-        lows[bins], highs[bins] = np.fmin(lows[bins], least), np.fmax(highs[bins], greatest)
-        broken[bins] |= np.isnan(or_nan)
-    low, high = float(np.nanmin(lows)), float(np.nanmax(highs))
-    marked = (0, _ROWS // 2, _ROWS) if low < high else (_ROWS // 2,)
-    values = (high, high / 2 + low / 2, low) if low < high else (low,)
-    labels = dict(zip(marked, _range_labels(*values), strict=True))
+def _framed(chart: Lines | Bars, width: int, colored: bool) -> Iterator[Text]:
+    intervals = max(len(chart.y.ticks) - 1, 1)
+    last = intervals * round(_ROWS / intervals)  # so that each tick has a row
+    labels = {round((1 - share) * last): label for share, label in chart.y.ticks}
     margin = max(map(len, labels.values()))
     columns = max(width - margin - 2, 10)
-    places = np.linspace(0, 2 * columns - 1, count)
-    dots = _dots(places, _shares(lows, low, high), _shares(highs, low, high), 4 * (_ROWS + 1))
-    cells = (dots.reshape(_ROWS + 1, 4, columns, 2) * _BRAILLE_BITS[:, None, :]).sum(axis=(1, 3))
-    for row, codes in enumerate(cells.tolist()):
-        side = f"{labels.get(row, ''):>{margin}} {'┤' if row in labels else '│'}"
-        yield Text.assemble((side, "faint"), ("".join(chr(0x2800 + c) if c else " " for c in codes).rstrip(), "chart"))
-    gaps = set((np.rint(places[broken]) // 2).tolist())
-    rule = [("!", "bad") if at in gaps else ("─", "faint") for at in range(columns)]
-    yield Text.assemble((" " * margin + " └", "faint"), *rule)
-    yield Text(" " * (margin + 2) + _ruler(length, columns, centered=False), "faint")
+    if isinstance(chart, Lines):
+        rows, flagged = _curves(chart.series, last + 1, columns, colored), chart.flagged
+    else:
+        columns -= columns % len(chart.heights) if columns > len(chart.heights) else 0
+        rows, flagged = _bars(chart.heights, last, columns), ()
+    if chart.y.label:
+        yield Text(chart.y.label, "faint")
+    for number, row in enumerate(rows):
+        row.rstrip()
+        yield Text.assemble((f"{labels.get(number, ''):>{margin}} {'┤' if number in labels else '│'}", "faint"), row)
+    marks = {round(share * (2 * columns - 1)) // 2 for share in flagged}
+    rule = [("!", "bad") if at in marks else ("─", "faint") for at in range(columns)]
+    yield Text.assemble((f"{'0' if isinstance(chart, Bars) else '':>{margin}} └", "faint"), *rule)
+    indent = " " * (margin + 2)
+    yield Text(indent + _ruler(chart.x.ticks, columns), "faint")
+    if chart.x.label:
+        yield Text(indent + printable(shorten(chart.x.label, columns)).center(columns).rstrip(), "faint")
+        if isinstance(chart, Lines) and not chart.y.label:
+            yield from (Text(indent) + line for line in packed(_legend(chart.series, columns, colored), columns))
 
 
-def _dots(places: Array, lows: Array, highs: Array, height: int) -> Array:
-    """A canvas with a stroke from low to high at each place, and lines between neighbours."""
-    canvas = np.zeros((height, round(places[-1]) + 1), bool)
-    tops, bottoms = ((1 - shares) * (height - 1) for shares in (highs, lows))
-    for at in np.flatnonzero(~np.isnan(lows)):
-        canvas[round(tops[at]) : round(bottoms[at]) + 1, round(places[at])] = True
-        if at and not np.isnan(lows[at - 1]):
-            start = np.clip(tops[at], tops[at - 1], bottoms[at - 1])
-            end = np.clip(start, tops[at], bottoms[at])
-            steps = int(max(places[at] - places[at - 1], abs(end - start))) + 2
-            line = np.rint(np.linspace((start, places[at - 1]), (end, places[at]), steps)).astype(int)
-            canvas[line[:, 0], line[:, 1]] = True
+def _legend(series: Sequence[Series], width: int, colored: bool) -> list[Text]:
+    return [
+        Text.assemble((("⠒" if colored else mark) * 2, style), " ", printable(shorten(each.label, width - 3)))
+        for each, style, mark in zip(series, _SERIES_STYLES, _SERIES_MARKS, strict=False)
+    ]
+
+
+def _curves(series: Sequence[Series], rows: int, columns: int, colored: bool) -> list[Text]:
+    cells = [[(" ", "")] * columns for _ in range(rows)]
+    for number, each in enumerate(series):
+        dots = _dots(each, 4 * rows, 2 * columns).reshape(rows, 4, columns, 2)
+        codes = (dots * _BRAILLE_BITS[:, None, :]).sum(axis=(1, 3))
+        for row, column in np.argwhere(codes):
+            glyph = chr(0x2800 + codes[row, column]) if colored or not number else _SERIES_MARKS[number]
+            cells[row][column] = glyph, _SERIES_STYLES[number]
+    return [Text.assemble(*row) for row in cells]
+
+
+def _dots(series: Series, height: int, width: int) -> Array:
+    canvas = np.zeros((height, width), bool)
+    # The ends of the axis lie in the middle of the first and the last row, beside their ticks.
+    points = np.stack([1.5 + (1 - series.y) * (height - 4), series.x * (width - 1)], axis=1)
+    if series.joined:
+        starts, moves = points[:-1], np.diff(points, axis=0)
+        steps = np.nan_to_num(np.abs(moves).max(axis=1)).astype(int) + 1
+        stroke = np.arange(len(steps)).repeat(steps)
+        along = (np.arange(len(stroke)) - (steps.cumsum() - steps)[stroke]) / steps[stroke]
+        points = np.concatenate([points, starts[stroke] + moves[stroke] * along[:, None]])
+    canvas[tuple(np.rint(points[~np.isnan(points).any(axis=1)]).astype(int).T)] = True
     return canvas
 
 
-def _ruler(length: int, columns: int, *, centered: bool) -> str:
-    """Round indices and the last, each under its place: in the middle of its cell if `centered`."""
-    steps = (factor * 10**power for power in range(20) for factor in (1, 2, 5))
-    step = next(step for step in steps if step * columns >= length * (len(str(length)) + 2) and step * 8 >= length)
+def _bars(heights: Array, rows: int, columns: int) -> list[Text]:
+    """Only an empty bin is blank, so that a single outlier shows."""
+    tallest = np.maximum.reduceat(heights, np.arange(columns) * len(heights) // columns)
+    eighths = np.ceil(tallest * 8 * rows - 1e-9).astype(int) | ((tallest > 0) & (tallest * 8 * rows < 1))
+    return [
+        Text("".join(_EIGHTHS[level] for level in (eighths - 8 * row).clip(0, 8)), "chart")
+        for row in reversed(range(rows))
+    ]
+
+
+def _ruler(ticks: Sequence[tuple[float, str]], columns: int) -> str:
+    """Each label under its place, less those that would touch the one before."""
     line = ""
-    for index in (length - 1, *range(0, length - 1, step)[::-1]):
-        place = (index + 0.5) / length * columns - 0.5 if centered else index / (length - 1) * (columns - 1)
-        label = str(index)
-        start = max(0, min(round(place) - len(label) // 2, columns - len(label)))
-        free = len(line) - len(line.lstrip()) if line else columns + 1
-        if start + len(label) < free:
-            line = (" " * start + label).ljust(free) + line.lstrip()
-    return line.rstrip()
+    for share, label in ticks:
+        start = max(0, min(round(share * (columns - 1)) - len(label) // 2, columns - len(label)))
+        if start > len(line) or not line:
+            line = line.ljust(start) + label
+    return line
 
 
-def _block_means(store: Store, axes: list[int], counts: tuple[int, int], threads: int) -> Array:
-    """NaN for a block that holds a value which is not finite."""
-    lengths = [store.shape[axis] for axis in axes]
-    sizes = np.outer(*(np.diff(-(-np.arange(n + 1) * length // n)) for length, n in zip(lengths, counts, strict=True)))
-
-    def look(box: Box, array: Array) -> tuple[tuple[Array, ...], Array]:
-        (rows, downs), (columns, acrosses) = map(_bins, [box[axis] for axis in axes], lengths, counts)
-        values = _reals(array).reshape([len(box[axis]) for axis in axes]) / sizes.max()
-        return np.ix_(rows, columns), np.add.reduceat(np.add.reduceat(values, downs, 0), acrosses, 1)
-
-    totals = np.zeros(counts)
-    for place, sums in scan([store], look, threads):
-        totals[place] += sums
-    return totals * (sizes.max() / sizes)
-
-
-def _heat_map(store: Store, axes: list[int], width: int, colored: bool, threads: int) -> Iterator[Text]:
-    height, length = (store.shape[axis] for axis in axes)
+def _raster(raster: Raster, width: int, colored: bool) -> Iterator[Text]:
+    height, length = raster.shape
     margin = len(str(height - 1))
-    # In colour, half blocks make two square pixels of each character.
+    room = max(width - margin - 1, 10)
+    # A character is twice as tall as wide. In colour, half blocks make two square pixels of it.
     per_line = 2 if colored else 1
-    counts = min(height, _MAP_ROWS * per_line), min(length, max(width - margin - 1, 10), max(48, length * 40 // height))
-    means = _block_means(store, axes, counts, threads)
-    finite = means[~np.isnan(means)] if not np.isnan(means).all() else np.zeros(1)
-    low, high = float(finite.min()), float(finite.max())
-    zoom = max(1, min(4, (width - margin - 1) // counts[1], 2 * _MAP_ROWS // counts[0]) // 2 * 2)
-    tall = max(1, zoom * per_line // 2)
-    pixels = _shares(means, low, high).repeat(tall, 0).repeat(max(zoom, min(4, 24 // counts[1])), 1)
-    yield Text(" " * (margin + 1) + _ruler(length, pixels.shape[1], centered=True), "faint")
-    named = -1
-    for top in range(0, len(pixels), per_line):
-        first = -(-(top // tall) * height // counts[0])
-        label = str(first) if first != named and (counts[0] <= _MAP_ROWS // 2 or top % (4 * per_line) == 0) else ""
-        named = first
-        yield Text.assemble((f"{label:>{margin}} ", "faint"), _painted(pixels[top : top + per_line], colored))
-    steps = np.linspace(0, 1, 15)
-    scale = Text.assemble(*(("▄", _color(step)) for step in steps)) if colored else _painted(steps[None], colored)
-    least, greatest = _range_labels(low, high)
-    legend = [Text(f"{' ' * margin} {least} ") + scale + Text(f" {greatest}")]
-    if counts != (height, length):
-        legend.append(Text(f"means of about {height / counts[0]:.0f} × {length / counts[1]:.0f} values", "faint"))
+    zoom = min(room / length, 2 * _MAP_ROWS / height, 4)
+    zoom = zoom // 2 * 2 if zoom >= 2 else min(zoom, 1)
+    # Cells are square, but for a matrix so slender that it would vanish.
+    columns = max(round(length * zoom), min(4 * length, 24) // length * length or 24)
+    rows = max(round(height * zoom * per_line / 2), min(height, 6 * per_line))
+    counts = min(rows, raster.pixels.shape[0]), min(columns, raster.pixels.shape[1])
+    blocks, scale = raster._replace(pixels=pooled(ArrayStore(raster.pixels), counts, peaks=raster.keeps_peaks)).scaled()
+    pixels = blocks[np.arange(rows) * counts[0] // rows][:, np.arange(columns) * counts[1] // columns]
+    step = int(round_step(Fraction(length * (2 * len(str(length)) + 1), columns), whole=True))
+    ticks = [(((at + 0.5) / length * columns - 0.5) / (columns - 1), str(at)) for at in range(0, length, step)]
+    yield Text(" " * (margin + 1) + _ruler(ticks, columns), "faint")
+    firsts, named = bin_edges(height, counts[0])[np.arange(rows) * counts[0] // rows], -1
+    for top in range(0, rows, per_line):
+        is_named = firsts[top] != named and (counts[0] <= _MAP_ROWS // 2 or top % (4 * per_line) == 0)
+        named = firsts[top]
+        label = f"{named if is_named else '':>{margin}} "
+        yield Text.assemble((label, "faint"), _painted(pixels[top : top + per_line], colored))
+    legend = [Text(" " * (margin + 1)) + _color_bar(scale, colored)] if scale else []
+    if scale and counts != raster.shape:
+        sizes = f"about {height / counts[0]:.0f} × {length / counts[1]:.0f} values"
+        legend.append(Text(f"{'the greatest' if raster.keeps_peaks else 'means'} of {sizes}", "faint"))
     yield from packed(legend, width)
 
 
+def _color_bar(scale: Axis, colored: bool) -> Text:
+    steps = np.linspace(0, 1, 15)
+    bar = Text.assemble(*(("▄", _color(step)) for step in steps)) if colored else _painted(steps[None], colored)
+    # With the digits that it takes to tell them apart.
+    choices = ([statistic(end, digits) for end in (scale.low, scale.high)] for digits in range(4, 18))
+    least, greatest = next(labels for labels in choices if float(labels[0]) != float(labels[1]))
+    return Text(f"{least} ") + bar + Text(f" {greatest}")
+
+
 def _painted(rows: Array, colored: bool) -> Text:
-    if not colored:
-        shades = ("!" if np.isnan(share) else _SHADES[round(share * (len(_SHADES) - 1))] for share in rows[0])
-        return Text("".join(shades))
-    return Text.assemble(*(("▀", " on ".join(map(_color, pair))) for pair in rows.T))
+    if colored:
+        return Text.assemble(*(("▀", " on ".join(map(_color, pair))) for pair in rows.swapaxes(0, 1)))
+    shares = rows[0].mean(axis=1) if rows.ndim == 3 else rows[0]
+    return Text("".join("!" if np.isnan(share) else _SHADES[round(share * (len(_SHADES) - 1))] for share in shares))
 
 
-def _color(share: float) -> str:
-    if np.isnan(share):
+def _color(pixel: Array) -> str:
+    """Of a share of the scale, or of red, green and blue."""
+    if np.isnan(pixel).any():
         return _NOT_FINITE
-    channels = (np.interp(share, np.linspace(0, 1, len(_COLORS)), stops) for stops in _COLORS.T)
-    return "rgb({:.0f},{:.0f},{:.0f})".format(*channels)
+    stops = np.linspace(0, 1, len(_COLORS))
+    channels = pixel if pixel.ndim else [np.interp(pixel, stops, channel) for channel in _COLORS.T]
+    return "rgb({:.0f},{:.0f},{:.0f})".format(*(255 * channel for channel in channels))

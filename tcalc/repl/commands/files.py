@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 
 from tcalc import io
+from tcalc.display.plots import files as figures
 from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
 from tcalc.graph.node import Node
 from tcalc.interpreter.scope import RESERVED
@@ -89,6 +90,13 @@ def save(turn: Turn, argument: Span) -> None:
         if names:
             raise TcalcError("a script holds all the lines, so it takes no names")
         _save_script(turn, path)
+        return
+    # A .png can also hold a tensor, which must then be named.
+    if path.lower().endswith(figures.SUFFIXES) and not names and (turn.work.figure or not io.has_known_suffix(path)):
+        if turn.work.figure is None:
+            raise TcalcError("there is no plot to save yet", hint="draw one with :plot or :hist")
+        figures.save_figure(turn.work.figure, path)
+        turn.confirm(f"saved the plot to {path}")
         return
     if not io.has_known_suffix(path):
         raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(io.SUFFIXES)}, .tc")

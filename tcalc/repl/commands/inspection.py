@@ -12,7 +12,7 @@ from tcalc.dtypes import numeric
 from tcalc.errors import Script, Span, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor
-from tcalc.repl.residence import nodes_in, store_of
+from tcalc.repl.residence import nodes_in
 from tcalc.repl.turn import Turn
 from tcalc.session import Session, as_result, named_results
 
@@ -75,16 +75,6 @@ def why(turn: Turn, argument: Span) -> None:
 
     session, steps = turn.try_out(argument)
     turn.say(Text(why_text(session, named_results(steps[-1]))))
-
-
-def plot(turn: Turn, argument: Span) -> None:
-    from tcalc.display.plots.terminal import plot_lines
-
-    session, steps = turn.try_out(argument)
-    store = store_of(session, as_tensor(steps[-1].value))
-    title, screen = " ".join(steps[-1].span.text.split()), turn.screen
-    for line in plot_lines(title, store, screen.width, screen.colored, session.settings.thread_count):
-        turn.say(line)
 
 
 def time_(turn: Turn, argument: Span) -> None:

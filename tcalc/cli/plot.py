@@ -1,0 +1,40 @@
+"""`--plot FILE`"""
+
+from __future__ import annotations
+
+from tcalc.cli.arguments import Arguments
+from tcalc.diagnose.workspace import computed
+from tcalc.display.plots import files
+from tcalc.display.plots.charts import figure_of
+from tcalc.display.plots.figure import Figure
+from tcalc.display.plots.subjects import subjects_of
+from tcalc.errors import TcalcError
+from tcalc.job import Job
+
+
+def require_plot_target(arguments: Arguments, *, stdout_is_taken: bool = False) -> None:
+    """Refuses before the work."""
+    assert arguments.plot is not None
+    if arguments.plot != "-":
+        files.require_drawable(arguments.plot)
+    elif stdout_is_taken or arguments.format in ("json", "csv"):
+        raise TcalcError("stdout carries data, so --plot - has nowhere to draw", hint="use --plot figure.png")
+
+
+def figure_of_job(job: Job) -> Figure:
+    title, labels, nodes = subjects_of(job.step)
+    stores = computed(job.session, nodes)
+    return figure_of(title, list(zip(labels, stores, strict=True)), job.session.settings.thread_count)
+
+
+def deliver(figure: Figure, arguments: Arguments) -> None:
+    assert arguments.plot is not None
+    if arguments.plot != "-":
+        files.save_figure(figure, arguments.plot)
+        return
+    from tcalc.display.console import has_color_scale, make_console
+    from tcalc.display.plots.terminal import figure_lines
+
+    console = make_console(arguments.color)
+    for line in figure_lines(figure, console.width, has_color_scale(console)):
+        console.print(line, soft_wrap=True)

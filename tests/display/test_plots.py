@@ -1,0 +1,141 @@
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tcalc.display.plots.charts import error_map, errors_along, figure_of, histogram_of
+from tcalc.display.plots.figure import axis_over
+from tcalc.display.plots.terminal import figure_lines
+from tcalc.storage import ArrayStore
+from tests.support import run
+
+
+def figure(*arrays):
+    return figure_of("title", [(f"v{number}", ArrayStore(np.asarray(array))) for number, array in enumerate(arrays)])
+
+
+def values(axis, shares):
+    return axis.low + shares * (axis.high - axis.low)
+
+
+def words_in(svg):
+    """Matplotlib draws text as paths, and repeats it in comments."""
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+    return [node.text.strip() for node in ElementTree.parse(svg, parser).iter(ElementTree.Comment)]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "labels"),
+    [
+        (0, 0.1, "0 0.02 0.04 0.06 0.08 0.1"),
+        (-0.77, 1, "-1 -0.5 0 0.5 1"),
+        (0, 3e-9, "0 5e-10 1e-9 1.5e-9 2e-9 2.5e-9 3e-9"),
+        (1000.0001, 1000.0004, "1000.0001 1000.00015 1000.0002 1000.00025 1000.0003 1000.00035 1000.0004"),
+        (-1.7e308, 1.7e308, "-1e308 0 1e308"),
+    ],
+)
+def test_ticks_are_round(low, high, labels):
+    axis = axis_over(low, high, snapped=True)
+    assert [label for _, label in axis.ticks] == labels.split()
+    for share, label in axis.ticks:
+        assert axis.shares(np.float64(label)) == pytest.approx(share, abs=1e-6)
+
+
+def test_lines_are_drawn_against_the_first_of_a_tuple():
+    t = np.geomspace(1, 100, 30)
+    chart = figure(t, np.log(t), -t).chart
+    assert (chart.x.label, [series.label for series in chart.series]) == ("v0", ["v1", "v2"])
+    np.testing.assert_allclose(values(chart.x, chart.series[0].x), t)
+    np.testing.assert_allclose(values(chart.y, chart.series[1].y), -t)
+
+
+def test_a_spike_and_a_nan_survive_in_a_long_vector():
+    y = np.zeros((1, 400_000, 1), "float32")
+    y[0, 300_000], y[0, 100_000] = 7, np.nan
+    drawn = figure(y)
+    (series,) = drawn.chart.series
+    assert values(drawn.chart.y, series.y.max()) == pytest.approx(7)
+    assert series.x[series.y.argmax()] == pytest.approx(0.75, abs=1e-3)
+    assert drawn.chart.flagged == [pytest.approx(0.25, abs=1e-3)]
+    assert drawn.alarms == ["1 NaN at [0, 100000, 0]"]
+
+
+def test_measurements_in_no_order_are_points():
+    x = np.random.default_rng(0).random(5000)
+    chart = figure(x, x**2).chart
+    (series,) = chart.series
+    assert not series.joined
+    np.testing.assert_allclose(values(chart.y, series.y), values(chart.x, series.x) ** 2, atol=5e-3)
+
+
+def test_a_large_matrix_shows_means_and_an_error_map_peaks():
+    x = np.random.default_rng(0).random((2048, 3))
+    np.testing.assert_allclose(figure(x).chart.pixels, x.reshape(1024, 2, 3).mean(1))
+    np.testing.assert_array_equal(error_map("", "", ArrayStore(x)).chart.pixels, x.reshape(1024, 2, 3).max(1))
+
+
+def test_a_histogram_of_integers_has_a_bar_for_each():
+    chart = histogram_of("", ArrayStore(np.int8([-2, -2, 0, 1]))).chart
+    assert values(chart.y, chart.heights).tolist() == [2, 0, 1, 1]
+
+
+def test_errors_along_a_model_are_logarithmic():
+    drawn = errors_along("", "rel_l2", {"a": 0, "b": 1e-7, "c": 1e-2, "d": np.nan}, "c")
+    np.testing.assert_allclose(values(drawn.chart.y, drawn.chart.series[0].y), [-8, -7, -2, np.nan])
+    assert drawn.alarms == ["the error jumps at tensor 2, c"]
+
+
+@pytest.mark.parametrize("colored", [False, True])
+@pytest.mark.parametrize("shape", [(2,), (3, 500), (500, 2), (5, 7, 4), (90, 300, 3)])
+@pytest.mark.parametrize("scale", [0, 5e-324, 1, 1.7e308, np.nan])
+def test_any_values_fit_the_terminal(shape, scale, colored):
+    x = np.random.default_rng(0).uniform(-1, 1, shape) * scale
+    for drawn in (figure(x), histogram_of("title", ArrayStore(x))):
+        lines = figure_lines(drawn, 50, colored)
+        assert len(lines) > 1 and max(line.cell_len for line in lines) <= 50
+
+
+def test_an_image_keeps_its_colours():
+    np.save("x.npy", np.broadcast_to(np.uint8([200, 30, 90]), (4, 6, 3)))
+    assert run("x", "x=x.npy", "--plot", "new/a.PNG").stdout == ""
+    assert max(Image.open("new/a.PNG").convert("RGB").getcolors(1 << 24))[1] == (200, 30, 90)
+
+
+def test_source_stays_text_in_a_file():
+    np.savez("m.npz", other=1, **{r"$\oops$": np.arange(3.0)})
+    run(r'_y = [1, 0, 1]; ([0, 1, 2], _y, m["$\oops$"])', "m=m.npz", "--plot", "a.svg")
+    assert {"_y", r'm["$\oops$"]'} <= set(words_in("a.svg"))
+
+
+def test_the_repl_saves_its_last_plot():
+    assert "no plot to save" in run(stdin=":save a.pdf", status=2).stderr
+    run(stdin=":plot eye(2)\n:hist arange(5)\n:save a.svg\n:save a.pdf")
+    assert "arange(5)" in words_in("a.svg") and Path("a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_plot_stands_for_the_value_alone():
+    shown = run("x^2", "x=[1, 2, 3]", "--grad", "x", "--plot", "-").stdout
+    assert "┤" in shown and shown.endswith("grad_x = [2, 4, 6]\n") and "out =" not in shown
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["ones(3)", "--plot", "a.gif"], "no format for a plot"),
+        (["ones((2, 2, 2))", "--plot", "a.png"], "take a slice"),
+        (["(ones(3), ones(4))", "--plot", "a.png"], "against the first"),
+        (["ones(0)", "--plot", "a.png"], "nothing to plot"),
+        (["ones(3)", "--plot", "-", "--format", "json"], "nowhere to draw"),
+    ],
+)
+def test_what_has_no_picture_is_refused_and_writes_nothing(words, cause):
+    assert cause in run(*words, "-o", "out.npz", status=2).stderr
+    assert not list(Path().iterdir())
+
+
+def test_without_matplotlib_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "pip install matplotlib" in run("ones(3)", "--plot", "a.png", status=2).stderr
