@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from tcalc.errors import printable
 if TYPE_CHECKING:
     from rich.text import Text
 
-Words = str | tuple[str, str]
-"""Text, or text and the name of its style."""
-
-_GAP = "  "
+Words: TypeAlias = "str | tuple[str, str] | Text"
+"""Text, or text and the name of its style. The REPL also has rich's own."""
 
 
 class Page:
@@ -27,30 +25,10 @@ class Page:
         self.width = width
         self.pretty = width is not None
         self.precision = precision
-        self._lines: list[list[tuple[str, str]]] = []
+        self._lines: list[list[Words]] = []
 
     def line(self, *words: Words) -> None:
-        self._lines.append([self._styled(part) for part in words])
-
-    def table(
-        self, rows: Sequence[Sequence[Words]], right: Collection[int] = (), indent: str = "", *, fold: bool = True
-    ) -> None:
-        """Columns in `right` are aligned that way. If a pretty table is too wide, first cells get their own lines."""
-        cells = [[self._styled(cell) for cell in row] for row in rows]
-        widths = [max(self._length(text) for text, _ in column) for column in zip(*cells, strict=True)]
-        total = len(indent) + sum(width + len(_GAP) for width in widths[:-1] if width)
-        folds = fold and self.width is not None and widths[0] > 16 and total + min(widths[-1], 16) > self.width
-        for row in cells:
-            line = [(indent, "")]
-            for column, ((text, style), width) in enumerate(zip(row, widths, strict=True)):
-                padding = " " * (width - self._length(text))
-                if folds and not column:
-                    self._lines.append([*line, (text, style)])
-                    line.append((_GAP, ""))
-                elif width:
-                    before, after = (padding, "") if column in right else ("", padding)
-                    line += [(before, ""), (text, style), (after + _GAP, "")]
-            self._lines.append(line)
+        self._lines.append([self.shown(part) for part in words])
 
     def number(self, value: Any, digits: int = 4) -> str:
         """A statistic, rounded. Integers stay exact."""
@@ -63,7 +41,7 @@ class Page:
         return source_texts(value, self.precision)[0]
 
     def plain(self) -> str:
-        return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self._lines)
+        return "".join("".join(map(text_of, line)).rstrip() + "\n" for line in self._lines)
 
     def __rich__(self) -> Text:
         from rich.text import Text
@@ -73,21 +51,16 @@ class Page:
             line.rstrip()
         return Text("\n").join(lines)
 
-    def _styled(self, words: Words) -> tuple[str, str]:
+    def shown(self, words: Words) -> Words:
+        if not isinstance(words, str | tuple):
+            return words
         text, style = (words, "") if isinstance(words, str) else words
         text = printable(text)
         return text if self.pretty else text.encode("ascii", "backslashreplace").decode(), style
 
-    def _length(self, text: str) -> int:
-        if text.isascii():
-            return len(text)
-        from rich.cells import cell_len
 
-        return cell_len(text)
-
-
-def headings(*titles: str) -> list[Words]:
-    return [(title, "faint") for title in titles]
+def text_of(words: Words) -> str:
+    return words[0] if isinstance(words, tuple) else str(words)
 
 
 def index_text(index: Sequence[int]) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
+from tcalc.display.page import Page
+from tcalc.display.table import write_row
 from tcalc.display.tensors.data import csv_name, csv_numbers, csv_quoted, json_string, json_tensor, json_type
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import dtype_of
@@ -54,7 +55,8 @@ class Rows:
 
     def _line(self, cells: list[str]) -> str:
         if self._format == "pretty":
-            return "  ".join(itertools.starmap(str.ljust, zip(cells, self._widths, strict=True))).rstrip() + "\n"
+            write_row(page := Page(_WIDEST_PADDING), cells, self._widths)
+            return page.plain()
         return ("," if self._format == "csv" else "\t").join(cells) + "\n"
 
     def _cell(self, cell: Cell) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.distance import Distance
 from tcalc.diagnose.diff.mismatches import Map, slice_text
-from tcalc.display.fitting import write_labelled, write_table
 from tcalc.display.page import Page, Words, index_text
+from tcalc.display.table import write_labelled, write_table
 
 COLUMNS = ("name", "status", "mismatched", "max_abs", "max_rel", "max_ulp", "worst_index", "both_nan", "hints")
 Facts = list[tuple[str, Words]]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tcalc.diagnose.explain import MOST_ROWS, Glimpse, Row
-from tcalc.display.fitting import text_of, write_table
-from tcalc.display.page import Page, Words
+from tcalc.display.page import Page, Words, text_of
+from tcalc.display.table import write_table
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import Array, numeric
 from tcalc.ops.sparse.tensor import Sparse

@@ -7,8 +7,8 @@ from typing import Any
 
 from tcalc.diagnose.scan import Index
 from tcalc.diagnose.summary import Summary
-from tcalc.display.fitting import write_table
 from tcalc.display.page import Page, Words, index_text
+from tcalc.display.table import write_table
 from tcalc.display.tensors.sparkline import sparkline
 
 COLUMNS = ("name", "dtype", "shape", "min", "max", "mean", "std", "nan", "inf", "first_nan", "first_inf")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tcalc.display.columns import Beside, Lines
+from tcalc.display.side_by_side import Beside, Lines
 from tcalc.display.tensors.pretty import Pretty, is_shown_whole
 from tcalc.errors import Span, TcalcError
 from tcalc.graph.broadcasting import padded

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
-import textwrap
 
 from rich.text import Text
 
+from tcalc.autodiff.reverse import gradients
 from tcalc.display.formula import formula_of
 from tcalc.display.highlight import highlighted
+from tcalc.display.page import Page
+from tcalc.display.table import write_labelled
 from tcalc.display.tensors.pretty import Pretty
+from tcalc.dtypes import Shape
 from tcalc.errors import Script, Span, TcalcError, shorten, suggest
-from tcalc.graph.node import Node
+from tcalc.graph.kinds import ELEMENTS
+from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import UserFunction
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Function
+from tcalc.ops.variables import VARIABLE
 from tcalc.repl.commands.dispatch import find_command
 from tcalc.repl.commands.registry import COMMANDS
 from tcalc.repl.state import Workspace
@@ -27,8 +33,7 @@ _TOUR = {
     "grad(f(x), x)": "a gradient, for any name and to any order",
     "ans * 2": "ans and _ are the last result",
 }
-_LONGEST_DERIVATIVE = 6
-_ELEMENT_BY_ELEMENT = ("arithmetic", "exponential", "trigonometric", "activations", "special", "complex", "logic")
+_MOST_LINES, _LONGEST_LINE = 6, 120
 
 
 def help_(turn: Turn, argument: Span) -> None:
@@ -52,11 +57,8 @@ def help_(turn: Turn, argument: Span) -> None:
 
 
 def _say_rows(turn: Turn, rows: list[tuple[Text, str]]) -> None:
-    margin = max(len(left) for left, _ in rows) + 2 * any(left for left, _ in rows)
-    for left, right in rows:
-        for number, line in enumerate(textwrap.wrap(right, max(turn.screen.width - margin - 2, 20))):
-            lead = Text() if number else left
-            turn.say(Text.assemble("  ", lead, " " * (margin - len(lead)), line))
+    write_labelled(page := Page(turn.screen.width), rows)
+    turn.say(page)
 
 
 def _overview(turn: Turn) -> None:
@@ -101,34 +103,42 @@ def _derivatives(turn: Turn, function: Function) -> list[Text]:
     """For operands that are numbers if the function works element by element, or else vectors, or else matrices."""
     parameters = function.signature.parameters.values()
     required = [each for each in parameters if each.default is each.empty or each.annotation == "Node | None"]
-    if function.family in ("derivatives", "creation", "files", "casts") or not required:
-        return []
     tensors = [each.name for each in required if each.annotation in ("Node", "Operand", "Node | None")]
     numbers = itertools.cycle("10")
     call = f"{function.name}({', '.join(each.name if each.name in tensors else next(numbers) for each in required)})"
-    is_local = function.family in _ELEMENT_BY_ELEMENT and "axis" not in function.signature.parameters
-    takes_matrices = re.search("matri|axes", function.summary) and function.name != "outer"
-    for shape in [()] if is_local else [(3, 3), (3,)] if takes_matrices else [(3,), (3, 3)]:
-        session = _fresh_session(turn)
-        try:
-            session.run(Script("; ".join(f"{name} = ones({shape})" for name in tensors)))
-            value = session.value_of(Script(call))
-            if not isinstance(value, Node) or not value.dtype.is_inexact:
-                return []
+    has_axis = "axis" in function.signature.parameters
+    # Where vectors would do too, the example shows whether the function is meant for matrices.
+    for shape in [(3, 3), (3,)] if "[[" in function.example and not has_axis else [(3,), (3, 3)]:
+        with contextlib.suppress(TcalcError):
+            session, value = _on_ones(turn, call, tensors, shape)
+            targets = [name for name in tensors if _reaches(value, session.scope.names[name])]
+            steps = ancestry([value], lambda node: node.op is not VARIABLE)
+            is_local = not has_axis and all(node.op.over == ELEMENTS for node in steps if node.args)
+            if is_local := is_local and not (scalar := _on_ones(turn, call, tensors, ()))[1].shape:
+                session, value = scalar
             upstream = ", dy" if value.shape else ""
-            session.run(Script(f"dy = ones({value.shape})"))
-            targets = [name for name in tensors if name != "condition"]
             lines = [line for name in targets for line in _derivative(session, f"grad({call}, {name}{upstream})")]
-        except TcalcError:
-            continue
-        if not is_local and lines:
-            lines.append(Text(f"with {' and '.join(tensors)} of shape {shape}", "faint"))
-        return lines
+            if lines and not is_local:
+                lines.append(Text(f"with {' and '.join(tensors)} of shape {shape}", "faint"))
+            return lines
     return []
+
+
+def _on_ones(turn: Turn, call: str, tensors: list[str], shape: Shape) -> tuple[Session, Node]:
+    session = _fresh_session(turn)
+    value = session.value_of(Script("; ".join([*(f"{name} = ones({shape})" for name in tensors), call])))
+    if not isinstance(value, Node):
+        raise TcalcError("only a tensor has a derivative")
+    session.run(Script(f"dy = ones({value.shape})"))
+    return session, value
+
+
+def _reaches(value: Node, target: Node) -> bool:
+    return value.dtype.is_inexact and gradients(value, [target])[0] is not None
 
 
 def _derivative(session: Session, source: str) -> list[Text]:
     *shared, result = formula_of(session.value_of(Script(source)), session.scope.names)
-    if len(shared) >= _LONGEST_DERIVATIVE:
+    if len(shared) >= _MOST_LINES or len(result) > _LONGEST_LINE:
         return [highlighted(f":formula {source}") + Text.assemble((f"  shows its {len(shared) + 1} lines", "faint"))]
     return [*map(highlighted, shared), highlighted(f"{source} = {result}")]

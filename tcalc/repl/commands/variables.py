@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from rich.text import Text
 
 from tcalc.diagnose.summary import summarize
-from tcalc.display.columns import Columns
+from tcalc.display.page import Page
+from tcalc.display.table import write_table
 from tcalc.display.tensors.pretty import statistic
 from tcalc.display.tensors.sparkline import sparkline
 from tcalc.errors import FileError, Span, TcalcError, byte_size, plural, printable, shorten, suggest
@@ -40,7 +41,10 @@ def list_variables(turn: Turn, names: Iterable[str]) -> None:
         else:
             cells = _cells(turn, value) if isinstance(value, Node | Sparse) else [words_for(value)]
         rows.append([Text(name, "name"), *cells])
-    turn.say(Columns(["name", "dtype", "shape", "range", "", "memory"], rows, droppable=(4, 5)))
+    write_table(
+        page := Page(turn.screen.width), ["name", "dtype", "shape", "range", "", "memory"], rows, droppable=(4, 5)
+    )
+    turn.say(page)
 
 
 def _cells(turn: Turn, value: Result) -> list[Text]:

@@ -1,4 +1,4 @@
-"""Text in columns."""
+"""Blocks of lines side by side, as `:grad` shows a variable and its gradient."""
 
 from __future__ import annotations
 
@@ -14,33 +14,6 @@ _GAP = 2
 
 class Lines(Protocol):
     def lines(self, width: int) -> list[Text]: ...
-
-
-class Columns:
-    """Unlike in a rich table, no number is ever cut: in a narrow terminal the `droppable` columns go, first to last.
-
-    The last cell of a short row runs on over the columns that the row lacks.
-    """
-
-    def __init__(self, header: Sequence[str], rows: Sequence[Sequence[Text]], droppable: Sequence[int] = ()) -> None:
-        self._rows = [[Text(title, "faint") for title in header], *rows]
-        self._droppable = droppable
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        count = len(self._rows[0])
-        counted = [row if len(row) == count else row[:-1] for row in self._rows]
-        widths = {at: max(row[at].cell_len for row in counted if at < len(row)) for at in range(count)}
-        widths = {at: width for at, width in widths.items() if width}
-        for at in self._droppable:
-            if sum(widths.values()) + _GAP * (len(widths) - 1) > options.max_width:
-                widths.pop(at, None)
-        for row in self._rows:
-            line = Text()
-            for at, width in widths.items():
-                if at < len(row):
-                    line += row[at] + Text(" " * (width - row[at].cell_len + _GAP))
-            line.rstrip()
-            yield line
 
 
 class Beside:
