@@ -91,10 +91,10 @@ class Translator:
         op = node.op
         if form := op.formula(*node.args, **node.params) if callable(op.formula) else op.formula:
             return form
-        if op in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
-            return None
         if op.same_as is not None and not op.textbook:
             return node.args[op.same_as]
+        if op in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
+            return None
         if (rewrite := op.textbook or op.expand) and (other := rewrite(*node.args, **node.params)) is not None:
             return other
         what = f"{'the gradient of ' * node.origin.backward}{node.origin.function}" if node.origin else op.name
