@@ -55,6 +55,8 @@ class Session:
         """Values that need not be computed again."""
         self.opened: list[tuple[str, str | None]] = []
         """The path and key of every file that was read."""
+        self.scripts: Sequence[str] = ()
+        """The paths that the program came from, which no result may replace."""
         self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         self.draws = 0
         self._notify = notify

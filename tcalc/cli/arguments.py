@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tcalc.engine import ENGINES, JIT_MODES, Settings
-from tcalc.errors import TcalcError, shorten, suggest
+from tcalc.errors import Notify, TcalcError, shorten, suggest
 from tcalc.io import at_home
 
 SUBCOMMANDS = ("show", "diff", "check")
@@ -66,7 +66,7 @@ class Option(NamedTuple):
 
 
 OPTIONS = (
-    Option("-f --file", "script", "run a script", "SCRIPT", at_home),
+    Option("-f --file", "scripts", "run a script; several run in order", "SCRIPT", at_home),
     Option("-i --interactive", "interactive", "the REPL, with the variables that are given"),
     Option("--grad", "grad", "also compute grad_x and grad_y, in the same pass", "x,y", _names),
     Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE", at_home),
@@ -104,7 +104,6 @@ _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags.split()}
 class Arguments:
     """A field for each option, and the `plain` arguments that are left after the `subcommand`."""
 
-    script: str | None = None
     upstream: str | None = None
     plot: str | None = None
     format: str | None = None
@@ -123,6 +122,7 @@ class Arguments:
 
     def __init__(self, words: Sequence[str]) -> None:
         self.plain: list[str] = []
+        self.scripts: list[str] = []
         self.grad: list[str] = []
         self.outputs: list[str] = []
         self.got: list[str] = []
@@ -171,6 +171,12 @@ class Arguments:
             if flag in self.given:
                 raise TcalcError(f"{flag} has no meaning {where}")
 
+    def note_unused(self, flags: str, where: str, notify: Notify) -> None:
+        """For an option that does no harm where it does nothing, as in an alias."""
+        for flag in flags.split():
+            if flag in self.given:
+                notify(f"{flag} has no effect {where}")
+
     @property
     def settings(self) -> Settings:
         return Settings(self.engine, self.jit, self.threads, self.memory, self.cluster)
@@ -180,6 +186,15 @@ def split_name(word: str) -> tuple[str | None, str]:
     """`NAME=VALUE` as its two parts. Where no name comes first, the whole is the value."""
     name, equals, value = word.partition("=")
     return (name.strip(), at_home(value)) if equals and name.strip().isidentifier() else (None, at_home(word))
+
+
+def output_of(word: str) -> tuple[str | None, str]:
+    """The value of -o as its name and path. `lr.max=0.1.npy` is a file, but `norm.weight=x.npz` hardly."""
+    if dotted := re.fullmatch(r"([\w{}-]+(?:\.[\w{}-]+)+)=([^0-9{].*)", word):
+        key, path = dotted.groups()
+        hint = f"to store the result under that key, write -o {path}:{key}; for a file of that name, ./{word}"
+        raise TcalcError(f"-o {shorten(word)}: {key} is not the name of a result or a variable", hint=hint)
+    return split_name(word)
 
 
 def bindings_of(words: Sequence[str]) -> dict[str, str]:

@@ -22,6 +22,7 @@ from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
 from tcalc.errors import TcalcError
 from tcalc.interpreter import Value
+from tcalc.io.outputs import refuse_scripts
 from tcalc.io.patterns import OutputPattern, Pattern, is_pattern, names_in
 from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan
 from tcalc.storage import Declared
@@ -40,7 +41,8 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
     names = names_of(patterns.values())
     with_outputs([], outputs, names)
     _refuse_unused(arguments, outputs)
-    parse(request.script)
+    for script in request.scripts:
+        parse(script)
 
     session = open_session(arguments, {}, note)
     files, log = Files(session), BatchLog(arguments)
@@ -59,6 +61,9 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
                     raise taken_as_input(output.text, pattern)
     else:
         items = with_outputs(items, outputs, names)
+        for item in items if session.scripts else ():
+            for path in item.outputs:
+                refuse_scripts(path, session.scripts)
         refuse_clashes(items, patterns.values(), [path for path, _ in files.shared] + _quoted_files(request, inputs))
     # All items count, so that a resumed batch compiles what the first run did, and gives the same bits.
     session.settings = session.settings._replace(runs=len(items))
@@ -88,7 +93,8 @@ def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> No
 
 def _quoted_files(request: Request, inputs: Mapping[str, str]) -> list[str]:
     """All that `load` could read, since the language cannot compute a string."""
-    quoted = re.findall(r"""(?="([^"\n]*)"|'([^'\n]*)')""", "\n".join([request.script.text, *inputs.values()]))
+    source = "\n".join([*(script.text for script in request.scripts), *inputs.values()])
+    quoted = re.findall(r"""(?="([^"\n]*)"|'([^'\n]*)')""", source)
     return list(filter(os.path.isfile, {io.at_home(io.split_key("".join(texts))[0]) for texts in quoted}))
 
 
@@ -157,7 +163,7 @@ def _run_items(
     log: BatchLog,
 ) -> None:
     rows = Rows(chosen_format(arguments), names, [item.values for item in items], arguments.precision)
-    done = traced = 0
+    done = traced = printed = 0
     with Bar(wanted=not arguments.quiet, items=len(items)) as bar:
         schedule = Schedule(evaluator, items, lambda share: bar.update((done + share) / len(items), done))
         with contextlib.closing(_remote(evaluator, items, outputs, arguments) or schedule.reports()) as reports:
@@ -169,8 +175,10 @@ def _run_items(
                     traced += 1
                     for text in _trace_nan(evaluator, item, troubled, arguments):
                         log.notify(f"{item.label}: {text}")
-                done += 1
+                done, printed = done + 1, printed + len(report.printed)
                 bar.update(done / len(items), done)
+    if done and not (printed or arguments.shapes or log.has_errors):
+        arguments.note_unused("--precision --format", "when every result goes to a file", log.notify)
     if arguments.shapes and outputs:
         log.notify("--shapes writes no files")
 

@@ -25,6 +25,10 @@ class BatchLog:
         self._notes: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
 
+    @property
+    def has_errors(self) -> bool:
+        return bool(self._errors)
+
     def add_notes(self, notes: Sequence[str], sources: Iterable[tuple[str, str | None]]) -> None:
         for text in notes:
             if text not in self._noted:

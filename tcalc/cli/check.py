@@ -28,15 +28,15 @@ _RESULT_NAME = re.compile(r"out(_\d+)?|grad_\w+")
 def run(arguments: Arguments) -> int:
     arguments.refuse(EVALUATION_OPTIONS, "in check")
     arguments.refuse(DIFF_OPTIONS, "in check, which works out the tolerance from the formula")
-    if not arguments.got or (not arguments.plain and arguments.script is None):
+    if not arguments.got or not (arguments.plain or arguments.scripts):
         raise TcalcError("check needs a program, and a kernel's output after --got", hint=_USAGE)
-    script, bindings = program_and_bindings(arguments)
+    scripts, bindings = program_and_bindings(arguments)
     expressions = [text for text in (arguments.upstream or "", *bindings.values()) if not io.is_path(text)]
-    strays = _results_among(bindings, [script.text, *expressions])
+    strays = _results_among(bindings, [*(script.text for script in scripts), *expressions])
     words = [*arguments.got, *(f"{name}={bindings.pop(name)}" for name in strays)]
     session = open_session(arguments, bindings)
     upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
-    job = Job(session, Request(script))
+    job = Job(session, Request(scripts))
     variables = session.scope.names
     named: dict[str, Value] = {**variables, **job.results}
     # A name that the program assigns means itself, also if it looks like a gradient's.

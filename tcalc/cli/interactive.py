@@ -8,7 +8,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tcalc import __version__
@@ -33,21 +33,30 @@ _HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
 
 def run(arguments: Arguments) -> int:
     arguments.refuse(_ONE_SHOT, "in the REPL")
-    if arguments.script in STDIN:
+    if any(path in STDIN for path in arguments.scripts):
         arguments.refuse("-f", "for stdin in the REPL")
     with _cluster(arguments):
         return _interact(_workspace(arguments, bindings_of(arguments.plain)), arguments)
 
 
-def run_script(script: Script, bindings: Mapping[str, str], arguments: Arguments) -> int:
+def run_scripts(scripts: Sequence[Script], bindings: Mapping[str, str], arguments: Arguments) -> int:
     """Runs line by line and prints what the prompt would. The first error ends it."""
     arguments.refuse(_ONE_SHOT, "for a script with commands")
     try:
         with _cluster(arguments):
-            _runner(_workspace(arguments, bindings), arguments).run_script(script)
+            _run_in_order(scripts, _workspace(arguments, bindings), arguments)
     except KeyboardInterrupt:
         return _leave(130)
     return 0
+
+
+def _run_in_order(scripts: Sequence[Script], work: Workspace, arguments: Arguments) -> bool:
+    """Whether one of them quit."""
+    runner = _runner(work, arguments)
+    for script in scripts:
+        if not runner.has_quit:
+            runner.run_script(script)
+    return runner.has_quit
 
 
 def _cluster(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
@@ -61,11 +70,8 @@ def _cluster(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
 def _interact(work: Workspace, arguments: Arguments) -> int:
     if is_typed := sys.stdin.isatty():
         print(f"tcalc {__version__}  :help for a guide, Ctrl-D to leave", file=sys.stderr)
-    if arguments.script is not None:
-        runner = _runner(work, arguments)
-        runner.run_script(read_script(arguments.script))
-        if runner.has_quit:
-            return 0
+    if arguments.scripts and _run_in_order(list(map(read_script, arguments.scripts)), work, arguments):
+        return 0
     if is_typed:
         _prompt(work, arguments)
     else:
@@ -110,7 +116,8 @@ def _enter(runner: Runner, text: str) -> None:
 
 def _workspace(arguments: Arguments, bindings: Mapping[str, str]) -> Workspace:
     session = CommandSession(arguments.settings, notifier(arguments), arguments.seed)
-    session.stdin_taken = arguments.interactive or arguments.script in (None, *STDIN)
+    session.stdin_taken = arguments.interactive or any(path in STDIN for path in arguments.scripts or ["-"])
+    session.scripts = arguments.scripts or ["-"]
     if arguments.engine != "numpy":
         from tcalc.engine.program import runner_class
 

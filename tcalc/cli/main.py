@@ -8,11 +8,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from io import TextIOWrapper
 
 from tcalc import __version__, io
 from tcalc.cli.arguments import Arguments, split_name
-from tcalc.cli.output import print_error
+from tcalc.cli.output import notifier, print_error
 from tcalc.errors import FileError, LimitError, TcalcError
 
 
@@ -74,11 +75,24 @@ def _dispatch(arguments: Arguments) -> int:
     if arguments.version:
         print(f"tcalc {__version__}")
         return 0
-    if not arguments.subcommand and arguments.plain and all(map(_is_file, arguments.plain)) and not arguments.script:
+    if not arguments.subcommand and arguments.plain and all(map(_is_file, arguments.plain)) and not arguments.scripts:
         arguments.subcommand = "show"
-    wants_prompt = not arguments.plain and arguments.script is None and sys.stdin.isatty()
+    wants_prompt = not arguments.plain and not arguments.scripts and sys.stdin.isatty()
     command = arguments.subcommand or ("interactive" if arguments.interactive or wants_prompt else "oneshot")
+    _note_unused(arguments)
     return importlib.import_module(f"tcalc.cli.{command}").run(arguments)
+
+
+def _note_unused(arguments: Arguments) -> None:
+    unused = partial(arguments.note_unused, notify=notifier(arguments))
+    for flag in arguments.given & {"--shapes", "--dry-run"}:
+        unused("--precision --jit --threads --memory --cluster", f"with {flag}, which computes nothing")
+    if arguments.format == "json" and not (arguments.explain or arguments.shapes or arguments.dry_run):
+        unused("--precision", "on JSON, which keeps every digit")
+    if arguments.format == "csv" and arguments.subcommand:
+        unused("--precision", "on a report in CSV, which keeps every digit")
+    if arguments.engine == "cupy":
+        unused("--jit", "with --engine cupy: it is about CPU kernels")
 
 
 def _is_file(word: str) -> bool:

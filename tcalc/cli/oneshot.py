@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of, split_name
+from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of, output_of
 from tcalc.cli.explain import explain_before_running, note_new_nan
 from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
-from tcalc.job import STDIN, UPSTREAM, CommandSession, Job, Request, takes_stdout
+from tcalc.job import STDIN, UPSTREAM, CommandSession, Job, Request, explaining_file_names, takes_stdout
 from tcalc.syntax import read_script
 
 
 def run(arguments: Arguments) -> int:
     _refuse_unused(arguments)
-    script, bindings = program_and_bindings(arguments)
-    if arguments.script is not None or not arguments.plain:
+    scripts, bindings = program_and_bindings(arguments)
+    if arguments.scripts or not arguments.plain:
         from tcalc.repl.lines import has_commands
 
-        if has_commands(script):
-            from tcalc.cli.interactive import run_script
+        if any(map(has_commands, scripts)):
+            from tcalc.cli.interactive import run_scripts
 
-            return run_script(script, bindings, arguments)
-    request = Request(script, arguments.grad, [split_name(word) for word in arguments.outputs], arguments.asserts)
+            return run_scripts(scripts, bindings, arguments)
+    request = Request(scripts, arguments.grad, list(map(output_of, arguments.outputs)), arguments.asserts)
     inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
     if arguments.cluster and not (arguments.shapes or arguments.dry_run):
         from tcalc.engine.run.cluster import connected
@@ -66,7 +66,9 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         if bar.is_live:
             session.settings = session.settings._replace(progress=bar.update)
         upstream = bind(session)
-        job = Job(session, request, upstream)
+        with explaining_file_names(request.scripts[0].text, session.scope.names):
+            job = Job(session, request, upstream)
+        _note_unused(arguments, job)
         if not arguments.shapes:
             require_printable(job, arguments)
             explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
@@ -87,15 +89,29 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
     return int(bool(outcome.refuted))
 
 
-def program_and_bindings(arguments: Arguments) -> tuple[Script, dict[str, str]]:
-    if arguments.script is None and arguments.plain:
-        return Script(arguments.plain[0]), bindings_of(arguments.plain[1:])
-    return read_script("-" if arguments.script is None else arguments.script), bindings_of(arguments.plain)
+def _note_unused(arguments: Arguments, job: Job) -> None:
+    notify = job.session.notify
+    if not (job.printed or arguments.explain or arguments.shapes):
+        arguments.note_unused("--precision --format", "when every result goes to a file", notify)
+    if not job.session.draws:
+        arguments.note_unused("--seed", "on a program that draws no random numbers", notify)
+
+
+def program_and_bindings(arguments: Arguments) -> tuple[list[Script], dict[str, str]]:
+    if paths := script_paths(arguments):
+        return list(map(read_script, paths)), bindings_of(arguments.plain)
+    return [Script(arguments.plain[0])], bindings_of(arguments.plain[1:])
+
+
+def script_paths(arguments: Arguments) -> list[str]:
+    """With no program at all, it comes from stdin."""
+    return arguments.scripts or ([] if arguments.plain else ["-"])
 
 
 def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Notify | None = None) -> CommandSession:
     session = CommandSession(arguments.settings, notify or notifier(arguments), arguments.seed)
     session.shapes_only = arguments.shapes
-    session.stdin_taken = arguments.script in STDIN or (arguments.script is None and not arguments.plain)
+    session.scripts = script_paths(arguments)
+    session.stdin_taken = any(path in STDIN for path in session.scripts)
     session.bind_all(bindings)
     return session

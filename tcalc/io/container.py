@@ -14,9 +14,15 @@ Stored = Store | SparseArray
 class Container:
     """Each member is opened when it is asked for, so one that cannot be read costs the others nothing."""
 
-    def __init__(self, path: str, members: Mapping[str, Callable[[], Stored]]) -> None:
+    def __init__(self, path: str, members: Mapping[str, Callable[[], Stored]], *, is_sorted: bool = False) -> None:
         self.path = path
         self._members = members
+        self._is_sorted = is_sorted
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether `keys` are in the order in which they were saved. Many writers sort them."""
+        return not self._is_sorted and self.keys() != sorted(self._members)
 
     def keys(self) -> list[str]:
         """In the order of the file."""

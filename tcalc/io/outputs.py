@@ -21,8 +21,9 @@ class Outputs:
     `inputs` are the (path, key) pairs that were read. They are looked at in `add`, so the collection may still grow.
     """
 
-    def __init__(self, inputs: Collection[tuple[str, str | None]] = ()) -> None:
+    def __init__(self, inputs: Collection[tuple[str, str | None]] = (), scripts: Collection[str] = ()) -> None:
         self._inputs = inputs
+        self._scripts = scripts
         self._destinations: dict[str, Destination] = {}
         self._drafts: list[tuple[Destination, Callable[[], OpenFile]]] = []
 
@@ -94,8 +95,10 @@ class Outputs:
                     "binary .npy data is not written to a terminal",
                     hint="redirect it, or name a file",
                 )
-        if destination.status and not destination.is_stream and known is not NPY:
-            self._protect_input(path, known, set(names))
+        if destination.status and not destination.is_stream:
+            refuse_scripts(path, self._scripts)
+            if known is not NPY:
+                self._protect_input(path, known, set(names))
         return destination, known
 
     def _protect_input(self, path: str, known: Format, names: set[str]) -> None:
@@ -125,6 +128,11 @@ class Outputs:
         for destination, file in sorted(finished, key=lambda pair: not pair[0].is_stream):
             with _writing(destination.label):
                 destination.deliver(file)
+
+
+def refuse_scripts(path: str, scripts: Collection[str]) -> None:
+    if any(is_same_file(script, path) for script in scripts):
+        raise FileError(path, "this is the script, and the result would replace it", hint="write to another file")
 
 
 @contextlib.contextmanager

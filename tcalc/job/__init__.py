@@ -1,7 +1,7 @@
 """One evaluation as the command line asks for it: inputs in, and each result to its file or back to the caller."""
 
 from tcalc.job.evaluation import Job, Outcome, Printed, Request, holds_nan, takes_stdout
-from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, Opened, with_stores, without_data
+from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, Opened, explaining_file_names, with_stores, without_data
 
 __all__ = [
     "STDIN",
@@ -12,6 +12,7 @@ __all__ = [
     "Outcome",
     "Printed",
     "Request",
+    "explaining_file_names",
     "holds_nan",
     "takes_stdout",
     "with_stores",

@@ -27,7 +27,7 @@ Printed = Tensor | str
 
 
 class Request(NamedTuple):
-    script: Script
+    scripts: Sequence[Script]
     grad: Sequence[str] = ()
     outputs: Sequence[tuple[str | None, str]] = ()
     """The name, if one was given, and the path of each -o."""
@@ -49,7 +49,7 @@ class Job:
     def __init__(self, session: Session, request: Request, upstream: Value = None) -> None:
         self.session = session
         self.bindings = dict(session.scope.names)
-        self.steps = session.run(request.script)
+        self.steps = [step for script in request.scripts for step in session.run(script)]
         if not self.steps:
             raise TcalcError("the program is empty")
         self.step = self.steps[-1]
@@ -129,7 +129,7 @@ class Job:
             if number is not None:
                 by_path.setdefault(paths[number], {})[name] = self.results[name]
         found: dict[str, Printed] = dict(self.texts)
-        with io.Outputs([*self.session.opened, *inputs]) as outputs:
+        with io.Outputs([*self.session.opened, *inputs], self.session.scripts) as outputs:
             stores = {path: _add(outputs, path, contents) for path, contents in by_path.items()}
             # A result that is named twice for one file is written once.
             sinks = [

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 from tcalc import io
 from tcalc.dtypes import SPELLINGS
-from tcalc.errors import TcalcError
+from tcalc.errors import FileError, TcalcError
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import from_stored
 from tcalc.ops.leaves import stored
@@ -20,6 +22,7 @@ Opened = io.Stored | io.Container
 STDIN = ("-", "/dev/stdin")
 UPSTREAM = "--upstream"
 """Among the inputs, this stands for the upstream gradient, which has no name."""
+_ATTRIBUTES = ("shape", "size", "ndim", "dtype", "real", "imag")
 
 
 class CommandSession(Session):
@@ -43,7 +46,8 @@ class CommandSession(Session):
         """Also a declaration, such as `float32[3,4]`."""
         declaration = re.fullmatch(r"\s*(\w+)\[([0-9,\s]{0,400})\]\s*", text)
         if not declaration or declaration[1] not in SPELLINGS or declaration[1] in self.scope.names:
-            return super().read_value(text)
+            with explaining_file_names(text, self.scope.names):
+                return super().read_value(text)
         if not self.shapes_only:
             raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
         return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
@@ -58,6 +62,21 @@ class CommandSession(Session):
         if self.stdin_taken:
             raise TcalcError("stdin can be read only once", hint="save it to a file, or give it a second name: x=- y=x")
         self.stdin_taken = True
+
+
+@contextlib.contextmanager
+def explaining_file_names(text: str, names: Collection[str] = ()) -> Iterator[None]:
+    """`a.wav` is an expression, but its error should not be that `a` is unknown."""
+    try:
+        yield
+    except TcalcError:
+        path = text.partition(":")[0]
+        named = re.fullmatch(r"([\w-]+)[\w./-]*\.([a-z][a-z0-9]{0,6})", path)
+        is_code = not named or named[1] in (*names, "np", "numpy", "torch", "F") or named[2] in _ATTRIBUTES
+        if is_code and not (os.path.isfile(path) and path not in names):
+            raise
+        hint = f"tcalc reads {', '.join(io.SUFFIXES)}; ./{path} is read if its content is one of these"
+        raise FileError(path, "its suffix names no format", hint=hint) from None
 
 
 def without_data(opened: Opened) -> Opened:

@@ -19,6 +19,7 @@ from tcalc.storage.layout import Layout
 from tcalc.storage.store import Store
 
 _SHORT_CALL = 1 << 14
+_LONGEST_CALL = 1 << 30  # macOS and Windows refuse a single read or write of 2 GiB.
 _MANY_SHORT_CALLS = threading.Lock()
 
 
@@ -39,7 +40,7 @@ class OpenFile:
         except OSError as error:
             raise FileError.from_os(self.label, "read", error) from None
         self.size = status.st_size
-        self._stamp = _stamp(status)
+        self._status = status
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_descriptor": None, "_lock": None}
@@ -59,7 +60,7 @@ class OpenFile:
     def read_into(self, position: int, buffer: memoryview) -> None:
         try:
             while buffer:
-                count = self._read_some(position, buffer)
+                count = self._read_some(position, buffer[:_LONGEST_CALL])
                 if not count:
                     raise FileError(self.label, "the file was shortened while it was in use")
                 position, buffer = position + count, buffer[count:]
@@ -69,7 +70,7 @@ class OpenFile:
     def write_from(self, position: int, buffer: memoryview) -> None:
         try:
             while buffer:
-                count = self._write_some(position, buffer)
+                count = self._write_some(position, buffer[:_LONGEST_CALL])
                 position, buffer = position + count, buffer[count:]
         except OSError as error:
             raise FileError.from_os(self.label, "write", error) from None
@@ -78,11 +79,12 @@ class OpenFile:
         if self.writable:
             return
         try:
-            stamp = _stamp(os.stat(self.path))
+            status = os.stat(self.path)
         except OSError as error:
             raise FileError.from_os(self.label, "read", error) from None
-        if stamp != self._stamp:
+        if _has_changed(self._status, status):
             raise FileError(self.label, "the file changed while it was in use", hint="load it again")
+        self._status = status
 
     def _open(self) -> int:
         if (descriptor := self._descriptor) is not None:
@@ -111,8 +113,12 @@ class OpenFile:
             return os.write(self._open(), buffer)
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _has_changed(old: os.stat_result, new: os.stat_result) -> bool:
+    """`cp -p` restores the mtime, and only the ctime tells. A chmod, chown or hard link moves that too, harmlessly."""
+    if (old.st_ino, old.st_size, old.st_mtime_ns) != (new.st_ino, new.st_size, new.st_mtime_ns):
+        return True
+    attributes = ("st_mode", "st_nlink", "st_uid", "st_gid")
+    return old.st_ctime_ns != new.st_ctime_ns and all(getattr(old, name) == getattr(new, name) for name in attributes)
 
 
 class FileStore(Store):

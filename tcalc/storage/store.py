@@ -27,6 +27,10 @@ class Store:
 
     in_memory = False
     """Whether `read` gives a view that costs nothing, and that may be written through."""
+    stored_as = ""
+    """The type that a file holds the elements in, if that is not `dtype`: `float8_e4m3fn`, `Q4_0`."""
+    labels: tuple[str, ...] = ()
+    """The names of a matrix's columns, or the one name of the whole tensor. `t["loss"]` looks here."""
 
     def __init__(self, dtype: DType, layout: Layout) -> None:
         self.dtype = dtype

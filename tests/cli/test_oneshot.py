@@ -208,3 +208,54 @@ def test_a_file_with_too_many_axes():
 def test_a_fault_of_ours_is_an_error_and_no_difference(monkeypatch):
     monkeypatch.setattr("tcalc.cli.oneshot.run", lambda arguments: 1 / 0)
     assert "a fault in tcalc" in run("1", status=2, may_fault=True).stderr
+
+
+@pytest.mark.parametrize("word", ["model.norm.weight=x.safetensors", "0.bias=x.npz", "a.b=out/x.npy"])
+def test_a_dotted_name_before_an_output_is_no_file_name(tmp_path, word):
+    before = set(tmp_path.iterdir())
+    assert "not the name of a result" in run("[1, 2]", "-o", word, status=2).stderr
+    assert set(tmp_path.iterdir()) == before
+    run("[1, 2]", "-o", f"./{word}", "-o", "lr.max=0.1.npy")
+    assert (tmp_path / word).exists() and (tmp_path / "lr.max=0.1.npy").exists()
+
+
+def test_scripts_run_in_order_and_errors_name_their_own(tmp_path):
+    for name, text in {"a": "double(x) = 2*x", "b": "double(21)", "c": "1\ndouble(y)", "d": ":vars\n1"}.items():
+        (tmp_path / name).write_text(text)
+    assert run("-f", "a", "-f", "b").stdout == "42\n"
+    assert run("-f", "a", "-f", "d", "-f", "b").stdout.endswith("1\n42\n")
+    assert run("-i", "-f", "a", "-f", "b", stdin="double(2)").stdout.endswith("42\n4\n")
+    assert "c:2" in run("-f", "a", "-f", "c", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "script, words",
+    [("1 + 1", ["-o", "./p.txt"]), ("x", ["x={k}.npy", "-o", "{k}.txt"]), ("1\n:save p.txt", [])],
+)
+def test_no_result_replaces_the_script(tmp_path, script, words):
+    (tmp_path / "p.txt").write_text(script)
+    np.save("p.npy", [1])
+    assert "this is the script" in run("-f", "p.txt", *words, status=2).stderr
+    assert (tmp_path / "p.txt").read_text() == script
+
+
+@pytest.mark.parametrize("words", [["x", "x=a.wav"], ["x", "x=data/take-1.flac"], ["a.wav"], ["x", "x=my notes"]])
+def test_a_file_of_an_unknown_format_is_called_that(tmp_path, words):
+    (tmp_path / "my notes").touch()
+    assert "its suffix names no format" in run(*words, status=2).stderr
+    assert "no format" not in run("x", "x=a.shape", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--precision 3 -o z.npy",
+        "--precision 3 --format json",
+        "--format csv -o z.npy",
+        "--seed 1",
+        "--jit never --shapes",
+    ],
+)
+def test_an_option_without_effect_gets_a_note(words):
+    assert run("1/3", *words.split()).stderr.count(f"{words.split()[0]} has no effect") == 1
+    assert not run("rand(2)", "--precision", "3", "--seed", "1", "--format", "csv").stderr

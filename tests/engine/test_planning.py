@@ -75,5 +75,5 @@ def test_an_input_that_changes_during_the_run_harms_no_output(harm, words):
     session = Session(Settings(jit="never", tile=100, threads=1, progress=lambda share, moved: harm()), print)
     session.bind("x", session.read_value("x.npy"))
     with pytest.raises(TcalcError, match=rf"x\.npy.*{words}"):
-        Job(session, Request(Script("x + 1"), outputs=[(None, "o.npy")])).run()
+        Job(session, Request([Script("x + 1")], outputs=[(None, "o.npy")])).run()
     assert np.load("o.npy").tolist() == [7] and sorted(os.listdir()) == ["o.npy", "x.npy"]

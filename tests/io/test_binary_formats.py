@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import pickle
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -286,3 +288,27 @@ def test_sparse_is_written_for_scipy(shape, count):
     assert (theirs.shape, theirs.dtype) == (ours.shape, ours.values.dtype) == (shape, FLOAT32.storage)
     assert theirs.toarray()[tuple(indices.T)].tolist() == ours.values.tolist() == A[0, :count].tolist()
     assert ours.indices.tolist() == indices.tolist()
+
+
+def test_a_rewritten_input_is_noticed_though_its_mtime_is_restored():
+    np.save("x.npy", [1.0])
+    store, before = open_tensor("x.npy", None, pytest.fail), os.stat("x.npy")
+    os.chmod("x.npy", 0o600)
+    os.link("x.npy", "backup.npy")
+    assert store.load().tolist() == [1]
+    time.sleep(0.02)  # a tick of the file system's clock
+    np.save("x.npy", [2.0])
+    os.utime("x.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(FileError, match="changed"):
+        store.load()
+
+
+def test_no_single_read_or_write_reaches_2_gib(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(os, "preadv", lambda _, buffers, at: sizes.append(len(buffers[0])) or sizes[-1])
+    monkeypatch.setattr(os, "pwrite", lambda _, buffer, at: sizes.append(len(buffer)) or sizes[-1])
+    np.save("x.npy", [1.0])
+    file, untouched = OpenFile("x.npy", writable=True), np.empty(2**31, np.uint8).data
+    file.read_into(0, untouched)
+    file.write_from(0, untouched)
+    assert max(sizes) < 2**31 and sum(sizes) == 2**32

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import sys
@@ -68,7 +69,12 @@ def read(file: OpenFile, notify: Notify) -> Container:
     if end < file.size:
         notify(f"{file.label}: ignoring {file.size - end:,} bytes after the last tensor")
     by_key = {entry.key: entry for entry in entries}
-    return Container(file.label, {key: partial(_open_member, file, by_key[key]) for key in header if key != _METADATA})
+    listed = [by_key[key] for key in header if key != _METADATA]
+    # The safetensors library sorts by dtype, and then by name.
+    runs = [[entry.key for entry in run] for _, run in itertools.groupby(listed, lambda entry: entry.code)]
+    is_sorted = len(runs) == len({entry.code for entry in listed}) and all(run == sorted(run) for run in runs)
+    members = {entry.key: partial(_open_member, file, entry) for entry in listed}
+    return Container(file.label, members, is_sorted=is_sorted)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -108,6 +114,7 @@ class _Float8(DerivedStore):
     def __init__(self, file: OpenFile, entry: _Entry) -> None:
         super().__init__(file, FLOAT32, Layout.contiguous(entry.shape))
         self._entry = entry
+        self.stored_as = f"float8_{entry.code[3:].lower()}" + {"F8_E4M3": "fn", "F8_E8M0": "fnu"}.get(entry.code, "")
 
     def read_run(self, start: int, out: Array) -> None:
         raw = np.empty(len(out), np.uint8)

@@ -120,7 +120,7 @@ def _savable(turn: Turn) -> list[str]:
 
 def _save_tensors(session: Session, path: str, results: dict[str, Result]) -> None:
     tensors = list(results.values())
-    with io.Outputs(session.opened) as outputs:
+    with io.Outputs(session.opened, session.scripts) as outputs:
         if not any(isinstance(result, Sparse) for result in tensors):
             stores = outputs.add(path, {name: (result.shape, result.dtype) for name, result in results.items()})
             run_program(session.program(tensors), tensors, None, [stores[name] for name in results])
