@@ -50,7 +50,7 @@ Results are shown to {DIGITS} digits, and `x.npy` holds `[1, 2, 3]`.
 
 def result_of(example: str) -> str:
     session = Session(Settings(jit="never"), lambda note: None, seed=0)
-    results = named_results(session.last_step(Script(example)))
+    results = named_results(session.last_statement(Script(example)))
     texts = ["".join(plain(tensor, DIGITS)) for tensor in session.compute(list(results.values()))]
     return " ".join((texts[0] if "out" in results else f"({', '.join(texts)})").split())
 

@@ -12,7 +12,7 @@ from tcalc.dtypes import Array
 from tcalc.engine import Program, Settings
 from tcalc.errors import DTypeError, Notify, Script, TcalcError, suggest
 from tcalc.graph.node import Node
-from tcalc.interpreter import Interpreter, Scope, Step, Value
+from tcalc.interpreter import Evaluated, Interpreter, Scope, Value
 from tcalc.interpreter.scope import as_variable
 from tcalc.interpreter.sparse import gradients
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
@@ -85,25 +85,25 @@ class Session:
         self.draws += 1
         return self.seed, self.draws
 
-    def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Step]:
+    def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Evaluated]:
         """Interprets each statement. Nothing is computed but what decides a shape."""
         interpreter = Interpreter(self.scope, self)
-        steps = []
-        for statement in parse(script, start, end):
-            steps.append(step := interpreter.run(statement, script))
-            if not isinstance(step.value, UserFunction):
-                self.scope.last_result = step.value
-        return steps
+        statements = []
+        for syntax in parse(script, start, end):
+            statements.append(statement := interpreter.run(syntax, script))
+            if not isinstance(statement.value, UserFunction):
+                self.scope.last_result = statement.value
+        return statements
 
     def value_of(self, script: Script) -> Value:
         """The value of the last statement."""
-        return self.last_step(script).value
+        return self.last_statement(script).value
 
-    def last_step(self, script: Script) -> Step:
-        steps = self.run(script)
-        if not steps:
+    def last_statement(self, script: Script) -> Evaluated:
+        statements = self.run(script)
+        if not statements:
             raise TcalcError("the program is empty")
-        return steps[-1]
+        return statements[-1]
 
     def read_value(self, text: str) -> Value:
         """What the VALUE of `NAME=VALUE` stands for: a file, or else an expression."""
@@ -184,16 +184,16 @@ def as_result(value: Value) -> Result:
     raise DTypeError(f"the result is {describe(value)}, not a tensor")
 
 
-def named_values(step: Step, convert: Callable[[Value], Converted]) -> dict[str, Converted]:
+def named_values(statement: Evaluated, convert: Callable[[Value], Converted]) -> dict[str, Converted]:
     """`out`, or for a tuple `out_0`, `out_1` and so on."""
     try:
-        if isinstance(step.value, tuple):
-            return {f"out_{position}": convert(item) for position, item in enumerate(step.value)}
-        return {"out": convert(step.value)}
+        if isinstance(statement.value, tuple):
+            return {f"out_{position}": convert(item) for position, item in enumerate(statement.value)}
+        return {"out": convert(statement.value)}
     except TcalcError as error:
-        error.locate(step.span)
+        error.locate(statement.span)
         raise
 
 
-def named_results(step: Step) -> dict[str, Result]:
-    return named_values(step, as_result)
+def named_results(statement: Evaluated) -> dict[str, Result]:
+    return named_values(statement, as_result)

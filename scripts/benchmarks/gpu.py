@@ -125,7 +125,7 @@ def _with_tcalc(gpu: Gpu, workload: Workload, inputs: dict[str, Any]) -> Call:
     session = Session(Settings(engine="cupy"), print, seed=0)
     for name, array in inputs.items():
         session.bind(name, stored(DeviceStore(gpu, array, FLOAT32)))
-    results = list(named_results(session.last_step(Script(workload.source))).values())
+    results = list(named_results(session.last_statement(Script(workload.source))).values())
     program = session.program(results)
 
     def call() -> list[Any]:

@@ -67,9 +67,9 @@ class Compiled:
     def __init__(self, session: Session, source: str, declared: dict[str, Declared]) -> None:
         if not isinstance(source, str):
             raise DTypeError(f"a program is a string, not {type(source).__name__}")
-        step = session.last_step(Script(source))
-        self._is_tuple = isinstance(step.value, tuple)
-        self._results = list(named_results(step).values())
+        statement = session.last_statement(Script(source))
+        self._is_tuple = isinstance(statement.value, tuple)
+        self._results = list(named_results(statement).values())
         self._program = session.program(self._results)
         self._declared = declared
 

@@ -49,7 +49,7 @@ def run(arguments: Arguments) -> int:
     targets = list(dict.fromkeys(gradients[name] for name, _ in outputs if name in gradients))
     _require_use(arguments, targets)
     if targets:
-        named |= session.gradients(job.step.value, targets, upstream, job.bindings)
+        named |= session.gradients(job.last_statement.value, targets, upstream, job.bindings)
     results = [dense(as_result(_look_up(name, named, gradients))) for name, _ in outputs]
     with Bar(wanted=not arguments.quiet):
         findings = [Checker(session, result).check(*output) for output, result in zip(outputs, results, strict=True)]

@@ -19,14 +19,14 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
         from tcalc.diagnose.explain import explain
         from tcalc.display.reports.explain import write_tree
 
-        root = explain(job.session, job.steps, None if upstream is None else as_tensor(upstream))
+        root = explain(job.session, job.statements, None if upstream is None else as_tensor(upstream))
         with Bar.out_of_the_way():
             stderr = stdout_is_taken or arguments.format in ("json", "csv")
             print_page(arguments, lambda page: write_tree(page, root), stderr=stderr)
     if arguments.why and job.results:
         from tcalc.display.reports.why import why_text
 
-        text = why_text(job.session, job.results, job.steps)
+        text = why_text(job.session, job.results, job.statements)
         with Bar.out_of_the_way():
             print(f"why: {text}", file=sys.stderr)
 
@@ -38,5 +38,5 @@ def note_new_nan(job: Job, printed: Mapping[str, Printed], arguments: Arguments)
         from tcalc.display.reports.why import nan_note
 
         sys.stdout.flush()
-        if note := nan_note(job.session, troubled, job.steps):
+        if note := nan_note(job.session, troubled, job.statements):
             job.session.notify(note)

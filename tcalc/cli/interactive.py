@@ -16,19 +16,19 @@ from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings
 from tcalc.cli.output import chosen_format, notifier, print_results
 from tcalc.errors import Script, printable
 from tcalc.job import STDIN, CommandSession
+from tcalc.repl.interrupts import is_work_left_running
 from tcalc.repl.state import Workspace
-from tcalc.repl.stopping import is_work_left_running
 from tcalc.syntax import read_script
 
 if TYPE_CHECKING:
-    from tcalc.repl.loop import Runner
-    from tcalc.repl.turn import Data
+    from tcalc.repl.loop import Repl
+    from tcalc.repl.transaction import Data
 
 _ONE_SHOT = (
     "--grad --upstream -o --plot --shapes --assert --explain --why --stack --dry-run --skip-existing"
     f" {CHECK_OPTIONS} {DIFF_OPTIONS}"
 )
-_HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
+_COMMAND_ALIASES = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
 
 
 def run(arguments: Arguments) -> int:
@@ -52,11 +52,11 @@ def run_scripts(scripts: Sequence[Script], bindings: Mapping[str, str], argument
 
 def _run_in_order(scripts: Sequence[Script], work: Workspace, arguments: Arguments) -> bool:
     """Whether one of them quit."""
-    runner = _runner(work, arguments)
+    repl = _repl(work, arguments)
     for script in scripts:
-        if not runner.has_quit:
-            runner.run_script(script)
-    return runner.has_quit
+        if not repl.has_quit:
+            repl.run_script(script)
+    return repl.has_quit
 
 
 def _cluster(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
@@ -75,7 +75,7 @@ def _interact(work: Workspace, arguments: Arguments) -> int:
     if is_typed:
         _prompt(work, arguments)
     else:
-        _runner(work, arguments).run_script(read_script("-"))
+        _repl(work, arguments).run_script(read_script("-"))
     return _leave(0)
 
 
@@ -90,23 +90,23 @@ def _prompt(work: Workspace, arguments: Arguments) -> None:
     # What prints results is loaded while the user types the first line.
     preload = threading.Timer(0.1, importlib.import_module, ["tcalc.repl.loop"])
     preload.start()
-    runner = None
-    while not (runner and runner.has_quit):
+    repl = None
+    while not (repl and repl.has_quit):
         try:
             text = editor.read()
             preload.join()
-            runner = runner or _runner(work, arguments)
-            _enter(runner, text)
+            repl = repl or _repl(work, arguments)
+            _enter(repl, text)
         except KeyboardInterrupt:
             continue
         except EOFError:
             return
 
 
-def _enter(runner: Runner, text: str) -> None:
+def _enter(repl: Repl, text: str) -> None:
     word = text.strip().removesuffix("()")
     try:
-        runner.enter(_HABITS[word] if word in _HABITS and word not in runner.work.names else text)
+        repl.enter(_COMMAND_ALIASES[word] if word in _COMMAND_ALIASES and word not in repl.work.names else text)
     except BrokenPipeError:
         raise
     except Exception as fault:
@@ -129,16 +129,16 @@ def _workspace(arguments: Arguments, bindings: Mapping[str, str]) -> Workspace:
     return work
 
 
-def _runner(work: Workspace, arguments: Arguments) -> Runner:
+def _repl(work: Workspace, arguments: Arguments) -> Repl:
     from tcalc.display.console import make_console
-    from tcalc.repl.loop import Runner
+    from tcalc.repl.loop import Repl
 
     def print_data(data: Data, precision: int | None) -> None:
         arguments.precision = precision
         print_results({data.name or "out": data.tensor}, arguments, named=bool(data.name))
 
     consoles = make_console(arguments.color), make_console(arguments.color, stderr=True)
-    return Runner(work, *consoles, None if chosen_format(arguments) == "pretty" else print_data, quiet=arguments.quiet)
+    return Repl(work, *consoles, None if chosen_format(arguments) == "pretty" else print_data, quiet=arguments.quiet)
 
 
 def _leave(status: int) -> int:

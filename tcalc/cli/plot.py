@@ -22,7 +22,7 @@ def require_plot_target(arguments: Arguments, *, stdout_is_taken: bool = False) 
 
 
 def figure_of_job(job: Job) -> Figure:
-    title, labels, nodes = subjects_of(job.step)
+    title, labels, nodes = subjects_of(job.last_statement)
     stores = computed(job.session, nodes)
     return figure_of(title, list(zip(labels, stores, strict=True)), job.session.settings.thread_count)
 

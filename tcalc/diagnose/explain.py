@@ -14,7 +14,7 @@ from tcalc.dtypes import FLOAT64, Array
 from tcalc.errors import DTypeError, Span
 from tcalc.graph.kinds import ELEMENTS
 from tcalc.graph.node import Node, ancestry, originating
-from tcalc.interpreter import Step
+from tcalc.interpreter import Evaluated
 from tcalc.ops.pointwise.arithmetic import abs_, clip
 from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.pointwise.exponential import log10
@@ -76,9 +76,9 @@ class _Wanted(NamedTuple):
     wrapped: list[Node]
 
 
-def explain(session: Session, steps: Sequence[Step], upstream: Node | None = None) -> Row:
-    """The tree of the last step. A name that an earlier step assigned unfolds once, at its highest use."""
-    rows = _unfold(steps)
+def explain(session: Session, statements: Sequence[Evaluated], upstream: Node | None = None) -> Row:
+    """The tree of the last statement. A name that an earlier statement assigned unfolds once, at its highest use."""
+    rows = _unfold(statements)
     tensors = {row: node for row in rows if (node := row.node) is not None}
     exact = rebuilt(tensors.values(), widen=True)
     slopes = _gradients(rows[0], list(tensors.values()), upstream)
@@ -96,31 +96,31 @@ def explain(session: Session, steps: Sequence[Step], upstream: Node | None = Non
     return rows[0]
 
 
-def _unfold(steps: Sequence[Step]) -> list[Row]:
+def _unfold(statements: Sequence[Evaluated]) -> list[Row]:
     """Level by level, so that a tree that is too large keeps its top."""
-    definitions = {id(step.value): step for step in steps if step.syntax.kind == "assignment"}
+    definitions = {id(statement.value): statement for statement in statements if statement.syntax.kind == "assignment"}
     rows: list[Row] = []
-    pending: deque[tuple[Step, Row | None]] = deque([(steps[-1], None)])
+    pending: deque[tuple[Evaluated, Row | None]] = deque([(statements[-1], None)])
     while pending:
-        step, parent = pending.popleft()
+        part, parent = pending.popleft()
         if parent and len(rows) >= MOST_ROWS:
             parent.has_more = True
             continue
-        value, name = step.value, ""
-        if step.syntax.kind in ("name", "assignment") and (definition := definitions.pop(id(value), None)):
-            name, step = definition.syntax.value, definition.children[0]
-        row = Row(step.span, value if isinstance(value, Node | Sparse) else None, name)
+        value, name = part.value, ""
+        if part.syntax.kind in ("name", "assignment") and (definition := definitions.pop(id(value), None)):
+            name, part = definition.syntax.value, definition.children[0]
+        row = Row(part.span, value if isinstance(value, Node | Sparse) else None, name)
         rows.append(row)
         if parent:
             parent.children.append(row)
-        is_alias = name and step.syntax.kind == "name" and id(step.value) in definitions
-        pending += [(child, row) for child in ([step] if is_alias else _operands(step))]
+        is_alias = name and part.syntax.kind == "name" and id(part.value) in definitions
+        pending += [(child, row) for child in ([part] if is_alias else _operands(part))]
     return rows
 
 
-def _operands(step: Step) -> Iterator[Step]:
-    """The tensors below a step, also those in its lists and keywords. Numbers as typed speak for themselves."""
-    pending = step.children[::-1]
+def _operands(part: Evaluated) -> Iterator[Evaluated]:
+    """The tensors below a part, also those in its lists and keywords. Numbers as typed speak for themselves."""
+    pending = part.children[::-1]
     while pending:
         child = pending.pop()
         if child.syntax.kind == "keyword" or not isinstance(child.value, Node | Sparse):
@@ -129,10 +129,10 @@ def _operands(step: Step) -> Iterator[Step]:
             yield child
 
 
-def _is_number(step: Step) -> bool:
-    if step.syntax.kind == "operator" and len(step.children) == 1:
-        step = step.children[0]
-    return step.syntax.kind == "literal"
+def _is_number(part: Evaluated) -> bool:
+    if part.syntax.kind == "operator" and len(part.children) == 1:
+        part = part.children[0]
+    return part.syntax.kind == "literal"
 
 
 def _gradients(root: Row, nodes: list[Node], upstream: Node | None) -> dict[Node, Node | None]:

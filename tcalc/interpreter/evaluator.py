@@ -37,19 +37,19 @@ from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Context, Function
 from tcalc.syntax import MAX_LENGTH, MAX_NESTING, Syntax
 
 # Functions that call each other twice can double the work at every line.
-_MAX_STEPS_IN_FUNCTIONS = MAX_LENGTH // 4
+_MAX_EVALUATIONS_IN_FUNCTIONS = MAX_LENGTH // 4
 _MAX_JOINED_ITEMS = 1000
 _PROPERTIES = ("shape", "ndim", "size", "dtype")
 _ATTRIBUTES = {"T": "transpose", "real": "real", "imag": "imag"}
 
 
-class Step(NamedTuple):
-    """An evaluated construct, and the steps that it was made from."""
+class Evaluated(NamedTuple):
+    """An evaluated construct, and the parts that it was made from."""
 
     syntax: Syntax
     span: Span
     value: Value
-    children: list[Step]
+    children: list[Evaluated]
 
 
 class _Frame(NamedTuple):
@@ -70,13 +70,13 @@ class Interpreter:
     def __init__(self, scope: Scope, context: Context) -> None:
         self.scope = scope
         self.context = context
-        self._steps_in_functions = 0
+        self._evaluations_in_functions = 0
         self._broadcasts = pitfalls.OuterBroadcasts(context)
 
-    def run(self, statement: Syntax, script: Script) -> Step:
+    def run(self, statement: Syntax, script: Script) -> Evaluated:
         """Evaluates one statement."""
         top = _Frame(script, {}, ())
-        stack: list[tuple[Evaluation, Syntax, _Frame, list[Step]]] = [
+        stack: list[tuple[Evaluation, Syntax, _Frame, list[Evaluated]]] = [
             (self._evaluate(statement, top), statement, top, [])
         ]
         value = None
@@ -86,13 +86,13 @@ class Interpreter:
                 child, inner = evaluation.send(value)
             except StopIteration as finished:
                 value = finished.value
-                step = Step(syntax, frame.span(syntax), value, children)
+                evaluated = Evaluated(syntax, frame.span(syntax), value, children)
                 stack.pop()
                 if not stack:
-                    return step
-                stack[-1][3].append(step)
+                    return evaluated
+                stack[-1][3].append(evaluated)
             except TcalcError as error:
-                _locate(error, Step(syntax, frame.span(syntax), None, children))
+                _locate(error, Evaluated(syntax, frame.span(syntax), None, children))
                 if frame.calls:
                     _show_caller(error, next(top.span(call) for _, call, at, _ in reversed(stack) if at is top))
                 raise
@@ -101,9 +101,11 @@ class Interpreter:
                 value = None
 
     def _evaluate(self, syntax: Syntax, frame: _Frame) -> Evaluation:
-        self._steps_in_functions += bool(frame.calls)
-        if self._steps_in_functions > _MAX_STEPS_IN_FUNCTIONS:
-            raise LimitError(f"calls of functions expand to more than {_MAX_STEPS_IN_FUNCTIONS:,} steps, the limit")
+        self._evaluations_in_functions += bool(frame.calls)
+        if self._evaluations_in_functions > _MAX_EVALUATIONS_IN_FUNCTIONS:
+            raise LimitError(
+                f"calls of functions expand to more than {_MAX_EVALUATIONS_IN_FUNCTIONS:,} operations, the limit"
+            )
         if syntax.kind == "call":
             return (yield from self._call(syntax, frame))
         if syntax.kind == "definition":
@@ -254,7 +256,7 @@ def _hint_for_calling(value: Value, target: Syntax) -> str:
     return "a product needs *, and an index square brackets" if isinstance(value, Node) else ""
 
 
-def _locate(error: TcalcError, failed: Step) -> None:
+def _locate(error: TcalcError, failed: Evaluated) -> None:
     """Turns the operands that an error names into places in the source."""
     syntax, whole, _, operands = failed
     member = syntax.children[0] if syntax.kind == "call" else syntax

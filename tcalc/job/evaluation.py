@@ -49,20 +49,20 @@ class Job:
     def __init__(self, session: Session, request: Request, upstream: Value = None) -> None:
         self.session = session
         self.bindings = dict(session.scope.names)
-        self.steps = [step for script in request.scripts for step in session.run(script)]
-        if not self.steps:
+        self.statements = [statement for script in request.scripts for statement in session.run(script)]
+        if not self.statements:
             raise TcalcError("the program is empty")
-        self.step = self.steps[-1]
-        named = named_values(self.step, _printable)
+        self.last_statement = self.statements[-1]
+        named = named_values(self.last_statement, _printable)
         self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
         """The results that are dtypes or strings."""
         self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}
         """`out` and its gradients, and the variables that are written."""
         if request.asserts and (self.texts or not named):
-            raise DTypeError("--assert needs a result that is a tensor", at=self.step.span)
+            raise DTypeError("--assert needs a result that is a tensor", at=self.last_statement.span)
         self._asserted = dict(self.results) if request.asserts else {}
         if request.grad:
-            self.results |= session.gradients(self.step.value, request.grad, upstream, self.bindings)
+            self.results |= session.gradients(self.last_statement.value, request.grad, upstream, self.bindings)
         self._own = list(named | self.results)
         self._written = [self._names_for(name, path) for name, path in request.outputs]
         written = {name for names in self._written for name in names}
@@ -79,7 +79,7 @@ class Job:
 
     def _names_for(self, name: str | None, path: str) -> list[str]:
         if self.texts and name in (None, *self.texts):
-            raise DTypeError("a dtype or a string can be printed, but not written", at=self.step.span)
+            raise DTypeError("a dtype or a string can be printed, but not written", at=self.last_statement.span)
         if name is None:
             if io.is_container_path(path):
                 return list(self._own)

@@ -1,4 +1,4 @@
-"""Lines in, text out. The prompt, scripts with commands and transcripts all run through this."""
+"""The read-eval-print loop. The prompt, scripts with commands and transcripts all run through this."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from tcalc.display.progress import Bar
 from tcalc.engine import Settings
 from tcalc.errors import FileError, LimitError, Script, TcalcError
 from tcalc.repl.commands.dispatch import run_command
+from tcalc.repl.interrupts import run_interruptibly
 from tcalc.repl.lines import CONTINUATION, PROMPT, Line, is_unfinished, lines_of
 from tcalc.repl.state import Workspace
-from tcalc.repl.stopping import run_stoppably
-from tcalc.repl.turn import Data, Note, Output, Screen, Turn
+from tcalc.repl.transaction import Data, Note, Output, Screen, Transaction
 from tcalc.session import Session
 from tcalc.syntax import read_script
 
 
-class Runner:
-    """With `print_data`, results go to it and are not pretty. A `quiet` runner shows no notes and no progress."""
+class Repl:
+    """With `print_data`, results go to it and are not pretty. A `quiet` repl shows no notes and no progress."""
 
     def __init__(
         self,
@@ -65,16 +65,18 @@ class Runner:
 
     def _run(self, line: Line) -> None:
         screen = Screen(self._console.width, has_color_scale(self._console), self._print_data is None)
-        turn = Turn(self.work.draft(), _run_file, screen)
+        transaction = Transaction(self.work.draft(), _run_file, screen)
         with Bar(wanted=not self._quiet and self._messages.is_terminal) as bar:
-            turn.session.settings = turn.session.settings._replace(progress=bar.update if bar.is_live else None)
+            transaction.session.settings = transaction.session.settings._replace(
+                progress=bar.update if bar.is_live else None
+            )
             try:
-                run_stoppably(lambda: _take_turn(turn, line))
+                run_interruptibly(lambda: _execute(transaction, line))
             except MemoryError:
                 raise LimitError("the machine ran out of memory", hint="work on a slice, or :del a variable") from None
-        self.work.adopt(turn.work)
-        self.has_quit = turn.quits
-        for output in turn.output:
+        self.work.adopt(transaction.work)
+        self.has_quit = transaction.quits
+        for output in transaction.output:
             self._print(output)
 
     def _print(self, output: Output) -> None:
@@ -90,24 +92,24 @@ class Runner:
             self._console.print(output, soft_wrap=isinstance(output, Text))
 
 
-def _take_turn(turn: Turn, line: Line) -> None:
+def _execute(transaction: Transaction, line: Line) -> None:
     if line.command:
-        run_command(turn, line.command, line.source._replace(end=line.source.end - line.is_silent))
-        turn.work.settle()
-    elif (step := turn.run(line.source)) and not line.is_silent:
-        turn.show_step(step)
+        run_command(transaction, line.command, line.source._replace(end=line.source.end - line.is_silent))
+        transaction.work.settle()
+    elif (statement := transaction.run(line.source)) and not line.is_silent:
+        transaction.show_statement(statement)
 
 
-def _run_file(turn: Turn, path: str) -> None:
+def _run_file(transaction: Transaction, path: str) -> None:
     """A script as part of one line, so all of it or none. Its results are not shown."""
-    if path in turn.open_files:
+    if path in transaction.open_files:
         raise FileError(path, "this script loads itself")
-    turn.open_files.append(path)
+    transaction.open_files.append(path)
     for line in lines_of(read_script(path)):
-        if not turn.quits:
-            _take_turn(turn, line if line.command else line._replace(is_silent=True))
-    turn.open_files.pop()
-    turn.quits = False
+        if not transaction.quits:
+            _execute(transaction, line if line.command else line._replace(is_silent=True))
+    transaction.open_files.pop()
+    transaction.quits = False
 
 
 def transcript(lines: Iterable[str], width: int = 100, *, seed: int = 0, color: str = "never") -> str:
@@ -117,7 +119,7 @@ def transcript(lines: Iterable[str], width: int = 100, *, seed: int = 0, color: 
     screen = io.StringIO()
     console = make_console(color, file=screen, width=width)
     session = Session(Settings(), lambda note: print_note(console, note), seed)
-    runner = Runner(Workspace(session), console, console)
+    repl = Repl(Workspace(session), console, console)
     typed = ""
     for line in lines:
         console.print(Text.assemble((CONTINUATION if typed else PROMPT, "prompt"), highlighted(line)), soft_wrap=True)
@@ -125,6 +127,6 @@ def transcript(lines: Iterable[str], width: int = 100, *, seed: int = 0, color: 
         if is_unfinished(typed):
             typed += "\n"
         else:
-            runner.enter(typed)
+            repl.enter(typed)
             typed = ""
     return screen.getvalue()

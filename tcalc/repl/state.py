@@ -1,4 +1,4 @@
-"""All that the REPL remembers from one line to the next."""
+"""The workspace: the variables and settings that the REPL keeps from one line to the next."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tcalc.interpreter import Value
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.variables import VARIABLE
 from tcalc.repl import history
-from tcalc.repl.residence import at_hand, can_stay_lazy, is_small, keep, nodes_in
+from tcalc.repl.materialize import can_stay_lazy, existing_store, is_small, keep, nodes_in
 from tcalc.session import Session
 from tcalc.storage.generated import Counting, Random
 
@@ -70,7 +70,7 @@ class Workspace:
         self._copy_small_files(new)
         wanted = []
         for node in new:
-            if not (store := at_hand(session, node)):
+            if not (store := existing_store(session, node)):
                 wanted += [node] if history.is_step(node) or not can_stay_lazy(session, node) else []
             elif node.args and node.args[0].op is not CONSTANT:
                 # A second name for a value must outlive the first.

@@ -15,7 +15,7 @@ from tcalc.dtypes import Array, DType
 from tcalc.errors import Span
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, Origin, ancestry
-from tcalc.interpreter import Step, Value
+from tcalc.interpreter import Evaluated, Value
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.elementwise import CAST, Elementwise
@@ -54,17 +54,17 @@ class Blame(NamedTuple):
 
 
 def blame(
-    session: Session, results: Mapping[str, Result], steps: Sequence[Step] = (), *, nan_only: bool = False
+    session: Session, results: Mapping[str, Result], statements: Sequence[Evaluated] = (), *, nan_only: bool = False
 ) -> list[Blame]:
     """One for NaN and one for inf, where the results hold them. What was made comes before what an input held.
 
-    The graph knows a sparse tensor only as a vector of values, and `steps` show where those without a name lie.
+    The graph knows a sparse tensor only as a vector of values, and `statements` show where those without a name lie.
     """
     nodes = {name: result.values if isinstance(result, Sparse) else result for name, result in results.items()}
     nodes = {name: node for name, node in nodes.items() if node.dtype.is_inexact and node.size}
     if not nodes:
         return []
-    inquiry = _Inquiry(session, nodes, _sparse_places([*results.values(), *session.scope.names.values()], steps))
+    inquiry = _Inquiry(session, nodes, _sparse_places([*results.values(), *session.scope.names.values()], statements))
     has_nan, has_inf = (True, False) if nan_only else inquiry.troubles()
     of_nan = inquiry.of_nan() if has_nan else None
     of_inf = inquiry.of_inf() if has_inf else None
@@ -73,12 +73,12 @@ def blame(
     return [found for found in (of_inf, of_nan) if found]
 
 
-def _sparse_places(values: list[Value], steps: Sequence[Step]) -> dict[Node, Node]:
+def _sparse_places(values: list[Value], statements: Sequence[Evaluated]) -> dict[Node, Node]:
     """From the values of each sparse tensor to its indices."""
-    pending = list(steps)
+    pending = list(statements)
     while pending:
-        values.append((step := pending.pop()).value)
-        pending += step.children
+        values.append((part := pending.pop()).value)
+        pending += part.children
     places = {}
     for tensor in values:
         node = tensor.values if isinstance(tensor, Sparse) else None

@@ -5,15 +5,15 @@ from __future__ import annotations
 from tcalc.display.plots.charts import require_plottable
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node
-from tcalc.interpreter import Step
+from tcalc.interpreter import Evaluated
 from tcalc.interpreter.values import as_tensor
 
 
-def source_of(step: Step) -> str:
+def source_of(step: Evaluated) -> str:
     return " ".join(step.span.text.split())
 
 
-def subjects_of(step: Step) -> tuple[str, list[str], list[Node]]:
+def subjects_of(step: Evaluated) -> tuple[str, list[str], list[Node]]:
     """The title, and the label and the node of each tensor."""
     title = source_of(step)
     values = step.value if isinstance(step.value, tuple) else (step.value,)

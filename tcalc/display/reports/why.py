@@ -11,21 +11,21 @@ from tcalc.display.page import index_text
 from tcalc.display.tensors.plain import source_texts
 from tcalc.dtypes import Array, numeric
 from tcalc.errors import TcalcError, printable, quote, shorten
-from tcalc.interpreter import Step
+from tcalc.interpreter import Evaluated
 from tcalc.session import Result, Session
 
 
-def why_text(session: Session, results: Mapping[str, Result], steps: Sequence[Step] = ()) -> str:
-    found = blame(session, results, steps)
+def why_text(session: Session, results: Mapping[str, Result], statements: Sequence[Evaluated] = ()) -> str:
+    found = blame(session, results, statements)
     if not found:
         return f"there is no NaN or inf in {' or '.join(map(_result_name, results))}"
     return "\n".join(line for each in found for line in _lines(each))
 
 
-def nan_note(session: Session, results: Mapping[str, Result], steps: Sequence[Step] = ()) -> str | None:
+def nan_note(session: Session, results: Mapping[str, Result], statements: Sequence[Evaluated] = ()) -> str | None:
     """For results that hold a NaN. Nobody asked, so there is no note where the search itself fails."""
     try:
-        found = blame(session, results, steps, nan_only=True)
+        found = blame(session, results, statements, nan_only=True)
     except TcalcError:
         return None
     return "\n".join(_lines(found[0])) if found and found[0].chain[-1].held_by is None else None

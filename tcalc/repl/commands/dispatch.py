@@ -7,7 +7,7 @@ import importlib
 from tcalc.engine.program import runner_class
 from tcalc.errors import Span, TcalcError, shorten, suggest
 from tcalc.repl.commands.registry import COMMANDS, Command
-from tcalc.repl.turn import Turn
+from tcalc.repl.transaction import Transaction
 
 _MOST_DIGITS = 17
 
@@ -22,7 +22,7 @@ def find_command(name: str) -> Command:
     raise TcalcError(f"there is no command {shorten(name)}", hint=hint or ":help lists the commands")
 
 
-def run_command(turn: Turn, name: Span, argument: Span) -> None:
+def run_command(transaction: Transaction, name: Span, argument: Span) -> None:
     try:
         command = find_command(name.text)
         if argument.text and not command.takes:
@@ -34,30 +34,30 @@ def run_command(turn: Turn, name: Span, argument: Span) -> None:
         raise
     module, function = command.action.split(".")
     try:
-        getattr(importlib.import_module(f"tcalc.repl.commands.{module}"), function)(turn, argument)
+        getattr(importlib.import_module(f"tcalc.repl.commands.{module}"), function)(transaction, argument)
     except TcalcError as error:
         error.locate(argument if argument.text else name)
         raise
 
 
-def engine(turn: Turn, argument: Span) -> None:
-    settings = turn.session.settings
+def engine(transaction: Transaction, argument: Span) -> None:
+    settings = transaction.session.settings
     if argument.text:
-        settings = turn.session.settings = settings._replace(engine=argument.text).checked()
+        settings = transaction.session.settings = settings._replace(engine=argument.text).checked()
         runner_class(settings)
     details = f", jit {settings.jit}, threads {settings.thread_count}" if settings.engine == "numpy" else ""
-    turn.remark(f"engine {settings.engine}{details}")
+    transaction.remark(f"engine {settings.engine}{details}")
 
 
-def precision(turn: Turn, argument: Span) -> None:
+def precision(transaction: Transaction, argument: Span) -> None:
     choices = {"auto": None, **{str(digits): digits for digits in range(1, _MOST_DIGITS + 1)}}
     if not argument.text:
-        turn.remark(f"precision {turn.work.precision or 'auto'}")
+        transaction.remark(f"precision {transaction.work.precision or 'auto'}")
     elif argument.text in choices:
-        turn.work.precision = choices[argument.text]
+        transaction.work.precision = choices[argument.text]
     else:
         raise TcalcError(f"the precision is a whole number from 1 to {_MOST_DIGITS}, or auto")
 
 
-def quit_(turn: Turn, argument: Span) -> None:
-    turn.quits = True
+def quit_(transaction: Transaction, argument: Span) -> None:
+    transaction.quits = True

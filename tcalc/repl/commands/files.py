@@ -16,8 +16,8 @@ from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
-from tcalc.repl.residence import readable
-from tcalc.repl.turn import Turn
+from tcalc.repl.materialize import readable
+from tcalc.repl.transaction import Transaction
 from tcalc.session import ANSWER_NAMES, Result, Session, as_result, run_program
 from tcalc.storage import SparseArray
 from tcalc.syntax import parse
@@ -27,35 +27,35 @@ _MOST_LISTED = 20
 _FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?=\s|$)|\S+))(.*)""", re.DOTALL)
 
 
-def load(turn: Turn, argument: Span) -> None:
+def load(transaction: Transaction, argument: Span) -> None:
     text = argument.text.strip()
     path, key = io.split_key(io.at_home(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
-    before = dict(turn.work.names)
+    before = dict(transaction.work.names)
     if path == "-":
         raise TcalcError("stdin holds the lines to run, so :load needs a file")
     if path.lower().endswith(_SCRIPT_SUFFIX):
-        turn.run_file(turn, path)
+        transaction.run_file(transaction, path)
     else:
-        _load_tensors(turn, path, key)
-    turn.work.settle()
-    if not turn.screen.pretty:
+        _load_tensors(transaction, path, key)
+    transaction.work.settle()
+    if not transaction.screen.pretty:
         return
-    new = [name for name, value in turn.work.names.items() if before.get(name) is not value]
+    new = [name for name, value in transaction.work.names.items() if before.get(name) is not value]
     if new:
-        list_variables(turn, new[:_MOST_LISTED])
+        list_variables(transaction, new[:_MOST_LISTED])
     if len(new) > _MOST_LISTED:
-        turn.remark(f"and {len(new) - _MOST_LISTED:,} more, which :vars lists")
+        transaction.remark(f"and {len(new) - _MOST_LISTED:,} more, which :vars lists")
     if replaced := [name for name in new if name in before]:
-        turn.remark(f"this replaced {listing(replaced)}")
+        transaction.remark(f"this replaced {listing(replaced)}")
 
 
-def _load_tensors(turn: Turn, path: str, key: str | None) -> None:
-    session = turn.session
+def _load_tensors(transaction: Transaction, path: str, key: str | None) -> None:
+    session = transaction.session
     found = io.open_file(path, session.notify) if key is None else io.open_tensor(path, key, session.notify)
     if not isinstance(found, io.Container):
         session.opened.append((path, key))
         name = _as_name(os.path.splitext(os.path.basename(path))[0] if key is None else key, ())
-        turn.work.bind_stored(name, from_stored(found), path, key)
+        transaction.work.bind_stored(name, from_stored(found), path, key)
         return
     keys = sorted(found.keys(), key=natural_key)
     if not keys:
@@ -65,7 +65,7 @@ def _load_tensors(turn: Turn, path: str, key: str | None) -> None:
     for key in keys:
         taken.add(name := _as_name(key, taken))
         try:
-            turn.work.bind_stored(name, from_stored(found.get(key)), path, key)
+            transaction.work.bind_stored(name, from_stored(found.get(key)), path, key)
         except FileError as error:
             session.notify(f"left out {printable(error.message)}")
 
@@ -81,40 +81,46 @@ def _as_name(key: str, taken: Collection[str]) -> str:
     return name
 
 
-def save(turn: Turn, argument: Span) -> None:
+def save(transaction: Transaction, argument: Span) -> None:
     parts = _FILE_FIRST.match(argument.text)
     assert parts
     path = io.at_home(parts[1] or parts[2] or parts[3] or "")
-    names = known_names(parts[4], [*turn.work.names, *ANSWER_NAMES])
+    names = known_names(parts[4], [*transaction.work.names, *ANSWER_NAMES])
     if path.lower().endswith(_SCRIPT_SUFFIX):
         if names:
             raise TcalcError("a script holds all the lines, so it takes no names")
-        _save_script(turn, path)
+        _save_script(transaction, path)
         return
     # A .png can also hold a tensor, which must then be named.
-    if path.lower().endswith(figures.SUFFIXES) and not names and (turn.work.figure or not io.has_known_suffix(path)):
-        if turn.work.figure is None:
+    if (
+        path.lower().endswith(figures.SUFFIXES)
+        and not names
+        and (transaction.work.figure or not io.has_known_suffix(path))
+    ):
+        if transaction.work.figure is None:
             raise TcalcError("there is no plot to save yet", hint="draw one with :plot or :hist")
-        figures.save_figure(turn.work.figure, path)
-        turn.confirm(f"saved the plot to {path}")
+        figures.save_figure(transaction.work.figure, path)
+        transaction.confirm(f"saved the plot to {path}")
         return
     if not io.has_known_suffix(path):
         raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(io.SUFFIXES)}, .tc")
     if not names:
-        names = _savable(turn) if io.is_container_path(path) else ["ans"]
+        names = _savable(transaction) if io.is_container_path(path) else ["ans"]
     if len(names) > 1 and not io.is_container_path(path):
         raise FileError(path, "this format holds one tensor", hint="save to an .npz or a .safetensors file")
-    _save_tensors(turn.session, path, {name: as_result(turn.session.scope.lookup(name)) for name in names})
-    turn.confirm(f"saved {listing(names)} to {path}")
+    _save_tensors(
+        transaction.session, path, {name: as_result(transaction.session.scope.lookup(name)) for name in names}
+    )
+    transaction.confirm(f"saved {listing(names)} to {path}")
 
 
-def _savable(turn: Turn) -> list[str]:
-    variables = turn.work.names
+def _savable(transaction: Transaction) -> list[str]:
+    variables = transaction.work.names
     names = [name for name, value in variables.items() if isinstance(value, Node)]
     if not (names := names or [name for name, value in variables.items() if isinstance(value, Sparse)]):
         raise TcalcError("there are no variables to save", hint="to save the last result, add ans")
     if others := [name for name in variables if name not in names]:
-        turn.note(f"left out {listing(others)}: a container holds only dense tensors, and a .tc script holds all")
+        transaction.note(f"left out {listing(others)}: a container holds only dense tensors, and a .tc script all")
     return names
 
 
@@ -130,8 +136,8 @@ def _save_tensors(session: Session, path: str, results: dict[str, Result]) -> No
             raise FileError(path, "a sparse tensor needs a file of its own")
 
 
-def _save_script(turn: Turn, path: str) -> None:
-    session, lines = turn.session, list(turn.work.script)
+def _save_script(transaction: Transaction, path: str) -> None:
+    session, lines = transaction.session, list(transaction.work.script)
     if not lines:
         raise TcalcError("there are no lines to save yet")
     if session.draws:
@@ -141,8 +147,8 @@ def _save_script(turn: Turn, path: str) -> None:
     data = "".join(f"{line}\n" for line in lines).encode(errors="replace")
     with io.Outputs() as outputs:
         outputs.add_bytes(path, data)
-    count = len(turn.work.script)
-    turn.confirm(f"saved {count:,} {plural('line', count)} to {path}")
+    count = len(transaction.work.script)
+    transaction.confirm(f"saved {count:,} {plural('line', count)} to {path}")
 
 
 def _ends_in_definition(source: str) -> bool:

@@ -14,48 +14,48 @@ from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.shape.views import BROADCAST
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import DETACH, VARIABLE
-from tcalc.repl.residence import can_stay_lazy, keep, nodes_in
-from tcalc.repl.turn import Turn
+from tcalc.repl.materialize import can_stay_lazy, keep, nodes_in
+from tcalc.repl.transaction import Transaction
 from tcalc.session import Result, Session
 
 
-def grad(turn: Turn, argument: Span) -> None:
-    answer = turn.session.scope.answer()
-    session, steps = turn.try_out(argument)
-    out = dense_or_sparse(steps[-1].value)
+def grad(transaction: Transaction, argument: Span) -> None:
+    answer = transaction.session.scope.answer()
+    session, statements = transaction.try_out(argument)
+    out = dense_or_sparse(statements[-1].value)
     *past, root = ancestry([elements_of(out)], lambda node: node.op is not DETACH)
     named = [node for node in past if node.op is VARIABLE and not node.params["parameter"]]
     values = (answer, *session.scope.names.values())
     bound = {elements_of(value): value for value in values if isinstance(value, Node | Sparse)}
     variables = {node.params["name"]: bound[node] for node in sorted(named, key=lambda n: n.serial) if node in bound}
     found, notes = _gradients(session, out, variables)
-    title = root.params["name"] if root.op is VARIABLE else " ".join(steps[-1].span.text.split())
+    title = root.params["name"] if root.op is VARIABLE else " ".join(statements[-1].span.text.split())
     if stale := {node.params["name"] for node in named} - {*variables, title, "ans"}:
         notes.append(f"this was computed from an earlier {' and '.join(sorted(stale))}, since replaced")
     elif not variables:
         notes.append("this depends on no variable: give an input a name, as in x = 3, and use that")
 
     # After `grad_x = ...`, that name would stand for two results.
-    title = title if turn.screen.pretty and title not in [f"grad_{name}" for name in found] else "out"
+    title = title if transaction.screen.pretty and title not in [f"grad_{name}" for name in found] else "out"
     results = {title: out, **{f"grad_{name}": gradient for name, gradient in found.items()}}
     keep(session, [node for node in nodes_in(results.values()) if not can_stay_lazy(session, node)])
     remarks = ["gradients are of its sum" if found and root.size > 1 else ""]
     remarks += [_summed(elements_of(variables[name]), [*past, root]) for name in found]
-    views = [turn.view(session, *item, remark) for item, remark in zip(results.items(), remarks, strict=True)]
-    turn.say(views[0])
+    views = [transaction.view(session, *item, remark) for item, remark in zip(results.items(), remarks, strict=True)]
+    transaction.say(views[0])
     pairs: list[tuple[Lines | None, Lines]] = []
     for name, view in zip(found, views[1:], strict=True):
         if isinstance(view, Pretty):
-            own = turn.view(session, name, variables[name]) if is_shown_whole(variables[name].shape) else None
+            own = transaction.view(session, name, variables[name]) if is_shown_whole(variables[name].shape) else None
             pairs.append((own if isinstance(own, Pretty) else None, view))
         else:
-            turn.say(view)
+            transaction.say(view)
     if pairs:
-        turn.say(Beside(pairs))
+        transaction.say(Beside(pairs))
     for note in notes:
-        turn.note(note)
+        transaction.note(note)
     if any(view.has_nan for view in views):
-        turn.blame(session, results)
+        transaction.blame(session, results)
 
 
 def _gradients(session: Session, out: Result, variables: dict[str, Result]) -> tuple[dict[str, Result], list[str]]:
@@ -73,7 +73,7 @@ def _gradients(session: Session, out: Result, variables: dict[str, Result]) -> t
 
 
 def _summed(variable: Node, past: list[Node]) -> str:
-    """The axes along which the variable was repeated, itself or after steps that keep its size."""
+    """The axes along which the variable was repeated, itself or after ops that keep its size."""
     alike = {variable}
     found: dict[str, None] = {}
     for node in past:

@@ -24,7 +24,7 @@ from tcalc.ops.variables import VARIABLE
 from tcalc.repl.commands.dispatch import find_command
 from tcalc.repl.commands.registry import COMMANDS
 from tcalc.repl.state import Workspace
-from tcalc.repl.turn import Turn, words_for
+from tcalc.repl.transaction import Transaction, words_for
 from tcalc.session import Session
 
 _TOUR = {
@@ -36,32 +36,32 @@ _TOUR = {
 _MOST_LINES, _LONGEST_LINE = 6, 120
 
 
-def help_(turn: Turn, argument: Span) -> None:
+def help_(transaction: Transaction, argument: Span) -> None:
     word = re.sub(r"^(np|numpy)\.((linalg|fft|random)\.)?|\(\)?$", "", argument.text)
     function = FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(f"unary {word}")
     command = COMMANDS.get(f":{word}")
     if not word:
-        _overview(turn)
-    elif isinstance(own := turn.work.names.get(word), UserFunction):
-        turn.say(words_for(own))
+        _overview(transaction)
+    elif isinstance(own := transaction.work.names.get(word), UserFunction):
+        transaction.say(words_for(own))
     elif function:
-        _describe(turn, function)
+        _describe(transaction, function)
     elif command or word.startswith(":"):
         command = command or find_command(word)
-        _say_rows(turn, [(Text(command.usage, "command"), command.summary)])
-    elif word in turn.work.names:
-        turn.show_value(word, turn.work.names[word])
+        _say_rows(transaction, [(Text(command.usage, "command"), command.summary)])
+    elif word in transaction.work.names:
+        transaction.show_value(word, transaction.work.names[word])
     else:
         hint = suggest(word, [*FUNCTIONS, *COMMANDS]) or ":help lists them all"
         raise TcalcError(f"there is no function or command {shorten(word)}", hint=hint)
 
 
-def _say_rows(turn: Turn, rows: list[tuple[Text, str]]) -> None:
-    write_labelled(page := Page(turn.screen.width), rows)
-    turn.say(page)
+def _say_rows(transaction: Transaction, rows: list[tuple[Text, str]]) -> None:
+    write_labelled(page := Page(transaction.screen.width), rows)
+    transaction.say(page)
 
 
-def _overview(turn: Turn) -> None:
+def _overview(transaction: Transaction) -> None:
     families: dict[str, list[str]] = {}
     for function in dict.fromkeys(FUNCTIONS.values()):
         families.setdefault(function.family, []).append(function.name)
@@ -71,35 +71,39 @@ def _overview(turn: Turn) -> None:
         "Commands": [(Text(command.usage, "command"), command.summary) for command in COMMANDS.values()],
     }
     for heading, rows in sections.items():
-        turn.say(Text(heading, "heading"))
-        _say_rows(turn, rows)
+        transaction.say(Text(heading, "heading"))
+        _say_rows(transaction, rows)
 
 
-def _describe(turn: Turn, function: Function) -> None:
-    turn.say(highlighted(function.usage))
+def _describe(transaction: Transaction, function: Function) -> None:
+    transaction.say(highlighted(function.usage))
     also = f" Also called {', '.join(function.aliases)}." if function.aliases else ""
-    _say_rows(turn, [(Text(), function.summary + also)])
-    turn.say(Text("Example", "heading"))
-    turn.say(Text("  ") + highlighted(function.example))
+    _say_rows(transaction, [(Text(), function.summary + also)])
+    transaction.say(Text("Example", "heading"))
+    transaction.say(Text("  ") + highlighted(function.example))
     if function.family != "files":
-        example = Turn(Workspace(_fresh_session(turn)), turn.run_file, turn.screen._replace(pretty=True))
-        if step := example.run(Span(Script(function.example), 0, len(function.example))):
-            example.show_step(step)
+        example = Transaction(
+            Workspace(_fresh_session(transaction)), transaction.run_file, transaction.screen._replace(pretty=True)
+        )
+        if statement := example.run(Span(Script(function.example), 0, len(function.example))):
+            example.show_statement(statement)
         for output in example.output:
             if isinstance(output, Pretty | Text):
-                for line in output.lines(turn.screen.width - 2) if isinstance(output, Pretty) else [output]:
-                    turn.say(Text("  ") + line)
-    if derivatives := _derivatives(turn, function):
-        turn.say(Text("Derivative", "heading"))
+                for line in output.lines(transaction.screen.width - 2) if isinstance(output, Pretty) else [output]:
+                    transaction.say(Text("  ") + line)
+    if derivatives := _derivatives(transaction, function):
+        transaction.say(Text("Derivative", "heading"))
         for line in derivatives:
-            turn.say(Text("  ") + line)
+            transaction.say(Text("  ") + line)
 
 
-def _fresh_session(turn: Turn) -> Session:
-    return Session(turn.session.settings._replace(engine="numpy", jit="never", cluster=None), lambda note: None, seed=0)
+def _fresh_session(transaction: Transaction) -> Session:
+    return Session(
+        transaction.session.settings._replace(engine="numpy", jit="never", cluster=None), lambda note: None, seed=0
+    )
 
 
-def _derivatives(turn: Turn, function: Function) -> list[Text]:
+def _derivatives(transaction: Transaction, function: Function) -> list[Text]:
     """For operands that are numbers if the function works element by element, or else vectors, or else matrices."""
     parameters = function.signature.parameters.values()
     required = [each for each in parameters if each.default is each.empty or each.annotation == "Node | None"]
@@ -110,11 +114,11 @@ def _derivatives(turn: Turn, function: Function) -> list[Text]:
     # Where vectors would do too, the example shows whether the function is meant for matrices.
     for shape in [(3, 3), (3,)] if "[[" in function.example and not has_axis else [(3,), (3, 3)]:
         with contextlib.suppress(TcalcError):
-            session, value = _on_ones(turn, call, tensors, shape)
+            session, value = _on_ones(transaction, call, tensors, shape)
             targets = [name for name in tensors if _reaches(value, session.scope.names[name])]
-            steps = ancestry([value], lambda node: node.op is not VARIABLE)
-            is_local = not has_axis and all(node.op.over == ELEMENTS for node in steps if node.args)
-            if is_local := is_local and not (scalar := _on_ones(turn, call, tensors, ()))[1].shape:
+            nodes = ancestry([value], lambda node: node.op is not VARIABLE)
+            is_local = not has_axis and all(node.op.over == ELEMENTS for node in nodes if node.args)
+            if is_local := is_local and not (scalar := _on_ones(transaction, call, tensors, ()))[1].shape:
                 session, value = scalar
             upstream = ", dy" if value.shape else ""
             lines = [line for name in targets for line in _derivative(session, f"grad({call}, {name}{upstream})")]
@@ -124,8 +128,8 @@ def _derivatives(turn: Turn, function: Function) -> list[Text]:
     return []
 
 
-def _on_ones(turn: Turn, call: str, tensors: list[str], shape: Shape) -> tuple[Session, Node]:
-    session = _fresh_session(turn)
+def _on_ones(transaction: Transaction, call: str, tensors: list[str], shape: Shape) -> tuple[Session, Node]:
+    session = _fresh_session(transaction)
     value = session.value_of(Script("; ".join([*(f"{name} = ones({shape})" for name in tensors), call])))
     if not isinstance(value, Node):
         raise TcalcError("only a tensor has a derivative")

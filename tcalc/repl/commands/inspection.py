@@ -12,24 +12,24 @@ from tcalc.dtypes import numeric
 from tcalc.errors import Script, Span, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor
-from tcalc.repl.residence import nodes_in
-from tcalc.repl.turn import Turn
+from tcalc.repl.materialize import nodes_in
+from tcalc.repl.transaction import Transaction
 from tcalc.session import Session, as_result, named_results
 
 _TIMING_SECONDS, _MOST_RUNS = 0.3, 100
 _MOST_CHECKED = 1 << 24
 
 
-def formula(turn: Turn, argument: Span) -> None:
+def formula(transaction: Transaction, argument: Span) -> None:
     from tcalc.display.formula import formula_of
 
-    session, steps = turn.try_out(argument)
-    node = as_tensor(steps[-1].value)
+    session, statements = transaction.try_out(argument)
+    node = as_tensor(statements[-1].value)
     lines = formula_of(node, session.scope.names)
     for line in lines:
-        turn.say(highlighted(line))
+        transaction.say(highlighted(line))
     if doubt := _doubt(session, node, "\n".join(lines)):
-        turn.note(doubt)
+        transaction.note(doubt)
 
 
 def _doubt(session: Session, node: Node, source: str) -> str:
@@ -58,39 +58,39 @@ def _doubt(session: Session, node: Node, source: str) -> str:
     return f"for the present values this differs from tcalc's result{place}, which takes more care at the edges"
 
 
-def explain(turn: Turn, argument: Span) -> None:
+def explain(transaction: Transaction, argument: Span) -> None:
     from tcalc.diagnose.explain import explain
     from tcalc.display.page import Page
     from tcalc.display.reports.explain import write_tree
 
-    session, steps = turn.try_out(argument)
-    named_results(steps[-1])  # refuses what is no tensor
-    page = Page(turn.screen.width if turn.screen.pretty else None, turn.work.precision)
-    write_tree(page, explain(session, steps))
-    turn.say(page.__rich__())
+    session, statements = transaction.try_out(argument)
+    named_results(statements[-1])  # refuses what is no tensor
+    page = Page(transaction.screen.width if transaction.screen.pretty else None, transaction.work.precision)
+    write_tree(page, explain(session, statements))
+    transaction.say(page.__rich__())
 
 
-def why(turn: Turn, argument: Span) -> None:
+def why(transaction: Transaction, argument: Span) -> None:
     from tcalc.display.reports.why import why_text
 
-    session, steps = turn.try_out(argument)
-    turn.say(Text(why_text(session, named_results(steps[-1]))))
+    session, statements = transaction.try_out(argument)
+    transaction.say(Text(why_text(session, named_results(statements[-1]))))
 
 
-def time_(turn: Turn, argument: Span) -> None:
-    session, steps = turn.try_out(argument)
+def time_(transaction: Transaction, argument: Span) -> None:
+    session, statements = transaction.try_out(argument)
     started = time.perf_counter()
-    program = session.program(nodes_in([steps[-1].value]) or [as_result(steps[-1].value)])
+    program = session.program(nodes_in([statements[-1].value]) or [as_result(statements[-1].value)])
     program.run()
     seconds = [time.perf_counter() - started]
     while sum(seconds) + seconds[-1] < _TIMING_SECONDS and len(seconds) < _MOST_RUNS:
         started = time.perf_counter()
         program.run()
         seconds.append(time.perf_counter() - started)
-    if step := turn.run(argument):
-        turn.show_step(step)
+    if statement := transaction.run(argument):
+        transaction.show_statement(statement)
     again = f", then {_duration(min(seconds[1:]))} at best in {len(seconds) - 1} more runs" if len(seconds) > 2 else ""
-    turn.remark(f"{_duration(seconds[0])}{again}")
+    transaction.remark(f"{_duration(seconds[0])}{again}")
 
 
 def _duration(seconds: float) -> str:

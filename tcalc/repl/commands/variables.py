@@ -17,74 +17,77 @@ from tcalc.interpreter.scope import NUMBERS
 from tcalc.io import Container
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.repl.residence import at_hand, nodes_in, readable
-from tcalc.repl.turn import Turn, words_for
+from tcalc.repl.materialize import existing_store, nodes_in, readable
+from tcalc.repl.transaction import Transaction, words_for
 from tcalc.session import ANSWER_NAMES, Result
 
 _MOST_SCANNED = 1 << 28
 
 
-def vars_(turn: Turn, argument: Span) -> None:
-    if turn.work.names:
-        list_variables(turn, turn.work.names)
+def vars_(transaction: Transaction, argument: Span) -> None:
+    if transaction.work.names:
+        list_variables(transaction, transaction.work.names)
     else:
-        turn.remark("there are no variables yet")
+        transaction.remark("there are no variables yet")
 
 
-def list_variables(turn: Turn, names: Iterable[str]) -> None:
+def list_variables(transaction: Transaction, names: Iterable[str]) -> None:
     rows = []
     for name in names:
-        value = turn.work.names[name]
+        value = transaction.work.names[name]
         if isinstance(value, Container):
             count = len(value.keys())
             cells = [Text(printable(f"{value.path}, with {count:,} {plural('tensor', count)}"))]
         else:
-            cells = _cells(turn, value) if isinstance(value, Node | Sparse) else [words_for(value)]
+            cells = _cells(transaction, value) if isinstance(value, Node | Sparse) else [words_for(value)]
         rows.append([Text(name, "name"), *cells])
     write_table(
-        page := Page(turn.screen.width), ["name", "dtype", "shape", "range", "", "memory"], rows, droppable=(4, 5)
+        page := Page(transaction.screen.width),
+        ["name", "dtype", "shape", "range", "", "memory"],
+        rows,
+        droppable=(4, 5),
     )
-    turn.say(page)
+    transaction.say(page)
 
 
-def _cells(turn: Turn, value: Result) -> list[Text]:
+def _cells(transaction: Transaction, value: Result) -> list[Text]:
     nodes = nodes_in([value])
-    stores = [at_hand(turn.session, node) for node in nodes]
+    stores = [existing_store(transaction.session, node) for node in nodes]
     size = sum(node.nbytes for node in nodes)
     place = "" if all(store and store.in_memory for store in stores) else " on disk" if all(stores) else ", lazy"
     span, chart = Text("not read", "faint"), Text()
     try:
         if not place or size <= _MOST_SCANNED:
-            span, chart = _range(turn, value)
+            span, chart = _range(transaction, value)
     except FileError:
         span = Text("its file has changed", "bad")
     dtype = f"{'sparse ' * isinstance(value, Sparse)}{value.dtype}"
     return [Text(dtype, "dtype"), Text(str(value.shape), "shape"), span, chart, Text(byte_size(size) + place, "faint")]
 
 
-def _range(turn: Turn, value: Result) -> tuple[Text, Text]:
-    summary = summarize(readable(turn.session, value), turn.session.settings.thread_count)
+def _range(transaction: Transaction, value: Result) -> tuple[Text, Text]:
+    summary = summarize(readable(transaction.session, value), transaction.session.settings.thread_count)
     ends = [end for end in dict.fromkeys((summary.min, summary.max)) if end is not None]
-    texts = [str(bool(end)) if value.dtype.kind == "b" else statistic(end, turn.work.precision) for end in ends]
+    texts = [str(bool(end)) if value.dtype.kind == "b" else statistic(end, transaction.work.precision) for end in ends]
     span = " to ".join(f"|{text}|" if value.dtype.kind == "c" else text for text in texts)
     counts = [Text(f"{count:,} {what}", "bad") for what, count in (("NaN", summary.nan), ("inf", summary.inf)) if count]
     is_spread = len(ends) > 1 and sum(summary.histogram) > len(summary.histogram)
-    chart = sparkline(summary.histogram) if is_spread and turn.screen.pretty else ""
+    chart = sparkline(summary.histogram) if is_spread and transaction.screen.pretty else ""
     return Text("  ").join([Text(span)] * bool(span) + counts), Text(chart, "chart")
 
 
-def delete(turn: Turn, argument: Span) -> None:
-    for name in known_names(argument.text, turn.work.names):
-        del turn.work.names[name]
+def delete(transaction: Transaction, argument: Span) -> None:
+    for name in known_names(argument.text, transaction.work.names):
+        del transaction.work.names[name]
         # Only here does a later line mean something else for it.
         if name in (*FUNCTIONS, *NUMBERS, *ANSWER_NAMES):
-            turn.work.record(f":del {name}")
+            transaction.work.record(f":del {name}")
 
 
-def reset(turn: Turn, argument: Span) -> None:
-    session = turn.session
+def reset(transaction: Transaction, argument: Span) -> None:
+    session = transaction.session
     session.scope.names, session.scope.last_result, session.draws, session.opened = {}, None, 0, []
-    turn.work.script = ()
+    transaction.work.script = ()
 
 
 def known_names(text: str, known: Collection[str]) -> list[str]:

@@ -55,7 +55,7 @@ _OPEN = "a bracket is open, so Enter continues the line"
 class Editor:
     def __init__(self, work: Workspace, *, colored: bool) -> None:
         self._work = work
-        self._glanced: tuple[str, Pieces] = ("", [])
+        self._typed: tuple[str, Pieces] = ("", [])
         self._session: PromptSession[str] = PromptSession(
             _styled([("prompt", PROMPT)]),
             prompt_continuation=lambda width, line, wraps: _styled(
@@ -80,16 +80,16 @@ class Editor:
 
     def read(self) -> str:
         """Raises KeyboardInterrupt for Ctrl-C, and EOFError for Ctrl-D."""
-        self._glanced = ("", [])
+        self._typed = ("", [])
         return self._session.prompt()
 
     def _toolbar(self) -> StyleAndTextTuples:
         buffer, session = self._session.default_buffer, self._work.session
         if not buffer.text.strip():
             return _styled([("faint", _IDLE)])
-        if buffer.text != self._glanced[0]:
-            self._glanced = (buffer.text, type_of(buffer.text, session))
-        result, signature = self._glanced[1], signature_at(buffer.document.text_before_cursor, session)
+        if buffer.text != self._typed[0]:
+            self._typed = (buffer.text, type_of(buffer.text, session))
+        result, signature = self._typed[1], signature_at(buffer.document.text_before_cursor, session)
         if not result and not signature and is_unfinished(buffer.text):
             return _styled([("faint", _OPEN)])
         return _styled(

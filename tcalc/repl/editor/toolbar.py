@@ -14,9 +14,9 @@ from tcalc.interpreter.values import UserFunction, as_tensor, describe
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.registry import COMMANDS
+from tcalc.repl.interrupts import run_interruptibly
 from tcalc.repl.lines import lines_of
-from tcalc.repl.residence import at_hand
-from tcalc.repl.stopping import run_stoppably
+from tcalc.repl.materialize import existing_store
 from tcalc.session import Result, Session
 from tcalc.syntax import COMMAND, Token, parse, tokens
 
@@ -31,7 +31,7 @@ class _NeedsData(Exception):
     pass
 
 
-class _Blind(Session):
+class _ShapesOnly(Session):
     """A copy of a session that knows only the values which are in memory already."""
 
     def __init__(self, session: Session) -> None:
@@ -43,7 +43,7 @@ class _Blind(Session):
                 names[name] = io.Container(value.path, dict.fromkeys(value.keys(), _refuse))
 
     def force(self, node: Node) -> Array:
-        store = at_hand(self, node)
+        store = existing_store(self, node)
         return store.load() if store and store.in_memory and node.size < _LONGEST else _refuse()
 
     def notify(self, note: str) -> None:
@@ -65,14 +65,14 @@ def type_of(text: str, session: Session) -> Pieces:
     if len(text) > _LONGEST:
         return []
     try:
-        return run_stoppably(lambda: _type_of(Script(text), _Blind(session)), _PATIENCE)
+        return run_interruptibly(lambda: _type_of(Script(text), _ShapesOnly(session)), _PATIENCE)
     except _NeedsData:
         return [("faint", "the shape depends on data")]
     except Exception:
         return []  # too slow, or a fault that Enter will report: either way typing must go on
 
 
-def _type_of(script: Script, session: _Blind) -> Pieces:
+def _type_of(script: Script, session: _ShapesOnly) -> Pieces:
     value = None
     for line in lines_of(script):
         if line.command and "EXPR" not in getattr(COMMANDS.get(line.command.text), "takes", ""):
@@ -82,8 +82,8 @@ def _type_of(script: Script, session: _Blind) -> Pieces:
         except TcalcError:
             return []
         try:
-            steps = session.run(*line.source)
-            value = steps[-1].value if steps else None
+            statements = session.run(*line.source)
+            value = statements[-1].value if statements else None
             value = as_tensor(value) if isinstance(value, list) else value
         except TcalcError as error:
             is_being_typed = error.message.startswith("unknown name") and error.spans[0].end == len(script.text)

@@ -1,6 +1,8 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -10,7 +12,7 @@ import pytest
 from tcalc.graph.node import Node
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.commands.registry import COMMANDS
-from tcalc.repl.stopping import run_stoppably
+from tcalc.repl.interrupts import run_interruptibly
 from tests.support import run
 
 
@@ -50,7 +52,7 @@ def test_an_interrupt_does_not_wait_for_a_library_call():
     interrupter = threading.Thread(target=lambda: inside.wait() and os.kill(os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         interrupter.start()
-        run_stoppably(work)
+        run_interruptibly(work)
     release.set()
     while any(thread.name == "tcalc line" for thread in threading.enumerate()):
         time.sleep(0.01)
@@ -224,7 +226,7 @@ def test_every_command_survives_odd_arguments(repl, command):
     ):
         shown = repl(f"{command} {argument}")
         assert "\x1b" not in shown
-        repl.runner.has_quit = False
+        repl.repl.has_quit = False
     assert command in repl(":help")
 
 
@@ -238,3 +240,18 @@ def test_a_container_takes_one_row_of_the_variables(repl):
     np.savez("m.npz", **{f"layer.{at}.weight": np.ones(2) for at in range(40)})
     repl('m = load("m.npz");')
     assert repl(":vars").splitlines()[-1].split(None, 1) == ["m", "m.npz, with 40 tensors"]
+
+
+def test_a_timeout_that_lands_in_a_finaliser_prints_no_traceback():
+    program = (
+        "import contextlib\n"
+        "from tcalc.repl.interrupts import run_interruptibly\n"
+        "class Slow:\n"
+        "    def __del__(self):\n"
+        "        while True: pass\n"
+        "with contextlib.suppress(TimeoutError):\n"
+        "    run_interruptibly(lambda: bool(Slow()), 0.01)\n"
+        "print('went on')"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("went on\n", "")

@@ -1,4 +1,4 @@
-"""Where the value of a variable is: kept in memory, left in its file, or computed piece by piece when it is read."""
+"""Materialising variables: a value is kept in memory, left in its file, or computed piece by piece when it is read."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def nodes_in(values: Iterable[Value]) -> list[Node]:
     return nodes
 
 
-def at_hand(session: Session, node: Node) -> Store | None:
+def existing_store(session: Session, node: Node) -> Store | None:
     """The store that holds a node's value already."""
     while node not in session.known and node.op is VARIABLE:
         node = node.args[0]
@@ -88,7 +88,7 @@ def readable(session: Session, result: Result) -> Store | SparseArray:
 
 
 def store_of(session: Session, node: Node) -> Store:
-    if store := at_hand(session, node):
+    if store := existing_store(session, node):
         return store
     if not is_small(session, node.nbytes) and (parts := _small_parts(session, node)):
         return _Piecewise(session, *parts)

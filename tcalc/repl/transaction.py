@@ -1,4 +1,4 @@
-"""One line's run: what it has to print, and how it shows a value."""
+"""One line as a transaction: it runs on a copy of the workspace, and its output is held until it has succeeded."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from tcalc.display.tensors.pretty import Pretty
 from tcalc.dtypes import BARE_INT, DType
 from tcalc.errors import Script, Span, TcalcError, printable
 from tcalc.graph.node import Node
-from tcalc.interpreter import Step, Value
+from tcalc.interpreter import Evaluated, Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe
 from tcalc.io.container import listing
 from tcalc.job import holds_nan
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.repl.residence import readable
+from tcalc.repl.materialize import readable
 from tcalc.repl.state import Workspace
 from tcalc.session import Result, Session, as_result
 from tcalc.storage import SparseArray, Store, Tensor
@@ -51,10 +51,10 @@ class Screen(NamedTuple):
 Output = RenderableType | Note | Data
 
 
-class Turn:
+class Transaction:
     """`work` is a draft. Nothing is printed before the line has succeeded."""
 
-    def __init__(self, work: Workspace, run_file: Callable[[Turn, str], None], screen: Screen) -> None:
+    def __init__(self, work: Workspace, run_file: Callable[[Transaction, str], None], screen: Screen) -> None:
         self.work = work
         self.screen = screen
         self.output: list[Output] = []
@@ -81,32 +81,36 @@ class Turn:
     def note(self, text: str) -> None:
         self.say(Note(text))
 
-    def run(self, source: Span) -> Step | None:
+    def run(self, source: Span) -> Evaluated | None:
         """Runs statements for good, and gives the last."""
-        steps = self.session.run(*source)
+        statements = self.session.run(*source)
         self.work.record(source.text.strip())
         try:
             self.work.settle()
         except TcalcError as error:
-            error.locate(steps[-1].span if steps else None)
+            error.locate(statements[-1].span if statements else None)
             raise
-        return steps[-1] if steps else None
+        return statements[-1] if statements else None
 
-    def try_out(self, source: Span) -> tuple[Session, list[Step]]:
+    def try_out(self, source: Span) -> tuple[Session, list[Evaluated]]:
         """Interprets a command's expression, by default `ans`, in a session of its own."""
         session = self.session.fork()
         if not source.text and session.scope.last_result is None:
             raise TcalcError("there is no result yet", hint="add an expression")
         return session, session.run(*source) or session.run(Script("ans"))
 
-    def show_step(self, step: Step) -> None:
-        name = step.syntax.value if step.syntax.kind in ("assignment", "name") else ""
-        value = step.value if isinstance(step.value, UserFunction) else self.session.scope.answer()
+    def show_statement(self, statement: Evaluated) -> None:
+        name = statement.syntax.value if statement.syntax.kind in ("assignment", "name") else ""
+        value = statement.value if isinstance(statement.value, UserFunction) else self.session.scope.answer()
         if not isinstance(value, tuple) or _is_shape(value):
             self.show_value(name, value)
             return
         for position, item in enumerate(value):
-            part = step.children[position].span.text if step.syntax.kind == "tuple" else f"{name or 'ans'}[{position}]"
+            part = (
+                statement.children[position].span.text
+                if statement.syntax.kind == "tuple"
+                else f"{name or 'ans'}[{position}]"
+            )
             self.show_value(" ".join(part.split()) if self.screen.pretty else f"out_{position}", item)
 
     def show_value(self, name: str, value: Value) -> None:
