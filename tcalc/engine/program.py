@@ -1,8 +1,8 @@
-"""The engine's one entrance."""
+"""The engine's entry point: lowers a graph, plans it and runs it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from tcalc.ops.leaves import STORED
 from tcalc.storage import Layout, Store
 
 if TYPE_CHECKING:
-    from tcalc.engine.run.cpu import Runner
+    from tcalc.engine.plan.stages import Plan
+    from tcalc.engine.run.runner import Runner
 
 # Planning and tiling cost more than they save on this few elements, or on this few additions' worth of work.
 _TINY, _LITTLE_WORK = 1 << 11, 10**6
@@ -86,41 +87,45 @@ class Program:
         return results
 
     def _run_tiled(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
+        from tcalc.engine.run.runner import execute
+
         kinds = (*((store.layout, store.in_memory) for store in stores.values()), *(sink is None for sink in sinks))
         if kinds not in self._runners:
-            self._runners[kinds] = self._make_runner({source: store.layout for source, store in stores.items()})
+            self._runners[kinds] = runner_class(self._settings)(self.plan(stores), self._settings, self._notify)
         runner = self._runners[kinds]
-        held = {term: stores.get(term.params["store"], term.params["store"]) for term in runner.plan.leaves}
-        held |= {term: sink for term, sink in zip(runner.plan.results, sinks, strict=True) if term and sink}
-        runner.run(held)
+        held = {buffer: stores.get(source, source) for buffer, source in runner.plan.inputs.items()}
+        held |= {buffer: sink for buffer, sink in zip(runner.plan.results, sinks, strict=True) if buffer and sink}
+        execute(runner, held, self._settings.progress)
         results: list[Array | None] = []
-        for node, term, sink in zip(self._outputs, runner.plan.results, sinks, strict=True):
+        for node, buffer, sink in zip(self._outputs, runner.plan.results, sinks, strict=True):
             if sink:
                 results.append(None)
-            elif term:
-                results.append(held[term].read(Layout.contiguous(node.shape)))
+            elif buffer:
+                results.append(held[buffer].read(Layout.contiguous(node.shape)))
             else:
                 results.append(np.empty(node.shape, node.dtype.storage))
         return results
 
-    def _make_runner(self, layouts: Mapping[Store, Layout]) -> Runner:
+    def plan(self, feeds: Mapping[Store, Store] | None = None) -> Plan:
+        """The stages of a tiled run. `str` shows them."""
         from tcalc.engine.plan.schedule import make_plan
 
-        return runner_class(self._settings)(
-            make_plan(self._order, self._outputs, layouts), self._settings, self._notify
-        )
+        return make_plan(self._order, self._outputs, {source: fed.layout for source, fed in (feeds or {}).items()})
 
 
-def runner_class(settings: Settings) -> type[Runner]:
+def runner_class(settings: Settings) -> Callable[[Plan, Settings, Notify], Runner]:
     """Raises if the engine cannot work here."""
     if settings.engine == "cupy":
-        from tcalc.engine.gpu import gpu_runner
+        from tcalc.engine.gpu.device import current_gpu
+        from tcalc.engine.gpu.runner import GpuRunner
 
-        return gpu_runner()
+        current_gpu()
+        return GpuRunner
     if settings.cluster:
-        from tcalc.engine.run.cluster import cluster_runner
+        from tcalc.engine.run.cluster import ClusterRunner, cluster_at
 
-        return cluster_runner(settings.cluster)
-    from tcalc.engine.run.cpu import Runner
+        cluster_at(settings.cluster)
+        return ClusterRunner
+    from tcalc.engine.run.cpu import CpuRunner
 
-    return Runner
+    return CpuRunner

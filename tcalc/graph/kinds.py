@@ -151,6 +151,13 @@ class Call(Rules):
         self.piecewise = piecewise
         self.along_axis = along_axis
 
+    def nodes(self, args: Sequence[Node], results: Sequence[tuple[Shape, DType]], /, **params: Any) -> list[Node]:
+        """For a `compute` that gives a tuple: a node for each result, which has its place in the param `result`.
+
+        Nodes that differ only in that share one call, wherever they were made. Each has its own share of the adjoint.
+        """
+        return [self.node(args, shape, dtype, **params, result=at) for at, (shape, dtype) in enumerate(results)]
+
 
 class Product(Rules):
     """The product of two stacks of matrices, which engines may split into blocks."""

@@ -9,6 +9,7 @@ from tests.engine import random_programs as programs
 from tests.support import PATHS, assert_matches, evaluate, widen
 
 SEEDS = range(int(os.environ.get("TCALC_TEST_SEEDS", "12")))
+beside_the_reference = pytest.mark.parametrize("settings", ["tiles", "c", "cupy"], indirect=True)
 
 
 def smooth(seed, dtypes):
@@ -21,18 +22,21 @@ def assert_agree(source, inputs, settings, tolerance):
         assert_matches(got, want, tolerance, tolerance * scale)
 
 
+@beside_the_reference
 @pytest.mark.parametrize("seed", SEEDS)
 def test_values_and_gradients(seed, settings):
     source, inputs, last = smooth(seed, programs.FLOATS[:1])
     assert_agree(f"{source}\n({', '.join(last)}, grad({last[-1]}, a), grad({last[-1]}, b))", inputs, settings, 1e-11)
 
 
+@beside_the_reference
 @pytest.mark.parametrize("seed", SEEDS)
 def test_mixed_floats(seed, settings):
     source, inputs, last = programs.random_program(seed, programs.FLOATS, programs.ROUGH_UNARY, programs.ROUGH_BINARY)
     assert_agree(f"{source}\n({', '.join(last)})", inputs, settings, 1e-5)
 
 
+@beside_the_reference
 @pytest.mark.parametrize("seed", SEEDS)
 def test_integers_are_identical(seed, settings):
     dtypes = [programs.INTEGERS[seed % len(programs.INTEGERS)]]

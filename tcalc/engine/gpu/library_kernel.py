@@ -12,6 +12,7 @@ from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, single_op, sto
 from tcalc.engine.gpu.device import DeviceArray
 from tcalc.engine.gpu.library import DeviceLibrary
 from tcalc.engine.kernels.array_kernel import ProductKernel
+from tcalc.engine.kernels.library import results_of
 from tcalc.engine.kernels.scalar_code import has_c_form
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.terms import LOAD
@@ -21,17 +22,12 @@ from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 
 
 def called(
-    xp: DeviceLibrary,
-    op: Any,
-    operands: Sequence[DeviceArray],
-    dtypes: Sequence[DType],
-    params: Mapping[str, Any],
-    dtype: DType,
-) -> DeviceArray:
-    """An op's `compute`, in double precision unless it only moves elements: CuPy flushes float32's subnormals."""
+    xp: DeviceLibrary, op: Any, operands: Sequence[DeviceArray], dtypes: Sequence[DType], params: Mapping[str, Any]
+) -> list[DeviceArray]:
+    """An op's results, in double precision unless it only moves elements: CuPy flushes float32's subnormals."""
     working = [own.accumulator if own.is_inexact and not op.routes else own.wide for own in dtypes]
     arrays = [xp.convert(array, wide, own) for array, wide, own in zip(operands, working, dtypes, strict=True)]
-    return xp.convert(xp.asarray(op.compute(xp, *arrays, **params)), dtype)
+    return [xp.asarray(result) for result in results_of(xp, op, arrays, params)]
 
 
 class LibraryKernel:
@@ -85,7 +81,7 @@ class LibraryKernel:
             return result
         if not isinstance(op, Elementwise):
             operands = [xp.broadcast_to(operand, shape) for operand in operands]
-        return called(xp, op, operands, dtypes, params, dtype)
+        return xp.convert(called(xp, op, operands, dtypes, params)[0], dtype)
 
     def _fold(
         self, fold: Reduction, value: DeviceArray, operand: DType, shape: Shape, out: DeviceArray, dtype: DType

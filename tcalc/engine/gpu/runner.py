@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
 
 from tcalc.engine.gpu.cuda_kernel import CudaKernel
 from tcalc.engine.gpu.device import current_gpu, explained
@@ -12,15 +11,14 @@ from tcalc.engine.gpu.library_kernel import LibraryKernel, MatmulKernel, called
 from tcalc.engine.gpu.store import DeviceStore
 from tcalc.engine.gpu.tiles import DeviceKernel, run_tiles
 from tcalc.engine.kernels.scalar_code import has_c_form
-from tcalc.engine.plan.memory import choose_spills
+from tcalc.engine.plan.memory import HostMemory
 from tcalc.engine.plan.region import Input, Instruction, Output, Region
-from tcalc.engine.plan.schedule import Plan
-from tcalc.engine.plan.terms import LOAD, Term
-from tcalc.engine.run.cpu import Runner
+from tcalc.engine.plan.stages import CallStage, Plan, RegionStage
+from tcalc.engine.plan.terms import LOAD, Buffer
 from tcalc.engine.run.grid import Grid
+from tcalc.engine.run.runner import Done
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
-from tcalc.ops.leaves import STORED
 from tcalc.storage import ArrayStore, Layout, Store
 
 _STREAMED_TILE, _LIBRARY_TILE, _RESIDENT_TILE = 1 << 22, 1 << 24, 1 << 28
@@ -28,72 +26,64 @@ _WORKERS = 4
 _PINNED_PER_WORKER = 1 << 27
 
 
-class GpuRunner(Runner):
+class GpuRunner:
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
-        super().__init__(plan, settings, notify)
+        self.plan = plan
+        self.settings = settings
         self._gpu = current_gpu()
         self._library = device_library(self._gpu)
         self._workers = min(_WORKERS, settings.thread_count)
-        self._device_kernels: dict[int, DeviceKernel] = {}
-        self._resident: set[Term] | None = None
-        """The intermediates that stay on the device, and the leaves that are copied there once."""
+        self._grids: dict[RegionStage, Grid] = {}
+        self._kernels: dict[RegionStage, DeviceKernel] = {}
+        self._memory: HostMemory | None = None
+        self._resident: set[Buffer] = set()
+        """The intermediates that stay on the device, and the inputs that are copied there once."""
         self._room = 0
         """The bytes of device memory for one tile."""
 
-    def run(self, stores: dict[Term, Store]) -> None:
-        with explained():
-            if self._resident is None:
-                self._resident = self._choose_resident(stores)
-            given, held = set(stores), dict(stores)
-            for term in self._resident & given:
-                held[term] = self._uploaded(stores[term])
-            super().run(held)
-            for term in filter(None, self.plan.results):
-                if term not in given:
-                    stores[term] = _on_host(held.pop(term))
+    @explained()
+    def prepare(self, stores: dict[Buffer, Store]) -> None:
+        if not self._memory:
+            self._resident = self._choose_resident(stores)
+            self._memory = HostMemory(self.plan, stores, self._lay_grids(stores), self.settings.memory)
+        stores |= {buffer: self._uploaded(stores[buffer]) for buffer in self._resident & stores.keys()}
 
-    def _choose_resident(self, stores: dict[Term, Store]) -> set[Term]:
+    def _choose_resident(self, stores: dict[Buffer, Store]) -> set[Buffer]:
         """As many as fit in half of the free memory. The rest stream, and the other half is left to work in."""
         free = self._gpu.free_memory()
         self._room = free // (8 * _WORKERS)
-        elements_read: Counter[Term] = Counter()
+        elements_read: Counter[Buffer] = Counter()
         for stage in self.plan.stages:
-            if stage.region:
-                layouts = [access.layout for access in stage.region.inputs]
-            else:
-                layouts = [arg.params["layout"] for arg in stage.writes[0].args]
-            for term, layout in zip(stage.reads, layouts, strict=True):
-                elements_read[term] += layout.unbroadcast().size
-        resident: set[Term] = set()
+            for buffer, layout in zip(stage.reads, stage.layouts, strict=True):
+                elements_read[buffer] += layout.unbroadcast().size
+        resident: set[Buffer] = set()
         held = peak = 0
-        for stage, expired in zip(self.plan.stages, self.plan.expiring(), strict=True):
-            for term in stage.writes:
-                if term in elements_read and term not in stores and held + term.nbytes <= free // 2:
-                    resident.add(term)
-                    held += term.nbytes
+        for stage, dead in self.plan.frees.items():
+            for buffer in stage.writes:
+                if buffer in elements_read and buffer not in stores and held + buffer.nbytes <= free // 2:
+                    resident.add(buffer)
+                    held += buffer.nbytes
             peak = max(peak, held)
-            held -= sum(term.nbytes for term in expired if term in resident)
-        for term, count in elements_read.items():
-            if term.op is STORED and not isinstance(stores[term], DeviceStore):
-                size = stores[term].layout.reach().stop if term.size else count
-                if count > size and peak + size * term.dtype.itemsize <= free // 2:
-                    resident.add(term)
-                    peak += size * term.dtype.itemsize
+            held -= sum(buffer.nbytes for buffer in dead if buffer in resident)
+        for buffer, count in elements_read.items():
+            if buffer.source and not isinstance(stores[buffer], DeviceStore):
+                size = stores[buffer].layout.reach().stop if buffer.size else count
+                if count > size and peak + size * buffer.dtype.itemsize <= free // 2:
+                    resident.add(buffer)
+                    peak += size * buffer.dtype.itemsize
         return resident
 
-    def prepare(self, stores: dict[Term, Store]) -> Collection[Term]:
+    def _lay_grids(self, stores: dict[Buffer, Store]) -> int:
+        """Returns the most pinned memory that a stage takes."""
         pinned = 0
-        for number, stage in enumerate(self.plan.stages):
-            if region := stage.region:
-                terms = stage.reads + stage.writes
-                in_place = all(self._is_resident(term) or isinstance(stores.get(term), DeviceStore) for term in terms)
-                grid = self._grids[number] = Grid(region, self.settings.tile or self.tile_size(region, in_place))
+        for stage in self.plan.stages:
+            if isinstance(stage, RegionStage):
+                region, buffers = stage.region, stage.reads + stage.writes
+                in_place = all(b in self._resident or isinstance(stores.get(b), DeviceStore) for b in buffers)
+                grid = self._grids[stage] = Grid(region, self.settings.tile or self.tile_size(region, in_place))
                 if not in_place:
                     pinned = max(pinned, _operand_bytes(region, grid) * min(self._workers, len(grid)))
-        return choose_spills(self.plan, stores, pinned, self.settings.memory)
-
-    def _is_resident(self, term: Term) -> bool:
-        return term in (self._resident or ())
+        return pinned
 
     def tile_size(self, region: Region, in_memory: bool) -> int:
         """`in_memory` says that every operand is in the device's memory."""
@@ -110,35 +100,40 @@ class GpuRunner(Runner):
             elements //= 2
         return elements
 
-    def allocate(self, term: Term, *, spill: bool) -> Store:
-        if self._is_resident(term):
-            return DeviceStore(self._gpu, self._gpu.empty(term.shape, term.dtype), term.dtype)
-        return super().allocate(term, spill=spill)
+    @explained()
+    def allocate(self, buffer: Buffer) -> Store:
+        if buffer in self._resident:
+            return DeviceStore(self._gpu, self._gpu.empty(buffer.shape, buffer.dtype), buffer.dtype)
+        assert self._memory
+        return self._memory.allocate(buffer)
 
-    def run_region(self, number: int, sources: list[Store], targets: list[Store], done: Callable[[], None]) -> None:
-        region, grid = self.region_and_grid(number)
-        if number not in self._device_kernels:
-            self._device_kernels[number] = self._make_kernel(region)
-        run_tiles(self._gpu, region, grid, self._device_kernels[number], (sources, targets), self._workers, done)
+    @explained()
+    def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
+        kernel = self._kernels.get(stage) or self._kernels.setdefault(stage, self._make_kernel(stage.region))
+        run_tiles(self._gpu, stage.region, self._grids[stage], kernel, (sources, targets), self._workers, done)
 
     def _make_kernel(self, region: Region) -> DeviceKernel:
         if region.is_product:
             return MatmulKernel(self._library, region)
         return CudaKernel(self._gpu, region) if has_c_form(region) else LibraryKernel(self._library, region)
 
-    def run_call(self, term: Term, sources: Sequence[Store], layouts: Sequence[Layout]) -> Store:
+    @explained()
+    def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
         gpu = self._gpu
         operands = [
             store.view(layout)
             if isinstance(store, DeviceStore)
             else gpu.cupy.broadcast_to(gpu.upload(store.read(layout.unbroadcast())), layout.shape)
-            for store, layout in zip(sources, layouts, strict=True)
+            for store, layout in zip(sources, stage.layouts, strict=True)
         ]
-        dtypes = [store.dtype for store in sources]
-        result = called(self._library, term.op, operands, dtypes, term.params["params"], term.dtype)
-        # No store is written twice, so the result may well share memory with an operand.
-        store = DeviceStore(gpu, result if result.flags.c_contiguous else result.copy(), term.dtype)
-        return store if self._is_resident(term) else _on_host(store)
+        results = called(self._library, stage.op, operands, [store.dtype for store in sources], stage.params)
+        stores: list[Store] = []
+        for pick, buffer in zip(stage.picks, stage.writes, strict=True):
+            result = self._library.convert(results[pick], buffer.dtype)
+            # No store is written twice, so the result may well share memory with an operand.
+            store = DeviceStore(gpu, result if result.flags.c_contiguous else result.copy(), buffer.dtype)
+            stores.append(store if buffer in self._resident else ArrayStore(store.read(store.layout)))
+        return stores
 
     def _uploaded(self, store: Store) -> Store:
         """A copy with the same layout, streamed so that it takes no more host memory than any other region."""
@@ -148,16 +143,9 @@ class GpuRunner(Runner):
         region = Region(flat.shape, (Input(dtype, flat),), (load,), (Output(dtype, flat, 0),))
         grid = Grid(region, self.settings.tile or self.tile_size(region, False))
         copy = DeviceStore(gpu, gpu.empty(flat.shape, dtype), dtype, store.layout)
-        run_tiles(gpu, region, grid, LibraryKernel(self._library, region), ([store], [copy]), self._workers, _nothing)
+        kernel = LibraryKernel(self._library, region)
+        run_tiles(gpu, region, grid, kernel, ([store], [copy]), self._workers, lambda tiles: None)
         return copy
-
-
-def _nothing() -> None:
-    pass
-
-
-def _on_host(store: Store) -> Store:
-    return ArrayStore(store.read(store.layout)) if isinstance(store, DeviceStore) else store
 
 
 def _operand_bytes(region: Region, grid: Grid) -> int:

@@ -15,6 +15,7 @@ from tcalc.engine.gpu.device import DeviceArray, Gpu
 from tcalc.engine.gpu.store import DeviceStore, viewed
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.grid import Grid
+from tcalc.engine.run.runner import Done
 from tcalc.engine.run.threads import run_in_threads
 from tcalc.engine.run.tiles import Collector
 from tcalc.storage import Layout, Store
@@ -30,7 +31,7 @@ def run_tiles(
     kernel: DeviceKernel,
     stores: tuple[Sequence[Store], Sequence[Store]],
     workers: int,
-    done: Callable[[], None],
+    done: Done,
 ) -> None:
     """From the sources in `stores` to the targets. Afterwards the current stream may use them."""
     sources, targets = stores
@@ -42,7 +43,7 @@ def run_tiles(
 
         def run_tile(index: int) -> None:
             collector.add(index, worker.compute(index))
-            done()
+            done(len(grid))
 
         return gpu.side_stream()(run_tile) if overlaps else run_tile
 

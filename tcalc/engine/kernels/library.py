@@ -33,5 +33,12 @@ def apply(xp: Library, op: Any, operands: Sequence[Any], params: Mapping[str, An
     if isinstance(op, Reduction):
         result = op.reduce(xp, operands[0], params["axes"], dtype)
     else:
-        result = op.compute(xp, *operands, **params)
+        result = results_of(xp, op, operands, params)[params.get("result", 0)]
     return xp.convert(xp.asarray(result), dtype)
+
+
+def results_of(xp: Library, op: Any, operands: Sequence[Any], params: Mapping[str, Any]) -> Sequence[Any]:
+    """All that an op computes, not yet converted."""
+    if "result" not in params:
+        return (op.compute(xp, *operands, **params),)
+    return op.compute(xp, *operands, **{name: value for name, value in params.items() if name != "result"})

@@ -1,7 +1,7 @@
-"""From the typed graph to one of primitive ops alone.
+"""Lowering: from the typed graph to one of primitive ops alone, with constant folding.
 
-Variables and bare dtypes go, composites expand, scalar constants fold, and equal nodes merge. Merging waits until
-here because, before gradients are taken, two equal values may be two variables.
+Variables and weak (bare) dtypes go, composites expand, and common subexpressions merge. Merging waits until here
+because, before gradients are taken, two equal values may be two variables.
 """
 
 from __future__ import annotations
@@ -27,6 +27,11 @@ def lower(outputs: Sequence[Node], known: Mapping[Node, Store]) -> list[Node]:
     """`known` holds the values of nodes that were computed before."""
     with np.errstate(all="ignore"):
         return _Lowering(known).lower(outputs)
+
+
+def call_key(node: Node) -> tuple[Any, ...]:
+    """What the nodes for the several results of one library call have in common."""
+    return node.op, node.args, *(value for name, value in node.params.items() if name != "result")
 
 
 class _Lowering:

@@ -1,14 +1,15 @@
-"""Projecting the memory of a run before it starts, and choosing what goes to temporary files."""
+"""Projecting the peak memory of a run before it starts, and choosing what spills to temporary files."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Mapping
 
-from tcalc.engine.plan.schedule import Plan, Stage
-from tcalc.engine.plan.terms import Term
+from tcalc.engine.plan.stages import CallStage, Plan
+from tcalc.engine.plan.terms import Buffer
 from tcalc.errors import LimitError, byte_size
-from tcalc.storage import Store
+from tcalc.storage import ArrayStore, Store
+from tcalc.storage.allocator import Allocator
 
 # Asking the system takes longer than work of this size, and any machine has this much.
 _ALWAYS_FITS = 1 << 26
@@ -49,44 +50,46 @@ def require_memory(needed: int, chosen: int | None) -> None:
         )
 
 
-def choose_spills(plan: Plan, stores: Mapping[Term, Store], scratch: int, chosen: int | None) -> set[Term]:
-    """The intermediates that go to temporary files. Refuses a plan that does not fit even so.
+class HostMemory:
+    """Places the buffers of a plan in memory or in temporary files. Refuses a plan that does not fit even so.
 
-    `stores` holds the leaves and the results that have a destination; `scratch` is what the tiles need.
+    `stores` holds the inputs and the results that have a destination; `scratch` is what the tiles need.
     """
-    whole = {term for stage in plan.stages if not stage.region for term in _whole_operands(stage) + stage.writes}
-    spillable = {term for stage in plan.stages for term in stage.writes} - whole - set(plan.results)
-    streams = any(not store.in_memory and store.nbytes > _LARGE for store in stores.values())
-    spills = {term for term in spillable if streams and term.nbytes > _LARGE}
-    needed = scratch + _peak(plan, stores, spills)
-    if needed > (limit := memory_limit(needed, chosen)):
-        spills = {term for term in spillable if term.nbytes > min(_LARGE, limit // 16)}
-        require_memory(scratch + _peak(plan, stores, spills), limit)
-    return spills
+
+    def __init__(self, plan: Plan, stores: Mapping[Buffer, Store], scratch: int, chosen: int | None) -> None:
+        calls = [stage for stage in plan.stages if isinstance(stage, CallStage)]
+        whole = {buffer for call in calls for buffer in call.reads[bool(call.op.piecewise) :] + call.writes}
+        spillable = {buffer for stage in plan.stages for buffer in stage.writes} - whole - set(plan.results)
+        streams = any(not store.in_memory and store.nbytes > _LARGE for store in stores.values())
+        self._spills = {buffer for buffer in spillable if streams and buffer.nbytes > _LARGE}
+        needed = scratch + _peak(plan, stores, self._spills)
+        if needed > (limit := memory_limit(needed, chosen)):
+            self._spills = {buffer for buffer in spillable if buffer.nbytes > min(_LARGE, limit // 16)}
+            require_memory(scratch + _peak(plan, stores, self._spills), limit)
+        # Not for intermediates: the projection counts on those being freed.
+        self._allocators = {buffer: Allocator(buffer.shape, buffer.dtype) for buffer in plan.results if buffer}
+
+    def allocate(self, buffer: Buffer, folder: str | None = None) -> Store:
+        if buffer in self._spills:
+            from tcalc.storage.spill import spill_store
+
+            return spill_store(buffer.shape, buffer.dtype, folder)
+        return ArrayStore((self._allocators.get(buffer) or Allocator(buffer.shape, buffer.dtype)).empty())
 
 
-def _peak(plan: Plan, stores: Mapping[Term, Store], spills: Collection[Term]) -> int:
+def _peak(plan: Plan, stores: Mapping[Buffer, Store], spills: Collection[Buffer]) -> int:
     held = peak = 0
-    for stage, expired in zip(plan.stages, plan.expiring(), strict=True):
-        held += sum(term.nbytes for term in stage.writes if term not in stores and term not in spills)
-        peak = max(peak, held + _workspace(stage, stores))
-        held -= sum(term.nbytes for term in expired if term not in spills)
+    for stage, dead in plan.frees.items():
+        held += sum(buffer.nbytes for buffer in stage.writes if buffer not in stores and buffer not in spills)
+        peak = max(peak, held + (_workspace(stage, stores) if isinstance(stage, CallStage) else 0))
+        held -= sum(buffer.nbytes for buffer in dead if buffer not in spills)
     return peak
 
 
-def _workspace(stage: Stage, stores: Mapping[Term, Store]) -> int:
+def _workspace(call: CallStage, stores: Mapping[Buffer, Store]) -> int:
     """A library call has its operands in memory, and may well copy them once."""
-    if stage.region:
-        return 0
-    (call,) = stage.writes
-    bases = _whole_operands(stage)
-    args = call.args[len(call.args) - len(bases) :]
-    read = sum(
-        arg.nbytes for arg, base in zip(args, bases, strict=True) if base in stores and not stores[base].in_memory
-    )
-    return read + max(call.nbytes, *(arg.nbytes for arg in args)) + (call.nbytes if call in stores else 0)
-
-
-def _whole_operands(stage: Stage) -> list[Term]:
-    """What a library call needs in memory all at once."""
-    return stage.reads[1:] if stage.writes[0].op.piecewise else stage.reads
+    operands = list(zip(call.reads, call.layouts, strict=True))[bool(call.op.piecewise) :]
+    sizes = [(buffer, layout.unbroadcast().size * buffer.dtype.itemsize) for buffer, layout in operands]
+    read = sum(size for buffer, size in sizes if buffer in stores and not stores[buffer].in_memory)
+    copy = max(size for _, size in sizes + [(buffer, buffer.nbytes) for buffer in call.writes])
+    return read + copy + sum(buffer.nbytes for buffer in call.writes if buffer in stores)

@@ -1,4 +1,4 @@
-"""A region: straight-line code over one index space, with several inputs and outputs. It is all that a kernel sees."""
+"""A region: straight-line SSA code over one index space, with several inputs and outputs. A kernel sees no more."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, Shape
-from tcalc.engine.plan.terms import LOAD, Term, expression
+from tcalc.engine.plan.terms import LOAD, Buffer, Computed, Load, Scalar, Term, Write, expression
 from tcalc.graph.kinds import Product, Reduction
+from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.reduce.reductions import SUM
 from tcalc.storage import Layout
 
@@ -84,61 +85,49 @@ class Region(NamedTuple):
         return sum(access.layout.unbroadcast().size * access.dtype.itemsize for access in accesses)
 
 
-def domain_of(term: Term) -> Shape:
-    """The index space over which a stored term is computed."""
-    return term.params.get("domain") or term.rows or term.shape
-
-
-def fused_region(roots: Sequence[Term]) -> tuple[Region, list[Term]]:
-    """The region that computes terms of one domain, and the stored term behind each of its inputs."""
-    domain = domain_of(roots[0])
-    values = [root.args[0] if "domain" in root.params else root for root in roots]
-    terms = expression(values)
+def fused_region(writes: Sequence[Write]) -> tuple[Region, list[Buffer]]:
+    """The region for writes over one domain, and the buffer behind each of its inputs."""
+    terms = expression(write.value for write in writes)
     index = {term: position for position, term in enumerate(terms)}
-    loads = {term: position for position, term in enumerate(term for term in terms if term.op is LOAD)}
-    whole_rows = any(term.rows for term in values)
-    layouts = [load.params["layout"] for load in loads] + [Layout.contiguous(root.shape) for root in roots]
-    layouts = simplified([layout.broadcast(domain) for layout in layouts], whole_rows)
-    region = Region(
-        layouts[0].shape,
-        tuple(Input(load.dtype, layout) for load, layout in zip(loads, layouts, strict=False)),
-        tuple(
-            Instruction(
-                term.op,
-                tuple(index[arg] for arg in term.args),
-                term.dtype,
-                {"input": loads[term]} if term.op is LOAD else term.params,
-            )
-            for term in terms
-        ),
-        tuple(
-            Output(root.dtype, layout, index[value], None if value is root else root.op)
-            for root, value, layout in zip(roots, values, layouts[len(loads) :], strict=True)
-        ),
-        whole_rows,
+    loads = {term: position for position, term in enumerate(term for term in terms if isinstance(term, Load))}
+    whole_rows = any(write.value.rows for write in writes)
+    layouts = [load.layout.broadcast(writes[0].domain) for load in loads] + [write.layout for write in writes]
+    layouts = simplified(layouts, whole_rows)
+
+    def instruction(term: Term) -> Instruction:
+        if isinstance(term, Computed):
+            return Instruction(term.op, tuple(index[arg] for arg in term.args), term.dtype, term.params)
+        if isinstance(term, Load):
+            return Instruction(LOAD, (), term.dtype, {"input": loads[term]})
+        assert isinstance(term, Scalar)
+        return Instruction(CONSTANT, (), term.dtype, {"value": term.value})
+
+    inputs = tuple(Input(load.dtype, layout) for load, layout in zip(loads, layouts, strict=False))
+    outputs = tuple(
+        Output(write.buffer.dtype, layout, index[write.value], write.fold)
+        for write, layout in zip(writes, layouts[len(loads) :], strict=True)
     )
-    return region, [load.params["base"] for load in loads]
+    region = Region(layouts[0].shape, inputs, tuple(map(instruction, terms)), outputs, whole_rows)
+    return region, [load.buffer for load in loads]
 
 
-def product_region(term: Term) -> tuple[Region, list[Term]]:
+def product_region(op: Product, operands: Sequence[Layout], result: Shape, dtype: DType) -> Region:
     """A matrix product as a sum over the inner axis, so that it is cut into tiles like any other region."""
-    *batch, rows, columns = term.params["shape"]
-    inner = term.params["shapes"][0][-1]
-    shape = (*batch, rows, columns, inner)
-    a = term.args[0].params["layout"].broadcast((*batch, rows, inner))
-    b = term.args[1].params["layout"].broadcast((*batch, inner, columns))
+    *batch, rows, columns = result
+    inner = operands[0].shape[-1]
+    shape = (*result, inner)
+    a, b = operands[0].broadcast((*batch, rows, inner)), operands[1].broadcast((*batch, inner, columns))
     inputs = (
-        Input(term.dtype, Layout(shape, (*a.strides[:-1], 0, a.strides[-1]), a.offset)),
-        Input(term.dtype, Layout(shape, (*b.strides[:-2], 0, b.strides[-1], b.strides[-2]), b.offset)),
+        Input(dtype, Layout(shape, (*a.strides[:-1], 0, a.strides[-1]), a.offset)),
+        Input(dtype, Layout(shape, (*b.strides[:-2], 0, b.strides[-1], b.strides[-2]), b.offset)),
     )
-    loads = [Instruction(LOAD, (), term.dtype, {"input": position}) for position in range(2)]
-    output = Output(term.dtype, Layout.contiguous((*batch, rows, columns, 1)).broadcast(shape), 2, SUM)
-    region = Region(shape, inputs, (*loads, Instruction(term.op, (0, 1), term.dtype, {})), (output,))
-    return region, [arg.params["base"] for arg in term.args]
+    loads = [Instruction(LOAD, (), dtype, {"input": position}) for position in range(2)]
+    output = Output(dtype, Layout.contiguous((*result, 1)).broadcast(shape), 2, SUM)
+    return Region(shape, inputs, (*loads, Instruction(op, (0, 1), dtype, {})), (output,))
 
 
 def simplified(layouts: list[Layout], whole_rows: bool) -> list[Layout]:
-    """The layouts with their axes in the memory order of the largest, and merged wherever all of them allow it."""
+    """The layouts with their axes in the memory order of the largest, and coalesced wherever all of them allow it."""
     shape = layouts[0].shape
     # Outputs come last, and win a tie: scattered writes cost more than scattered reads.
     leader = max(reversed(layouts), key=lambda layout: layout.unbroadcast().size)

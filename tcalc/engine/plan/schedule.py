@@ -1,106 +1,77 @@
-"""Grouping stored terms into stages, so that a value and its gradients share one pass over the inputs."""
+"""List scheduling. Writes over one index space share a region, so a value and its gradients take one pass."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from tcalc.dtypes import Shape
-from tcalc.engine.plan.region import Region, domain_of, fused_region, product_region
-from tcalc.engine.plan.terms import LOAD, Term, Terms, expression
-from tcalc.graph.kinds import Call, Product
+from tcalc.engine.plan.fusion import Fusion
+from tcalc.engine.plan.region import fused_region
+from tcalc.engine.plan.stages import Plan, RegionStage, Stage
+from tcalc.engine.plan.terms import Buffer, Load, Term, Write, expression
 from tcalc.graph.node import Node
-from tcalc.ops.leaves import STORED
 from tcalc.storage import Layout, Store
 
 _MOST_OPS_IN_A_REGION = 400
 
-
-class Stage(NamedTuple):
-    """A region, or without one the library call that its single term stands for."""
-
-    region: Region | None
-    reads: list[Term]
-    writes: list[Term]
-
-
-class Plan(NamedTuple):
-    stages: list[Stage]
-    results: list[Term | None]
-    """The stored term for each output; None for an empty one."""
-    leaves: list[Term]
-
-    def expiring(self) -> list[list[Term]]:
-        """For each stage, the intermediates that nothing needs after it."""
-        last = {term: position for position, stage in enumerate(self.stages) for term in stage.reads}
-        expired: list[list[Term]] = [[] for _ in self.stages]
-        results = set(self.results)
-        for term, position in last.items():
-            if term.op is not STORED and term not in results:
-                expired[position].append(term)
-        return expired
+Task = Write | Stage
 
 
 def make_plan(order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout]) -> Plan:
-    terms = Terms(order, layouts)
-    results: list[Term | None] = []
-    taken: set[Term] = set()
+    fusion = Fusion(order, layouts)
+    results: dict[Buffer | None, None] = {}
+    buffers = []
     for node in outputs:
-        results.append(result := terms.result(node, taken) if node.size else None)
-        if result:
-            taken.add(result)
-    stages = list(_schedule([result for result in results if result]))
-    return Plan(stages, results, list({term: None for stage in stages for term in stage.reads if term.op is STORED}))
+        buffers.append(fusion.result(node, results) if node.size else None)
+        results[buffers[-1]] = None
+    return Plan(list(_schedule([fusion.producers[buffer] for buffer in results if buffer], fusion.producers)), buffers)
 
 
-def _schedule(results: list[Term]) -> Iterator[Stage]:
-    waiting_for: dict[Term, set[Term]] = {}
-    readers: dict[Term, list[Term]] = {}
-    pending = results[::-1]
+def _schedule(goals: list[Task], producers: Mapping[Buffer, Task]) -> Iterator[Stage]:
+    waiting_for: dict[Task, set[Task]] = {}
+    readers: dict[Task, list[Task]] = {}
+    pending = goals[::-1]
     while pending:
-        if (term := pending.pop()) not in waiting_for:
-            loaded = [part.params["base"] for part in expression([term]) if part.op is LOAD]
-            bases = list(dict.fromkeys(base for base in loaded if base.op is not STORED))
-            waiting_for[term] = set(bases)
-            for base in bases:
-                readers.setdefault(base, []).append(term)
-            pending += bases
+        if (task := pending.pop()) not in waiting_for:
+            needs = list(dict.fromkeys(producers[buffer] for buffer in _reads(task) if not buffer.source))
+            waiting_for[task] = set(needs)
+            for need in needs:
+                readers.setdefault(need, []).append(task)
+            pending += needs
 
-    ready: dict[Shape | None, list[Term]] = {}
+    ready: dict[Shape | None, list[Task]] = {}
 
-    def release(term: Term) -> None:
-        alone = isinstance(term.op, Call | Product) and not term.rows
-        ready.setdefault(None if alone else domain_of(term), []).append(term)
+    def release(task: Task) -> None:
+        ready.setdefault(task.domain if isinstance(task, Write) else None, []).append(task)
 
-    for term, bases_left in waiting_for.items():
-        if not bases_left:
-            release(term)
+    for task, left in waiting_for.items():
+        if not left:
+            release(task)
     while ready:
-        # Small work first: it may be all that keeps one more term from joining a large pass.
-        domain = min(ready, key=lambda domain: -1 if domain is None else math.prod(domain))
-        group = ready.pop(domain)
-        yield from map(_single_stage, group) if domain is None else _fused_stages(group)
-        for term in group:
-            for reader in readers.get(term, ()):
-                waiting_for[reader].discard(term)
+        # Small work first: it may be all that keeps one more write from joining a large pass.
+        group = ready.pop(min(ready, key=lambda domain: -1 if domain is None else math.prod(domain)))
+        yield from (task for task in group if not isinstance(task, Write))
+        yield from _fused_stages([task for task in group if isinstance(task, Write)])
+        for task in group:
+            for reader in readers.get(task, ()):
+                waiting_for[reader].discard(task)
                 if not waiting_for[reader]:
                     release(reader)
 
 
-def _single_stage(term: Term) -> Stage:
-    if isinstance(term.op, Product):
-        return Stage(*product_region(term), [term])
-    return Stage(None, [arg.params["base"] for arg in term.args], [term])
+def _reads(task: Task) -> list[Buffer]:
+    if isinstance(task, Write):
+        return [term.buffer for term in expression([task.value]) if isinstance(term, Load)]
+    return task.reads
 
 
-def _fused_stages(terms: list[Term]) -> Iterator[Stage]:
-    roots: list[Term] = []
+def _fused_stages(writes: list[Write]) -> Iterator[Stage]:
+    group: list[Write] = []
     members: set[Term] = set()
-    for term in terms:
-        if len(members) > _MOST_OPS_IN_A_REGION:
-            yield Stage(*fused_region(roots), roots)
-            roots, members = [], set()
-        roots.append(term)
-        members |= term.members | {term}
-    yield Stage(*fused_region(roots), roots)
+    for write in writes:
+        group.append(write)
+        members |= {*write.value.members, write.value}
+        if len(members) > _MOST_OPS_IN_A_REGION or write is writes[-1]:
+            yield RegionStage(*fused_region(group), [write.buffer for write in group])
+            group, members = [], set()

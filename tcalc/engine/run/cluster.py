@@ -24,14 +24,15 @@ from typing import Any, TypeVar
 
 from tcalc.dtypes import Array
 from tcalc.engine.plan.region import Region
-from tcalc.engine.plan.terms import Term
-from tcalc.engine.run.cpu import Runner, make_kernel
+from tcalc.engine.plan.stages import Plan, RegionStage
+from tcalc.engine.plan.terms import Buffer
+from tcalc.engine.run.cpu import CpuRunner, make_kernel
 from tcalc.engine.run.grid import Grid
+from tcalc.engine.run.runner import Done
 from tcalc.engine.run.tiles import Collector, TileWorker
 from tcalc.engine.settings import Settings
-from tcalc.errors import FileError, TcalcError, shorten
+from tcalc.errors import FileError, Notify, TcalcError, shorten
 from tcalc.storage import FileStore, OpenFile, Store
-from tcalc.storage.spill import spill_store
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -244,40 +245,39 @@ def cluster_at(address: str) -> Cluster:
     return _clusters[address]
 
 
-def cluster_runner(address: str) -> type[Runner]:
-    cluster_at(address)
-    return _ClusterRunner
-
-
-class _ClusterRunner(Runner):
+class ClusterRunner:
     """Library calls, such as a sort, and regions of a single tile stay on this machine."""
 
-    _spill_folder: str | None = None
+    def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
+        self.plan = plan
+        self.settings = settings
+        self.notify = notify
+        self._local = CpuRunner(plan, settings, notify)
+        self.run_call = self._local.run_call
+        self._spill_folder: str | None = None
 
     @property
     def _cluster(self) -> Cluster:
         assert self.settings.cluster
         return cluster_at(self.settings.cluster)
 
-    def run(self, stores: dict[Term, Store]) -> None:
+    def prepare(self, stores: dict[Buffer, Store]) -> None:
         files = [file for store in stores.values() if isinstance(file := getattr(store, "file", None), OpenFile)]
         self._cluster.require_visible(
             file.path for file in files if os.path.isabs(file.path) and os.path.isfile(file.path)
         )
         # Workers must see an output's folder anyway, and seldom see this machine's temporary one.
-        outputs = [store for term in self.plan.results if term and isinstance(store := stores.get(term), FileStore)]
+        outputs = [store for out in self.plan.results if out and isinstance(store := stores.get(out), FileStore)]
         self._spill_folder = os.path.dirname(outputs[0].file.path) if outputs else None
-        super().run(stores)
+        self._local.prepare(stores)
 
-    def allocate(self, term: Term, *, spill: bool) -> Store:
-        if spill:
-            return spill_store(term.shape, term.dtype, self._spill_folder)
-        return super().allocate(term, spill=False)
+    def allocate(self, buffer: Buffer) -> Store:
+        return self._local.allocate(buffer, self._spill_folder)
 
-    def run_region(self, number: int, sources: list[Store], targets: list[Store], done: Callable[[], None]) -> None:
-        region, grid = self.region_and_grid(number)
+    def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
+        region, grid = stage.region, self._local.grids[stage]
         if len(grid) == 1:
-            super().run_region(number, sources, targets, done)
+            self._local.run_region(stage, sources, targets, done)
             return
         written = [
             None if out.fold or store.in_memory else store for out, store in zip(region.outputs, targets, strict=True)
@@ -295,7 +295,7 @@ class _ClusterRunner(Runner):
                 self.notify(f"on a worker: {text}")
             for index, partial in partials.items():
                 collector.add(index, partial)
-                done()
+                done(len(grid))
 
 
 class _TileRunner:

@@ -1,25 +1,24 @@
-"""Running a plan on this machine's CPU. The GPU and the cluster override the steps that differ."""
+"""Running a plan on this machine's CPU."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
-from tcalc.engine.kernels.library import HOST, apply
-from tcalc.engine.plan.memory import choose_spills
+from tcalc.engine.kernels.library import HOST, results_of
+from tcalc.engine.plan.memory import HostMemory
 from tcalc.engine.plan.region import Region
-from tcalc.engine.plan.schedule import Plan
-from tcalc.engine.plan.terms import Term
+from tcalc.engine.plan.stages import CallStage, Plan, RegionStage
+from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
+from tcalc.engine.run.runner import Done
 from tcalc.engine.run.threads import limited_blas, run_in_threads
 from tcalc.engine.run.tiles import Collector, Kernel, TileWorker
 from tcalc.engine.settings import Settings
-from tcalc.errors import Notify, TcalcError
-from tcalc.storage import ArrayStore, Layout, Store
-from tcalc.storage.allocator import Allocator
+from tcalc.errors import Notify
+from tcalc.storage import ArrayStore, Store
 
 # In additions of one element: less than this is done before another thread has started.
 _WORTH_A_THREAD = 1 << 22
@@ -51,49 +50,29 @@ def make_kernel(region: Region, grid: Grid, settings: Settings, notify: Notify) 
     return ProductKernel(HOST) if region.is_product else ArrayKernel(region, HOST)
 
 
-class Runner:
-    """Runs one plan, any number of times, on stores of the same kinds. Grids and kernels are made once."""
+class CpuRunner:
+    """Grids and kernels are made once."""
 
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
         self.plan = plan
         self.settings = settings
         self.notify = notify
-        self._expiring = plan.expiring()
-        self._grids: dict[int, Grid] = {}
-        self._kernels: dict[int, Kernel] = {}
-        self._thread_counts: dict[int, int] = {}
-        self._spills: Collection[Term] | None = None
-        # Not for intermediates: the projection of memory counts on those being freed.
-        self._allocators = {term: Allocator(term.shape, term.dtype) for term in plan.results if term}
+        self.grids: dict[RegionStage, Grid] = {}
+        self._kernels: dict[RegionStage, tuple[Kernel, int]] = {}
+        """With the number of threads for each."""
+        self._memory: HostMemory | None = None
 
-    def run(self, stores: dict[Term, Store]) -> None:
-        """`stores` has the leaves and the results that have a destination, and gets the other results."""
-        if self._spills is None:
-            self._spills = self.prepare(stores)
-        report = _Progress(self.plan, self.settings.progress)
-        for number, stage in enumerate(self.plan.stages):
-            sources = [stores[term] for term in stage.reads]
-            if stage.region:
-                for term in stage.writes:
-                    if term not in stores:
-                        stores[term] = self.allocate(term, spill=term in self._spills)
-                targets = [stores[term] for term in stage.writes]
-                self.run_region(number, sources, targets, report.counter(number, len(self._grids[number])))
-            else:
-                self._call(stage.writes[0], sources, stores)
-                report.counter(number, 1)()
-            for term in self._expiring[number]:
-                del stores[term]
-
-    def prepare(self, stores: dict[Term, Store]) -> Collection[Term]:
-        """Lays the grids and projects the memory. Returns the intermediates that go to temporary files."""
+    def prepare(self, stores: dict[Buffer, Store]) -> None:
+        if self._memory:
+            return
         scratch = 0
-        for number, stage in enumerate(self.plan.stages):
-            if region := stage.region:
-                in_memory = all(stores[term].in_memory for term in stage.reads + stage.writes if term in stores)
-                grid = self._grids[number] = Grid(region, self.settings.tile or self.tile_size(region, in_memory))
+        for stage in self.plan.stages:
+            if isinstance(stage, RegionStage):
+                region, buffers = stage.region, stage.reads + stage.writes
+                in_memory = all(stores[buffer].in_memory for buffer in buffers if buffer in stores)
+                grid = self.grids[stage] = Grid(region, self.settings.tile or self.tile_size(region, in_memory))
                 scratch = max(scratch, _scratch(region, grid) * self._threads(region, grid))
-        return choose_spills(self.plan, stores, scratch, self.settings.memory)
+        self._memory = HostMemory(self.plan, stores, scratch, self.settings.memory)
 
     def tile_size(self, region: Region, in_memory: bool) -> int:
         if region.is_product:
@@ -114,66 +93,44 @@ class Runner:
             elements //= 2
         return elements
 
-    def allocate(self, term: Term, *, spill: bool) -> Store:
-        if spill:
-            from tcalc.storage.spill import spill_store
+    def allocate(self, buffer: Buffer, spill_folder: str | None = None) -> Store:
+        assert self._memory
+        return self._memory.allocate(buffer, spill_folder)
 
-            return spill_store(term.shape, term.dtype)
-        if term in self._allocators:
-            return ArrayStore(self._allocators[term].empty())
-        return ArrayStore.empty(term.shape, term.dtype)
-
-    def region_and_grid(self, number: int) -> tuple[Region, Grid]:
-        region = self.plan.stages[number].region
-        assert region
-        return region, self._grids[number]
-
-    def run_region(self, number: int, sources: list[Store], targets: list[Store], done: Callable[[], None]) -> None:
-        """Runs the region of a stage, and calls `done` after each tile."""
-        region, grid = self.region_and_grid(number)
-        if number not in self._kernels:
-            self._thread_counts[number] = self._threads(region, grid)
-            self._kernels[number] = make_kernel(region, grid, self.settings, self.notify)
+    def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
+        region, grid = stage.region, self.grids[stage]
+        if stage not in self._kernels:
+            self._kernels[stage] = make_kernel(region, grid, self.settings, self.notify), self._threads(region, grid)
+        kernel, threads = self._kernels[stage]
         collector = Collector(region, grid, targets)
 
         def make_worker() -> Callable[[int], None]:
-            worker = TileWorker(region, grid, self._kernels[number], sources, targets)
+            worker = TileWorker(region, grid, kernel, sources, targets)
 
             def run_tile(index: int) -> None:
                 collector.add(index, worker.compute(index))
-                done()
+                done(len(grid))
 
             return run_tile
 
-        threads = self._thread_counts[number]
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
             run_in_threads(len(grid), make_worker, threads)
 
-    def run_call(self, term: Term, sources: Sequence[Store], layouts: Sequence[Layout]) -> Store:
-        """The result of a library call on these parts of its sources, in a contiguous store."""
-        if term.op.piecewise and not sources[0].in_memory:
-            rest = [store.read(layout) for store, layout in zip(sources[1:], layouts[1:], strict=True)]
-            store, whole, params = sources[0], layouts[0], term.params["params"]
-            return ArrayStore(
-                term.op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **params)
-            )
-        operands = [store.read(layout) for store, layout in zip(sources, layouts, strict=True)]
+    def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
+        op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts
+        rest = [other.read(layout) for other, layout in zip(others, layouts, strict=True)]
+        if op.piecewise and not store.in_memory:
+            return [
+                ArrayStore(op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **stage.params))
+            ]
+        arrays = [store.read(whole), *rest]
         with np.errstate(all="ignore"), limited_blas(self.settings.threads):
-            result = apply(HOST, term.op, operands, term.params["params"], term.dtype)
-        is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, array) for array in operands)
-        return ArrayStore(result if is_own else result.copy())
-
-    def _call(self, term: Term, sources: list[Store], stores: dict[Term, Store]) -> None:
-        shapes = term.params["shapes"]
-        layouts = [arg.params["layout"].broadcast(shape) for arg, shape in zip(term.args, shapes, strict=True)]
-        try:
-            result = self.run_call(term, sources, layouts)
-        except TcalcError as error:
-            error.locate(term.origin.span if term.origin else None)
-            raise
-        if (destination := stores.setdefault(term, result)) is not result:
-            flat = Layout.contiguous((term.size,))
-            destination.write(flat, result.read(flat))
+            results = results_of(HOST, op, arrays, stage.params)
+            for pick, buffer in zip(stage.picks, stage.writes, strict=True):
+                result = HOST.convert(np.asarray(results[pick]), buffer.dtype)
+                is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, other) for other in arrays)
+                arrays.append(result if is_own else result.copy())
+        return [ArrayStore(array) for array in arrays[len(sources) :]]
 
     def _threads(self, region: Region, grid: Grid) -> int:
         if region.is_product and not _is_thin(region):
@@ -194,25 +151,3 @@ def _scratch(region: Region, grid: Grid) -> int:
     inputs = [grid.elements_of(access.layout) * access.dtype.itemsize for access in region.inputs]
     outputs = [grid.elements_of(out.layout) * (24 if out.fold else out.dtype.itemsize) for out in region.outputs]
     return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
-
-
-class _Progress:
-    def __init__(self, plan: Plan, report: Callable[[float, int], None] | None) -> None:
-        self._report = report
-        if report:
-            self._work = [(s.region.size if s.region else s.writes[0].size) for s in plan.stages]
-            self._bytes = [(s.region.traffic if s.region else s.writes[0].nbytes) for s in plan.stages]
-            self._work_before = [0, *itertools.accumulate(self._work)]
-            self._bytes_before = [0, *itertools.accumulate(self._bytes)]
-
-    def counter(self, stage: int, tasks: int) -> Callable[[], None]:
-        """What to call after each of a stage's tasks."""
-        report, finished = self._report, itertools.count(1)
-
-        def done() -> None:
-            if report:
-                share = next(finished) / tasks
-                work = self._work_before[stage] + share * self._work[stage]
-                report(work / self._work_before[-1], int(self._bytes_before[stage] + share * self._bytes[stage]))
-
-        return done

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array
-from tcalc.engine.kernels.library import HOST, apply
+from tcalc.engine.kernels.library import HOST, apply, results_of
+from tcalc.engine.plan.lower import call_key
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import CONSTANT, STORED
@@ -24,6 +25,11 @@ class Reference:
         self._sources = [(slots[node], node.params["store"]) for node in order if node.op is STORED]
         self._outputs = [slots[node] for node in outputs]
         kept = set(outputs)
+        self._siblings: dict[Any, list[tuple[int, Node]]] = {}
+        """The nodes that share each call with several results."""
+        for node in order:
+            if "result" in node.params:
+                self._siblings.setdefault(call_key(node), []).append((slots[node], node))
         self._steps = [
             (
                 node,
@@ -46,7 +52,14 @@ class Reference:
             for node, ufunc, slot, operands, spent in self._steps:
                 arrays = [values[at] for at in operands]
                 try:
-                    values[slot] = ufunc(*arrays) if ufunc else apply(HOST, node.op, arrays, node.params, node.dtype)
+                    if ufunc:
+                        values[slot] = ufunc(*arrays)
+                    elif "result" not in node.params:
+                        values[slot] = apply(HOST, node.op, arrays, node.params, node.dtype)
+                    elif values[slot] is None:
+                        several = results_of(HOST, node.op, arrays, node.params)
+                        for at, sibling in self._siblings[call_key(node)]:
+                            values[at] = HOST.convert(np.asarray(several[sibling.params["result"]]), sibling.dtype)
                 except TcalcError as error:
                     error.locate(node.span)
                     raise
