@@ -17,6 +17,8 @@ from scripts.benchmarks.workloads import Workload
 Inputs = dict[str, np.ndarray]
 Call = Callable[[], Any]
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+_IN_EVERY_LIBRARY = """abs argmax argmin atan2 concatenate cos cumsum einsum exp isnan max mean median min roll sin sort
+    sqrt std sum swapaxes tanh transpose var"""
 
 
 def _source(workload: Workload) -> str:
@@ -36,7 +38,19 @@ def with_compiled_program(workload: Workload, inputs: Inputs) -> Call:
     return lambda: program(inputs)
 
 
-def with_numpy(workload: Workload, inputs: Inputs) -> Call:
+def _library(xp: Any, special: Any, **own: Any) -> SimpleNamespace:
+    """The functions of the formulas, under NumPy's and SciPy's names."""
+    names = {name: getattr(xp, name) for name in _IN_EVERY_LIBRARY.split()}
+    names |= {name: getattr(special, name) for name in ("erf", "logsumexp", "softmax")}
+    return SimpleNamespace(**names | {"norm": xp.linalg.norm, "fft": xp.fft.fft} | own)
+
+
+def with_numpy(workload: Workload, inputs: Inputs) -> Call | None:
+    if not workload.by_hand:
+        import scipy.special
+
+        library = _library(np, scipy.special)
+        return None if workload.grad else lambda: np.asarray(workload.forward(library, **inputs), order="C")
     parsed = functools.cache(lambda formula: compile(formula, "<formula>", "eval"))
     return lambda: workload.by_hand(lambda formula, **arrays: eval(parsed(formula), vars(np), arrays), **inputs)
 
@@ -64,15 +78,22 @@ def with_numexpr(workload: Workload, inputs: Inputs) -> Call | None:
     return lambda: workload.by_hand(evaluate, **inputs)
 
 
-def with_torch(workload: Workload, inputs: Inputs) -> Call:
+def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False) -> Call:
     import torch
     from torch.nn import functional
 
     torch.set_num_threads(THREADS)
-    library = SimpleNamespace(
-        exp=torch.exp,
+    library = _library(
+        torch,
+        torch,
+        transpose=torch.permute,
+        max=lambda x, axis=(): torch.amax(x, axis),
+        min=lambda x, axis=(): torch.amin(x, axis),
+        sort=lambda x, axis: torch.sort(x, axis).values,
+        std=lambda x, axis=None: torch.std(x, axis, correction=0),
+        var=lambda x, axis=None, keepdims=False: torch.var(x, axis, correction=0, keepdim=keepdims),
         gelu=lambda x: functional.gelu(x, approximate="tanh"),
-        softmax=lambda x: torch.softmax(x, -1),
+        softmax=lambda x, axis=-1: torch.softmax(x, axis),
         layer_norm=lambda x, w, b: functional.layer_norm(x, w.shape, w, b),
     )
     tensors = {
@@ -83,11 +104,15 @@ def with_torch(workload: Workload, inputs: Inputs) -> Call:
     }
     dy = tensors.pop("dy", None)
     targets = [tensors[name].requires_grad_() for name in workload.grad.split()]
+    forward = workload.forward
+    if compiled:
+        torch.compiler.reset()
+        forward = torch.compile(forward)
 
     def call() -> Any:
-        out = workload.forward(library, **tensors)
+        out = forward(library, **tensors)
         if not targets:
-            return out
+            return out.contiguous()
         upstream = torch.ones((), dtype=out.dtype).expand(out.shape) if dy is None else dy
         return out.detach(), *torch.autograd.grad(out, targets, upstream)
 
@@ -99,8 +124,9 @@ def with_jax(workload: Workload, inputs: Inputs) -> Call:
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
-    library = SimpleNamespace(
-        exp=jnp.exp,
+    library = _library(
+        jnp,
+        jax.scipy.special,
         gelu=jax.nn.gelu,
         softmax=jax.nn.softmax,
         layer_norm=lambda x, w, b: (
@@ -111,6 +137,8 @@ def with_jax(workload: Workload, inputs: Inputs) -> Call:
 
     @jax.jit
     def compute(arrays: dict[str, Any]) -> Any:
+        if not names:
+            return workload.forward(library, **arrays)
         dy = arrays.pop("dy", None)
         out, backward = jax.vjp(
             lambda *targets: workload.forward(library, **{**arrays, **dict(zip(names, targets, strict=True))}),
@@ -122,13 +150,19 @@ def with_jax(workload: Workload, inputs: Inputs) -> Call:
     return lambda: jax.block_until_ready(compute(arrays))
 
 
-PEERS = {"NumPy": with_numpy, "numexpr": with_numexpr, "PyTorch": with_torch, "JAX": with_jax}
+PEERS = {
+    "NumPy": with_numpy,
+    "numexpr": with_numexpr,
+    "PyTorch": with_torch,
+    "JAX": with_jax,
+    "torch.compile": functools.partial(with_torch, compiled=True),
+}
 
 
 def as_float64(result: Any) -> list[np.ndarray]:
     """A contestant's results, thinned to every 37th row, for the check that all agree."""
     arrays = []
     for item in result if isinstance(result, tuple) else (result,):
-        item = item[::37] if item.ndim == 2 else item
+        item = item[::37] if item.ndim >= 2 else item
         arrays.append(np.asarray(item.double() if hasattr(item, "double") else item).astype(np.float64))
     return arrays

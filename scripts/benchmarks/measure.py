@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import platform
 import random
@@ -41,16 +42,23 @@ def process_usage(command: Sequence[str], **environment: str) -> Usage:
     )
 
 
-def best_times(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def best_times(
+    calls: Mapping[str, Callable[[], object]], rounds: int, *, rest: float = 0, patience: float = math.inf
+) -> dict[str, float]:
     """The least seconds that each call took.
 
     They take turns, so that a noisy moment hits all alike, and in changing order, since each inherits the spinning
-    threads and freed memory of the one before.
+    threads and freed memory of the one before. A `rest` before each lets those threads stop. A call that has had two
+    rounds and `patience` seconds in all gets no more.
     """
     best = dict.fromkeys(calls, float("inf"))
     order = random.Random(0)
-    for _ in range(rounds):
+    for done in range(rounds):
         for name in order.sample(list(calls), len(calls)):
+            if done >= 2 and done * best[name] > patience:
+                continue
+            if rest:
+                time.sleep(rest)
             start = time.perf_counter()
             result = calls[name]()
             best[name] = min(best[name], time.perf_counter() - start)

@@ -1,4 +1,4 @@
-"""The formulas of the race, each written for tcalc, for an array library, and for numexpr."""
+"""The elementwise formulas, each written for tcalc, for an array library, and for numexpr."""
 
 from __future__ import annotations
 
@@ -24,8 +24,6 @@ class Workload(NamedTuple):
     by_hand: Callable[..., Any] | None = None
     """The value and the gradients, for the peers without autodiff. `f` evaluates a formula on named arrays."""
     dtypes: tuple[str, ...] = ("float32", "float64")
-    is_cheap: bool = False
-    """Memory, not arithmetic, should be the limit."""
 
 
 def _power_and_gradients(f: Any, x: Any, y: Any) -> Any:
@@ -71,7 +69,6 @@ def _polynomial(name: str, dtypes: tuple[str, ...]) -> Workload:
         lambda xp, x, y: 2 * x * x + 3 * x * y - y / (x + 1),
         by_hand=lambda f, **inputs: f(_POLYNOMIAL, **inputs),
         dtypes=dtypes,
-        is_cheap=True,
     )
 
 
@@ -83,7 +80,7 @@ WORKLOADS = [
     Workload("x^y", "x^y", "x y", lambda xp, x, y: x**y, by_hand=lambda f, **inputs: f("x**y", **inputs)),
     Workload("x^y, both gradients", "x^y", "x y", lambda xp, x, y: x**y, "x y", _power_and_gradients),
     Workload("x^w, gradient in w", "x^w", "x w", lambda xp, x, w: x**w, "w", _row_power),
-    Workload("x/w, gradient in w", "x/w", "x w", lambda xp, x, w: x / w, "w", _row_quotient, is_cheap=True),
+    Workload("x/w, gradient in w", "x/w", "x w", lambda xp, x, w: x / w, "w", _row_quotient),
     _polynomial("polynomial", ("float32", "float64")),
     _gelu("GELU", ("float32", "float64")),
     Workload(
@@ -126,14 +123,14 @@ def make_inputs(workload: Workload, dtype: str, elements: int) -> dict[str, np.n
         values = 0.5 + 2.5 * rng.random(
             shapes.get(name, (rows, columns)), "float64" if dtype == "float64" else "float32"
         )
-        inputs[name] = _aligned(values.astype(getattr(ml_dtypes, dtype, dtype), copy=False))
+        inputs[name] = aligned(values.astype(getattr(ml_dtypes, dtype, dtype), copy=False))
     return inputs
 
 
-def _aligned(array: np.ndarray) -> np.ndarray:
+def aligned(array: np.ndarray) -> np.ndarray:
     """On a 64-byte boundary, where every peer can use it without a copy."""
     raw = np.empty(array.nbytes + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    aligned = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    aligned[...] = array
-    return aligned
+    copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
