@@ -42,9 +42,10 @@ def column(array: Array, precision: int | None = None) -> list[Text]:
         cells = [text.rjust(max(map(len, texts))) for text in texts] if array.dtype.kind == "b" else _aligned(texts)
     else:
         reals, imaginaries = (rounded_texts(part, precision) for part in (array.real, array.imag))
-        signs = ["-" if text.startswith("-") else "+" for text in imaginaries]
-        sizes = _aligned([text.lstrip("-") + "j" for text in imaginaries])
-        cells = [f"{re} {sign} {im}" for re, sign, im in zip(_aligned(reals), signs, sizes, strict=True)]
+        # One word each, lined up on the sign in the middle: a space inside would read as the gap between two numbers.
+        imaginaries = [f"{'+' * (text[0] != '-')}{text}j" for text in imaginaries]
+        left, right = (max(map(len, texts)) for texts in (reals, imaginaries))
+        cells = [a.rjust(left) + b.ljust(right) for a, b in zip(reals, imaginaries, strict=True)]
     return [Text(cell, style_of(cell)) for cell in cells]
 
 
