@@ -70,6 +70,35 @@ def test_a_nan_is_traced_to_the_overflow_before_it():
     assert lines[5] == "then divide made a NaN at [1], which reaches the result"
 
 
+@pytest.mark.parametrize(
+    "call", ["var(r, axis=1, ddof=d)", "std(r, 1, ddof=d)", "norm(r, 2 + d, axis=1)", "norm(r, ord=d + 1, axis=1)"]
+)
+def test_a_named_option_hides_nothing(call):
+    assert why(f"r = sqrt(x); {call}[1]", "x=[[1, -1], [2, -3]]", "d=1")[0].startswith("sqrt made a NaN at [1, 1]")
+
+
+@pytest.mark.parametrize(
+    ("program", "made", "absorbed"),
+    [
+        ("h * rsqrt(mean(h^2))", "pow made inf at [1]", "then rsqrt made 0 of it, "),
+        ("1 / (1 + exp(h))", "exp made inf at [1]", "then divide made 0 of it at [1], "),
+        ("tanh(h * h)[1]", "multiply made inf at [1]", "then tanh made 1 of it at [1], "),
+        ("m = softmax(h + [-inf, 0]); m / sum((m * h)^2)", "pow made inf at [1]", "then divide made 0 of it at [0], "),
+    ],
+)
+def test_an_inf_that_became_a_finite_number(program, made, absorbed):
+    first, second = (line for line in why(program, "h=f16([1, 300])") if line[0] != " ")
+    assert first == made and second.startswith(absorbed)
+
+
+@pytest.mark.parametrize(
+    "program",
+    ["tanh(h * h)[0]", "softmax(h + [0, -inf])", "softmax(where(h > 1, -inf, h))", "min(h^2)", "nanmax(h * [1, nan])"],
+)
+def test_an_inf_that_was_given_or_dropped_is_not_reported(program):
+    assert why(program, "h=f16([1, 300])") == ["there is no NaN or inf in the result"]
+
+
 def test_the_backward_pass():
     lines = why("sum(sqrt(x) * w)", "x=[4, 0]", "w=[1, 0]", "--grad", "x")
     assert lines[0] == "the gradient of sqrt made a NaN at [1], which reaches grad_x"

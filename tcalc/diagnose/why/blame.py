@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc.diagnose.scan import Index
-from tcalc.diagnose.why.provenance import Provenance, aligned_rank, handed_on, is_input, reaching_axes
-from tcalc.diagnose.workspace import values_of
+from tcalc.diagnose.why.provenance import Aftermath, Provenance, aligned_rank, handed_on, is_input, reaching_axes
 from tcalc.dtypes import Array, DType
 from tcalc.errors import Span
 from tcalc.graph.kinds import View
@@ -19,8 +19,9 @@ from tcalc.interpreter import Evaluated, Value
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.elementwise import CAST, Elementwise
-from tcalc.ops.pointwise.logic import isinf, isnan
+from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, where
 from tcalc.ops.reduce.reductions import any_, max_, min_
+from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.views import BROADCAST, RESHAPE, broadcast_to, reshape, take_box
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import VARIABLE
@@ -50,7 +51,7 @@ class Blame(NamedTuple):
     result: str
     """The name of a result that it reaches."""
     chain: tuple[Culprit, ...]
-    """In the order of events: a NaN may be made from an inf."""
+    """In the order of events: a NaN may be made from an inf, and so may a finite number."""
 
 
 def blame(
@@ -58,16 +59,18 @@ def blame(
 ) -> list[Blame]:
     """One for NaN and one for inf, where the results hold them. What was made comes before what an input held.
 
+    Results that hold neither may still have been computed from an inf, as `1/inf` is.
+
     The graph knows a sparse tensor only as a vector of values, and `statements` show where those without a name lie.
     """
     nodes = {name: result.values if isinstance(result, Sparse) else result for name, result in results.items()}
     nodes = {name: node for name, node in nodes.items() if node.dtype.is_inexact and node.size}
     if not nodes:
         return []
-    inquiry = _Inquiry(session, nodes, _sparse_places([*results.values(), *session.scope.names.values()], statements))
-    has_nan, has_inf = (True, False) if nan_only else inquiry.troubles()
-    of_nan = inquiry.of_nan() if has_nan else None
-    of_inf = inquiry.of_inf() if has_inf else None
+    search = _Search(session, nodes, _sparse_places([*results.values(), *session.scope.names.values()], statements))
+    has_nan, has_inf = (True, False) if nan_only else search.has_nan_and_inf()
+    of_nan = search.of_nan() if has_nan else None
+    of_inf = search.of_inf() if has_inf else None if has_nan else search.of_absorbed_inf()
     if of_nan and of_inf and of_nan.chain[0].origin == of_inf.chain[0].origin and len(of_nan.chain) > 1:
         return [of_nan]
     return [found for found in (of_inf, of_nan) if found]
@@ -87,7 +90,7 @@ def _sparse_places(values: list[Value], statements: Sequence[Evaluated]) -> dict
     return places
 
 
-class _Inquiry:
+class _Search:
     def __init__(self, session: Session, results: Mapping[str, Node], sparse: Mapping[Node, Node]) -> None:
         self.sparse = sparse
         self.session = session
@@ -98,9 +101,9 @@ class _Inquiry:
     def infinities(self) -> Provenance:
         return Provenance(list(self.results.values()), isinf)
 
-    def troubles(self) -> tuple[bool, bool]:
+    def has_nan_and_inf(self) -> tuple[bool, bool]:
         tests = [any_(test(node)) for node in self.results.values() for test in (isnan, isinf)]
-        found = values_of(self.session, tests)
+        found = self.session.arrays(tests)
         return any(found[0::2]), any(found[1::2])
 
     def of_inf(self) -> Blame | None:
@@ -113,14 +116,29 @@ class _Inquiry:
         name, node, index = found
         chain = [self._culprit(node, index)]
         if node.args and (marks := self.infinities.inherited(node)):
-            (mark,) = values_of(self.session, [_part(broadcast_to(marks, node.shape), index)])
+            (mark,) = self.session.arrays([_part(broadcast_to(marks, node.shape), index)])
             if mark.item():
                 chain.insert(0, self._culprit(*self.infinities.source(mark.item())))
         return Blame(name, tuple(chain))
 
+    def of_absorbed_inf(self) -> Blame | None:
+        aftermath = Aftermath(list(self.results.values()), self.infinities)
+        if not (found := self._earliest(aftermath)):
+            return None
+        name, maker, index = found
+        mark = _part(aftermath.marks[maker], index)
+        later = [node for node in self.order if node in aftermath.marks and node.serial > maker.serial]
+        finite = [reshape(equal(aftermath.marks[node], mark) & isfinite(node), (-1,)) for node in later]
+        firsts = self.session.arrays([min_(where(each, counting(each.size), math.inf)) for each in finite])
+        node, first = next(pair for pair in zip(later, firsts, strict=True) if pair[1] < math.inf)
+        if node.span is maker.span:
+            return None  # A function's own steps may rely on an inf.
+        place = tuple(map(int, np.unravel_index(int(first), node.shape)))
+        return Blame(name, (self._culprit(maker, index), self._culprit(node, place)))
+
     def _earliest(self, provenance: Provenance) -> tuple[str, Node, Index] | None:
         names = [name for name, node in self.results.items() if node in provenance.marks]
-        marks = values_of(self.session, [max_(provenance.marks[self.results[name]]) for name in names])
+        marks = self.session.arrays([max_(provenance.marks[self.results[name]]) for name in names])
         if not any(marks):
             return None
         best = int(np.argmax(marks))
@@ -130,19 +148,19 @@ class _Inquiry:
         culprit = self._in_graph(node, index)
         alike = ancestry([node], lambda other: other.shape == node.shape and _is_elementwise(other))
         if node.ndim == 1 and (values := [each for each in alike if each in self.sparse and each.shape == node.shape]):
-            (place,) = values_of(self.session, [_part(self.sparse[values[-1]], (*index, 0), whole=[1])])
+            (place,) = self.session.arrays([_part(self.sparse[values[-1]], (*index, 0), whole=[1])])
             return culprit._replace(at=tuple(place.reshape(-1).tolist()), is_sparse=True)
         return culprit
 
     def _in_graph(self, node: Node, index: Index) -> Culprit:
         if is_input(node):
             names = (other.params["name"] for other in self.order if other.op is VARIABLE and other.args[0] is node)
-            return Culprit(values_of(self.session, [_part(node, index)])[0], index, node.origin, next(names, ""))
+            return Culprit(self.session.arrays([_part(node, index)])[0], index, node.origin, next(names, ""))
         uncast = node.args[0] if node.op is CAST else node
         inner = uncast if uncast.span is node.span and uncast.args else node
         labelled = [(label, _extremes(part)) for label, part in _operands(inner, index)]
         wanted = [_part(node, index), _part(uncast, index), *(part for _, parts in labelled for part in parts)]
-        value, wide, *rest = values_of(self.session, wanted)
+        value, wide, *rest = self.session.arrays(wanted)
         values = iter(rest)
         operands = tuple(Operand(label, tuple(next(values) for _ in parts)) for label, parts in labelled)
         too_large = (wide, node.dtype) if node.op is CAST else None

@@ -1,7 +1,7 @@
-"""Which operation made each NaN, or each inf, of a result.
+"""Which operation made each NaN, or each inf, of a result: taint tracking, element by element.
 
-Beside every value runs a tensor of marks: 0 where the element is sound, and else a number that names the node and the
-element where the trouble began. Marks follow the data through `where`, indices and sums, so what never reaches the
+Beside every value runs a tensor of marks: 0 where the element is clean, and else a number that names the node and the
+element where the NaN or inf began. Marks follow the data through `where`, indices and sums, so what never reaches the
 result is never blamed. They are a graph like any other, so they stream.
 """
 
@@ -21,7 +21,7 @@ from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import CAST, cast
-from tcalc.ops.pointwise.logic import WHERE, isnan, where
+from tcalc.ops.pointwise.logic import WHERE, equal, isinf, isnan, where
 from tcalc.ops.reduce.cumulative import CUMSUM
 from tcalc.ops.reduce.reductions import max_
 from tcalc.ops.shape.creation import counting
@@ -70,7 +70,7 @@ class Provenance:
         self._positions = functools.cache(counting)
         tops = {node: self._starts[-1] - start for node, start in zip(self._ranked, self._starts, strict=False)}
         self.marks: dict[Node, Node] = {}
-        """A node that has none is sound."""
+        """A node that has none is clean."""
         for node in order:
             if marks := self._marks_of(node, tops[node]):
                 self.marks[node] = marks
@@ -87,14 +87,15 @@ class Provenance:
             return None
         if _only_moves(node):
             return self.inherited(node)
-        own = float(top) - reshape(self._positions(node.size), node.shape)
-        inherited = self.inherited(node)
+        return self._marked(node, float(top) - reshape(self._positions(node.size), node.shape), self.inherited(node))
+
+    def _marked(self, node: Node, own: Node, inherited: Node | None) -> Node | None:
         return where(self._is_bad(node), own if inherited is None else where(inherited > 0, inherited, own), 0.0)
 
     def _moved(self, node: Node) -> Node:
-        sound = cast(0.0, FLOAT64)
+        clean = cast(0.0, FLOAT64)
         operands = [
-            self.marks.get(arg) or broadcast_to(sound, arg.shape) if arg.dtype.is_inexact else arg for arg in node.args
+            self.marks.get(arg) or broadcast_to(clean, arg.shape) if arg.dtype.is_inexact else arg for arg in node.args
         ]
         return Node(node.op, tuple(operands), node.shape, FLOAT64, node.params)
 
@@ -132,12 +133,30 @@ class Provenance:
         return self.marks.get(condition.args[0]) if condition.op is isnan else None
 
 
+class Aftermath(Provenance):
+    """Marks that stay on all that is computed from an inf, finite or not. One that was given or filled in has none."""
+
+    def __init__(self, roots: Sequence[Node], infinities: Provenance) -> None:
+        self._infinities = infinities
+        super().__init__(roots, isinf)
+
+    def _marked(self, node: Node, own: Node, inherited: Node | None) -> Node | None:
+        if is_input(node) or node.op is WHERE:
+            return inherited and broadcast_to(inherited, node.shape)
+        if isinstance(node.op, Reduction) and node.op.selects:
+            inherited = inherited and max_(
+                where(equal(node.args[0], node), self.marks[node.args[0]], 0.0), node.params["axes"], keepdims=True
+            )
+        made = where(equal(self._infinities.marks[node], own), own, 0.0)
+        return made if inherited is None else maximum(inherited, made)
+
+
 def _is_finite(constant: Node) -> bool:
     return bool(np.isfinite(numeric(constant.params["value"])).all())
 
 
 def _is_filler(node: Node) -> bool:
-    """A NaN or inf that a function keeps ready, in any dtype. It is made where it gets used."""
+    """A NaN or inf constant inside a function, in any dtype. The op that uses it counts as having made it."""
     while node.op is CAST:
         node = node.args[0]
     return node.op is CONSTANT and not is_input(node) and not _is_finite(node)

@@ -54,7 +54,7 @@ def _describe(culprit: Culprit, opening: str, ending: str) -> Iterator[str]:
         yield f"an input held {what}{place}{ending}"
     else:
         subject = f"{'the gradient of ' * origin.backward}{origin.function}" if origin else "finishing a gradient"
-        yield f"{opening}{subject} made {what}{place}{ending}"
+        yield f"{opening}{subject} made {what}{' of it' * bool(np.isfinite(numeric(culprit.value)))}{place}{ending}"
     yield from quote([origin.span] if origin else [])
     yield from dict.fromkeys(line for operand in culprit.operands for line in _operand_lines(*operand))
     if culprit.too_large:
