@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tcalc.autodiff.reverse import gradients
-from tcalc.diagnose.workspace import values_of
 from tcalc.dtypes import FLOAT64, Array
 from tcalc.errors import DTypeError, Span
 from tcalc.graph.kinds import ELEMENTS
@@ -86,7 +85,7 @@ def explain(session: Session, statements: Sequence[Evaluated], upstream: Node | 
         row: _Wanted(_glimpse(node), _glimpse(slopes.get(node)), _loss(node, exact[node]), _wraps(node, row.span))
         for row, node in tensors.items()
     }
-    values = iter(values_of(session, [node for each in wanted.values() for part in each for node in part]))
+    values = iter(session.arrays([node for each in wanted.values() for part in each for node in part]))
     for row, each in wanted.items():
         value, gradient, loss, wrapped = ([next(values) for _ in part] for part in each)
         row.glimpse, row.gradient = _as_glimpse(value, tensors[row]), _as_glimpse(gradient, tensors[row])
@@ -119,20 +118,20 @@ def _unfold(statements: Sequence[Evaluated]) -> list[Row]:
 
 
 def _operands(part: Evaluated) -> Iterator[Evaluated]:
-    """The tensors below a part, also those in its lists and keywords. Numbers as typed speak for themselves."""
+    """The tensors below a part, also those in its lists and keywords. Literals speak for themselves."""
     pending = part.children[::-1]
     while pending:
         child = pending.pop()
         if child.syntax.kind == "keyword" or not isinstance(child.value, Node | Sparse):
             pending += child.children[::-1] if child.syntax.kind != "attribute" else []
-        elif not _is_number(child):
+        elif not _is_literal(child):
             yield child
 
 
-def _is_number(part: Evaluated) -> bool:
+def _is_literal(part: Evaluated) -> bool:
     if part.syntax.kind == "operator" and len(part.children) == 1:
         part = part.children[0]
-    return part.syntax.kind == "literal"
+    return part.syntax.kind == "literal" or part.span.text in ("True", "False")
 
 
 def _gradients(root: Row, nodes: list[Node], upstream: Node | None) -> dict[Node, Node | None]:

@@ -25,6 +25,11 @@ def column(title, *words):
     return {row["expression"]: row[title] for row in tree(*words) if row[title]}
 
 
+def test_options_that_are_literals_are_no_nodes():
+    rows = tree("sum(var(x, 0, None, 1, True), axis=(-1,), keepdims=False)", "x=[[1, 2], [4, 8]]")
+    assert [row["expression"][:3] for row in rows] == ["sum", "var", "x"]
+
+
 def test_each_node_has_its_type_value_and_gradient():
     rows = tree("sum(x^2 * w)", "x=float32([1, 2])", "w=float32(3)")
     assert [[row[title] for title in ("expression", "dtype", "shape", "value", "gradient")] for row in rows] == [

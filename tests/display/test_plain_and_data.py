@@ -115,3 +115,11 @@ def test_precision_rounds():
 )
 def test_names_in_csv_stay_text(text, cell):
     assert csv_name(text) == cell
+
+
+def test_complex_numbers_have_gaps_between_them_and_none_inside():
+    vector, matrix = (
+        run(f"[1.5+2j, -100.25-0.5j, 3, 10j].reshape{shape}", "--format", "pretty") for shape in ("(4)", "(2, 2)")
+    )
+    assert vector.stdout.splitlines()[1] == "  [ 1.5+2j  -100.25-0.5j  3+0j  0+10j ]"
+    assert matrix.stdout.splitlines()[1:] == ["  ⎡ 1.5+2j  -100.25-0.5j ⎤", "  ⎣   3+0j        0+10j  ⎦"]
