@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 from tcalc import io
 from tcalc.dtypes import Array
 from tcalc.engine import Program, Settings
-from tcalc.errors import DTypeError, Notify, Script, TcalcError, suggest
+from tcalc.errors import DTypeError, LimitError, Notify, Script, TcalcError, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import Evaluated, Interpreter, Scope, Value
 from tcalc.interpreter.scope import as_variable
@@ -19,12 +19,13 @@ from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, d
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
-from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 from tcalc.syntax import parse
 
 Result = Node | Sparse
 Converted = TypeVar("Converted")
 ANSWER_NAMES = ("ans", "_")
+_SMALL = 1 << 26
 
 
 class AnsweringScope(Scope):
@@ -67,9 +68,7 @@ class Session:
     def force(self, node: Node) -> Array:
         if node.op is CONSTANT:
             return node.params["value"]
-        (array,) = self.program([node]).run()
-        assert array is not None
-        return array
+        return self.arrays([node])[0]
 
     def notify(self, note: str) -> None:
         """Passes each note on once."""
@@ -144,6 +143,29 @@ class Session:
         """A sparse result is two outputs: its indices and its values."""
         nodes = [node for result in results for node in _nodes_of(result)]
         return Program(nodes, self.settings, self.notify, self.known)
+
+    def arrays(self, nodes: Sequence[Node]) -> list[Array]:
+        """The values from one run, in memory."""
+        return [array for array in self.program(nodes).run() if array is not None] if nodes else []
+
+    def stores(self, nodes: Sequence[Node], *, resident: bool = False) -> list[Store]:
+        """The values from one run: in memory if they are small, or `resident` and fit, and else in temporary files."""
+        is_small = self.is_small(sum(node.nbytes for node in nodes))
+        try:
+            if is_small or resident:
+                return [ArrayStore(array) for array in self.arrays(nodes)]
+        except LimitError:
+            if is_small:
+                raise
+        from tcalc.storage.spill import spill_store
+
+        stores: list[Store] = [spill_store(node.shape, node.dtype.concrete) for node in nodes]
+        self.program(nodes).run(sinks=stores)
+        return stores
+
+    def is_small(self, nbytes: int) -> bool:
+        """Whether this much may stay in memory without asking."""
+        return nbytes <= min(_SMALL, (self.settings.memory or 8 * _SMALL) // 8)
 
     def compute(self, results: Sequence[Result]) -> list[Tensor]:
         """The values, in memory."""

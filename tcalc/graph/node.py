@@ -68,7 +68,10 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Node, Operan
 
 
 class Node:
-    """One value. Nodes compare by identity: two that hold equal values are still two variables."""
+    """One value. Nodes compare by identity: two that hold equal values are still two variables.
+
+    Only `tcalc.ops.history` changes a node after it was made.
+    """
 
     __slots__ = ("op", "args", "params", "shape", "dtype", "exact", "origin", "serial")
 
@@ -90,7 +93,7 @@ class Node:
         """The value of a bare integer as Python integers, where it is known: float64 holds only 53 bits."""
         self.origin = _origin.get()
         self.serial = next(_serials)
-        """A node is always younger than its operands."""
+        """Above those of its operands, so that a walk can stop at the oldest node that it looks for."""
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.dtype} {self.shape}>"
@@ -131,7 +134,7 @@ Operand = Node | bool | int | float | complex
 
 
 def ancestry(roots: Iterable[Node], descend: Callable[[Node], bool] = lambda node: True) -> list[Node]:
-    """The roots and all that they are computed from, operands first. The walk stops where `descend` is false."""
+    """A topological sort of the roots and all that they are computed from. The walk stops where `descend` is false."""
     order: list[Node] = []
     seen: set[Node] = set()
     pending = [(root, False) for root in reversed(list(roots))]

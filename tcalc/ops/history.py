@@ -1,6 +1,7 @@
-"""Letting go of old gradient steps, so that a thousand of them cost no more than ten.
+"""Truncating the graph behind old gradient steps, so that a thousand steps take no more memory than ten.
 
-This is the one place where nodes are changed after they were made. No value changes by it.
+Nodes are immutable everywhere else. Here a node's past is replaced in place by its value, since names and other nodes
+still point to it. No value changes, and operands keep lower serials than their users.
 """
 
 from __future__ import annotations
@@ -16,14 +17,14 @@ from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, binding_of
 from tcalc.storage import ArrayStore, Store
 
 REMEMBERED_STEPS = 8
-"""A name that gathers from steps, as momentum does, is cut loose each time it was bound this often."""
+"""The graph of an accumulator, such as momentum, is truncated after this many assignments."""
 _LONG_HISTORY = 100
 
 
 def _refuse(g: Node, node: Node, position: int) -> Node:
     name = node.params["name"]
     raise TcalcError(
-        f"this gradient leads through {name} into earlier steps, which the REPL does not keep",
+        f"this gradient leads through {name} into earlier steps, which are not kept",
         hint=f"to hold {name} constant, write {name} = detach({name})",
     )
 
@@ -42,13 +43,13 @@ def copy_into_memory(leaf: Node) -> None:
 
 
 def cut_step(variable: Node, value: Store) -> None:
-    """No gradient passes a step, so its value can stand for its history."""
+    """No gradient passes through a step, so its value can replace the graph behind it."""
     (detached,) = variable.args
     detached.args = (_leaf(detached, value),)
 
 
 def cut_accumulator(variable: Node, value: Store, bound: Collection[Node]) -> None:
-    """Drops the history of a replaced variable, if it holds replaced steps or their gradients, or is a mere count."""
+    """Drops the history of a replaced variable, if it accumulates old steps or their gradients, or is a counter."""
     past = ancestry(variable.args, lambda node: node not in bound and node.op is not DETACH)
     targets = {binding_of(node.params["target"]) for node in past if node.op is GRADIENT}
     sources = [node for node in past if node in bound]

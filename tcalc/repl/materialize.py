@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from tcalc.dtypes import Array
 from tcalc.engine import Program
 from tcalc.engine.plan.lower import lower
-from tcalc.errors import LimitError
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
@@ -19,12 +18,6 @@ from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session
 from tcalc.storage import ArrayStore, Layout, SparseArray, Store
 from tcalc.storage.generated import Counting, Random
-
-_SMALL = 1 << 26
-
-
-def is_small(session: Session, nbytes: int) -> bool:
-    return nbytes <= min(_SMALL, (session.settings.memory or 8 * _SMALL) // 8)
 
 
 def nodes_in(values: Iterable[Value]) -> list[Node]:
@@ -58,24 +51,12 @@ def existing_store(session: Session, node: Node) -> Store | None:
 
 def keep(session: Session, nodes: Sequence[Node]) -> None:
     """Computes the nodes in one pass: into memory, or where that is too small into temporary files."""
-    if not nodes:
-        return
-    program = session.program(nodes)
-    try:
-        stores: Sequence[Store] = [ArrayStore(array) for array in program.run() if array is not None]
-    except LimitError:
-        if is_small(session, sum(node.nbytes for node in nodes)):
-            raise
-        from tcalc.storage.spill import spill_store
-
-        stores = [spill_store(node.shape, node.dtype.concrete) for node in nodes]
-        session.program(nodes).run(None, stores)
-    session.known.update(zip(nodes, stores, strict=True))
+    session.known.update(zip(nodes, session.stores(nodes, resident=True), strict=True))
 
 
 def can_stay_lazy(session: Session, node: Node) -> bool:
     """Whether it is large, and any piece of it is cheap."""
-    return not is_small(session, node.nbytes) and _small_parts(session, node) is not None
+    return not session.is_small(node.nbytes) and _small_parts(session, node) is not None
 
 
 def readable(session: Session, result: Result) -> Store | SparseArray:
@@ -90,7 +71,7 @@ def readable(session: Session, result: Result) -> Store | SparseArray:
 def store_of(session: Session, node: Node) -> Store:
     if store := existing_store(session, node):
         return store
-    if not is_small(session, node.nbytes) and (parts := _small_parts(session, node)):
+    if not session.is_small(node.nbytes) and (parts := _small_parts(session, node)):
         return _Piecewise(session, *parts)
     keep(session, [node])
     return session.known[node]
@@ -99,10 +80,10 @@ def store_of(session: Session, node: Node) -> Store:
 def _small_parts(session: Session, node: Node) -> tuple[Node, list[Node]] | None:
     """The lowered node and the small values that all of its pieces need, or None if a piece needs large work."""
     (root,) = lower([node], session.known)
-    order = ancestry([root], lambda part: not is_small(session, part.nbytes))
+    order = ancestry([root], lambda part: not session.is_small(part.nbytes))
     inner = [part for part in order if part.args]
-    if all(is_small(session, part.nbytes) or _can_be_sliced(part) for part in inner):
-        return root, [part for part in inner if is_small(session, part.nbytes)]
+    if all(session.is_small(part.nbytes) or _can_be_sliced(part) for part in inner):
+        return root, [part for part in inner if session.is_small(part.nbytes)]
     return None
 
 

@@ -11,10 +11,10 @@ from tcalc import io
 from tcalc.errors import printable
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
+from tcalc.ops import history
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.variables import VARIABLE
-from tcalc.repl import history
-from tcalc.repl.materialize import can_stay_lazy, existing_store, is_small, keep, nodes_in
+from tcalc.repl.materialize import can_stay_lazy, existing_store, keep, nodes_in
 from tcalc.session import Session
 from tcalc.storage.generated import Counting, Random
 
@@ -86,7 +86,7 @@ class Workspace:
             if node.op is not STORED or node.serial <= self._newest:
                 continue
             is_file = not (node.params["store"].in_memory or isinstance(node.params["store"], Counting | Random))
-            if is_file and is_small(self.session, node.nbytes) and node.nbytes <= room:
+            if is_file and self.session.is_small(node.nbytes) and node.nbytes <= room:
                 history.copy_into_memory(node)
                 room -= node.nbytes
 

@@ -8,6 +8,7 @@ from tcalc.autodiff.reverse import gradients
 from tcalc.autodiff.vmap import batched
 from tcalc.diagnose.why.blame import blame
 from tcalc.display.formula import formula_of
+from tcalc.dtypes import numeric
 from tcalc.engine import Settings
 from tcalc.errors import Script, TcalcError
 from tcalc.graph.kinds import ELEMENTS, MATRICES, WHOLE, Composite, Leaf
@@ -41,7 +42,7 @@ def test_a_nan_is_followed_through_every_function(row):
     session, _ = session_with(**row.inputs | {name: x})
     try:
         result = session.value_of(Script(row.source))
-        has_nan = np.isnan(session.force(result)).any()
+        has_nan = np.isnan(numeric(session.force(result))).any()
     except TcalcError:
         return
     for node in ancestry([result]):
