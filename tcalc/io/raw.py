@@ -12,6 +12,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tcalc.dtypes import DTYPES, MAX_RANK, DType, Shape
 from tcalc.errors import FileError, shorten, suggest
 from tcalc.storage import OpenFile
@@ -128,8 +130,8 @@ def member_of(container: OpenFile, key: str) -> OpenFile:
 
 def read_bytes(file: OpenFile, start: int, count: int) -> bytes:
     """Up to `count` bytes; fewer at the end of the file."""
-    buffer = bytearray(max(0, min(count, file.size - start)))
-    file.read_into(start, memoryview(buffer))
+    buffer = np.empty(max(0, min(count, file.size - start)), np.uint8).data
+    file.read_into(start, buffer)
     return bytes(buffer)
 
 

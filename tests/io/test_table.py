@@ -27,6 +27,7 @@ SAME = {
     "plain": ROWS,
     "no last newline": ROWS.strip(),
     "title and header": f"Run 7\n\na,b,c\n{ROWS}\n\n",
+    "markdown fence": f"```csv\n{ROWS}```\n",
     "title alone": f"Run 7\n{ROWS}",
     "settings above": f"seed,3\nlr,0.1,fixed\n\na,b,c\n{ROWS}",
     "padded title": f"Run 7,,\n,,\na,b,c\n{ROWS}",
@@ -108,6 +109,16 @@ def test_every_form_reads_the_same_without_a_note(read, form):
         ("1\n\n3\n\n", None, [1, NAN, 3], "line 2"),
         ('a\n""\n3\n', None, [NAN, 3], "line 2"),
         ("run,loss\nfirst,\nsecond,2\n", "loss", [NAN, 2], "line 2"),
+        ("-nan(ind)\n1.5\n", None, [NAN, 1.5], ""),
+        ("∞,-∞\nNaNQ,nan(0x7f)\n-1.#IND00,1.#INF\n", None, [[np.inf, -np.inf], [NAN, NAN], [NAN, np.inf]], ""),
+        ("1.5E+00 -.5+101\n2.71-118 1\n", None, [[1.5, -0.5e101], [2.71e-118, 1]], ""),
+        ("1.5\n2.5-120\n", None, [1.5, 2.5e-120], "Fortran"),
+        ("%\n1\n", None, [1], "line 1"),
+        ("****************\n1.5 2.5\n", None, [[1.5, 2.5]], "line 1"),
+        ("STEP,LOSS\n1,2\n", "loss", [2], ""),
+        ("Loss,loss\n1,2\n", "loss", [2], ""),
+        ("Model,Q7\nLength,3\n\nTIME,CH1\n-1,0.25\n", None, [[-1, 0.25]], ""),
+        ("Model,Q7\nLength,3\nTIME,CH1\n12:00,0.25\n", "ch1", [0.25], ""),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -143,6 +154,12 @@ def test_values_and_the_note_about_each_guess(read, text, key, want, note):
         (ROWS, "a", "no column"),
         ("a,b\n", None, "no table of numbers"),
         (" \n\n", None, "empty"),
+        ("********\n1.5\n", None, "line 1, column 1"),
+        ("a b\n**** ****\n1 2\n", None, "line 2, column 1"),
+        ("tensor(0.5)\n1.5\n", None, "line 1, column 1"),
+        ("?,--\n1,2\n", None, "line 1, column 1"),
+        ("Loss,LOSS\n1,2\n", "loss", "no column"),
+        ("run,loss\nx,1\ny,oops\nz,2\n", "loss", "line 3, column 2"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -209,3 +226,28 @@ def test_a_quote_that_does_not_end_before_a_long_table(read):
 
 def test_a_name_cannot_start_a_line_of_a_note(read):
     assert "a\\nerror: b.csv: an empty" in read("1,2\n3,\n", name="a\nerror: b.csv")[1]
+
+
+@pytest.mark.parametrize(
+    "odd, want",
+    [
+        ("a,5", [5]),
+        ("a,", [NAN]),
+        ("", []),
+        ("# off,5", []),
+        ('"a\nb,7\nc",5', [5]),
+        ("a,5,6", "line 40 has 3 cells"),
+        ("5", "line 40 has 1 cell"),
+        ("a,1_0", "line 40, column 2"),
+        ('"a,5', "does not end"),
+    ],
+)
+@pytest.mark.parametrize("block", [0, 18, 37, 38, 39])
+def test_an_odd_line_reads_the_same_wherever_blocks_end(read, monkeypatch, odd, want, block):
+    monkeypatch.setattr("tcalc.io.formats.table.sheet._BLOCK", 4 * block)
+    content = "run,loss\n" + "a,1\n" * 38 + f"{odd}\n" + "b,2\n" * 60
+    if isinstance(want, str):
+        with pytest.raises(FileError, match=want):
+            read(content, "loss")
+    else:
+        np.testing.assert_array_equal(read(content, "loss")[0], [1] * 38 + want + [2] * 60)
