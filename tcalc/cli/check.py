@@ -12,7 +12,7 @@ from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
 from tcalc.diagnose.check.verdict import Checker
 from tcalc.display.progress import Bar
 from tcalc.display.reports.check import finding_record, write_findings
-from tcalc.display.reports.diff import COLUMNS
+from tcalc.display.reports.comparison import COLUMNS
 from tcalc.errors import FileError, TcalcError, printable, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value

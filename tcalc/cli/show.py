@@ -48,4 +48,4 @@ def _entries(text: str, arguments: Arguments) -> Iterator[Entry]:
     if not source.entries:
         raise FileError(text, f"this {source.kind} holds no tensors")
     prefixes = {"container": f"{text}:", "folder": os.path.join(text, "")} if len(arguments.plain) > 1 else {}
-    return (entry._replace(name=prefixes.get(source.kind, "") + entry.name) for entry in source.entries)
+    return (entry._replace(name=prefixes.get(source.kind, "") + entry.name) for entry in source.in_natural_order())

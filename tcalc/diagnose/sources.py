@@ -1,16 +1,16 @@
-"""The tensors in a file, a container or a folder, and pairing those of two."""
+"""The tensors in a file, a container or a folder, or those that a pattern matches."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import NamedTuple, NoReturn
 
 from tcalc import io
-from tcalc.errors import FileError, Notify, TcalcError, shorten
+from tcalc.errors import FileError, Notify, TcalcError
 from tcalc.io.natural_sort import natural_key
+from tcalc.io.patterns import Pattern, names_in
 
 
 class Entry(NamedTuple):
@@ -19,33 +19,73 @@ class Entry(NamedTuple):
     """Raises for a tensor that cannot be read, which then costs the others nothing."""
     stem: str
     """The name without a file's suffix, so that `act.npy` can meet `act.csv` or a container's `act`."""
+    matched: tuple[str, ...] = ()
+    """What the names in a pattern stand for, in their alphabetical order."""
 
 
 class Source(NamedTuple):
     path: str
     kind: str
-    """`tensor`, `container` or `folder`."""
+    """`tensor`, `container`, `folder` or `pattern`."""
     entries: list[Entry]
+    """In the order in which they are stored."""
+    is_ordered: bool = False
+    """Whether that order is more than alphabetical, and so may be the one in which they were computed."""
 
+    def naming(self, name: str) -> str:
+        """The argument that means one of the entries."""
+        if self.kind == "pattern":
+            path = io.split_key(self.path)[0]
+            return name if names_in(path) else f"{path}:{name}"
+        return os.path.join(self.path, name) if self.kind == "folder" else f"{self.path}:{name}"
 
-class Pair(NamedTuple):
-    name: str
-    got: Entry | None
-    ref: Entry | None
+    def in_natural_order(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: natural_key(entry.name))
 
 
 def open_source(text: str, notify: Notify) -> Source:
-    """`text` is a folder, a file, or `file:key`. The entries are in natural order."""
+    """`text` is a folder, a file, `file:key`, or one of the last two with `{name}` in it."""
     if os.path.isdir(text):
-        kind, entries = "folder", list(_in_folder(text, notify))
-    else:
-        path, key = io.split_key(text)
-        found = io.open_file(path, notify) if key is None else io.open_tensor(path, key, notify)
-        if isinstance(found, io.Container):
-            kind, entries = "container", list(_members(found, "", ""))
+        return Source(text, "folder", list(_in_folder(text, notify)))
+    path, key = io.split_key(text)
+    if names_in(text) and not (os.path.exists(path) and (not names_in(key or "") or key in io.keys_of(path))):
+        return _matching(Pattern(text), notify)
+    return source_of(text, io.open_file(path, notify) if key is None else io.open_tensor(path, key, notify))
+
+
+def source_of(label: str, found: io.Stored | io.Container | Mapping[str, io.Stored]) -> Source:
+    """What is already open, or in memory."""
+    if isinstance(found, Mapping):
+        found = io.Container(label, {key: partial(_itself, tensor) for key, tensor in found.items()})
+    if isinstance(found, io.Container):
+        return Source(label, "container", list(_members(found, "", "")), found.keys() != sorted(found.keys()))
+    return Source(label, "tensor", [Entry(label, partial(_itself, found), label)])
+
+
+def _matching(pattern: Pattern, notify: Notify) -> Source:
+    opened, keys_of = cache(partial(io.open_file, notify=notify)), cache(io.keys_of)
+    in_one_file, entries = not names_in(pattern.path), []
+
+    def member(path: str, key: str) -> io.Stored:
+        found = opened(path)
+        return found.get(key) if isinstance(found, io.Container) else _open_single(path, notify, key)
+
+    for values, path, key, problem in pattern.matches(keys_of):
+        matched = tuple(values[name] for name in sorted(values))
+        if problem:
+            entries.append(Entry(path, partial(_raise, problem), path, matched))
+        elif key is None:
+            for entry in _in_file(path, path, notify):
+                stem = entry.stem.removeprefix(os.path.join(pattern.folder, ""))
+                inner = (entry.name[len(path) :],) if entry.name != path else ()
+                entries.append(entry._replace(stem=stem, matched=matched + inner))
         else:
-            kind, entries = "tensor", [Entry(text, partial(_itself, found), text)]
-    return Source(text, kind, sorted(entries, key=lambda entry: natural_key(entry.name)))
+            name = key if in_one_file else f"{path}:{key}"
+            entries.append(Entry(name, partial(member, path, key), name, matched))
+    if not entries:
+        raise pattern.unmatched()
+    keys = keys_of(pattern.path) if in_one_file else []
+    return Source(pattern.text, "pattern", entries, keys != sorted(keys))
 
 
 def _itself(tensor: io.Stored) -> io.Stored:
@@ -63,24 +103,27 @@ def _members(container: io.Container, name: str, stem: str) -> Iterator[Entry]:
 
 def _in_folder(folder: str, notify: Notify) -> Iterator[Entry]:
     for path in _tensor_files(folder):
-        name = os.path.relpath(path, folder).replace(os.sep, "/")
-        stem = os.path.splitext(name)[0]
-        if not io.is_container_path(path):
-            yield Entry(name, partial(_open_single, path, notify), stem)
-            continue
-        try:
-            found = io.open_file(path, notify)
-        except TcalcError as error:
-            yield Entry(name, partial(_raise, error), stem)
-            continue
-        if isinstance(found, io.Container):
-            yield from _members(found, f"{name}:", f"{stem}:")
-        else:
-            yield Entry(name, partial(_itself, found), stem)
+        yield from _in_file(path, os.path.relpath(path, folder).replace(os.sep, "/"), notify)
 
 
-def _open_single(path: str, notify: Notify) -> io.Stored:
-    found = io.open_file(path, notify)
+def _in_file(path: str, name: str, notify: Notify) -> Iterator[Entry]:
+    stem = os.path.splitext(name)[0]
+    if not io.is_container_path(path):
+        yield Entry(name, partial(_open_single, path, notify), stem)
+        return
+    try:
+        found = io.open_file(path, notify)
+    except TcalcError as error:
+        yield Entry(name, partial(_raise, error), stem)
+        return
+    if isinstance(found, io.Container):
+        yield from _members(found, f"{name}:", f"{stem}:")
+    else:
+        yield Entry(name, partial(_itself, found), stem)
+
+
+def _open_single(path: str, notify: Notify, key: str | None = None) -> io.Stored:
+    found = io.open_tensor(path, key, notify)
     assert not isinstance(found, io.Container)
     return found
 
@@ -99,29 +142,3 @@ def _tensor_files(folder: str) -> Iterator[str]:
         ]
         above |= {os.path.join(parent, name): chain for name in folders}
         yield from (os.path.join(parent, name) for name in files if name[0] != "." and io.has_known_suffix(name))
-
-
-def paired(got: Source, ref: Source) -> list[Pair]:
-    """By name, or else by a stem that each side has once. A lone tensor needs no name."""
-    if not got.entries and not ref.entries:
-        raise TcalcError(f"there is nothing to compare: {got.path} and {ref.path} hold no tensors")
-    if "tensor" in (got.kind, ref.kind):
-        for side in (got, ref):
-            if len(side.entries) != 1:
-                name = shorten(side.entries[0].name) if side.entries else ""
-                example = os.path.join(side.path, name) if side.kind == "folder" else f"{side.path}:{name}"
-                message = f"cannot compare one tensor with {side.path}, which holds {len(side.entries):,}"
-                raise TcalcError(message, hint=f"name one, as in {example}" if name else "")
-        return [Pair(got.entries[0].name, got.entries[0], ref.entries[0])]
-    gots, refs = ({entry.name: entry for entry in side.entries} for side in (got, ref))
-    pairs = [Pair(name, gots.pop(name), refs.pop(name)) for name in gots.keys() & refs.keys()]
-    got_stems, ref_stems = _by_unique_stem(gots), _by_unique_stem(refs)
-    for stem in got_stems.keys() & ref_stems.keys():
-        pairs.append(Pair(got_stems[stem], gots.pop(got_stems[stem]), refs.pop(ref_stems[stem])))
-    pairs += [Pair(name, gots.get(name), refs.get(name)) for name in (*gots, *refs)]
-    return sorted(pairs, key=lambda pair: natural_key(pair.name))
-
-
-def _by_unique_stem(entries: dict[str, Entry]) -> dict[str, str]:
-    counts = Counter(entry.stem for entry in entries.values())
-    return {entry.stem: name for name, entry in entries.items() if counts[entry.stem] == 1}

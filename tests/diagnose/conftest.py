@@ -1,13 +1,13 @@
 import pytest
 
 from tcalc.diagnose import scan
-from tcalc.diagnose.diff import hints
+from tcalc.diagnose.diff import hints, rearrangements
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
     """A few hundred elements then cross as many tile edges as a large file does."""
-    for module in (scan, hints):
+    for module in (scan, hints, rearrangements):
         monkeypatch.setattr(module, "TILE", 32)
 
 

@@ -42,8 +42,11 @@ def test_figures_are_those_of_numpy(dtype, rtol, order, tiling):
     row = diff(got, ref)
     assert row["mismatched"] == np.count_nonzero(excess > 0) > 0
     assert row["worst_index"] == list(np.unravel_index(excess.argmax(), ref.shape))
-    figures = [row[key] for key in ("rtol", "atol", "max_abs", "max_rel")]
-    np.testing.assert_allclose(figures, [rtol, atol, gap.max(), (gap / np.abs(ref)).max()], rtol=1e-12)
+    figures = [row[key] for key in ("rtol", "max_abs", "max_rel", "rel_l2", "cosine")]
+    norm = np.linalg.norm
+    overall = [norm(gap) / norm(ref), np.vdot(ref, widen(got)).real / norm(ref) / norm(widen(got))]
+    np.testing.assert_allclose(figures, [rtol, gap.max(), (gap / np.abs(ref)).max(), *overall], rtol=1e-12)
+    assert row["atol"] == pytest.approx(atol, rel=1e-7)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
@@ -63,6 +66,10 @@ DIFFERENT = {
     "a subnormal": ([5e-324, 0], [0.0, 0], 1),
     "beside a mask": (np.float32([-1e9, 1.5]), np.float32([-1e9, 1]), 1),
     "beside a rounded mask": (np.float32([-1e30, 1.5]), [-1e30, 1], 1),
+    "beside a mask that is a step off": (np.float32([-1e9 - 64] * 9 + [1.5]), np.float32([-1e9] * 9 + [1]), 1),
+    "zeros beside a mask": (np.float32([-1e9, -1e9, 0.5]), np.float32([-1e9, -1e9, 0]), 1),
+    "beside an outlier": (np.float16([1000.5, 0, 0, 0]), np.float16([1000, 0.5, 0.25, 0.5]), 3),
+    "small values among large ones": (np.float16([900, 500, 800, 0]), np.float16([900, 500, 800, 0.25]), 1),
     "a gap beyond float64": ([LARGEST, 1], [-LARGEST, 1], 1),
     "large integers": ([2**63 - 1, 5], [2**63 - 2, 5], 1),
     "the ends of int64": ([2**63 - 1], [-(2**63)], 1),
@@ -105,7 +112,9 @@ def test_the_same_nan_and_inf_match_and_are_reported(tiling):
     x = changed(normal(100), [3, 40, 41, 99], [np.nan, np.inf, -np.inf, np.nan])
     row = diff(x, x)
     assert (row["status"], row["both_nan"], row["max_abs"]) == ("ok", 2, 0)
-    assert re.search(r"tolerance +rtol 1.3e-06, atol 0\n.*\n +both NaN +2\n", run("diff", "got.npy", "ref.npy").stdout)
+    assert re.search(
+        r"tolerance +rtol 1.3e-06, atol 0\n(.*\n)+ +both NaN +2\n", run("diff", "got.npy", "ref.npy").stdout
+    )
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, "float16", "float32"], ids=str)
@@ -139,6 +148,11 @@ HINTS = {
     "a bias": (REF - 100, "offset", "ref - 100"),
     "ahead": (np.roll(REF, 3, 2), "shifted", "roll(ref, 3, axis=2)"),
     "behind": (np.roll(REF, -1, 0), "shifted", "roll(ref, -1, axis=0)"),
+    "flipped": (REF[::-1], "permuted", "axis 0, reordered: 5, 4, 3, 2, 1, 0"),
+    "rotary pairs": (REF[..., np.arange(10) ^ 1], "permuted", "axis 2, reordered: 1, 0, 3, 2,"),
+    "shared heads": (np.repeat(REF, 2, 1), "permuted", "axis 1, repeated: 0, 0, 1, 1,"),
+    "each head": (REF * np.float32([2, 3, 4, 5, 6, 8])[:, None], "scaled_slices", "slice along axis 1"),
+    "a norm": (REF / np.linalg.norm(REF, axis=2, keepdims=True), "scaled_slices", "line along axis 2"),
     "a batch": (np.stack([REF / 4, REF * 0.75]), "unreduced", "sum(got, axis=0)"),
 }
 
@@ -153,12 +167,28 @@ def test_a_hint_is_offered_only_if_it_holds_for_every_element(got, kind, text, t
 
 @pytest.mark.parametrize(
     "got",
-    [normal(*REF.shape, seed=1), REF * 0, REF * 0 + 3, REF * 2 + 1, REF[::-1], changed(REF, ([0, 5], 0, 0), 9)],
-    ids=["unrelated", "zeros", "constant", "scaled and offset", "flipped", "two places"],
+    [normal(*REF.shape, seed=1), REF * 0, REF * 0 + 3, REF * 2 + 1, changed(REF, ([0, 5], 0, 0), 9)],
+    ids=["unrelated", "zeros", "constant", "scaled and offset", "two places"],
 )
 def test_no_false_hint(got):
     row = diff(got, REF)
     assert (row["status"], row["hints"]) == ("different", [])
+
+
+@pytest.mark.parametrize("size", [2, 30])
+def test_noise_at_zeros_passes_on_either_side(size):
+    noisy = np.eye(size) + 3e-17 * normal(size, size) * (1 - np.eye(size))
+    assert diff(noisy, np.eye(size))["status"] == diff(np.eye(size), noisy)["status"] == "ok"
+
+
+def test_small_errors_tell_their_direction_and_their_format():
+    def hints(got):
+        return {hint["kind"]: hint["text"] for hint in diff(got.astype("float32"), REF)["hints"]}
+
+    assert "towards zero" in hints((REF.view("u4") & 0xFFFF0000).view("f4"))["biased"]
+    assert list(hints(REF.astype(BFLOAT16))) == ["precision"]
+    assert "TF32" in hints(REF.astype("float16"))["precision"]
+    assert not hints(changed(REF, ([0, 3], [1, 2], [4, 9]), REF[[0, 3], [1, 2], [4, 9]] + 0.005))
 
 
 def test_hints_hold_beside_a_mask():
@@ -203,7 +233,7 @@ def test_containers_pair_by_name_and_mark_the_first_to_diverge():
     assert statuses("got.npz", "ref.npz") == list(zip(names.split(), want.split(), strict=True))
     text = run("diff", "got.npz", "ref.npz", status=1).stdout
     assert re.findall(r"^(\w+) .*first to diverge", text, re.MULTILINE) == ["l2"]
-    assert re.findall(r"^(\w+) .*only in (\w+)", text, re.MULTILINE) == [("l12", "got"), ("l13", "ref")]
+    assert re.findall(r"^(\w+) .*only in (\w+)", text, re.MULTILINE) == [("l13", "ref"), ("l12", "got")]
 
 
 def test_a_missing_tensor_alone_is_a_difference():

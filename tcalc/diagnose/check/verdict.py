@@ -159,7 +159,7 @@ class Checker:
             is_blind = score.unbounded > score.judged
             return finding._replace(verdict="inconclusive", doubt="unbounded") if is_blind else finding
         standard.limit = WORST_LIMIT if score.worst > _WORST_IF_WRONG else min(_SUSPICIOUS, score.typical * 2)
-        finding = finding._replace(comparison=with_mismatches(comparison, got, standard))
+        finding = finding._replace(comparison=with_mismatches(self._session, comparison, got, standard))
         if score.verdict == "wrong" and (doubt := self._doubt(got, dtype)):
             return finding._replace(verdict="inconclusive", doubt=doubt)
         return finding._replace(fits_in=_real_dtype(got, result, score, standard.threads))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.diff.distance import Distance, coarser, gaps, magnitude, measure, pooled_rms, root_mean_square
-from tcalc.diagnose.diff.hints import Hint, hints_for_shapes, hints_for_values
-from tcalc.diagnose.diff.mismatches import Mismatches, Standard, locate
+from tcalc.diagnose.diff.distance import Distance, coarser, gaps, magnitude, measure
+from tcalc.diagnose.diff.hints import hints_for_errors, hints_for_shapes, hints_for_values
+from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, locate
+from tcalc.diagnose.diff.typical import typical_size
 from tcalc.diagnose.scan import Index, element, scan
 from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, Shape, dtype_of
 from tcalc.io import Stored
@@ -22,6 +25,17 @@ DEFAULT_RTOL = {BFLOAT16: 1.6e-2, FLOAT16: 1e-3, FLOAT32: 1.3e-6, FLOAT64: 1e-7}
 class Type(NamedTuple):
     dtype: DType
     shape: Shape
+
+
+class Criteria(NamedTuple):
+    """The options of a diff. A tolerance that is None follows the dtype and the data."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    max_l2: float | None = None
+    """The relative L2 error up to which a tensor matches, whatever its elements do."""
+    squeeze: bool = False
+    """Whether axes of length 1 are ignored."""
 
 
 class Tolerance(NamedTuple):
@@ -42,12 +56,27 @@ class Comparison(NamedTuple):
     needed_rtol: float | None = None
     """The least --rtol that lets the finite pairs pass."""
     hints: tuple[Hint, ...] = ()
+    max_l2: float | None = None
+    ref_name: str | None = None
 
     @property
     def status(self) -> str:
         if self.got is None or self.ref is None:
             return "missing"
-        return "shape" if self.got.shape != self.ref.shape else "different" if self.mismatches else "ok"
+        if self.distance is None:
+            return "shape"
+        differs = self.mismatches if self.max_l2 is None else (self.rel_l2 or 0.0) > self.max_l2
+        return "different" if differs else "ok"
+
+    @property
+    def rel_l2(self) -> float | None:
+        """Infinite where a NaN or inf is on one side only."""
+        return None if self.distance is None else math.inf if self.distance.not_finite else self.distance.rel_l2
+
+    @property
+    def epsilon(self) -> float:
+        """That of the coarser dtype."""
+        return max(side.dtype.epsilon for side in (self.got, self.ref) if side)
 
     @property
     def worst_index(self) -> Index | None:
@@ -55,90 +84,86 @@ class Comparison(NamedTuple):
 
 
 class _WithinTolerance(Standard):
-    """A tolerance whose atol follows the data, unless one is `chosen`."""
-
-    def __init__(self, ref: Store, dtype: DType, rtol: float, chosen: float | None, threads: int) -> None:
+    def __init__(self, ref: Store, tolerance: Tolerance, threads: int) -> None:
         super().__init__([ref], threads)
-        self.dtype, self.rtol, self.chosen = dtype, rtol, chosen
-        self.atol = 0.0
-
-    def atol_for(self, rms: float) -> float:
-        return self.rtol * rms if self.chosen is None else self.chosen
-
-    def distance(self, got: Store) -> Distance:
-        distance = measure(got, self.ref, self.dtype, self.rtol, self.threads)
-        if distance.needed_atol > 0 and not distance.differing:
-            # All of got is ref rounded, and a few subnormals must not fail it for want of an atol.
-            return distance._replace(rms=_rms_of(self.ref, self.threads))
-        return distance
+        self.tolerance = tolerance
 
     def excess(self, got: Array, ref: Array, *others: Array) -> Array:
         gap = gaps(got, ref)
-        return np.where(gap == np.inf, np.inf, gap - self.rtol * magnitude(ref) - self.atol)
-
-    def accepts(self, got: Store) -> bool:
-        """A rearranged got has an atol of its own, so what survives the quick test is compared afresh."""
-        if not super().accepts(got):
-            return False
-        distance = self.distance(got)
-        return not distance.not_finite and distance.needed_atol <= self.atol_for(distance.rms)
-
-
-def _rms_of(ref: Store, threads: int) -> float:
-    return pooled_rms(scan([ref], lambda box, part: (root_mean_square(magnitude(part)), part.size), threads))
+        return np.where(gap == np.inf, np.inf, gap - self.tolerance.rtol * magnitude(ref) - self.tolerance.atol)
 
 
 def type_of(tensor: Stored) -> Type:
     return Type(dtype_of(tensor.values) if isinstance(tensor, SparseArray) else tensor.dtype, tensor.shape)
 
 
-def compare(
-    session: Session, name: str, got: Stored, ref: Stored, rtol: float | None = None, atol: float | None = None
-) -> Comparison:
+def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Criteria) -> Comparison:
+    result = Comparison(name, type_of(got), type_of(ref), max_l2=criteria.max_l2)
+    if criteria.squeeze and got.shape != ref.shape and _long_axes(got.shape) == _long_axes(ref.shape):
+        got = _reshaped(as_dense(got), ref.shape)
     if got.shape != ref.shape and SparseArray in (type(got), type(ref)):
-        return Comparison(name, type_of(got), type_of(ref))
-    if isinstance(got, SparseArray) and isinstance(ref, SparseArray):
-        return _compare_sparse(session, name, got, ref, rtol, atol)
-    got, ref, threads = as_dense(got), as_dense(ref), session.settings.thread_count
-    dtype = coarser(got.dtype, ref.dtype)
-    standard = _WithinTolerance(ref, dtype, DEFAULT_RTOL.get(dtype, 0.0) if rtol is None else rtol, atol, threads)
-    if got.shape != ref.shape:
-        standard.atol = standard.atol_for(_rms_of(ref, threads))
-        return Comparison(name, type_of(got), type_of(ref), hints=tuple(hints_for_shapes(session, got, standard)))
-    distance = standard.distance(got)
-    standard.atol = standard.atol_for(distance.rms)
-    result = Comparison(name, type_of(got), type_of(ref), Tolerance(standard.rtol, standard.atol), distance)
-    if not distance.not_finite and distance.needed_atol <= standard.atol and distance.max_abs < math.inf:
         return result
-    return with_mismatches(result, got, standard)._replace(needed_rtol=_needed_rtol(got, standard, distance.rms))
+    if isinstance(got, SparseArray) and isinstance(ref, SparseArray):
+        return _compare_sparse(session, name, got, ref, criteria)
+    got, ref, threads = as_dense(got), as_dense(ref), session.settings.thread_count
+    dtype, (rtol, atol, max_l2, _) = coarser(got.dtype, ref.dtype), criteria
+    if rtol is None:
+        rtol = DEFAULT_RTOL.get(dtype, 0.0) if max_l2 is None else max_l2
+    distance = measure(got, ref, dtype, rtol, threads) if got.shape == ref.shape else None
+    size = 0.0
+    if atol is None and (distance is None or distance.max_abs):
+        size = typical_size(got if distance else ref, ref, dtype, threads)
+    tolerance = Tolerance(rtol, min(rtol * size, sys.float_info.max) if atol is None else atol)
+    standard = _WithinTolerance(ref, tolerance, threads)
+    if distance is None:
+        return result._replace(hints=tuple(hints_for_shapes(session, got, standard)))
+    result = result._replace(tolerance=tolerance, distance=distance)
+    elements_pass = not distance.not_finite and distance.needed_atol <= tolerance.atol and distance.max_abs < math.inf
+    if (elements_pass and max_l2 is None) or (max_l2 is not None and result.status == "ok"):
+        return result._replace(hints=tuple(hint for hint in hints_for_errors(distance, dtype) if hint.kind == "biased"))
+    result = with_mismatches(session, result, got, standard)
+    hints = result.hints or tuple(hints_for_errors(distance, dtype))
+    return result._replace(needed_rtol=_needed_rtol(got, standard, atol or 0.0, size), hints=hints)
 
 
-def with_mismatches(result: Comparison, got: Store, standard: Standard) -> Comparison:
+def _long_axes(shape: Shape) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+def _reshaped(store: Store, shape: Shape) -> Store:
+    """With axes of length 1 added or dropped, which any layout allows."""
+    view, layout = copy.copy(store), store.layout.reshaped(shape)
+    assert layout
+    view.layout = layout
+    return view
+
+
+def with_mismatches(session: Session, result: Comparison, got: Store, standard: Standard) -> Comparison:
     if not (mismatches := locate(got, standard)):
         return result
     return result._replace(
         mismatches=mismatches,
         worst_values=(element(got, mismatches.worst), element(standard.ref, mismatches.worst)),
-        hints=tuple(hints_for_values(got, standard, mismatches)),
+        hints=tuple(hints_for_values(session, got, standard, mismatches)),
     )
 
 
-def _needed_rtol(got: Store, standard: _WithinTolerance, rms: float) -> float:
+def _needed_rtol(got: Store, standard: Standard, atol: float, size: float) -> float:
+    """The atol is `atol`, and rtol times `size`."""
+
     def needed(box: object, got: Array, ref: Array) -> float:
-        gap = np.where(np.isfinite(got) & np.isfinite(ref), gaps(got, ref), 0) - (standard.chosen or 0.0)
-        return float(np.where(gap > 0, gap / (magnitude(ref) + (rms if standard.chosen is None else 0)), 0).max())
+        gap = np.where(np.isfinite(got) & np.isfinite(ref), gaps(got, ref), 0) - atol
+        return float(np.where(gap > 0, gap / (magnitude(ref) + size), 0).max())
 
     return max(scan([got, standard.ref], needed, standard.threads))
 
 
-def _compare_sparse(
-    session: Session, name: str, got: SparseArray, ref: SparseArray, rtol: float | None, atol: float | None
-) -> Comparison:
+def _compare_sparse(session: Session, name: str, got: SparseArray, ref: SparseArray, criteria: Criteria) -> Comparison:
     """The elements that either one stores, as two vectors. A map and hints of those would mislead."""
     indices, places = np.unique(np.concatenate([got.indices, ref.indices]), axis=0, return_inverse=True)
     vectors = [np.zeros(len(indices), side.values.dtype) for side in (got, ref)]
     vectors[0][places[: len(got.values)]], vectors[1][places[len(got.values) :]] = got.values, ref.values
-    result = compare(session, name, ArrayStore(vectors[0]), ArrayStore(vectors[1]), rtol, atol)
+    result = compare(session, name, ArrayStore(vectors[0]), ArrayStore(vectors[1]), criteria)
     distance, mismatches = result.distance, result.mismatches
     if distance and distance.farthest:
         distance = distance._replace(farthest=tuple(indices[distance.farthest].tolist()))

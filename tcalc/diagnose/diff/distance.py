@@ -12,7 +12,7 @@ from tcalc.diagnose.scan import Index, index_in, scan, unit_near
 from tcalc.dtypes import Array, DType, convert
 from tcalc.storage import Box, Store
 
-_LARGEST = np.finfo(np.float64).max
+_SMALLEST, _LARGEST = 5e-324, np.finfo(np.float64).max
 
 
 class Distance(NamedTuple):
@@ -26,11 +26,31 @@ class Distance(NamedTuple):
     both_nan: int = 0
     not_finite: int = 0
     """The pairs that differ and hold a NaN or inf."""
-    rms: float = 0.0
-    """Of ref, over the `differing` finite elements, those where got is not ref rounded."""
     differing: int = 0
+    """The finite pairs that are still apart once both are rounded to the coarser dtype."""
     needed_atol: float = 0.0
     """The least that lets the finite pairs pass, beside the given rtol."""
+    rel_l2: float = 0.0
+    """The relative L2 error, `norm(got - ref) / norm(ref)`."""
+    cosine: float | None = 1.0
+    """The cosine similarity. None if only one side is all zeros."""
+    rms_error: float = 0.0
+    above: int = 0
+    smaller: int = 0
+    below: int = 0
+    larger: int = 0
+    """How often got is above or below ref, and smaller or larger in magnitude."""
+
+
+class _Norms(NamedTuple):
+    """Of one tile. The first three are root mean squares."""
+
+    got: float
+    ref: float
+    error: float
+    cosine: float
+    size: int
+    directions: list[int]
 
 
 def coarser(a: DType, b: DType) -> DType:
@@ -86,17 +106,40 @@ def measure(got: Store, ref: Store, dtype: DType, rtol: float, threads: int) -> 
     if not parts:
         return Distance()
     farthest = min(parts, key=lambda part: (-part.max_abs, part.farthest or ()))
-    return Distance(
+    distance = Distance(
         max_abs=farthest.max_abs,
         max_rel=max(part.max_rel for part in parts) or (math.inf if farthest.max_abs else 0.0),
         max_ulp=max(part.max_ulp for part in parts),
         farthest=farthest.farthest,
         both_nan=sum(part.both_nan for part in parts),
         not_finite=sum(part.not_finite for part in parts),
-        rms=pooled_rms([(part.rms, part.differing) for part in parts]),
         differing=sum(part.differing for part in parts),
         needed_atol=max(part.needed_atol for part in parts),
     )
+    return _with_norms(distance, scan([got, ref], _norms_of_tile, threads)) if distance.max_abs else distance
+
+
+def _norms_of_tile(box: Box, got: Array, ref: Array) -> _Norms:
+    if not (finite := np.isfinite(got) & np.isfinite(ref)).all():
+        got, ref = np.where(finite, got, 0), np.where(finite, ref, 0)
+    a, b, error = magnitude(got), magnitude(ref), np.minimum(widened(gaps(got, ref)), _LARGEST)
+    sizes = [root_mean_square(part) for part in (a, b, error)]
+    units = [max(size, _SMALLEST) for size in sizes]
+    cosine = float((widened(got) / units[0] * (widened(ref) / units[1]).conj()).real.mean())
+    directions = [int(np.count_nonzero(way)) for way in (got.real > ref.real, a < b, got.real < ref.real, a > b)]
+    return _Norms(sizes[0], sizes[1], sizes[2], cosine, got.size, directions)
+
+
+def _with_norms(distance: Distance, parts: Sequence[_Norms]) -> Distance:
+    columns = zip(*((part.got, part.ref, part.error) for part in parts), strict=True)
+    got, ref, error = (pooled_rms([(rms, part.size) for rms, part in zip(c, parts, strict=True)]) for c in columns)
+    cosine = None
+    if got and ref:
+        products = [part.cosine * (part.got / got) * (part.ref / ref) * part.size for part in parts]
+        cosine = max(-1.0, min(math.fsum(products) / sum(part.size for part in parts), 1.0))
+    above, smaller, below, larger = map(sum, zip(*(part.directions for part in parts), strict=True))
+    distance = distance._replace(above=above, smaller=smaller, below=below, larger=larger)
+    return distance._replace(rel_l2=error / ref if ref else math.inf, cosine=cosine, rms_error=error)
 
 
 def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -> Distance:
@@ -114,7 +157,6 @@ def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -
     steps = _steps_apart(got, ref, dtype) if dtype.is_inexact else gap
     if not math.isfinite(max_rel := float((gap / sizes).max())):
         max_rel = float((gap / np.where(sizes, sizes, np.inf)).max()) if max_abs < math.inf else math.inf
-    differing = int(np.count_nonzero(steps))
     return Distance(
         max_abs=max_abs,
         max_rel=max_rel,
@@ -122,8 +164,7 @@ def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -
         farthest=index_in(box, farthest),
         both_nan=both_nan,
         not_finite=not_finite,
-        rms=root_mean_square(sizes * (steps != 0), differing),
-        differing=differing,
+        differing=int(np.count_nonzero(steps)),
         needed_atol=float((gap - rtol * sizes).max()),
     )
 
@@ -142,14 +183,13 @@ def _ranks(array: Array, dtype: DType) -> Array:
     return ((bits & np.iinfo(bits.dtype).max) ^ sign) - sign
 
 
-def root_mean_square(sizes: Array, count: int | None = None) -> float:
-    """Over `count` elements, if the others are zeros that only fill the array."""
+def root_mean_square(sizes: Array) -> float:
     if not (largest := float(sizes.max(initial=0))):
         return 0.0
     unit = unit_near(largest)
     scaled = sizes * (1 / unit)
     # Rounding up from the largest float would give an infinite atol.
-    return min(math.sqrt(np.square(scaled, scaled).sum() / (count or sizes.size)) * unit, largest)
+    return min(math.sqrt(np.square(scaled, scaled).sum() / sizes.size) * unit, largest)
 
 
 def pooled_rms(parts: Sequence[tuple[float, int]]) -> float:

@@ -4,53 +4,57 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from contextlib import contextmanager
 
 import numpy as np
 
-from tcalc.diagnose.diff.distance import magnitude, widened
-from tcalc.diagnose.diff.mismatches import Mismatches, Standard, slice_text
-from tcalc.diagnose.scan import TILE, Computed, Index, box_at, read_box, unit_near
+from tcalc.diagnose.diff.distance import Distance, magnitude, widened
+from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_text
+from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
+from tcalc.diagnose.scan import TILE, Computed, Index, read_box, unit_near
+from tcalc.diagnose.summary import summarize
 from tcalc.diagnose.workspace import computed
-from tcalc.dtypes import COMPLEX128, FLOAT64, Array, Shape
+from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
+from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.logic import equal, isfinite, where
 from tcalc.ops.reduce.reductions import sum_
-from tcalc.ops.shape.views import reshape
 from tcalc.session import Session
 from tcalc.storage import Box, Store
 
-_MOST_ORDERS = 120
-_MOST_SUMS = 8
-_MOST_SHIFTS = 4
-_PROBES = 12
+_SMALLEST_SLICE = 4
+_ENOUGH = 64
+"""Errors, to tell their direction or their size from chance."""
+_COARSER_FORMATS = {"float32": 2.0**-23, "TF32 or float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
-class Hint(NamedTuple):
-    kind: str
-    text: str
-
-
-def hints_for_values(got: Store, standard: Standard, mismatches: Mismatches) -> list[Hint]:
-    with np.errstate(all="ignore"):
-        try:
-            return [
-                *_slice(got.shape, mismatches),
-                *_transposed(got, standard),
-                *_scaled_or_offset(got, standard, mismatches.worst),
-                *_shifted(got, standard, mismatches.worst),
-            ]
-        finally:
-            for store in (got, *standard.stores):
-                store.release()
+def hints_for_values(session: Session, got: Store, standard: Standard, mismatches: Mismatches) -> list[Hint]:
+    worst = mismatches.worst
+    with _reading(got, standard):
+        simple = [*transposed(got, standard), *_scaled_or_offset(got, standard, worst), *shifted(got, standard, worst)]
+        # These two have a free parameter for each slice, so they also fit some of the simple mistakes.
+        general = itertools.chain(permuted(got, standard, worst), _scaled_slices(session, got, standard, worst))
+        return [*_slice(got.shape, mismatches), *(simple or itertools.islice(general, 1))]
 
 
 def hints_for_shapes(session: Session, got: Store, standard: Standard) -> list[Hint]:
     if not got.layout.size or not standard.ref.layout.size:
         return []
-    return [*_transposed(got, standard), *_unreduced(session, got, standard)]
+    with _reading(got, standard):
+        hints = [*transposed(got, standard), *unreduced(session, got, standard)]
+        return hints or list(permuted(got, standard, (0,) * len(got.shape)))
+
+
+@contextmanager
+def _reading(got: Store, standard: Standard) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        for store in (got, *standard.stores):
+            store.release()
 
 
 def _slice(shape: Shape, mismatches: Mismatches) -> Iterator[Hint]:
@@ -61,66 +65,24 @@ def _slice(shape: Shape, mismatches: Mismatches) -> Iterator[Hint]:
         yield Hint("slice", f"the mismatches are exactly {slice_text(bounds, shape)}")
 
 
-def _transposed(got: Store, standard: Standard) -> Iterator[Hint]:
-    for axes in itertools.islice(_orders(standard.ref.shape, got.shape), _MOST_ORDERS):
-        if standard.accepts(_untransposed(got, axes)):
-            yield Hint("transposed", f"got matches {'ref.T' if axes == (1, 0) else f'transpose(ref, {axes})'}")
-            return
+def _sample(got: Store, ref: Store, box: Box) -> tuple[Array, Array, float]:
+    """The finite pairs in a box, in a unit that keeps their squares in range, and that unit."""
+    a, b = (widened(read_box(store, box)).reshape(-1) for store in (got, ref))
+    finite = np.isfinite(a - b)
+    a, b = a[finite], b[finite]
+    unit = unit_near(float(magnitude(a).max(initial=0)), float(magnitude(b).max(initial=0)))
+    return a / unit, b / unit, unit
 
 
-def _orders(shape: Shape, wanted: Shape) -> Iterator[tuple[int, ...]]:
-    """The other orders of the axes that give `wanted`. Axes of length 1 keep their order, which changes nothing."""
-    if sorted(shape) != sorted(wanted):
-        return
-    extents = sorted(set(shape))
-    groups = [[axis for axis, length in enumerate(shape) if length == extent] for extent in extents]
-    choices = [
-        list(itertools.islice(itertools.permutations(group), 1 if extent == 1 else _MOST_ORDERS))
-        for extent, group in zip(extents, groups, strict=True)
-    ]
-    for choice in itertools.product(*choices):
-        pending = dict(zip(extents, map(iter, choice), strict=True))
-        if (axes := tuple(next(pending[extent]) for extent in wanted)) != tuple(range(len(shape))):
-            yield axes
-
-
-def _untransposed(got: Store, axes: tuple[int, ...]) -> Store:
-    back = np.argsort(axes).tolist()
-
-    def make(box: Box) -> Array:
-        return read_box(got, tuple(box[axis] for axis in axes)).transpose(back)
-
-    return Computed(got.dtype, got.layout.transposed(back), [got], make)
-
-
-def _unreduced(session: Session, got: Store, standard: Standard) -> Iterator[Hint]:
-    for axes in itertools.islice(_summable_axes(got.shape, standard.ref.shape), _MOST_SUMS):
-        terms = cast(stored(got), got.dtype.accumulator)
-        if standard.accepts(*computed(session, [reshape(sum_(terms, axes), standard.ref.shape)])):
-            yield Hint("unreduced", f"sum(got, axis={axes if len(axes) > 1 else axes[0]}) matches ref")
-            return
-
-
-def _summable_axes(shape: Shape, wanted: Shape) -> Iterator[tuple[int, ...]]:
-    """Those that broadcasting would have made come first."""
-    axes = [axis for axis, extent in enumerate(shape) if extent != 1]
-    kept = [extent for extent in wanted if extent != 1]
-    if len(axes) <= len(kept) or len(axes) > 12:
-        return
-    for summed in itertools.combinations(axes, len(axes) - len(kept)):
-        if [shape[axis] for axis in axes if axis not in summed] == kept:
-            yield summed
+def _fits_a_factor(a: Array, b: Array, left_over: float) -> bool:
+    """A fit has to explain most of the error, or it would only nudge a few elements under the tolerance."""
+    return bool(np.linalg.norm(a - np.vdot(b, a) / np.vdot(b, b) * b) < np.linalg.norm(a - b) * left_over)
 
 
 def _scaled_or_offset(got: Store, standard: Standard, worst: Index) -> Iterator[Hint]:
-    box = _around(worst, got.shape)
-    a, b = widened(read_box(got, box)).reshape(-1), widened(read_box(standard.ref, box)).reshape(-1)
-    finite = np.isfinite(a - b)
-    if not (a := a[finite]).any():
+    a, b, unit = _sample(got, standard.ref, _around(worst, got.shape))
+    if not a.any():
         return
-    b = b[finite]
-    unit = unit_near(float(magnitude(a).max()), float(magnitude(b).max()))
-    a, b = a / unit, b / unit
     error = np.linalg.norm(a - b)
     is_complex = "c" in (a.dtype.kind, b.dtype.kind)
 
@@ -143,9 +105,8 @@ def _scaled_or_offset(got: Store, standard: Standard, worst: Index) -> Iterator[
         rest = got_part - offset
         return np.where(np.abs(rest - ref_part) <= got.dtype.epsilon / 2 * magnitude(got_part), ref_part, rest)
 
-    # A fit has to explain most of the error, or it would only nudge a few elements under the tolerance.
     factor = (np.vdot(b, a) / np.vdot(b, b)).item()
-    if np.linalg.norm(a - factor * b) < error / 2 and (text := simplest(factor, lambda got, ref, by: got / by)):
+    if _fits_a_factor(a, b, 1 / 2) and (text := simplest(factor, lambda got, ref, by: got / by)):
         yield Hint("scaled", f"got matches {text} * ref")
     offset = (a - b).mean().item()
     # A constant is any small enough ref plus an offset.
@@ -164,47 +125,57 @@ def _around(index: Index, shape: Shape) -> Box:
     return tuple(box)
 
 
-def _shifted(got: Store, standard: Standard, worst: Index) -> Iterator[Hint]:
-    draw = random.Random(0)
-    probes = [worst, *(tuple(map(draw.randrange, got.shape)) for _ in range(_PROBES))]
-    for axis, extent in enumerate(got.shape):
-        shifts: list[int] = []
-        for start in range(1, extent, TILE):
-            shifts += _plausible_shifts(got, standard, axis, range(start, min(start + TILE, extent)), probes)
-        signed = [shift if 2 * shift <= extent else shift - extent for shift in shifts]
-        for shift in sorted(signed, key=abs)[:_MOST_SHIFTS]:
-            if standard.accepts(_rolled(got, axis, -shift)):
-                yield Hint("shifted", f"got matches roll(ref, {shift}, axis={axis})")
-                return
+def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Index) -> Iterator[Hint]:
+    """A factor for each index of one axis, or else for each line along one axis."""
+    long = [axis for axis, extent in enumerate(got.shape) if extent > 1]
+    choices = {tuple(other for other in long if other != axis): f"each slice along axis {axis}" for axis in long}
+    choices |= {(axis,): f"each line along axis {axis}" for axis in long if len(long) > 2}
+    for shared, what in choices.items():
+        extents = tuple(extent if axis in shared else 1 for axis, extent in enumerate(got.shape))
+        near = _around(tuple(at if axis in shared else 0 for axis, at in enumerate(worst)), extents)
+        box = tuple(near[axis] if axis in shared else range(at, at + 1) for axis, at in enumerate(worst))
+        a, b, _ = _sample(got, standard.ref, box)
+        if np.count_nonzero(b) < _SMALLEST_SLICE or not a.any() or not _fits_a_factor(a, b, 1 / 2):
+            continue
+        mine, theirs = (cast(stored(side), promote(side.dtype, FLOAT64)) for side in (got, standard.ref))
+        mine, theirs = (where(isfinite(mine - theirs), side, 0) for side in (mine, theirs))
+        weights = sum_(theirs * conj(theirs), shared, keepdims=True)
+        fitted = where(equal(weights, 0), 1, sum_(mine * conj(theirs), shared, keepdims=True) / weights)
+        (factors,) = computed(session, [fitted])
+
+        def unscaled(box: Box, factors: Store = factors, shared: tuple[int, ...] = shared) -> Array:
+            own = tuple(range(1) if axis in shared else taken for axis, taken in enumerate(box))
+            return widened(read_box(got, box)) / read_box(factors, own)
+
+        if standard.accepts(Computed(factors.dtype, got.layout, [got, factors], unscaled)):
+            found = summarize(factors, bins=0)
+            factor = f"by factors from {found.min:.4g} to {found.max:.4g}"
+            yield Hint("scaled_slices", f"{what} is its own multiple of ref's, {factor}: look at a norm or a sum")
+            return
 
 
-def _plausible_shifts(got: Store, standard: Standard, axis: int, shifts: range, probes: list[Index]) -> list[int]:
-    """The lowest and highest of the shifts under which each probe of got, and each probe of ref, finds its match."""
-    alive = np.ones(len(shifts), bool)
-    for probe in probes:
-        here = box_at(probe)
-        ahead = range(probe[axis] + shifts.start, probe[axis] + shifts.stop)
-        behind = range(probe[axis] - shifts.stop + 1, probe[axis] - shifts.start + 1)
-        expected = [read_box(store, here).reshape(-1) for store in standard.stores]
-        alive &= standard.excess(_wrapped(got, here, axis, ahead).reshape(-1), *expected) <= 0
-        if not alive.any():
-            return []
-        expected = [_wrapped(store, here, axis, behind).reshape(-1)[::-1] for store in standard.stores]
-        alive &= standard.excess(read_box(got, here).reshape(-1), *expected) <= 0
-    found = (shifts.start + np.flatnonzero(alive)).tolist()
-    return list({*found[:_MOST_SHIFTS], *found[-_MOST_SHIFTS:]})
+def hints_for_errors(distance: Distance, dtype: DType) -> Iterator[Hint]:
+    """What the direction and the size of small errors tell. `dtype` is the coarser of the two sides."""
+    if distance.not_finite or not dtype.is_inexact:
+        return
+    yield from biased(distance)
+    # Rounding touches every element, so no error stands far out in both absolute and relative terms.
+    is_even = distance.differing >= _ENOUGH and distance.max_abs < 30 * distance.rms_error
+    for name, epsilon in _COARSER_FORMATS.items():
+        is_rounding = is_even or (distance.differing >= _ENOUGH and distance.max_rel <= epsilon)
+        if is_rounding and epsilon > 100 * dtype.epsilon and epsilon / 10 < distance.rel_l2 < epsilon * 1.2:
+            yield Hint("precision", f"the error has the size of {name} rounding: look at the kernel's settings")
+            return
 
 
-def _wrapped(store: Store, box: Box, axis: int, taken: range) -> Array:
-    """The box with `taken` along `axis`, where indices go round."""
-    extent = store.shape[axis]
-    start = taken.start % extent
-    pieces = (range(start, min(start + len(taken), extent)), range(start + len(taken) - extent))
-    return np.concatenate([read_box(store, (*box[:axis], piece, *box[axis + 1 :])) for piece in pieces if piece], axis)
-
-
-def _rolled(store: Store, axis: int, shift: int) -> Store:
-    def make(box: Box) -> Array:
-        return _wrapped(store, box, axis, range(box[axis].start - shift, box[axis].stop - shift))
-
-    return Computed(store.dtype, store.layout, [store], make)
+def biased(distance: Distance) -> Iterator[Hint]:
+    count = distance.above + distance.below
+    ways = {
+        "towards zero, as truncation does": distance.smaller,
+        "away from zero": distance.larger,
+        "upwards": distance.above,
+        "downwards": distance.below,
+    }
+    way = max(ways, key=lambda way: ways[way])
+    if count >= _ENOUGH and ways[way] >= 0.8 * count and distance.rel_l2 < 0.1:
+        yield Hint("biased", f"{min(ways[way] / count, 1):.0%} of the errors point {way}")

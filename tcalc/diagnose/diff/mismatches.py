@@ -1,4 +1,4 @@
-"""Where a tensor falls short of a standard."""
+"""Locates the elements outside a tolerance."""
 
 from __future__ import annotations
 
@@ -16,8 +16,15 @@ from tcalc.storage import Box, Store
 _MAP_ROWS, _MAP_COLUMNS = 8, 64
 
 
+class Hint(NamedTuple):
+    """A likely mistake."""
+
+    kind: str
+    text: str
+
+
 class Standard:
-    """What got is held against. `stores` are ref and whatever else `excess` needs at each element."""
+    """A reference with a tolerance. `stores` are ref and whatever else `excess` needs at each element."""
 
     def __init__(self, stores: Sequence[Store], threads: int) -> None:
         self.stores = stores
@@ -28,9 +35,9 @@ class Standard:
         """Above 0 for a mismatch, and the more the worse. Never NaN."""
         raise NotImplementedError
 
-    def accepts(self, got: Store) -> bool:
-        """Stops at the first mismatch."""
-        stores = [got, *self.stores]
+    def accepts(self, got: Store, rearranged: Sequence[Store] = ()) -> bool:
+        """Stops at the first mismatch. `rearranged` stands in for the stores."""
+        stores = [got, *(rearranged or self.stores)]
         return not any(scan(stores, lambda box, *arrays: (self.excess(*arrays) > 0).any(), self.threads, bool))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tcalc.diagnose.check.verdict import TYPICAL_LIMIT, WORST_LIMIT, Finding, Score
 from tcalc.display.page import Page
-from tcalc.display.reports.diff import Facts, comparison_record, error_facts, type_facts, write_facts
+from tcalc.display.reports.comparison import Facts, comparison_record, error_facts, type_facts, write_facts
 from tcalc.errors import shorten
 
 _STYLES = {"rounding": "good", "inconclusive": "warning", "wrong": "bad"}

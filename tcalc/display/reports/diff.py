@@ -1,87 +1,164 @@
-"""What `diff` prints. `check` describes its mismatches in the same way."""
+"""What `diff` prints."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.distance import Distance
-from tcalc.diagnose.diff.mismatches import Map, slice_text
-from tcalc.display.page import Page, Words, index_text
+from tcalc.diagnose.diff.model import Diff
+from tcalc.display.page import Page, Words
+from tcalc.display.reports.comparison import (
+    COLUMNS,
+    Facts,
+    comparison_record,
+    error_facts,
+    largest_errors,
+    mismatched,
+    type_facts,
+    write_facts,
+)
 from tcalc.display.table import write_labelled, write_table
+from tcalc.io.natural_sort import natural_key
 
-COLUMNS = ("name", "status", "mismatched", "max_abs", "max_rel", "max_ulp", "worst_index", "both_nan", "hints")
-Facts = list[tuple[str, Words]]
-
-
-def comparison_record(result: Comparison) -> dict[str, Any]:
-    record = dict.fromkeys(COLUMNS) | {"name": result.name, "status": result.status}
-    if distance := result.distance:
-        # A script that reads only the error must not take a stray NaN for agreement.
-        errors = (math.inf,) * 3 if distance.not_finite else (distance.max_abs, distance.max_rel, distance.max_ulp)
-        record |= dict(zip(("max_abs", "max_rel", "max_ulp"), errors, strict=True))
-        record |= {"mismatched": _mismatched(result), "worst_index": result.worst_index, "both_nan": distance.both_nan}
-    return record | {"hints": [hint._asdict() for hint in result.hints]}
+DIFF_COLUMNS = (*COLUMNS, "rtol", "atol", "rel_l2", "cosine", "ref_name")
+_TITLES = ("name", "status", "rel_l2", "cosine", "mismatched", "max abs", "max ulp", "")
+_SQUEEZE = "shapes differ only in axes of length 1, which --squeeze ignores"
+_ALL_ROWS, _ROWS_BEFORE, _ROWS_AFTER, _ROWS_OF_A_KIND = 40, 5, 8, 4
 
 
-def diff_record(result: Comparison) -> dict[str, Any]:
-    return comparison_record(result) | dict(zip(("rtol", "atol"), result.tolerance or (None, None), strict=True))
+def diff_records(found: Diff) -> list[dict[str, Any]]:
+    """The JSON of each tensor, in natural order."""
+    return [_record(result) for result in sorted(found.comparisons, key=lambda result: natural_key(result.name))]
 
 
-def _mismatched(result: Comparison) -> int:
-    return result.mismatches.total if result.mismatches else 0
+def _record(result: Comparison) -> dict[str, Any]:
+    rtol, atol = result.tolerance or (None, None)
+    return comparison_record(result) | {"rtol": rtol, "atol": atol, "ref_name": result.ref_name}
 
 
-def write_comparisons(page: Page, results: Sequence[Comparison], unread: int) -> None:
-    failed = [result for result in results if result.status != "ok"]
-    if len(results) == 1 and not unread:
+def diff_totals(found: Diff) -> dict[str, Any]:
+    """The other keys of the JSON."""
+    first, jump = (result.name if result else None for result in (found.first, found.jump or found.first))
+    return {"equal": found.equal, "first": first, "jump": jump, "in_execution_order": found.in_execution_order}
+
+
+def write_diff(page: Page, found: Diff) -> None:
+    results = found.comparisons
+    if len(results) == 1 and not found.unread:
         _write_one(page, results[0])
         return
-    titles = ("name", "status", "mismatched", "max abs", "max rel", "max ulp", "rtol", "atol", "both NaN", "")
-    write_table(page, titles, [_row(page, result, failed[:1]) for result in results], right=titles[2:-1])
+    write_table(page, _TITLES, list(_rows(page, found)), right=_TITLES[2:-1])
     page.line()
-    if unread:
-        page.line((f"{unread:,} could not be read, and {len(results) - len(failed):,} match", "bad"))
+    failed = [result for result in results if result.status != "ok"]
+    if found.unread:
+        page.line((f"{found.unread:,} could not be read, and {len(results) - len(failed):,} match", "bad"))
     elif not failed:
         page.line((f"all {len(results):,} tensors match", "good"))
     if not failed:
         return
+    missing = sum(result.status == "missing" for result in failed)
+    alone = f" ({missing:,} on one side only)" if missing else ""
+    page.line((f"{len(failed):,} of {len(results):,} tensors differ{'s' * (len(failed) == 1)}{alone}", "bad"))
+    if conclusions := list(_conclusions(page, found)):
+        write_labelled(page, [((label, "faint"), text) for label, text in conclusions])
     # The row of a missing tensor, or of another shape, already says all that is known.
-    detailed = next((result for result in failed if result.mismatches), None)
-    page.line((f"{len(failed):,} of {len(results):,} tensors differ{'s' * (len(failed) == 1)}", "bad"))
+    detailed = found.jump or next((result for result in failed if result.distance), None)
     if detailed:
         page.line()
         _write_one(page, detailed)
-    for result in failed:
-        if result.hints and result is not detailed:
-            page.line()
-            page.line((result.name, "name"), ":")
-            write_labelled(page, [(("hint", "hint"), hint.text) for hint in result.hints])
+    for result in [result for result in failed if result.hints and result is not detailed][:_ROWS_OF_A_KIND]:
+        page.line()
+        page.line((result.name, "name"), ":")
+        write_labelled(page, [(("hint", "hint"), hint.text) for hint in result.hints])
+
+
+def _conclusions(page: Page, found: Diff) -> Iterator[tuple[str, Words]]:
+    results, jump = found.comparisons, found.jump
+    measured = [result for result in results if result.rel_l2 is not None]
+    errors = [result.rel_l2 or 0.0 for result in measured]
+    if jump:
+        before = errors[: next(at for at, result in enumerate(measured) if result is jump)]
+        earlier = f", from at most {page.number(max(before), 2)} before it" if before else ""
+        yield "look at", f"{jump.name}, where the relative error jumps to {page.number(jump.rel_l2, 2)}{earlier}"
+    elif any(result.status == "different" for result in measured) and max(errors) < math.inf:
+        yield "no jump", _gradual_growth(page, measured, errors)
+    if not found.in_execution_order and len(measured) > 1 and any(result.status != "ok" for result in measured):
+        remedy = "save ref in the order of the layers, as np.savez, torch.save and tcalc.record do"
+        yield "note", f"ref is sorted by name, so the order of execution is unknown: {remedy}"
+    if found.patterns:
+        yield "hint", f"most names have no partner. Patterns can pair them: tcalc diff {shlex.join(found.patterns)}"
+    if any(_differs_in_ones(result) for result in results):
+        yield "hint", _SQUEEZE
+
+
+def _gradual_growth(page: Page, results: Sequence[Comparison], errors: Sequence[float]) -> str:
+    text = f"the relative error reaches {page.number(max(errors), 2)}"
+    epsilon = max(result.epsilon for result in results)
+    before = itertools.accumulate(errors, max, initial=epsilon or math.inf)
+    growth, at = max((error / most, at) for at, (error, most) in enumerate(zip(errors, before, strict=False)))
+    if max(errors) > min(1000 * epsilon, 0.05):
+        return text + (f", and grows most at {results[at].name}, {growth:.0f} times" if growth >= 2 else "")
+    return f"{text}, which rounding can gather. To accept that, give --max-l2 {_rounded_up(max(errors)):g}"
+
+
+def _differs_in_ones(result: Comparison) -> bool:
+    shapes = [[extent for extent in side.shape if extent != 1] for side in (result.got, result.ref) if side]
+    return result.status == "shape" and shapes[0] == shapes[1]
 
 
 def _status(result: Comparison) -> Words:
     return result.status, "good" if result.status == "ok" else "bad"
 
 
-def _row(page: Page, result: Comparison, first: Sequence[Comparison]) -> list[Words]:
-    distance, tolerance = result.distance, result.tolerance
-    remarks = ["<- first to diverge"] if first and first[0] is result else []
-    figures: list[Words] = [""] * 7
-    if distance and tolerance:
-        figures = [f"{_mismatched(result):,}", *_errors(page, distance), *(page.number(t, 3) for t in tolerance)]
-        figures.append((f"{distance.both_nan:,}", "" if distance.both_nan else "faint"))
+def _rows(page: Page, found: Diff) -> Iterator[list[Words]]:
+    """In a long table, one row stands for each run of tensors that tell nothing new."""
+    results, shown = found.comparisons, _worth_a_row(found)
+    for is_shown, positions in itertools.groupby(range(len(results)), shown.__contains__):
+        run = [results[at] for at in positions]
+        if is_shown or len(run) == 1:
+            yield from (_row(page, result, found) for result in run)
+            continue
+        errors, failed = [r.rel_l2 for r in run if r.rel_l2 is not None], sum(r.status != "ok" for r in run)
+        cells = [f"... {len(run):,} more", f"{failed:,} differ" if failed else "ok"]
+        cells += [f"<= {page.number(max(errors), 2)}" if errors else "", *[""] * (len(_TITLES) - 3)]
+        yield [(cell, "faint") for cell in cells]
+
+
+def _worth_a_row(found: Diff) -> set[int]:
+    results = found.comparisons
+    if len(results) <= _ALL_ROWS:
+        return set(range(len(results)))
+    shown = {0, len(results) - 1, *sorted(range(len(results)), key=lambda at: -(results[at].rel_l2 or 0))[:2]}
+    for at, result in enumerate(results):
+        if result is found.first or result is found.jump:
+            shown |= set(range(at - _ROWS_BEFORE, at + 1 + _ROWS_AFTER))
+    for side in ("got", "ref"):
+        shown.update([at for at, result in enumerate(results) if not getattr(result, side)][:_ROWS_OF_A_KIND])
+    return shown.union([at for at, result in enumerate(results) if result.status == "shape"][:_ROWS_OF_A_KIND])
+
+
+def _row(page: Page, result: Comparison, found: Diff) -> list[Words]:
+    marks = {"first to diverge": found.first, "the error jumps": found.jump if found.first else None}
+    remarks = [f"<- {', '.join(own)}"] if (own := [mark for mark, at in marks.items() if at is result]) else []
+    figures: Sequence[Words] = [""] * 5
+    if distance := result.distance:
+        largest, _, steps = largest_errors(page, distance)
+        figures = [page.number(result.rel_l2, 2), _cosine(distance), f"{mismatched(result):,}", largest, steps]
         remarks += [f"NaN or inf on one side: {distance.not_finite:,}"] if distance.not_finite else []
+        remarks += [f"NaN on both sides: {distance.both_nan:,}"] if distance.both_nan else []
     else:
         remarks.append(_obstacle(result))
     return [(result.name, "name"), _status(result), *figures, ("; ".join(remarks), "warning")]
 
 
-def _errors(page: Page, distance: Distance) -> list[str]:
-    steps = f"{distance.max_ulp:,}" if distance.max_ulp < 10**6 else f"{distance.max_ulp:.3g}"
-    return [page.number(distance.max_abs, 3), page.number(distance.max_rel, 3), steps]
+def _cosine(distance: Distance) -> str:
+    return "-" if distance.cosine is None or distance.not_finite else f"{distance.cosine:.6f}"
 
 
 def _obstacle(result: Comparison) -> str:
@@ -95,70 +172,23 @@ def _write_one(page: Page, result: Comparison) -> None:
     facts = type_facts(result)
     if result.distance and result.tolerance:
         rtol, atol = (page.number(number, 3) for number in result.tolerance)
-        facts += [("tolerance", f"rtol {rtol}, atol {atol}"), *error_facts(page, result, "mismatched")]
-        facts += [("would pass", passing)] if (passing := _passing(result, result.distance)) else []
-    write_facts(page, result, facts)
+        limit = f"rtol {rtol}, atol {atol}" if result.max_l2 is None else f"rel_l2 {page.number(result.max_l2, 3)}"
+        overall = f"rel_l2 {page.number(result.rel_l2, 3)}, cosine {_cosine(result.distance)}"
+        facts += [("tolerance", limit), ("error", overall), *error_facts(page, result, "mismatched")]
+        facts += _passing(result, result.distance)
+    write_facts(page, result, [*facts, ("hint", _SQUEEZE)] if _differs_in_ones(result) else facts)
 
 
-def type_facts(result: Comparison) -> Facts:
-    sides = {"got": result.got, "ref": result.ref}
-    return [(name, (f"{side.dtype} {side.shape}", "dtype") if side else "missing") for name, side in sides.items()]
-
-
-def error_facts(page: Page, result: Comparison, counted_as: str) -> Facts:
-    distance, mismatches = result.distance, result.mismatches
-    assert distance and result.ref
-    shape, size, count = result.ref.shape, math.prod(result.ref.shape), _mismatched(result)
-    tally = f"{count:,} of {size:,}" + (f" ({_percent(count, size)})" if count else "")
-    if mismatches and mismatches.got_is_zero:
-        tally += ", and got is all zeros"
-    elif mismatches and count < math.prod(map(len, mismatches.bounds)):
-        bounds = tuple(taken if len(taken) > 2 else range(taken.start, taken.stop) for taken in mismatches.bounds)
-        tally += f", all within {slice_text(bounds, shape)}" if math.prod(map(len, bounds)) <= 0.9 * size else ""
-    errors = "abs {}, rel {}, {} ulp".format(*_errors(page, distance))
-    if distance.not_finite:
-        errors += f" among the finite; NaN or inf on one side: {distance.not_finite:,}"
-    facts: Facts = [(counted_as, tally), ("both NaN", f"{distance.both_nan:,}"), ("max error", errors)]
-    if mismatches and result.worst_values:
-        got, ref = map(page.element, result.worst_values)
-        facts.append(("worst", f"got {got}, ref {ref}" + (f" at {index_text(mismatches.worst)}" if shape else "")))
-    return facts
-
-
-def _percent(count: int, size: int) -> str:
-    """Only all is 100%."""
-    return f"{100 if count == size else min(100 * count / size, 99.9):.3g}%"
-
-
-def _passing(result: Comparison, distance: Distance) -> str:
-    """Rounded up, so that either option can be pasted."""
+def _passing(result: Comparison, distance: Distance) -> Facts:
     is_logical = all(side and side.dtype.kind == "b" for side in (result.got, result.ref))
-    if not result.mismatches or distance.not_finite or is_logical:
-        return ""
+    if result.status == "ok" or distance.not_finite or is_logical:
+        return []
     needed = {"--rtol": (result.needed_rtol or math.inf) * (1 + 1e-12), "--atol": distance.needed_atol}
-    upwards = Context(prec=2, rounding=ROUND_CEILING)
-    rounded = {flag: float(upwards.create_decimal(repr(least))) for flag, least in needed.items()}
-    return " or ".join(f"{flag} {least:g}" for flag, least in rounded.items() if least < math.inf)
+    needed = needed if result.max_l2 is None else {"--max-l2": distance.rel_l2}
+    offers = [f"{flag} {enough:g}" for flag, least in needed.items() if (enough := _rounded_up(least)) < math.inf]
+    return [("would pass", " or ".join(offers))] if offers else []
 
 
-def write_facts(page: Page, result: Comparison, facts: Facts) -> None:
-    """The facts, then the hints and the map."""
-    labelled: list[tuple[Words, Words]] = [((label, "faint"), text) for label, text in facts]
-    write_labelled(page, [*labelled, *((("hint", "hint"), hint.text) for hint in result.hints)])
-    mismatches = result.mismatches
-    if mismatches and mismatches.map and result.ref and 1 < mismatches.total < 0.99 * math.prod(result.ref.shape):
-        _write_map(page, mismatches.map, result.ref.shape[-1])
-
-
-def _write_map(page: Page, chart: Map, length: int) -> None:
-    clean, levels = ("·", "░▒▓█") if page.pretty else (".", "+*%#")
-    labels = [f"[{', '.join([*map(str, start), ':'])}]" for start in chart.row_starts]
-    margin, grid = max(map(len, labels)), chart.shares
-    while page.width and margin + 4 + grid.shape[1] > page.width and grid.shape[1] > 8:
-        grid = (grid + grid[:, [*range(1, grid.shape[1]), -1]])[:, ::2] / 2
-    if (across := grid.shape[1]) > len(str(length)) + 1:
-        page.line((f"  {'':{margin}}  0{length - 1:>{across - 1}}", "faint"))
-    for label, shares in zip(labels, grid.tolist(), strict=True):
-        cells = [(levels[int(share * (len(levels) - 1))], "bad") if share else (clean, "faint") for share in shares]
-        page.line((f"  {label:>{margin}}  ", "faint"), *cells)
-    page.line((f"  {'':{margin}}  {clean} no mismatches  {levels[0]} few  {levels[-1]} all", "faint"))
+def _rounded_up(least: float) -> float:
+    """To two digits, so that it can be pasted as an option."""
+    return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(least)))

@@ -1,0 +1,99 @@
+"""Comparing the tensors of two dumps of a model, and finding the layer where they part."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tcalc.diagnose.diff.comparison import Comparison, Criteria, compare, type_of
+from tcalc.diagnose.diff.pairing import Pair, paired, renaming
+from tcalc.diagnose.sources import Source
+from tcalc.errors import TcalcError
+from tcalc.io.natural_sort import natural_key
+from tcalc.session import Session
+
+JUMP = 100
+"""The growth of the relative L2 error that no ordinary layer causes."""
+
+
+class Diff(NamedTuple):
+    comparisons: list[Comparison]
+    """In the order in which ref stores them if that is `in_execution_order`, and else in natural order."""
+    in_execution_order: bool
+    unread: int
+    first: Comparison | None
+    """The first that differs. A missing tensor counts only if no other differs."""
+    jump: Comparison | None
+    """The first whose error is `JUMP` times both its epsilon and every error before it."""
+    patterns: tuple[str, str] | None
+    """Arguments that might pair the tensors, where most have no partner."""
+
+    @property
+    def equal(self) -> bool:
+        return not self.unread and self.first is None
+
+
+def diff(
+    session: Session,
+    got: Source,
+    ref: Source,
+    criteria: Criteria,
+    on_unreadable: Callable[[TcalcError], None] | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Diff:
+    """Without `on_unreadable`, a tensor that cannot be read is an error."""
+    for name, tolerance in zip(("rtol", "atol", "max_l2"), criteria, strict=False):
+        if tolerance is not None and not 0 <= tolerance < math.inf:
+            raise TcalcError(f"a tolerance must be finite and not negative, and {name} is {tolerance}")
+    pairs = paired(got, ref)
+    results = []
+    for done, pair in enumerate(pairs, 1):
+        try:
+            results.append(_compare(session, pair, criteria))
+        except TcalcError as error:
+            if not on_unreadable:
+                raise
+            on_unreadable(error)
+        on_progress(done, len(pairs))
+    if not (is_ordered := ref.is_ordered and not _sorted_within_dtypes(results)):
+        results.sort(key=lambda result: natural_key(result.name))
+    jump, before = _jump(results)
+    if jump and jump.status == "different" and not jump.hints and before and criteria.rtol is None:
+        # What came in was already a little off, which would hide any mistake that holds only up to that.
+        pair = next(pair for pair in pairs if pair.name == jump.name and pair.got and pair.ref)
+        loose = _compare(session, pair, criteria._replace(rtol=10 * before, max_l2=None))
+        position = next(at for at, result in enumerate(results) if result is jump)
+        jump = results[position] = jump._replace(hints=loose.hints)
+    failed = [result for result in results if result.status != "ok"]
+    first = min(failed, key=lambda result: result.status == "missing", default=None)
+    if not failed and results and not any(result.ref and math.prod(result.ref.shape) for result in results):
+        session.notify("there are no elements, so only shapes were compared")
+    return Diff(results, is_ordered, len(pairs) - len(results), first, jump, renaming(got, ref, results))
+
+
+def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:
+    if pair.got and pair.ref:
+        result = compare(session, pair.name, pair.got.open(), pair.ref.open(), criteria)
+    else:
+        got, ref = (type_of(entry.open()) if entry else None for entry in (pair.got, pair.ref))
+        result = Comparison(pair.name, got, ref)
+    return result._replace(ref_name=pair.ref.name if pair.ref else None)
+
+
+def _sorted_within_dtypes(results: Sequence[Comparison]) -> bool:
+    """The safetensors library stores one dtype after the other, each in alphabetical order."""
+    stored = [(result.ref.dtype, result.ref_name or "") for result in results if result.ref]
+    runs = [[name for _, name in run] for _, run in itertools.groupby(stored, key=lambda each: each[0])]
+    return 1 < len(runs) == len(dict(stored)) < len(stored) / 2 and all(run == sorted(run) for run in runs)
+
+
+def _jump(results: Sequence[Comparison]) -> tuple[Comparison | None, float]:
+    """Also the largest error before it."""
+    before = 0.0
+    for result in results:
+        if (error := result.rel_l2) and error >= JUMP * max(before, result.epsilon):
+            return result, before
+        before = max(before, error or 0.0)
+    return None, 0.0

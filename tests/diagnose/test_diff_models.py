@@ -1,0 +1,97 @@
+"""diff of many tensors: their order, the layer to blame, and pairing them by pattern."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.diagnose.dumps import normal, save
+from tests.support import run
+
+
+def report(*words, status=1):
+    return run("diff", *words, "--format", "json", status=status).json
+
+
+def dump(errors):
+    ref = {name: normal(20, 20, seed=seed) for seed, name in enumerate(errors)}
+    got = {name: ref[name] + np.float32(error) * ref[name][::-1, ::-1] for name, error in errors.items()}
+    np.savez("ref.npz", **ref)
+    np.savez("got.npz", **dict(sorted(got.items())))
+    return got, ref
+
+
+def test_the_jump_is_found_in_the_order_of_ref():
+    dump({"embed": 0, "q": 4e-6, "mlp": 3e-2, "head": 5e-2})
+    found = report("got.npz", "ref.npz")
+    assert (found["first"], found["jump"]) == ("q", "mlp")
+    assert [row["name"] for row in found["tensors"]] == ["embed", "head", "mlp", "q"]
+    text = run("diff", "got.npz", "ref.npz", status=1).stdout
+    assert "\nmlp: different\n" in text and "unknown" not in text
+    assert report("got.npz", "ref.npz", "--max-l2", "1e-4")["first"] == "mlp"
+    assert report("got.npz", "ref.npz", "--max-l2", "0.06", status=0)["first"] is None
+
+
+def test_without_a_jump_the_offered_limit_passes():
+    dump({"c": 2e-6, "b": 4e-6, "a": 9e-6})
+    assert report("got.npz", "ref.npz")["jump"] == "c"
+    (limit,) = re.findall(r"--max-l2 (\S+)", run("diff", "got.npz", "ref.npz", status=1).stdout)
+    run("diff", "got.npz", "ref.npz", "--max-l2", limit)
+
+
+def test_no_limit_on_the_norm_excuses_a_nan():
+    save(got=[np.nan, 1], ref=[1.0, 1])
+    assert report("got.npy", "ref.npy", "--max-l2", "1e9")["tensors"][0]["rel_l2"] == "inf"
+
+
+def test_a_mistake_is_recognised_under_the_noise_of_earlier_layers():
+    got, _ = dump({"b": 1e-5, "a": 1e-5})
+    np.savez("got.npz", b=got["b"], a=got["a"].T)
+    assert [hint["kind"] for hint in report("got.npz", "ref.npz")["tensors"][0]["hints"]] == ["transposed"]
+
+
+@pytest.mark.parametrize("others", [{}, {"ids": np.arange(3)}])
+def test_an_alphabetical_order_is_not_taken_for_that_of_execution(others):
+    got, ref = dump({f"layer.{at}": 0.1 * (at >= 2) for at in range(12)})
+    for name, tensors in {"got": got, "ref": ref}.items():
+        safetensors.numpy.save_file(
+            tensors | {f"z{key}": value for key, value in others.items()}, f"{name}.safetensors"
+        )
+    assert report("got.safetensors", "ref.safetensors")["jump"] == "layer.2"
+    assert "order of execution is unknown" in run("diff", "got.safetensors", "ref.safetensors", status=1).stdout
+
+
+def test_the_report_of_a_large_model_is_short():
+    dump({f"layer{at}": 0.1 if at >= 77 else 5e-6 * (at > 9) for at in range(150)})
+    text = run("diff", "got.npz", "ref.npz", status=1).stdout
+    assert len(text.splitlines()) < 70 and re.search(r"^layer77 .*jumps", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("theirs", ["model.layers.{}.q_proj", "module.blk.{}.q"])
+def test_the_suggested_patterns_pair_renamed_keys(theirs):
+    np.savez("got.npz", **{f"blk.{at}.q": normal(3, seed=at) for at in range(3)})
+    np.savez("ref.npz", **{theirs.format(at): normal(3, seed=at) for at in (2, 1, 0)})
+    (words,) = re.findall("tcalc diff (.*)", run("diff", "got.npz", "ref.npz", status=1).stdout)
+    rows = report(*shlex.split(words), status=0)["tensors"]
+    assert [(row["name"], row["ref_name"]) for row in rows] == [(f"blk.{at}.q", theirs.format(at)) for at in range(3)]
+
+
+def test_patterns_select_and_reach_across_files():
+    np.savez("ref.npz", a1=1.0, a2=2.0, b=3.0, **{"{x}": 4.0})
+    np.savez("got.npz", a1=1.0, a2=2.0, b=0.0)
+    save("dump", out1=1.0, out2=2.0)
+    for words in [("got.npz:a{i}", "ref.npz"), ("got.npz", "ref.npz:a{i}"), ("dump/out{i}.npy", "ref.npz:a{i}")]:
+        assert len(report(*words, status=0)["tensors"]) == 2
+    assert [row["max"] for row in run("show", "ref.npz:{x}", "--format", "json").json["tensors"]] == [4]
+    assert "same names" in run("diff", "got.npz:a{i}", "ref.npz:a{j}", status=2).stderr
+    assert "no match" in run("diff", "got.npz:c{i}", "ref.npz", status=2).stderr
+
+
+def test_squeeze_ignores_only_axes_of_length_one():
+    x = normal(3, 4)
+    save(got=np.asfortranarray(x)[None, :, None], ref=x, flat=x.ravel())
+    assert "--squeeze" in run("diff", "got.npy", "ref.npy", status=1).stdout
+    run("diff", "got.npy", "ref.npy", "--squeeze")
+    run("diff", "flat.npy", "ref.npy", "--squeeze", status=1)
