@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tcalc import io
 from tcalc.cli.arguments import DIFF_OPTIONS, Arguments, split_name
 from tcalc.cli.oneshot import open_session, program_and_bindings
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
-from tcalc.diagnose.check.verdict import Checker
+from tcalc.diagnose.check.targets import Targets
+from tcalc.diagnose.check.verdict import check
 from tcalc.display.progress import Bar
-from tcalc.display.reports.check import finding_record, write_findings
-from tcalc.display.reports.comparison import COLUMNS
-from tcalc.errors import FileError, TcalcError, printable, suggest
+from tcalc.display.reports.check import CHECK_COLUMNS, check_records, check_totals, write_findings
+from tcalc.errors import FileError, TcalcError, printable
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter import Value
 from tcalc.io.container import listing
 from tcalc.job import Job, Request
-from tcalc.ops.sparse.tensor import dense
-from tcalc.session import Session, as_result
+from tcalc.session import Session
 
 _USAGE = "tcalc check 'softmax(x)' x=x.npy --got out.npy"
 _RESULT_NAME = re.compile(r"out(_\d+)?|grad_\w+")
@@ -37,28 +35,16 @@ def run(arguments: Arguments) -> int:
     session = open_session(arguments, bindings)
     upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
     job = Job(session, Request(scripts))
-    variables = session.scope.names
-    named: dict[str, Value] = {**variables, **job.results}
-    # A name that the program assigns means itself, also if it looks like a gradient's.
-    assigned = {name for name, value in variables.items() if job.bindings.get(name) is not value}
-    gradients = {f"grad_{name}": name for name in variables if f"grad_{name}" not in assigned}
-    # An input would always match itself, so a container's copy of it must not count as a result.
-    inputs = variables.keys() - assigned - job.results.keys() - gradients.keys()
-    outputs = [output for word in words for output in _outputs(session, word, {*named, *gradients} - inputs, inputs)]
-    _note_replaced(job, assigned)
-    targets = list(dict.fromkeys(gradients[name] for name, _ in outputs if name in gradients))
-    _require_use(arguments, targets)
-    if targets:
-        named |= session.gradients(job.last_statement.value, targets, upstream, job.bindings)
-    results = [dense(as_result(_look_up(name, named, gradients))) for name, _ in outputs]
+    targets = Targets(job)
+    got = [output for word in words for output in _outputs(session, word, targets.results, targets.inputs)]
+    _note_replaced(job, targets.assigned)
+    _require_use(arguments, [targets.gradients[name] for name, _ in got if name in targets.gradients])
+    results = targets.nodes([name for name, _ in got], upstream)
     with Bar(wanted=not arguments.quiet):
-        findings = [Checker(session, result).check(*output) for output, result in zip(outputs, results, strict=True)]
-    equal = all(finding.verdict == "rounding" for finding in findings)
-    if equal and not any(result.size for result in results):
-        session.notify("there are no elements, so only shapes were compared")
-    records = list(map(finding_record, findings))
-    print_report(arguments, lambda page: write_findings(page, findings), (*COLUMNS, "verdict"), records, equal=equal)
-    return 0 if equal else 1
+        findings = check(session, results, got, arguments.compute)
+    records, totals = check_records(findings), check_totals(findings)
+    print_report(arguments, lambda page: write_findings(page, findings), CHECK_COLUMNS, records, **totals)
+    return 0 if totals["equal"] else 1
 
 
 def _results_among(bindings: Collection[str], sources: Sequence[str]) -> list[str]:
@@ -108,10 +94,3 @@ def _require_use(arguments: Arguments, targets: Collection[str]) -> None:
             raise TcalcError(f"there is nothing to check grad_{name} against", hint=f"add --got grad_{name}=FILE")
     if not targets:
         arguments.refuse("--upstream", "without a gradient to check, such as --got grad_x=FILE")
-
-
-def _look_up(name: str, named: Mapping[str, Value], gradients: Collection[str]) -> Value:
-    if name not in named:
-        hint = "name each part of a tuple: --got out_0=FILE" if name == "out" else suggest(name, [*named, *gradients])
-        raise TcalcError(f"there is no result, variable or gradient {name} to check", hint=hint)
-    return named[name]

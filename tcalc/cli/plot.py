@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tcalc.cli.arguments import Arguments
-from tcalc.diagnose.workspace import computed
 from tcalc.display.plots import files
 from tcalc.display.plots.charts import figure_of
 from tcalc.display.plots.figure import Figure
@@ -23,7 +22,7 @@ def require_plot_target(arguments: Arguments, *, stdout_is_taken: bool = False) 
 
 def figure_of_job(job: Job) -> Figure:
     title, labels, nodes = subjects_of(job.last_statement)
-    stores = computed(job.session, nodes)
+    stores = job.session.stores(nodes)
     return figure_of(title, list(zip(labels, stores, strict=True)), job.session.settings.thread_count)
 
 

@@ -58,7 +58,7 @@ def source_of(label: str, found: io.Stored | io.Container | Mapping[str, io.Stor
     if isinstance(found, Mapping):
         found = io.Container(label, {key: partial(_itself, tensor) for key, tensor in found.items()})
     if isinstance(found, io.Container):
-        return Source(label, "container", list(_members(found, "", "")), found.keys() != sorted(found.keys()))
+        return Source(label, "container", list(_members(found, "", "")), found.is_ordered)
     return Source(label, "tensor", [Entry(label, partial(_itself, found), label)])
 
 
@@ -67,7 +67,7 @@ def _matching(pattern: Pattern, notify: Notify) -> Source:
     in_one_file, entries = not names_in(pattern.path), []
 
     def member(path: str, key: str) -> io.Stored:
-        found = opened(path)
+        found = opened(path) if io.is_container_path(path) else None
         return found.get(key) if isinstance(found, io.Container) else _open_single(path, notify, key)
 
     for values, path, key, problem in pattern.matches(keys_of):
@@ -84,8 +84,8 @@ def _matching(pattern: Pattern, notify: Notify) -> Source:
             entries.append(Entry(name, partial(member, path, key), name, matched))
     if not entries:
         raise pattern.unmatched()
-    keys = keys_of(pattern.path) if in_one_file else []
-    return Source(pattern.text, "pattern", entries, keys != sorted(keys))
+    whole = opened(pattern.path) if in_one_file and io.is_container_path(pattern.path) else None
+    return Source(pattern.text, "pattern", entries, isinstance(whole, io.Container) and whole.is_ordered)
 
 
 def _itself(tensor: io.Stored) -> io.Stored:

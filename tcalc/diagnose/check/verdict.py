@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from tcalc.diagnose.diff.distance import coarser, gaps, magnitude, measure, pool
 from tcalc.diagnose.diff.hints import hints_for_shapes
 from tcalc.diagnose.diff.mismatches import Standard
 from tcalc.diagnose.scan import scan
-from tcalc.diagnose.workspace import computed, values_of
 from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, convert, numeric
 from tcalc.graph.node import Node, ancestry
 from tcalc.io import Stored
@@ -80,7 +79,7 @@ class _Tally(NamedTuple):
 class _WithinRounding(Standard):
     def __init__(self, session: Session, result: Node, precision: Precision, is_rounded: bool) -> None:
         model = Model(result, precision)
-        super().__init__(computed(session, [model.value, model.deviation]), session.settings.thread_count)
+        super().__init__(session.stores([model.value, model.deviation]), session.settings.thread_count)
         self.precision, self.hazards, self.is_rounded = precision, model.hazards, is_rounded
         self.limit = WORST_LIMIT
 
@@ -134,6 +133,16 @@ class _WithinRounding(Standard):
         )
 
 
+def check(
+    session: Session, results: Sequence[Node], got: Sequence[tuple[str, Stored]], compute: str | None = None
+) -> list[Finding]:
+    """A finding for each named tensor in `got`, against the result at its position."""
+    findings = [Checker(session, result).check(*named) for result, named in zip(results, got, strict=True)]
+    if all(finding.verdict == "rounding" for finding in findings) and not any(result.size for result in results):
+        session.notify("there are no elements, so only shapes were compared")
+    return findings
+
+
 class Checker:
     """Judges any number of outputs against one result. The model is worked out once for each dtype."""
 
@@ -174,11 +183,11 @@ class Checker:
             if standard.score(got, lambda got, *_: ~np.isfinite(got)).verdict != "wrong":
                 kinds.append("domain")
             # The program in its own dtypes shows where an overflow on the way ends up.
-            (as_written,) = computed(self._session, [self._result])
+            (as_written,) = self._session.stores([self._result])
             if standard.score(got, standard.spoilt_by_overflow, as_written).verdict != "wrong":
                 kinds.append("overflow")
         hazards = [hazard for hazard in standard.hazards if hazard.kind in kinds]
-        occurring = values_of(self._session, [any_(hazard.places()) for hazard in hazards])
+        occurring = self._session.arrays([any_(hazard.places()) for hazard in hazards])
         return next((hazard for hazard, occurs in zip(hazards, occurring, strict=True) if occurs), None)
 
 

@@ -14,7 +14,6 @@ from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_tex
 from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
 from tcalc.diagnose.scan import TILE, Computed, Index, read_box, unit_near
 from tcalc.diagnose.summary import summarize
-from tcalc.diagnose.workspace import computed
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.complex_numbers import conj
@@ -141,7 +140,7 @@ def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Inde
         mine, theirs = (where(isfinite(mine - theirs), side, 0) for side in (mine, theirs))
         weights = sum_(theirs * conj(theirs), shared, keepdims=True)
         fitted = where(equal(weights, 0), 1, sum_(mine * conj(theirs), shared, keepdims=True) / weights)
-        (factors,) = computed(session, [fitted])
+        (factors,) = session.stores([fitted])
 
         def unscaled(box: Box, factors: Store = factors, shared: tuple[int, ...] = shared) -> Array:
             own = tuple(range(1) if axis in shared else taken for axis, taken in enumerate(box))

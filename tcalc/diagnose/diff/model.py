@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -57,7 +56,7 @@ def diff(
                 raise
             on_unreadable(error)
         on_progress(done, len(pairs))
-    if not (is_ordered := ref.is_ordered and not _sorted_within_dtypes(results)):
+    if not ref.is_ordered:
         results.sort(key=lambda result: natural_key(result.name))
     jump, before = _jump(results)
     if jump and jump.status == "different" and not jump.hints and before and criteria.rtol is None:
@@ -70,7 +69,7 @@ def diff(
     first = min(failed, key=lambda result: result.status == "missing", default=None)
     if not failed and results and not any(result.ref and math.prod(result.ref.shape) for result in results):
         session.notify("there are no elements, so only shapes were compared")
-    return Diff(results, is_ordered, len(pairs) - len(results), first, jump, renaming(got, ref, results))
+    return Diff(results, ref.is_ordered, len(pairs) - len(results), first, jump, renaming(got, ref, results))
 
 
 def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:
@@ -80,13 +79,6 @@ def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:
         got, ref = (type_of(entry.open()) if entry else None for entry in (pair.got, pair.ref))
         result = Comparison(pair.name, got, ref)
     return result._replace(ref_name=pair.ref.name if pair.ref else None)
-
-
-def _sorted_within_dtypes(results: Sequence[Comparison]) -> bool:
-    """The safetensors library stores one dtype after the other, each in alphabetical order."""
-    stored = [(result.ref.dtype, result.ref_name or "") for result in results if result.ref]
-    runs = [[name for _, name in run] for _, run in itertools.groupby(stored, key=lambda each: each[0])]
-    return 1 < len(runs) == len(dict(stored)) < len(stored) / 2 and all(run == sorted(run) for run in runs)
 
 
 def _jump(results: Sequence[Comparison]) -> tuple[Comparison | None, float]:

@@ -12,7 +12,6 @@ import numpy as np
 from tcalc.diagnose.diff.distance import widened
 from tcalc.diagnose.diff.mismatches import Hint, Standard
 from tcalc.diagnose.scan import TILE, Computed, Index, box_at, read_box
-from tcalc.diagnose.workspace import computed
 from tcalc.dtypes import Array, Shape
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.elementwise import cast
@@ -64,7 +63,7 @@ def _untransposed(got: Store, axes: tuple[int, ...]) -> Store:
 def unreduced(session: Session, got: Store, standard: Standard) -> Iterator[Hint]:
     for axes in itertools.islice(_summable_axes(got.shape, standard.ref.shape), _MOST_SUMS):
         terms = cast(stored(got), got.dtype.accumulator)
-        if standard.accepts(computed(session, [reshape(sum_(terms, axes), standard.ref.shape)])[0]):
+        if standard.accepts(session.stores([reshape(sum_(terms, axes), standard.ref.shape)])[0]):
             yield Hint("unreduced", f"sum(got, axis={axes if len(axes) > 1 else axes[0]}) matches ref")
             return
 

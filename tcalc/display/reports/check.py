@@ -8,9 +8,10 @@ from typing import Any
 
 from tcalc.diagnose.check.verdict import TYPICAL_LIMIT, WORST_LIMIT, Finding, Score
 from tcalc.display.page import Page
-from tcalc.display.reports.comparison import Facts, comparison_record, error_facts, type_facts, write_facts
+from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, error_facts, type_facts, write_facts
 from tcalc.errors import shorten
 
+CHECK_COLUMNS = (*COLUMNS, "verdict")
 _STYLES = {"rounding": "good", "inconclusive": "warning", "wrong": "bad"}
 _MEANINGS = {
     "rounding": "the error cannot be told from {dtype} rounding",
@@ -26,7 +27,18 @@ _DOUBTS = {
 }
 
 
-def finding_record(finding: Finding) -> dict[str, Any]:
+def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    """The JSON of each tensor."""
+    return list(map(_record, findings))
+
+
+def check_totals(findings: Sequence[Finding]) -> dict[str, Any]:
+    """The other keys of the JSON, with the worst verdict."""
+    verdict = max((finding.verdict for finding in findings), key=list(_STYLES).index, default="rounding")
+    return {"equal": verdict == "rounding", "verdict": verdict}
+
+
+def _record(finding: Finding) -> dict[str, Any]:
     record = comparison_record(finding.comparison) | {"verdict": finding.verdict}
     return record | {"status": "different"} if record["status"] == "ok" and finding.verdict != "rounding" else record
 
