@@ -1,4 +1,4 @@
-"""Memory for large results. The system clears each new page, which takes longer than most arithmetic on it."""
+"""An allocator that reuses large results' memory: the system zeroes each new page, which is slower than arithmetic."""
 
 from __future__ import annotations
 

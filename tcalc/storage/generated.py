@@ -1,4 +1,4 @@
-"""Stores whose elements are made on demand, so that they take no memory."""
+"""Stores whose elements are generated on demand, so that they take no memory: iota, and random numbers."""
 
 from __future__ import annotations
 

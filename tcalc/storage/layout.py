@@ -1,4 +1,4 @@
-"""Strided views of a flat run of elements, as pure arithmetic."""
+"""Strided views of a flat buffer: shape, strides and offset, as pure arithmetic."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.dtypes import Array, Shape
 
 Box = tuple[range, ...]
-"""A part of a tensor: the indices taken along each axis."""
+"""A hyperslab of a tensor: the indices taken along each axis."""
 
 
 class Layout(NamedTuple):
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
     @property
     def crossing(self) -> int | None:
-        """For a transposed tensor, the axis along which its elements lie closer together than along the last."""
+        """For a transposed tensor, the axis with the least stride, where that is not the last."""
         strides = [abs(stride) or math.inf for stride in self.strides]
         return strides.index(min(strides)) if self.strides[-1] and min(strides) < strides[-1] else None
 
@@ -85,7 +85,7 @@ class Layout(NamedTuple):
             return Layout.contiguous(shape)
         old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
         strides = []
-        left, stride = 1, 0  # what is not yet handed out of the current evenly spaced run, and its spacing
+        left, stride = 1, 0  # what is left of the current run of coalesced axes, and its stride
         for extent in reversed(shape):
             while left % extent:
                 next_extent, next_stride = old.pop()

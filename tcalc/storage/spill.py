@@ -1,4 +1,4 @@
-"""Temporary files for tensors that should not stay in memory."""
+"""Spilling: temporary files for tensors that should not stay in memory."""
 
 from __future__ import annotations
 

@@ -12,4 +12,4 @@ def plan_of(source, settings=None, /, **shapes):
     session = Session(settings or Settings(), lambda note: None)
     for name, shape in shapes.items():
         session.bind(name, stored(Declared(shape, FLOAT32)))
-    return session.program(list(named_results(session.last_step(Script(source))).values())).plan()
+    return session.program(list(named_results(session.last_statement(Script(source))).values())).plan()

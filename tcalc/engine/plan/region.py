@@ -14,7 +14,7 @@ from tcalc.ops.reduce.reductions import SUM
 from tcalc.storage import Layout
 
 # In additions: what it costs NumPy to read or write an element across the order of its tensor.
-_TURNING_COST = 4
+_TRANSPOSING_COST = 4
 
 
 class Instruction(NamedTuple):
@@ -66,7 +66,7 @@ class Region(NamedTuple):
     def work(self) -> int:
         """In additions of one element."""
         ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
-        return self.size * (sum(op.cost for op in ops) + _TURNING_COST * len(self._crossings))
+        return self.size * (sum(op.cost for op in ops) + _TRANSPOSING_COST * len(self._crossings))
 
     @property
     def crossing(self) -> int | None:

@@ -1,4 +1,4 @@
-"""One node at a time, on whole arrays: the path for small inputs, and the oracle for every other path."""
+"""Eager evaluation, one node at a time on whole arrays: the path for small inputs, and the oracle for all others."""
 
 from __future__ import annotations
 

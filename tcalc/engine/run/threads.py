@@ -1,4 +1,4 @@
-"""Sharing numbered tasks among threads, and keeping BLAS to its share of them."""
+"""A parallel for over numbered tasks, and a limit on BLAS's own threads."""
 
 from __future__ import annotations
 
