@@ -194,7 +194,7 @@ def test_complex_derivatives_match_differences_without_holomorphy(seed):
 
 
 def test_a_runaway_order_is_refused_and_a_long_expression_is_not(monkeypatch):
-    monkeypatch.setattr("tcalc.autodiff.reverse._MOST_STEPS", 100)
+    monkeypatch.setattr("tcalc.autodiff.reverse._MOST_NODES", 100)
     with pytest.raises(TcalcError, match=r"order of derivative is too high.* 100 steps"):
         evaluate("x = 0.5; y = tanh(x)\n" + "y = grad(y, x)\n" * 30)
     long_sum = " + ".join(["sin(x)"] * 500)

@@ -1,8 +1,8 @@
-"""Gradients against finite differences.
+"""gradcheck: gradients against central finite differences.
 
-No one step suits every function, so each slope is measured over a ladder of steps. Each rung has a margin for
-rounding, which is worked out from the graph, and for curvature, which the next rung shows. A rung counts only while
-those below it agree with each other: a longer step may pass over what the function does nearby.
+No one step size suits every function, so each slope is measured with a series of growing steps. Each measurement has a
+margin for rounding error, which is worked out from the graph, and for truncation error, which the next step shows. It
+counts only while the shorter steps agree with each other: a longer one may pass over what the function does nearby.
 """
 
 from __future__ import annotations
@@ -43,10 +43,10 @@ _SLOPES_AT_ONCE, _ELEMENTS_IN_A_PASS = 1 << 21, 1 << 24
 # The steps, as powers of 2: first relative to the element, then out to where they stand clear of any rounding.
 _NEAR, _FAR, _FAR_AT_LEAST = (-42, -36, -30, -24, -20, -16, -12, -8, -4, 0), (4, 8, 16, 32), (-24, -12, 0, 16)
 _FROM_ZERO = (-160, -120, -90, -70, -56, -44, -34, -26, -18, -10, -4, 0, 8, 24)
-_SHORT_RUNGS = 8
+_SHORT_STEPS = 8
 
 
-class _Rung(NamedTuple):
+class _Difference(NamedTuple):
     """Measurements with one step, each with a row for a direction and a column for an element of the value."""
 
     moves: Array
@@ -71,7 +71,7 @@ class _Probe:
         self.context = context
         dtype = double(x.dtype.concrete)
         self.point = convert(context.force(x), dtype).reshape(-1)
-        self.x = variable(_held(self.point, x.shape), "x")
+        self.x = variable(_stored_array(self.point, x.shape), "x")
         self.e = cast(rebuilt([e], {x: self.x}, widen=True)[e], e.dtype.floating.accumulator)
         self.value = context.force(self.e).reshape(-1)
         self.nodes = [self.x, *dependents(self.e, {self.x})]
@@ -81,7 +81,7 @@ class _Probe:
         self._disturbance = self._disturbed()
 
     def run(self, root: Node, stacks: dict[Node, Array]) -> Array:
-        held = {node: _held(array, (len(array), *node.shape)) for node, array in stacks.items()}
+        held = {node: _stored_array(array, (len(array), *node.shape)) for node, array in stacks.items()}
         result = self.context.force(batched(root, held))
         return result.reshape(len(result), root.size)
 
@@ -115,12 +115,12 @@ def _rounded_size(node: Node) -> Node:
     return abs_(node)
 
 
-def _held(array: Array, shape: Shape) -> Node:
+def _stored_array(array: Array, shape: Shape) -> Node:
     return stored(ArrayStore(np.ascontiguousarray(array).reshape(shape)))
 
 
 def _directions(point: Array, count: int) -> tuple[Array, Array]:
-    """Directions that share out the elements, and for each rung the step along each direction."""
+    """Directions that share out the elements, and the series of steps along each."""
     places = np.arange(point.size)
     sizes = np.nan_to_num(np.abs(point), posinf=0)
     scales = np.where(sizes > 0, sizes, 1.0)
@@ -140,63 +140,63 @@ def _directions(point: Array, count: int) -> tuple[Array, Array]:
     return directions, steps
 
 
-def _rungs(probe: _Probe, directions: Array, ladder: Array) -> Iterator[_Rung]:
+def _differences(probe: _Probe, directions: Array, series: Array) -> Iterator[_Difference]:
     at_rest = probe.rounding_at(probe.point)
-    for height, steps in enumerate(ladder[:, :, None]):
+    for level, steps in enumerate(series[:, :, None]):
         moves = np.vstack([steps * directions, -steps * directions])
         try:
             ahead, behind = np.split(probe.run(probe.e, {probe.x: probe.point + moves}), 2)
             noise = np.maximum(at_rest, probe.rounding_at(probe.point + moves[: len(steps)].sum(axis=0)))
         except TcalcError as error:
-            if height < 2 or isinstance(error, LimitError):
+            if level < 2 or isinstance(error, LimitError):
                 raise
             return  # The step has left the domain of a function such as cholesky.
         noise = noise + _ROUNDING * np.maximum(np.abs(ahead), np.abs(behind)) + 4 * _TINIEST
         bend = (ahead - probe.value) - (probe.value - behind)
-        yield _Rung(moves, (ahead - behind) / steps / 2, bend / steps, noise / steps)
+        yield _Difference(moves, (ahead - behind) / steps / 2, bend / steps, noise / steps)
 
 
 class _Onset:
-    """Watches a quantity for the first rung at which it stands clear of rounding."""
+    """Watches a quantity for the first step at which it stands clear of rounding."""
 
     def __init__(self) -> None:
         self.unseen: Any = True
         self.bound: Any = np.inf
 
     def stalls(self, now: Array, later: Array, noise: Array, growth: float) -> Array:
-        """Where this is that rung, the quantity may have been as large all along, and it grows less than `growth`."""
+        """Where this is that step, the quantity may have been as large all along, and it grows less than `growth`."""
         size = np.abs(now)
         found = self.unseen & (size > noise) & (size <= self.bound) & (np.abs(later) < growth * size)
         self.unseen, self.bound = self.unseen & ~(size > noise), 2 * (size + noise)
         return found
 
 
-def _compare(probe: _Probe, directions: Array, ladder: Array, claimed: Array) -> _Findings:
+def _compare(probe: _Probe, directions: Array, series: Array, claimed: Array) -> _Findings:
     measured, margin = np.zeros_like(claimed), np.full(claimed.shape, np.inf)
     wrong, kinks = np.zeros((2, *claimed.shape), bool)
     trusted = np.broadcast_to(np.isfinite(probe.value), claimed.shape)
     bends, slopes, variation = _Onset(), _Onset(), np.zeros(claimed.shape)
-    for height, (rung, above) in enumerate(itertools.pairwise(_rungs(probe, directions, ladder))):
-        drift, width = np.abs(above.slope - rung.slope), rung.rounding + _RTOL * np.abs(rung.slope)
-        if height == 0:
+    for level, (here, longer) in enumerate(itertools.pairwise(_differences(probe, directions, series))):
+        drift, width = np.abs(longer.slope - here.slope), here.rounding + _RTOL * np.abs(here.slope)
+        if level == 0:
             kinks |= trusted & ~np.isfinite(drift)
         trusted = trusted & np.isfinite(drift)
-        if height < _SHORT_RUNGS:
+        if level < _SHORT_STEPS:
             # A smooth function bends in proportion to the step. Across a jump or a cusp, slopes fall as steps grow.
-            kinks |= trusted & bends.stalls(rung.bend, above.bend, 4 * width, 2)
-            kinks |= trusted & slopes.stalls(rung.slope, above.slope, 4 * width, 0.7)
+            kinks |= trusted & bends.stalls(here.bend, longer.bend, 4 * width, 2)
+            kinks |= trusted & slopes.stalls(here.slope, longer.slope, 4 * width, 0.7)
         allowed = width + drift / 8
-        excess = np.abs(claimed - rung.slope) - allowed
+        excess = np.abs(claimed - here.slope) - allowed
         if (suspects := trusted & ~kinks & ~wrong & ~(excess <= 0)).any():
             # A difference is a mean slope over its step, and the true one may vary there by less than rounding shows.
-            ends = {probe.x: probe.point + rung.moves, probe.direction: np.vstack([directions] * 2)}
+            ends = {probe.x: probe.point + here.moves, probe.direction: np.vstack([directions] * 2)}
             at_ends = np.mean(np.split(probe.run(probe.tangent, ends), 2), axis=0)
             variation = np.maximum(variation, np.nan_to_num(np.abs(at_ends - claimed), posinf=0))
             wrong |= suspects & ~(excess <= 4 * variation)
         allowed += 4 * variation
         better = trusted & (allowed < margin)
-        measured, margin = np.where(better, rung.slope, measured), np.where(better, allowed, margin)
-        trusted = trusted & (drift <= width + above.rounding)
+        measured, margin = np.where(better, here.slope, measured), np.where(better, allowed, margin)
+        trusted = trusted & (drift <= width + longer.rounding)
         if not (trusted & ~kinks & (margin > 4 * _RTOL * np.abs(measured))).any():
             break
     return _Findings(measured, margin, wrong & ~kinks, kinks)
@@ -217,17 +217,17 @@ def gradient_holds(context: Context, e: Node, x: Node) -> bool:
     largest = max(node.size for node in probe.nodes)
     count = max(1, min(x.size, _SLOPES_AT_ONCE // size, _ELEMENTS_IN_A_PASS // largest))
     with np.errstate(all="ignore"):
-        directions, ladder = _directions(probe.point, count)
+        directions, series = _directions(probe.point, count)
         claimed = probe.run(probe.tangent, {probe.direction: directions})
-        found = _compare(probe, directions, ladder, claimed)
-        claimed, wrong = _heeding_grad(probe, directions, claimed, found)
+        found = _compare(probe, directions, series, claimed)
+        claimed, wrong = _with_backward_nans(probe, directions, claimed, found)
         for note in _notes(e, x, count, claimed, found._replace(wrong=wrong)):
             context.notify(f"gradcheck: {note}")
     return not wrong.any()
 
 
-def _heeding_grad(probe: _Probe, directions: Array, claimed: Array, found: _Findings) -> tuple[Array, Array]:
-    """Where 0 meets infinity, a forward and a backward pass can differ in their NaNs. The backward one is on trial."""
+def _with_backward_nans(probe: _Probe, directions: Array, claimed: Array, found: _Findings) -> tuple[Array, Array]:
+    """Where 0 meets infinity, a forward and a backward pass can differ in their NaNs. The backward one counts."""
     (gradient,) = gradients(probe.e, [probe.x])
     broken = np.isnan(probe.context.force(gradient or full(probe.x.shape, False, BOOL))).reshape(-1)
     broken = ((directions != 0) & broken).any(axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Every derivative of a tensor: one backward pass, built once and batched over the rows."""
+"""Jacobians: one backward pass, built once and mapped over the rows by vmap."""
 
 from __future__ import annotations
 

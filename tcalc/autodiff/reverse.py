@@ -1,4 +1,7 @@
-"""Reverse-mode differentiation, from graph to graph. A gradient is an ordinary node, so it nests to any order."""
+"""Reverse-mode differentiation, from graph to graph. A gradient is an ordinary node, so it nests to any order.
+
+The cotangent of a node is the output's gradient with respect to it. An op's `adjoint` is its vector-Jacobian product.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,12 @@ from tcalc.ops.reduce.reductions import SUM, any_, reduce
 from tcalc.ops.shape.views import broadcast_to, reshape
 from tcalc.ops.variables import variable
 
-_MOST_STEPS = 1 << 17
+_MOST_NODES = 1 << 17
 # A long program may go beyond that, as long as its gradient stays in proportion to its source.
-_MOST_STEPS_FOR_A_PLACE = 64
+_MOST_NODES_PER_SPAN = 64
 
 
-class _Flow(NamedTuple):
+class _Cotangent(NamedTuple):
     """The gradient for a node, in any shape that broadcasts to the node's.
 
     Where `mask` is false the node was not selected, and the gradient is 0 whatever `value` holds, unless that is
@@ -50,25 +53,26 @@ def gradients(
     _refuse_runaway(order)
     sources = _dependents(order, targets)
     seed = conj(as_node(1.0) if upstream is None else upstream)
-    flows = {output: _Flow(_in_dtype(seed, _flow_dtype(output)), selected)}
+    cotangents = {output: _Cotangent(_in_dtype(seed, _cotangent_dtype(output)), selected)}
     for node in reversed(order):
-        if node not in flows or not sources.get(node):
+        if node not in cotangents or not sources.get(node):
             continue
         if node.dtype.is_integer:
             hint = "compute in floats instead, with float64(x)"
             raise DTypeError(f"there is no gradient through {node.dtype} arithmetic", at=node.span, hint=hint)
         with originating(node.origin._replace(backward=True) if node.origin else None):
             for position in sources[node]:
-                if flow := _flow_to_operand(flows[node], node, position):
+                if ct := _pull_back(cotangents[node], node, position):
                     operand = node.args[position]
-                    flows[operand] = _add(flows[operand], flow) if operand in flows else flow
+                    cotangents[operand] = _add(cotangents[operand], ct) if operand in cotangents else ct
     return [
-        _result(target, flows.get(target)) if output in sources and target in sources else None for target in targets
+        _result(target, cotangents.get(target)) if output in sources and target in sources else None
+        for target in targets
     ]
 
 
 def tangent(output: Node, target: Node, direction: Node | None, selected: Node | None = None) -> Node:
-    """How `output` moves as the `selected` elements of the target move in a direction.
+    """The Jacobian-vector product: how `output` moves as the `selected` elements of the target move in a direction.
 
     A gradient is linear in its upstream gradient, so differentiating by that turns the backward pass around.
     """
@@ -80,9 +84,9 @@ def tangent(output: Node, target: Node, direction: Node | None, selected: Node |
 
 def _refuse_runaway(order: list[Node]) -> None:
     """Each order can double a derivative's size, so that the twentieth would take all memory, slowly."""
-    places = [node.origin.span for node in order if node.origin and node.origin.backward]
-    if len(places) > _MOST_STEPS and len(places) > _MOST_STEPS_FOR_A_PLACE * len(set(places)):
-        raise LimitError(f"this order of derivative is too high: the one before has more than {_MOST_STEPS:,} steps")
+    spans = [node.origin.span for node in order if node.origin and node.origin.backward]
+    if len(spans) > _MOST_NODES and len(spans) > _MOST_NODES_PER_SPAN * len(set(spans)):
+        raise LimitError(f"this order of derivative is too high: the one before has more than {_MOST_NODES:,} steps")
 
 
 def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[int]]:
@@ -97,37 +101,37 @@ def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[i
     return sources
 
 
-def _flow_to_operand(flow: _Flow, node: Node, position: int) -> _Flow | None:
+def _pull_back(ct: _Cotangent, node: Node, position: int) -> _Cotangent | None:
     op, operand = node.op, node.args[position]
-    g = flow.value if op.local else broadcast_to(flow.total(), node.shape)
+    g = ct.value if op.local else broadcast_to(ct.total(), node.shape)
     result = op.adjoint(g, node, position, gradients) if op.takes_walker else op.adjoint(g, node, position)
     if result is None:
         return None
     value, mask = (as_node(result.value), result.mask) if isinstance(result, Selected) else (result, None)
     if op.local:
-        zeroed = flow.zeroed and value is flow.value and mask is None
-        mask = flow.mask if mask is None else mask if flow.mask is None else flow.mask & mask
-        return _fit(_Flow(value, mask, zeroed), operand, broadcast_shapes([node.shape, operand.shape]))
-    if op.drops or (op.routes and flow.mask is not None):
-        ones = broadcast_to(cast(1 if flow.mask is None else flow.mask, FLOAT32), node.shape)
-        return _fit(_Flow(value, truth(op.adjoint(ones, node, position)), zeroed=True), operand, value.shape)
-    return _fit(_Flow(value, mask), operand, value.shape)
+        zeroed = ct.zeroed and value is ct.value and mask is None
+        mask = ct.mask if mask is None else mask if ct.mask is None else ct.mask & mask
+        return _fit(_Cotangent(value, mask, zeroed), operand, broadcast_shapes([node.shape, operand.shape]))
+    if op.drops or (op.routes and ct.mask is not None):
+        ones = broadcast_to(cast(1 if ct.mask is None else ct.mask, FLOAT32), node.shape)
+        return _fit(_Cotangent(value, truth(op.adjoint(ones, node, position)), zeroed=True), operand, value.shape)
+    return _fit(_Cotangent(value, mask), operand, value.shape)
 
 
-def _fit(flow: _Flow, operand: Node, shape: Shape) -> _Flow:
+def _fit(ct: _Cotangent, operand: Node, shape: Shape) -> _Cotangent:
     """Undoes broadcasting from the operand to `shape`, and any cast. This is the only place where that happens."""
-    dtype = _flow_dtype(operand)
+    dtype = _cotangent_dtype(operand)
     shape = broadcast_shapes([shape, operand.shape])
     if shape == operand.shape:
-        return flow._replace(value=_in_dtype(flow.value, dtype))
+        return ct._replace(value=_in_dtype(ct.value, dtype))
     axes = tuple(axis for axis, extent in enumerate(padded(operand.shape, len(shape))) if extent != shape[axis])
-    terms = flow.total() if dtype.kind == "c" else real(flow.total())
+    terms = ct.total() if dtype.kind == "c" else real(ct.total())
     total = reduce(SUM, broadcast_to(terms, shape), axes, dtype if terms.dtype.kind == dtype.kind else None)
-    mask = None if flow.mask is None else reshape(any_(broadcast_to(flow.mask, shape), axes, True), operand.shape)
-    return _Flow(_in_dtype(reshape(total, operand.shape), dtype), mask, zeroed=True)
+    mask = None if ct.mask is None else reshape(any_(broadcast_to(ct.mask, shape), axes, True), operand.shape)
+    return _Cotangent(_in_dtype(reshape(total, operand.shape), dtype), mask, zeroed=True)
 
 
-def _flow_dtype(node: Node) -> DType:
+def _cotangent_dtype(node: Node) -> DType:
     """Gradients stay wide until they reach their target: float32 for a half type, float64 for a bare value."""
     source = node.args[0] if node.op is CAST and node.args[0].dtype.bare else node
     return source.dtype.floating.wide
@@ -137,12 +141,12 @@ def _in_dtype(value: Node, dtype: DType) -> Node:
     return cast(value if dtype.kind == "c" else real(value), dtype)
 
 
-def _add(a: _Flow, b: _Flow) -> _Flow:
+def _add(a: _Cotangent, b: _Cotangent) -> _Cotangent:
     if a.mask is b.mask:
-        return _Flow(a.value + b.value, a.mask, a.zeroed and b.zeroed)
-    return _Flow(a.total() + b.total(), None if a.mask is None or b.mask is None else a.mask | b.mask, zeroed=True)
+        return _Cotangent(a.value + b.value, a.mask, a.zeroed and b.zeroed)
+    return _Cotangent(a.total() + b.total(), None if a.mask is None or b.mask is None else a.mask | b.mask, zeroed=True)
 
 
-def _result(target: Node, flow: _Flow | None) -> Node:
-    value = as_node(0.0) if flow is None else conj(flow.total())
+def _result(target: Node, ct: _Cotangent | None) -> Node:
+    value = as_node(0.0) if ct is None else conj(ct.total())
     return broadcast_to(cast(value, target.dtype.floating), target.shape)

@@ -1,1 +1,1 @@
-"""Findings about tensors and programs. Nothing here prints."""
+"""The analyses behind `show`, `diff`, `check`, `--why` and `--explain`. `display.reports` prints them."""

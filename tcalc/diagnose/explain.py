@@ -29,7 +29,7 @@ _SHOWN_WHOLE = 3
 _NOTABLE_LOSS = 0.5
 
 
-class Glimpse(NamedTuple):
+class Preview(NamedTuple):
     """A few elements whole, or else the range of the finite ones (of complex numbers: of their magnitudes)."""
 
     whole: Array | None = None
@@ -57,8 +57,8 @@ class Row:
     children: list[Row] = field(default_factory=list)
     has_more: bool = False
     """Whether children were left out."""
-    glimpse: Glimpse | None = None
-    gradient: Glimpse | None = None
+    preview: Preview | None = None
+    gradient: Preview | None = None
     loss: Loss | None = None
     wrapped: int = 0
     loses_most: bool = False
@@ -82,13 +82,13 @@ def explain(session: Session, statements: Sequence[Evaluated], upstream: Node | 
     exact = rebuilt(tensors.values(), widen=True)
     slopes = _gradients(rows[0], list(tensors.values()), upstream)
     wanted = {
-        row: _Wanted(_glimpse(node), _glimpse(slopes.get(node)), _loss(node, exact[node]), _wraps(node, row.span))
+        row: _Wanted(_preview(node), _preview(slopes.get(node)), _loss(node, exact[node]), _wraps(node, row.span))
         for row, node in tensors.items()
     }
     values = iter(session.arrays([node for each in wanted.values() for part in each for node in part]))
     for row, each in wanted.items():
         value, gradient, loss, wrapped = ([next(values) for _ in part] for part in each)
-        row.glimpse, row.gradient = _as_glimpse(value, tensors[row]), _as_glimpse(gradient, tensors[row])
+        row.preview, row.gradient = _as_preview(value, tensors[row]), _as_preview(gradient, tensors[row])
         row.loss = Loss(float(loss[0]), float(loss[1]), -math.log10(tensors[row].dtype.epsilon / 2)) if loss else None
         row.wrapped = max(map(int, wrapped), default=0)
     _mark_greatest_loss(rows)
@@ -144,7 +144,7 @@ def _gradients(root: Row, nodes: list[Node], upstream: Node | None) -> dict[Node
         return {}
 
 
-def _glimpse(node: Node | None) -> list[Node]:
+def _preview(node: Node | None) -> list[Node]:
     if node is None or node.size <= (_SHOWN_WHOLE if node.ndim < 2 else 1):
         return [node] if node else []
     if node.dtype.kind == "b":
@@ -156,13 +156,13 @@ def _glimpse(node: Node | None) -> list[Node]:
     return [*bounds, sum_(isnan(node)), sum_(isinf(node) & ~isnan(node))]
 
 
-def _as_glimpse(values: list[Array], node: Node) -> Glimpse | None:
+def _as_preview(values: list[Array], node: Node) -> Preview | None:
     if not values:
         return None
     if len(values) == 1:
-        return Glimpse(values[0]) if values[0].shape == node.shape else Glimpse(true=(int(values[0]), node.size))
+        return Preview(values[0]) if values[0].shape == node.shape else Preview(true=(int(values[0]), node.size))
     nan, inf = map(int, values[2:] or (0, 0))
-    return Glimpse(None, (values[0], values[1]), nan, inf)
+    return Preview(None, (values[0], values[1]), nan, inf)
 
 
 def _loss(node: Node, exact: Node) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Looking at stored tensors a tile at a time, for the searches and counts that a graph cannot express."""
+"""Mapping a function over the tiles of stored tensors, for the searches and counts that a graph cannot express."""
 
 from __future__ import annotations
 
@@ -44,13 +44,13 @@ def read_box(store: Store, box: Box, scratch: Array | None = None) -> Array:
 
 def scan(
     stores: Sequence[Store],
-    look: Callable[..., Finding],
+    visit: Callable[..., Finding],
     threads: int = 1,
     until: Callable[[Finding], bool] = lambda finding: False,
 ) -> list[Finding]:
-    """`look(box, *arrays)` for each tile of stores of one shape, in an order that does not depend on `threads`.
+    """`visit(box, *arrays)` for each tile of stores of one shape, in an order that does not depend on `threads`.
 
-    The arrays have at least one axis, and are only lent. After a finding that meets `until`, tiles may be left out.
+    The arrays have at least one axis, and are reused. After a finding that meets `until`, tiles may be left out.
     """
     shape = stores[0].shape
     if 0 in shape:
@@ -76,7 +76,7 @@ def scan(
             box = _box(number, counts, tile, shape)
             with np.errstate(all="ignore"):
                 arrays = [read_box(store, box, room) for store, room in zip(stores, scratch, strict=True)]
-                findings[number] = look(box, *map(np.atleast_1d, arrays))
+                findings[number] = visit(box, *map(np.atleast_1d, arrays))
             if until(findings[number]):
                 stopped = True
 
@@ -93,7 +93,7 @@ def scan(
 
 
 def _tile(layouts: list[Layout]) -> Shape:
-    """Each layout in turn doubles the tile along its closest axis, so that all are read in long runs."""
+    """Each layout in turn doubles the tile along its axis of smallest stride, so that all are read in long runs."""
     shape = layouts[0].shape
     if math.prod(shape) <= TILE:
         return shape

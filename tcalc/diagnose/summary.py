@@ -1,4 +1,4 @@
-"""A tensor in a few numbers."""
+"""Summary statistics of a tensor: range, mean, deviation, histogram, and the counts of NaN and inf."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ class Summary(NamedTuple):
 
 
 class _Part(NamedTuple):
+    """The statistics of one tile."""
+
     finite: int
     min: float = 0
     max: float = 0

@@ -1,1 +1,1 @@
-"""Turning values and findings into text. `plain` and `data` never import rich, so that piped runs start quickly."""
+"""Turning values and diagnoses into text. `plain` and `data` never import rich, so that piped runs start quickly."""

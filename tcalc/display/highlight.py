@@ -1,4 +1,4 @@
-"""The colours of source. The prompt needs them before rich is loaded, so that is imported on use."""
+"""Syntax highlighting. The prompt needs them before rich is loaded, so that is imported on use."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BY_KIND = {"NUMBER": "number", "STRING": "string", "OPEN_STRING": "string", "CO
 
 
 def styled_pieces(line: str, variables: Container[str] = ()) -> Iterator[tuple[str, str]]:
-    """One line, cut into pieces that each have the name of a style or none."""
+    """One line, as tokens that each have the name of a style or none."""
     done = 0
     if command := COMMAND.match(line):
         done = command.end(1)

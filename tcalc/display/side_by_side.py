@@ -12,14 +12,14 @@ from rich.text import Text
 _GAP = 2
 
 
-class Lines(Protocol):
+class Block(Protocol):
     def lines(self, width: int) -> list[Text]: ...
 
 
 class Beside:
     """Pairs, side by side. Where one pair does not fit, its right part is shown alone."""
 
-    def __init__(self, pairs: Sequence[tuple[Lines | None, Lines]]) -> None:
+    def __init__(self, pairs: Sequence[tuple[Block | None, Block]]) -> None:
         self._pairs = pairs
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:

@@ -38,9 +38,9 @@ Walker = Callable[[Node, Sequence[Node], Node], list[Node | None]]
 class Rules(Op):
     """What every kind of op may state.
 
-    adjoint: `(g, node, position)` gives the gradient for the operand at `position`, or None if it has none. Rules are
-        written without conjugates, and may leave broadcasting and dtype to the walker. An op with no adjoint is a
-        constant to every gradient.
+    adjoint: `(g, node, position)` gives the vector-Jacobian product for the operand at `position`, or None. Rules are
+        written without conjugates, and may leave broadcasting and dtype to the backward pass. An op with no adjoint is
+        a constant to every gradient.
     expand: `(*operands, **params)` gives the same value from other ops, or None to keep this one. It sees lowered
         operands, and its result is cast to the node's dtype.
     compute: `(xp, *arrays, **params)` gives the value. It must not change its operands.

@@ -90,7 +90,7 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.exact = exact
-        """The value of a bare integer as Python integers, where it is known: float64 holds only 53 bits."""
+        """The value of a bare (weakly typed) integer as Python integers, if known: float64 holds only 53 bits."""
         self.origin = _origin.get()
         self.serial = next(_serials)
         """Above those of its operands, so that a walk can stop at the oldest node that it looks for."""

@@ -191,7 +191,7 @@ def _extremes(part: Node) -> list[Node]:
 
 
 def _operands(node: Node, index: Index) -> Iterator[tuple[str, Node]]:
-    """What went into an element. The steps inside one operation are looked through, back to what the user named."""
+    """What went into an element. Nodes inside one function are skipped, back to the operands that the user wrote."""
     if not _is_elementwise(node):
         for position, operand in enumerate(node.args):
             place = index[len(index) - aligned_rank(node, operand) :]

@@ -1,13 +1,13 @@
 """From a graph back to source, as a person would write it.
 
-`translate` turns nodes into terms, `algebra` and `axes` simplify each term as it is made, and `source` prints them.
+`translate` turns nodes into symbolic expressions, `algebra` and `axes` simplify each, and `printer` writes them out.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tcalc.display.formula.source import source_lines
+from tcalc.display.formula.printer import source_lines
 from tcalc.display.formula.translate import Translator
 from tcalc.errors import LimitError
 from tcalc.graph.node import Node
@@ -15,7 +15,7 @@ from tcalc.interpreter import Value
 
 
 def formula_of(node: Node, names: Mapping[str, Value]) -> list[str]:
-    """Assignments for the shared terms, and then the expression. It means the same wherever the `names` do."""
+    """Assignments for the common subexpressions, and then the expression. It means the same wherever the `names` do."""
     try:
         return source_lines(Translator(names).formula(node), names)
     except OverflowError:

@@ -1,11 +1,11 @@
-"""Terms that move or fold axes."""
+"""Symbolic expressions that move or reduce axes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from tcalc.display.formula.algebra import ATOM, MIXED, UNARY, Algebra, Term
+from tcalc.display.formula.algebra import ATOM, MIXED, UNARY, Algebra, Expr
 from tcalc.dtypes import Shape
 from tcalc.graph.broadcasting import broadcast_shapes, padded
 from tcalc.storage import Box
@@ -21,86 +21,86 @@ def _trimmed(shape: Shape) -> Shape:
 
 
 class TensorAlgebra(Algebra):
-    """Where a method takes the `shape` of its operand, that is the shape which the term stands for."""
+    """Where a method takes the `shape` of its operand, that is the shape which the expression stands for."""
 
-    def exactly(self, term: Term, shape: Shape) -> Term:
+    def exactly(self, expr: Expr, shape: Shape) -> Expr:
         """With all of its broadcasting written out."""
-        if term.shape == shape:
-            return term
-        if math.prod(term.shape) == math.prod(shape) and term.shape:
-            return self._with_units(term, shape)
-        if term.head == "product" and term.value in (0, 1):
+        if expr.shape == shape:
+            return expr
+        if math.prod(expr.shape) == math.prod(shape) and expr.shape:
+            return self._with_units(expr, shape)
+        if expr.head == "product" and expr.value in (0, 1):
             return self.call(
-                "ones" if term.value else "zeros", [], shape, [str(shape[0] if len(shape) == 1 else shape)]
+                "ones" if expr.value else "zeros", [], shape, [str(shape[0] if len(shape) == 1 else shape)]
             )
-        if not term.shape:
-            return self.term(f"$full({shape[0] if len(shape) == 1 else shape}, {{}})", [term], shape)
-        return self.call("broadcast_to", [term], shape, [str(shape)])
+        if not expr.shape:
+            return self.expr(f"$full({shape[0] if len(shape) == 1 else shape}, {{}})", [expr], shape)
+        return self.call("broadcast_to", [expr], shape, [str(shape)])
 
-    def reshape(self, term: Term, shape: Shape, new: Shape) -> Term:
-        coefficient, term = self.split(term)
-        if not term.shape:
-            result = term
+    def reshape(self, expr: Expr, shape: Shape, new: Shape) -> Expr:
+        coefficient, expr = self.split(expr)
+        if not expr.shape:
+            result = expr
         elif _lengths(shape) == _lengths(new):
-            own = iter(mine for mine, whole in zip(padded(term.shape, len(shape)), shape, strict=True) if whole != 1)
-            result = self._with_units(term, _trimmed(tuple(1 if extent == 1 else next(own) for extent in new)))
+            own = iter(mine for mine, whole in zip(padded(expr.shape, len(shape)), shape, strict=True) if whole != 1)
+            result = self._with_units(expr, _trimmed(tuple(1 if extent == 1 else next(own) for extent in new)))
         else:
-            whole = term if math.prod(term.shape) == math.prod(shape) else self.exactly(term, shape)
+            whole = expr if math.prod(expr.shape) == math.prod(shape) else self.exactly(expr, shape)
             source = whole.parts[0] if whole.head in ("reshape", "units") else whole
             result = source if source.shape == new else self.call("reshape", [source], new, [str(new)])
         return self.scaled(result, coefficient)
 
-    def _with_units(self, term: Term, shape: Shape) -> Term:
+    def _with_units(self, expr: Expr, shape: Shape) -> Expr:
         """The same elements, with other axes of length 1."""
-        term = term.parts[0] if term.head == "units" else term
-        if term.head == "fold" and shape != term.shape:
-            name, axes, options = term.data
+        expr = expr.parts[0] if expr.head == "units" else expr
+        if expr.head == "fold" and shape != expr.shape:
+            name, axes, options = expr.data
             for keeps in (False, True):
-                if (folded := self._folded(name, term.parts[0], axes, options, keeps=keeps)).shape == shape:
+                if (folded := self._folded(name, expr.parts[0], axes, options, keeps=keeps)).shape == shape:
                     return folded
-        if term.shape == shape:
-            return term
-        if term.shape != _lengths(shape):
-            return self.term(f"$reshape({{}}, {shape})", [term], shape, head="units")
+        if expr.shape == shape:
+            return expr
+        if expr.shape != _lengths(shape):
+            return self.expr(f"$reshape({{}}, {shape})", [expr], shape, head="units")
         index = ", ".join("None" if extent == 1 else ":" for extent in shape)
-        return self.term(f"{{}}[{index}]", [term], shape, head="units", needs=[ATOM])
+        return self.expr(f"{{}}[{index}]", [expr], shape, head="units", needs=[ATOM])
 
-    def transpose(self, term: Term, shape: Shape, axes: tuple[int, ...]) -> Term:
-        coefficient, term = self.split(term)
-        own = padded(term.shape, len(shape))
+    def transpose(self, expr: Expr, shape: Shape, axes: tuple[int, ...]) -> Expr:
+        coefficient, expr = self.split(expr)
+        own = padded(expr.shape, len(shape))
         new = tuple(own[axis] for axis in axes)
         if len(_lengths(own)) < 2:
-            return self.scaled(self._with_units(term, _trimmed(new)), coefficient)
-        term = self.exactly(term, own)
-        if term.head == "transpose":
-            term, axes = term.parts[0], tuple(term.data[axis] for axis in axes)
+            return self.scaled(self._with_units(expr, _trimmed(new)), coefficient)
+        expr = self.exactly(expr, own)
+        if expr.head == "transpose":
+            expr, axes = expr.parts[0], tuple(expr.data[axis] for axis in axes)
         if axes != tuple(range(len(axes))):
             form = "{}.T" if axes == tuple(reversed(range(len(axes)))) else f"$transpose({{}}, {axes})"
-            term = self.term(form, [term], new, head="transpose", data=axes, needs=[ATOM * form.startswith("{")])
-        return self.scaled(term, coefficient)
+            expr = self.expr(form, [expr], new, head="transpose", data=axes, needs=[ATOM * form.startswith("{")])
+        return self.scaled(expr, coefficient)
 
-    def fold(self, name: str, term: Term, shape: Shape, axes: Sequence[int], options: Sequence[str] = ()) -> Term:
+    def fold(self, name: str, expr: Expr, shape: Shape, axes: Sequence[int], options: Sequence[str] = ()) -> Expr:
         """A reduction that keeps its axes."""
         if name not in ("sum", "mean") or 0 in shape:
-            return self._fold(name, self.exactly(term, shape), tuple(axes), tuple(options))
-        coefficient, term = self.split(term)
-        own, missing = padded(term.shape, len(shape)), len(shape) - len(term.shape)
+            return self._fold(name, self.exactly(expr, shape), tuple(axes), tuple(options))
+        coefficient, expr = self.split(expr)
+        own, missing = padded(expr.shape, len(shape)), len(shape) - len(expr.shape)
         varying = tuple(axis - missing for axis in axes if own[axis] != 1)
         repeats = math.prod(shape[axis] for axis in axes if own[axis] == 1) if name == "sum" else 1
-        return self.scaled(self._fold(name, term, varying, ()) if varying else term, coefficient * repeats)
+        return self.scaled(self._fold(name, expr, varying, ()) if varying else expr, coefficient * repeats)
 
-    def _fold(self, name: str, term: Term, axes: tuple[int, ...], options: tuple[str, ...]) -> Term:
-        if all(extent == 1 or axis in axes for axis, extent in enumerate(term.shape)):
-            axes = tuple(range(len(term.shape)))
-        return self._folded(name, term, axes, options, keeps=axes != tuple(range(len(axes))))
+    def _fold(self, name: str, expr: Expr, axes: tuple[int, ...], options: tuple[str, ...]) -> Expr:
+        if all(extent == 1 or axis in axes for axis, extent in enumerate(expr.shape)):
+            axes = tuple(range(len(expr.shape)))
+        return self._folded(name, expr, axes, options, keeps=axes != tuple(range(len(axes))))
 
-    def _folded(self, name: str, term: Term, axes: tuple[int, ...], options: tuple[str, ...], *, keeps: bool) -> Term:
-        shape = tuple(1 if at in axes else extent for at, extent in enumerate(term.shape) if keeps or at not in axes)
-        words = [f"axis={axes[0] if len(axes) == 1 else axes}"] if len(axes) < len(term.shape) else []
+    def _folded(self, name: str, expr: Expr, axes: tuple[int, ...], options: tuple[str, ...], *, keeps: bool) -> Expr:
+        shape = tuple(1 if at in axes else extent for at, extent in enumerate(expr.shape) if keeps or at not in axes)
+        words = [f"axis={axes[0] if len(axes) == 1 else axes}"] if len(axes) < len(expr.shape) else []
         form = f"${name}({', '.join(['{}', *words, *options, *['keepdims=True'] * keeps])})"
-        return self.term(form, [term], shape, head="fold", data=(name, axes, options))
+        return self.expr(form, [expr], shape, head="fold", data=(name, axes, options))
 
-    def matmul(self, a: Term, a_shape: Shape, b: Term, b_shape: Shape) -> Term:
+    def matmul(self, a: Expr, a_shape: Shape, b: Expr, b_shape: Shape) -> Expr:
         (rows, inner), columns = a_shape[-2:], b_shape[-1]
         if inner == 1:
             return self.multiply(a, b)
@@ -115,13 +115,13 @@ class TensorAlgebra(Algebra):
             a = self._with_units(a, (inner,)) if rows == 1 else a
             b = self._with_units(b, (inner,)) if columns == 1 else b
         own = _lengths(shape) if len(shape) == 2 else shape
-        product = self.term("{} @ {}", [a, b], own, level=MIXED, needs=(UNARY, UNARY))
+        product = self.expr("{} @ {}", [a, b], own, level=MIXED, needs=(UNARY, UNARY))
         return self.scaled(self._with_units(product, _trimmed(shape)) if own != shape else product, first * second)
 
-    def slice(self, term: Term, shape: Shape, box: Box) -> Term:
-        if not term.shape and all(box):
-            return term
-        term = self.exactly(term, shape)
+    def slice(self, expr: Expr, shape: Shape, box: Box) -> Expr:
+        if not expr.shape and all(box):
+            return expr
+        expr = self.exactly(expr, shape)
         items: list[str] = []
         new: list[int] = []
         for taken, extent in zip(box, shape, strict=True):
@@ -135,40 +135,40 @@ class TensorAlgebra(Algebra):
             items.append(f"{start}:{stop}" + (f":{taken.step}" if taken.step != 1 else ""))
         while len(items) > 1 and items[-1] == ":":
             items.pop()
-        return self.term(f"{{}}[{', '.join(items)}]", [term], tuple(new), needs=[ATOM])
+        return self.expr(f"{{}}[{', '.join(items)}]", [expr], tuple(new), needs=[ATOM])
 
-    def place(self, term: Term, shape: Shape, box: Box, new: Shape) -> Term:
-        """Zeros with the term in the box."""
+    def place(self, expr: Expr, shape: Shape, box: Box, new: Shape) -> Expr:
+        """Zeros with the expression in the box."""
         if not all(box):
             return self.number(0)
-        coefficient, term = self.split(term)
-        term = self.exactly(term, shape)
+        coefficient, expr = self.split(expr)
+        expr = self.exactly(expr, shape)
         for axis, taken in enumerate(box):
             if taken.step < 0:
-                term = self.call("flip", [term], term.shape, [f"axis={axis}"])
+                expr = self.call("flip", [expr], expr.shape, [f"axis={axis}"])
             if (step := abs(taken.step)) > 1:
-                term = self._spread(term, axis, step)
+                expr = self._dilated(expr, axis, step)
         widths = tuple((min(t[0], t[-1]), extent - 1 - max(t[0], t[-1])) for t, extent in zip(box, new, strict=True))
-        return self.scaled(self._padded(term, widths), coefficient)
+        return self.scaled(self._padded(expr, widths), coefficient)
 
-    def _padded(self, term: Term, widths: tuple[tuple[int, int], ...]) -> Term:
-        shape = tuple(extent + sum(pair) for extent, pair in zip(term.shape, widths, strict=True))
+    def _padded(self, expr: Expr, widths: tuple[tuple[int, int], ...]) -> Expr:
+        shape = tuple(extent + sum(pair) for extent, pair in zip(expr.shape, widths, strict=True))
         text = str(widths[0] if len(widths) == 1 else widths)
-        return term if shape == term.shape else self.call("pad", [term], shape, [text])
+        return expr if shape == expr.shape else self.call("pad", [expr], shape, [text])
 
-    def _spread(self, term: Term, axis: int, step: int) -> Term:
+    def _dilated(self, expr: Expr, axis: int, step: int) -> Expr:
         """With step - 1 zeros between neighbours."""
-        before, (length, *after) = term.shape[:axis], term.shape[axis:]
-        column = self._with_units(term, (*before, length, 1, *after))
+        before, (length, *after) = expr.shape[:axis], expr.shape[axis:]
+        column = self._with_units(expr, (*before, length, 1, *after))
         wide = self._padded(column, tuple((0, (step - 1) * (at == axis + 1)) for at in range(len(column.shape))))
         shape = (*before, length * step, *after)
         box = (*map(range, before), range((length - 1) * step + 1), *map(range, after))
         return self.exactly(self.slice(self.reshape(wide, wide.shape, shape), shape, box), tuple(map(len, box)))
 
-    def concatenate(self, parts: Sequence[Term], shapes: Sequence[Shape], axis: int, shape: Shape) -> Term:
+    def concatenate(self, parts: Sequence[Expr], shapes: Sequence[Shape], axis: int, shape: Shape) -> Expr:
         slots = ", ".join(["{}"] * len(parts))
         if axis == 0 and all(each[0] == 1 for each in shapes):
             items = [self.exactly(self.reshape(part, shapes[0], shape[1:]), shape[1:]) for part in parts]
-            return self.term(f"[{slots}]", items, shape)
+            return self.expr(f"[{slots}]", items, shape)
         whole = [self.exactly(part, each) for part, each in zip(parts, shapes, strict=True)]
-        return self.term(f"$concatenate([{slots}]{f', axis={axis}' if axis else ''})", whole, shape)
+        return self.expr(f"$concatenate([{slots}]{f', axis={axis}' if axis else ''})", whole, shape)

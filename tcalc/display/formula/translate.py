@@ -1,4 +1,4 @@
-"""From nodes to terms. An op that is a function is written as one; any other by the rules that it states."""
+"""From nodes to expressions. An op that is a function is written as one; any other by the rules that it states."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tcalc.display.formula.algebra import ATOM, OR, Term
+from tcalc.display.formula.algebra import ATOM, OR, Expr
 from tcalc.display.formula.axes import TensorAlgebra
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import INT64, DType, numeric
@@ -35,10 +35,10 @@ _LONGEST_LITERAL = 64
 class Translator:
     def __init__(self, names: Mapping[str, Value]) -> None:
         self._names = {value: name for name, value in names.items() if isinstance(value, Node)}
-        self._terms: dict[Node, Term] = {}
+        self._exprs: dict[Node, Expr] = {}
         self._algebra = TensorAlgebra()
         # The algebra's own vocabulary, which it simplifies. No other op needs an entry.
-        self._rules: dict[Op, Callable[..., Term]] = {
+        self._rules: dict[Op, Callable[..., Expr]] = {
             CONSTANT: self._constant,
             STORED: self._stored,
             **dict.fromkeys((CAST, EXACT_CAST, CONVERT), self._cast),
@@ -53,38 +53,38 @@ class Translator:
             TAKE: self._take,
         }
 
-    def formula(self, node: Node) -> Term:
+    def formula(self, node: Node) -> Expr:
         """Of a name, the formula that it was given, unless it is plain data."""
         root = node
         if node.op is VARIABLE and (node not in self._names or (node.args[0].args and node.args[0].op is not DETACH)):
             node = node.args[0]
         try:
-            return self._algebra.exactly(self._term(node), node.shape)
+            return self._algebra.exactly(self._expr(node), node.shape)
         except _NoSource as missing:
             if root in self._names:
-                return self._term(root)
+                return self._expr(root)
             raise missing.error from None
 
-    def _term(self, root: Node) -> Term:
-        terms, forms = self._terms, dict[Node, Node | str | None]()
+    def _expr(self, root: Node) -> Expr:
+        exprs, forms = self._exprs, dict[Node, Node | str | None]()
         pending = [root]
         while pending:
             node = pending[-1]
             if node in self._names:
-                terms[pending.pop()] = self._algebra.term(self._names[node], (), node.shape, head="name")
+                exprs[pending.pop()] = self._algebra.expr(self._names[node], (), node.shape, head="name")
                 continue
             if node not in forms:
                 with originating(node.origin._replace(backward=True) if node.origin else None):
                     forms[node] = self._form(node)
             form = forms[node]
-            if missing := [each for each in ([form] if isinstance(form, Node) else node.args) if each not in terms]:
+            if missing := [each for each in ([form] if isinstance(form, Node) else node.args) if each not in exprs]:
                 pending += reversed(missing)
             elif isinstance(form, Node):
-                terms[pending.pop()] = terms[form]
-            elif pending.pop() not in terms:
+                exprs[pending.pop()] = exprs[form]
+            elif pending.pop() not in exprs:
                 rule = partial(self._filled, form) if form else self._rules.get(node.op, self._function)
-                terms[node] = rule(node, *(terms[arg] for arg in node.args))
-        return terms[root]
+                exprs[node] = rule(node, *(exprs[arg] for arg in node.args))
+        return exprs[root]
 
     def _form(self, node: Node) -> Node | str | None:
         """Other nodes to write instead, or a template. None if the algebra or the language has a word for the op."""
@@ -100,42 +100,42 @@ class Translator:
         what = f"{'the gradient of ' * node.origin.backward}{node.origin.function}" if node.origin else op.name
         raise _NoSource(node, f"{what} here takes an operation that the language has no word for")
 
-    def _constant(self, node: Node) -> Term:
+    def _constant(self, node: Node) -> Expr:
         if node.size > _LONGEST_LITERAL:
             raise _NoSource(node, f"it uses {node.size:,} numbers that have no name", "give them one, and use that")
         value = node.params["value"] if node.op is CONSTANT else node.params["store"].load()
         if node.size == 1:
             return self._algebra.number(numeric(value if node.exact is None else node.exact).item())
-        return self._algebra.term("".join(plain(numeric(value))).replace("zeros", "$zeros"), (), node.shape)
+        return self._algebra.expr("".join(plain(numeric(value))).replace("zeros", "$zeros"), (), node.shape)
 
-    def _stored(self, node: Node) -> Term:
+    def _stored(self, node: Node) -> Expr:
         if isinstance(node.params["store"], Random):
             raise _NoSource(node, "it uses random numbers that have no name", "give them one, and use that")
         if isinstance(node.params["store"], Counting) and node.size != 1:
             return self._algebra.call("arange", [], node.shape, [str(node.size)])
         return self._constant(node)
 
-    def _positions(self, node: Node, index: Term) -> Term:
+    def _positions(self, node: Node, index: Expr) -> Expr:
         whole = (
             self._typed(index, INT64) if node.args[0].dtype.is_integer and node.args[0].dtype is not INT64 else index
         )
         return self._algebra.binary("%", whole, self._algebra.number(node.params["length"]))
 
-    def _take(self, node: Node, x: Term, index: Term) -> Term:
+    def _take(self, node: Node, x: Expr, index: Expr) -> Expr:
         source, positions = node.args
         # An index may count from the end, so it needs no %.
-        index = self._terms[positions.args[0]] if positions.op is POSITIONS else index
+        index = self._exprs[positions.args[0]] if positions.op is POSITIONS else index
         parts = [self._algebra.exactly(x, source.shape), self._algebra.exactly(index, positions.shape)]
-        return self._algebra.term(f"{{}}[{':, ' * node.params['axis']}{{}}]", parts, node.shape, needs=(ATOM, OR))
+        return self._algebra.expr(f"{{}}[{':, ' * node.params['axis']}{{}}]", parts, node.shape, needs=(ATOM, OR))
 
-    def _filled(self, template: str, node: Node, *parts: Term) -> Term:
+    def _filled(self, template: str, node: Node, *parts: Expr) -> Expr:
         form = re.sub(r"(\w+\()", r"$\1", template)
         if isinstance(node.op, Elementwise):
-            return self._algebra.term(form, parts)
+            return self._algebra.expr(form, parts)
         whole = [self._algebra.exactly(part, arg.shape) for part, arg in zip(parts, node.args, strict=True)]
-        return self._algebra.term(form, whole, node.shape)
+        return self._algebra.expr(form, whole, node.shape)
 
-    def _cast(self, node: Node, x: Term) -> Term:
+    def _cast(self, node: Node, x: Expr) -> Expr:
         """Only one that the user wrote, or that changes what arithmetic means."""
         old, new = node.args[0].dtype, node.dtype
         if new.kind == "b":
@@ -147,13 +147,13 @@ class Translator:
                 return x
         return self._typed(x, new)
 
-    def _typed(self, term: Term, dtype: DType) -> Term:
-        return self._algebra.call(dtype.name, [term])
+    def _typed(self, expr: Expr, dtype: DType) -> Expr:
+        return self._algebra.call(dtype.name, [expr])
 
-    def _concatenate(self, node: Node, *parts: Term) -> Term:
+    def _concatenate(self, node: Node, *parts: Expr) -> Expr:
         return self._algebra.concatenate(parts, [arg.shape for arg in node.args], node.params["axis"], node.shape)
 
-    def _function(self, node: Node, *parts: Term) -> Term:
+    def _function(self, node: Node, *parts: Expr) -> Expr:
         name, options = node.op.name, _options(node) or {}
         if isinstance(node.op, Elementwise):
             return self._elementwise(node, parts, options)
@@ -165,7 +165,7 @@ class Translator:
         whole = [self._algebra.exactly(part, arg.shape) for part, arg in zip(parts, node.args, strict=True)]
         return self._algebra.call(name, whole, node.shape, options.values())
 
-    def _elementwise(self, node: Node, parts: tuple[Term, ...], options: Mapping[str, str]) -> Term:
+    def _elementwise(self, node: Node, parts: tuple[Expr, ...], options: Mapping[str, str]) -> Expr:
         algebra, name = self._algebra, node.op.name
         symbol, kind = _SYMBOLS.get(name, ""), node.args[-1].dtype.kind
         if node.op is WHERE:
@@ -188,7 +188,7 @@ class Translator:
         return algebra.call(name, parts, None, options.values())
 
 
-_ARITHMETIC: dict[str, Callable[..., Term]] = {
+_ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "+": TensorAlgebra.add,
     "-": lambda algebra, a, b: algebra.add(a, algebra.scaled(b, -1)),
     "unary -": TensorAlgebra.minus,

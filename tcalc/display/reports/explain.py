@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tcalc.diagnose.explain import MOST_ROWS, Glimpse, Row
+from tcalc.diagnose.explain import MOST_ROWS, Preview, Row
 from tcalc.display.page import Page, Words, text_of
 from tcalc.display.table import write_table
 from tcalc.display.tensors.plain import plain
@@ -25,8 +25,8 @@ def write_tree(page: Page, root: Row) -> None:
     columns: dict[str, list[Words]] = {
         "dtype": [(_dtype(row), "dtype") for _, row in drawn],
         "shape": [(str(row.value.shape) if row.value else "", "shape") for _, row in drawn],
-        "value": [_glimpse(page, row.glimpse) for _, row in drawn],
-        "gradient": [_glimpse(page, row.gradient) for _, row in drawn],
+        "value": [_preview(page, row.preview) for _, row in drawn],
+        "gradient": [_preview(page, row.gradient) for _, row in drawn],
         "digits lost": [_loss(row) for _, row in drawn],
         "": [_remark(row) for _, row in drawn],
     }
@@ -65,23 +65,23 @@ def _dtype(row: Row) -> str:
     return f"{'sparse ' * isinstance(row.value, Sparse)}{row.value.dtype}" if row.value else ""
 
 
-def _glimpse(page: Page, glimpse: Glimpse | None) -> Words:
+def _preview(page: Page, preview: Preview | None) -> Words:
     def text(array: Array) -> str:
         return "".join(plain(array, page.precision or _DIGITS))
 
-    if glimpse is None:
+    if preview is None:
         return ""
-    if glimpse.true:
-        return "{:,} of {:,} true".format(*glimpse.true)
-    if glimpse.whole is not None:
-        if not glimpse.whole.size:
+    if preview.true:
+        return "{:,} of {:,} true".format(*preview.true)
+    if preview.whole is not None:
+        if not preview.whole.size:
             return "empty"
-        return text(glimpse.whole), "" if np.isfinite(numeric(glimpse.whole)).all() else "bad"
-    assert glimpse.range
-    low, high = map(text, glimpse.range)
+        return text(preview.whole), "" if np.isfinite(numeric(preview.whole)).all() else "bad"
+    assert preview.range
+    low, high = map(text, preview.range)
     parts = [] if low == "inf" else [low if low == high else f"{low} to {high}"]
-    parts += [f"{count:,} {what}" for what, count in (("NaN", glimpse.nan), ("inf", glimpse.inf)) if count]
-    return ", ".join(parts), "bad" if glimpse.nan or glimpse.inf else ""
+    parts += [f"{count:,} {what}" for what, count in (("NaN", preview.nan), ("inf", preview.inf)) if count]
+    return ", ".join(parts), "bad" if preview.nan or preview.inf else ""
 
 
 def _loss(row: Row) -> Words:

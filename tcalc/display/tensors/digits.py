@@ -1,4 +1,4 @@
-"""Numbers for people: rounded, and lined up on their points."""
+"""Numbers in the pretty format: rounded, and aligned on their decimal points."""
 
 from __future__ import annotations
 

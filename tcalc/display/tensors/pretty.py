@@ -28,7 +28,7 @@ _BINS = 24
 _INDENT, _GAP = "  ", "  "
 
 
-class _Sheet(NamedTuple):
+class _Excerpt(NamedTuple):
     """Some rows and columns of the last two axes, at the index `at` of the axes before them."""
 
     at: tuple[int, ...]
@@ -52,12 +52,12 @@ class Pretty:
         self._dtype = dtype_of(source.values) if isinstance(source, SparseArray) else source.dtype
         self._size = math.prod(self._shape)
         self._sparse = source if isinstance(source, SparseArray) else None
-        self._sheets: list[_Sheet] = []
+        self._excerpts: list[_Excerpt] = []
         if isinstance(source, SparseArray):
             self._whole = len(source.values) <= 4 * _EDGE_ENTRIES
         else:
             self._whole = is_shown_whole(self._shape)
-            self._sheets = _read_sheets(source, whole=self._whole) if self._size else []
+            self._excerpts = _read_excerpts(source, whole=self._whole) if self._size else []
         summarizes = not self._whole and (self._sparse is not None or self._size <= _MOST_TO_SUMMARIZE)
         self.summary = summarize(source, threads, _BINS) if summarizes else None
 
@@ -65,7 +65,7 @@ class Pretty:
     def has_nan(self) -> bool:
         if self.summary:
             return self.summary.nan > 0
-        shown = [sheet.values for sheet in self._sheets] if self._sparse is None else [self._sparse.values]
+        shown = [excerpt.values for excerpt in self._excerpts] if self._sparse is None else [self._sparse.values]
         return any(np.isnan(numeric(values)).any() for values in shown)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -81,8 +81,8 @@ class Pretty:
         if self._name:
             yield Text(printable(self._name), "name")
         yield type_text(self._dtype, self._shape)
-        if not self._shape and self._sheets:
-            number = self._scalar(self._sheets[0].values)
+        if not self._shape and self._excerpts:
+            number = self._scalar(self._excerpts[0].values)
             yield Text(number, "bad" if style_of(number) == "bad" else "heading")
         if self._sparse is not None:
             stored = len(self._sparse.values)
@@ -103,17 +103,17 @@ class Pretty:
     def _body(self, width: int) -> Iterator[Text]:
         if self._sparse is not None:
             yield from _entries(self._sparse, self._precision, whole=self._whole)
-        elif len(self._shape) == 1 and self._sheets:
-            yield from self._vector(self._sheets[0], width)
-        elif self._shape and self._sheets:
+        elif len(self._shape) == 1 and self._excerpts:
+            yield from self._vector(self._excerpts[0], width)
+        elif self._shape and self._excerpts:
             yield from self._slices(width)
         if self.summary:
             yield from summary_lines(self.summary, width, self._precision)
         elif not self._whole:
             yield Text("too large for statistics unasked: try mean, min or max", "faint")
 
-    def _vector(self, sheet: _Sheet, width: int) -> Iterator[Text]:
-        cells = column(sheet.values, self._precision)
+    def _vector(self, excerpt: _Excerpt, width: int) -> Iterator[Text]:
+        cells = column(excerpt.values, self._precision)
         tight = [Text(cell.plain.strip(), cell.style) for cell in cells]
         if not self._whole:
             kept = _fitting_edges([len(cell) for cell in tight], width - 4)
@@ -131,16 +131,16 @@ class Pretty:
 
     def _slices(self, width: int) -> Iterator[Text]:
         # The slices share their columns' widths, so that they can be compared by eye.
-        stacked = np.concatenate([sheet.values for sheet in self._sheets])
+        stacked = np.concatenate([excerpt.values for excerpt in self._excerpts])
         columns = [column(stacked[:, at], self._precision) for at in range(stacked.shape[1])]
-        left_out = math.prod(self._shape[:-2]) - len(self._sheets)
-        for number, sheet in enumerate(self._sheets):
+        left_out = math.prod(self._shape[:-2]) - len(self._excerpts)
+        for number, excerpt in enumerate(self._excerpts):
             if number and left_out:
                 yield Text(f"… {left_out:,} more slices", "faint")
-            if sheet.at:
-                yield Text(f"[{', '.join(map(str, sheet.at))}, :, :]", "faint")
-            own = [cells[number * len(sheet.rows) :][: len(sheet.rows)] for cells in columns]
-            yield from _whole_matrix(own, width) if self._whole else _corners(sheet, own, self._shape[-1], width)
+            if excerpt.at:
+                yield Text(f"[{', '.join(map(str, excerpt.at))}, :, :]", "faint")
+            own = [cells[number * len(excerpt.rows) :][: len(excerpt.rows)] for cells in columns]
+            yield from _whole_matrix(own, width) if self._whole else _corners(excerpt, own, self._shape[-1], width)
 
 
 def is_shown_whole(shape: Shape) -> bool:
@@ -153,7 +153,7 @@ def _edges(extent: int, edge: int) -> list[range]:
     return [range(extent)] if extent <= 2 * edge + 1 else [range(edge), range(extent - edge, extent)]
 
 
-def _read_sheets(store: Store, *, whole: bool) -> list[_Sheet]:
+def _read_excerpts(store: Store, *, whole: bool) -> list[_Excerpt]:
     shape = store.shape
     stack, (height, length) = shape[:-2], (1, 1, *shape)[-2:]
     every = whole or math.prod(stack) <= _MOST_SLICES
@@ -171,7 +171,7 @@ def _read_sheets(store: Store, *, whole: bool) -> list[_Sheet]:
     finally:
         store.release()
     shown = list(itertools.chain(*rows)), list(itertools.chain(*columns))
-    return [_Sheet(at, *shown, values) for at, values in zip(places, blocks, strict=True)]
+    return [_Excerpt(at, *shown, values) for at, values in zip(places, blocks, strict=True)]
 
 
 def _joined(cells: Sequence[Text]) -> Text:
@@ -207,10 +207,10 @@ def _whole_matrix(columns: list[list[Text]], width: int) -> Iterator[Text]:
         yield from _bracketed([_joined(row) for row in zip(*(columns[at] for at in block), strict=True)])
 
 
-def _corners(sheet: _Sheet, columns: list[list[Text]], length: int, width: int) -> Iterator[Text]:
-    margin = len(str(sheet.rows[-1]))
+def _corners(excerpt: _Excerpt, columns: list[list[Text]], length: int, width: int) -> Iterator[Text]:
+    margin = len(str(excerpt.rows[-1]))
     room = width - margin - 5
-    labels = list(map(str, sheet.columns))
+    labels = list(map(str, excerpt.columns))
     widths = [max(len(label), len(cells[0])) for label, cells in zip(labels, columns, strict=True)]
     table = [[Text(label, "faint"), *cells] for label, cells in zip(labels, columns, strict=True)]
     for cells, cell_width in zip(table, widths, strict=True):
@@ -218,10 +218,10 @@ def _corners(sheet: _Sheet, columns: list[list[Text]], length: int, width: int) 
             cell.align("center" if cell is cells[0] else "right", cell_width)
     if len(columns) < length or (_row_width(widths) > room and length > 2):
         kept = _fitting_edges(widths, room)
-        table = [*table[:kept], [Text(" "), *[Text("…", "faint")] * len(sheet.rows)], *table[-kept:]]
+        table = [*table[:kept], [Text(" "), *[Text("…", "faint")] * len(excerpt.rows)], *table[-kept:]]
     head, *rows = (_joined(row) for row in zip(*table, strict=True))
-    names = list(map(str, sheet.rows))
-    if len(rows) <= sheet.rows[-1]:
+    names = list(map(str, excerpt.rows))
+    if len(rows) <= excerpt.rows[-1]:
         dots = [Text(" " if cells[1].plain == "…" else "⋮".center(len(cells[1])), "faint") for cells in table]
         rows.insert(len(rows) // 2, _joined(dots))
         names.insert(len(names) // 2, "")

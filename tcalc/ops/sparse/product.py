@@ -1,4 +1,4 @@
-"""A sparse tensor times a dense one, in memory that grows with neither's zeros."""
+"""A sparse tensor times a dense one (SpMM), without ever filling in the zeros."""
 
 from __future__ import annotations
 
@@ -62,16 +62,16 @@ def _sampled_adjoint(g: Node, node: Node, position: int) -> Node:
 
 
 _PRODUCT = Call("sparse_product", compute=_multiply, adjoint=_product_adjoint, over=WHOLE)
-# a @ b.T, at these entries only.
+# a @ b.T at these entries only (SDDMM).
 _SAMPLED = Call("sampled_product", compute=_sample, adjoint=_sampled_adjoint, over=WHOLE)
 
 
 def _stacked_product(a: Sparse, row: int, inner: int, b: Node) -> Node:
     """Two stacks of one rank, with `a` read along the axes `row` and `inner`, as one product of matrices."""
     stack = range(b.ndim - 2)
-    own, spread = [at for at in stack if a.shape[at] != 1], [at for at in stack if a.shape[at] == 1]
+    own, repeated = [at for at in stack if a.shape[at] != 1], [at for at in stack if a.shape[at] == 1]
     paired = [at for at in own if b.shape[at] != 1]
-    row_axes, column_axes = (*own, b.ndim - 2), (*spread, b.ndim - 1)
+    row_axes, column_axes = (*own, b.ndim - 2), (*repeated, b.ndim - 1)
     row_shape, column_shape = [a.shape[at] for at in (*own, row)], [b.shape[at] for at in column_axes]
     depth = math.prod(b.shape[at] for at in row_axes)
     matrix = reshape(transpose(b, row_axes + column_axes), (depth, math.prod(column_shape)))

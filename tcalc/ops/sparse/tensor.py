@@ -1,4 +1,4 @@
-"""Sparse tensors: a dense node of values at known places, so that every engine and dtype has them."""
+"""Sparse tensors in coordinate (COO) form. The values are a dense node, so every engine and dtype has them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Sparse:
         return self.values.dtype
 
     def holding(self, values: Node) -> Sparse:
-        """Other values at the same places."""
+        """Other values with the same sparsity pattern."""
         return Sparse(self.indices, values, self.shape)
 
     def positions(self, axes: Sequence[int]) -> Node:
@@ -103,10 +103,10 @@ def sparse(context: Context, x: Node | Sparse, values: Node | None = None, shape
 def dense(x: Node | Sparse) -> Node:
     if isinstance(x, Node):
         return x
-    return reshape(_spread_over(x, x.values, range(len(x.shape)), distinct=True), x.shape)
+    return reshape(_scattered(x, x.values, range(len(x.shape)), distinct=True), x.shape)
 
 
-def _spread_over(x: Sparse, values: Node, axes: Sequence[int], *, distinct: bool = False) -> Node:
+def _scattered(x: Sparse, values: Node, axes: Sequence[int], *, distinct: bool = False) -> Node:
     shape = tuple(x.shape[axis] for axis in axes)
     broadcast_to(cast(False, values.dtype), shape)  # refuses a size whose positions would overflow
     return scatter(values, x.positions(axes), math.prod(shape), distinct=distinct)
@@ -144,7 +144,7 @@ def sparse_sum(x: Sparse, axis: Axes = None, dtype: DType | None = None, keepdim
     kept = [at for at in range(len(x.shape)) if at not in axes]
     if kept:
         terms = astype(x.values, dtype or total_dtype(x.dtype))
-        total = _spread_over(x, terms, kept)
+        total = _scattered(x, terms, kept)
     else:
         total = sum_(x.values, dtype=dtype)
     return reshape(total, kept_shape(x.shape, axes) if keepdims else tuple(x.shape[at] for at in kept))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tcalc.display.side_by_side import Beside, Lines
+from tcalc.display.side_by_side import Beside, Block
 from tcalc.display.tensors.pretty import Pretty, is_shown_whole
 from tcalc.errors import Span, TcalcError
 from tcalc.graph.broadcasting import padded
@@ -43,7 +43,7 @@ def grad(transaction: Transaction, argument: Span) -> None:
     remarks += [_summed(elements_of(variables[name]), [*past, root]) for name in found]
     views = [transaction.view(session, *item, remark) for item, remark in zip(results.items(), remarks, strict=True)]
     transaction.say(views[0])
-    pairs: list[tuple[Lines | None, Lines]] = []
+    pairs: list[tuple[Block | None, Block]] = []
     for name, view in zip(found, views[1:], strict=True):
         if isinstance(view, Pretty):
             own = transaction.view(session, name, variables[name]) if is_shown_whole(variables[name].shape) else None

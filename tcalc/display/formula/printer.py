@@ -1,4 +1,4 @@
-"""Printing terms, with a name for each that is long and used twice."""
+"""Printing expressions as source, with a name for each long common subexpression."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Container
 from fractions import Fraction
 from typing import NamedTuple
 
-from tcalc.display.formula.algebra import ATOM, POWER, PRODUCT, SUM, UNARY, Term
+from tcalc.display.formula.algebra import ATOM, POWER, PRODUCT, SUM, UNARY, Expr
 from tcalc.errors import LimitError
 
 _LONGEST_REPEATED, _LONGEST_REPEATED_CALL, _LONGEST_PART, _MOST_LINES = 8, 12, 120, 500
@@ -23,54 +23,54 @@ class _Source(NamedTuple):
         return self.text if self.level >= level else f"({self.text})"
 
 
-def source_lines(root: Term, taken: Container[str]) -> list[str]:
+def source_lines(root: Expr, taken: Container[str]) -> list[str]:
     order, uses = _walk(root)
     free = (name for number in itertools.count(1) if (name := f"t{number}") not in taken)
     lines: list[str] = []
-    sources: dict[Term, _Source] = {}
-    for term in order:
-        source = _source(term, sources, taken)
+    sources: dict[Expr, _Source] = {}
+    for expr in order:
+        source = _source(expr, sources, taken)
         repeatable = _LONGEST_REPEATED_CALL if source.level == ATOM else _LONGEST_REPEATED
-        longest = repeatable if uses[term] > 1 else _LONGEST_PART
-        if term is not root and term.head != "name" and len(source.text) > longest:
+        longest = repeatable if uses[expr] > 1 else _LONGEST_PART
+        if expr is not root and expr.head != "name" and len(source.text) > longest:
             lines.append(f"{(name := next(free))} = {source.text}")
             source = _Source(name, ATOM)
-        sources[term] = source
+        sources[expr] = source
     if len(lines) >= _MOST_LINES:
         raise LimitError(f"this formula has {len(lines) + 1:,} lines, and the limit is {_MOST_LINES}")
     return [*lines, sources[root].text]
 
 
-def _walk(root: Term) -> tuple[list[Term], Counter[Term]]:
-    """The terms, parts first, and how often each is used."""
-    order: list[Term] = []
-    uses: Counter[Term] = Counter()
+def _walk(root: Expr) -> tuple[list[Expr], Counter[Expr]]:
+    """A topological sort of the expressions, and how often each is used."""
+    order: list[Expr] = []
+    uses: Counter[Expr] = Counter()
     pending = [(root, False)]
     while pending:
-        term, parts_done = pending.pop()
+        expr, parts_done = pending.pop()
         if parts_done:
-            order.append(term)
+            order.append(expr)
             continue
-        uses[term] += 1
-        if uses[term] == 1:
-            pending += [(term, True), *((part, False) for part in reversed(term.parts))]
+        uses[expr] += 1
+        if uses[expr] == 1:
+            pending += [(expr, True), *((part, False) for part in reversed(expr.parts))]
     return order, uses
 
 
-def _source(term: Term, sources: dict[Term, _Source], taken: Container[str]) -> _Source:
-    parts = [sources[part] for part in term.parts]
-    if term.head == "product":
-        return _product(term.data[0], list(zip(parts, term.data[1], strict=True)))
-    if term.head == "sum":
+def _source(expr: Expr, sources: dict[Expr, _Source], taken: Container[str]) -> _Source:
+    parts = [sources[part] for part in expr.parts]
+    if expr.head == "product":
+        return _product(expr.data[0], list(zip(parts, expr.data[1], strict=True)))
+    if expr.head == "sum":
         texts = [part.at(SUM + 1) for part in parts]
         # A minus in front of a product belongs to all of it, but not one in front of an operand of //, % or @.
         signed = [
-            (text[0] == "-" and part.head == "product", text) for text, part in zip(texts, term.parts, strict=True)
+            (text[0] == "-" and part.head == "product", text) for text, part in zip(texts, expr.parts, strict=True)
         ]
         first = signed.pop(next((at for at, (is_minus, _) in enumerate(signed) if not is_minus), 0))[1]
         return _Source(first + "".join(f" - {text[1:]}" if minus else f" + {text}" for minus, text in signed), SUM)
-    form = re.sub(r"\$(\w+)", lambda found: f"np.{found[1]}" if found[1] in taken else found[1], term.form)
-    return _Source(form.format(*(part.at(need) for part, need in zip(parts, term.needs, strict=True))), term.level)
+    form = re.sub(r"\$(\w+)", lambda found: f"np.{found[1]}" if found[1] in taken else found[1], expr.form)
+    return _Source(form.format(*(part.at(need) for part, need in zip(parts, expr.needs, strict=True))), expr.level)
 
 
 def _product(coefficient: Fraction, factors: list[tuple[_Source, int]]) -> _Source:
