@@ -27,6 +27,7 @@ class DType:
         self.itemsize: int = self.storage.itemsize
         self.bare = bool(counts_as)
         self.counts_as = counts_as or self.kind
+        self.is_bare_int = counts_as == "i"
         self.is_half = self.kind == "f" and self.itemsize == 2
         self.is_integer = self.kind in "iu"
         self.is_inexact = self.kind in "fc"
@@ -81,6 +82,8 @@ FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = DTYPES["float16"], DTYPES["bfloat16"], DTY
 COMPLEX64, COMPLEX128 = DTYPES["complex64"], DTYPES["complex128"]
 BARE_BOOL, BARE_INT = DType("bool", "b"), DType("float64", "i")
 BARE_FLOAT, BARE_COMPLEX = DType("float64", "f"), DType("complex128", "c")
+BARE_INT_ARRAY = DType("float64", "i")
+"""The whole numbers of `np.array([1, 2])`. They are bare, but widen a narrower integer tensor as int64 does."""
 
 SPELLINGS = {**DTYPES, "f16": FLOAT16, "bf16": BFLOAT16, "f32": FLOAT32, "f64": FLOAT64}
 _BY_STORAGE = {dtype.storage: dtype for dtype in DTYPES.values()}
@@ -107,11 +110,13 @@ def promote(*dtypes: DType) -> DType:
     highest = max(dtypes, key=lambda dtype: _KIND_ORDER[dtype.counts_as])
     tensors = {dtype for dtype in dtypes if not dtype.bare}
     if not tensors:
-        return highest
+        return BARE_INT_ARRAY if highest.is_bare_int and BARE_INT_ARRAY in dtypes else highest
     scalars = [{"b": True, "i": 1, "f": 1.0, "c": 1j}[dtype.counts_as] for dtype in dtypes if dtype.bare]
     result = _BY_STORAGE[
         np.result_type(*(np.float16 if dtype.is_half else dtype.storage for dtype in tensors), *scalars)
     ]
+    if result.is_integer and result.itemsize < 8 and BARE_INT_ARRAY in dtypes:
+        return INT64
     if result is FLOAT16 and BFLOAT16 in tensors:
         return FLOAT32 if FLOAT16 in tensors else BFLOAT16
     return result

@@ -14,6 +14,7 @@ from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
+from tcalc.ops.checks import listener
 from tcalc.ops.leaves import STORED
 from tcalc.storage import Layout, Store
 
@@ -37,6 +38,7 @@ class Program:
     ) -> None:
         self._settings = settings
         self._notify = notify
+        listener.set(notify)
         self._outputs = lower(outputs, known or {})
         self._order = ancestry(self._outputs)
         self.sources: list[Store] = [node.params["store"] for node in self._order if node.op is STORED]
@@ -66,6 +68,7 @@ class Program:
         """
         stores = {source: feeds.get(source, source) if feeds else source for source in self.sources}
         sinks = sinks or [None] * len(self._outputs)
+        listener.set(self._notify)
         try:
             results = self._run_tiled(stores, sinks) if self._reference is None else self._run_whole(stores, sinks)
             for store in stores.values():

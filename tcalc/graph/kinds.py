@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT, MAX_RANK, Array, DType, Shape
+from tcalc.dtypes import MAX_RANK, Array, DType, Shape
 from tcalc.errors import LimitError
 from tcalc.graph.node import Node, Op, Operand
 from tcalc.storage import Layout
@@ -44,7 +44,7 @@ class Rules(Op):
     expand: `(*operands, **params)` gives the same value from other ops, or None to keep this one. It sees lowered
         operands, and its result is cast to the node's dtype.
     compute: `(xp, *arrays, **params)` gives the value. It must not change its operands.
-    exact: `(*arrays, **params)` gives the value from arrays of Python integers, for bare integers.
+    exact: `(*arrays, **params)` gives the value from arrays of Python integers, for bare integers and booleans.
     local: an element of an operand affects only the element of the result that it broadcasts with. The adjoint then
         gets `g` in any shape that broadcasts to the node's, and what was not selected stays unselected.
     routes: the op only moves elements, so that its adjoint also carries a selection back. `drops` adds that it
@@ -115,7 +115,8 @@ class Rules(Op):
             raise LimitError(f"a tensor can have at most {MAX_RANK} axes, and this one would have {len(shape)}")
         if math.prod(extent for extent in shape if extent) * dtype.itemsize > _MAX_SIZE:
             raise LimitError(f"a tensor of shape {shape} is too large for any machine")
-        return Node(self, args, shape, dtype, params, self._exactly(args, shape, params) if dtype is BARE_INT else None)
+        is_whole = dtype.bare and dtype.counts_as in "bi"
+        return Node(self, args, shape, dtype, params, self._exactly(args, shape, params) if is_whole else None)
 
     def _exactly(self, args: tuple[Node, ...], shape: Shape, params: dict[str, Any]) -> Array | None:
         if self.exact is None or any(arg.exact is None for arg in args) or math.prod(shape) > _MAX_EXACT_SIZE:

@@ -167,7 +167,7 @@ def whole_numbers(value: Value, context: Context) -> Array:
     node = as_tensor(value)
     if node.ndim > 2 or node.size > 4 * MAX_RANK:
         raise ShapeError(f"expected a few whole numbers, not {describe(node)}")
-    if node.exact is not None and all(abs(number) < 2**64 for number in node.exact.flat):
+    if node.exact is not None and node.dtype.is_bare_int and all(abs(number) < 2**64 for number in node.exact.flat):
         return node.exact
     if node.dtype.kind in "bc":
         raise DTypeError(f"expected a whole number, not {'a boolean' if node.dtype.kind == 'b' else 'a complex one'}")

@@ -1,15 +1,21 @@
-"""Errors that only the data can reveal."""
+"""Errors and notes that only the data can reveal."""
 
 from __future__ import annotations
 
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from tcalc.dtypes import BOOL
-from tcalc.errors import TcalcError
+from tcalc.errors import Notify, TcalcError
 from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.logic import where
-from tcalc.ops.reduce.reductions import any_
+
+_MOST_ELEMENTS_TO_NOTE = 1 << 16
+
+listener: ContextVar[Notify] = ContextVar("listener", default=lambda note: None)
+"""Where notes go. A program sets it before it is lowered, and before it runs."""
 
 
 def _raise_if(xp: Library, failed: Any, message: str, hint: str) -> Any:
@@ -21,16 +27,40 @@ def _raise_if(xp: Library, failed: Any, message: str, hint: str) -> Any:
 _RAISE_IF = Call("raise_if", compute=_raise_if, over=WHOLE)
 
 
-def _expand_checked(x: Node, wrong: Node, message: str, hint: str) -> Node:
-    # The verdict is one scalar that `x` waits for, so both `x` and `wrong` can still stream.
-    return where(_RAISE_IF.node([any_(wrong)], (), BOOL, message=message, hint=hint), False, x)
+def _after(report: Call, x: Node, wrong: Node, **params: str) -> Node:
+    """The verdict is one scalar that `x` waits for, so both `x` and `wrong` can still stream."""
+    from tcalc.ops.reduce.reductions import any_
+
+    return where(report.node([any_(wrong)], (), BOOL, **params), False, x)
 
 
 CHECKED = Composite(
-    "checked", adjoint=lambda g, node, position: g, expand=_expand_checked, local=True, over=ELEMENTS, same_as=0
+    "checked",
+    adjoint=lambda g, node, position: g,
+    expand=partial(_after, _RAISE_IF),
+    local=True,
+    over=ELEMENTS,
+    same_as=0,
 )
 
 
 def checked(x: Node, wrong: Node, message: str, hint: str = "") -> Node:
     """`x`, or an error when it is computed if any element of `wrong` is true."""
     return CHECKED.node([x, wrong], x.shape, x.dtype, message=message, hint=hint)
+
+
+def _note_if(xp: Library, found: Any, note: str) -> Any:
+    if bool(found):
+        listener.get()(note)
+    return xp.zeros((), bool)
+
+
+_NOTE_IF = Call("note_if", compute=_note_if, over=WHOLE)
+NOTED = Composite(
+    "noted", adjoint=lambda g, node, position: g, expand=partial(_after, _NOTE_IF), local=True, over=ELEMENTS, same_as=0
+)
+
+
+def noted(x: Node, wrong: Node, note: str) -> Node:
+    """`x`, with a note when it is computed if any element of `wrong` is true. Large work is spared the extra pass."""
+    return x if wrong.size > _MOST_ELEMENTS_TO_NOTE else NOTED.node([x, wrong], x.shape, x.dtype, note=note)

@@ -7,7 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_BOOL, BARE_COMPLEX, BARE_FLOAT, BARE_INT, Array, DType, dtype_of, numeric, promote
+from tcalc.dtypes import (
+    BARE_BOOL,
+    BARE_COMPLEX,
+    BARE_FLOAT,
+    BARE_INT,
+    INT64,
+    UINT64,
+    Array,
+    DType,
+    dtype_of,
+    numeric,
+    promote,
+)
 from tcalc.graph.kinds import Leaf
 from tcalc.graph.node import Node, Operand
 from tcalc.storage import Store
@@ -30,11 +42,38 @@ def stored(store: Store, dtype: DType | None = None) -> Node:
 def bare(numbers: Any) -> Node:
     """A Python number, or a flat list of them."""
     dtype = promote(*{_BARE[type(number)] for number in (numbers if isinstance(numbers, list) else [numbers])})
+    if dtype.counts_as in "bi":
+        return exact_constant(np.array(numbers, object), dtype)
+    return constant(_rounded(numbers, dtype), dtype)
+
+
+def exact_constant(exact: Array, dtype: DType) -> Node:
+    """Bare whole numbers or booleans, from an array of Python's own."""
+    return constant(_rounded(exact, dtype), dtype, exact)
+
+
+def is_past_float64(node: Node) -> bool:
+    """Whether it holds a bare integer so large that float64 arithmetic on it would lose digits."""
+    return node.exact is not None and max(map(abs, node.exact.flat), default=0) >= 2**53
+
+
+def tensor_dtype(*nodes: Node) -> DType:
+    """The dtype of a tensor made of these. For bare integers it is float64, unless that would round them."""
+    dtype = promote(*(node.dtype for node in nodes))
+    if dtype.is_bare_int and any(map(is_past_float64, nodes)) and all(node.exact is not None for node in nodes):
+        values = [value for node in nodes if node.exact is not None for value in node.exact.flat]
+        for whole in (INT64, UINT64):
+            ends = np.iinfo(whole.storage)
+            if ends.min <= min(values) and max(values) <= ends.max and any(float(value) != value for value in values):
+                return whole
+    return dtype.concrete
+
+
+def _rounded(numbers: Any, dtype: DType) -> Array:
     try:
-        value = np.array(numbers, dtype.storage)
+        return np.array(numbers, dtype.storage)
     except OverflowError:
-        value = np.vectorize(_saturated, [dtype.storage])(np.array(numbers, object))
-    return constant(value, dtype, np.array(numbers, object) if dtype is BARE_INT else None)
+        return np.asarray(np.vectorize(_saturated, [dtype.storage])(np.array(numbers, object)))
 
 
 def _saturated(number: Any) -> Any:

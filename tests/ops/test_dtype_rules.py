@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tcalc import TcalcError
-from tests.support import BFLOAT16, assert_matches, evaluate
+from tests.support import BFLOAT16, assert_matches, evaluate, run
 
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = [np.dtype(bool), *INTEGERS, *map(np.dtype, ["float16", "float32", "float64", "complex64", "complex128"])]
@@ -126,3 +126,14 @@ def test_bare_values_and_casts(source, want):
 def test_refusals(source, message):
     with pytest.raises(TcalcError, match=message):
         evaluate(source)
+
+
+@pytest.mark.parametrize("jit", ["never", "always"])
+@pytest.mark.parametrize("source", ["int32(nan)", "int32(3e9)", "uint8([1.5, -1])", "full(2, inf, int64)"])
+def test_a_float_that_no_integer_holds_gets_a_note(source, jit):
+    assert "out of its range" in run(source, "--jit", jit).stderr
+
+
+@pytest.mark.parametrize("source", ["int32([-2^31 - 0.5, 2^31 - 0.5])", "uint8(-0.9)", "x = int32(nan); 1"])
+def test_a_cast_that_fits_or_goes_unused_gets_no_note(source):
+    assert not run(source).stderr

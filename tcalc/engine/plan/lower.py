@@ -17,7 +17,7 @@ from tcalc.errors import TcalcError
 from tcalc.graph.broadcasting import broadcast_shape
 from tcalc.graph.kinds import Product, Reduction, View
 from tcalc.graph.node import Node, ancestry, originating
-from tcalc.ops.leaves import CONSTANT, STORED, constant
+from tcalc.ops.leaves import CONSTANT, STORED, constant, exact_constant, is_past_float64
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.shape.views import BROADCAST, broadcast_to
 from tcalc.storage import Store
@@ -57,6 +57,8 @@ class _Lowering:
         op, shape, dtype, params = node.op, node.shape, node.dtype.concrete, node.params
         if op is CONSTANT:
             return self._constant(params["value"])
+        if node.exact is not None and any(map(is_past_float64, (node, *node.args))):
+            return self._constant(exact_constant(node.exact, node.dtype).params["value"])
         if 0 in shape:
             return self._constant(np.empty(shape, dtype.storage))
         if isinstance(op, Reduction | Product) and 0 in args[0].shape:

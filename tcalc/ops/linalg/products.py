@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tcalc.dtypes import DType, promote
+from tcalc.dtypes import Array, DType, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import broadcast_shapes
 from tcalc.graph.kinds import MATRICES, Call, Library, Product
@@ -86,7 +86,14 @@ def _product_adjoint(g: Node, node: Node, position: int) -> Node:
     return g @ transposed(b) if position == 0 else transposed(a) @ g
 
 
-MATMUL = Product("matmul", compute=lambda xp, a, b: xp.matmul(a, b), adjoint=_product_adjoint)
+def _exact_product(a: Array, b: Array) -> Any:
+    """Python's integers are slow, and repeated squaring would grow them without bound."""
+    if a.size * b.shape[-1] > 1 << 20 or any(value.bit_length() > 1024 for x in (a, b) for value in x.flat):
+        raise OverflowError
+    return a @ b
+
+
+MATMUL = Product("matmul", compute=lambda xp, a, b: xp.matmul(a, b), exact=_exact_product, adjoint=_product_adjoint)
 
 
 @family.function("The matrix product, a @ b.", example="[[1, 2], [3, 4]] @ [1, 1]", operators=("@",))

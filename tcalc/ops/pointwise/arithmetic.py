@@ -6,16 +6,14 @@ import operator
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, DType, promote
-from tcalc.errors import DTypeError
+from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, FLOAT64, INT64, DType, promote
 from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node
-from tcalc.ops.leaves import bare, scalar_value
-from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag, real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, in_wide, number, same
+from tcalc.ops.leaves import bare, is_past_float64, scalar_value
+from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag
+from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number, same
 from tcalc.ops.pointwise.logic import equal, isnan, not_equal, where
 from tcalc.ops.registry import Family
-from tcalc.ops.variables import detach
 
 family = Family("arithmetic")
 
@@ -306,27 +304,21 @@ trunc = _rounding("trunc", "x rounded towards 0.", "trunc")
 rint = _rounding("rint", "The nearest whole number; halves go to the even one.", "rint")
 
 
-@family.function(
-    "x rounded to a number of decimals; halves go to even.",
-    example="round([0.5, 1.5, 2.675], 1)",
-    aliases="around",
-    keeps_zero=True,
-)
-def round_(x: Node, decimals: int = 0) -> Node:
-    if x.dtype.kind == "c":
-        return complex_(round_(real(x), decimals), round_(imag(x), decimals))
-    if decimals == 0 or (decimals > 0 and x.dtype.counts_as != "f"):
-        return rint(x)
-    if abs(decimals) > 308:
-        raise DTypeError(f"cannot round to {decimals} decimals: float64 reaches only 308")
-    scale = 10.0 ** abs(decimals)
-    if decimals < 0:
-        return cast(in_wide(lambda v: _to_multiple(v, scale), x, rule=quotient), same(x.dtype))
-    # Where scaling overflows, the number has no digits that far down.
-    return in_wide(lambda v: where(abs_(v * scale) < np.inf, rint(v * scale) / scale, detach(v)), x)
+def has_long_integers(*nodes: Node) -> bool:
+    """Whether all are integers, and some may have more digits than float64 holds."""
+    is_long = any(is_past_float64(x) or (x.dtype.is_integer and x.dtype.itemsize == 8) for x in nodes)
+    return is_long and all(x.dtype.is_integer or x.exact is not None for x in nodes)
 
 
-def _to_multiple(x: Node, step: float) -> Node:
-    """The step may be infinite in float32."""
-    count = rint(x / step)
-    return where(equal(count, 0), count, count * step)
+def integer_difference(x: Node, y: Node) -> Node:
+    """x - y of any integers as a float. It does not wrap, and they are subtracted before they are rounded."""
+    if x.dtype.bare and y.dtype.bare:
+        return cast(x - y, BARE_FLOAT)
+    rough = cast(x, FLOAT64) - cast(y, FLOAT64)
+    x, y = (wrapped_int64(each) for each in (x, y))
+    return where(abs_(rough) < 2.0**62, cast(x - y, FLOAT64), rough)
+
+
+def wrapped_int64(x: Node) -> Node:
+    """The low 64 bits of any integer."""
+    return cast(mod(x + 2**63, 2**64) - 2**63 if x.dtype.bare else x, INT64)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from tcalc.dtypes import DTYPES, SPELLINGS, DType
+import numpy as np
+
+from tcalc.dtypes import BARE_INT_ARRAY, DTYPES, FLOAT64, SPELLINGS, DType
 from tcalc.errors import DTypeError
 from tcalc.graph.node import Node
+from tcalc.ops.checks import noted
+from tcalc.ops.pointwise.arithmetic import trunc
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import FUNCTIONS, Family
 
 family = Family("casts")
+
+_OUT_OF_RANGE = "a cast to {} met a NaN or a value out of its range, and gave a meaningless integer; clip it first"
 
 
 @family.function(
@@ -18,14 +24,21 @@ def astype(x: Node, dtype: DType) -> Node:
     if x.dtype.kind == "c" and dtype.kind not in "bc":
         message = f"a cast of complex numbers to {dtype} would drop their imaginary parts"
         raise DTypeError(message, operands=[0], hint="take real(<0>) or abs(<0>) first")
+    if dtype.is_integer and x.dtype.is_inexact and x.exact is None:
+        return noted(cast(x, dtype), ~_fits(x, dtype), _OUT_OF_RANGE.format(dtype))
     return cast(x, dtype)
+
+
+def _fits(x: Node, dtype: DType) -> Node:
+    ends, whole = np.iinfo(dtype.storage), trunc(cast(x, FLOAT64))
+    return (whole >= float(ends.min)) & (whole < float(ends.max + 1))
 
 
 @family.function(
     "x itself, or x in a dtype, so that pasted NumPy works.", example="array([1, 2], dtype=uint8)", aliases="asarray"
 )
 def array(x: Node, dtype: DType | None = None) -> Node:
-    return astype(x, dtype) if dtype else x
+    return astype(x, dtype) if dtype else cast(x, BARE_INT_ARRAY) if x.dtype.is_bare_int else x
 
 
 def is_written_cast(node: Node) -> bool:

@@ -183,7 +183,14 @@ def _expand_cast(x: Node, to: DType) -> Node:
     return where(high, CONVERT.node([where(high, x, 0)], x.shape, to), cast(whole, to))
 
 
-CAST = Composite("cast", adjoint=lambda g, node, _: g, expand=_expand_cast, local=True, over=ELEMENTS)
+CAST = Composite(
+    "cast",
+    adjoint=lambda g, node, _: g,
+    expand=_expand_cast,
+    exact=lambda x, to: x != 0 if to is BOOL else x + 0,
+    local=True,
+    over=ELEMENTS,
+)
 EXACT_CAST = Composite(
     "exact_cast", adjoint=lambda g, node, _: g, expand=lambda x, value: constant(value), local=True, over=ELEMENTS
 )
@@ -237,3 +244,16 @@ careful = Elementwise(
     slope=(lambda value, plain, out: 1, lambda value, plain, out: None),
 )
 """A value with its textbook formula beside it. The first is computed and differentiated, the second only shown."""
+
+_EVALUATED_AS = Elementwise(
+    "evaluated_as",
+    operands="plain value",
+    same_as=1,
+    textbook=lambda plain, value: plain,
+    slope=(lambda plain, value, out: 1, lambda plain, value, out: None),
+)
+
+
+def evaluated_as(plain: Node, value: Node) -> Node:
+    """`plain` is shown and differentiated, but its numbers come from `value`, which is equal and more accurate."""
+    return _EVALUATED_AS(plain, cast(value, plain.dtype))

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, BARE_INT, FLOAT64, INT64, UINT64, DType, promote
+from tcalc.dtypes import BARE_FLOAT, FLOAT64, INT64, UINT64, DType, promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import broadcast_shape
 from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node, Operand
-from tcalc.ops.leaves import as_node, bare, constant
+from tcalc.ops.leaves import as_node, constant, exact_constant, tensor_dtype
 from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, cast_all, elementwise, first_outside, same
 from tcalc.ops.registry import Family
 
@@ -26,6 +26,7 @@ WHERE = Elementwise(
     compute=lambda xp, condition, x, y: xp.where(condition, x, y),
     c={"biuf": "$a ? $b : $c"},
     cost=3,
+    exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),
     slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
 )
 
@@ -34,8 +35,8 @@ WHERE = Elementwise(
 def where(condition: Operand, x: Operand, y: Operand) -> Node:
     condition, x, y = as_node(condition), as_node(x), as_node(y)
     dtype = promote(x.dtype, y.dtype)
-    if not condition.dtype.bare:
-        dtype = dtype.concrete
+    if not condition.dtype.bare or (condition.exact is None and tensor_dtype(x, y).is_integer):
+        dtype = tensor_dtype(x, y)
     operands = [truth(condition), *cast_all([x, y], dtype.wide, first=1)]
     return cast(WHERE.node(operands, broadcast_shape(operands), dtype.wide), dtype)
 
@@ -49,6 +50,7 @@ def _comparison(name: str, symbol: str, holds: Callable[[Any, Any], Any]) -> Bin
         accepts="biufc" if symbol in ("==", "!=") else "biuf",
         ufunc=name,
         c={"biuf": f"$a {symbol} $b"},
+        exact=holds,
     )
 
     @family.function(f"x {symbol} y.", example=f"[1, 2, 3] {symbol} 2", name=name, operators=(symbol,))
@@ -58,8 +60,8 @@ def _comparison(name: str, symbol: str, holds: Callable[[Any, Any], Any]) -> Bin
         if dtype.is_half:
             # `x == 0.1` must find the 0.1 that was stored in x.
             return op(cast(x, dtype), cast(y, dtype))
-        if dtype.is_integer and BARE_INT in (x.dtype, y.dtype):
-            if y.dtype is BARE_INT:
+        if dtype.is_integer and (x.dtype.is_bare_int or y.dtype.is_bare_int):
+            if y.dtype.is_bare_int:
                 return _compare_with_bare(op, holds, x, y, dtype)
             return _compare_with_bare(lambda a, b: op(b, a), lambda a, b: holds(b, a), y, x, dtype)
         if x.dtype.is_integer and y.dtype.is_integer and dtype is FLOAT64:
@@ -99,19 +101,23 @@ def _on_bits(op: Elementwise, *operands: Operand) -> Node:
             operands=(0, 1),
             hint="comparisons bind tighter than & and |: write (flags & 4) == 4, or compare the integer with 0",
         )
-    if promote(*(node.dtype for node in nodes)) is not BARE_INT:
+    if not (dtype := promote(*(node.dtype for node in nodes))).is_bare_int:
         return op(*nodes)
     if any(node.exact is None for node in nodes):
-        return cast(op(*cast_all(nodes, INT64)), BARE_INT)
-    shape = broadcast_shape(nodes)
-    value = np.asarray(getattr(np, op.ufunc)(*(node.exact for node in nodes)), object)
-    flat = bare(list(value.flat) or [0]).params["value"][: value.size]
-    return constant(flat.reshape(shape), BARE_INT, value)
+        return cast(op(*cast_all(nodes, INT64)), dtype)
+    broadcast_shape(nodes)
+    return exact_constant(np.asarray(getattr(np, op.ufunc)(*(node.exact for node in nodes)), object), dtype)
 
 
 def _bitwise(name: str, ufunc: str, symbol: str, summary: str, **entry: Any) -> Binary:
     op = Elementwise(
-        name, operands="x y", dtype=lambda dtype: dtype, accepts="biu", ufunc=ufunc, c={"biu": f"$a {symbol} $b"}
+        name,
+        operands="x y",
+        dtype=lambda dtype: dtype,
+        accepts="biu",
+        ufunc=ufunc,
+        c={"biu": f"$a {symbol} $b"},
+        exact=getattr(np, ufunc),
     )
 
     @family.function(summary, example=f"{name}([True, True, False], [True, False, False])", name=name, **entry)
@@ -124,7 +130,14 @@ def _bitwise(name: str, ufunc: str, symbol: str, summary: str, **entry: Any) -> 
 bitwise_and = _bitwise("bitwise_and", "bitwise_and", "&", "x & y, of booleans or bit by bit.", operators=("&",))
 bitwise_or = _bitwise("bitwise_or", "bitwise_or", "|", "x | y, of booleans or bit by bit.", operators=("|",))
 xor = _bitwise("xor", "bitwise_xor", "^", "Exclusive or, of booleans or bit by bit.", aliases="bitwise_xor")
-_INVERT = Elementwise("invert", dtype=lambda dtype: dtype, accepts="biu", ufunc="invert", c={"b": "!$a", "iu": "~$a"})
+_INVERT = Elementwise(
+    "invert",
+    dtype=lambda dtype: dtype,
+    accepts="biu",
+    ufunc="invert",
+    c={"b": "!$a", "iu": "~$a"},
+    exact=lambda x: x == 0,
+)
 
 
 @family.function(
@@ -169,6 +182,7 @@ def _test(name: str, summary: str, c: str, *, of_integers: bool = False) -> Elem
         result=boolean,
         ufunc=name,
         c={"f": c, "biu": str(int(of_integers))},
+        exact=lambda x: np.full(x.shape, of_integers),
         keeps_zero=not of_integers,
     )
 
@@ -180,8 +194,10 @@ isfinite = _test("isfinite", "Whether x is neither NaN nor infinite.", "fabs$f($
 
 @family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")
 def isclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
-    from tcalc.ops.pointwise.arithmetic import abs_
+    from tcalc.ops.pointwise.arithmetic import abs_, has_long_integers, integer_difference
 
+    if has_long_integers(x, y):
+        return abs_(integer_difference(x, y)) <= atol + rtol * abs_(cast(y, promote(y.dtype, BARE_FLOAT)))
     dtype = promote(x.dtype, y.dtype, BARE_FLOAT)
     x, y = (cast(node, dtype.wide) for node in cast_all([x, y], dtype))
     close = equal(x, y) | (isfinite(x) & isfinite(y) & (abs_(x - y) <= atol + rtol * abs_(y)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, BARE_INT, Array, promote
+from tcalc.dtypes import BARE_FLOAT, Array, promote
 from tcalc.errors import DTypeError
 from tcalc.graph.kinds import Library, Selected
 from tcalc.graph.node import Node, Operand
@@ -92,7 +92,7 @@ def pow_(x: Operand, y: Operand) -> Node:
     x, y = as_node(x), as_node(y)
     dtype = number(promote(x.dtype, y.dtype))
     negative = None if y.exact is None else bool(np.any(y.exact < 0))
-    if dtype is BARE_INT and negative is not False:
+    if dtype.is_bare_int and negative is not False:
         return _POW(cast(x, BARE_FLOAT), y)
     if dtype.is_integer and y.dtype.counts_as == "i":
         problem, hint = "an integer cannot be raised to a negative integer power", "cast the base, as in float64(x)"

@@ -1,4 +1,4 @@
-"""Running sums and products, and the plain product. No gradient here divides by an element that may be 0."""
+"""Running sums and products (scans). No gradient here divides by an element that may be 0."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, dtype_of
-from tcalc.graph.broadcasting import Axes, checked_axis
-from tcalc.graph.kinds import Call, Composite, Library, Reduction
+from tcalc.graph.broadcasting import checked_axis
+from tcalc.graph.kinds import Call, Library
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.arithmetic import sign
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast, same
-from tcalc.ops.pointwise.logic import equal, isfinite, isinf, where
-from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, over_axes, reduce, total_dtype
+from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.reduce.reductions import kept_shape, total_dtype
 from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, reshape, take_range, transpose
-
-_MOST_ELEMENTS_TO_SCAN = 1 << 20
+from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, take_range
 
 
 def _accumulator(array: Any) -> Any:
@@ -94,19 +91,31 @@ def _from_the_end(factors: Node, terms: Node, axis: int) -> Node:
     return flip(_RECURRENCE.node(operands, terms.shape, terms.dtype.accumulator, axis=axis), (axis,))
 
 
-def _products_before(x: Node, axis: int) -> Node:
+def products_before(x: Node, axis: int) -> Node:
     return _delayed(cumprod(x, axis), axis, 1)
 
 
 def _cumprod_adjoint(g: Node, node: Node, position: int) -> Node:
     (x,), axis = node.args, node.params["axis"]
-    return _products_before(cast(x, x.dtype.accumulator), axis) * _from_the_end(x, g, axis)
+    return products_before(cast(x, x.dtype.accumulator), axis) * _from_the_end(x, g, axis)
+
+
+def require_modest_product(x: Array, axes: tuple[int, ...]) -> None:
+    """Exact products of products would grow without bound; float64 overflows at 1024 bits."""
+    if np.any(np.vectorize(int.bit_length, [int])(np.abs(x) // 2).sum(axes) > 1024):
+        raise OverflowError
+
+
+def _exact_cumprod(x: Array, axis: int) -> Any:
+    require_modest_product(x, (axis,))
+    return np.cumprod(x, axis)
 
 
 CUMPROD = Call(
     "cumprod",
     along_axis=True,
     compute=lambda xp, x, axis: xp.cumprod(x, axis, _accumulator(x)),
+    exact=_exact_cumprod,
     adjoint=_cumprod_adjoint,
     scans=True,
 )
@@ -129,56 +138,3 @@ def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node
 @along_an_axis.function("The running product. By default x counts as flat.", example="cumprod([1, 2, 3, 4])")
 def cumprod(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
     return _running(CUMPROD, x, axis, dtype)
-
-
-def _others_by_scanning(x: Node, axes: tuple[int, ...]) -> Node:
-    """For each element the product of the others: of those before it, times that of those after it."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    moved, last = transpose(x, (*kept, *axes)), len(kept)
-    lines = reshape(moved, (*moved.shape[:last], count_along(x, axes)))
-    others = _products_before(lines, last) * flip(_products_before(flip(lines, (last,)), last), (last,))
-    return transpose(reshape(others, moved.shape), tuple(np.argsort((*kept, *axes)).tolist()))
-
-
-def _others_by_dividing(x: Node, axes: tuple[int, ...]) -> Node:
-    """The same in a way that streams. Elements that cannot be divided out are multiplied apart from the rest."""
-    stuck = equal(x, 0) | ~isfinite(x)
-    free_product, stuck_product = reduce(PROD, where(stuck, 1, x), axes), reduce(PROD, where(stuck, x, 1), axes)
-    alone = reduce(SUM, cast(stuck, x.dtype.real), axes) <= 1
-    other_stuck = where(alone, 1, stuck_product * where(isinf(x), sign(x), 1))
-    return where(stuck, free_product * other_stuck, free_product / x * stuck_product)
-
-
-# Its derivatives are those of the scans, which hold at zeros to every order. Only its value may come another way.
-_OTHERS = Composite(
-    "product_of_others",
-    expand=lambda x, scanned, axes: scanned if x.size <= _MOST_ELEMENTS_TO_SCAN else _others_by_dividing(x, axes),
-    adjoint=lambda g, node, position: g if position else None,
-    local=True,
-    over="axes",
-)
-
-
-def _prod_adjoint(g: Node, node: Node, position: int) -> Node:
-    x, axes = cast(node.args[0], node.dtype.accumulator), node.params["axes"]
-    return g * _OTHERS.node([x, _others_by_scanning(x, axes)], x.shape, x.dtype, axes=axes)
-
-
-def _exact_product(x: Array, axes: tuple[int, ...]) -> Any:
-    """Products of products would otherwise grow without bound; float64 overflows at 1024 bits."""
-    if np.any(np.vectorize(int.bit_length, [int])(np.abs(x) // 2).sum(axes) > 1024):
-        raise OverflowError
-    return x.prod(axes, keepdims=True)
-
-
-PROD = Reduction("prod", "multiply", "$a * $b", lambda dtype: 1, adjoint=_prod_adjoint)
-PROD.exact = _exact_product
-
-
-@family.function("The product.", example="prod([[1, 2], [3, 4]], axis=1)")
-def prod(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        result = dtype or total_dtype(x.dtype)
-        return reduce(PROD, x, axes, result) if x.size else reduce(SUM, x, axes, result) + cast(1, result)
-
-    return over_axes(fold, astype(x, dtype) if dtype else cast(x, same(x.dtype)), axis, keepdims)

@@ -9,10 +9,11 @@ from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite, Selected
 from tcalc.graph.node import Node
+from tcalc.ops.leaves import as_node
 from tcalc.ops.linalg.spectra import svdvals
 from tcalc.ops.pointwise.arithmetic import abs_, quotient, sign
 from tcalc.ops.pointwise.complex_numbers import conj
-from tcalc.ops.pointwise.elementwise import cast, in_wide
+from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
 from tcalc.ops.pointwise.logic import isfinite, not_equal, truth, where
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, max_, min_, over_axes, reduce, sum_
@@ -20,23 +21,36 @@ from tcalc.ops.reduce.variance import scaled_squares
 from tcalc.ops.shape.views import reshape, transpose
 
 
-def _expand_norm(x: Node, axes: tuple[int, ...], ord: float) -> Node:
-    if ord == 2:
+def _scaled_norm(x: Node, axes: tuple[int, ...], order: float) -> tuple[Node, Node]:
+    """The norm of x/unit, which is in range, and the unit."""
+    if order == 2:
         total, scale = scaled_squares(x, axes)
-        return sqrt(total) / scale
+        return sqrt(total), 1 / as_node(scale)
     sizes = cast(abs_(x), FLOAT64)
     if not count_along(x, axes):
-        return reduce(SUM, sizes, axes) ** (1 / ord)
-    peak = (max_ if ord > 0 else min_)(sizes, axes, keepdims=True)
-    return where(isfinite(peak) & (peak > 0), peak * reduce(SUM, (sizes / peak) ** ord, axes) ** (1 / ord), peak)
+        return reduce(SUM, sizes, axes) ** (1 / order), as_node(1)
+    peak = (max_ if order > 0 else min_)(sizes, axes, keepdims=True)
+    return where(isfinite(peak) & (peak > 0), reduce(SUM, (sizes / peak) ** order, axes) ** (1 / order), 1), peak
+
+
+def _expand_norm(x: Node, axes: tuple[int, ...], ord: float) -> Node:
+    relative, unit = _scaled_norm(x, axes, ord)
+    return relative * unit
 
 
 def _norm_adjoint(g: Node, node: Node, position: int) -> Selected:
+    """The norm may overflow or be subnormal, where x/norm is neither."""
     (x,), order = node.args, node.params["ord"]
+    relative, unit = _scaled_norm(x, node.params["axes"], order)
+    if order == 2 and x.dtype.real.itemsize < 8:
+        # The same scaling in float32, so that the elements need no widening.
+        unit = cast(where(relative > 2.0**100, 2.0**64, where(relative < 2.0**-100, 2.0**-64, 1)), node.dtype)
+        relative = cast(relative / unit, node.dtype)
     if order == 2:
-        return Selected(conj(x) / node * g, not_equal(node, 0))
+        return Selected(evaluated_as(conj(x) / node, conj(x) * (1 / unit) / relative) * g, not_equal(node, 0))
     smooth = not_equal(node, 0) if order > 1 else not_equal(node, 0) & not_equal(x, 0)
-    return Selected(conj(sign(x)) * (abs_(x) / node) ** (order - 1) * g, smooth)
+    share = evaluated_as(abs_(x) / node, where(isfinite(unit), abs_(x) / unit / relative, abs_(x) / node))
+    return Selected(conj(sign(x)) * share ** (order - 1) * g, smooth)
 
 
 def _textbook_norm(x: Node, axes: tuple[int, ...], ord: float) -> Node:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tcalc.dtypes import FLOAT64, INT64
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
@@ -34,7 +36,12 @@ from tcalc.ops.shape.repeating import along_an_axis
 from tcalc.ops.shape.views import broadcast_to, flatten, reshape, swapaxes, transpose
 from tcalc.ops.variables import detach
 
-ARGSORT = Call("argsort", along_axis=True, compute=lambda xp, x, axis: xp.argsort(x, axis, kind="stable"))
+ARGSORT = Call(
+    "argsort",
+    along_axis=True,
+    compute=lambda xp, x, axis: xp.argsort(x, axis, kind="stable"),
+    exact=lambda x, axis: np.argsort(x, axis, kind="stable"),
+)
 
 
 def _sort_adjoint(g: Node, node: Node, position: int) -> Node:
@@ -46,7 +53,14 @@ def _sort_adjoint(g: Node, node: Node, position: int) -> Node:
     return swapaxes(reshape(unsorted, order.shape), axis, -1)
 
 
-SORT = Call("sort", along_axis=True, compute=lambda xp, x, axis: xp.sort(x, axis), adjoint=_sort_adjoint, routes=True)
+SORT = Call(
+    "sort",
+    along_axis=True,
+    compute=lambda xp, x, axis: xp.sort(x, axis),
+    exact=np.sort,
+    adjoint=_sort_adjoint,
+    routes=True,
+)
 
 
 def _lines(x: Node, axis: int | None) -> tuple[Node, int]:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT, INT64, DType, Shape
+from tcalc.dtypes import BARE_INT, FLOAT64, INT64, DType, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite, Reduction, Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise import logic
-from tcalc.ops.pointwise.arithmetic import quotient
+from tcalc.ops.pointwise.arithmetic import has_long_integers, quotient, rint
 from tcalc.ops.pointwise.casts import astype
-from tcalc.ops.pointwise.elementwise import cast, in_wide, require_kind, same
-from tcalc.ops.pointwise.logic import equal, isclose, isnan, truth, where
+from tcalc.ops.pointwise.elementwise import careful, cast, evaluated_as, in_wide, require_kind, same
+from tcalc.ops.pointwise.logic import equal, isclose, isfinite, isnan, truth, where
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.views import broadcast_to, reshape
 
@@ -63,10 +63,27 @@ def count_along(x: Node, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-# The sum stays in its accumulator until it is divided: it may not fit the dtype that the mean does.
+def sum_divided(x: Node, axes: tuple[int, ...], count: Operand) -> Node:
+    """sum(x)/count in the accumulator, also where the sum itself would overflow."""
+    total = reduce(SUM, x, axes, x.dtype.accumulator)
+    if x.dtype.real.itemsize < 8:
+        return total / count
+    # Both sums in one pass. The scaled one alone would lose the last digits of tiny elements.
+    scale = 2.0 ** -count_along(x, axes).bit_length()
+    return careful(where(isfinite(total), total / count, reduce(SUM, x * scale, axes) / count / scale), total / count)
+
+
+def _integer_sum(x: Node, axes: tuple[int, ...]) -> Node:
+    """As a float. A wrapping sum has the low 64 bits exactly, and a sum of floats tells how often it wrapped."""
+    if x.dtype.bare:
+        return reduce(SUM, x, axes)
+    low = cast(cast(reduce(SUM, x, axes), INT64), FLOAT64)
+    return low + 2.0**64 * rint((reduce(SUM, cast(x, FLOAT64), axes) - low) / 2.0**64)
+
+
 MEAN = Composite(
     "mean",
-    expand=lambda x, axes: reduce(SUM, x, axes, x.dtype.accumulator) / count_along(x, axes),
+    expand=lambda x, axes: sum_divided(x, axes, count_along(x, axes)),
     adjoint=lambda g, node, _: g / count_along(node.args[0], node.params["axes"]),
     local=True,
     over="axes",
@@ -77,7 +94,8 @@ MEAN = Composite(
 @family.function("The mean.", example="mean([[1, 2], [3, 4]], axis=1)")
 def mean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        return in_wide(lambda v: MEAN.node([v], kept_shape(v.shape, axes), v.dtype, axes=axes), x, rule=quotient)
+        plain = in_wide(lambda v: MEAN.node([v], kept_shape(v.shape, axes), v.dtype, axes=axes), x, rule=quotient)
+        return evaluated_as(plain, _integer_sum(x, axes) / count_along(x, axes)) if has_long_integers(x) else plain
 
     result = over_axes(fold, astype(x, dtype) if dtype else x, axis, keepdims)
     return cast(result, dtype) if dtype else result
@@ -150,7 +168,7 @@ def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 def count_dtype(x: Node) -> DType:
     """The dtype of a count or an index that is taken from x."""
-    return BARE_INT if x.dtype.bare else INT64
+    return x.dtype if x.dtype.is_bare_int else BARE_INT if x.dtype.bare else INT64
 
 
 @family.function("How many elements are other than 0.", example="count_nonzero([[0, 1], [2, nan]], axis=1)")
@@ -159,7 +177,7 @@ def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 
 def _without_nan(x: Node, replacement: float) -> Node:
-    return where(isnan(x), replacement, x) if x.dtype.is_inexact and x.dtype is not BARE_INT else x
+    return where(isnan(x), replacement, x) if x.dtype.counts_as in "fc" else x
 
 
 @family.function("The sum of the elements that are not NaN.", example="nansum([1, nan, 2])")
@@ -169,9 +187,12 @@ def nansum(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: boo
 
 @family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
 def nanmean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    total = sum_(cast(_without_nan(x, 0), quotient(x.dtype).accumulator), axis, keepdims=keepdims)
-    result = total / count_nonzero(~isnan(x), axis, keepdims)
-    return astype(result, dtype or quotient(x.dtype))
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        return sum_divided(_without_nan(x, 0), axes, count_nonzero(~isnan(x), axes, keepdims=True))
+
+    if x.dtype.counts_as not in "fc":
+        return mean(x, axis, dtype, keepdims)
+    return astype(over_axes(fold, x, axis, keepdims), dtype or x.dtype)
 
 
 def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:

@@ -8,14 +8,16 @@ from tcalc.dtypes import FLOAT64, DType
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import Axes
 from tcalc.graph.kinds import Composite, Selected
-from tcalc.graph.node import Node
-from tcalc.ops.pointwise.arithmetic import abs_, maximum, quotient
+from tcalc.graph.node import Node, Operand
+from tcalc.ops.leaves import as_node
+from tcalc.ops.pointwise.arithmetic import abs_, has_long_integers, integer_difference, maximum, quotient
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.complex_numbers import conj, imag, real
-from tcalc.ops.pointwise.elementwise import cast, in_wide
-from tcalc.ops.pointwise.logic import not_equal, where
+from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
+from tcalc.ops.pointwise.logic import isfinite, not_equal, where
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, mean, over_axes, reduce
+from tcalc.ops.shape.views import take_box
 
 # Squares of float64 that overflow, or whose sum is below the floor, are in range after one of these exact scalings.
 _SHRINK, _GROW, _FLOOR = 2.0**-600, 2.0**600, 2.0**-900
@@ -26,8 +28,8 @@ def _is_single(x: Node) -> bool:
     return x.dtype.real.itemsize < 8
 
 
-def scaled_squares(x: Node, axes: tuple[int, ...], centre: Node | None = None) -> tuple[Node, Node | float]:
-    """The sum of |(x - centre)*scale|^2, and the scale. `centre` is the mean of x, and at most a rounding error."""
+def scaled_squares(x: Node, axes: tuple[int, ...], residual: Node | None = None) -> tuple[Node, Node | float]:
+    """The sum of |x*scale|^2, and the scale. With `residual`, the sum of x, the squares are about the mean."""
 
     def squares(v: Node, scale: float) -> Node:
         parts = [cast(part, FLOAT64) * scale for part in ([real(v), imag(v)] if v.dtype.kind == "c" else [v])]
@@ -39,41 +41,40 @@ def scaled_squares(x: Node, axes: tuple[int, ...], centre: Node | None = None) -
     plain, shrunk, grown = (reduce(SUM, squares(x, scale), axes) for scale in (1, _SHRINK, _GROW))
     huge, tiny = plain >= math.inf, plain < _FLOOR
     total, scale = where(huge, shrunk, where(tiny, grown, plain)), where(huge, _SHRINK, where(tiny, _GROW, 1.0))
-    if centre is not None:
-        total = maximum(total - count_along(x, axes) * squares(centre * scale, 1), 0)
+    if residual is not None:
+        total = maximum(total - count_along(x, axes) * squares(residual * scale / count_along(x, axes), 1), 0)
     return total, scale
 
 
-def _safe_mean(x: Node, axes: tuple[int, ...]) -> Node:
-    """In the accumulator, and with no sum that could overflow."""
-    count = count_along(x, axes)
-    if _is_single(x):
-        return reduce(SUM, x, axes, x.dtype.accumulator) / count
-    scale = 2.0 ** -count.bit_length()
-    return reduce(SUM, x * scale, axes) / (count * scale)
-
-
 def _centred(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node | None, Node | float]:
-    """x less its mean, the mean that rounding left in that, and the scale of both.
+    """x less its mean, the sum that rounding left in that, and the scale of both.
 
     Without the second, equal elements would seem to spread. The scale keeps the difference from overflowing.
     """
-    centre = _safe_mean(x, axes)
+    count = count_along(x, axes)
     if _is_single(x):
+        centre = reduce(SUM, x, axes, x.dtype.accumulator) / count
         return cast(x, centre.dtype) - centre, None, 1.0
+    shrink = 2.0 ** -count.bit_length()
+    centre = reduce(SUM, x * shrink, axes) / (count * shrink)
     scale = where(abs_(centre) > _GROW, 0.5, 1.0)
     centred = x * scale - centre * scale
-    return centred, _safe_mean(centred, axes), scale
+    # Deviations whose sum overflows are far above any rounding of the mean.
+    residual = reduce(SUM, centred, axes)
+    return centred, where(isfinite(residual), residual, 0), scale
 
 
-def _expand_deviation(x: Node, axes: tuple[int, ...]) -> Node:
-    centred, drift, scale = _centred(x, axes)
-    return centred if drift is None else (centred - drift) * (1 / scale)
+def _deviation(x: Node, axes: tuple[int, ...], factor: Operand = 1, first: Operand = 1) -> Node:
+    """(x - mean(x))*first*factor, where the difference alone may overflow."""
+    centred, residual, scale = _centred(x, axes)
+    if residual is None:
+        return centred * factor
+    return (centred * first - residual * first / count_along(x, axes)) * (as_node(factor) / scale)
 
 
 DEVIATION = Composite(
     "deviation",
-    expand=_expand_deviation,
+    expand=_deviation,
     adjoint=lambda g, node, _: g - mean(g, node.params["axes"], keepdims=True),
     over="axes",
     textbook=lambda x, axes: x - mean(x, axes, keepdims=True),
@@ -85,10 +86,11 @@ def _freedom(x: Node, axes: tuple[int, ...], ddof: float) -> float:
 
 
 def _scaled_variance(x: Node, axes: tuple[int, ...], ddof: float) -> tuple[Node, Node | float]:
-    centred, drift, first_scale = _centred(x, axes)
-    if drift is None:
+    """The variance of x*scale, and the scale."""
+    centred, residual, first_scale = _centred(x, axes)
+    if residual is None:
         return reduce(SUM, real(centred * conj(centred)), axes) / _freedom(x, axes, ddof), 1.0
-    total, scale = scaled_squares(centred, axes, drift)
+    total, scale = scaled_squares(centred, axes, residual)
     return total / _freedom(x, axes, ddof), scale * first_scale
 
 
@@ -102,20 +104,21 @@ def _expand_std(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
     return sqrt(variance) / scale
 
 
-def _deviation_and_weight(g: Node, node: Node) -> tuple[Node, Node]:
-    (x,) = node.args
-    deviation = DEVIATION.node([x], x.shape, x.dtype, axes=node.params["axes"])
-    return conj(deviation), g / _freedom(x, **node.params)
-
-
 def _var_adjoint(g: Node, node: Node, position: int) -> Node:
-    deviation, weight = _deviation_and_weight(g, node)
-    return deviation * (2 * weight)
+    (x,), axes = node.args, node.params["axes"]
+    weight = 2 * (g / _freedom(x, **node.params))
+    plain = conj(DEVIATION.node([x], x.shape, x.dtype, axes=axes)) * weight
+    return evaluated_as(plain, conj(_deviation(x, axes, weight)))
 
 
 def _std_adjoint(g: Node, node: Node, position: int) -> Selected:
-    deviation, weight = _deviation_and_weight(g, node)
-    return Selected(deviation / node * weight, not_equal(node, 0))
+    """The deviations and the std may each be out of range, where their ratio never is."""
+    (x,), axes = node.args, node.params["axes"]
+    weight = g / _freedom(x, **node.params)
+    plain = conj(DEVIATION.node([x], x.shape, x.dtype, axes=axes)) / node * weight
+    variance, scale = _scaled_variance(x, **node.params)
+    scaled = conj(_deviation(x, axes, weight / sqrt(variance), scale))
+    return Selected(evaluated_as(plain, scaled), not_equal(node, 0))
 
 
 def _textbook_var(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
@@ -136,9 +139,14 @@ STD = Composite(
 
 def _spread(op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float, keepdims: bool) -> Node:
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        return in_wide(
+        plain = in_wide(
             lambda v: op.node([v], kept_shape(v.shape, axes), v.dtype.real, axes=axes, ddof=ddof), x, rule=quotient
         )
+        if not (x.size and has_long_integers(x)):
+            return plain
+        # A shift changes no deviation, and keeps the digits that float64 would round away.
+        first = take_box(x, tuple(map(range, plain.shape)))
+        return evaluated_as(plain, fold(integer_difference(x, first), axes))
 
     if not math.isfinite(ddof):
         raise DTypeError(f"ddof must be a finite number, not {ddof}")

@@ -6,15 +6,23 @@ import math
 
 import numpy as np
 
-from tcalc.dtypes import FLOAT64, INT64, DType, Shape, numeric
+from tcalc.dtypes import FLOAT64, INT64, UINT64, DType, Shape, numeric
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.broadcasting import checked_shape
 from tcalc.graph.node import Node, Operand
-from tcalc.ops.leaves import as_node, stored
-from tcalc.ops.pointwise.arithmetic import floor
+from tcalc.ops.leaves import as_node, stored, tensor_dtype
+from tcalc.ops.pointwise.arithmetic import (
+    abs_,
+    floor,
+    floor_divide,
+    has_long_integers,
+    maximum,
+    mod,
+    wrapped_int64,
+)
 from tcalc.ops.pointwise.casts import astype
-from tcalc.ops.pointwise.elementwise import cast, require_kind
-from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.pointwise.elementwise import careful, cast, require_kind
+from tcalc.ops.pointwise.logic import equal, isfinite, where
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape.views import broadcast_to, reshape
 from tcalc.storage.generated import Counting, Random
@@ -36,7 +44,7 @@ def counting_along(shape: Shape, axis: int) -> Node:
 @family.function("A tensor filled with one value.", example="full((2, 2), 7)")
 def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     value = as_node(fill_value)
-    return broadcast_to(astype(value, dtype or value.dtype.concrete), shape)
+    return broadcast_to(astype(value, dtype or tensor_dtype(value)), shape)
 
 
 @family.function("A tensor of zeros.", example="zeros((2, 3))")
@@ -65,7 +73,9 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = FLOAT64) -> Nod
 
 
 @family.function("From start up to but not including stop; arange(n) starts at 0.", example="arange(2, 10, 3)")
-def arange(context: Context, start: Node, stop: Node | None = None, step: Operand = 1, dtype: DType = FLOAT64) -> Node:
+def arange(
+    context: Context, start: Node, stop: Node | None = None, step: Operand = 1, dtype: DType | None = None
+) -> Node:
     bounds = [as_node(bound) for bound in ((0, start, step) if stop is None else (start, stop, step))]
     for bound in bounds:
         require_kind("arange", bound.dtype, "biuf", [])
@@ -79,24 +89,47 @@ def arange(context: Context, start: Node, stop: Node | None = None, step: Operan
     if steps > 2**59:
         raise LimitError(f"a tensor of {steps:.3g} elements is too large for any machine")
     length = math.ceil(max(steps, 0))
-    work = INT64 if whole and dtype.is_integer else FLOAT64
-    origin, stride = cast(bounds[0], work), cast(bounds[2], work)
+    if dtype is None:
+        # Timestamps in nanoseconds would all round to a few floats.
+        dtype = INT64 if whole and 2**53 < max(abs(first), abs(last)) < 2**63 else FLOAT64
+    if whole and dtype.is_integer:
+        return cast(wrapped_int64(bounds[0]) + counting(length, INT64) * wrapped_int64(bounds[2]), dtype)
+    origin, stride = cast(bounds[0], FLOAT64), cast(bounds[2], FLOAT64)
     # NumPy steps by the rounded distance between its first two elements.
-    return cast(origin + counting(length, work) * ((origin + stride) - origin), dtype)
+    return cast(origin + counting(length) * (stride if whole else (origin + stride) - origin), dtype)
+
+
+def _spaced_floats(start: Node, stop: Node, index: Node, steps: int) -> Node:
+    """The ends are scaled where their distance would overflow or a step underflow. An infinite end fills the inside."""
+    size = maximum(abs_(start), abs_(stop))
+    scale = where(size > 2.0**1000, 0.25, where(size < 2.0**-900, 2.0**200, 1))
+    origin = where(isfinite(size), start * scale, start + stop)
+    step = where(isfinite(size), (stop * scale - start * scale) / steps, 0)
+    inside = careful((index * step + origin) * (1 / scale), index * ((stop - start) / steps) + start)
+    return where(equal(index, 0), start, where(equal(index, steps), stop, inside))
+
+
+def _spaced_integers(start: Node, stop: Node, index: Node, steps: int) -> Node:
+    """The floor of each exact value, in wrapping 64-bit arithmetic."""
+    falls, (first, last) = stop < start, (cast(wrapped_int64(end), UINT64) for end in (start, stop))
+    distance, index = where(falls, first - last, last - first), cast(index, UINT64)
+    spare = index * mod(distance, steps) + cast(falls, UINT64) * (steps - 1)
+    offset = index * floor_divide(distance, steps) + floor_divide(spare, steps)
+    return where(falls, first - offset, first + offset)
 
 
 @family.function("num evenly spaced values from start to stop.", example="linspace(0, 1, 5)")
 def linspace(start: Node, stop: Node, num: int = 50, endpoint: bool = True, dtype: DType | None = None) -> Node:
-    span = stop - start
+    span, steps = stop - start, max(num - endpoint, 1)
     index = reshape(counting(num), (num,) + (1,) * span.ndim)
     work = (span * index).dtype
-    start, stop = cast(start, work), cast(stop, work)
-    values = index * ((stop - start) / max(num - endpoint, 1)) + start
-    if endpoint and num > 1:
-        values = where(equal(index, num - 1), stop, values)
+    values = _spaced_floats(cast(start, work), cast(stop, work), index, steps)
     if dtype is None:
         return cast(values, span.dtype) if span.dtype.is_inexact and not span.dtype.bare else values
-    return astype(floor(values) if dtype.is_integer else values, dtype)
+    if not (dtype.is_integer and has_long_integers(start, stop)):
+        return astype(floor(values) if dtype.is_integer else values, dtype)
+    start, stop = (cast(end, dtype) if end.dtype.bare else end for end in (start, stop))
+    return cast(_spaced_integers(start, stop, index, steps), dtype)
 
 
 @family.function("Uniform random numbers from 0 up to 1, fixed by --seed.", example="rand(2, 3).shape")

@@ -12,6 +12,7 @@ from tcalc.dtypes import INT64, Array, Shape
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import ELEMENTS, Call, Library
 from tcalc.graph.node import Node
+from tcalc.ops.leaves import tensor_dtype
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.reductions import sum_
@@ -83,6 +84,8 @@ TAKE = Call(
 
 def take(x: Node, index: Node, axis: int = 0, *, distinct: bool = False) -> Node:
     """x with one axis replaced by those of `index`, which holds valid positions, all different if `distinct`."""
+    if (dtype := tensor_dtype(x)).is_integer:
+        x = cast(x, dtype)  # The index is not known yet, so bare integers past float64 cannot stay bare and exact.
     taken = TAKE.node([x, flatten(index)], _resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
     return reshape(taken, x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from typing import Any
 
 from tcalc.errors import DTypeError
 from tcalc.graph.node import Node
@@ -17,6 +18,7 @@ from tcalc.ops.pointwise.trigonometric import tan
 from tcalc.ops.special.error_function import family
 
 _EULER = 0.5772156649015329
+_FAR_TERMS = 36
 _HIGHEST_ORDER = 170  # whose factorial is the last that float64 holds
 
 _GAMMALN = Elementwise("library_lgamma", ufunc="special.gammaln", cost=40)
@@ -54,6 +56,24 @@ def _expand_digamma(x: Node) -> Node:
     return where(x < 0, right - math.pi * where(equal(abs_(offset), 0.5), 0, cotangent), right)
 
 
+@cache
+def _bernoulli() -> list[Any]:
+    """As fractions: SciPy's have only 12 digits."""
+    from fractions import Fraction
+
+    numbers = [Fraction(1)]
+    for m in range(1, 2 * _FAR_TERMS):
+        numbers.append(-sum((math.comb(m + 1, k) * b for k, b in enumerate(numbers)), Fraction(0)) / (m + 1))
+    return numbers
+
+
+def _far_polygamma(x: Node, n: int) -> Node:
+    """The magnitude, by Euler-Maclaurin. It serves where the zeta function underflows before n! makes up for that."""
+    series = polynomial(1 / (x * x), [float(b * math.comb(k + n - 1, k)) for k, b in enumerate(_bernoulli())][::2])
+    root = x ** (-n / 2)
+    return math.factorial(n - 1) * root * root * (series + n / 2 / x)
+
+
 @in_double
 def _expand_polygamma(x: Node, n: int) -> Node:
     """A multiple of the sum of (x + k)^-(n + 1) over k from 0 up: that over all k, less that over the negative ones."""
@@ -61,7 +81,8 @@ def _expand_polygamma(x: Node, n: int) -> Node:
     right = _ZETA(n + 1, where(x < 0, 1 - x, x))
     both_ways = _ZETA(n + 1, abs_(offset)) + sign * _ZETA(n + 1, 1 - abs_(offset))
     left = where(offset < 0, sign * both_ways, both_ways) - sign * right
-    return sign * math.factorial(n) * where(x < 0, left, right)
+    size = math.factorial(n) * where(x < 0, left, right)
+    return sign * (where(x > 2.0 ** (990 / (n + 1)), _far_polygamma(x, n), size) if n > 2 else size)
 
 
 _POLYGAMMA: Elementwise = Elementwise(

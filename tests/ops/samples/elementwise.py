@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.samples import ABOVE_ONE, ANY, OTHER, POSITIVE, UNIT, VECTOR, Row, unary
+from tests.ops.samples import ABOVE_ONE, ANY, HUGE, LONG, OTHER, POSITIVE, TINY, UNIT, VECTOR, Extreme, Row, unary
 
 
 def binary(name, reference, x=ANY, y=VECTOR, kinds="biufc", **options):
@@ -71,4 +71,28 @@ ROWS = [
     plain("real", np.real),
     plain("imag", np.imag),
     plain("conj", np.conj, "iufc"),
+]
+
+
+def rounded(x, decimals):
+    return Extreme(f"round(x, {decimals})", lambda x: [round(v, decimals) for v in x], x=x, ulp=0)
+
+
+SCATTERED = np.random.default_rng(0).uniform(-1, 1, 60) * 2.0 ** np.arange(-6, 0, 0.1)
+
+EXTREMES = [
+    Extreme("[3^40 % 7, 2^53 + 1 - 2^53, (10^30 + 7) // 10 % 10^3, 2^1023 - (2^1023 - 1)]", [4, 1, 0, 1], dtype=float),
+    Extreme("dot([3^20, 1], [3^20, 1]) % 7", 5),
+    Extreme("x * np.array([2, 2])", [200, 500], x=np.uint8([100, 250]), dtype=np.int64),
+    Extreme("x * (np.array([2, 3]) + 1)[0]", [300], x=np.int8([100]), dtype=np.int64),
+    Extreme("x * np.array([2])", [3], x=np.float32([1.5]), dtype=np.float32),
+    Extreme("np.array([1, 2])^-1", [1, 0.5]),
+    rounded(LONG, -1),
+    rounded(np.int64([-25, -15, 15, 25, -(2**62) - 3]), -1),
+    rounded(np.uint64([2**64 - 10**18]), -18),
+    rounded(np.float32([7654321, 7000001, 3e38, *SCATTERED * 3e5]), 2),
+    rounded(np.array([*HUGE, *TINY, *SCATTERED * 2e14]), 2),
+    rounded(np.array([-250, 350, 1e22, *SCATTERED * 2e18]), -2),
+    rounded(np.array([1e-30, 7e-30, 1.23e-28]), 30),
+    Extreme("round(2^70 + 1, -1) % 100", round(2**70 + 1, -1) % 100),
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.samples import ANY, OTHER, POSITIVE, Row
+from tests.ops.samples import ANY, LONG, OTHER, POSITIVE, WIDE, Extreme, Row
 from tests.support import BFLOAT16
 
 SOME_EQUAL = np.where(ANY > 1, ANY, OTHER)
@@ -42,4 +42,13 @@ ROWS = [
     *map(cast, DTYPES),
     Row("astype(x, int16)", lambda x: x.astype(np.int16), x=ANY, kinds="biuf"),
     Row("array(x)", lambda x: x, x=ANY, kinds="biufc"),
+]
+
+EXTREMES = [
+    Extreme("isclose(x, x[0], rtol=0, atol=5)", [True, False, True, False], x=LONG),
+    Extreme("isclose(x, x[0], rtol=0, atol=5)", [True, False, False, False], x=WIDE),
+    Extreme("isclose(x, 2^64 - 2, rtol=0, atol=1)", [True, False], x=np.uint64([2**64 - 1, 2**64 - 4])),
+    Extreme("[2^53 + 1 == 2^53, 2^53 + 1 > 2^53, isclose(2^80, 2^80 + 9, 0, 5)]", [False, True, False]),
+    Extreme("int64(where([1, 2] > 1 & True, 2^53 + 1, 0))", [0, 2**53 + 1]),
+    Extreme("where(c, 2^53 + 1, 0)", [2**53 + 1, 0], c=[True, False]),
 ]

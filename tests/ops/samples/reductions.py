@@ -1,8 +1,12 @@
 """Reductions, and work along an axis."""
 
+import math
+from fractions import Fraction
+
+import mpmath
 import numpy as np
 
-from tests.ops.samples import ANY, OTHER, Row
+from tests.ops.samples import ANY, HUGE, LONG, OTHER, TINY, WIDE, Extreme, Row
 
 GAPS = np.array([[False, True, False], [False, False, False]])
 WITH_ZEROS = np.array([[1.5, 0, -2.25], [0, 1.25, 0]])
@@ -41,4 +45,52 @@ ROWS = [
     Row("any(x, axis=0)", lambda x: x.any(0), x=WITH_ZEROS, kinds="biufc"),
     Row("all(x, axis=0)", lambda x: x.all(0), x=ANY, kinds="biufc"),
     Row("allclose(x, y, atol=3)", lambda x, y: np.allclose(x, y, atol=3), x=ANY, y=OTHER),
+]
+
+
+def deviations(x):
+    return x - x.sum() / Fraction(len(x))
+
+
+def root(square):
+    return mpmath.sqrt(mpmath.mpf(square.numerator) / square.denominator)
+
+
+def length(x):
+    return root((x * x).sum())
+
+
+def direction(x):
+    return [root(v * v / (x * x).sum()) * (1 if v > 0 else -1) for v in x]
+
+
+def others(x):
+    products = [math.prod(np.delete(x, at)) for at in range(len(x))]
+    return [math.inf if product > 2**1024 else product for product in products]
+
+
+SWINGING = np.array([1e200, 1e200, 1e-300, 1e-300, 3])
+HUGE_SINGLE = np.float32([3e38, -3e38, -3e38, -2e38])
+
+EXTREMES = [
+    *(Extreme("mean(x)", lambda x: x.sum() / Fraction(4), x=x) for x in (abs(HUGE), TINY, WIDE, HUGE_SINGLE)),
+    Extreme("nanmean(x)", 1.6e308, x=[1.5e308, np.nan, 1.7e308]),
+    Extreme("mean([2^70 + 1, -2^70])", 0.5),
+    *(Extreme("std(x)", lambda x: length(deviations(x)) / 2, x=x) for x in (HUGE, TINY, LONG, WIDE)),
+    Extreme("var([2^70, 2^70 + 2])", 1),
+    Extreme("grad(var(x), x)", lambda x: deviations(x) / 2, x=HUGE),
+    *(
+        Extreme("grad(std(x), x) * 2", lambda x: direction(deviations(x)), x=x, ulp=16)
+        for x in (HUGE, TINY, HUGE_SINGLE)
+    ),
+    *(Extreme("grad(norm(x), x)", direction, x=x) for x in (HUGE, TINY, HUGE_SINGLE)),
+    Extreme("grad(norm(x, 3), x)", [4 ** (-1 / 3)] * 2, x=[1.7e308, 1.7e308]),
+    Extreme("prod(x)", lambda x: math.prod(x), x=SWINGING),
+    Extreme("grad(prod(x), x)", others, x=SWINGING),
+    Extreme("prod(x)", 3, x=np.float32([2.0**100] * 1100 + [3] + [2.0**-100] * 1100)),
+    Extreme("grad(prod(x), x)[:3]", [0, 0, 1], x=[2.0**900, 2.0**900, 0, 2.0**-900, 2.0**-900] + [1] * 1000),
+    Extreme("prod(x)", 2j, x=[2.0**900 * 1j, 2.0**900, 2.0**-900, 2.0**-899]),
+    Extreme("int64(sort([2^60 + 1, 2^60]))", [2**60, 2**60 + 1]),
+    Extreme("[argmax([2^60, 2^60 + 1]), argsort([2^60 + 1, 2^60])[0]]", [1, 1]),
+    Extreme("cumprod([3^30, 3^10])[1] % 7", 3**40 % 7),
 ]

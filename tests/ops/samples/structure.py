@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.samples import ANY, OTHER, VECTOR, Row
+from tests.ops.samples import ANY, OTHER, VECTOR, Extreme, Row
 
 PLACES = np.array([[1, 0], [0, 1], [1, 0]])
 
@@ -55,4 +55,16 @@ ROWS = [
     sparse_row("nnz(S) == 2 & issparse(S)", lambda a: True),
     sparse_row("sum(S, axis=0)", lambda a: a.sum(0), kinds="biufc"),
     sparse_row("S @ dense(S)", lambda a: a @ a, kinds="biufc"),
+]
+
+EXTREMES = [
+    Extreme("linspace(-1.5e308, 1.5e308, 5)", [-1.5e308, -0.75e308, 0, 0.75e308, 1.5e308]),
+    Extreme("linspace(0, 1e-323, 9)[::4]", [0, 5e-324, 1e-323], ulp=0),
+    Extreme("linspace([inf, 0, -inf], inf, 3).T", [[np.inf] * 3, [0, np.inf, np.inf], [-np.inf, np.nan, np.inf]]),
+    Extreme("linspace(2^63 - 1, -2^63, 4, dtype=int64)", [2**63 - 1 + (1 - 2**64) * at // 3 for at in range(4)]),
+    Extreme("linspace(2^60 + 9, 2^60 + 1, 4, dtype=int64) - 2^60", [9, 6, 3, 1]),
+    Extreme("arange(2^60 + 1, 2^60 + 4)", [2**60 + 1, 2**60 + 2, 2**60 + 3]),
+    Extreme("arange(2^64 - 2, 2^64, dtype=uint64)", [2**64 - 2, 2**64 - 1]),
+    Extreme("full(1, 2^60 + 1)", [2**60 + 1]),
+    Extreme("int64([5, 2^60 + 1][[1, 0]])", [2**60 + 1, 5]),
 ]
