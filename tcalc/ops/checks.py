@@ -8,14 +8,18 @@ from typing import Any
 
 from tcalc.dtypes import BOOL
 from tcalc.errors import Notify, TcalcError
-from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library
+from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library, Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.logic import where
+from tcalc.ops.shape.views import reshape
 
 _MOST_ELEMENTS_TO_NOTE = 1 << 16
 
 listener: ContextVar[Notify] = ContextVar("listener", default=lambda note: None)
 """Where notes go. A program sets it before it is lowered, and before it runs."""
+
+# Its own reduction, since the reductions of the language are built on the casts that use this module.
+_ANY = Reduction("any_wrong", "maximum", "$a > $b ? $a : $b", lambda dtype: False, selects=True)
 
 
 def _raise_if(xp: Library, failed: Any, message: str, hint: str) -> Any:
@@ -29,9 +33,8 @@ _RAISE_IF = Call("raise_if", compute=_raise_if, over=WHOLE)
 
 def _after(report: Call, x: Node, wrong: Node, **params: str) -> Node:
     """The verdict is one scalar that `x` waits for, so both `x` and `wrong` can still stream."""
-    from tcalc.ops.reduce.reductions import any_
-
-    return where(report.node([any_(wrong)], (), BOOL, **params), False, x)
+    found = _ANY.node([wrong], (1,) * wrong.ndim, BOOL, axes=tuple(range(wrong.ndim))) if wrong.size != 1 else wrong
+    return where(report.node([reshape(found, ())], (), BOOL, **params), False, x)
 
 
 CHECKED = Composite(

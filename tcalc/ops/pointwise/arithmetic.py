@@ -6,10 +6,10 @@ import operator
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, FLOAT64, INT64, DType, promote
+from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, DType, promote
 from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node
-from tcalc.ops.leaves import bare, is_past_float64, scalar_value
+from tcalc.ops.leaves import bare, scalar_value
 from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number, same
 from tcalc.ops.pointwise.logic import equal, isnan, not_equal, where
@@ -238,6 +238,7 @@ def _extreme(name: str, summary: str, symbol: str) -> Elementwise:
         ufunc=name,
         c={"f": f"($a {symbol} $b) | ($a != $a) ? $a : $b", "biu": f"$a {symbol} $b ? $a : $b"},
         exact=getattr(np, name),
+        wraps=False,
         slope=(
             lambda x, y, out: _share(equal(x, out), equal(x, y), out),
             lambda x, y, out: _share(equal(y, out), equal(x, y), out),
@@ -254,6 +255,7 @@ _CLIP = Elementwise(
     dtype=lambda dtype: dtype,
     accepts="biuf",
     expand=lambda x, low, high: minimum(maximum(x, low), high),
+    wraps=False,
     exact=lambda x, low, high: np.minimum(np.maximum(x, low), high),
     slope=(
         lambda x, low, high, out: Selected(1, ~((x < low) | (x > high))),
@@ -302,23 +304,3 @@ floor = _rounding("floor", "The greatest whole number that is at most x.", "floo
 ceil = _rounding("ceil", "The least whole number that is at least x.", "ceil")
 trunc = _rounding("trunc", "x rounded towards 0.", "trunc")
 rint = _rounding("rint", "The nearest whole number; halves go to the even one.", "rint")
-
-
-def has_long_integers(*nodes: Node) -> bool:
-    """Whether all are integers, and some may have more digits than float64 holds."""
-    is_long = any(is_past_float64(x) or (x.dtype.is_integer and x.dtype.itemsize == 8) for x in nodes)
-    return is_long and all(x.dtype.is_integer or x.exact is not None for x in nodes)
-
-
-def integer_difference(x: Node, y: Node) -> Node:
-    """x - y of any integers as a float. It does not wrap, and they are subtracted before they are rounded."""
-    if x.dtype.bare and y.dtype.bare:
-        return cast(x - y, BARE_FLOAT)
-    rough = cast(x, FLOAT64) - cast(y, FLOAT64)
-    x, y = (wrapped_int64(each) for each in (x, y))
-    return where(abs_(rough) < 2.0**62, cast(x - y, FLOAT64), rough)
-
-
-def wrapped_int64(x: Node) -> Node:
-    """The low 64 bits of any integer."""
-    return cast(mod(x + 2**63, 2**64) - 2**63 if x.dtype.bare else x, INT64)

@@ -167,11 +167,24 @@ def _unchanged(xp: Library, x: Any) -> Any:
 CONVERT = Elementwise("convert", compute=_unchanged)
 
 
+WHERE = Elementwise(
+    "where",
+    operands="condition x y",
+    compute=lambda xp, condition, x, y: xp.where(condition, x, y),
+    c={"biuf": "$a ? $b : $c"},
+    cost=3,
+    exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),
+    slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
+)
+
+
 def _expand_cast(x: Node, to: DType) -> Node:
     """C leaves it open what a float outside an integer's range becomes. This is what NumPy gives on x86."""
     if not (x.dtype.is_inexact and to.is_integer):
         return x
-    from tcalc.ops.pointwise.logic import where
+
+    def where(condition: Node, a: Node, b: Operand) -> Node:
+        return WHERE.node([condition, a, cast(b, a.dtype)], x.shape, a.dtype)
 
     x = cast(x, x.dtype.real.wide)
     via = DTYPES["int32"] if to.itemsize < 4 or to.name == "int32" else INT64
@@ -180,7 +193,7 @@ def _expand_cast(x: Node, to: DType) -> Node:
     if to is not UINT64:
         return whole
     high = (x >= limit) & (x < 2 * limit)
-    return where(high, CONVERT.node([where(high, x, 0)], x.shape, to), cast(whole, to))
+    return where(high, CONVERT.node([where(high, x, 0)], x.shape, to), whole)
 
 
 CAST = Composite(

@@ -8,27 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, FLOAT64, INT64, UINT64, DType, promote
+from tcalc.dtypes import FLOAT64, INT64, UINT64, DType, promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node, constant, exact_constant, tensor_dtype
+from tcalc.ops.pointwise.elementwise import WHERE as WHERE
 from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, cast_all, elementwise, first_outside, same
 from tcalc.ops.registry import Family
 
 family = Family("logic")
 Binary = Callable[[Operand, Operand], Node]
-
-WHERE = Elementwise(
-    "where",
-    operands="condition x y",
-    compute=lambda xp, condition, x, y: xp.where(condition, x, y),
-    c={"biuf": "$a ? $b : $c"},
-    cost=3,
-    exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),
-    slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
-)
 
 
 @family.function("x where the condition holds, and y elsewhere.", example="x = [-4, 9]; where(x > 0, sqrt(x), 0)")
@@ -190,15 +180,3 @@ def _test(name: str, summary: str, c: str, *, of_integers: bool = False) -> Elem
 isnan = _test("isnan", "Whether x is NaN.", "$a != $a")
 isinf = _test("isinf", "Whether x is infinite.", "fabs$f($a) == ($T)TC_INFINITY")
 isfinite = _test("isfinite", "Whether x is neither NaN nor infinite.", "fabs$f($a) < ($T)TC_INFINITY", of_integers=True)
-
-
-@family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")
-def isclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
-    from tcalc.ops.pointwise.arithmetic import abs_, has_long_integers, integer_difference
-
-    if has_long_integers(x, y):
-        return abs_(integer_difference(x, y)) <= atol + rtol * abs_(cast(y, promote(y.dtype, BARE_FLOAT)))
-    dtype = promote(x.dtype, y.dtype, BARE_FLOAT)
-    x, y = (cast(node, dtype.wide) for node in cast_all([x, y], dtype))
-    close = equal(x, y) | (isfinite(x) & isfinite(y) & (abs_(x - y) <= atol + rtol * abs_(y)))
-    return close | (isnan(x) & isnan(y)) if equal_nan else close

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT, FLOAT64, INT64, DType, Shape
+from tcalc.dtypes import BARE_FLOAT, BARE_INT, FLOAT64, INT64, DType, Shape, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite, Reduction, Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise import logic
-from tcalc.ops.pointwise.arithmetic import has_long_integers, quotient, rint
+from tcalc.ops.pointwise.arithmetic import abs_, quotient, rint
 from tcalc.ops.pointwise.casts import astype
-from tcalc.ops.pointwise.elementwise import careful, cast, evaluated_as, in_wide, require_kind, same
-from tcalc.ops.pointwise.logic import equal, isclose, isfinite, isnan, truth, where
+from tcalc.ops.pointwise.elementwise import careful, cast, cast_all, evaluated_as, in_wide, require_kind, same
+from tcalc.ops.pointwise.logic import equal, isfinite, isnan, truth, where
+from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.views import broadcast_to, reshape
 
@@ -232,6 +233,16 @@ def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 @logic.family.function("Whether every element is other than 0.", example="all([[1, 1], [0, 1]], axis=1)")
 def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return over_axes(lambda x, axes: _quantifier(MIN, x, axes), truth(x), axis, keepdims)
+
+
+@logic.family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")
+def isclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
+    if has_long_integers(x, y):
+        return abs_(integer_difference(x, y)) <= atol + rtol * abs_(cast(y, promote(y.dtype, BARE_FLOAT)))
+    dtype = promote(x.dtype, y.dtype, BARE_FLOAT)
+    x, y = (cast(node, dtype.wide) for node in cast_all([x, y], dtype))
+    close = equal(x, y) | (isfinite(x) & isfinite(y) & (abs_(x - y) <= atol + rtol * abs_(y)))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
 @logic.family.function("Whether isclose holds everywhere.", example="allclose([1, 2], [1, 2.00001])")

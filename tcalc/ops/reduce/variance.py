@@ -10,11 +10,12 @@ from tcalc.graph.broadcasting import Axes
 from tcalc.graph.kinds import Composite, Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node
-from tcalc.ops.pointwise.arithmetic import abs_, has_long_integers, integer_difference, maximum, quotient
+from tcalc.ops.pointwise.arithmetic import abs_, maximum, quotient
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.complex_numbers import conj, imag, real
 from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
 from tcalc.ops.pointwise.logic import isfinite, not_equal, where
+from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, mean, over_axes, reduce
 from tcalc.ops.shape.views import take_box

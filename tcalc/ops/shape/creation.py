@@ -11,18 +11,11 @@ from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.broadcasting import checked_shape
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node, stored, tensor_dtype
-from tcalc.ops.pointwise.arithmetic import (
-    abs_,
-    floor,
-    floor_divide,
-    has_long_integers,
-    maximum,
-    mod,
-    wrapped_int64,
-)
+from tcalc.ops.pointwise.arithmetic import abs_, floor, floor_divide, maximum, mod
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import careful, cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, where
+from tcalc.ops.pointwise.long_integers import has_long_integers, wrapped_int64
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape.views import broadcast_to, reshape
 from tcalc.storage.generated import Counting, Random
