@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -23,7 +24,7 @@ def device_library(gpu: Gpu) -> DeviceLibrary:
 
 
 class DeviceLibrary:
-    """Besides NumPy's names, a library has `special` and `convert`."""
+    """The names of `HostLibrary`, on the device."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -64,6 +65,16 @@ class DeviceLibrary:
             wide = [self.convert(operand, dtype.accumulator) for operand in (a, b)]
             return self.convert(self._cupy.matmul(*wide), dtype)
         return self._cupy.matmul(a, b)
+
+    def lu_factor(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """CuPy warns of a zero pivot, and leaves NaN after it."""
+        xp = self._cupy
+        with warnings.catch_warnings(action="ignore"):
+            lu, swaps = import_module("cupyx.scipy.linalg").lu_factor(a, check_finite=False)
+        return xp.where(xp.isnan(lu) & xp.isfinite(a).all(), 0, lu), swaps
+
+    def lu_solve(self, lu: DeviceArray, swaps: DeviceArray, b: DeviceArray, transposed: bool) -> DeviceArray:
+        return import_module("cupyx.scipy.linalg").lu_solve((lu, swaps), b, int(transposed), check_finite=False)
 
     def divide(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
         """Smith's method, as in NumPy. CuPy's complex quotient is NaN for a divisor that is 0, tiny or infinite."""

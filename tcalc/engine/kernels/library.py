@@ -7,14 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import DType, convert
+from tcalc.dtypes import Array, DType, convert
 from tcalc.graph.kinds import Library, Reduction
 
 
 class HostLibrary:
-    """Besides NumPy's names, a library has `special` and `convert`."""
+    """Besides NumPy's names, a library has `special` and what is defined here."""
 
     convert = staticmethod(convert)
+    asnumpy = staticmethod(np.asarray)
+
+    def lu_factor(self, a: Array) -> tuple[Array, Array]:
+        """As SciPy's, with no warning for a zero pivot."""
+        from scipy.linalg import get_lapack_funcs
+
+        return get_lapack_funcs("getrf", [a])(a)[:2]
+
+    def lu_solve(self, lu: Array, swaps: Array, b: Array, transposed: bool) -> Array:
+        from scipy.linalg import get_lapack_funcs
+
+        return get_lapack_funcs("getrs", [lu])(lu, swaps.copy(), b, int(transposed))[0]
 
     def __getattr__(self, name: str) -> Any:
         if name == "special":

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+import math
 from typing import Any
 
 from numpy.linalg import LinAlgError
 
+from tcalc.dtypes import DTYPES
 from tcalc.errors import ShapeError, TcalcError
 from tcalc.graph.broadcasting import broadcast_shapes
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
+from tcalc.ops.linalg import lu
 from tcalc.ops.linalg.products import (
     MatrixCall,
     conjugate_transposed,
@@ -23,40 +24,54 @@ from tcalc.ops.linalg.products import (
     transposed,
     where_finite,
 )
+from tcalc.ops.linalg.scaling import exponents, ldexp
 from tcalc.ops.pointwise.complex_numbers import conj
+from tcalc.ops.pointwise.elementwise import cast, in_wide, same
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.shape.triangles import tril
-from tcalc.ops.shape.views import BROADCAST, broadcast_to, reshape
+from tcalc.ops.shape.views import BROADCAST, TRANSPOSE, broadcast_to, reshape
 
-_EPSILON = sys.float_info.epsilon
+_LU = MatrixCall("lu", compute=lu.factorise)
+
+
+def factorised(a: Node) -> list[Node]:
+    """The matrices and their `lu.Factors`. Expansions that ask for those of one matrix share one factorisation."""
+    stack, n, whole = a.shape[:-2], a.shape[-1], DTYPES["int32"]
+    results = [(a.shape, a.dtype), ((*stack, n), whole), ((*stack, n, 1), whole), ((*stack, 1, n), whole)]
+    return [a, *_LU.nodes([a], results)]
 
 
 def _fault(a: Any, problem: str, hint: str) -> TcalcError:
     return TcalcError(f"{'the matrix' if a.ndim == 2 else 'a matrix of the stack'} is {problem}", hint=hint)
 
 
-def _unless_singular(compute: Callable[..., Any], a: Any, *others: Any) -> Any:
-    try:
-        return compute(a, *others)
-    except LinAlgError:
-        raise _fault(a, "singular", "svdvals(a) shows its rank") from None
+def _checked_inverse(xp: Library, factors: lu.Factors, scaled: Any, strict: bool) -> tuple[Any, Any]:
+    """The inverses of the scaled matrices, and which of these are singular. If `strict`, that is an error."""
+    inverse = lu.scaled_inverse(xp, factors, scaled)
+    singular = lu.is_singular(xp, factors, scaled, inverse)
+    if strict and singular.any():
+        problem = "singular" if (factors.pivots(xp) == 0).any() else "singular to within rounding"
+        raise _fault(scaled, problem, "svdvals(a) shows its rank")
+    return inverse, singular[..., None, None]
 
 
-def _invert(xp: Library, a: Any) -> Any:
-    inverse = _unless_singular(xp.linalg.inv, a)
-    # Rounding often leaves a singular matrix a tiny pivot, and then an inverse with no correct digit. This lower bound
-    # on the condition number shows that, and no scaling of rows or columns changes it.
-    if (xp.abs(inverse * a.swapaxes(-1, -2)).sum(axis=-1) * _EPSILON > 1).any():
-        raise _fault(a, "singular to within rounding", "svdvals(a) shows its rank")
-    return inverse
+def _invert(xp: Library, a: Any, *parts: Any, strict: bool) -> Any:
+    factors = lu.Factors(*parts)
+    inverse, singular = _checked_inverse(xp, factors, factors.scaled(xp, a), strict)
+    return xp.where(singular, math.nan, ldexp(xp, inverse, -(factors.rows + factors.columns).swapaxes(-1, -2)))
 
 
-def _solve(xp: Library, a: Any, b: Any) -> Any:
-    x = _unless_singular(xp.linalg.solve, a, b)
-    # Only a solution whose terms dwarf the right side is worth the cost of an inverse to find out why.
-    if ((xp.abs(a) @ xp.abs(x)).max(axis=-2) * _EPSILON**0.5 > xp.abs(b).max(axis=-2)).any():
-        _invert(xp, a)
+def _solve(xp: Library, a: Any, *operands: Any, flipped: bool) -> Any:
+    factors, b = lu.Factors(*operands[:-1]), operands[-1]
+    scaled = factors.scaled(xp, a)
+    x, is_suspect = lu.solution(xp, factors, scaled, b, flipped)
+    if is_suspect:
+        _checked_inverse(xp, factors, scaled, strict=True)
     return x
+
+
+_LU_INVERSE = MatrixCall("lu_inverse", compute=_invert)
+_LU_SOLVE = MatrixCall("lu_solve", compute=_solve)
 
 
 def _solve_adjoint(g: Node, node: Node, position: int) -> Node:
@@ -64,18 +79,35 @@ def _solve_adjoint(g: Node, node: Node, position: int) -> Node:
     return for_b if position else -(for_b @ transposed(node))
 
 
-def _sharing_the_matrix(a: Node, b: Node) -> Node | None:
-    """A stack of systems with one matrix is one system with more columns, and needs one factorisation."""
-    n = a.shape[-1]
+def _expand_solve(a: Node, b: Node) -> Node:
+    """The factors of a matrix also serve for its transpose, which the gradient solves with."""
+    n, flipped = a.shape[-1], False
+    while a.op is TRANSPOSE and a.params["axes"] == (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2):
+        a, flipped = a.args[0], not flipped
     if a.ndim == 2 or a.op is not BROADCAST or a.args[0].shape[-2:] != (n, n) or a.args[0].size != n * n:
-        return None
-    lines = transposed(b)
-    x = _solved(reshape(a.args[0], (n, n)), transposed(reshape(lines, (-1, n))))
+        return _LU_SOLVE.node([*factorised(a), b], b.shape, b.dtype, flipped=flipped)
+    # A stack of systems with one matrix is one system with more columns.
+    shared, lines = reshape(a.args[0], (n, n)), transposed(b)
+    x = _solved(transposed(shared) if flipped else shared, transposed(reshape(lines, (-1, n))))
     return transposed(reshape(transposed(x), lines.shape))
 
 
-INVERSE = MatrixCall("inv", compute=_invert, adjoint=lambda g, node, _: -(transposed(node) @ g @ transposed(node)))
-SOLVE = MatrixCall("solve", compute=_solve, expand=_sharing_the_matrix, adjoint=_solve_adjoint)
+def _inverse(name: str, *, strict: bool) -> MatrixCall:
+    return MatrixCall(
+        name,
+        expand=lambda a: _LU_INVERSE.node(factorised(a), a.shape, a.dtype, strict=strict),
+        adjoint=lambda g, node, _: -(transposed(node) @ g @ transposed(node)),
+        formula="inv({})",
+    )
+
+
+INVERSE, _INVERSE_OR_NAN = _inverse("inv", strict=True), _inverse("inverse_or_nan", strict=False)
+SOLVE = MatrixCall("solve", expand=_expand_solve, adjoint=_solve_adjoint)
+
+
+def inverse_or_nan(a: Node) -> Node:
+    """For gradients. A singular matrix has none, but must not fail the rest of its stack."""
+    return _INVERSE_OR_NAN.node([a], a.shape, a.dtype)
 
 
 def _solved(a: Node, b: Node) -> Node:
@@ -109,8 +141,10 @@ def solve(a: Node, b: Node) -> Node:
 
 
 def _factorise(xp: Library, a: Any) -> Any:
+    # Scaling up tiny rows and columns keeps the products of the factorisation from turning subnormal.
+    scales = xp.clip(exponents(xp, xp.diagonal(a, 0, -2, -1)), -1100, 0)[..., None] // 2
     try:
-        return where_finite(xp, xp.linalg.cholesky, a)
+        return ldexp(xp, where_finite(xp, xp.linalg.cholesky, ldexp(xp, a, -scales - scales.swapaxes(-1, -2))), scales)
     except LinAlgError:
         raise _fault(
             a, "not positive definite", "eigvalsh(a) shows its eigenvalues, which must all be above 0"
@@ -136,3 +170,19 @@ def cholesky(a: Node, upper: bool = False) -> Node:
     require_matrices("cholesky", a)
     lower = factorising(lambda a: CHOLESKY.node([hermitian(a, upper=upper)], a.shape, a.dtype), a)
     return conjugate_transposed(lower) if upper else lower
+
+
+@family.function(
+    "a @ a @ ... with n factors. A negative n takes the inverse.", example="matrix_power([[1, 1], [1, 0]], 10)"
+)
+def matrix_power(a: Node, n: int) -> Node:
+    def by_squaring(square: Node) -> Node:
+        result = None
+        for place in range(abs(n).bit_length()):
+            square = square @ square if place else square
+            if abs(n) >> place & 1:
+                result = square if result is None else result @ square
+        return result or broadcast_to(cast(on_diagonal(a), square.dtype), a.shape)
+
+    require_matrices("matrix_power", a)
+    return factorising(lambda a: by_squaring(inv(a)), a) if n < 0 else in_wide(by_squaring, a, rule=same)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cupy as real_cupy
 import cupyx
+import cupyx.scipy.linalg
 import cupyx.scipy.special
 import numpy as np
 import pytest

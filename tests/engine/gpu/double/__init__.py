@@ -10,6 +10,7 @@ import types
 from functools import cache
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 from tests.engine.gpu.double import arrays, cuda, functions, kernels
@@ -47,6 +48,7 @@ def make_modules():
         np,
         __version__="double",
         ndarray=arrays.ndarray,
+        asnumpy=arrays.ndarray.get,
         get_default_memory_pool=lambda: pool,
         cuda=_module(
             "cupy.cuda",
@@ -65,6 +67,7 @@ def make_modules():
     return {
         "cupy": cupy,
         "cupyx": _module("cupyx", errstate=functions.errstate),
+        "cupyx.scipy.linalg": _module("cupyx.scipy.linalg", scipy.linalg),
         "cupyx.scipy.special": _module("cupyx.scipy.special", scipy.special, **functions.SPECIAL),
     }
 
