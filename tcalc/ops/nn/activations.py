@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 
+from tcalc.errors import DTypeError
 from tcalc.graph.kinds import Selected
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, Operand
+from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise import exponential
-from tcalc.ops.pointwise.arithmetic import abs_, maximum, minimum
+from tcalc.ops.pointwise.arithmetic import abs_, clip, maximum, minimum
 from tcalc.ops.pointwise.complex_numbers import real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, same
-from tcalc.ops.pointwise.exponential import decay, exp, log, log1p
+from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, floating, in_wide, require_kind, same
+from tcalc.ops.pointwise.exponential import decay, exp, expm1, log, log1p
 from tcalc.ops.pointwise.formulas import bounded, gap
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.pointwise.trigonometric import tanh
@@ -165,14 +167,85 @@ _GELU_SLOPE = Elementwise(
     textbook=lambda x: 0.5 * (1 + erf(x / math.sqrt(2))) + x * exp(-0.5 * x**2) * _NORMAL_PEAK,
     slope=_gelu_curvature,
 )
-gelu = elementwise(
-    family,
+_GELU = Elementwise(
     "gelu",
-    "x times the normal distribution function of x: the erf form.",
-    example="gelu([-10, 0, 1])",
     accepts="f",
     expand=_expand_gelu,
     textbook=lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))),
     slope=lambda x, out: _GELU_SLOPE(x),
+)
+
+# The tanh form is x*sigmoid(u), with this cubic u. Written so, its left tail does not cancel.
+_LINEAR = math.sqrt(2 / math.pi)
+_CUBIC = 0.044715
+
+
+def _cubic(x: Node) -> tuple[Node, Node, Node]:
+    """x as far as the sigmoid still changes, u, and the slope of u."""
+    x = clip(x, as_node(-30), as_node(30))
+    return x, x * (2 * _LINEAR + 2 * _LINEAR * _CUBIC * (x * x)), 2 * _LINEAR + 6 * _LINEAR * _CUBIC * (x * x)
+
+
+def _expand_tanh_gelu(x: Node) -> Node:
+    near, u, _ = _cubic(x)
+    return maximum(x, near) * sigmoid(u)
+
+
+def _expand_tanh_gelu_slope(x: Node) -> Node:
+    near, u, rise = _cubic(x)
+    return sigmoid(u) + near * rise * _SIGMOID_SLOPE(u)
+
+
+def _tanh_gelu_curvature(x: Node, out: Node) -> Node:
+    near, u, rise = _cubic(x)
+    return _SIGMOID_SLOPE(u) * (2 * rise + near * (12 * _LINEAR * _CUBIC * near - tanh(u / 2) * rise * rise))
+
+
+def _textbook_tanh(x: Node) -> Node:
+    return tanh(_LINEAR * (x + _CUBIC * x**3))
+
+
+def _textbook_tanh_gelu_slope(x: Node) -> Node:
+    t = _textbook_tanh(x)
+    return 0.5 * (1 + t) + 0.5 * x * (1 - t**2) * _LINEAR * (1 + 3 * _CUBIC * x**2)
+
+
+_TANH_GELU_SLOPE = Elementwise(
+    "tanh_gelu_slope", expand=_expand_tanh_gelu_slope, textbook=_textbook_tanh_gelu_slope, slope=_tanh_gelu_curvature
+)
+_TANH_GELU = Elementwise(
+    "tanh_gelu",
+    accepts="f",
+    expand=_expand_tanh_gelu,
+    textbook=lambda x: 0.5 * x * (1 + _textbook_tanh(x)),
+    slope=lambda x, out: _TANH_GELU_SLOPE(x),
+    formula='gelu({}, approximate="tanh")',
+)
+
+
+@family.function(
+    'x times the normal distribution function of x, or with approximate="tanh" the form that GPT-2 uses.',
+    example="gelu([-10, 0, 1])",
     keeps_zero=True,
 )
+def gelu(x: Node, approximate: str = "none") -> Node:
+    if approximate not in ("none", "tanh"):
+        raise DTypeError('approximate must be "none" or "tanh"', operands=[1])
+    require_kind("gelu", floating(x.dtype), "f", [x])
+    return _TANH_GELU(x) if approximate == "tanh" else _GELU(x)
+
+
+@family.function("x where it is above 0, and x*negative_slope elsewhere.", example="leaky_relu([-2, 0, 3])")
+def leaky_relu(input: Node, negative_slope: Operand = 0.01) -> Node:
+    require_kind("leaky_relu", floating(input.dtype), "f", [input])
+    return in_wide(
+        lambda x, slope: where(x > 0, x, x * slope), cast(input, floating(input.dtype)), as_node(negative_slope)
+    )
+
+
+@family.function("x where it is above 0, and alpha*expm1(x) elsewhere.", example="elu([-2, 0, 3])")
+def elu(input: Node, alpha: Operand = 1.0) -> Node:
+    require_kind("elu", floating(input.dtype), "f", [input])
+    return in_wide(
+        lambda x, alpha: where(x > 0, x, alpha * expm1(x)), cast(input, floating(input.dtype)), as_node(alpha)
+    )
