@@ -111,6 +111,11 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "bool": _flag,
     "str": _string,
     "Shape": _integers,
+    "int | list[Shape]": lambda value, context: (
+        [_integers(item, context) for item in value]
+        if isinstance(value, tuple | list)
+        else whole_number(value, context)
+    ),
     "Axes": lambda value, context: None if value is None else _integers(value, context),
     "DType": _dtype,
     "Value": lambda value, context: value,

@@ -1,4 +1,4 @@
-"""Linear algebra and Fourier transforms."""
+"""Linear algebra."""
 
 import numpy as np
 
@@ -40,8 +40,23 @@ ROWS = [
     Row('eigvalsh(a, "U")', lambda a: np.linalg.eigvalsh(a, "U"), a=SQUARE),
     Row("svdvals(a)", lambda a: np.linalg.svdvals(a), a=CUBE, **EXACT),
     Row("svdvals(a.T)", lambda a: np.linalg.svdvals(a.T), a=ANY.T),
-    Row("fft(x)", lambda x: np.fft.fft(x), x=ANY, **EXACT),
-    Row('fft(x, 3, 0, "ortho")', lambda x: np.fft.fft(x, 3, 0, "ortho"), x=ANY, empty=False),
-    Row("ifft(x)", lambda x: np.fft.ifft(x), x=ANY, **EXACT),
-    Row('ifft(x, n=2, norm="forward")', lambda x: np.fft.ifft(x, n=2, norm="forward"), x=ANY),
+    Row(
+        "solve(a, b)",
+        lambda a, b: np.linalg.solve(a, b),
+        a=np.kron(SQUARE, np.eye(6)) + 1 / 8,
+        b=np.arange(18) / 8,
+        orders=0,
+    ),
+    Row("matrix_power(a / 4, 5)", lambda a: np.linalg.matrix_power(a / 4, 5), a=STACK, slack=3),
+    Row("matrix_power(a, 0)", lambda a: np.linalg.matrix_power(a, 0), a=STACK, **EXACT),
+    Row("matrix_power(a, -2)", lambda a: np.linalg.matrix_power(a, -2), a=SQUARE, **NUMBERS),
+    Row("tensordot(a, b)", lambda a, b: np.tensordot(a, b), a=CUBE, b=ANY.T, **EXACT),
+    Row("tensordot(a, b, ([2, 1], [0, 1]))", lambda a, b: np.tensordot(a, b, ([2, 1], [0, 1])), a=CUBE, b=ANY),
+    Row("inner(a, b)", lambda a, b: np.inner(a, b), a=ANY, b=STACK),
+    Row("vecdot(a, b, axis=0)", lambda a, b: np.vecdot(a, b, axis=0), a=ANY.T, b=VECTOR, **EXACT),
+    Row("vdot(a, b)", lambda a, b: np.vdot(a, b), a=ANY, b=OTHER.T),
+    Row("kron(a, b)", lambda a, b: np.kron(a, b), a=VECTOR, b=ANY, **EXACT),
+    Row("cross(a, b)", lambda a, b: np.cross(a, b), a=ANY, b=VECTOR, empty=False, **NUMBERS),
+    Row("cross(a, b, axis=0)", lambda a, b: np.cross(a, b, axis=0), a=ANY, b=SQUARE, empty=False),
+    Row("matrix_transpose(a)", lambda a: np.matrix_transpose(a), a=CUBE, kinds="f"),
 ]

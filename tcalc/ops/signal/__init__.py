@@ -1,0 +1,1 @@
+"""Signals and fits: Fourier transforms, convolution, polynomials and correlation."""
