@@ -5,18 +5,14 @@ from __future__ import annotations
 import graphlib
 
 from grimp import ImportGraph
-from importlinter import Contract, ContractCheck, fields, output
+from importlinter import Contract, ContractCheck, output
 
 
 class NoCycles(Contract):
     """No module imports itself by way of others, not even inside a function."""
 
-    pending = fields.ListField(subfield=fields.StringField(), required=False, default=[])
-
     def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
         imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-        for line in self.pending:  # type: ignore
-            imports.get(line.split()[0], set()).discard(line.split()[1])
         try:
             graphlib.TopologicalSorter(imports).prepare()
         except graphlib.CycleError as error:

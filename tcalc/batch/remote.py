@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Generator, Sequence
 
-from tcalc.batch.evaluator import Evaluator, Report, Size
+from tcalc.batch.item import Evaluator, Report, Size
 from tcalc.batch.pairing import Item
 from tcalc.dtypes import BOOL
 from tcalc.engine import Settings

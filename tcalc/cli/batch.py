@@ -9,14 +9,14 @@ import sys
 from collections.abc import Generator, Mapping, Sequence
 
 from tcalc import io
-from tcalc.batch.evaluator import Evaluator, Report
-from tcalc.batch.files import Files, fresh_notes, note
+from tcalc.batch.inputs import Files, fresh_notes, note
+from tcalc.batch.item import Evaluator, Report
+from tcalc.batch.local import Schedule
 from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, spelled, taken_as_input, with_outputs
-from tcalc.batch.schedule import Schedule
 from tcalc.cli.arguments import Arguments
 from tcalc.cli.batch_log import BatchLog
+from tcalc.cli.evaluate import evaluate, open_session
 from tcalc.cli.explain import note_new_nan
-from tcalc.cli.oneshot import evaluate, open_session
 from tcalc.cli.output import chosen_format, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tcalc import io
 from tcalc.cli.arguments import DIFF_OPTIONS, Arguments, split_name
-from tcalc.cli.oneshot import open_session, program_and_bindings
+from tcalc.cli.evaluate import open_session, program_and_bindings
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
 from tcalc.diagnose.check.targets import Targets
 from tcalc.diagnose.check.verdict import check

@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-
-from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of, output_of
-from tcalc.cli.explain import explain_before_running, note_new_nan
-from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
-from tcalc.display.progress import Bar
-from tcalc.errors import Notify, Script
-from tcalc.interpreter import Value
-from tcalc.job import STDIN, UPSTREAM, CommandSession, Job, Request, explaining_file_names, takes_stdout
-from tcalc.syntax import read_script
+from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, output_of
+from tcalc.cli.evaluate import evaluate, program_and_bindings
+from tcalc.job import UPSTREAM, Request
 
 
 def run(arguments: Arguments) -> int:
@@ -51,67 +44,3 @@ def _route(arguments: Arguments, request: Request, inputs: dict[str, str]) -> in
             return run_batch(arguments, request, inputs)
     arguments.refuse("--stack --dry-run --skip-existing", "without a pattern, such as x=raw/{id}.npy")
     return evaluate(arguments, request, lambda session: session.bind_all(inputs))
-
-
-def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSession], Value]) -> int:
-    """One evaluation. `bind` gives the session its inputs, and returns the upstream gradient."""
-    stdout_is_taken = takes_stdout([path for _, path in request.outputs])
-    if arguments.plot is not None:
-        from tcalc.cli import plot
-
-        plot.require_plot_target(arguments, stdout_is_taken=stdout_is_taken)
-        request = request._replace(prints_value=arguments.format in ("json", "csv"))
-    with Bar(wanted=not arguments.quiet) as bar:
-        session = open_session(arguments, {})
-        if bar.is_live:
-            session.settings = session.settings._replace(progress=bar.update)
-        upstream = bind(session)
-        with explaining_file_names(request.scripts[0].text, session.scope.names):
-            job = Job(session, request, upstream)
-        _note_unused(arguments, job)
-        if not arguments.shapes:
-            require_printable(job, arguments)
-            explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
-            figure = None if arguments.plot is None else plot.figure_of_job(job)
-            outcome = job.run()
-    if arguments.shapes:
-        if request.outputs:
-            session.notify("--shapes writes no files")
-        print_types(job, arguments)
-        return 0
-    if figure:
-        plot.deliver(figure, arguments)
-    if not stdout_is_taken:
-        print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
-    note_new_nan(job, outcome.printed, arguments)
-    if outcome.refuted:
-        print_refutation(outcome.refuted)
-    return int(bool(outcome.refuted))
-
-
-def _note_unused(arguments: Arguments, job: Job) -> None:
-    notify = job.session.notify
-    if not (job.printed or arguments.explain or arguments.shapes):
-        arguments.note_unused("--precision --format", "when every result goes to a file", notify)
-    if not job.session.draws:
-        arguments.note_unused("--seed", "on a program that draws no random numbers", notify)
-
-
-def program_and_bindings(arguments: Arguments) -> tuple[list[Script], dict[str, str]]:
-    if paths := script_paths(arguments):
-        return list(map(read_script, paths)), bindings_of(arguments.plain)
-    return [Script(arguments.plain[0])], bindings_of(arguments.plain[1:])
-
-
-def script_paths(arguments: Arguments) -> list[str]:
-    """With no program at all, it comes from stdin."""
-    return arguments.scripts or ([] if arguments.plain else ["-"])
-
-
-def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Notify | None = None) -> CommandSession:
-    session = CommandSession(arguments.settings, notify or notifier(arguments), arguments.seed)
-    session.shapes_only = arguments.shapes
-    session.scripts = script_paths(arguments)
-    session.stdin_taken = any(path in STDIN for path in session.scripts)
-    session.bind_all(bindings)
-    return session

@@ -62,10 +62,10 @@ class Outputs:
             raise FileError(
                 destination.label, "this format cannot hold a sparse tensor", hint="write to an .npz, or use dense(x)"
             )
-        from tcalc.io.formats import sparse
+        from tcalc.io.formats import npz
 
         with _writing(destination.label):
-            self._drafts.append((destination, sparse.draft(path, array, destination.new_file).finish))
+            self._drafts.append((destination, npz.sparse_draft(path, array, destination.new_file).finish))
 
     def add_bytes(self, path: str, data: bytes) -> None:
         destination = self._destination(path)

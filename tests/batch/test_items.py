@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from tcalc.batch import evaluator
+import tcalc.batch.item
 from tcalc.batch.forks import forked
 from tests.support import BFLOAT16, assert_matches, run
 
@@ -19,7 +19,7 @@ from tests.support import BFLOAT16, assert_matches, run
 @pytest.fixture
 def jobs():
     """Counts how often the program is interpreted."""
-    with mock.patch.object(evaluator, "Job", wraps=evaluator.Job) as spy:
+    with mock.patch.object(tcalc.batch.item, "Job", wraps=tcalc.batch.item.Job) as spy:
         yield spy
 
 
@@ -160,7 +160,7 @@ def test_items_in_threads_share_a_large_input_and_give_the_same_bits(save):
 
 def test_an_item_that_needs_more_than_its_share_of_memory_gets_all(folder):
     words = ["sort(x[0] - arange(2e5))[-1]", "x=raw/{id}.npy", "--threads", 2, "--memory"]
-    with mock.patch("tcalc.batch.schedule._LEAST_SHARE", 1):
+    with mock.patch("tcalc.batch.local._LEAST_SHARE", 1):
         assert results(*words, "7MB") == {"1": 1, "2": 2, "10": 10}
     assert "the limit is 2 MB" in run(*words, "2MB", status=2).stderr
 

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any, cast
 
-from tcalc.dtypes import Array
+from tcalc.dtypes import Array, dtype_of
 from tcalc.errors import FileError, Notify, TcalcError, shorten
 from tcalc.io.container import Container, Stored
 from tcalc.io.derived import DerivedStore
-from tcalc.io.formats import npy
+from tcalc.io.formats import npy, sparse
 from tcalc.io.raw import MemoryFile, Reader, byte_count, chunks, member_of, read_bytes, spool, truncated
 from tcalc.io.registry import Draft, NewFile, Tensors
-from tcalc.storage import FileStore, Layout, OpenFile, Store
+from tcalc.storage import FileStore, Layout, OpenFile, SparseArray, Store
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _SPARSE_MEMBERS = {"format", "shape", "data"}
@@ -40,8 +40,6 @@ def read(file: OpenFile, notify: Notify) -> Stored | Container:
         file.label, {key: partial(_open_member, file, key, entry, notify) for key, entry in members.items()}
     )
     if members.keys() >= _SPARSE_MEMBERS:
-        from tcalc.io.formats import sparse
-
         with _unzipping(file.label):
             scheme = sparse.scheme_in(_stream(file, members["format"]).read(1024))
         if scheme:
@@ -189,3 +187,13 @@ def draft(path: str, tensors: Tensors, new_file: NewFile, ready: dict[str, bytes
         return file
 
     return Draft(stores, finish)
+
+
+def sparse_draft(path: str, array: SparseArray, new_file: NewFile) -> Draft:
+    """Already filled."""
+    members, scheme = sparse.members_of(path, array)
+    tensors = {key: (member.shape, dtype_of(member)) for key, member in members.items()}
+    archive = draft(path, tensors, new_file, {"format": scheme})
+    for key, store in archive.stores.items():
+        store.write_run(0, members[key].ravel())
+    return archive

@@ -10,9 +10,7 @@ import numpy as np
 from tcalc.dtypes import INT64, Array, Shape, convert, dtype_of, numeric
 from tcalc.errors import FileError
 from tcalc.io.container import Container
-from tcalc.io.formats import npz
 from tcalc.io.raw import checked_shape
-from tcalc.io.registry import Draft, NewFile
 from tcalc.storage import SparseArray, Store
 
 
@@ -85,8 +83,8 @@ def _integers(archive: Container, key: str) -> Array:
     return array.astype(np.int64, copy=False)
 
 
-def draft(path: str, array: SparseArray, new_file: NewFile) -> Draft:
-    """The filled draft of a COO archive. Half types become float32, so that SciPy can load them."""
+def members_of(path: str, array: SparseArray) -> tuple[dict[str, Array], bytes]:
+    """The arrays of a COO archive, and its `format` member. Half types become float32, so that SciPy can load them."""
     if not array.shape:
         raise FileError(path, "a sparse .npz needs at least one axis", hint="use dense(x)")
     coordinates = array.indices.T.astype(INT64.storage, copy=False)
@@ -95,8 +93,4 @@ def draft(path: str, array: SparseArray, new_file: NewFile) -> Draft:
     members["data"] = convert(array.values, dtype_of(array.values).wide)
     members["_is_array"] = np.array(True)
     np.save(scheme := io.BytesIO(), np.array(b"coo"))
-    tensors = {key: (member.shape, dtype_of(member)) for key, member in members.items()}
-    archive = npz.draft(path, tensors, new_file, {"format": scheme.getvalue()})
-    for key, store in archive.stores.items():
-        store.write_run(0, np.ravel(members[key]))
-    return archive
+    return members, scheme.getvalue()

@@ -10,8 +10,8 @@ from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tcalc.batch.evaluator import Evaluator, Report, Size
 from tcalc.batch.forks import forked, processes_for
+from tcalc.batch.item import Evaluator, Report, Size
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import LimitError, TcalcError

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tcalc import io
-from tcalc.batch.files import NOTES, Files, fresh_notes, note
+from tcalc.batch.inputs import NOTES, Files, fresh_notes, note
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
