@@ -20,7 +20,7 @@ TILE = 1 << 17
 _MOST_THREADS = 8
 
 
-class Computed(Store):
+class OnDemand(Store):
     """A tensor whose boxes are worked out from `sources` on demand. Only `scan` and `read_box` can read it."""
 
     def __init__(self, dtype: DType, layout: Layout, sources: Sequence[Store], make: Callable[[Box], Array]) -> None:
@@ -39,7 +39,7 @@ class Computed(Store):
 
 def read_box(store: Store, box: Box, scratch: Array | None = None) -> Array:
     """The elements as numbers that NumPy can compute on."""
-    return store.make(box) if isinstance(store, Computed) else numeric(store.read(store.layout.sliced(box), scratch))
+    return store.make(box) if isinstance(store, OnDemand) else numeric(store.read(store.layout.sliced(box), scratch))
 
 
 def scan(
@@ -65,7 +65,7 @@ def scan(
 
     def make_worker() -> Callable[[int], None]:
         scratch = [
-            None if store.in_memory or isinstance(store, Computed) else np.empty(math.prod(tile), store.dtype.storage)
+            None if store.in_memory or isinstance(store, OnDemand) else np.empty(math.prod(tile), store.dtype.storage)
             for store in stores
         ]
 

@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.diagnose.diff.distance import Distance, magnitude, widened
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_text
 from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
-from tcalc.diagnose.scan import TILE, Computed, Index, read_box, unit_near
+from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, unit_near
 from tcalc.diagnose.summary import summarize
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
@@ -95,7 +95,7 @@ def _scaled_or_offset(got: Store, standard: Standard, worst: Index) -> Iterator[
                 return undo(widened(read_box(got, box)), widened(read_box(standard.ref, box)), value)
 
             is_close = abs(value - number) <= 1e-4 * abs(number)
-            if is_close and standard.accepts(Computed(dtype, got.layout, [got, standard.ref], make)):
+            if is_close and standard.accepts(OnDemand(dtype, got.layout, [got, standard.ref], make)):
                 return f"({text})" if is_complex else text
         return ""
 
@@ -146,7 +146,7 @@ def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Inde
             own = tuple(range(1) if axis in shared else taken for axis, taken in enumerate(box))
             return widened(read_box(got, box)) / read_box(factors, own)
 
-        if standard.accepts(Computed(factors.dtype, got.layout, [got, factors], unscaled)):
+        if standard.accepts(OnDemand(factors.dtype, got.layout, [got, factors], unscaled)):
             found = summarize(factors, bins=0)
             factor = f"by factors from {found.min:.4g} to {found.max:.4g}"
             yield Hint("scaled_slices", f"{what} is its own multiple of ref's, {factor}: look at a norm or a sum")

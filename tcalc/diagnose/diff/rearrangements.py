@@ -11,7 +11,7 @@ import numpy as np
 
 from tcalc.diagnose.diff.distance import widened
 from tcalc.diagnose.diff.mismatches import Hint, Standard
-from tcalc.diagnose.scan import TILE, Computed, Index, box_at, read_box
+from tcalc.diagnose.scan import TILE, Index, OnDemand, box_at, read_box
 from tcalc.dtypes import Array, Shape
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.elementwise import cast
@@ -57,7 +57,7 @@ def _untransposed(got: Store, axes: tuple[int, ...]) -> Store:
     def make(box: Box) -> Array:
         return read_box(got, tuple(box[axis] for axis in axes)).transpose(back)
 
-    return Computed(got.dtype, got.layout.transposed(back), [got], make)
+    return OnDemand(got.dtype, got.layout.transposed(back), [got], make)
 
 
 def unreduced(session: Session, got: Store, standard: Standard) -> Iterator[Hint]:
@@ -122,7 +122,7 @@ def _rolled(store: Store, axis: int, shift: int) -> Store:
     def make(box: Box) -> Array:
         return _wrapped(store, box, axis, range(box[axis].start - shift, box[axis].stop - shift))
 
-    return Computed(store.dtype, store.layout, [store], make)
+    return OnDemand(store.dtype, store.layout, [store], make)
 
 
 def permuted(got: Store, standard: Standard, worst: Index) -> Iterator[Hint]:
@@ -180,4 +180,4 @@ def _taken(store: Store, axis: int, order: Array) -> Store:
         return np.concatenate(pieces, axis).take(np.argsort(np.concatenate(places)), axis)
 
     shape = (*store.shape[:axis], len(order), *store.shape[axis + 1 :])
-    return Computed(store.dtype, Layout.contiguous(shape), [store], make)
+    return OnDemand(store.dtype, Layout.contiguous(shape), [store], make)

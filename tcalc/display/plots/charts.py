@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tcalc.diagnose.scan import Computed, read_box
+from tcalc.diagnose.scan import OnDemand, read_box
 from tcalc.diagnose.summary import Summary, summarize
 from tcalc.display.plots.figure import Axis, Bars, Figure, Lines, Raster, Series, axis_of_decades, axis_over
 from tcalc.display.plots.sampling import Envelope, bin_edges, envelope, occupied_cells, pooled
@@ -126,7 +126,7 @@ def _squeezed(store: Store) -> Store:
         return read_box(store, whole).reshape(tuple(map(len, box)))
 
     shape = tuple(extent for extent in store.shape if extent != 1) or (1,)
-    return store if shape == store.shape else Computed(store.dtype, Layout.contiguous(shape), [store], make)
+    return store if shape == store.shape else OnDemand(store.dtype, Layout.contiguous(shape), [store], make)
 
 
 def _range(summaries: Sequence[Summary]) -> tuple[float, float] | None:
