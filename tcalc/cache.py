@@ -1,4 +1,4 @@
-"""The user's own cache folder, for the built grammar and for kernels.
+"""The user's own cache folder, for the built grammar, the index of functions, and kernels.
 
 It holds a pickle and shared objects, so whoever can write there can run code as this user.
 """

@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 from tcalc import TcalcError
+from tcalc.ops.registry import FUNCTIONS
 from tests.support import CUPY, ON_A_GPU, PATHS, evaluate
 
 # Kernels outlive a run of the tests, but stay out of the user's own cache.
 os.environ.setdefault("TCALC_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "tcalc"))
+FUNCTIONS.load_all()  # Some tests go through every op.
 
 
 def pytest_sessionstart():

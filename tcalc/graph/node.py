@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -48,16 +50,27 @@ class Op:
     def __init__(self, name: str) -> None:
         assert name not in OPS, name
         self.name = name
+        self._module = importing_module()
         OPS[name] = self
 
     def __repr__(self) -> str:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _op_named, (self.name,)
+        return _op_named, (self.name, self._module)
 
 
-def _op_named(name: str) -> Op:
+def importing_module() -> str:
+    """The module whose top level is running: importing it again in another process makes the same definitions."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals["__name__"])
+
+
+def _op_named(name: str, module: str) -> Op:
+    if name not in OPS:
+        importlib.import_module(module)
     return OPS[name]
 
 

@@ -7,12 +7,14 @@ of the argument: see `tcalc.interpreter.arguments`.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
 from tcalc.dtypes import Array
-from tcalc.graph.node import OPERATORS, Node
+from tcalc.graph.node import OPERATORS, Node, importing_module
+from tcalc.ops import index
 
 Callee = TypeVar("Callee", bound=Callable[..., Any])
 
@@ -49,6 +51,7 @@ class Function:
         self.example = example
         self.family = family
         self.aliases = aliases
+        self.module = importing_module()
         self.keeps_zero = keeps_zero
         """It is unary and maps 0 to 0, so a sparse tensor stays sparse."""
 
@@ -69,8 +72,44 @@ class Function:
         return f"{self.name}({', '.join(map(str, parameters))})"
 
 
-FUNCTIONS: dict[str, Function] = {}
-"""By name and by alias."""
+class FunctionTable(Mapping[str, Function]):
+    """By name and by alias. It knows every name at once, and imports a function's module when that is looked up."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Function] = {}
+
+    def add(self, spelling: str, function: Function) -> None:
+        assert spelling not in self._loaded, spelling
+        self._loaded[spelling] = function
+
+    def load_all(self) -> None:
+        for module in sorted(index.modules()):
+            import_module(module)
+
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        if (modules := index.read()) is None:
+            self.load_all()
+            modules = {name: f.module for name, f in self._loaded.items() if f.module.startswith(f"{__package__}.")}
+            index.write(modules)
+        return modules
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._loaded:
+            import_module(self._modules[name])
+        return self._loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._loaded or name in self._modules
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted({*self._modules, *self._loaded}))
+
+    def __len__(self) -> int:
+        return len({*self._modules, *self._loaded})
+
+
+FUNCTIONS = FunctionTable()
 
 
 class Family:
@@ -95,8 +134,7 @@ class Family:
             own_name = name or call.__name__.rstrip("_")
             entry = Function(own_name, call, summary, example, self.name, tuple(aliases.split()), keeps_zero)
             for spelling in (own_name, *entry.aliases):
-                assert spelling not in FUNCTIONS, spelling
-                FUNCTIONS[spelling] = entry
+                FUNCTIONS.add(spelling, entry)
             for symbol in operators:
                 OPERATORS[symbol] = call
                 OPERATOR_FUNCTIONS[symbol] = entry

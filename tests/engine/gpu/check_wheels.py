@@ -25,6 +25,7 @@ from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction
 from tcalc.graph.node import OPS
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
+from tcalc.ops.registry import FUNCTIONS
 from tcalc.storage import Layout
 from tests.engine.gpu import double
 from tests.engine.gpu.double import arrays, cuda, kernels
@@ -32,6 +33,7 @@ from tests.ops import test_table
 from tests.support import COMMAND, CUPY, evaluate
 
 REAL = [dtype for dtype in DTYPES.values() if dtype.kind != "c"]
+FUNCTIONS.load_all()
 FOLDS = [op for op in OPS.values() if isinstance(op, Reduction)]
 
 
