@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self, TypeVar
@@ -10,7 +11,7 @@ from typing import Self, TypeVar
 from tcalc import io
 from tcalc.dtypes import Array
 from tcalc.engine import Program, Settings
-from tcalc.errors import DTypeError, LimitError, Notify, Script, TcalcError, suggest
+from tcalc.errors import DTypeError, LimitError, Notify, Script, Span, TcalcError, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import Evaluated, Interpreter, Scope, Value
 from tcalc.interpreter.scope import as_variable
@@ -20,7 +21,7 @@ from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
-from tcalc.syntax import parse
+from tcalc.syntax import Syntax, parse, tokens
 
 Result = Node | Sparse
 Converted = TypeVar("Converted")
@@ -88,7 +89,11 @@ class Session:
         """Interprets each statement. Nothing is computed but what decides a shape."""
         interpreter = Interpreter(self.scope, self)
         statements = []
-        for syntax in parse(script, start, end):
+        program = parse(script, start, end)
+        for syntax, following in itertools.pairwise([*program, None]):
+            assert syntax
+            if following and syntax.kind not in ("assignment", "definition") and not _uses_answer(script, following):
+                interpreter.notes.discarded(syntax, Span(script, syntax.start, syntax.end))
             statements.append(statement := interpreter.run(syntax, script))
             if not isinstance(statement.value, UserFunction):
                 self.scope.last_result = statement.value
@@ -170,6 +175,10 @@ class Session:
     def compute(self, results: Sequence[Result]) -> list[Tensor]:
         """The values, in memory."""
         return [tensor for tensor in run_program(self.program(results), results) if tensor is not None]
+
+
+def _uses_answer(script: Script, statement: Syntax) -> bool:
+    return any(token.text in ANSWER_NAMES for token in tokens(script.text[statement.start : statement.end]))
 
 
 def run_program(

@@ -13,6 +13,7 @@ from tcalc.graph.node import Node
 from tcalc.interpreter import pitfalls, sparse
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.values import (
+    Builtin,
     Items,
     Value,
     as_tensor,
@@ -141,6 +142,16 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
         if parameter.annotation.startswith("float") and isinstance(value, Node):
             result = depending_on(result, value, f"the {parameter.name} of {function.name}")
     return result
+
+
+def sequences(callee: Builtin, positional: Sequence[Value], named: Mapping[str, Value]) -> list[Value]:
+    """The arguments that would be Python lists if the call were NumPy's, and not a calculator's."""
+    if callee.numpy_style or callee.function.name == "array":
+        return [*positional, *named.values()]
+    parameters = callee.function.signature.parameters
+    given = dict(zip(parameters, positional, strict=False)) | dict(named)
+    takes = ("Shape", "Axes", "Array", "list")
+    return [given[name] for name, each in parameters.items() if name in given and each.annotation.startswith(takes)]
 
 
 class _Argument(NamedTuple):

@@ -16,6 +16,7 @@ from tcalc.errors import DTypeError, LimitError, Script, Span, TcalcError, short
 from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import arguments, pitfalls
 from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.notes import Notes
 from tcalc.interpreter.scope import Scope, as_variable, builtin
 from tcalc.interpreter.values import (
     Builtin,
@@ -71,7 +72,7 @@ class Interpreter:
         self.scope = scope
         self.context = context
         self._evaluations_in_functions = 0
-        self._broadcasts = pitfalls.OuterBroadcasts(context)
+        self.notes = Notes(context)
 
     def run(self, statement: Syntax, script: Script) -> Evaluated:
         """Evaluates one statement."""
@@ -127,7 +128,9 @@ class Interpreter:
             case "name":
                 return self._look_up(syntax, frame)
             case "operator":
-                return self._operate(syntax.value, operands, frame.span(syntax))
+                result = self._operate(syntax.value, operands, frame.span(syntax))
+                self.notes.watch_lists(syntax, operands, result, frame.span(syntax))
+                return result
             case "chain":
                 return self._compare_in_turn(syntax.value, operands, frame.span(syntax))
             case "attribute":
@@ -140,10 +143,13 @@ class Interpreter:
             case "tuple":
                 return tuple(operands)
             case "list":
+                for item in syntax.children:
+                    self.notes.watch_item(item, frame.span(item))
                 return Items(operands, map(frame.span, syntax.children))
             case "keyword":
                 return operands[0]
-        return self.scope.assign(syntax.value, operands[0])
+        self.notes.watch_name(variable := self.scope.assign(syntax.value, operands[0]))
+        return variable
 
     def _look_up(self, name: Syntax, frame: _Frame) -> Value:
         try:
@@ -175,7 +181,7 @@ class Interpreter:
 
     def _apply(self, function: Function, positional: list[Value], named: Mapping[str, Value], span: Span) -> Value:
         result = arguments.call(function, positional, named, self.context)
-        self._broadcasts.watch(function, positional, result, span)
+        self.notes.watch_call(function, positional, result, span)
         return result
 
     def _attribute(self, owner: Value, name: str) -> Value:
@@ -229,6 +235,8 @@ class Interpreter:
         if not isinstance(callee, Builtin):
             hint = _hint_for_calling(callee, target)
             raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
+        for value in arguments.sequences(callee, positional, named):
+            self.notes.expect_sequence(value)
         if not callee.numpy_style:
             pitfalls.check_call(callee.function, positional)
         if callee.owner is not None:

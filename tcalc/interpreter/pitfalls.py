@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, shorten, suggest
+from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, suggest
 from tcalc.graph.node import Node
-from tcalc.interpreter.values import Items, Value, as_tensor, whole_number
+from tcalc.interpreter.values import Value, as_tensor, whole_number
 from tcalc.io import SUFFIXES
 from tcalc.ops.registry import Context, Function
 
-_MOST_BROADCAST_NOTES = 3
 _ADVICE = {
     "len length": "write x.shape[0]",
     "shape size ndim dtype": "write x.{name}",
@@ -115,28 +114,3 @@ def check_member(module: str, name: str) -> None:
     if module == "linalg" and name in ("trace", "diagonal"):
         message = f"linalg.{name} works on the last two axes, and {name} on the first two"
         raise TcalcError(message, hint=f"write {name}(x, axis1=-2, axis2=-1)")
-
-
-class OuterBroadcasts:
-    """Notes the first few places in a program where a column meets a vector of its own length."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._places: set[Span] = set()
-
-    def watch(self, function: Function, operands: list[Value], result: Value, span: Span) -> None:
-        if not isinstance(result, Node) or result.ndim != 2 or not 1 < result.shape[0] == result.shape[1]:
-            return
-        length = result.shape[0]
-        tensors = [operand.tensor if isinstance(operand, Items) else operand for operand in operands]
-        shapes = {tensor.shape for tensor in tensors if isinstance(tensor, Node)}
-        if result.shape in shapes or not {(length, 1), (length,)} <= shapes or function.family == "linear algebra":
-            return
-        self._places.add(span)
-        if len(self._places) > _MOST_BROADCAST_NOTES:
-            self._context.notify("further places also broadcast a column with a vector")
-            return
-        self._context.notify(
-            f"{shorten(' '.join(span.text.split()))} broadcasts ({length}, 1) with ({length},) to {result.shape};"
-            " to pair their elements, index the column with [:, 0]"
-        )

@@ -119,6 +119,15 @@ def describe(value: Value) -> str:
     return "None" if value is None else "..." if value is ... else f"a {type(value).__name__}"
 
 
+def is_bare_tensor(value: Node | Sparse) -> bool:
+    """A bare number promotes as it would in NumPy, but a bare tensor does not, so it is shown as one."""
+    return value.dtype.bare and bool(value.shape)
+
+
+def dtype_text(value: Node | Sparse) -> str:
+    return f"{'sparse ' * isinstance(value, Sparse)}{'bare ' * is_bare_tensor(value)}{value.dtype}"
+
+
 def as_tensor(value: Value) -> Node:
     if isinstance(value, Node):
         return value

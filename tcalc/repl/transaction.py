@@ -15,7 +15,7 @@ from tcalc.dtypes import BARE_INT, DType
 from tcalc.errors import Script, Span, TcalcError, printable
 from tcalc.graph.node import Node
 from tcalc.interpreter import Evaluated, Value
-from tcalc.interpreter.values import Builtin, UserFunction, describe
+from tcalc.interpreter.values import Builtin, UserFunction, describe, is_bare_tensor
 from tcalc.io.container import listing
 from tcalc.job import holds_nan
 from tcalc.ops.sparse.tensor import Sparse
@@ -116,7 +116,7 @@ class Transaction:
     def show_value(self, name: str, value: Value) -> None:
         if isinstance(value, Node | Sparse | list):
             result = as_result(value)
-            self.say(view := self.view(self.session, name, result))
+            self.say(view := self.view(self.session, name, result, "bare" * is_bare_tensor(result)))
             if view.has_nan:
                 self.blame(self.session, {name or "out": result})
         else:

@@ -140,21 +140,6 @@ def test_a_gradient_for_a_replaced_name_is_an_error_and_any_other_unconnected_on
     assert done.stdout == "0\n" and "does not depend on x" in done.stderr
 
 
-@pytest.mark.parametrize("source", ["c - v", "maximum(v, c)", "[[1], [2]] * [1, 2]", "f(a) = a - v; f(c) + f(c)"])
-def test_a_column_beside_a_vector_gets_one_note(source):
-    assert run(source, "c=ones((2, 1))", "v=ones(2)").stderr.count("(2, 1) with (2,)") == 1
-
-
-@pytest.mark.parametrize("source", ["c - v[None, :]", "c - ones(3)", "outer(c, v)", "where(eye(2), c, v)"])
-def test_a_deliberate_broadcast_gets_no_note(source):
-    assert run(source, "c=ones((2, 1))", "v=ones(2)").stderr == ""
-
-
-def test_notes_about_columns_stop_after_a_few():
-    source = " + ".join(f"(c - {k}*v)" for k in range(50))
-    assert len(run(source, "c=ones((2, 1))", "v=ones(2)").stderr.splitlines()) == 4
-
-
 def test_load_takes_a_path_and_a_key(tmp_path):
     np.save(tmp_path / "x.npy", np.int16([1, 2]))
     np.savez(tmp_path / "d.npz", a=np.int16([10, 20]), b=np.int16(100))

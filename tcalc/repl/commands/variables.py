@@ -14,6 +14,7 @@ from tcalc.display.tensors.sparkline import sparkline
 from tcalc.errors import FileError, Span, TcalcError, byte_size, plural, printable, shorten, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter.scope import NUMBERS
+from tcalc.interpreter.values import dtype_text
 from tcalc.io import Container
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
@@ -61,7 +62,7 @@ def _cells(transaction: Transaction, value: Result) -> list[Text]:
             span, chart = _range(transaction, value)
     except FileError:
         span = Text("its file has changed", "bad")
-    dtype = f"{'sparse ' * isinstance(value, Sparse)}{value.dtype}"
+    dtype = dtype_text(value)
     return [Text(dtype, "dtype"), Text(str(value.shape), "shape"), span, chart, Text(byte_size(size) + place, "faint")]
 
 

@@ -7,10 +7,11 @@ from typing import NoReturn
 
 from tcalc import io
 from tcalc.dtypes import Array
+from tcalc.engine import Program, Settings
 from tcalc.errors import Script, TcalcError, printable
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
-from tcalc.interpreter.values import UserFunction, as_tensor, describe
+from tcalc.interpreter.values import UserFunction, as_tensor, describe, dtype_text
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.registry import COMMANDS
@@ -44,6 +45,8 @@ class _ShapesOnly(Session):
 
     def force(self, node: Node) -> Array:
         store = existing_store(self, node)
+        if not store and all(part.dtype.bare and part.size < _LONGEST for part in ancestry([node])):
+            return Program([node], Settings(jit="never"), self.notify).run()[0]  # type: ignore[return-value]
         return store.load() if store and store.in_memory and node.size < _LONGEST else _refuse()
 
     def notify(self, note: str) -> None:
@@ -94,7 +97,7 @@ def _type_of(script: Script, session: _ShapesOnly) -> Pieces:
 
 def _described(value: Value) -> Pieces:
     if isinstance(value, Node | Sparse):
-        return [("dtype", f"{'sparse ' * isinstance(value, Sparse)}{value.dtype} "), ("shape", str(value.shape))]
+        return [("dtype", f"{dtype_text(value)} "), ("shape", str(value.shape))]
     return [("faint", printable(describe(value)))]
 
 
