@@ -1,4 +1,4 @@
-"""Sharing small tasks with copies of this process. Their time goes to Python, so threads would not help."""
+"""Running small tasks in forked processes. They hold the GIL throughout, so threads would not help."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import IO, NoReturn, TypeVar
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
 
-_TASKS_IN_A_TURN = 16
+_TASKS_IN_A_CHUNK = 16
 _TASKS_WORTH_A_PROCESS = 128
 _MOST_PROCESSES = 16
 
@@ -29,7 +29,7 @@ def forked(
 
     A task that a dying process may have begun gets the answer `lost`, since it may not be safe to do twice.
     """
-    turns = [tasks[start : start + _TASKS_IN_A_TURN] for start in range(0, len(tasks), _TASKS_IN_A_TURN)]
+    chunks = [tasks[start : start + _TASKS_IN_A_CHUNK] for start in range(0, len(tasks), _TASKS_IN_A_CHUNK)]
     pipes: dict[int, IO[bytes]] = {}
     children = []
     try:
@@ -39,19 +39,19 @@ def forked(
                 pipes[number] = open(reading, "rb")  # noqa: SIM115
                 with open(writing, "wb") as answers:
                     if not (child := os.fork()):
-                        _serve(work, turns[number::processes], answers, list(pipes.values()))
+                        _serve(work, chunks[number::processes], answers, list(pipes.values()))
             except OSError:
                 if number in pipes:
                     pipes.pop(number).close()
                 break
             children.append(child)
-        for position, turn in enumerate(turns):
+        for position, chunk in enumerate(chunks):
             pipe = pipes.get(position % processes)
             try:
-                answered = pickle.load(pipe) if pipe else [None] * len(turn)
+                answered = pickle.load(pipe) if pipe else [None] * len(chunk)
             except (EOFError, pickle.UnpicklingError):
                 pipes.pop(position % processes).close()
-                answered = [lost] * len(turn)
+                answered = [lost] * len(chunk)
             yield from answered
     finally:
         for pipe in pipes.values():
@@ -61,7 +61,7 @@ def forked(
 
 
 def _serve(
-    work: Callable[[Task], Answer | None], turns: Sequence[Sequence[Task]], answers: IO[bytes], others: list[IO[bytes]]
+    work: Callable[[Task], Answer | None], chunks: Sequence[Sequence[Task]], answers: IO[bytes], others: list[IO[bytes]]
 ) -> NoReturn:
     """It stops when its pipe is closed, never by a signal, so it leaves no file half written."""
     try:
@@ -69,8 +69,8 @@ def _serve(
             signal.signal(number, signal.SIG_IGN)
         for pipe in others:
             pipe.close()
-        for turn in turns:
-            pickle.dump([work(task) for task in turn], answers)
+        for chunk in chunks:
+            pickle.dump([work(task) for task in chunk], answers)
             answers.flush()
     finally:
         os._exit(0)

@@ -8,19 +8,19 @@ from functools import lru_cache
 from typing import Any
 
 from tcalc import io
-from tcalc.batch.pairing import Source
+from tcalc.batch.pairing import Location
 from tcalc.dtypes import Array
 from tcalc.job import STDIN, CommandSession, Opened, with_stores, without_data
 from tcalc.storage import ArrayStore, Declared, Layout, Store
 
 NOTES: ContextVar[list[str]] = ContextVar("notes")
-"""Those of the item that this thread is at. Sessions and containers outlive an item, so they cannot hold its list."""
+"""The notes of this thread's current item. Sessions and containers outlive an item, so they cannot hold its list."""
 
 _HELD_IN_MEMORY = 1 << 20
 _MOST_CONTAINERS = 32
 
 
-def note(text: str) -> None:
+def add_note(text: str) -> None:
     NOTES.get([]).append(text)
 
 
@@ -30,11 +30,11 @@ def fresh_notes() -> list[str]:
     return notes
 
 
-class Files:
+class Opener:
     """`session` reads the shared inputs."""
 
     def __init__(self, session: CommandSession) -> None:
-        self.shared: dict[Source, Opened] = {}
+        self.shared: dict[Location, Opened] = {}
         self._session = session
         self._folder = ""
         self._stdin: Opened | None = None
@@ -59,7 +59,7 @@ class Files:
         if key is not None and (container := self._container(path)) is not None:
             found: Opened = container.get(key)
         else:
-            found = io.open_tensor(self.located(path), key, note)
+            found = io.open_tensor(self.located(path), key, add_note)
         return without_data(found) if self._session.shapes_only else found
 
     def open_shared(self, path: str, key: str | None) -> Opened:
@@ -73,10 +73,10 @@ class Files:
 
     def _open_whole(self, path: str) -> Opened:
         if path not in STDIN:
-            return io.open_file(self.located(path), note)
+            return io.open_file(self.located(path), add_note)
         if self._stdin is None:
             self._session.claim_stdin()
-            self._stdin = io.open_file(path, note)
+            self._stdin = io.open_file(path, add_note)
         return self._stdin
 
 

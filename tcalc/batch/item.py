@@ -1,4 +1,4 @@
-"""Running one item. Items of the same shapes and dtypes share a job, which is planned and compiled once."""
+"""Running one item. Items of the same shapes and dtypes share a template: a job planned and compiled once."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tcalc import io
-from tcalc.batch.inputs import NOTES, Files, fresh_notes, note
+from tcalc.batch.inputs import NOTES, Opener, add_note, fresh_notes
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
@@ -22,7 +22,7 @@ Slot = tuple[str, str | None]
 _MOST_TEMPLATES = 512
 
 
-class Report(NamedTuple):
+class ItemResult(NamedTuple):
     """What became of an item. With --shapes, its results are only declared."""
 
     printed: Mapping[str, Printed | Declared]
@@ -52,21 +52,21 @@ class Ready(NamedTuple):
     """An item whose inputs are open. Any thread may `run` it."""
 
     size: Size
-    run: Callable[[], Report]
+    run: Callable[[], ItemResult]
 
 
 class _ItemSession(CommandSession):
-    files: Files
+    files: Opener
 
     def open(self, path: str, key: str | None) -> Opened:
         self.opened.append((self.files.located(path), key))
         return self.files.open_shared(path, key)
 
 
-class Evaluator:
+class BatchJob:
     """`session` gives the settings and the seed. `inputs` has the patterns too, since the order of bindings counts."""
 
-    def __init__(self, session: CommandSession, request: Request, inputs: Mapping[str, str], files: Files) -> None:
+    def __init__(self, session: CommandSession, request: Request, inputs: Mapping[str, str], files: Opener) -> None:
         self.settings = session.settings
         self.files = files
         self._seed, self._shapes_only = session.seed, session.shapes_only
@@ -86,7 +86,7 @@ class Evaluator:
             opened = {name: self.files.open(*source) for name, source in item.sources.items()}
             job, size, feeds = self._job_for(item, opened, allot)
         except TcalcError as problem:
-            return Ready(Size(0, 0), partial(Report, {}, notes, "", problem.with_traceback(None)))
+            return Ready(Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None)))
         return Ready(size, partial(self._run, item, job, feeds, notes))
 
     def own_job(self, item: Item, opened: Mapping[str, Opened] | None = None) -> Job:
@@ -143,7 +143,7 @@ class Evaluator:
 
     def _interpret(self, item: Item, opened: Mapping[str, Opened]) -> tuple[Job, bool]:
         """The job, and whether its program draws random numbers."""
-        session = _ItemSession(self.settings, note, self._seed)
+        session = _ItemSession(self.settings, add_note, self._seed)
         session.files, session.shapes_only = self.files, self._shapes_only
         upstream = session.bind_all(self._inputs, opened)
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
@@ -151,17 +151,17 @@ class Evaluator:
         session.seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
         return Job(session, self._request, upstream), session.draws > shared_draws
 
-    def _run(self, item: Item, job: Job, feeds: dict[Store, Store] | None, notes: list[str]) -> Report:
+    def _run(self, item: Item, job: Job, feeds: dict[Store, Store] | None, notes: list[str]) -> ItemResult:
         if self._shapes_only:
-            return Report({**{n: Declared(r.shape, r.dtype) for n, r in job.results.items()}, **job.texts}, notes)
+            return ItemResult({**{n: Declared(r.shape, r.dtype) for n, r in job.results.items()}, **job.texts}, notes)
         NOTES.set(notes)
         located = self.files.located
         inputs = [(located(path), key) for path, key in item.sources.values()]
         try:
             printed, refuted = job.run(feeds, [located(path) for path in item.outputs], inputs)
         except TcalcError as problem:
-            return Report({}, notes, "", problem.with_traceback(None))
-        return Report(printed, notes, refuted)
+            return ItemResult({}, notes, "", problem.with_traceback(None))
+        return ItemResult(printed, notes, refuted)
 
 
 def _signature(tensors: Mapping[Slot, Opened]) -> tuple[Any, ...]:

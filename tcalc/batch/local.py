@@ -1,4 +1,4 @@
-"""Running items on this machine, several at a time where that pays. Reports come in the order of the items."""
+"""Running items on this machine, several at a time where that pays. Results come in the order of the items."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tcalc.batch.forks import forked, processes_for
-from tcalc.batch.item import Evaluator, Report, Size
+from tcalc.batch.item import BatchJob, ItemResult, Size
 from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import LimitError, TcalcError
@@ -28,41 +28,41 @@ _LEAST_SHARE = 1 << 28
 _WAITING_PER_THREAD = 4
 
 
-class Schedule:
+class LocalRun:
     """`progress` is told how far an item is that runs alone."""
 
-    def __init__(self, evaluator: Evaluator, items: Sequence[Item], progress: Callable[[float], None]) -> None:
-        self._evaluator = evaluator
+    def __init__(self, batch: BatchJob, items: Sequence[Item], progress: Callable[[float], None]) -> None:
+        self._batch = batch
         self._items = items
-        self._settings = evaluator.settings._replace(progress=lambda share, moved: progress(share))
+        self._settings = batch.settings._replace(progress=lambda share, moved: progress(share))
         self._stopping = threading.Event()
         self._pool: ThreadPoolExecutor | None = None
 
-    def reports(self) -> Generator[Report]:
-        waiting: deque[tuple[Item, Future[Report] | Report]] = deque()
+    def results(self) -> Generator[ItemResult]:
+        waiting: deque[tuple[Item, Future[ItemResult] | ItemResult]] = deque()
         most_waiting = _WAITING_PER_THREAD * self._settings.thread_count
-        helpers = self._reports_from_forks()
+        helpers = self._results_from_forks()
         try:
-            for item, report in zip(self._items, helpers, strict=True):
-                if report is None:
-                    size, run = self._evaluator.prepare(item, self._allot)
+            for item, result in zip(self._items, helpers, strict=True):
+                if result is None:
+                    size, run = self._batch.prepare(item, self._allot)
                     is_beside = self._runs_beside_others(size)
                     while waiting and size.largest > _SMALL and not is_beside:
-                        yield self._next_report(waiting)
+                        yield self._next_result(waiting)
                     waiting.append((item, self._submit(run) if is_beside else run()))
                 else:
-                    waiting.append((item, report))
+                    waiting.append((item, result))
                 while waiting and (len(waiting) > most_waiting or _is_done(waiting[0][1])):
-                    yield self._next_report(waiting)
+                    yield self._next_result(waiting)
             while waiting:
-                yield self._next_report(waiting)
+                yield self._next_result(waiting)
         finally:
             self._stopping.set()
             helpers.close()
             if self._pool:
                 self._pool.shutdown(cancel_futures=True)
 
-    def _reports_from_forks(self) -> Generator[Report | None]:
+    def _results_from_forks(self) -> Generator[ItemResult | None]:
         """None for an item that is left to this process. It does the first, so that forks inherit its job."""
         yield from [None] * len(self._items[:1])
         settings, rest = self._settings, self._items[1:]
@@ -70,29 +70,29 @@ class Schedule:
         is_short_of_memory = settings.memory is not None and settings.memory < processes * _LEAST_SHARE
         if self._pool or is_short_of_memory or settings.engine != "numpy" or settings.cluster:
             processes = 1
-        lost = Report({}, [], "", TcalcError("the process that had this item died; it may have been written"))
+        lost = ItemResult({}, [], "", TcalcError("the process that had this item died; it may have been written"))
         yield from forked(self._run_if_small, rest, processes, lost)
 
-    def _run_if_small(self, item: Item) -> Report | None:
+    def _run_if_small(self, item: Item) -> ItemResult | None:
         if not all(_is_quick_to_open(path, key) for path, key in item.sources.values()):
             return None
-        size, run = self._evaluator.prepare(item, self._allot)
+        size, run = self._batch.prepare(item, self._allot)
         return run() if size.largest <= _SMALL else None
 
-    def _next_report(self, waiting: deque[tuple[Item, Future[Report] | Report]]) -> Report:
+    def _next_result(self, waiting: deque[tuple[Item, Future[ItemResult] | ItemResult]]) -> ItemResult:
         item, outcome = waiting.popleft()
-        if isinstance(outcome, Report):
+        if isinstance(outcome, ItemResult):
             return outcome
-        if not isinstance((report := outcome.result()).problem, LimitError):
-            return report
+        if not isinstance((result := outcome.result()).problem, LimitError):
+            return result
         # Its share of the memory was too little, so it gets all of it once the others are through.
         for _, other in waiting:
-            if not isinstance(other, Report):
+            if not isinstance(other, ItemResult):
                 other.result()
-        again = self._evaluator.prepare(item, self._allot_all).run()
-        return again._replace(notes=list(dict.fromkeys(report.notes + again.notes)))
+        again = self._batch.prepare(item, self._allot_all).run()
+        return again._replace(notes=list(dict.fromkeys(result.notes + again.notes)))
 
-    def _submit(self, run: Callable[[], Report]) -> Future[Report]:
+    def _submit(self, run: Callable[[], ItemResult]) -> Future[ItemResult]:
         if self._pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
@@ -130,8 +130,8 @@ class Schedule:
         return threads if self._memory // threads >= _LEAST_SHARE else 1
 
 
-def _is_done(outcome: Future[Report] | Report) -> bool:
-    return isinstance(outcome, Report) or outcome.done()
+def _is_done(outcome: Future[ItemResult] | ItemResult) -> bool:
+    return isinstance(outcome, ItemResult) or outcome.done()
 
 
 def _is_quick_to_open(path: str, key: str | None) -> bool:

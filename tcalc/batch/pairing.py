@@ -1,4 +1,4 @@
-"""From patterns to items, and the refusals that must come before anything is written."""
+"""Joins the matches of patterns into items, and refuses clashing outputs before anything is written."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from functools import cache
 from typing import NamedTuple
 
 from tcalc.errors import FileError, TcalcError, printable, shorten, suggest
+from tcalc.io.binary import is_same_file
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.patterns import Match, OutputPattern, Pattern, fill
-from tcalc.io.raw import is_same_file
 
-Source = tuple[str, str | None]
+Location = tuple[str, str | None]
 """A path and a key."""
 
 
 class Item(NamedTuple):
     values: Mapping[str, str]
     """Of the patterns' names."""
-    sources: Mapping[str, Source]
+    sources: Mapping[str, Location]
     """By the name of the input."""
     outputs: Sequence[str] = ()
     problem: TcalcError | None = None

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Generator, Sequence
 
-from tcalc.batch.item import Evaluator, Report, Size
+from tcalc.batch.item import BatchJob, ItemResult, Size
 from tcalc.batch.pairing import Item
 from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
@@ -23,9 +23,9 @@ _TASKS_PER_THREAD = 4
 _Task = list[tuple[Item, list[OpenFile]]]
 
 
-def remote_reports(
-    cluster: Cluster, evaluator: Evaluator, items: Sequence[Item], outputs: Sequence[OutputPattern]
-) -> Generator[Report]:
+def remote_results(
+    cluster: Cluster, batch: BatchJob, items: Sequence[Item], outputs: Sequence[OutputPattern]
+) -> Generator[ItemResult]:
     # A worker that has the folder's name but not the folder would write to its own disk, and nobody would notice.
     # So workers write only while they see these files, which also is how they are stopped.
     markers = [spill_store((0,), BOOL, folder) for folder in {_nearest_folder(output.folder) for output in outputs}]
@@ -41,9 +41,9 @@ def remote_reports(
             size = 0
         tasks[-1].append((item, files))
         size += sum(file.size for file in files)
-    with contextlib.closing(cluster.map(_ItemRunner(evaluator, paths), tasks, call_off=markers.clear)) as answers:
-        for reports in answers:
-            yield from reports
+    with contextlib.closing(cluster.map(_ItemRunner(batch, paths), tasks, call_off=markers.clear)) as answers:
+        for results in answers:
+            yield from results
 
 
 def _nearest_folder(path: str) -> str:
@@ -62,12 +62,12 @@ def _stamped(item: Item) -> tuple[Item, list[OpenFile]]:
 
 
 class _ItemRunner:
-    def __init__(self, evaluator: Evaluator, markers: list[str]) -> None:
-        evaluator.settings = evaluator.settings._replace(cluster=None, threads=1)
-        self._evaluator = evaluator
+    def __init__(self, batch: BatchJob, markers: list[str]) -> None:
+        batch.settings = batch.settings._replace(cluster=None, threads=1)
+        self._batch = batch
         self._markers = markers
 
-    def __call__(self, task: _Task) -> list[Report]:
+    def __call__(self, task: _Task) -> list[ItemResult]:
         return [self._run(item, files) for item, files in task]
 
     def _require_markers(self, share: float = 0, moved: int = 0) -> None:
@@ -75,14 +75,14 @@ class _ItemRunner:
             if not os.path.exists(path):
                 raise unseen("a worker", path)
 
-    def _run(self, item: Item, files: list[OpenFile]) -> Report:
+    def _run(self, item: Item, files: list[OpenFile]) -> ItemResult:
         self._require_markers()
         try:
             for file in files:
                 file.verify()
         except TcalcError as problem:
-            return Report({}, [], "", problem)
-        return self._evaluator.prepare(item, self._allot).run()
+            return ItemResult({}, [], "", problem)
+        return self._batch.prepare(item, self._allot).run()
 
     def _allot(self, size: Size) -> Settings:
-        return self._evaluator.settings._replace(progress=self._require_markers)
+        return self._batch.settings._replace(progress=self._require_markers)

@@ -1,7 +1,8 @@
-"""One evaluation, from the command line's arguments to what is printed and written."""
+"""A single evaluation, from the arguments to what is printed."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 
 from tcalc.cli.arguments import Arguments, bindings_of
@@ -76,3 +77,11 @@ def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Noti
     session.stdin_taken = any(path in STDIN for path in session.scripts)
     session.bind_all(bindings)
     return session
+
+
+def cluster_connection(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
+    if not arguments.cluster or arguments.shapes or arguments.dry_run:
+        return contextlib.nullcontext()
+    from tcalc.engine.run.cluster import connected
+
+    return connected(arguments.settings.checked())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import importlib
 import os
@@ -13,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from tcalc import __version__
 from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
-from tcalc.cli.output import chosen_format, notifier, print_results
+from tcalc.cli.evaluate import cluster_connection, open_session
+from tcalc.cli.output import chosen_format, print_results
 from tcalc.errors import Script, printable
-from tcalc.job import STDIN, CommandSession
+from tcalc.job import STDIN
 from tcalc.repl.interrupts import is_work_left_running
 from tcalc.repl.state import Workspace
 from tcalc.syntax import read_script
@@ -35,7 +35,7 @@ def run(arguments: Arguments) -> int:
     arguments.refuse(_ONE_SHOT, "in the REPL")
     if any(path in STDIN for path in arguments.scripts):
         arguments.refuse("-f", "for stdin in the REPL")
-    with _cluster(arguments):
+    with cluster_connection(arguments):
         return _interact(_workspace(arguments, bindings_of(arguments.plain)), arguments)
 
 
@@ -43,7 +43,7 @@ def run_scripts(scripts: Sequence[Script], bindings: Mapping[str, str], argument
     """Runs line by line and prints what the prompt would. The first error ends it."""
     arguments.refuse(_ONE_SHOT, "for a script with commands")
     try:
-        with _cluster(arguments):
+        with cluster_connection(arguments):
             _run_in_order(scripts, _workspace(arguments, bindings), arguments)
     except KeyboardInterrupt:
         return _leave(130)
@@ -57,14 +57,6 @@ def _run_in_order(scripts: Sequence[Script], work: Workspace, arguments: Argumen
         if not repl.has_quit:
             repl.run_script(script)
     return repl.has_quit
-
-
-def _cluster(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
-    if not arguments.cluster:
-        return contextlib.nullcontext()
-    from tcalc.engine.run.cluster import connected
-
-    return connected(arguments.settings.checked())
 
 
 def _interact(work: Workspace, arguments: Arguments) -> int:
@@ -115,9 +107,8 @@ def _enter(repl: Repl, text: str) -> None:
 
 
 def _workspace(arguments: Arguments, bindings: Mapping[str, str]) -> Workspace:
-    session = CommandSession(arguments.settings, notifier(arguments), arguments.seed)
-    session.stdin_taken = arguments.interactive or any(path in STDIN for path in arguments.scripts or ["-"])
-    session.scripts = arguments.scripts or ["-"]
+    session = open_session(arguments, {})
+    session.stdin_taken |= arguments.interactive
     if arguments.engine != "numpy":
         from tcalc.engine.program import runner_class
 

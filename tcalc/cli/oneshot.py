@@ -1,9 +1,9 @@
-"""`tcalc PROGRAM NAME=VALUE ...`"""
+"""`tcalc PROGRAM NAME=VALUE ...`, which is a script of REPL commands, a batch, or a single evaluation."""
 
 from __future__ import annotations
 
 from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, output_of
-from tcalc.cli.evaluate import evaluate, program_and_bindings
+from tcalc.cli.evaluate import cluster_connection, evaluate, program_and_bindings
 from tcalc.job import UPSTREAM, Request
 
 
@@ -19,12 +19,8 @@ def run(arguments: Arguments) -> int:
             return run_scripts(scripts, bindings, arguments)
     request = Request(scripts, arguments.grad, list(map(output_of, arguments.outputs)), arguments.asserts)
     inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
-    if arguments.cluster and not (arguments.shapes or arguments.dry_run):
-        from tcalc.engine.run.cluster import connected
-
-        with connected(arguments.settings.checked()):
-            return _route(arguments, request, inputs)
-    return _route(arguments, request, inputs)
+    with cluster_connection(arguments):
+        return _route(arguments, request, inputs)
 
 
 def _refuse_unused(arguments: Arguments) -> None:

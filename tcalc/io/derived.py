@@ -1,4 +1,4 @@
-"""Stores whose elements take work to get at. Opening one does none of it."""
+"""Stores whose elements are decoded from a file, lazily: opening one decodes nothing."""
 
 from __future__ import annotations
 

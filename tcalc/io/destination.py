@@ -14,7 +14,7 @@ from functools import cache
 from typing import IO
 
 from tcalc.errors import FileError, byte_size
-from tcalc.io.raw import chunks, is_descriptor, is_stdout
+from tcalc.io.binary import chunks, is_descriptor, is_stdout
 from tcalc.storage import OpenFile
 
 # From this size on, a look at the folder costs nothing beside the writing.

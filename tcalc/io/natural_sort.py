@@ -1,4 +1,4 @@
-"""The order in which people count."""
+"""Natural sort order: 2 before 10."""
 
 from __future__ import annotations
 

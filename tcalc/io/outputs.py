@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from tcalc.errors import FileError
+from tcalc.io.binary import is_possible_name, is_same_file
 from tcalc.io.container import listing
 from tcalc.io.destination import Destination
-from tcalc.io.raw import is_possible_name, is_same_file
 from tcalc.io.reading import keys_of
-from tcalc.io.registry import NPY, NPZ, SUFFIXES, TABLE, Format, Tensors, format_of
+from tcalc.io.registry import NPY, SUFFIXES, TABLE, Format, Tensors, format_of
 from tcalc.storage import OpenFile, SparseArray, Store
 
 
@@ -58,14 +58,12 @@ class Outputs:
     def add_sparse(self, path: str, array: SparseArray) -> None:
         """A sparse tensor, as the .npz that SciPy reads."""
         destination, known = self._claim(path, ())
-        if known is not NPZ:
+        if not hasattr(known.codec, "draft_sparse"):
             raise FileError(
                 destination.label, "this format cannot hold a sparse tensor", hint="write to an .npz, or use dense(x)"
             )
-        from tcalc.io.formats import npz
-
         with _writing(destination.label):
-            self._drafts.append((destination, npz.sparse_draft(path, array, destination.new_file).finish))
+            self._drafts.append((destination, known.codec.draft_sparse(path, array, destination.new_file).finish))
 
     def add_bytes(self, path: str, data: bytes) -> None:
         destination = self._destination(path)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tcalc.errors import FileError, TcalcError, shorten
 from tcalc.io import reading
-from tcalc.io.raw import is_possible_name
+from tcalc.io.binary import is_possible_name
 from tcalc.io.registry import is_path, split_key
 
 _NAME = re.compile(r"\{([^\W\d]\w*)\}")

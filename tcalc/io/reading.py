@@ -1,4 +1,4 @@
-"""From a path to what it holds."""
+"""Opens a path: identifies its format by its magic bytes and its suffix, and hands it to that format's module."""
 
 from __future__ import annotations
 
@@ -6,19 +6,17 @@ import os
 import re
 
 from tcalc.errors import FileError, Notify, printable
+from tcalc.io.binary import open_input, read_bytes
 from tcalc.io.container import Container, Stored
-from tcalc.io.raw import open_input, read_bytes
-from tcalc.io.registry import FORMATS, NPY, SAFETENSORS, TABLE, Format, format_of
+from tcalc.io.registry import FORMATS, TABLE, Format, format_of
 from tcalc.storage import OpenFile
 
 _CONVERT = "load it with the program that wrote it, and save it as .npy or .safetensors"
-# What gets taken for a tensor file: its first bytes, what it is, and the remedy.
+# What gets taken for a tensor file, and is no format of ours: its first bytes, what it is, and the remedy.
 _IMPOSTORS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the data", "fetch the data with `git lfs pull`"),
     (rb"(?i:\s*<(!doctype|html|\?xml))", "an HTML or XML page", "a download may have failed"),
-    (rb"\x80[\x02-\x05](?!...\0\0\0\{)", "a pickle, and tcalc never unpickles", _CONVERT),
-    (rb"PK\x03\x04.{26}[ -~]*/data\.pkl", "a PyTorch checkpoint, and tcalc never unpickles", _CONVERT),
-    (rb"PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", "a spreadsheet", "export it as CSV"),
+    (rb"\x80[\x02-\x05]", "a pickle, and tcalc never unpickles", _CONVERT),
     (rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY", "a compressed file", "unpack it first"),
     (rb"\x89HDF", "an HDF5 file", _CONVERT),
     (rb"GGUF.\0", "a GGUF file", _CONVERT),
@@ -46,11 +44,9 @@ def keys_of(path: str) -> list[str]:
         return []
     file = open_input(path)
     try:
-        if (known := _identify(file, path)) is TABLE:
-            from tcalc.io.formats import table
-
-            return table.headers(file)
-        found = known.codec.read(file, lambda note: None)
+        if hasattr(codec := _identify(file, path).codec, "keys"):
+            return codec.keys(file)
+        found = codec.read(file, lambda note: None)
         return found.keys() if isinstance(found, Container) else []
     finally:
         file.close()
@@ -63,14 +59,12 @@ def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:
 
     file = open_input(path)
     try:
-        known = _identify(file, path)
+        codec = _identify(file, path).codec
         if key is None:
-            return known.codec.read(file, notify)
-        if known is TABLE:
-            from tcalc.io.formats import table
-
-            return table.read(file, notify, key)
-        if isinstance(found := known.codec.read(file, notify), Container):
+            return codec.read(file, notify)
+        if hasattr(codec, "read_key"):
+            return codec.read_key(file, key, notify)
+        if isinstance(found := codec.read(file, notify), Container):
             return found.get(key)
         raise FileError(file.label, f"this file is one tensor, and has no key {key!r}", hint="leave the key out")
     finally:
@@ -84,7 +78,7 @@ def _identify(file: OpenFile, path: str) -> Format:
     head = read_bytes(file, 0, 512)
     named = format_of(path)
     found = next((known for known in FORMATS if re.match(known.signature, head, re.DOTALL)), None)
-    if found not in (NPY, SAFETENSORS):
+    if found in (None, TABLE):
         for signature, what, remedy in _IMPOSTORS:
             if re.match(signature, head, re.DOTALL):
                 raise FileError(file.label, f"this is {what}", hint=remedy)

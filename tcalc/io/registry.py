@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, cast
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import Notify
 from tcalc.io.container import Container, Stored
-from tcalc.storage import OpenFile, Store
+from tcalc.storage import OpenFile, SparseArray, Store
 
 Tensors = Mapping[str, tuple[Shape, DType]]
 
@@ -27,11 +27,17 @@ class Draft(NamedTuple):
 
 
 class Codec(Protocol):
-    """What the module of a format defines."""
+    """What the module of a format defines. Only `read` is required."""
 
     def read(self, file: OpenFile, notify: Notify) -> Stored | Container: ...
 
     def draft(self, path: str, tensors: Tensors, new_file: NewFile) -> Draft: ...
+
+    def read_key(self, file: OpenFile, key: str, notify: Notify) -> Stored: ...
+
+    def keys(self, file: OpenFile) -> list[str]: ...
+
+    def draft_sparse(self, path: str, array: SparseArray, new_file: NewFile) -> Draft: ...
 
 
 class Format(NamedTuple):
@@ -39,7 +45,7 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     description: str
     signature: bytes
-    """A pattern for the first bytes of such a file."""
+    """A regular expression for its magic bytes."""
     is_container: bool = False
 
     @property
@@ -52,6 +58,7 @@ NPZ = Format("npz", (".npz",), "a zip archive, like an .npz", rb"PK\x03\x04|PK\x
 SAFETENSORS = Format("safetensors", (".safetensors",), "a .safetensors file", rb".{5}\0\0\0\s*\{", is_container=True)
 TABLE = Format("table", (".csv", ".tsv", ".txt"), "text", rb"\xff\xfe|\xfe\xff|[^\0-\x08]+\Z")
 FORMATS = (NPY, NPZ, SAFETENSORS, TABLE)
+"""The first whose signature matches is taken, so text comes last."""
 
 SUFFIXES = tuple(suffix for known in FORMATS for suffix in known.suffixes)
 _END_OF_PATH = re.compile(rf"(?:\A-|{'|'.join(map(re.escape, SUFFIXES))})(?=:|\Z)", re.IGNORECASE | re.ASCII)

@@ -16,11 +16,12 @@ from tcalc.errors import DTypeError, Script, TcalcError, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
-from tcalc.io.raw import is_stdout
+from tcalc.io.binary import is_stdout
+from tcalc.job.writing import deliver
 from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.reduce.reductions import sum_
-from tcalc.ops.sparse.tensor import Sparse, elements_of
-from tcalc.session import Result, Session, as_result, named_values, run_program
+from tcalc.ops.sparse.tensor import elements_of
+from tcalc.session import Result, Session, as_result, named_values
 from tcalc.storage import SparseArray, Store, Tensor
 
 Printed = Tensor | str
@@ -70,6 +71,11 @@ class Job:
             name for name in self._own if name not in written and (request.prints_value or name not in named)
         ]
         """The names of the results that have no file."""
+        self._deliveries: list[tuple[str, int | None]] = [
+            *((name, number) for number, names in enumerate(self._written) for name in names),
+            *((name, None) for name in self.printed if name in self.results),
+        ]
+        """Each result with the number of an -o that it goes to, or None."""
         self._paths = [path for _, path in request.outputs]
         if takes_stdout(self._paths) and self.printed:
             raise TcalcError(
@@ -102,12 +108,6 @@ class Job:
         return self.session.program(self._computed)
 
     @cached_property
-    def _deliveries(self) -> list[tuple[str, int | None]]:
-        """Each result with the number of an -o that it goes to, or None."""
-        written = [(name, number) for number, names in enumerate(self._written) for name in names]
-        return [*written, *((name, None) for name in self.printed if name in self.results)]
-
-    @cached_property
     def _computed(self) -> list[Result]:
         """What is delivered, and then a count for each assertion, which so shares their pass over the inputs."""
         return [*(self.results[name] for name, _ in self._deliveries), *map(_count_true, self._asserted.values())]
@@ -124,24 +124,13 @@ class Job:
         are the paths and keys behind the feeds.
         """
         paths = paths or self._paths
-        by_path: dict[str, dict[str, Result]] = {}
-        for name, number in self._deliveries:
-            if number is not None:
-                by_path.setdefault(paths[number], {})[name] = self.results[name]
+        targets = [None if number is None else (paths[number], name) for name, number in self._deliveries]
+        tensors = deliver(
+            self.session, self.program, self._computed, [*targets, *[None] * len(self._asserted)], feeds, inputs
+        )
         found: dict[str, Printed] = dict(self.texts)
-        with io.Outputs([*self.session.opened, *inputs], self.session.scripts) as outputs:
-            stores = {path: _add(outputs, path, contents) for path, contents in by_path.items()}
-            # A result that is named twice for one file is written once.
-            sinks = [
-                None if number is None else stores[paths[number]].pop(name, None) for name, number in self._deliveries
-            ]
-            tensors = run_program(self.program, self._computed, feeds, [*sinks, *[None] * len(self._asserted)])
-            for (name, number), tensor in zip(self._deliveries, tensors, strict=False):
-                if number is None and tensor is not None:
-                    found[name] = tensor
-                elif number is not None and isinstance(tensor, SparseArray):
-                    outputs.add_sparse(paths[number], tensor)
-        return Outcome({name: found[name] for name in self.printed}, self._refutation(tensors[len(sinks) :]))
+        found |= {name: t for (name, _), t in zip(self._deliveries, tensors, strict=False) if t is not None}
+        return Outcome({name: found[name] for name in self.printed}, self._refutation(tensors[len(targets) :]))
 
     def _refutation(self, counts: Sequence[Tensor | None]) -> str:
         for (name, result), count in zip(self._asserted.items(), counts, strict=True):
@@ -175,11 +164,3 @@ def _printable(value: Value) -> Result | str:
 
 def _count_true(result: Result) -> Node:
     return sum_(truth(elements_of(result)))
-
-
-def _add(outputs: io.Outputs, path: str, contents: dict[str, Result]) -> dict[str, Store]:
-    if not any(isinstance(result, Sparse) for result in contents.values()):
-        return dict(outputs.add(path, {name: (result.shape, result.dtype) for name, result in contents.items()}))
-    if len(contents) > 1:
-        raise TcalcError(f"a sparse tensor needs a file of its own, and {path} would hold {', '.join(contents)}")
-    return {}

@@ -14,7 +14,7 @@ from numpy.lib import format as npy_format
 
 from tcalc.dtypes import BFLOAT16, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.raw import Reader, byte_count, checked_shape, truncated
+from tcalc.io.binary import Reader, byte_count, checked_shape, truncated
 from tcalc.io.registry import Draft, NewFile, Tensors
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 

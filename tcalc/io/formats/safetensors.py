@@ -14,9 +14,9 @@ import numpy as np
 
 from tcalc.dtypes import DTYPES, FLOAT32, Array, Shape
 from tcalc.errors import FileError, Notify, shorten
+from tcalc.io.binary import byte_count, checked_shape, member_of, read_bytes, truncated
 from tcalc.io.container import Container
 from tcalc.io.derived import DerivedStore
-from tcalc.io.raw import byte_count, checked_shape, member_of, read_bytes, truncated
 from tcalc.io.registry import Draft, NewFile, Tensors
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 

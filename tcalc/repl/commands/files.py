@@ -14,12 +14,11 @@ from tcalc.interpreter.scope import RESERVED
 from tcalc.interpreter.values import from_stored
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
+from tcalc.job import save_results
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
-from tcalc.repl.materialize import readable
 from tcalc.repl.transaction import Transaction
-from tcalc.session import ANSWER_NAMES, Result, Session, as_result, run_program
-from tcalc.storage import SparseArray
+from tcalc.session import ANSWER_NAMES, as_result
 from tcalc.syntax import parse
 
 _SCRIPT_SUFFIX = ".tc"
@@ -106,11 +105,7 @@ def save(transaction: Transaction, argument: Span) -> None:
         raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(io.SUFFIXES)}, .tc")
     if not names:
         names = _savable(transaction) if io.is_container_path(path) else ["ans"]
-    if len(names) > 1 and not io.is_container_path(path):
-        raise FileError(path, "this format holds one tensor", hint="save to an .npz or a .safetensors file")
-    _save_tensors(
-        transaction.session, path, {name: as_result(transaction.session.scope.lookup(name)) for name in names}
-    )
+    save_results(transaction.session, path, {name: as_result(transaction.session.scope.lookup(name)) for name in names})
     transaction.confirm(f"saved {listing(names)} to {path}")
 
 
@@ -122,18 +117,6 @@ def _savable(transaction: Transaction) -> list[str]:
     if others := [name for name in variables if name not in names]:
         transaction.note(f"left out {listing(others)}: a container holds only dense tensors, and a .tc script all")
     return names
-
-
-def _save_tensors(session: Session, path: str, results: dict[str, Result]) -> None:
-    tensors = list(results.values())
-    with io.Outputs(session.opened, session.scripts) as outputs:
-        if not any(isinstance(result, Sparse) for result in tensors):
-            stores = outputs.add(path, {name: (result.shape, result.dtype) for name, result in results.items()})
-            run_program(session.program(tensors), tensors, None, [stores[name] for name in results])
-        elif len(tensors) == 1 and isinstance(sparse := readable(session, tensors[0]), SparseArray):
-            outputs.add_sparse(path, sparse)
-        else:
-            raise FileError(path, "a sparse tensor needs a file of its own")
 
 
 def _save_script(transaction: Transaction, path: str) -> None:

@@ -6,11 +6,11 @@ import numpy as np
 
 from tcalc.dtypes import numeric
 from tcalc.errors import FileError, Notify
+from tcalc.io.binary import byte_count, read_bytes
 from tcalc.io.container import missing_key
 from tcalc.io.formats.table.cells import parse
 from tcalc.io.formats.table.header import spelling_in
 from tcalc.io.formats.table.sheet import Sheet
-from tcalc.io.raw import byte_count, read_bytes
 from tcalc.io.registry import Draft, NewFile, Tensors
 from tcalc.storage import ArrayStore, FileStore, Layout, OpenFile, Store
 
@@ -18,7 +18,7 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _CELLS_AT_ONCE = 1 << 16
 
 
-def headers(file: OpenFile) -> list[str]:
+def keys(file: OpenFile) -> list[str]:
     return list(dict.fromkeys(filter(None, _sheet(file, lambda note: None).names)))
 
 
@@ -28,6 +28,10 @@ def read(file: OpenFile, notify: Notify, key: str | None = None) -> Store:
     values, holes = parse(sheet, range(has_index, sheet.width) if key is None else [_column_named(sheet, key)])
     _note_holes(sheet, holes)
     return ArrayStore(values[:, 0] if values.shape[1] == 1 else values)
+
+
+def read_key(file: OpenFile, key: str, notify: Notify) -> Store:
+    return read(file, notify, key)
 
 
 def _sheet(file: OpenFile, notify: Notify, key: str | None = None) -> Sheet:

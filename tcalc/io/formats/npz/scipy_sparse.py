@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import re
 
 import numpy as np
 
 from tcalc.dtypes import INT64, Array, Shape, convert, dtype_of, numeric
 from tcalc.errors import FileError
+from tcalc.io.binary import checked_shape
 from tcalc.io.container import Container
-from tcalc.io.raw import checked_shape
 from tcalc.storage import SparseArray, Store
 
 
@@ -83,8 +82,8 @@ def _integers(archive: Container, key: str) -> Array:
     return array.astype(np.int64, copy=False)
 
 
-def members_of(path: str, array: SparseArray) -> tuple[dict[str, Array], bytes]:
-    """The arrays of a COO archive, and its `format` member. Half types become float32, so that SciPy can load them."""
+def members_for(path: str, array: SparseArray) -> dict[str, Array]:
+    """The numbers of a COO archive. Half types become float32, so that SciPy can load them."""
     if not array.shape:
         raise FileError(path, "a sparse .npz needs at least one axis", hint="use dense(x)")
     coordinates = array.indices.T.astype(INT64.storage, copy=False)
@@ -92,5 +91,4 @@ def members_of(path: str, array: SparseArray) -> tuple[dict[str, Array], bytes]:
     members["shape"] = np.array(array.shape, INT64.storage)
     members["data"] = convert(array.values, dtype_of(array.values).wide)
     members["_is_array"] = np.array(True)
-    np.save(scheme := io.BytesIO(), np.array(b"coo"))
-    return members, scheme.getvalue()
+    return members

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Generator, Mapping, Sequence
 
 from tcalc import io
-from tcalc.batch.inputs import Files, fresh_notes, note
-from tcalc.batch.item import Evaluator, Report
-from tcalc.batch.local import Schedule
+from tcalc.batch.inputs import Opener, add_note, fresh_notes
+from tcalc.batch.item import BatchJob, ItemResult
+from tcalc.batch.local import LocalRun
 from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, spelled, taken_as_input, with_outputs
 from tcalc.cli.arguments import Arguments
-from tcalc.cli.batch_log import BatchLog
+from tcalc.cli.batch.log import BatchLog
 from tcalc.cli.evaluate import evaluate, open_session
 from tcalc.cli.explain import note_new_nan
 from tcalc.cli.output import chosen_format, print_refutation
@@ -44,8 +44,8 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
     for script in request.scripts:
         parse(script)
 
-    session = open_session(arguments, {}, note)
-    files, log = Files(session), BatchLog(arguments)
+    session = open_session(arguments, {}, add_note)
+    files, log = Opener(session), BatchLog(arguments)
     notes = fresh_notes()
     with Bar(wanted=not arguments.quiet):
         items = pair(patterns, files.keys_of)
@@ -75,7 +75,7 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
     elif arguments.stack:
         return _run_stacked(arguments, request, inputs, items, files, log)
     else:
-        _run_items(Evaluator(session, request, inputs, files), items, outputs, names, arguments, log)
+        _run_items(BatchJob(session, request, inputs, files), items, outputs, names, arguments, log)
     return log.finish(len(items))
 
 
@@ -128,7 +128,7 @@ def _run_stacked(
     request: Request,
     inputs: Mapping[str, str],
     items: Sequence[Item],
-    files: Files,
+    files: Opener,
     log: BatchLog,
 ) -> int:
     from tcalc.batch.stack import stacked
@@ -155,7 +155,7 @@ def _run_stacked(
 
 
 def _run_items(
-    evaluator: Evaluator,
+    batch: BatchJob,
     items: Sequence[Item],
     outputs: Sequence[OutputPattern],
     names: Sequence[str],
@@ -165,17 +165,17 @@ def _run_items(
     rows = Rows(chosen_format(arguments), names, [item.values for item in items], arguments.precision)
     done = traced = printed = 0
     with Bar(wanted=not arguments.quiet, items=len(items)) as bar:
-        schedule = Schedule(evaluator, items, lambda share: bar.update((done + share) / len(items), done))
-        with contextlib.closing(_remote(evaluator, items, outputs, arguments) or schedule.reports()) as reports:
-            for item, report in zip(items, reports, strict=True):
-                if clash := report.printed.keys() & item.values.keys():
+        local = LocalRun(batch, items, lambda share: bar.update((done + share) / len(items), done))
+        with contextlib.closing(_remote(batch, items, outputs, arguments) or local.results()) as results:
+            for item, result in zip(items, results, strict=True):
+                if clash := result.printed.keys() & item.values.keys():
                     raise TcalcError(f"{{{min(clash)}}} has the name of a result", hint="rename it in the pattern")
-                _print_report(item, report, rows, log)
-                if traced < _MOST_NANS_TRACED and (troubled := _holding_nan(report)):
+                _print_item(item, result, rows, log)
+                if traced < _MOST_NANS_TRACED and (troubled := _holding_nan(result)):
                     traced += 1
-                    for text in _trace_nan(evaluator, item, troubled, arguments):
+                    for text in _trace_nan(batch, item, troubled, arguments):
                         log.notify(f"{item.label}: {text}")
-                done, printed = done + 1, printed + len(report.printed)
+                done, printed = done + 1, printed + len(result.printed)
                 bar.update(done / len(items), done)
     if done and not (printed or arguments.shapes or log.has_errors):
         arguments.note_unused("--precision --format", "when every result goes to a file", log.notify)
@@ -183,15 +183,15 @@ def _run_items(
         log.notify("--shapes writes no files")
 
 
-def _holding_nan(report: Report) -> dict[str, Printed]:
-    return {name: r for name, r in report.printed.items() if not isinstance(r, Declared) and holds_nan(r)}
+def _holding_nan(result: ItemResult) -> dict[str, Printed]:
+    return {name: r for name, r in result.printed.items() if not isinstance(r, Declared) and holds_nan(r)}
 
 
-def _trace_nan(evaluator: Evaluator, item: Item, troubled: Mapping[str, Printed], arguments: Arguments) -> list[str]:
+def _trace_nan(batch: BatchJob, item: Item, troubled: Mapping[str, Printed], arguments: Arguments) -> list[str]:
     """Nothing for an item that has replaced its input, or whose input has gone meanwhile."""
     with contextlib.suppress(TcalcError, OSError):
         if not any(map(item.reads, item.outputs)):
-            job = evaluator.own_job(item)
+            job = batch.own_job(item)
             notes = fresh_notes()
             note_new_nan(job, troubled, arguments)
             return notes
@@ -199,29 +199,29 @@ def _trace_nan(evaluator: Evaluator, item: Item, troubled: Mapping[str, Printed]
 
 
 def _remote(
-    evaluator: Evaluator, items: Sequence[Item], outputs: Sequence[OutputPattern], arguments: Arguments
-) -> Generator[Report] | None:
+    batch: BatchJob, items: Sequence[Item], outputs: Sequence[OutputPattern], arguments: Arguments
+) -> Generator[ItemResult] | None:
     """None also for fewer items than the cluster has threads: their tiles go there instead."""
     if not arguments.cluster or arguments.shapes or len(items) < 2:
         return None
-    from tcalc.batch.remote import remote_reports
+    from tcalc.batch.remote import remote_results
     from tcalc.engine.run.cluster import cluster_at
 
     cluster = cluster_at(arguments.cluster)
-    return remote_reports(cluster, evaluator, items, outputs) if len(items) >= cluster.threads else None
+    return remote_results(cluster, batch, items, outputs) if len(items) >= cluster.threads else None
 
 
-def _print_report(item: Item, report: Report, rows: Rows, log: BatchLog) -> None:
-    log.add_notes(report.notes, item.sources.values())
+def _print_item(item: Item, result: ItemResult, rows: Rows, log: BatchLog) -> None:
+    log.add_notes(result.notes, item.sources.values())
     try:
-        if report.problem:
-            raise report.problem
-        if report.printed:
-            row = rows.text(item.values, report.printed)
+        if result.problem:
+            raise result.problem
+        if result.printed:
+            row = rows.text(item.values, result.printed)
             with Bar.out_of_the_way():
                 sys.stdout.write(row)
     except TcalcError as problem:
         log.add_problem(item, problem)
-    if report.refuted:
+    if result.refuted:
         log.refuted = True
-        print_refutation(f"{item.label}: {report.refuted}")
+        print_refutation(f"{item.label}: {result.refuted}")

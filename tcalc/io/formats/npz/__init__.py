@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import struct
 import zipfile
 import zlib
@@ -10,12 +11,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any, cast
 
+import numpy as np
+
 from tcalc.dtypes import Array, dtype_of
 from tcalc.errors import FileError, Notify, TcalcError, shorten
+from tcalc.io.binary import MemoryFile, Reader, byte_count, chunks, member_of, read_bytes, spool, truncated
 from tcalc.io.container import Container, Stored
 from tcalc.io.derived import DerivedStore
-from tcalc.io.formats import npy, sparse
-from tcalc.io.raw import MemoryFile, Reader, byte_count, chunks, member_of, read_bytes, spool, truncated
+from tcalc.io.formats import npy
+from tcalc.io.formats.npz import scipy_sparse
 from tcalc.io.registry import Draft, NewFile, Tensors
 from tcalc.storage import FileStore, Layout, OpenFile, SparseArray, Store
 
@@ -36,14 +40,18 @@ def read(file: OpenFile, notify: Notify) -> Stored | Container:
             if key in members:
                 notify(f"{file.label}: there is more than one {key!r}; the last is used")
             members[key] = entry
+    if members.keys() & {"[Content_Types].xml", "META-INF/manifest.xml"}:
+        raise FileError(file.label, "this is a spreadsheet", hint="export it as CSV")
+    if any(key.endswith("/data.pkl") for key in members):
+        raise FileError(file.label, "this is a PyTorch checkpoint, and tcalc never unpickles")
     container = Container(
         file.label, {key: partial(_open_member, file, key, entry, notify) for key, entry in members.items()}
     )
     if members.keys() >= _SPARSE_MEMBERS:
         with _unzipping(file.label):
-            scheme = sparse.scheme_in(_stream(file, members["format"]).read(1024))
+            scheme = scipy_sparse.scheme_in(_stream(file, members["format"]).read(1024))
         if scheme:
-            return sparse.read(container, scheme)
+            return scipy_sparse.read(container, scheme)
     return container
 
 
@@ -189,11 +197,11 @@ def draft(path: str, tensors: Tensors, new_file: NewFile, ready: dict[str, bytes
     return Draft(stores, finish)
 
 
-def sparse_draft(path: str, array: SparseArray, new_file: NewFile) -> Draft:
-    """Already filled."""
-    members, scheme = sparse.members_of(path, array)
+def draft_sparse(path: str, array: SparseArray, new_file: NewFile) -> Draft:
+    members = scipy_sparse.members_for(path, array)
+    np.save(scheme := io.BytesIO(), np.array(b"coo"))
     tensors = {key: (member.shape, dtype_of(member)) for key, member in members.items()}
-    archive = draft(path, tensors, new_file, {"format": scheme})
+    archive = draft(path, tensors, new_file, {"format": scheme.getvalue()})
     for key, store in archive.stores.items():
-        store.write_run(0, members[key].ravel())
+        store.write_run(0, np.ravel(members[key]))
     return archive
