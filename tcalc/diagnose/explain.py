@@ -184,7 +184,7 @@ def _wraps(result: Node, span: Span) -> list[Node]:
         if node.span != span or not node.dtype.is_integer or not node.size:
             continue
         op = node.op
-        if op.expand and not op.over:
+        if op.expand and not (op.over or op.stacked):
             with originating(node.origin):
                 steps = op.expand(*node.args, **node.params)
             counts += _wraps(steps, span) if steps else []

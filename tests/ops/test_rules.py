@@ -6,15 +6,18 @@ import pytest
 from tcalc.api.evaluation import value_of
 from tcalc.autodiff.reverse import gradients
 from tcalc.autodiff.vmap import batched
+from tcalc.diagnose.explain import explain
 from tcalc.diagnose.why.blame import blame
 from tcalc.display.formula import formula_of
 from tcalc.dtypes import numeric
 from tcalc.engine import Settings
 from tcalc.errors import Script, TcalcError
 from tcalc.graph.kinds import ELEMENTS, MATRICES, WHOLE, Composite, Leaf
-from tcalc.graph.node import OPS, ancestry
+from tcalc.graph.node import OPS, Node, ancestry
+from tcalc.interpreter.values import Builtin
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.registry import Function
 from tcalc.ops.shape.views import reshape
 from tcalc.session import Session
 from tests.ops.samples import all_rows
@@ -55,12 +58,12 @@ def test_a_nan_is_followed_through_every_function(row):
 # Its adjoint is wrong on purpose, to tell it from that of the expansion.
 PAIR_SUMS = Composite(
     "pair_sums",
-    expand=lambda x, w: sum_(reshape(x * w, (-1, 2)), (1,)),
+    expand=lambda x, w: sum_(reshape(x * w, (-1, 2)), (1,), x.dtype),
     adjoint=lambda g, node, position: 10 * sum_(g) * node.args[1 - position],
 )
 
 
-def pair_sums(x, w):
+def pair_sums(x: "Node", w: "Node"):
     return PAIR_SUMS.node([x, w], (x.size // 2,), x.dtype)
 
 
@@ -82,3 +85,9 @@ def test_a_composite_without_rules_is_seen_through():
     (found,) = blame(session, {"out": session.value_of(Script("y[1]"))})
     assert found.chain[-1].at == (3,)
     assert formula_of(pair_sums(x, w), session.scope.names) == ["sum(reshape(x * w, (2, 2)), axis=1)"]
+
+
+def test_a_composite_without_rules_wraps_around_where_its_expansion_does():
+    session, _ = session_with(x=np.int8([100, 100, 1, 2]), w=np.ones(4, "int8"))
+    session.bind("pairs", Builtin(Function("pair_sums", pair_sums, "", "", "", (), False)))
+    assert explain(session, session.run(Script("pairs(x, w)"))).wrapped == 1
