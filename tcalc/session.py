@@ -5,14 +5,16 @@ from __future__ import annotations
 import copy
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self, TypeVar
 
 from tcalc import io
 from tcalc.dtypes import Array
 from tcalc.engine import Program, Settings
+from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
+from tcalc.engine.plan.lower import lower
 from tcalc.errors import DTypeError, LimitError, Notify, Script, Span, TcalcError, suggest
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Interpreter, Scope, Value
 from tcalc.interpreter.scope import as_variable
 from tcalc.interpreter.sparse import gradients
@@ -69,6 +71,12 @@ class Session:
     def force(self, node: Node) -> Array:
         if node.op is CONSTANT:
             return node.params["value"]
+        # A name that is used again must keep the value that it has now, whichever kernels the next program gets.
+        nearest = ancestry([node], lambda part: part.op is not VARIABLE)
+        used = set(ancestry([node], lambda part: part not in self.known))
+        named = [elements_of(value) for value in self.scope.names.values()]
+        names = dict.fromkeys(n for n in nearest + named if isinstance(n, Node) and n.op is VARIABLE and n in used)
+        self.keep(kernel_dependent([name for name in names if name not in self.known], self.known))
         return self.arrays([node])[0]
 
     def notify(self, note: str) -> None:
@@ -167,6 +175,18 @@ class Session:
         stores: list[Store] = [spill_store(node.shape, node.dtype.concrete) for node in nodes]
         self.program(nodes).run(sinks=stores)
         return stores
+
+    def keep(self, nodes: Sequence[Node], *, whole: Collection[Node] = ()) -> None:
+        """Makes the nodes `known`, from one run. A large one stays lazy if any piece is cheap, unless it is `whole`."""
+        roots = dict(zip(nodes, lower(nodes, self.known), strict=True))
+        lazy: dict[Node, list[Node]] = {}
+        for node, root in roots.items():
+            if node not in whole and (parts := parts_to_keep(root, self.is_small, self.settings)) is not None:
+                lazy[node] = parts
+        wanted = list(dict.fromkeys(part for node, root in roots.items() for part in lazy.get(node, [root])))
+        values = dict(zip(wanted, self.stores(wanted, resident=True), strict=True))
+        for node, root in roots.items():
+            self.known[node] = LazyStore(root, values, self.settings, self.notify) if node in lazy else values[root]
 
     def is_small(self, nbytes: int) -> bool:
         """Whether this much may stay in memory without asking."""

@@ -16,6 +16,7 @@ from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.checks import listener
 from tcalc.ops.leaves import STORED
+from tcalc.ops.pointwise.elementwise import is_approximate
 from tcalc.storage import Layout, Store
 
 if TYPE_CHECKING:
@@ -36,11 +37,14 @@ class Program:
     def __init__(
         self, outputs: Sequence[Node], settings: Settings, notify: Notify, known: Mapping[Node, Store] | None = None
     ) -> None:
-        self._settings = settings
         self._notify = notify
         listener.set(notify)
         self._outputs = lower(outputs, known or {})
         self._order = ancestry(self._outputs)
+        self._work = work_of(self._order)
+        # One math library for the whole program: either all that is approximate runs as C, or none of it.
+        is_numpy = not settings.compiles(self._work) and any(map(is_approximated, self._order))
+        self._settings = settings._replace(jit="never") if is_numpy else settings
         self.sources: list[Store] = [node.params["store"] for node in self._order if node.op is STORED]
         """The stores that it reads."""
         self._reference = Reference(self._order, self._outputs) if self._is_small() else None
@@ -53,11 +57,9 @@ class Program:
         if settings.memory and sum(node.nbytes for node in self._order) > settings.memory:
             return False
         largest = max((node.size for node in self._order), default=0)
-        computed = [node for node in self._order if node.args and not isinstance(node.op, View)]
-        work = sum(max(node.size, node.args[0].size) * node.op.cost for node in computed)
-        if largest <= _TINY or max(work, largest) <= _LITTLE_WORK:
+        if largest <= _TINY or max(self._work, largest) <= _LITTLE_WORK:
             return True
-        return largest <= _FITS_THE_CACHE and not settings.compiles(work)
+        return largest <= _FITS_THE_CACHE and not settings.compiles(self._work)
 
     def run(
         self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None
@@ -114,6 +116,16 @@ class Program:
         from tcalc.engine.plan.schedule import make_plan
 
         return make_plan(self._order, self._outputs, {source: fed.layout for source, fed in (feeds or {}).items()})
+
+
+def work_of(lowered: Sequence[Node]) -> int:
+    """In additions of one element."""
+    computed = [node for node in lowered if node.args and not isinstance(node.op, View)]
+    return sum(max(node.size, node.args[0].size) * node.op.cost for node in computed)
+
+
+def is_approximated(node: Node) -> bool:
+    return bool(node.args) and is_approximate(node.op, node.args[-1].dtype)
 
 
 def runner_class(settings: Settings) -> Callable[[Plan, Settings, Notify], Runner]:

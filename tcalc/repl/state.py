@@ -14,7 +14,7 @@ from tcalc.interpreter import Value
 from tcalc.ops import history
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.variables import VARIABLE
-from tcalc.repl.materialize import can_stay_lazy, existing_store, keep, nodes_in
+from tcalc.repl.materialize import existing_store, nodes_in
 from tcalc.session import Session
 from tcalc.storage.generated import Counting, Random
 
@@ -71,11 +71,11 @@ class Workspace:
         wanted = []
         for node in new:
             if not (store := existing_store(session, node)):
-                wanted += [node] if history.is_step(node) or not can_stay_lazy(session, node) else []
+                wanted.append(node)
             elif node.args and node.args[0].op is not CONSTANT:
                 # A second name for a value must outlive the first.
                 session.known[node] = store
-        keep(session, wanted)
+        session.keep(wanted, whole=set(filter(history.is_step, wanted)))
         self._settled = set(bound)
         self._newest = max([self._newest, *(node.serial for node in new)])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from tcalc.engine.gpu.cuda_source import Access, CudaSource, Variant
 from tcalc.engine.gpu.device import DeviceArray, Gpu, device_storage
 from tcalc.engine.gpu.geometry import Keeps
 from tcalc.engine.kernels import scalar_code
-from tcalc.engine.plan.region import Input, Instruction, Output, Region, simplified
+from tcalc.engine.plan.region import ANY_LAYOUT, Input, Instruction, Output, Region, simplified
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction
 from tcalc.ops.leaves import CONSTANT
@@ -24,7 +24,6 @@ from tcalc.storage import Layout
 _WORD = 16
 _COSTLIEST_PACKED = 400
 """Memory is no limit for a longer body, and a copy of it for each lane would only slow the build."""
-_ANY_LAYOUT = Layout((), ())
 
 
 class _Partial(NamedTuple):
@@ -169,17 +168,9 @@ def _accesses(
     )
 
 
-def single_op(op: Any, operands: Sequence[DType], dtype: DType, params: Mapping[str, Any]) -> Region:
-    """A region of one elementwise op, for any shape and layouts."""
-    loads = [Instruction(LOAD, (), operand, {"input": at}) for at, operand in enumerate(operands)]
-    inputs = tuple(Input(operand, _ANY_LAYOUT) for operand in operands)
-    step = Instruction(op, tuple(range(len(loads))), dtype, params)
-    return Region((), inputs, (*loads, step), (Output(dtype, _ANY_LAYOUT, len(loads)),))
-
-
 @cache
 def fold_kernel(gpu: Gpu, fold: Reduction, operand: DType, dtype: DType, *, final: bool = False) -> CudaKernel:
     """Reduces its input over the axes that its output does not vary along."""
     load = Instruction(LOAD, (), operand, {"input": 0})
-    region = Region((), (Input(operand, _ANY_LAYOUT),), (load,), (Output(dtype, _ANY_LAYOUT, 0, fold),))
+    region = Region((), (Input(operand, ANY_LAYOUT),), (load,), (Output(dtype, ANY_LAYOUT, 0, fold),))
     return CudaKernel(gpu, region, final=final)

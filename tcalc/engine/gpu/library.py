@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import BOOL, FLOAT64, DType, from_numpy
-from tcalc.engine.gpu.cuda_kernel import CudaKernel, single_op
+from tcalc.engine.gpu.cuda_kernel import CudaKernel
 from tcalc.engine.gpu.device import DeviceArray, Gpu
+from tcalc.engine.plan.region import single_op
 from tcalc.ops.pointwise.elementwise import CONVERT
 
 _WHOLE_POWERS = 100

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import DType, Shape
-from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, single_op, stored_dtype
+from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, stored_dtype
 from tcalc.engine.gpu.device import DeviceArray
 from tcalc.engine.gpu.library import DeviceLibrary
 from tcalc.engine.kernels.array_kernel import ProductKernel
 from tcalc.engine.kernels.library import results_of
 from tcalc.engine.kernels.scalar_code import has_c_form
-from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.region import Region, single_op
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction
 from tcalc.ops.leaves import CONSTANT

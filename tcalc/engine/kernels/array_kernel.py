@@ -7,19 +7,30 @@ from typing import Any
 
 from tcalc.dtypes import Shape
 from tcalc.engine.kernels.library import apply
-from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.region import Region, single_op
 from tcalc.engine.plan.terms import LOAD
-from tcalc.engine.run.tiles import TileFunction
+from tcalc.engine.run.tiles import Kernel, TileFunction
 from tcalc.graph.kinds import Library
 from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.pointwise.elementwise import Elementwise, is_approximate
+from tcalc.storage import Layout
+
+_VECTOR = Layout.contiguous((1 << 16,))
 
 
 class ArrayKernel:
-    def __init__(self, region: Region, xp: Library) -> None:
+    """With `compiled_math`, an op whose last bit depends on the math library runs as the C of compiled regions."""
+
+    def __init__(self, region: Region, xp: Library, *, compiled_math: bool = False) -> None:
         self._region = region
         self._xp = xp
         instructions = region.instructions
+        self._approximate = {
+            at
+            for at, step in enumerate(instructions)
+            if step.args and is_approximate(step.op, instructions[step.args[-1]].dtype)
+        }
+        self._compiled = {at: kernel for at in self._approximate if compiled_math and (kernel := _alone(region, at))}
         self._varies: list[tuple[bool, ...]] = []
         for step in instructions:
             if step.op is LOAD:
@@ -34,6 +45,8 @@ class ArrayKernel:
             for position, output in enumerate(region.outputs)
             if not output.fold
             and _is_ufunc(instructions[output.value].op)
+            and output.value not in self._compiled
+            and min(output.layout.strides) >= 0
             and self._varies[output.value] == tuple(stride != 0 for stride in output.layout.strides)
         }
         """The values that a ufunc can write straight into an output."""
@@ -69,6 +82,7 @@ class ArrayKernel:
         constants = [xp.asarray(step.params["value"]) if step.op is CONSTANT else None for step in region.instructions]
         buffers: dict[Any, Any] = {}
         views: dict[Shape, dict[int, Any]] = {}
+        compiled = {position: kernel.for_thread() for position, kernel in self._compiled.items()}
 
         def registers_for(shape: Shape) -> dict[int, Any]:
             found = {}
@@ -86,14 +100,20 @@ class ArrayKernel:
             targets = views[shape] | {value: outputs[position] for value, position in self._direct.items()}
             values = constants.copy()
             for position, (op, args, dtype, params) in enumerate(region.instructions):
+                operands: list[Any] = [values[arg] for arg in args]
+                if position in self._approximate:
+                    operands = _plain(xp, operands, scalars=position not in compiled)
                 if op is LOAD:
                     values[position] = inputs[params["input"]]
+                elif position in compiled:
+                    values[position] = result = xp.empty(operands[0].shape, dtype.storage)
+                    compiled[position]((result.size,), [array.ravel() for array in operands], [result.ravel()])
                 elif position in targets:
-                    values[position] = op.compute(xp, *[values[arg] for arg in args], out=targets[position])
+                    values[position] = op.compute(xp, *operands, out=targets[position])
                 elif isinstance(op, Elementwise):
-                    values[position] = apply(xp, op, [values[arg] for arg in args], params, dtype)
+                    values[position] = apply(xp, op, operands, params, dtype)
                 elif args:
-                    values[position] = apply(xp, op, [_spread(xp, values[args[0]], shape)], params, dtype)
+                    values[position] = apply(xp, op, [_spread(xp, operands[0], shape)], params, dtype)
             for position, output in enumerate(region.outputs):
                 if output.fold:
                     axes = tuple(axis for axis, stride in enumerate(output.layout.strides) if not stride)
@@ -103,6 +123,22 @@ class ArrayKernel:
                     outputs[position][...] = values[output.value]
 
         return run
+
+
+def _alone(region: Region, position: int) -> Kernel | None:
+    """One instruction as C over vectors, if it has a C form. All programs share these few kernels."""
+    from tcalc.engine.kernels.c.kernel import CKernel
+    from tcalc.engine.kernels.scalar_code import has_c_form
+
+    op, args, dtype, params = region.instructions[position]
+    alone = single_op(op, [region.instructions[arg].dtype for arg in args], dtype, params, _VECTOR)
+    return CKernel(alone, alone.shape) if has_c_form(alone) else None
+
+
+def _plain(xp: Library, operands: list[Any], *, scalars: bool) -> list[Any]:
+    """Contiguous and of one shape, but for `scalars`: NumPy has other algorithms for reversed or repeated operands."""
+    shape = xp.broadcast_shapes(*(operand.shape for operand in operands))
+    return [a if scalars and not a.ndim else xp.asarray(_spread(xp, a, shape), order="C") for a in operands]
 
 
 def _is_ufunc(op: Any) -> bool:

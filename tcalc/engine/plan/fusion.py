@@ -45,17 +45,24 @@ class Fusion:
         self._calls: dict[Any, CallStage] = {}
         self._materialised: dict[Term, Load] = {}
         self._term: dict[Node, Term] = {}
-        uses = Counter(arg for node in order for arg in node.args)
-        extremes = [
-            node for node in order if isinstance(node.op, Reduction) and node.op.selects and node.dtype.is_inexact
-        ]
-        compared = {node.args[0] for node in extremes if uses[node.args[0]] > 1 and not is_along_rows(node)}
         viewed = {node.args[0] for node in order if isinstance(node.op, View) and node.op not in (BROADCAST, RESHAPE)}
+        uses_left = Counter(arg for node in order for arg in node.args)
+        extremes = [n for n in order if isinstance(n.op, Reduction) and n.op.selects and not is_along_rows(n)]
+        compared = {node.args[0] for node in extremes if uses_left[node.args[0]] > 1}
         for node in order:
-            term = self._build(node)
-            too_big = len(term.members) > (_MOST_OPS_UNDER_A_VIEW if node in viewed else _MOST_FUSED_OPS)
-            # `y == max(y)` must see the very same y on both sides, and two kernels might round it differently.
-            self._term[node] = self._stored(term) if too_big or (node in compared and term.is_costly) else term
+            term = self._term[node] = self._build(node)
+            for arg in node.args:
+                uses_left[arg] -= 1
+                if not uses_left[arg]:
+                    del uses_left[arg]
+            if len(term.members) > _MOST_FUSED_OPS:
+                # All that is still needed of it is saved too. A backward pass would compute it again at every step.
+                for live in [at for at in uses_left if at in self._term and self._term[at] in term.members]:
+                    if len(self._term[live].members) > 1:
+                        self._term[live] = self.stored(self._term[live])
+            is_long = len(term.members) > (_MOST_OPS_UNDER_A_VIEW if node in viewed else _MOST_FUSED_OPS)
+            if is_long or (node in compared and term.is_costly):
+                self._term[node] = self.stored(term)
 
     def result(self, node: Node, taken: Collection[Buffer | None]) -> Buffer:
         """A buffer, none of those `taken`, that gets the node's elements in order."""
@@ -63,7 +70,7 @@ class Fusion:
             node = node.args[0]
         term = self._term[node]
         if term.size == node.size:
-            load = self._stored(term)
+            load = self.stored(term)
             if load.is_whole and not load.buffer.source and load.buffer not in taken:
                 return load.buffer
         return self._copy(term, node.shape).buffer
@@ -82,7 +89,7 @@ class Fusion:
             return self._elementwise(node, args)
         if isinstance(op, Reduction) or is_along_rows(node):
             return self._along_axes(node, args[0])
-        return self._called(node, [self._stored(arg) for arg in args])
+        return self._called(node, [self.stored(arg) for arg in args])
 
     def _called(self, node: Node, operands: list[Load]) -> Load:
         buffer, reads = Buffer(node.shape, node.dtype), [load.buffer for load in operands]
@@ -103,14 +110,14 @@ class Fusion:
             # A kernel computes once a row what is constant along it. Anything else it would repeat for every row.
             repeats = arg.shape[-1:] > (1,) and arg.size < node.size and arg.is_costly
             if repeats or not _fits_rows(arg, node.shape) or (rows and arg.rows and arg.rows != rows):
-                args[position] = self._stored(arg)
+                args[position] = self.stored(arg)
             rows = rows or args[position].rows
         return self._computed(node.op, tuple(args), node.dtype, node.params, rows)
 
     def _along_axes(self, node: Node, arg: Term) -> Term:
         domain = stripped(node.args[0].shape)
         if arg.rows not in (None, domain):
-            arg = self._stored(arg)
+            arg = self.stored(arg)
         if not is_along_rows(node):
             return self._written(arg, node.shape, node.dtype, domain, node.op)
         params = {"axes": (-1,)} if isinstance(node.op, Reduction) else {**node.params, "axis": -1}
@@ -120,7 +127,7 @@ class Fusion:
         shape = view.args[0].shape
         if view.op is RESHAPE and stripped(shape) == stripped(view.shape):
             return term
-        pushed = self._pushed(self._stored(term) if term.rows else term, view)
+        pushed = self._pushed(self.stored(term) if term.rows else term, view)
         result = pushed or self._pushed(self._copy(term, shape), view)
         assert result
         return result
@@ -154,13 +161,17 @@ class Fusion:
         assert isinstance(load, Load)
         return load
 
-    def _stored(self, term: Term) -> Load:
+    def stored(self, term: Term) -> Load:
         if isinstance(term, Load):
             return term
         return self._materialised.get(term) or self._materialised.setdefault(term, self._copy(term, term.shape))
 
+    def holds(self, buffer: Buffer, term: Term) -> bool:
+        """Whether the term is stored, and in this buffer."""
+        return term in self._materialised and self._materialised[term].buffer is buffer
+
     def _copy(self, term: Term, shape: Shape) -> Load:
-        term = term if _fits_rows(term, shape) else self._stored(term)
+        term = term if _fits_rows(term, shape) else self.stored(term)
         return self._written(term, shape, term.dtype, term.rows or stripped(shape))
 
     def _written(self, value: Term, shape: Shape, dtype: DType, domain: Shape, fold: Reduction | None = None) -> Load:

@@ -23,6 +23,12 @@ from tcalc.ops.shape.views import BROADCAST, broadcast_to
 from tcalc.storage import Store
 
 
+class Inlined(Store):
+    """A store that stands for a lowered graph, which takes its place in every program."""
+
+    root: Node
+
+
 def lower(outputs: Sequence[Node], known: Mapping[Node, Store]) -> list[Node]:
     """`known` holds the values of nodes that were computed before."""
     with np.errstate(all="ignore"):
@@ -46,8 +52,11 @@ class _Lowering:
         for node in ancestry(roots, lambda node: node not in lowered and node not in known):
             if node in lowered:
                 continue
-            if node in known:
-                lowered[node] = self._merged(STORED, (), node.shape, node.dtype.concrete, {"store": known[node]})
+            store = known.get(node) or (node.params["store"] if node.op is STORED and node.size else None)
+            if isinstance(store, Inlined):
+                lowered[node] = self.lower([store.root])[0]
+            elif store:
+                lowered[node] = self._merged(STORED, (), node.shape, node.dtype.concrete, {"store": store})
             else:
                 with originating(node.origin):
                     lowered[node] = self._primitive(node, tuple(lowered[arg] for arg in node.args))

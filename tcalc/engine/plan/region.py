@@ -15,6 +15,8 @@ from tcalc.storage import Layout
 
 # In additions: what it costs NumPy to read or write an element across the order of its tensor.
 _TRANSPOSING_COST = 4
+ANY_LAYOUT = Layout((), ())
+"""For a kernel that gets its layouts with each call."""
 
 
 class Instruction(NamedTuple):
@@ -85,10 +87,12 @@ class Region(NamedTuple):
         return sum(access.layout.unbroadcast().size * access.dtype.itemsize for access in accesses)
 
 
-def fused_region(writes: Sequence[Write]) -> tuple[Region, list[Buffer]]:
-    """The region for writes over one domain, and the buffer behind each of its inputs."""
-    terms = expression(write.value for write in writes)
+def fused_region(writes: Sequence[Write], stored: Mapping[Term, Load]) -> tuple[Region, list[Buffer]]:
+    """The region for writes over one domain, and the buffer behind each of its inputs. It loads what is `stored`."""
+    needed = expression((write.value for write in writes), stored)
+    terms = list(dict.fromkeys(stored.get(term, term) for term in needed))
     index = {term: position for position, term in enumerate(terms)}
+    index |= {term: index[stored[term]] for term in needed if term in stored}
     loads = {term: position for position, term in enumerate(term for term in terms if isinstance(term, Load))}
     whole_rows = any(write.value.rows for write in writes)
     layouts = [load.layout.broadcast(writes[0].domain) for load in loads] + [write.layout for write in writes]
@@ -124,6 +128,16 @@ def product_region(op: Product, operands: Sequence[Layout], result: Shape, dtype
     loads = [Instruction(LOAD, (), dtype, {"input": position}) for position in range(2)]
     output = Output(dtype, Layout.contiguous((*result, 1)).broadcast(shape), 2, SUM)
     return Region(shape, inputs, (*loads, Instruction(op, (0, 1), dtype, {})), (output,))
+
+
+def single_op(
+    op: Any, operands: Sequence[DType], dtype: DType, params: Mapping[str, Any], layout: Layout = ANY_LAYOUT
+) -> Region:
+    """A region of one elementwise op."""
+    loads = [Instruction(LOAD, (), operand, {"input": at}) for at, operand in enumerate(operands)]
+    inputs = tuple(Input(operand, layout) for operand in operands)
+    step = Instruction(op, tuple(range(len(loads))), dtype, params)
+    return Region(layout.shape, inputs, (*loads, step), (Output(dtype, layout, len(loads)),))
 
 
 def simplified(layouts: list[Layout], whole_rows: bool) -> list[Layout]:

@@ -9,8 +9,9 @@ from tcalc.dtypes import Shape
 from tcalc.engine.plan.fusion import Fusion
 from tcalc.engine.plan.region import fused_region
 from tcalc.engine.plan.stages import Plan, RegionStage, Stage
-from tcalc.engine.plan.terms import Buffer, Load, Term, Write, expression
+from tcalc.engine.plan.terms import Buffer, Computed, Load, Term, Write, expression
 from tcalc.graph.node import Node
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.storage import Layout, Store
 
 _MOST_OPS_IN_A_REGION = 400
@@ -25,10 +26,11 @@ def make_plan(order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[S
     for node in outputs:
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
-    return Plan(list(_schedule([fusion.producers[buffer] for buffer in results if buffer], fusion.producers)), buffers)
+    steps = list(_schedule([fusion.producers[buffer] for buffer in results if buffer], fusion.producers))
+    return Plan(_stages(steps, fusion), buffers)
 
 
-def _schedule(goals: list[Task], producers: Mapping[Buffer, Task]) -> Iterator[Stage]:
+def _schedule(goals: list[Task], producers: Mapping[Buffer, Task]) -> Iterator[Stage | list[Write]]:
     waiting_for: dict[Task, set[Task]] = {}
     readers: dict[Task, list[Task]] = {}
     pending = goals[::-1]
@@ -52,7 +54,7 @@ def _schedule(goals: list[Task], producers: Mapping[Buffer, Task]) -> Iterator[S
         # Small work first: it may be all that keeps one more write from joining a large pass.
         group = ready.pop(min(ready, key=lambda domain: -1 if domain is None else math.prod(domain)))
         yield from (task for task in group if not isinstance(task, Write))
-        yield from _fused_stages([task for task in group if isinstance(task, Write)])
+        yield from _passes([task for task in group if isinstance(task, Write)])
         for task in group:
             for reader in readers.get(task, ()):
                 waiting_for[reader].discard(task)
@@ -66,12 +68,49 @@ def _reads(task: Task) -> list[Buffer]:
     return task.reads
 
 
-def _fused_stages(writes: list[Write]) -> Iterator[Stage]:
+def _passes(writes: list[Write]) -> Iterator[list[Write]]:
     group: list[Write] = []
     members: set[Term] = set()
     for write in writes:
         group.append(write)
         members |= {*write.value.members, write.value}
         if len(members) > _MOST_OPS_IN_A_REGION or write is writes[-1]:
-            yield RegionStage(*fused_region(group), [write.buffer for write in group])
+            yield group
             group, members = [], set()
+
+
+def _stages(steps: list[Stage | list[Write]], fusion: Fusion) -> list[Stage]:
+    """A later pass loads a costly term that an earlier one has stored, and any op along rows that it has computed.
+
+    So a row's sum has one value, though two kernels would add it up in different orders.
+    """
+    first_pass: dict[Term, list[Write]] = {}
+    written: set[Buffer] = set()
+    passes: list[Stage | tuple[list[Write], dict[Term, Load]]] = []
+    for step in steps:
+        if not isinstance(step, list):
+            passes.append(step)
+            continue
+        terms = expression((write.value for write in step), first_pass)
+        loaded = {term: fusion.stored(term) for term in terms if term in first_pass}
+        for term, load in loaded.items():
+            if load.buffer not in written and isinstance(extra := fusion.producers[load.buffer], Write):
+                first_pass[term].append(extra)
+                written.add(load.buffer)
+        step = [write for write in step if write.buffer not in written]
+        shared: list[Term] = [
+            term
+            for term in terms
+            if isinstance(term, Computed)
+            and not isinstance(term.op, Elementwise)
+            and not getattr(term.op, "selects", False)
+        ]
+        shared += [w.value for w in step if (w.value.is_costly or w.value.rows) and fusion.holds(w.buffer, w.value)]
+        first_pass |= {term: step for term in shared if term not in first_pass}
+        written.update(write.buffer for write in step)
+        passes += [(step, loaded)] if step else []
+    return [_region_stage(*each) if isinstance(each, tuple) else each for each in passes]
+
+
+def _region_stage(writes: list[Write], loaded: Mapping[Term, Load]) -> RegionStage:
+    return RegionStage(*fused_region(writes, loaded), [write.buffer for write in writes])

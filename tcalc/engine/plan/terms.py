@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import Array, DType, Shape
@@ -96,6 +96,6 @@ def stripped(shape: Shape) -> Shape:
     return shape[next((axis for axis, extent in enumerate(shape) if extent != 1), len(shape)) :]
 
 
-def expression(roots: Iterable[Term]) -> list[Term]:
-    """The terms that compute the roots, in topological order."""
-    return ancestry(roots)  # type: ignore[arg-type, return-value]
+def expression(roots: Iterable[Term], ends: Container[Any] = ()) -> list[Term]:
+    """The terms that compute the roots, in topological order. What lies below `ends` is left out."""
+    return ancestry(roots, lambda term: term not in ends)  # type: ignore[arg-type, return-value]

@@ -26,7 +26,7 @@ from tcalc.dtypes import Array
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.stages import Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
-from tcalc.engine.run.cpu import CpuRunner, make_kernel
+from tcalc.engine.run.cpu import CpuRunner, make_kernels
 from tcalc.engine.run.grid import Grid
 from tcalc.engine.run.runner import Done
 from tcalc.engine.run.tiles import Collector, TileWorker
@@ -310,7 +310,7 @@ class _TileRunner:
 
     def __call__(self, tiles: range) -> tuple[dict[int, dict[int, Array]], list[str]]:
         notes: list[str] = []
-        kernel = make_kernel(self._region, self._grid, self._settings, notes.append)
+        (kernel,) = make_kernels([(self._region, self._grid)], self._settings, notes.append)
         # Each task closes descriptors of its own: only then does a network file system show others what was written.
         targets = pickle.loads(self._targets)
         try:

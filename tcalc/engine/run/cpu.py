@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
+from tcalc.engine.kernels.compiler import BuildError, find_compiler
 from tcalc.engine.kernels.library import HOST, results_of
 from tcalc.engine.plan.memory import HostMemory
 from tcalc.engine.plan.region import Region
@@ -35,19 +36,27 @@ def wants_compiling(region: Region, settings: Settings) -> bool:
     return has_c_form(region)
 
 
-def make_kernel(region: Region, grid: Grid, settings: Settings, notify: Notify) -> Kernel:
+def make_kernel(region: Region, grid: Grid, settings: Settings) -> Kernel:
+    """Raises a `BuildError` if the compiler fails."""
     if wants_compiling(region, settings):
-        from tcalc.engine.kernels import compiler
         from tcalc.engine.kernels.c.kernel import CKernel
 
-        try:
-            return CKernel(region, grid.tile)
-        except compiler.BuildError as error:
-            if settings.jit == "always":
-                raise
-            if compiler.find_compiler():
-                notify(f"{error.message}; computing with NumPy instead")
-    return ProductKernel(HOST) if region.is_product else ArrayKernel(region, HOST)
+        return CKernel(region, grid.tile)
+    return (
+        ProductKernel(HOST) if region.is_product else ArrayKernel(region, HOST, compiled_math=settings.jit != "never")
+    )
+
+
+def make_kernels(tiled: Sequence[tuple[Region, Grid]], settings: Settings, notify: Notify) -> list[Kernel]:
+    """If one fails to compile, all do without the compiler, so that they still share one math library."""
+    try:
+        return [make_kernel(region, grid, settings) for region, grid in tiled]
+    except BuildError as error:
+        if settings.jit == "always":
+            raise
+        if find_compiler():
+            notify(f"{error.message}; computing with NumPy instead")
+        return make_kernels(tiled, settings._replace(jit="never"), notify)
 
 
 class CpuRunner:
@@ -58,8 +67,7 @@ class CpuRunner:
         self.settings = settings
         self.notify = notify
         self.grids: dict[RegionStage, Grid] = {}
-        self._kernels: dict[RegionStage, tuple[Kernel, int]] = {}
-        """With the number of threads for each."""
+        self._kernels: dict[RegionStage, Kernel] = {}
         self._memory: HostMemory | None = None
 
     def prepare(self, stores: dict[Buffer, Store]) -> None:
@@ -99,9 +107,10 @@ class CpuRunner:
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self.grids[stage]
-        if stage not in self._kernels:
-            self._kernels[stage] = make_kernel(region, grid, self.settings, self.notify), self._threads(region, grid)
-        kernel, threads = self._kernels[stage]
+        if not self._kernels:
+            tiled = [(each.region, its) for each, its in self.grids.items()]
+            self._kernels = dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
+        kernel, threads = self._kernels[stage], self._threads(region, grid)
         collector = Collector(region, grid, targets)
 
         def make_worker() -> Callable[[int], None]:

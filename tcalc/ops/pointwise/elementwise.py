@@ -114,6 +114,13 @@ class Elementwise(Rules):
         return None if slope is None else chain(g, as_node(slope))
 
 
+def is_approximate(op: Any, operand: DType) -> bool:
+    """Whether two math libraries may round it differently. IEEE 754 fixes only real arithmetic and the root."""
+    if not isinstance(op, Elementwise) or op is CONVERT:
+        return False
+    return operand.kind == "c" or (operand.kind == "f" and op.cost > Elementwise.CHEAP)
+
+
 def _by_kind(forms: str | Mapping[str, str]) -> dict[str, str]:
     forms = {"f": forms} if isinstance(forms, str) else forms
     return {kind: text for kinds, text in forms.items() for kind in kinds if text}

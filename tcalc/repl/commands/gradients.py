@@ -14,7 +14,7 @@ from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.shape.views import BROADCAST
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import DETACH, VARIABLE
-from tcalc.repl.materialize import can_stay_lazy, keep, nodes_in
+from tcalc.repl.materialize import nodes_in
 from tcalc.repl.transaction import Transaction
 from tcalc.session import Result, Session
 
@@ -38,7 +38,7 @@ def grad(transaction: Transaction, argument: Span) -> None:
     # After `grad_x = ...`, that name would stand for two results.
     title = title if transaction.screen.pretty and title not in [f"grad_{name}" for name in found] else "out"
     results = {title: out, **{f"grad_{name}": gradient for name, gradient in found.items()}}
-    keep(session, [node for node in nodes_in(results.values()) if not can_stay_lazy(session, node)])
+    session.keep(nodes_in(results.values()))
     remarks = ["gradients are of its sum" if found and root.size > 1 else ""]
     remarks += [_summed(elements_of(variables[name]), [*past, root]) for name in found]
     views = [transaction.view(session, *item, remark) for item, remark in zip(results.items(), remarks, strict=True)]

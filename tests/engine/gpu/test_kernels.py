@@ -7,8 +7,9 @@ import pytest
 
 from tcalc.dtypes import DTYPES, FLOAT32, FLOAT64
 from tcalc.engine.gpu import geometry
-from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, single_op
+from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel
 from tcalc.engine.gpu.device import current_gpu
+from tcalc.engine.plan.region import single_op
 from tcalc.graph.node import OPS
 from tcalc.ops.reduce.reductions import SUM
 from tests.support import BFLOAT16, CUPY, assert_matches, evaluate
