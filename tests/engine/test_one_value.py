@@ -99,5 +99,5 @@ def test_if_one_kernel_fails_to_build_none_is_used(monkeypatch):
         return load(source)
 
     monkeypatch.setattr(compiler, "load", failing)
-    source, given = "y = exp(x); y - max(y, axis=0)", inputs(0)
+    source, given = "y = exp(x); y - sum(y, axis=0)", inputs(0)
     assert evaluate(source, MODES["mixed"], **given).tobytes() == evaluate(source, MODES["numpy"], **given).tobytes()
