@@ -33,6 +33,7 @@ FAMILIES = (
     "shape",
     "linear algebra",
     "Fourier transforms",
+    "fitting",
     "creation",
     "casts",
     "sparse",

@@ -39,7 +39,7 @@ def probed(value: Node, deviations: Mapping[int, Node], precision: Precision, si
         return spread
     if value.op.name in ("fft", "ifft"):
         spread = sqrt(mean(spread * spread, (value.params["axis"],), keepdims=True))
-    if value.op.name in ("eigvalsh", "svdvals"):
+    if value.op.name == "spectral_values":
         # Every one of many rotations rounds at the scale of the largest value.
         rotations = math.sqrt(value.shape[-1]) * precision.wide_unit
         spread = hypot(spread, max_(abs_(value), (-1,), keepdims=True) * rotations)

@@ -8,7 +8,8 @@ from tcalc.dtypes import Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import broadcast_shapes, checked_axes, checked_axis, padded
 from tcalc.graph.node import Node
-from tcalc.ops.linalg.products import family, matmul, require_matrices, transposed
+from tcalc.ops.linalg.matrices import require_matrices
+from tcalc.ops.linalg.products import family, matmul, transposed
 from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import in_wide, number, same
 from tcalc.ops.reduce.reductions import SUM, any_, reduce

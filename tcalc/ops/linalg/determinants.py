@@ -9,13 +9,8 @@ from typing import Any, NamedTuple
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.linalg import lu
-from tcalc.ops.linalg.products import (
-    MatrixCall,
-    factorising,
-    family,
-    require_matrices,
-    transposed,
-)
+from tcalc.ops.linalg.matrices import factorising, require_matrices
+from tcalc.ops.linalg.products import MatrixCall, family, transposed
 from tcalc.ops.linalg.scaling import balanced_factors, exponents, largest, ldexp
 from tcalc.ops.linalg.solving import factorised, inv, inverse_or_nan
 from tcalc.ops.pointwise.complex_numbers import complex_, imag

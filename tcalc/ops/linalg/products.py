@@ -1,25 +1,20 @@
-"""Matrix products, and what the rest of linear algebra shares."""
+"""Matrix products and transposes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tcalc.dtypes import Array, DType, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import broadcast_shapes
-from tcalc.graph.kinds import MATRICES, Call, Library, Product
+from tcalc.graph.kinds import MATRICES, Call, Product
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.arithmetic import quotient
-from tcalc.ops.pointwise.complex_numbers import conj, real
+from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import cast, cast_all, same
-from tcalc.ops.pointwise.logic import truth, where
-from tcalc.ops.rebuild import double
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.registry import Family
-from tcalc.ops.shape.creation import eye
-from tcalc.ops.shape.triangles import diagonal, tril, triu
+from tcalc.ops.shape.triangles import diagonal
 from tcalc.ops.shape.views import reshape, swapaxes, transpose
 
 family = Family("linear algebra")
@@ -46,39 +41,6 @@ def transposed(a: Node) -> Node:
 
 def conjugate_transposed(a: Node) -> Node:
     return conj(transposed(a))
-
-
-def on_diagonal(a: Node) -> Node:
-    """A mask for the diagonal of square matrices."""
-    return truth(eye(a.shape[-1]))
-
-
-def hermitian(a: Node, *, upper: bool) -> Node:
-    """The Hermitian matrices that one triangle of `a` stands for."""
-    half = triu(a, 1) if upper else tril(a, -1)
-    return where(on_diagonal(a), real(a), half + conjugate_transposed(half))
-
-
-def require_matrices(function: str, a: Node, *, square: bool = True) -> None:
-    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
-        message = f"{function} needs a {'square ' * square}matrix or a stack of them, and the shape is {a.shape}"
-        raise ShapeError(message, operands=[0])
-
-
-def factorising(formula: Callable[..., Node], *operands: Node) -> Node:
-    """Factorisations run in double precision, as in NumPy, and round once. Integers give float64."""
-    dtype = quotient(promote(*(operand.dtype for operand in operands)))
-    result = formula(*cast_all(list(operands), double(dtype)))
-    return cast(result, dtype if result.dtype.kind == "c" else dtype.real)
-
-
-def where_finite(xp: Library, compute: Callable[[Any], Any], a: Any) -> Any:
-    """`compute(a)`, but NaN for each matrix that holds a NaN or an infinity: LAPACK may fail or ignore it."""
-    finite = xp.isfinite(a).all(axis=(-2, -1))
-    if finite.all():
-        return compute(a)
-    result = compute(xp.where(finite[..., None, None], a, xp.eye(*a.shape[-2:])))
-    return xp.where(finite.reshape(finite.shape + (1,) * (result.ndim - finite.ndim)), result, math.nan)
 
 
 def _product_adjoint(g: Node, node: Node, position: int) -> Node:

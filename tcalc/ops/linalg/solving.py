@@ -13,17 +13,15 @@ from tcalc.graph.broadcasting import broadcast_shapes
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.linalg import lu
-from tcalc.ops.linalg.products import (
-    MatrixCall,
-    conjugate_transposed,
+from tcalc.ops.linalg.matrices import (
     factorising,
-    family,
     hermitian,
+    noted_if_asymmetric,
     on_diagonal,
     require_matrices,
-    transposed,
     where_finite,
 )
+from tcalc.ops.linalg.products import MatrixCall, conjugate_transposed, family, transposed
 from tcalc.ops.linalg.scaling import exponents, ldexp
 from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import cast, in_wide, same
@@ -51,7 +49,7 @@ def _checked_inverse(xp: Library, factors: lu.Factors, scaled: Any, strict: bool
     singular = lu.is_singular(xp, factors, scaled, inverse)
     if strict and singular.any():
         problem = "singular" if (factors.pivots(xp) == 0).any() else "singular to within rounding"
-        raise _fault(scaled, problem, "svdvals(a) shows its rank")
+        raise _fault(scaled, problem, "svdvals(a) shows its rank; lstsq and pinv take any matrix")
     return inverse, singular[..., None, None]
 
 
@@ -166,9 +164,11 @@ CHOLESKY = MatrixCall("cholesky", compute=_factorise, adjoint=_cholesky_adjoint)
     "The lower triangular L with L @ conj(L).T == a, or else conj(L).T. Only that triangle of a is read.",
     example="cholesky([[4, 2], [2, 10]])",
 )
-def cholesky(a: Node, upper: bool = False) -> Node:
+def cholesky(a: Node, upper: bool | None = None) -> Node:
     require_matrices("cholesky", a)
-    lower = factorising(lambda a: CHOLESKY.node([hermitian(a, upper=upper)], a.shape, a.dtype), a)
+    if upper is None:
+        a = noted_if_asymmetric(a, "cholesky", "pass (a + a.mT)/2, or upper=False if that is meant")
+    lower = factorising(lambda a: CHOLESKY.node([hermitian(a, upper=bool(upper))], a.shape, a.dtype), a)
     return conjugate_transposed(lower) if upper else lower
 
 

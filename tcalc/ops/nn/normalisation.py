@@ -9,7 +9,7 @@ from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.layers import family, layer, require_shape
-from tcalc.ops.pointwise.elementwise import floating, require_kind
+from tcalc.ops.pointwise.elementwise import careful, floating, require_kind
 from tcalc.ops.pointwise.power import hypot, sqrt
 from tcalc.ops.reduce.reductions import count_along, kept_shape, mean
 from tcalc.ops.reduce.variance import DEVIATION, scaled_squares
@@ -40,7 +40,9 @@ def _rescaled(x: Node, axes: Along, eps: float) -> Node:
 
 
 def _standardised(x: Node, axes: Along, eps: float) -> Node:
-    return _rescaled(DEVIATION.node([x], x.shape, x.dtype, axes=axes), axes, eps)
+    """Half of a deviation cannot overflow."""
+    halves, whole = (DEVIATION.node([v], x.shape, x.dtype, axes=axes) for v in (x * 0.5, x))
+    return careful(_rescaled(halves, axes, eps / 4), _rescaled(whole, axes, eps))
 
 
 def _affine(x: Node, weight: Node | None, bias: Node | None, trailing: int = 0) -> Node:

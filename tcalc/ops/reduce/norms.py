@@ -10,6 +10,7 @@ from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite, Selected
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import as_node
+from tcalc.ops.linalg.matrices import require_matrices
 from tcalc.ops.linalg.spectra import svdvals
 from tcalc.ops.pointwise.arithmetic import abs_, quotient, sign
 from tcalc.ops.pointwise.complex_numbers import conj
@@ -58,7 +59,20 @@ def _textbook_norm(x: Node, axes: tuple[int, ...], ord: float) -> Node:
     return sqrt(total) if ord == 2 else total ** (1 / ord)
 
 
-NORM = Composite("norm", expand=_expand_norm, adjoint=_norm_adjoint, local=True, over="axes", textbook=_textbook_norm)
+def _norm_formula(x: Node, axes: tuple[int, ...], ord: float) -> str | None:
+    """Over two axes, norm would mean that of a matrix."""
+    return f"vector_norm({{}}, axis={axes}, keepdims=True, ord={ord})" if len(axes) > 1 and ord != 2 else None
+
+
+NORM = Composite(
+    "norm",
+    expand=_expand_norm,
+    adjoint=_norm_adjoint,
+    local=True,
+    over="axes",
+    textbook=_textbook_norm,
+    formula=_norm_formula,
+)
 
 
 def _largest(sizes: Node, axes: tuple[int, ...]) -> Node:
@@ -108,3 +122,16 @@ def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: b
         return _vector_norm(x, axes, float(ord)) if len(axes) == 1 else _matrix_norm(x, given[0], given[1], ord)
 
     return over_axes(lambda x, axes: in_wide(lambda v: fold(v, axes), x, rule=quotient), x, axis, keepdims)
+
+
+@family.function(
+    "The norm of all the elements along the axes, as of one vector.", example="vector_norm([[1, 2], [2, 4]])"
+)
+def vector_norm(x: Node, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Node:
+    return over_axes(lambda x, axes: in_wide(lambda v: _vector_norm(v, axes, ord), x, rule=quotient), x, axis, keepdims)
+
+
+@family.function("The norm of each matrix in the last two axes.", example='matrix_norm([[3, 0], [0, 4]], ord="nuc")')
+def matrix_norm(x: Node, ord: float | str = "fro", *, keepdims: bool = False) -> Node:
+    require_matrices("matrix_norm", x, square=False)
+    return norm(x, ord, (-2, -1), keepdims)

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from tests.ops.samples import ANY, OTHER, VECTOR, Row
+from tests.ops.samples import ANY, OTHER, VECTOR, Extreme, Row
 
 SQUARE = np.array([[4.0, 1.25, -0.75], [0.375, 3.125, 0.875], [-1.125, 0.625, 5.25]])
 STACK = np.stack([SQUARE, SQUARE.T + np.diag([3, 0.5, 1])])
 CUBE = np.stack([ANY.T, OTHER.T])
+TURN = np.array([[0.5, -2, 0.25], [1.25, 1, -0.75], [0.375, 0.625, 3]])
 SINGULAR = np.array([[1.0, 2, 3], [2, 4, 6], [1, 0.5, -1]])
+HUGE = np.array([[1.5e308, 1.5e308], [-1.5e308, 1.5e308]])
 EXACT, NUMBERS = {"kinds": "biufc"}, {"kinds": "iufc"}
 
 
@@ -47,6 +49,27 @@ ROWS = [
         b=np.arange(18) / 8,
         orders=0,
     ),
+    Row("eigh(a)[0]", lambda a: np.linalg.eigh(a)[0], a=STACK, **NUMBERS),
+    Row("eigh(a)[1]", lambda a: np.linalg.eigh(a)[1], a=SQUARE, slack=10),
+    Row("svd(a)[1]", lambda a: np.linalg.svd(a)[1], a=CUBE, **NUMBERS),
+    Row("svd(a)[2]", lambda a: np.linalg.svd(a)[2], a=SQUARE, slack=10),
+    Row("svd(a, False)[0]", lambda a: np.linalg.svd(a, False)[0], a=CUBE, slack=10),
+    Row("abs(svd(a)[2])", lambda a: abs(np.linalg.svd(a)[2]), a=ANY, slack=10, orders=1),
+    Row("eig(a)[1]", lambda a: np.linalg.eig(a)[1], a=TURN, slack=10, empty=False),
+    Row("eigvals(a)", lambda a: np.linalg.eigvals(a), a=np.triu(STACK) + 1 / 8, **NUMBERS),
+    Row("qr(a)[0]", lambda a: np.linalg.qr(a)[0], a=CUBE, **NUMBERS),
+    Row('qr(a, "complete")[0]', lambda a: np.linalg.qr(a, "complete")[0], a=ANY.T, kinds="f"),
+    Row('qr(a, "r")', lambda a: np.linalg.qr(a, "r"), a=ANY),
+    Row("pinv(a)", lambda a: np.linalg.pinv(a), a=CUBE, **NUMBERS),
+    Row("pinv(a)", lambda a: np.linalg.pinv(a), a=ANY),
+    Row("pinv(a, 0.6)", lambda a: np.linalg.pinv(a, 0.6), a=SQUARE, kinds="f", orders=1),
+    Row("lstsq(a, b)[0]", lambda a, b: np.linalg.lstsq(a, b)[0], a=ANY.T, b=VECTOR, **NUMBERS),
+    Row("lstsq(a, b)[1]", lambda a, b: np.linalg.lstsq(a, b)[1], a=ANY.T, b=SQUARE, orders=1, slack=2),
+    Row("matrix_rank(a)", lambda a: np.linalg.matrix_rank(a), a=np.stack([SINGULAR, SQUARE]), kinds="if"),
+    Row("cond(a)", lambda a: np.linalg.cond(a), a=CUBE, kinds="if"),
+    Row("cond(a, 1)", lambda a: np.linalg.cond(a, 1), a=STACK, kinds="f"),
+    Row("vector_norm(a, ord=3)", lambda a: np.linalg.vector_norm(a, ord=3), a=CUBE, kinds="f"),
+    Row("matrix_norm(a, ord=1)", lambda a: np.linalg.matrix_norm(a, ord=1), a=STACK, kinds="f"),
     Row("matrix_power(a / 4, 5)", lambda a: np.linalg.matrix_power(a / 4, 5), a=STACK, slack=3),
     Row("matrix_power(a, 0)", lambda a: np.linalg.matrix_power(a, 0), a=STACK, **EXACT),
     Row("matrix_power(a, -2)", lambda a: np.linalg.matrix_power(a, -2), a=SQUARE, **NUMBERS),
@@ -59,4 +82,20 @@ ROWS = [
     Row("cross(a, b)", lambda a, b: np.cross(a, b), a=ANY, b=VECTOR, empty=False, **NUMBERS),
     Row("cross(a, b, axis=0)", lambda a, b: np.cross(a, b, axis=0), a=ANY, b=SQUARE, empty=False),
     Row("matrix_transpose(a)", lambda a: np.matrix_transpose(a), a=CUBE, kinds="f"),
+]
+
+EXTREMES = [
+    Extreme("solve(a, a[:, 0])", [1, 0], a=HUGE),
+    Extreme("det(a)", lambda a: a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0], a=[[6e-310, 1e300], [3e-310, 4e300]]),
+    Extreme("diag(pinv(a))", lambda a: [1 / (2 * a[0, 0])] * 2, a=HUGE),
+    Extreme("matrix_rank(a)", 2, a=HUGE),
+    Extreme("cond(a)", 1, a=HUGE),
+    Extreme("cond(a, 1)", 2, a=HUGE * 1e-320),
+    Extreme("lstsq(a, b)[0]", [0.5], a=[[1.5e308], [1.5e308]], b=[0.5e308, 1e308]),
+    Extreme("eigvalsh(a)", [-1.5e308, 1.5e308], a=[[0, 1.5e308], [1.5e308, 0]]),
+    Extreme("svd(a)[1]", [5e-310], a=[[3e-310, 4e-310]]),
+    Extreme('qr(a, "r")', [[-5e300]], a=[[3e300], [4e300]]),
+    Extreme("eigvals(a)", [1e300j, -1e300j], a=[[0, -1e300], [1e300, 0]]),
+    Extreme("matrix_power(a, 90)[0, 1]", 2880067194370816120, a=[[1, 1], [1, 0]]),
+    Extreme("vecdot(a, a)", lambda a: a @ a, a=[3037000499, 7]),
 ]

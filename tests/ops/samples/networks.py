@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from tests.ops.samples import ANY, OTHER, VECTOR, Row
+from tests.ops.samples import ANY, OTHER, VECTOR, Extreme, Row
 
 REAL = {"kinds": "f", "empty": False}
 BATCH = np.stack([ANY.T, OTHER.T])
@@ -86,4 +86,20 @@ ROWS = [
         kinds="f",
     ),
     Row("one_hot(labels)", lambda labels: np.eye(4, dtype=int)[labels], labels=[[3, 0], [1, 1]]),
+]
+
+ROOT_TWO = 2**0.5
+EXTREMES = [
+    Extreme("layer_norm(x, 3)", [ROOT_TWO, -1 / ROOT_TWO, -1 / ROOT_TWO], x=[1.7e308, -1.7e308, -1.7e308]),
+    Extreme("layer_norm(x, 3)", [ROOT_TWO, -1 / ROOT_TWO, -1 / ROOT_TWO], x=np.float32([3e38, -3e38, -3e38])),
+    Extreme("layer_norm(x, 2, eps=0)", [-1, 1], x=np.float32([16777215, 16777216])),
+    Extreme("group_norm(x, 1)", [[0, 0, 0]], x=[[1e300, 1e300, 1e300]]),
+    Extreme("rms_norm(x, 2, eps=0)", [1, -1], x=[1e-200, -1e-200]),
+    Extreme("grad(rms_norm(x, 2)[0], x)", lambda x: 1 / (2 * abs(x)), x=np.float32([1e30, -1e30])),
+    Extreme("rms_norm(x, 2)", [1, -1], x=np.float16([60000, -60000]), dtype="float16"),
+    Extreme("cross_entropy(x, [1, 1])", 1.5e308, x=[[1e308, -0.5e308], [1e308, -0.5e308]]),
+    Extreme("cross_entropy(x, 0)", np.exp(-100), x=[100.0, 0, -np.inf]),
+    Extreme("gelu(x, 'tanh')", [0, 0, 1e300, np.inf], x=[-np.inf, -1e300, 1e300, np.inf]),
+    Extreme("grad(gelu(x, 'tanh'), x)", [0, 0, 1, 1], x=np.float32([-np.inf, -1e30, 1e30, np.inf])),
+    Extreme("grad(elu(x), x)", [0, 1], x=[-np.inf, 1e300]),
 ]
