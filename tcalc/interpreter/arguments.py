@@ -25,7 +25,7 @@ from tcalc.interpreter.values import (
     whole_numbers,
 )
 from tcalc.ops.leaves import bare
-from tcalc.ops.registry import Context, Function
+from tcalc.ops.registry import FUNCTIONS, Context, Function
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import depending_on
 
@@ -74,6 +74,13 @@ def _dtype(value: Value, context: Context) -> DType:
     raise DTypeError(f"expected a dtype such as float32, not {describe(value)}")
 
 
+def _format(value: Value, context: Context) -> DType | str:
+    name = value.function.name if isinstance(value, Builtin) else value
+    if isinstance(name, str) and name.startswith(("float8_", "float4_", "tf32")) and name in FUNCTIONS:
+        return name
+    return _dtype(value, context)
+
+
 def _string(value: Value, context: Context) -> str:
     if not isinstance(value, str):
         raise DTypeError(f"expected a string, not {describe(value)}")
@@ -119,6 +126,11 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     ),
     "Axes": lambda value, context: None if value is None else _integers(value, context),
     "DType": _dtype,
+    "DType | Node": lambda value, context: dtype_in(value) or as_tensor(value),
+    "Format": _format,
+    "list[str]": lambda value, context: [
+        str(dtype_in(item) or _string(item, context)) for item in (value if isinstance(value, tuple) else [value])
+    ],
     "Value": lambda value, context: value,
 }
 """By the text of a parameter's annotation, which may add `| None`."""
@@ -131,15 +143,12 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
     try:
         if any(_is_unexpected_sparse(argument) for argument in bound):
             return sparse.apply(function, converted, context)
-        pairs = [(argument.parameter, value) for argument, value in zip(bound, converted, strict=True)]
-        keywords = {parameter.name: value for parameter, value in pairs if parameter.kind is Parameter.KEYWORD_ONLY}
-        leading = [context] if function.takes_context else []
-        result = function.call(*leading, *converted[: len(converted) - len(keywords)], **keywords)
+        result = function.apply(converted, context)
     except TcalcError as error:
         _blame_arguments(error, bound)
         raise
     for parameter, value, _ in bound:
-        if parameter.annotation.startswith("float") and isinstance(value, Node):
+        if parameter.annotation.startswith("float") and isinstance(value, Node) and isinstance(result, Node):
             result = depending_on(result, value, f"the {parameter.name} of {function.name}")
     return result
 
@@ -181,6 +190,8 @@ def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, V
     remaining = {parameter.name: parameter for parameter in parameters[len(bound) :] + keyword_only}
     by_name: dict[str, _Argument] = {}
     for place, (name, value) in enumerate(named.items(), len(positional)):
+        if name in function.ignores:
+            continue
         own_name = name if name in function.signature.parameters else _NUMPY_KEYWORDS.get(name, name)
         if own_name not in remaining or own_name in by_name:
             known = own_name in function.signature.parameters
@@ -204,7 +215,7 @@ def _converted(function: Function, argument: _Argument, context: Context, *, amo
         error.operands = tuple(places)
         if among_others and error.message.startswith("expected") and CONVERTERS[annotation] is not _tensor:
             error.message += f" (the {parameter.name} of {function.name})"
-        if annotation == "DType" and isinstance(value, Node):
+        if annotation in ("DType", "Format") and isinstance(value, Node):
             error.hint = pitfalls.hint_for_dtype(function)
         raise
 

@@ -32,17 +32,17 @@ def apply(function: Function, arguments: list[Any], context: Context) -> Value:
     places = [place for place, argument in enumerate(arguments) if isinstance(argument, Sparse)]
     first = arguments[places[0]]
     if function.keeps_zero and places == [0]:
-        return first.holding(function.call(first.values, *arguments[1:]))
+        return first.holding(function.apply([first.values, *arguments[1:]], context))
     match function.name:
-        case "sum":
-            return sparse_sum(*arguments)
+        case "sum" if all(option is None for option in arguments[4:]):
+            return sparse_sum(*arguments[:4])
         case "matmul":
             return sparse_matmul(*arguments)
         case "grad":
             e, x, dy = arguments
             return gradients(context, e, [x], dy)[0]
         case "detach" | "array":
-            return first.holding(function.call(first.values, *arguments[1:]))
+            return first.holding(function.apply([first.values, *arguments[1:]], context))
         case "multiply" | "divide" if len(places) == 1 and not arguments[1 - places[0]].shape:
             if function.name == "multiply" or places == [0]:
                 return _scaled(function, arguments, places[0], context)

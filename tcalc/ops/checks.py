@@ -10,7 +10,7 @@ from tcalc.dtypes import BOOL
 from tcalc.errors import Notify, TcalcError
 from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library, Reduction
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.logic import where
+from tcalc.ops.pointwise.elementwise import WHERE, cast
 from tcalc.ops.shape.views import reshape
 
 _MOST_ELEMENTS_TO_NOTE = 1 << 16
@@ -34,7 +34,8 @@ _RAISE_IF = Call("raise_if", compute=_raise_if, over=WHOLE)
 def _after(report: Call, x: Node, wrong: Node, **params: str) -> Node:
     """The verdict is one scalar that `x` waits for, so both `x` and `wrong` can still stream."""
     found = _ANY.node([wrong], (1,) * wrong.ndim, BOOL, axes=tuple(range(wrong.ndim))) if wrong.size != 1 else wrong
-    return where(report.node([reshape(found, ())], (), BOOL, **params), False, x)
+    verdict, x = report.node([reshape(found, ())], (), BOOL, **params), cast(x, x.dtype.wide)
+    return WHERE.node([verdict, cast(False, x.dtype), x], x.shape, x.dtype)
 
 
 CHECKED = Composite(

@@ -7,7 +7,7 @@ of the argument: see `tcalc.interpreter.arguments`.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
@@ -44,6 +44,7 @@ class Function:
         family: str,
         aliases: tuple[str, ...],
         keeps_zero: bool,
+        ignores: tuple[str, ...],
     ) -> None:
         self.name = name
         self.call = call
@@ -54,6 +55,8 @@ class Function:
         self.module = importing_module()
         self.keeps_zero = keeps_zero
         """It is unary and maps 0 to 0, so a sparse tensor stays sparse."""
+        self.ignores = ignores
+        """NumPy's keywords that only concern memory or speed. They are accepted, and change nothing."""
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -64,6 +67,13 @@ class Function:
     @cached_property
     def takes_context(self) -> bool:
         return len(inspect.signature(self.call).parameters) > len(self.signature.parameters)
+
+    def apply(self, arguments: Sequence[Any], context: Context) -> Any:
+        """Calls it with a value for every parameter, in their order."""
+        names = [name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
+        cut = len(arguments) - len(names)
+        leading = [context] if self.takes_context else []
+        return self.call(*leading, *arguments[:cut], **dict(zip(names, arguments[cut:], strict=True)))
 
     @property
     def usage(self) -> str:
@@ -127,12 +137,15 @@ class Family:
         aliases: str = "",
         operators: tuple[str, ...] = (),
         keeps_zero: bool = False,
+        ignores: str = "",
     ) -> Callable[[Callee], Callee]:
         """Enters a Python function in the language, under its own name less a trailing underscore."""
 
         def register(call: Callee) -> Callee:
             own_name = name or call.__name__.rstrip("_")
-            entry = Function(own_name, call, summary, example, self.name, tuple(aliases.split()), keeps_zero)
+            entry = Function(
+                own_name, call, summary, example, self.name, tuple(aliases.split()), keeps_zero, tuple(ignores.split())
+            )
             for spelling in (own_name, *entry.aliases):
                 FUNCTIONS.add(spelling, entry)
             for symbol in operators:

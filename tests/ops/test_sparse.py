@@ -22,7 +22,9 @@ def takes_one_tensor(function):
 
 
 ELEMENTWISE = {"arithmetic", "exponential", "trigonometric", "activations", "special", "complex", "casts"}
-UNARY = sorted({f.name for f in FUNCTIONS.values() if f.family in ELEMENTWISE and takes_one_tensor(f)})
+UNARY = sorted(
+    {f.name for f in FUNCTIONS.values() if f.family in ELEMENTWISE and takes_one_tensor(f)} - {"frexp", "modf"}
+)  # which give tuples
 
 
 @pytest.mark.parametrize("name", sorted(set(UNARY) - {"softmax", "log_softmax", "logsumexp", "clip"}))

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT_ARRAY, DTYPES, FLOAT64, SPELLINGS, DType
+from tcalc.dtypes import BARE_INT_ARRAY, DTYPES, FLOAT64, MAX_RANK, SPELLINGS, DType
 from tcalc.errors import DTypeError
+from tcalc.graph.broadcasting import padded
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
 from tcalc.ops.pointwise.arithmetic import trunc
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import FUNCTIONS, Family
+from tcalc.ops.shape.views import reshape
 
 family = Family("casts")
+
+Format = DType | str
+"""A dtype, or the name of one of the narrow float formats."""
 
 _OUT_OF_RANGE = "a cast to {} met a NaN or a value out of its range, and gave a meaningless integer; clip it first"
 
 
 @family.function(
-    "x in another dtype. Floats become integers by truncation.", example="astype([1.7, -1.7], int8)", keeps_zero=True
+    "x in another dtype. Floats become integers by truncation.",
+    example="astype([1.7, -1.7], int8)",
+    keeps_zero=True,
+    ignores="copy order",
 )
-def astype(x: Node, dtype: DType) -> Node:
+def astype(x: Node, dtype: Format) -> Node:
+    if isinstance(dtype, str):
+        return FUNCTIONS[dtype].call(x)
     if x.dtype.kind == "c" and dtype.kind not in "bc":
         message = f"a cast of complex numbers to {dtype} would drop their imaginary parts"
         raise DTypeError(message, operands=[0], hint="take real(<0>) or abs(<0>) first")
@@ -35,9 +45,13 @@ def _fits(x: Node, dtype: DType) -> Node:
 
 
 @family.function(
-    "x itself, or x in a dtype, so that pasted NumPy works.", example="array([1, 2], dtype=uint8)", aliases="asarray"
+    "x itself, or x in a dtype, so that pasted NumPy works.",
+    example="array([1, 2], dtype=uint8)",
+    aliases="asarray asanyarray ascontiguousarray from_dlpack",
+    ignores="copy order",
 )
-def array(x: Node, dtype: DType | None = None) -> Node:
+def array(x: Node, dtype: Format | None = None, *, ndmin: int = 0) -> Node:
+    x = reshape(x, padded(x.shape, min(ndmin, MAX_RANK + 1)))
     return astype(x, dtype) if dtype else cast(x, BARE_INT_ARRAY) if x.dtype.is_bare_int else x
 
 

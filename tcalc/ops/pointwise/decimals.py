@@ -32,12 +32,12 @@ def _product_error(a: Any, b: Any, product: Any, digits: int) -> Any:
 
 def _round_scaled(xp: Library, x: Any, scale: Any) -> Any:
     digits, product = np.finfo(x.dtype).nmant + 1, x * scale
-    whole, size = xp.rint(product), xp.abs(product)
+    whole, size = np.rint(product), np.abs(product)
     if not (coarse := size >= 2.0 ** (digits - _SPARE_BITS)).any():
         return whole / scale
     rest, error = product - whole, _product_error(x, scale, product, digits)
-    missed = coarse & (xp.abs(rest) == 0.5) & (rest * error > 0)
-    return xp.where(size < 2.0**digits, xp.where(missed, whole + 2 * rest, whole) / scale, x)
+    missed = coarse & (np.abs(rest) == 0.5) & (rest * error > 0)
+    return np.where(size < 2.0**digits, np.where(missed, whole + 2 * rest, whole) / scale, x)
 
 
 _C_ROUND = f"""

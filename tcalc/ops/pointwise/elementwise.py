@@ -180,6 +180,7 @@ WHERE = Elementwise(
     compute=lambda xp, condition, x, y: xp.where(condition, x, y),
     c={"biuf": "$a ? $b : $c"},
     cost=3,
+    wraps=False,
     exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),
     slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
 )

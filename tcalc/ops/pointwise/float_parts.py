@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import abs_, maximum
@@ -37,7 +39,7 @@ _WIDER_THAN_ANY_RANGE = 4096
 
 
 def _ldexp(xp: Library, x: Any, n: Any) -> Any:
-    return xp.ldexp(x, xp.clip(n, -_WIDER_THAN_ANY_RANGE, _WIDER_THAN_ANY_RANGE).astype("int32"))
+    return np.ldexp(x, np.clip(n, -_WIDER_THAN_ANY_RANGE, _WIDER_THAN_ANY_RANGE).astype("int32"))
 
 
 _LDEXP = Elementwise(
@@ -54,7 +56,7 @@ _LDEXP = Elementwise(
 exponent = Elementwise(
     "exponent",
     accepts="f",
-    compute=lambda xp, x: xp.frexp(x)[1],
+    compute=lambda xp, x: np.frexp(x)[1],
     c="($T)tc_exponent($a)",
     c_helper=_C_PARTS,
     cost=3,
@@ -66,7 +68,7 @@ exponent = Elementwise(
 mantissa = Elementwise(
     "mantissa",
     accepts="f",
-    compute=lambda xp, x: xp.frexp(x)[0],
+    compute=lambda xp, x: np.frexp(x)[0],
     c="($T)tc_mantissa($a)",
     c_helper=_C_PARTS,
     cost=3,

@@ -9,12 +9,23 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import FLOAT64, INT64, UINT64, DType, promote
-from tcalc.errors import DTypeError
+from tcalc.errors import DTypeError, LimitError
 from tcalc.graph.broadcasting import broadcast_shape
 from tcalc.graph.node import Node, Operand
+from tcalc.ops.checks import checked
 from tcalc.ops.leaves import as_node, constant, exact_constant, tensor_dtype
 from tcalc.ops.pointwise.elementwise import WHERE as WHERE
-from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, cast_all, elementwise, first_outside, same
+from tcalc.ops.pointwise.elementwise import (
+    Elementwise,
+    boolean,
+    cast,
+    cast_all,
+    elementwise,
+    first_outside,
+    number,
+    require_kind,
+    same,
+)
 from tcalc.ops.registry import Family
 
 family = Family("logic")
@@ -82,9 +93,20 @@ equal = _comparison("equal", "==", operator.eq)
 not_equal = _comparison("not_equal", "!=", operator.ne)
 
 
+def as_integers(x: Node, function: str) -> Node:
+    """x in an integer dtype. Floats serve if they are whole, as those of `arange` are."""
+    require_kind(function, x.dtype, "biuf", [x])
+    if x.dtype.is_integer:
+        return x
+    whole = cast(x, INT64)
+    if x.dtype.counts_as != "f":
+        return whole
+    return checked(whole, not_equal(x, whole), f"{function} takes whole numbers", "cast first, as in int64(x)")
+
+
 def _on_bits(op: Elementwise, *operands: Operand) -> Node:
     """A bitwise op. Bare integers are floats to the engines, so those go through int64."""
-    nodes = [as_node(operand) for operand in operands]
+    nodes = [as_integers(x, op.name) if x.dtype is FLOAT64 else x for x in map(as_node, operands)]
     if {"b"} < {node.dtype.counts_as for node in nodes} <= set("biu"):
         raise DTypeError(
             "this combines an integer with a boolean bit by bit",
@@ -131,10 +153,50 @@ _INVERT = Elementwise(
 
 
 @family.function(
-    "~x: not, of booleans or bit by bit.", example="~[True, False]", aliases="bitwise_not", operators=("unary ~",)
+    "~x: not, of booleans or bit by bit.",
+    example="~[True, False]",
+    aliases="bitwise_not bitwise_invert",
+    operators=("unary ~",),
 )
 def invert(x: Operand) -> Node:
     return _on_bits(_INVERT, x)
+
+
+def _shift(name: str, symbol: str, summary: str, c: dict[str, str]) -> Binary:
+    op = Elementwise(
+        name,
+        operands="x y",
+        dtype=number,
+        accepts="iu",
+        ufunc=name,
+        c=c,
+        wraps=symbol == "<<",
+        formula=f"{name}({{}}, {{}})",
+    )
+
+    @family.function(
+        summary, example=f"{name}([1, 12, -12], 2)", name=name, aliases=f"bitwise_{name}", operators=(symbol,)
+    )
+    def shift(x: Operand, y: Operand) -> Node:
+        x, y = (cast(node, number(node.dtype)) for node in (as_node(x), as_node(y)))
+        if y.exact is not None and np.any(y.exact < 0):
+            raise DTypeError("cannot shift by a negative count", operands=[1])
+        if symbol == "<<" and x.exact is not None and y.exact is not None and np.any(y.exact > 1024):
+            raise LimitError("this shift gives a number that is too large for float64")
+        return _on_bits(op, x, y)
+
+    return shift
+
+
+# C leaves a shift past the width undefined. NumPy shifts every bit out.
+_IN_RANGE = "($U)$b < 8 * sizeof($T)"
+left_shift = _shift("left_shift", "<<", "x << y: x*2^y, which wraps.", {"iu": f"{_IN_RANGE} ? ($U)$a << $b : 0"})
+right_shift = _shift(
+    "right_shift",
+    ">>",
+    "x >> y: x // 2^y.",
+    {"u": f"{_IN_RANGE} ? $a >> $b : 0", "i": f"{_IN_RANGE} ? $a >> $b : -($a < 0)"},
+)
 
 
 def truth(x: Node) -> Node:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, dtype_of
+from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.kinds import Call, Library
 from tcalc.graph.node import Node
@@ -138,3 +139,23 @@ def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node
 @along_an_axis.function("The running product. By default x counts as flat.", example="cumprod([1, 2, 3, 4])")
 def cumprod(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
     return _running(CUMPROD, x, axis, dtype)
+
+
+def _with_initial(scanned: Node, x: Node, axis: int | None, first: int, wanted: bool) -> Node:
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"an axis is needed for a tensor of shape {x.shape}", hint="give axis, or flatten(x) first")
+    axis = checked_axis(axis or 0, scanned.ndim)
+    start = broadcast_to(cast(first, scanned.dtype), kept_shape(scanned.shape, (axis,)))
+    return concatenate([start, scanned], axis) if wanted else scanned
+
+
+@along_an_axis.function("cumsum, which can start with 0.", example="cumulative_sum([1, 2, 3], include_initial=True)")
+def cumulative_sum(x: Node, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False) -> Node:
+    return _with_initial(cumsum(x, axis, dtype), x, axis, 0, include_initial)
+
+
+@along_an_axis.function("cumprod, which can start with 1.", example="cumulative_prod([2, 3], include_initial=True)")
+def cumulative_prod(
+    x: Node, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
+) -> Node:
+    return _with_initial(cumprod(x, axis, dtype), x, axis, 1, include_initial)

@@ -32,7 +32,7 @@ from tcalc.ops.reduce.reductions import (
 )
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter, take
-from tcalc.ops.shape.repeating import along_an_axis
+from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, flatten, reshape, swapaxes, transpose
 from tcalc.ops.variables import detach
 
@@ -68,15 +68,23 @@ def _lines(x: Node, axis: int | None) -> tuple[Node, int]:
     return (flatten(x), 0) if axis is None else (x, checked_axis(axis, x.ndim))
 
 
-@along_an_axis.function("Each line in rising order, with NaN last.", example="sort([3, nan, 1, 2])")
-def sort(x: Node, axis: int | None = -1) -> Node:
+@along_an_axis.function(
+    "Each line in rising order, with NaN last.", example="sort([3, nan, 1, 2])", ignores="kind stable"
+)
+def sort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node:
     lines, axis = _lines(x, axis)
+    if descending:
+        return flip(sort(flip(cast(lines, x.dtype), (axis,)), axis), (axis,))
     return cast(SORT.node([lines], lines.shape, lines.dtype, axis=axis), x.dtype)
 
 
-@along_an_axis.function("The indices that sort each line. Ties keep their order.", example="argsort([30, 10, 20])")
-def argsort(x: Node, axis: int | None = -1) -> Node:
+@along_an_axis.function(
+    "The indices that sort each line. Ties keep their order.", example="argsort([30, 10, 20])", ignores="kind stable"
+)
+def argsort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node:
     lines, axis = _lines(x, axis)
+    if descending:
+        return lines.shape[axis] - 1 - flip(argsort(flip(lines, (axis,)), axis), (axis,))
     return ARGSORT.node([lines], lines.shape, count_dtype(x), axis=axis)
 
 

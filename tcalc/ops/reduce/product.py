@@ -11,13 +11,23 @@ from tcalc.dtypes import FLOAT64, Array, DType
 from tcalc.graph.broadcasting import Axes
 from tcalc.graph.kinds import Composite, Reduction
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.arithmetic import sign
+from tcalc.ops.pointwise.arithmetic import multiply, sign
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast, same
 from tcalc.ops.pointwise.float_parts import ldexp, split_exponent
 from tcalc.ops.pointwise.logic import equal, isinf, isnan, where
 from tcalc.ops.reduce.cumulative import products_before, require_modest_product
-from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, over_axes, reduce, total_dtype
+from tcalc.ops.reduce.reductions import (
+    SUM,
+    count_along,
+    family,
+    filled,
+    kept_shape,
+    over_axes,
+    reduce,
+    starting_from,
+    total_dtype,
+)
 from tcalc.ops.shape.repeating import flip
 from tcalc.ops.shape.views import reshape, take_range, transpose
 
@@ -113,7 +123,15 @@ def _stays_in_range(x: Node, axes: tuple[int, ...]) -> bool:
 
 
 @family.function("The product.", example="prod([[1, 2], [3, 4]], axis=1)")
-def prod(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+def prod(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    initial: Node | None = None,
+    where: Node | None = None,
+) -> Node:
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
         result = dtype or total_dtype(x.dtype)
         if not x.size:
@@ -123,4 +141,5 @@ def prod(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool 
         wide = cast(x, x.dtype.wide)
         return cast(_SCALED_PROD.node([wide], kept_shape(x.shape, axes), wide.dtype, axes=axes), result)
 
-    return over_axes(fold, astype(x, dtype) if dtype else cast(x, same(x.dtype)), axis, keepdims)
+    x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, 1)
+    return starting_from(initial, multiply, over_axes(fold, x, axis, keepdims))

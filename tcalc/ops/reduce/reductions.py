@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tcalc.dtypes import BARE_FLOAT, BARE_INT, FLOAT64, INT64, DType, Shape, promote
-from tcalc.errors import ShapeError
+from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite, Reduction, Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise import logic
-from tcalc.ops.pointwise.arithmetic import abs_, quotient, rint
+from tcalc.ops.pointwise.arithmetic import abs_, add, maximum, minimum, quotient, rint
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import careful, cast, cast_all, evaluated_as, in_wide, require_kind, same
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, truth, where
@@ -54,10 +55,33 @@ def total_dtype(dtype: DType) -> DType:
     return dtype if dtype.is_inexact else dtype.accumulator
 
 
+def filled(x: Node, mask: Node | None, fill: Operand) -> Node:
+    """x where the mask of a `where=` holds, and `fill` elsewhere."""
+    return x if mask is None else where(broadcast_to(mask, x.shape), x, cast(fill, x.dtype))
+
+
+def starting_from(initial: Node | None, combine: Callable[[Node, Node], Node], result: Node) -> Node:
+    """A result combined with the value of an `initial=`, which changes no dtype."""
+    if initial is None:
+        return result
+    if initial.ndim:
+        raise ShapeError(f"initial must be one number, and its shape is {initial.shape}")
+    return combine(result, initial if result.dtype.bare else astype(initial, result.dtype))
+
+
 @family.function("The sum.", example="sum([[1, 2], [3, 4]], axis=0)")
-def sum_(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    x = astype(x, dtype) if dtype else cast(x, same(x.dtype))
-    return over_axes(lambda x, axes: reduce(SUM, x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
+def sum_(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    initial: Node | None = None,
+    where: Node | None = None,
+) -> Node:
+    x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, 0)
+    total = over_axes(lambda x, axes: reduce(SUM, x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
+    return starting_from(initial, add, total)
 
 
 def count_along(x: Node, axes: tuple[int, ...]) -> int:
@@ -93,8 +117,14 @@ MEAN = Composite(
 
 
 @family.function("The mean.", example="mean([[1, 2], [3, 4]], axis=1)")
-def mean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
+def mean(
+    x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False, *, where: Node | None = None
+) -> Node:
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        if where is not None:
+            count = count_nonzero(broadcast_to(where, x.shape), axes, keepdims=True)
+            x = filled(cast(x, quotient(x.dtype)), where, 0)
+            return cast(sum_divided(x, axes, count), x.dtype)
         plain = in_wide(lambda v: MEAN.node([v], kept_shape(v.shape, axes), v.dtype, axes=axes), x, rule=quotient)
         return evaluated_as(plain, _integer_sum(x, axes) / count_along(x, axes)) if has_long_integers(x) else plain
 
@@ -151,20 +181,34 @@ def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
         raise ShapeError(f"{function} has no answer for an empty axis, and the shape is {x.shape}", operands=[0])
 
 
-def _extreme(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
+def _fold_from_identity(op: Reduction, x: Node, axes: tuple[int, ...]) -> Node:
+    if count_along(x, axes) == 0:
+        return broadcast_to(cast(op.identity(x.dtype), x.dtype), kept_shape(x.shape, axes))
+    return reduce(op, x, axes)
+
+
+def _extreme(op: Reduction, x: Node, axis: Axes, keepdims: bool, initial: Node | None, mask: Node | None) -> Node:
     require_kind(op.name, x.dtype, "biuf", [x])
-    require_elements(op.name, x, checked_axes(axis, x.ndim))
-    return over_axes(lambda x, axes: reduce(op, x, axes), x, axis, keepdims)
+    if initial is None:
+        if mask is not None:
+            raise DTypeError(f"{op.name} with where needs initial too, for when nothing is selected")
+        require_elements(op.name, x, checked_axes(axis, x.ndim))
+    result = over_axes(partial(_fold_from_identity, op), filled(x, mask, op.identity(x.dtype)), axis, keepdims)
+    return starting_from(initial, maximum if op is MAX else minimum, result)
 
 
 @family.function("The greatest element. NaN wins.", example="max([[1, 5], [3, 2]], axis=1)", aliases="amax")
-def max_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    return _extreme(MAX, x, axis, keepdims)
+def max_(
+    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+) -> Node:
+    return _extreme(MAX, x, axis, keepdims, initial, where)
 
 
 @family.function("The least element. NaN wins.", example="min([[1, 5], [3, 2]], axis=1)", aliases="amin")
-def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    return _extreme(MIN, x, axis, keepdims)
+def min_(
+    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+) -> Node:
+    return _extreme(MIN, x, axis, keepdims, initial, where)
 
 
 def count_dtype(x: Node) -> DType:
@@ -188,12 +232,7 @@ def nansum(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: boo
 
 @family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
 def nanmean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        return sum_divided(_without_nan(x, 0), axes, count_nonzero(~isnan(x), axes, keepdims=True))
-
-    if x.dtype.counts_as not in "fc":
-        return mean(x, axis, dtype, keepdims)
-    return astype(over_axes(fold, x, axis, keepdims), dtype or x.dtype)
+    return mean(x, axis, dtype, keepdims, where=~isnan(x) if x.dtype.counts_as in "fc" else None)
 
 
 def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
@@ -219,20 +258,14 @@ def nanmin(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return _extreme_without_nan(MIN, x, axis, keepdims)
 
 
-def _quantifier(op: Reduction, x: Node, axes: tuple[int, ...]) -> Node:
-    if count_along(x, axes) == 0:
-        return broadcast_to(cast(op.identity(x.dtype), x.dtype), kept_shape(x.shape, axes))
-    return reduce(op, x, axes)
-
-
 @logic.family.function("Whether any element is other than 0.", example="any([[0, 1], [0, 0]], axis=1)")
-def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    return over_axes(lambda x, axes: _quantifier(MAX, x, axes), truth(x), axis, keepdims)
+def any_(x: Node, axis: Axes = None, keepdims: bool = False, *, where: Node | None = None) -> Node:
+    return over_axes(partial(_fold_from_identity, MAX), filled(truth(x), where, False), axis, keepdims)
 
 
 @logic.family.function("Whether every element is other than 0.", example="all([[1, 1], [0, 1]], axis=1)")
-def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    return over_axes(lambda x, axes: _quantifier(MIN, x, axes), truth(x), axis, keepdims)
+def all_(x: Node, axis: Axes = None, keepdims: bool = False, *, where: Node | None = None) -> Node:
+    return over_axes(partial(_fold_from_identity, MIN), filled(truth(x), where, True), axis, keepdims)
 
 
 @logic.family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")

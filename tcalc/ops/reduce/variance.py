@@ -17,8 +17,8 @@ from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
 from tcalc.ops.pointwise.logic import isfinite, not_equal, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.pointwise.power import sqrt
-from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, mean, over_axes, reduce
-from tcalc.ops.shape.views import take_box
+from tcalc.ops.reduce.reductions import SUM, count_along, count_nonzero, family, kept_shape, mean, over_axes, reduce
+from tcalc.ops.shape.views import broadcast_to, take_box
 
 # Squares of float64 that overflow, or whose sum is below the floor, are in range after one of these exact scalings.
 _SHRINK, _GROW, _FLOOR = 2.0**-600, 2.0**600, 2.0**-900
@@ -138,7 +138,20 @@ STD = Composite(
 )
 
 
-def _spread(op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float, keepdims: bool) -> Node:
+def _masked(op: Composite, x: Node, axes: tuple[int, ...], ddof: float, mask: Node) -> Node:
+    """Elements that are left out stand at the mean of the others, where they add nothing."""
+    dtype = quotient(x.dtype)
+    wide = cast(x, dtype if dtype.bare else dtype.accumulator)
+    wide = where(broadcast_to(mask, x.shape), wide, mean(wide, axes, keepdims=True, where=mask))
+    whole = op.node([wide], kept_shape(x.shape, axes), wide.dtype.real, axes=axes, ddof=0)
+    freedom = count_nonzero(broadcast_to(mask, x.shape), axes, keepdims=True) - ddof
+    ratio = where(freedom > 0, count_along(x, axes) / freedom, math.nan)
+    return cast(whole * (sqrt(ratio) if op is STD else ratio), dtype.real)
+
+
+def _dispersion(
+    op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float, keepdims: bool, mask: Node | None
+) -> Node:
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
         plain = in_wide(
             lambda v: op.node([v], kept_shape(v.shape, axes), v.dtype.real, axes=axes, ddof=ddof), x, rule=quotient
@@ -154,15 +167,34 @@ def _spread(op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float
     if dtype and not dtype.is_inexact:
         raise DTypeError(f"{op.name} cannot be computed in {dtype}", hint="cast the result instead")
     source = x if dtype is None else astype(x, dtype.complex if x.dtype.kind == "c" else dtype)
-    result = over_axes(fold, source, axis, keepdims)
+    if mask is None:
+        result = over_axes(fold, source, axis, keepdims)
+    else:
+        result = over_axes(lambda x, axes: _masked(op, x, axes, ddof, mask), source, axis, keepdims)
     return cast(result, dtype) if dtype else result
 
 
 @family.function("The variance: the sum of squared deviations over n - ddof.", example="var([1, 2, 3, 4])")
-def var(x: Node, axis: Axes = None, dtype: DType | None = None, ddof: float = 0, keepdims: bool = False) -> Node:
-    return _spread(VAR, x, axis, dtype, ddof, keepdims)
+def var(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Node | None = None,
+) -> Node:
+    return _dispersion(VAR, x, axis, dtype, ddof, keepdims, where)
 
 
 @family.function("The standard deviation, sqrt(var(x)). Its gradient at 0 is 0.", example="std([[1, 3], [2, 8]], 1)")
-def std(x: Node, axis: Axes = None, dtype: DType | None = None, ddof: float = 0, keepdims: bool = False) -> Node:
-    return _spread(STD, x, axis, dtype, ddof, keepdims)
+def std(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Node | None = None,
+) -> Node:
+    return _dispersion(STD, x, axis, dtype, ddof, keepdims, where)

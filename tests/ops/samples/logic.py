@@ -34,6 +34,7 @@ ROWS = [
     *(pair(name, "biu") for name in ("bitwise_and", "bitwise_or")),
     pair("xor", "biu", numpy="bitwise_xor"),
     *(pair(f"logical_{name}", "biufc", SOME_ZERO, SOME_ZERO[::-1]) for name in ("and", "or", "xor")),
+    *(pair(name, "iu", y=POSITIVE * 8) for name in ("left_shift", "right_shift")),
     single("invert", "biu", ANY),
     single("logical_not", "biufc", SOME_ZERO),
     *(single(name, "f", SPECIAL) for name in ("isnan", "isinf", "isfinite")),
@@ -50,5 +51,13 @@ EXTREMES = [
     Extreme("isclose(x, 2^64 - 2, rtol=0, atol=1)", [True, False], x=np.uint64([2**64 - 1, 2**64 - 4])),
     Extreme("[2^53 + 1 == 2^53, 2^53 + 1 > 2^53, isclose(2^80, 2^80 + 9, 0, 5)]", [False, True, False]),
     Extreme("int64(where([1, 2] > 1 & True, 2^53 + 1, 0))", [0, 2**53 + 1]),
+    Extreme("[(left_shift(1, 70) | 5) % 7, right_shift(-2^70, 68)]", [(1 << 70 | 5) % 7, -4]),
+    Extreme("left_shift(arange(4) & 1, 62)", [0, 2**62, 0, 2**62]),
+    Extreme(
+        "stack([left_shift(x, n), right_shift(x, n)])",
+        [[0, 0, -128], [-1, -1, -1]],
+        x=np.int8([-3]),
+        n=np.int8([8, -1, 7]),
+    ),
     Extreme("where(c, 2^53 + 1, 0)", [2**53 + 1, 0], c=[True, False]),
 ]

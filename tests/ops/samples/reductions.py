@@ -18,6 +18,18 @@ def gapped(function):
     return Row(source, lambda x, gaps: function(np.where(gaps, np.nan, x), axis=1), x=ANY, gaps=GAPS, kinds="f")
 
 
+def masked(name, options="", kinds="f"):
+    keywords = {"initial": 2} if options else {}
+    source = f"{name}(x, axis=1, where=keep, {options})"
+    return Row(
+        source,
+        lambda x, keep: getattr(np, name)(x, 1, where=keep, **keywords),
+        x=ANY,
+        keep=[True, False, True],
+        kinds=kinds,
+    )
+
+
 ROWS = [
     Row("sum(x, axis=0)", lambda x: x.sum(0), x=ANY, kinds="biufc"),
     Row("mean(x, axis=-1, keepdims=True)", lambda x: x.mean(-1, keepdims=True), x=ANY, kinds="biufc"),
@@ -44,6 +56,23 @@ ROWS = [
     Row("roll(x, -2)", lambda x: np.roll(x, -2), x=ANY, kinds="bfc"),
     Row("any(x, axis=0)", lambda x: x.any(0), x=WITH_ZEROS, kinds="biufc"),
     Row("all(x, axis=0)", lambda x: x.all(0), x=ANY, kinds="biufc"),
+    *(masked(name, "initial=2", kinds="if") for name in ("sum", "prod", "max", "min")),
+    *(masked(name) for name in ("mean", "var", "std")),
+    Row(
+        "any(x, 0, where=m) & all(x, 0, where=m)",
+        lambda x, m: x.any(0, where=m) & x.all(0, where=m),
+        x=WITH_ZEROS,
+        m=~GAPS,
+    ),
+    Row("sort(x, descending=True, stable=True)", lambda x: -np.sort(-x), x=ANY, kinds="if"),
+    Row("argsort(x, descending=True)", lambda x: np.argsort(-x, kind="stable"), x=WITH_ZEROS, kinds="f"),
+    Row(
+        "cumulative_sum(x, 1, include_initial=True)",
+        lambda x: np.cumulative_sum(x, axis=1, include_initial=True),
+        x=ANY,
+        kinds="if",
+    ),
+    Row("cumulative_prod(x, axis=0)", lambda x: np.cumprod(x, 0), x=ANY, kinds="f"),
     Row("allclose(x, y, atol=3)", lambda x, y: np.allclose(x, y, atol=3), x=ANY, y=OTHER),
 ]
 
