@@ -47,7 +47,11 @@ class Fusion:
         self._term: dict[Node, Term] = {}
         viewed = {node.args[0] for node in order if isinstance(node.op, View) and node.op not in (BROADCAST, RESHAPE)}
         uses_left = Counter(arg for node in order for arg in node.args)
-        extremes = [n for n in order if isinstance(n.op, Reduction) and n.op.selects and not is_along_rows(n)]
+        extremes = [
+            n
+            for n in order
+            if isinstance(n.op, Reduction) and n.op.selects and n.dtype.is_inexact and not is_along_rows(n)
+        ]
         compared = {node.args[0] for node in extremes if uses_left[node.args[0]] > 1}
         for node in order:
             term = self._term[node] = self._build(node)
@@ -127,7 +131,10 @@ class Fusion:
         shape = view.args[0].shape
         if view.op is RESHAPE and stripped(shape) == stripped(view.shape):
             return term
-        pushed = self._pushed(self.stored(term) if term.rows else term, view)
+        # Overlapping windows would compute each element many times.
+        pushed = self._pushed(
+            self.stored(term) if term.rows or (view.size > view.args[0].size and term.is_costly) else term, view
+        )
         result = pushed or self._pushed(self._copy(term, shape), view)
         assert result
         return result

@@ -1,6 +1,7 @@
 """Shapes, indexing, creation and sparse tensors."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.ops.samples import ANY, OTHER, VECTOR, Extreme, Row
 
@@ -31,6 +32,8 @@ ROWS = [
     Row("stack([x, y], -1)", lambda x, y: np.stack([x, y], -1), x=ANY, y=OTHER),
     Row("tile(x, (2, 1, 2))", lambda x: np.tile(x, (2, 1, 2)), x=ANY, kinds="bfc"),
     Row("pad(x, ((1, 0), (0, 2)))", lambda x: np.pad(x, ((1, 0), (0, 2))), x=ANY, kinds="biufc"),
+    Row("sliding_window_view(x, 2, 1)", lambda x: sliding_window_view(x, 2, 1), x=ANY, kinds="bifc"),
+    Row("sliding_window_view(x, (2, 2))", lambda x: sliding_window_view(x, (2, 2)), x=ANY),
     Row("diag(x, -1)", lambda x: np.diag(x, -1), x=VECTOR, kinds="bifc"),
     Row("diagonal(x, 1)", lambda x: np.diagonal(x, 1), x=ANY, kinds="bifc"),
     Row("tril(x)", lambda x: np.tril(x), x=ANY, kinds="bifc"),
