@@ -126,7 +126,7 @@ def test_random_expressions_and_their_gradients_round_trip():
     assert checked > 200
 
 
-@pytest.mark.parametrize("source", ["grad(grad(grad(det(A), A)^2, A)^2, A)", "x * randn(3)"])
+@pytest.mark.parametrize("source", ["grad(grad(grad(det(A.T @ A), A)^2, A)^2, A)", "x * randn(3)"])
 def test_what_has_no_source_is_refused(source):
     with pytest.raises(TcalcError, match="has no formula"):
         formula(source)
