@@ -42,8 +42,9 @@ class Program:
         self._outputs = lower(outputs, known or {})
         self._order = ancestry(self._outputs)
         self._work = work_of(self._order)
+        self._largest = max((node.size for node in self._order), default=0)
         # One math library for the whole program: either all that is approximate runs as C, or none of it.
-        is_numpy = not settings.compiles(self._work) and any(map(is_approximated, self._order))
+        is_numpy = not settings.compiles(self._work, self._largest) and any(map(is_approximated, self._order))
         self._settings = settings._replace(jit="never") if is_numpy else settings
         self.sources: list[Store] = [node.params["store"] for node in self._order if node.op is STORED]
         """The stores that it reads."""
@@ -56,10 +57,10 @@ class Program:
             return False
         if settings.memory and sum(node.nbytes for node in self._order) > settings.memory:
             return False
-        largest = max((node.size for node in self._order), default=0)
+        largest = self._largest
         if largest <= _TINY or max(self._work, largest) <= _LITTLE_WORK:
             return True
-        return largest <= _FITS_THE_CACHE and not settings.compiles(self._work)
+        return largest <= _FITS_THE_CACHE and not settings.compiles(self._work, largest)
 
     def run(
         self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None

@@ -12,6 +12,8 @@ ENGINES = ("numpy", "cupy")
 JIT_MODES = ("auto", "always", "never")
 # In additions of one element: NumPy takes about as long for this many as the compiler does for a kernel.
 _WORTH_COMPILING = 10**8
+# Kernels stay on disk, so far less pays over later runs. A build grows with the ops, so there must be many elements.
+_WORTH_KEEPING, _MANY_ELEMENTS = 1 << 22, 1 << 18
 
 
 class Settings(NamedTuple):
@@ -38,12 +40,13 @@ class Settings(NamedTuple):
             raise TcalcError("a cluster runs the numpy engine only")
         return self
 
-    def compiles(self, work: int) -> bool:
-        """Whether to compile that many additions' worth of work.
+    def compiles(self, work: int, size: int) -> bool:
+        """Whether to compile that many additions' worth of work, on tensors of up to `size` elements.
 
         The state of the cache has no say, so that a program gives the same bits every time.
         """
-        return self.jit == "always" or (self.jit == "auto" and work * self.runs >= _WORTH_COMPILING)
+        pays = work * self.runs >= _WORTH_COMPILING or (work >= _WORTH_KEEPING and size >= _MANY_ELEMENTS)
+        return self.jit == "always" or (self.jit == "auto" and pays)
 
     @property
     def thread_count(self) -> int:

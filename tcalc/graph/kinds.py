@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.dtypes import MAX_RANK, Array, DType, Shape
+from tcalc.dtypes import MAX_RANK, Array, DType, Shape, dtype_of
 from tcalc.errors import LimitError
 from tcalc.graph.node import Node, Op, Operand
 from tcalc.storage import Layout
@@ -209,3 +209,28 @@ class Reduction(Rules):
 
     def _fold(self, xp: Library, array: Any, axes: tuple[int, ...], dtype: Any) -> Any:
         return getattr(xp, self.ufunc).reduce(array, axis=axes, dtype=dtype, keepdims=True)
+
+
+class Scan(Call):
+    """An inclusive prefix scan along the param `axis`, from the far end if it has the param `backward` set.
+
+    It takes elements in order, into the dtype's wide accumulator. Its name is that of NumPy's function, `ufunc` and `c`
+    are as for a reduction, and `start` is a total that leaves the first element as it is.
+    """
+
+    selects = False
+
+    def __init__(self, name: str, ufunc: str, c: str, start: float, **rules: Any) -> None:
+        super().__init__(name, along_axis=True, compute=self._run, expand=self._unless_single, **rules)
+        self.ufunc = ufunc
+        self.c = c
+        self.start = start
+
+    def _run(self, xp: Library, x: Any, axis: int, backward: bool = False) -> Any:
+        # The direction is a param, since a flip around the op would keep rows from streaming through it.
+        totals = getattr(xp, self.name)(xp.flip(x, axis) if backward else x, axis, dtype_of(x).accumulator.storage)
+        return xp.flip(totals, axis) if backward else totals
+
+    @staticmethod
+    def _unless_single(x: Node, axis: int, backward: bool = False) -> Node | None:
+        return x if x.shape[axis] == 1 else None

@@ -142,3 +142,53 @@ def test_a_cache_that_cannot_be_written_is_no_error(cache):
 def test_a_short_row_of_narrow_elements(dtype):
     x = np.arange(6, dtype=dtype)
     assert_matches(evaluate("square(x)", COMPILED, x=x), x * x)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int16", "int32", "uint32", "int64", "uint64"])
+def test_integer_division_through_floats_is_exact(dtype):
+    ends = np.iinfo(dtype)
+    edges = np.array([ends.min, ends.min + 1, 0, 1, 2, 3, 7, ends.max - 1, ends.max], dtype)
+    edges = np.concatenate([edges, ~edges])
+    # Sorted by size, so that whole blocks stay on the fast path; and around exact multiples, where rounding tells.
+    shifts = np.repeat(np.arange(ends.bits, dtype=dtype), 20_000 // ends.bits)
+    a = any_bits(dtype)[: len(shifts)] >> shifts
+    b = any_bits(dtype)[::-1][: len(shifts)] >> np.maximum(shifts, np.random.default_rng(0).permutation(shifts))
+    with np.errstate(all="ignore"):
+        a = np.concatenate([a, a // b * b, a // b * b - 1, np.repeat(edges, len(edges))])
+        b = np.concatenate([b, b, b, np.tile(edges, len(edges))])
+        want = a // b, a % b
+    for got, expected in zip(evaluate("(a // b, a % b)", COMPILED, a=a, b=b), want, strict=True):
+        assert_matches(got, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floored_division_of_floats_has_numpys_bits(dtype):
+    rng, special = np.random.default_rng(0), np.array(SPECIAL, dtype)
+    b = rng.uniform(-3, 3, 4096).astype(dtype)
+    a = np.concatenate([b * rng.integers(-9, 9, 4096).astype(dtype), b[::-1] * 50, np.repeat(special, len(special))])
+    b = np.concatenate([b, b, np.tile(special, len(special))])
+    with np.errstate(all="ignore"):
+        want = a // b, a % b
+    for got, expected in zip(evaluate("(a // b, a % b)", COMPILED, a=a, b=b), want, strict=True):
+        assert_matches(got, expected, rtol=0)
+        assert (np.signbit(got) == np.signbit(expected))[expected == 0].all()
+
+
+@pytest.mark.parametrize("dtype, large", [("complex64", 89.0), ("complex128", 710.0)])
+def test_complex_special_values(dtype, large):
+    parts = np.array([0.0, -0.0, 1, -2.5, 0.78, large, 1e-30, 1e30, np.inf, -np.inf, np.nan])
+    z = np.empty((len(parts), len(parts)), dtype)
+    z.real, z.imag = parts[:, None], parts
+    with np.errstate(all="ignore"):
+        want = np.abs(z), np.exp(z), z == z.T, np.isfinite(z), (z.astype("complex128") / z.T).astype(dtype)
+    got = evaluate("(abs(z), exp(z), z == z.T, isfinite(z), z / z.T)", COMPILED, z=z)
+    for ours, theirs in zip(got, want, strict=True):
+        for part in (np.real, np.imag):
+            assert_matches(part(ours), part(theirs), rtol=8 * np.finfo(dtype).eps)
+
+
+def test_a_value_of_a_whole_row_has_the_bits_that_it_has_in_a_lane():
+    x = np.random.default_rng(0).uniform(0, 9, (500, 1)).astype("float32")
+    source = "(sin(x) + 0*y, sin(x + 0*y), bitwise_and(uint8(y), 1) + sin(x + 0*y))"
+    once, *others = evaluate(source, COMPILED, x=x, y=np.zeros((500, 20), "float32"))
+    assert all(other.tobytes() == once.tobytes() for other in others)

@@ -35,7 +35,7 @@ ROUTES = [
 class Mixed(Settings):
     """Compiles what is as much work as a pass over x."""
 
-    def compiles(self, work):
+    def compiles(self, work, size):
         return self.jit == "auto" and work >= 4 * np.prod(SHAPE)
 
     def _replace(self, **changes):

@@ -22,7 +22,7 @@ from tcalc.ops.reduce.reductions import SUM
 Access = Literal["fixed", "packed", "spaced"]
 """Along a row an operand stays the same, or is contiguous and aligned for one load of all lanes, or is neither."""
 
-_WORDS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 _MOST_ARGUMENTS = 500
 """A launch takes 4 kB of them. More go through the device's memory."""
 _SIZES = ("rows", "block_rows", "block_columns", "row_blocks", "column_blocks")

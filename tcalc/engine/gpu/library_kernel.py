@@ -12,7 +12,7 @@ from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel, stored_dtype
 from tcalc.engine.gpu.device import DeviceArray
 from tcalc.engine.gpu.library import DeviceLibrary
 from tcalc.engine.kernels.array_kernel import ProductKernel
-from tcalc.engine.kernels.library import results_of
+from tcalc.engine.kernels.library import results_of, resumed
 from tcalc.engine.kernels.scalar_code import has_c_form
 from tcalc.engine.plan.region import Region, single_op
 from tcalc.engine.plan.terms import LOAD
@@ -49,17 +49,22 @@ class LibraryKernel:
         self._last_use = {arg: at for at, step in enumerate(steps) for arg in step.args}
         self._last_use |= {output.value: len(steps) for output in region.outputs}
 
-    def __call__(self, shape: Shape, inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray]) -> None:
-        steps = self._region.instructions
+    def __call__(self, shape: Shape, inputs: Sequence[DeviceArray], outputs: list[DeviceArray]) -> None:
+        steps, carry = self._region.instructions, self._region.carry
         values = dict(self._constants)
         for at, step in enumerate(steps):
             if step.op is LOAD:
                 values[at] = inputs[step.params["input"]]
+            elif carry and step is steps[-1]:
+                xp, operand = self._xp, steps[step.args[0]].dtype
+                wide = xp.broadcast_to(xp.convert(values[step.args[0]], operand.accumulator), shape)
+                totals, outputs[-1] = resumed(xp, step.op, wide, carry, outputs[-1])
+                values[at] = xp.convert(totals, step.dtype)
             elif step.args:
                 values[at] = self._computed(at, [values[arg] for arg in step.args], shape)
                 for arg in {arg for arg in step.args if self._last_use[arg] == at}:
                     del values[arg]
-        for output, array in zip(self._region.outputs, outputs, strict=True):
+        for output, array in zip(self._region.outputs, outputs, strict=False):
             if output.fold:
                 dtype = stored_dtype(output, array)
                 self._fold(output.fold, values[output.value], steps[output.value].dtype, shape, array, dtype)

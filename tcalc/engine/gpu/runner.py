@@ -87,7 +87,7 @@ class GpuRunner:
 
     def tile_size(self, region: Region, in_memory: bool) -> int:
         """`in_memory` says that every operand is in the device's memory."""
-        is_stepwise = not region.is_product and not has_c_form(region)
+        is_stepwise = not region.is_product and not has_c_form(region, scans=False)
         if in_memory:
             elements, budget = _LIBRARY_TILE if is_stepwise else _RESIDENT_TILE, 2 * _WORKERS * self._room
         else:
@@ -115,7 +115,9 @@ class GpuRunner:
     def _make_kernel(self, region: Region) -> DeviceKernel:
         if region.is_product:
             return MatmulKernel(self._library, region)
-        return CudaKernel(self._gpu, region) if has_c_form(region) else LibraryKernel(self._library, region)
+        return (
+            CudaKernel(self._gpu, region) if has_c_form(region, scans=False) else LibraryKernel(self._library, region)
+        )
 
     @explained()
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:

@@ -20,8 +20,8 @@ from tcalc.engine.run.threads import run_in_threads
 from tcalc.engine.run.tiles import Collector
 from tcalc.storage import Layout, Store
 
-DeviceKernel = Callable[[Shape, Sequence[DeviceArray], Sequence[DeviceArray]], None]
-"""`(shape, inputs, outputs)`, as `CudaKernel` takes them."""
+DeviceKernel = Callable[[Shape, Sequence[DeviceArray], list[DeviceArray]], None]
+"""`(shape, inputs, outputs)`, as `CudaKernel` takes them. A carry follows the outputs, as for a `TileFunction`."""
 
 
 def run_tiles(
@@ -49,7 +49,7 @@ def run_tiles(
 
     if overlaps:
         gpu.wait()
-    run_in_threads(len(grid), make_worker, workers if overlaps else 1)
+    run_in_threads(len(grid), make_worker, workers if overlaps else 1, grid.chain)
 
 
 class _Ferry:
@@ -105,6 +105,7 @@ class _Worker:
         self._kernel = kernel
         self._sources = sources
         self._targets = targets
+        self._carried: list[DeviceArray] = [None] if region.carry else []
         self._ferries: dict[int, _Ferry] = {}
         """By operand, inputs first."""
 
@@ -133,7 +134,9 @@ class _Worker:
                     dtype = output.fold.accumulator(output.dtype) if output.fold and is_partial else output.dtype
                     leaving[at] = self._ferry(len(inputs) + at, output.layout, dtype)
                     outputs.append(leaving[at].room(output.layout.within(box).shape))
+            outputs += self._carried if index % self._grid.chain else [None] * len(self._carried)
             self._kernel(tuple(map(len, box)), inputs, outputs)
+            self._carried = outputs[len(region.outputs) :]
             arrays = {at: ferry.fetch(outputs[at].shape) for at, ferry in leaving.items()}
         finally:
             if self._ferries:

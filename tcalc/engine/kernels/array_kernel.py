@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tcalc.dtypes import Shape
-from tcalc.engine.kernels.library import apply
+from tcalc.engine.kernels.library import apply, resumed
 from tcalc.engine.plan.region import Region, single_op
 from tcalc.engine.plan.terms import LOAD
 from tcalc.engine.run.tiles import Kernel, TileFunction
@@ -112,6 +112,9 @@ class ArrayKernel:
                     values[position] = op.compute(xp, *operands, out=targets[position])
                 elif isinstance(op, Elementwise):
                     values[position] = apply(xp, op, operands, params, dtype)
+                elif args and region.carry:
+                    totals, outputs[-1] = resumed(xp, op, _spread(xp, operands[0], shape), region.carry, outputs[-1])
+                    values[position] = xp.convert(totals, dtype)
                 elif args:
                     values[position] = apply(xp, op, [_spread(xp, operands[0], shape)], params, dtype)
             for position, output in enumerate(region.outputs):

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, convert
-from tcalc.graph.kinds import Library, Reduction
+from tcalc.dtypes import Array, DType, convert, dtype_of
+from tcalc.engine.plan.region import Carry
+from tcalc.graph.kinds import Library, Reduction, Scan
 
 
 class HostLibrary:
@@ -54,3 +55,14 @@ def results_of(xp: Library, op: Any, operands: Sequence[Any], params: Mapping[st
     if "result" not in params:
         return (op.compute(xp, *operands, **params),)
     return op.compute(xp, *operands, **{name: value for name, value in params.items() if name != "result"})
+
+
+def resumed(xp: Library, scan: Scan, x: Any, carry: Carry, before: Any) -> tuple[Any, Any]:
+    """A scan's wide totals over one tile, and the last of them. `before` is that of the tile before, or None."""
+    ends = [(*[slice(None)] * carry.axis, end) for end in (slice(None, 1), slice(-1, None))]
+    first, last = reversed(ends) if carry.backward else ends
+    if before is not None:
+        x = xp.convert(x, dtype_of(before)).copy()
+        x[first] = getattr(xp, scan.ufunc)(before, x[first])
+    totals = results_of(xp, scan, [x], carry._asdict())[0]
+    return totals, totals[last].copy()

@@ -1,10 +1,14 @@
-/* What every generated kernel starts with, as C and as CUDA. The wrapper defines TC_INLINE and TC_INFINITY first. */
+/* What every generated kernel starts with, as C and as CUDA. The wrapper defines TC_INLINE and TC_INFINITY first, and
+   has CUDA's float2 and double2, which hold complex numbers. */
 
 #define TC_TINY_float32 1.17549435e-38f
 #define TC_TINY_float64 2.2250738585072014e-308
 
 TC_INLINE unsigned tc_bits(float x) { unsigned u; memcpy(&u, &x, 4); return u; }
 TC_INLINE float tc_float(unsigned u) { float x; memcpy(&x, &u, 4); return x; }
+
+TC_INLINE float2 tc_complex64(float x, float y) { float2 z; z.x = x; z.y = y; return z; }
+TC_INLINE double2 tc_complex128(double x, double y) { double2 z; z.x = x; z.y = y; return z; }
 
 /* Half types are held as their bits. The conversions have no branches, so that they vectorise. */
 

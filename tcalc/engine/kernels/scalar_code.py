@@ -16,14 +16,18 @@ import numpy as np
 
 from tcalc.dtypes import FLOAT32, Array, DType
 from tcalc.engine.plan.region import Instruction, Region
-from tcalc.graph.kinds import Reduction
+from tcalc.graph.kinds import Reduction, Scan
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 
+WIDEST = 16
+"""The most bytes that an element has."""
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 
 
 def memory_type(dtype: DType) -> str:
+    if dtype.kind == "c":
+        return memory_type(dtype.real) + "2"
     if dtype.kind == "f" and not dtype.is_half:
         return "float" if dtype.itemsize == 4 else "double"
     return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
@@ -34,15 +38,15 @@ def value_type(dtype: DType) -> str:
     return "unsigned int" if dtype.kind == "b" or dtype.is_half else memory_type(dtype)
 
 
-def has_c_form(region: Region) -> bool:
+def has_c_form(region: Region, *, scans: bool = True) -> bool:
     def covered(step: Instruction) -> bool:
-        if step.dtype.kind == "c":
-            return False
-        if not step.args or step.op is CONVERT or isinstance(step.op, Reduction):
+        if isinstance(step.op, Reduction | Scan):
+            return step.dtype.kind != "c" and (scans or isinstance(step.op, Reduction))
+        if not step.args or step.op is CONVERT:
             return True
         return isinstance(step.op, Elementwise) and _operand_dtype(region, step).kind in step.op.c
 
-    return all(map(covered, region.instructions))
+    return all(map(covered, region.instructions)) and not any(o.fold and o.dtype.kind == "c" for o in region.outputs)
 
 
 @cache
@@ -63,8 +67,8 @@ def helpers(region: Region) -> str:
 
 
 def constants(region: Region) -> Array:
-    """Eight bytes for each instruction, which for a constant start with its value."""
-    slots = np.zeros((len(region.instructions), 8), np.uint8)
+    """`WIDEST` bytes for each instruction, which for a constant start with its value."""
+    slots = np.zeros((len(region.instructions), WIDEST), np.uint8)
     for slot, step in zip(slots, region.instructions, strict=True):
         if step.op is CONSTANT:
             slot[: step.dtype.itemsize] = np.frombuffer(step.params["value"].tobytes(), np.uint8)
@@ -75,7 +79,7 @@ def definition(region: Region, position: int, expression: str = "") -> str:
     """The statement that defines a value. A constant reads `const char *constants`; give a load its `expression`."""
     step = region.instructions[position]
     if step.op is CONSTANT:
-        expression = f"*(const {memory_type(step.dtype)} *)(constants + {8 * position})"
+        expression = f"*(const {memory_type(step.dtype)} *)(constants + {WIDEST * position})"
     elif step.op is CONVERT and not expression:
         operand = region.instructions[step.args[0]]
         if operand.op is CONVERT and operand.dtype.is_half and step.dtype is _operand_dtype(region, operand) is FLOAT32:
@@ -96,6 +100,16 @@ def instantiated(region: Region, position: int, template: str) -> str:
 def converted(value: str, source: DType, target: DType) -> str:
     if source is target:
         return value
+    if target.kind == "c":
+        parts = (f"{value}.x", f"{value}.y") if source.kind == "c" else (value,)
+        x, y, *_ = *(converted(part, source.real, target.real) for part in parts), "0"
+        return f"tc_{target}({x}, {y})"
+    if source.kind == "c":
+        return (
+            f"(({value}.x != 0) | ({value}.y != 0))"
+            if target.kind == "b"
+            else converted(f"{value}.x", source.real, target)
+        )
     if source.is_half:
         value, source = f"tc_from_{source}({value})", source.wide
     if target.is_half:
@@ -104,7 +118,7 @@ def converted(value: str, source: DType, target: DType) -> str:
     return f"({value} != 0)" if target.kind == "b" else f"({value_type(target)}){value}"
 
 
-def combined(fold: Reduction, dtype: DType, a: str, b: str) -> str:
+def combined(fold: Reduction | Scan, dtype: DType, a: str, b: str) -> str:
     """One step of a reduction in its accumulator `dtype`."""
     if dtype.kind == "i" and not fold.selects:
         a, b = f"(unsigned long long){a}", f"(unsigned long long){b}"
@@ -129,5 +143,7 @@ def filled(template: str, dtype: DType, *operands: str, **names: str) -> str:
         T=value_type(dtype),
         U="unsigned long long" if dtype.itemsize == 8 else "unsigned int",
         N=dtype.name,
-        f="f" if dtype.name == "float32" else "",
+        R=value_type(dtype.real),
+        C="tc_complex64" if dtype.real is FLOAT32 else "tc_complex128",
+        f="f" if dtype.real is FLOAT32 else "",
     )

@@ -11,7 +11,7 @@ from tcalc.engine.plan.lower import call_key
 from tcalc.engine.plan.region import product_region
 from tcalc.engine.plan.stages import CallStage, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer, Computed, Load, Scalar, Term, Write, expression, stripped
-from tcalc.graph.kinds import Call, Product, Reduction, Rules, View
+from tcalc.graph.kinds import Call, Product, Reduction, Rules, Scan, View
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.pointwise.elementwise import Elementwise
@@ -47,12 +47,6 @@ class Fusion:
         self._term: dict[Node, Term] = {}
         viewed = {node.args[0] for node in order if isinstance(node.op, View) and node.op not in (BROADCAST, RESHAPE)}
         uses_left = Counter(arg for node in order for arg in node.args)
-        extremes = [
-            n
-            for n in order
-            if isinstance(n.op, Reduction) and n.op.selects and n.dtype.is_inexact and not is_along_rows(n)
-        ]
-        compared = {node.args[0] for node in extremes if uses_left[node.args[0]] > 1}
         for node in order:
             term = self._term[node] = self._build(node)
             for arg in node.args:
@@ -64,8 +58,7 @@ class Fusion:
                 for live in [at for at in uses_left if at in self._term and self._term[at] in term.members]:
                     if len(self._term[live].members) > 1:
                         self._term[live] = self.stored(self._term[live])
-            is_long = len(term.members) > (_MOST_OPS_UNDER_A_VIEW if node in viewed else _MOST_FUSED_OPS)
-            if is_long or (node in compared and term.is_costly):
+            if len(term.members) > (_MOST_OPS_UNDER_A_VIEW if node in viewed else _MOST_FUSED_OPS):
                 self._term[node] = self.stored(term)
 
     def result(self, node: Node, taken: Collection[Buffer | None]) -> Buffer:
@@ -93,6 +86,8 @@ class Fusion:
             return self._elementwise(node, args)
         if isinstance(op, Reduction) or is_along_rows(node):
             return self._along_axes(node, args[0])
+        if isinstance(op, Scan):
+            return self._scanned(node, self.stored(args[0]) if args[0].rows else args[0])
         return self._called(node, [self.stored(arg) for arg in args])
 
     def _called(self, node: Node, operands: list[Load]) -> Load:
@@ -126,6 +121,14 @@ class Fusion:
             return self._written(arg, node.shape, node.dtype, domain, node.op)
         params = {"axes": (-1,)} if isinstance(node.op, Reduction) else {**node.params, "axis": -1}
         return Computed(node.op, (arg,), node.dtype, params, domain)
+
+    def _scanned(self, node: Node, arg: Term) -> Load:
+        """A scan down the columns, or along rows too long for a tile."""
+        buffer, layout = Buffer(node.shape, node.dtype), Layout.contiguous(stripped(node.shape))
+        totals = stripped(tuple(1 if axis == node.params["axis"] else n for axis, n in enumerate(node.shape)))
+        value = Computed(node.op, (arg,), node.dtype, node.params)
+        self.producers[buffer] = Write(buffer, layout, value, carry=Layout.contiguous(totals).broadcast(layout.shape))
+        return self._load(buffer, layout)
 
     def _viewed(self, term: Term, view: Node) -> Term:
         shape = view.args[0].shape

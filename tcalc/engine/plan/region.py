@@ -46,6 +46,13 @@ class Output(NamedTuple):
     fold: Reduction | None = None
 
 
+class Carry(NamedTuple):
+    """The axis of a scan that spans tiles. They then run in its direction, and each hands its totals to the next."""
+
+    axis: int
+    backward: bool
+
+
 class Region(NamedTuple):
     """Every layout has the region's `shape`. Its axes are in memory order, and as few as the layouts allow."""
 
@@ -54,6 +61,18 @@ class Region(NamedTuple):
     instructions: tuple[Instruction, ...]
     outputs: tuple[Output, ...]
     whole_rows: bool = False
+    carry: Carry | None = None
+    """If set, the last instruction is that scan."""
+
+    def transposed(self, axes: Sequence[int]) -> Region:
+        if list(axes) == sorted(axes):
+            return self
+        return self._replace(
+            shape=tuple(self.shape[axis] for axis in axes),
+            inputs=tuple(access._replace(layout=access.layout.transposed(axes)) for access in self.inputs),
+            outputs=tuple(access._replace(layout=access.layout.transposed(axes)) for access in self.outputs),
+            carry=self.carry and self.carry._replace(axis=axes.index(self.carry.axis)),
+        )
 
     @property
     def size(self) -> int:
@@ -96,7 +115,14 @@ def fused_region(writes: Sequence[Write], stored: Mapping[Term, Load]) -> tuple[
     loads = {term: position for position, term in enumerate(term for term in terms if isinstance(term, Load))}
     whole_rows = any(write.value.rows for write in writes)
     layouts = [load.layout.broadcast(writes[0].domain) for load in loads] + [write.layout for write in writes]
-    layouts = simplified(layouts, whole_rows)
+    carry = None
+    if totals := writes[0].carry:
+        totals, *layouts = simplified([totals, *layouts], whole_rows)
+        scan = writes[0].value
+        assert isinstance(scan, Computed)
+        carry = Carry(totals.strides.index(0), scan.params.get("backward", False))
+    else:
+        layouts = simplified(layouts, whole_rows)
 
     def instruction(term: Term) -> Instruction:
         if isinstance(term, Computed):
@@ -111,7 +137,7 @@ def fused_region(writes: Sequence[Write], stored: Mapping[Term, Load]) -> tuple[
         Output(write.buffer.dtype, layout, index[write.value], write.fold)
         for write, layout in zip(writes, layouts[len(loads) :], strict=True)
     )
-    region = Region(layouts[0].shape, inputs, tuple(map(instruction, terms)), outputs, whole_rows)
+    region = Region(layouts[0].shape, inputs, tuple(map(instruction, terms)), outputs, whole_rows, carry)
     return region, [load.buffer for load in loads]
 
 

@@ -71,6 +71,8 @@ def _reads(task: Task) -> list[Buffer]:
 def _passes(writes: list[Write]) -> Iterator[list[Write]]:
     group: list[Write] = []
     members: set[Term] = set()
+    yield from ([write] for write in writes if write.carry)
+    writes = [write for write in writes if not write.carry]
     for write in writes:
         group.append(write)
         members |= {*write.value.members, write.value}

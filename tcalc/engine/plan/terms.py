@@ -86,6 +86,8 @@ class Write(NamedTuple):
     layout: Layout
     value: Term
     fold: Reduction | None = None
+    carry: Layout | None = None
+    """For a value that is a scan across tiles: the layout of its running totals, whose stride along it is 0."""
 
     @property
     def domain(self) -> Shape:

@@ -276,7 +276,8 @@ class ClusterRunner:
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self._local.grids[stage]
-        if len(grid) == 1:
+        # One worker takes all the tiles of a scan's chain, and could not hand back so much at once.
+        if len(grid) == grid.chain or (region.carry and targets[0].in_memory):
             self._local.run_region(stage, sources, targets, done)
             return
         written = [
@@ -287,6 +288,7 @@ class ClusterRunner:
         )
         fair = len(grid) // (_TASKS_PER_THREAD * self._cluster.threads)
         length = max(1, min(_MOST_TILES_IN_A_TASK, fair, _MOST_BYTES_HANDED_BACK // (returned or 1)))
+        length += -length % grid.chain
         runs = (range(start, min(start + length, len(grid))) for start in range(0, len(grid), length))
         settings = self.settings._replace(cluster=None, progress=None)
         collector = Collector(region, grid, targets)

@@ -29,7 +29,7 @@ _SCRATCH_PER_THREAD = 24 << 20
 
 
 def wants_compiling(region: Region, settings: Settings) -> bool:
-    if region.is_product or not settings.compiles(region.work):
+    if region.is_product or not settings.compiles(region.work, region.size):
         return False
     from tcalc.engine.kernels.scalar_code import has_c_form
 
@@ -123,7 +123,7 @@ class CpuRunner:
             return run_tile
 
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
-            run_in_threads(len(grid), make_worker, threads)
+            run_in_threads(len(grid), make_worker, threads, grid.chain)
 
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
         op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts

@@ -10,6 +10,8 @@ from tcalc.storage import Box, Layout
 
 # Partial sums along the last axis should stay in the cache while the rows go by.
 _WIDEST_PARTIAL = 1 << 13
+# A scan down the columns is shared among threads by strips of them.
+_WIDEST_CARRY = 1 << 11
 
 
 class Grid:
@@ -23,10 +25,14 @@ class Grid:
         largest = max(folds, key=lambda layout: layout.unbroadcast().size, default=None)
         # Tiles that are cut from the same rows would have two threads fault on the same fresh pages.
         crossing = region.crossing
+        self._carry = carry = region.carry
+        scanned = carry.axis if carry else None
         self._order = sorted(
             range(len(self.shape)),
-            key=lambda axis: (largest is not None and not largest.strides[axis], axis == crossing),
+            key=lambda axis: (axis == scanned, largest is not None and not largest.strides[axis], axis == crossing),
         )
+        self.chain = self.counts[carry.axis] if carry else 1
+        """How many tiles in a row one worker must take, since a scan runs through them."""
 
     def __len__(self) -> int:
         return math.prod(self.counts)
@@ -36,6 +42,8 @@ class Grid:
         cell = [0] * len(self.shape)
         for axis in reversed(self._order):
             index, cell[axis] = divmod(index, self.counts[axis])
+        if self._carry and self._carry.backward:
+            cell[self._carry.axis] = self.chain - 1 - cell[self._carry.axis]
         return cell
 
     def box(self, index: int) -> Box:
@@ -63,6 +71,8 @@ def _tile(region: Region, elements: int) -> Shape:
         width = shape[last]
     elif crossing is not None:
         width = max(math.isqrt(elements), elements // shape[crossing])
+    elif region.carry and region.carry.axis != last:
+        width = min(elements, _WIDEST_CARRY)
     elif any(output.fold and output.layout.strides[last] for output in region.outputs):
         width = max(min(elements, _WIDEST_PARTIAL), elements * shape[last] // region.size)
     else:

@@ -13,25 +13,27 @@ _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
 
 
-def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]], threads: int) -> None:
+def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]], threads: int, chain: int = 1) -> None:
     """Each thread makes a worker, and calls it with the next number until none is left or one of them fails.
 
-    The calling thread works too, and nothing is queued, so an interrupt takes effect after one task.
+    The calling thread works too, and nothing is queued, so an interrupt takes effect after one task. A worker takes
+    `chain` numbers in a row.
     """
-    numbers = itertools.count()
+    numbers = itertools.count(0, chain)
     failures: list[BaseException] = []
 
     def work() -> None:
         try:
             worker = make_worker()
-            while not failures and (number := next(numbers)) < count:
-                worker(number)
+            while not failures and (first := next(numbers)) < count:
+                for number in itertools.takewhile(lambda _: not failures, range(first, first + chain)):
+                    worker(number)
         except BaseException as failure:
             failures.append(failure)
 
     helpers = []
     try:
-        for _ in range(min(threads, count) - 1):
+        for _ in range(min(threads, count // chain) - 1):
             helper = threading.Thread(target=work, daemon=True)
             try:
                 helper.start()

@@ -16,7 +16,8 @@ from tcalc.storage import Store
 TileFunction = Callable[[Shape, list[Array], list[Any]], None]
 """`(shape, inputs, outputs)`. Each array has length 1 on the axes that it does not vary along.
 
-The function fills the outputs, but replaces the None that stands for each folded one with a fresh partial result.
+The function fills the outputs, but replaces the None that stands for each folded one with a fresh partial result. For a
+region with a carry, `outputs` ends with the totals of the tile before, or None, and the function leaves its own there.
 """
 
 
@@ -33,6 +34,7 @@ class TileWorker:
     ) -> None:
         self._grid = grid
         self._function = kernel.for_thread()
+        self._carried: list[Any] = [None] if region.carry else []
 
         def scratch(access: Any, store: Store | None) -> Array | None:
             if store is None or store.in_memory:
@@ -54,8 +56,10 @@ class TileWorker:
                 outputs.append(None if output.fold else np.empty(part.shape, output.dtype.storage))
             else:
                 outputs.append(store.read(part) if scratch is None else scratch[: part.size].reshape(part.shape))
+        outputs += self._carried if index % self._grid.chain else [None] * len(self._carried)
         with np.errstate(all="ignore"):
             self._function(tuple(map(len, box)), inputs, outputs)
+        self._carried = outputs[len(parts) :]
         left = {}
         for position, (_, store, scratch) in enumerate(self._outputs):
             if store is None:

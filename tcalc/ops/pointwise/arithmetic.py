@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tcalc.dtypes import BARE_FLOAT, COMPLEX64, COMPLEX128, DType, promote
 from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare, scalar_value
+from tcalc.ops.pointwise import c_division
 from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number, same
 from tcalc.ops.pointwise.logic import equal, isnan, not_equal, where
@@ -32,7 +34,7 @@ add = elementwise(
     operands="x y",
     dtype=same,
     ufunc="add",
-    c={"f": "$a + $b", "iu": _wrapping("+"), "b": "$a | $b"},
+    c={"f": "$a + $b", "iu": _wrapping("+"), "b": "$a | $b", "c": "$C($a.x + $b.x, $a.y + $b.y)"},
     exact=operator.add,
     slope=(lambda x, y, out: 1, lambda x, y, out: 1),
 )
@@ -47,7 +49,7 @@ subtract = elementwise(
     dtype=same,
     accepts="iufc",
     ufunc="subtract",
-    c={"f": "$a - $b", "iu": _wrapping("-")},
+    c={"f": "$a - $b", "iu": _wrapping("-"), "c": "$C($a.x - $b.x, $a.y - $b.y)"},
     exact=operator.sub,
     slope=(lambda x, y, out: 1, lambda x, y, out: -1),
 )
@@ -76,7 +78,12 @@ multiply = elementwise(
     operands="x y",
     dtype=same,
     ufunc="multiply",
-    c={"f": "$a * $b", "iu": _wrapping("*"), "b": "$a & $b"},
+    c={
+        "f": "$a * $b",
+        "iu": _wrapping("*"),
+        "b": "$a & $b",
+        "c": "$C($a.x * $b.x - $a.y * $b.y, $a.x * $b.y + $a.y * $b.x)",
+    },
     expand=_without_unit_factor,
     exact=_exact_product,
     slope=(lambda x, y, out: y, lambda x, y, out: x),
@@ -98,25 +105,22 @@ divide = elementwise(
     operands="x y",
     dtype=quotient,
     ufunc="divide",
-    c="$a / $b",
+    c={"f": "$a / $b", "c": "tc_divide_$N($a, $b)"},
+    c_helper={"c": c_division.COMPLEX},
     cost=2,
     expand=lambda x, y: cast(x, COMPLEX128) / y if x.dtype is COMPLEX64 else None,  # or its steps could overflow
     slope=(lambda x, y, out: 1 / y, lambda x, y, out: -out / y),  # y*y could overflow
 )
 
-_FLOAT_MOD = """
-TC_INLINE $T tc_mod_$N($T a, $T b) {
-    $T r = fmod$f(a, b);
-    return r == 0 ? copysign$f(0, b) : (r < 0) != (b < 0) ? r + b : r;
-}"""
-_FLOAT_FLOOR_DIVIDE = """
-TC_INLINE $T tc_floor_divide_$N($T a, $T b) {
-    if (b == 0) return a / b;
-    $T r = fmod$f(a, b);
-    $T q = (a - r) / b - (r != 0 && (r < 0) != (b < 0));
-    $T whole = floor$f(q);
-    return q == 0 ? copysign$f(0, a / b) : whole + (q - whole > ($T)0.5);
-}"""
+
+def _floored_in_c(name: str) -> dict[str, Any]:
+    quick = (f"tc_quick_{name}_$N($a, $b)", "tc_divides_quickly_$N($a, $b)")
+    return {
+        "c": {"iuf": f"tc_{name}_$N($a, $b)"},
+        "c_helper": {"f": c_division.FLOORED_FLOATS, "iu": c_division.FLOORED_INTEGERS},
+        "c_quick": dict.fromkeys(("float32", "float64", "int64", "uint64"), quick),
+    }
+
 
 floor_divide = elementwise(
     family,
@@ -128,12 +132,7 @@ floor_divide = elementwise(
     dtype=number,
     accepts="iuf",
     ufunc="floor_divide",
-    c={
-        "f": "tc_floor_divide_$N($a, $b)",
-        "u": "$b ? $a / $b : 0",
-        "i": "$b == 0 ? 0 : $b == -1 ? ($T)(0 - ($U)$a) : $a / $b - ($a % $b != 0 && ($a < 0) != ($b < 0))",
-    },
-    c_helper=_FLOAT_FLOOR_DIVIDE,
+    **_floored_in_c("floor_divide"),
     cost=4,
     exact=operator.floordiv,
     slope=(lambda x, y, out: None, lambda x, y, out: None),
@@ -149,12 +148,7 @@ mod = elementwise(
     dtype=number,
     accepts="iuf",
     ufunc="remainder",
-    c={
-        "f": "tc_mod_$N($a, $b)",
-        "u": "$b ? $a % $b : 0",
-        "i": "$b == 0 || $b == -1 ? 0 : $a % $b + ($a % $b != 0 && ($a < 0) != ($b < 0) ? $b : 0)",
-    },
-    c_helper=_FLOAT_MOD,
+    **_floored_in_c("mod"),
     cost=4,
     exact=operator.mod,
     wraps=False,
@@ -170,7 +164,7 @@ negative = elementwise(
     dtype=same,
     accepts="iufc",
     ufunc="negative",
-    c={"f": "-$a", "iu": "0 - ($U)$a"},
+    c={"f": "-$a", "iu": "0 - ($U)$a", "c": "$C(-$a.x, -$a.y)"},
     exact=operator.neg,
     slope=lambda x, out: -1,
     keeps_zero=True,
@@ -182,6 +176,16 @@ def positive(x: Node) -> Node:
     return cast(x, same(x.dtype))
 
 
+_C_MODULUS = """
+TC_INLINE $R tc_abs_$N($T z) {
+    const double x = fabs$f(z.x), y = fabs$f(z.y), longer = x > y ? x : y;
+    /* 2^600 and its reciprocal, to keep the squares of float64 in range. */
+    const double up = 4.149515568880993e180, down = 2.409919865102884e-181;
+    const int huge = (sizeof z > 8) & (longer > 1e150), tiny = (sizeof z > 8) & (longer < 1e-150);
+    const double scale = huge ? down : tiny ? up : 1, a = x * scale, b = y * scale;
+    const $R size = ($R)(sqrt(a * a + b * b) * (huge ? up : tiny ? down : 1)), infinity = ($R)TC_INFINITY;
+    return (fabs$f(z.x) == infinity) | (fabs$f(z.y) == infinity) ? infinity : size;
+}"""
 abs_ = elementwise(
     family,
     "abs",
@@ -191,7 +195,8 @@ abs_ = elementwise(
     dtype=same,
     result=lambda dtype: dtype.real,
     ufunc="absolute",
-    c={"f": "fabs$f($a)", "i": "$a < 0 ? 0 - ($U)$a : ($U)$a", "bu": "$a"},
+    c={"f": "fabs$f($a)", "i": "$a < 0 ? 0 - ($U)$a : ($U)$a", "bu": "$a", "c": "tc_abs_$N($a)"},
+    c_helper={"c": _C_MODULUS},
     exact=abs,
     slope=lambda x, out: conj(sign(x)),
     keeps_zero=True,

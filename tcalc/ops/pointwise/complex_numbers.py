@@ -30,28 +30,32 @@ complex_ = elementwise(
     result=lambda dtype: dtype.complex,
     accepts="f",
     compute=_join,
+    c="$C($a, $b)",
     slope=(lambda re, im, out: 1, lambda re, im, out: 1j),
 )
 
 
-def _part(name: str, slope: complex) -> Elementwise:
+def _part(name: str, member: str, slope: complex) -> Elementwise:
     return Elementwise(
         name,
         dtype=same,
         result=lambda dtype: dtype.real,
         compute=lambda xp, x: getattr(x, name),
+        c={"c": f"$a.{member}"},
         slope=lambda x, out: slope,
     )
 
 
-_REAL, _IMAG = _part("real", 1), _part("imag", -1j)
+_REAL, _IMAG = _part("real", "x", 1), _part("imag", "y", -1j)
 
 
 def _conj_adjoint(g: Node, node: Node, position: int) -> Node:
     return conj(g)
 
 
-_CONJ: Elementwise = Elementwise("conj", dtype=same, ufunc="conjugate", adjoint=_conj_adjoint)
+_CONJ: Elementwise = Elementwise(
+    "conj", dtype=same, ufunc="conjugate", c={"c": "$C($a.x, -$a.y)"}, adjoint=_conj_adjoint
+)
 
 
 @family.function("The real part.", example="real(3 + 4j)", keeps_zero=True)

@@ -52,8 +52,9 @@ class Elementwise(Rules):
     ufunc: its name in the engine's library, such as `exp` or `special.erf`. Else give `compute` or `expand`.
     c: its C and CUDA expression for floats, or a mapping from kinds of dtype to expressions. `$a`, `$b` and `$c` are
         the operands, `$T` their type, `$U` an unsigned type at least as wide, `$N` its name, and `$f` the suffix of
-        libm's float32 functions. `c_helper` holds the functions that it calls, in the same notation.
-    c_quick: a cheaper expression and the condition under which `c` gives just that. Kernels try it first.
+        libm's float32 functions. `c_helper` holds the functions that it calls, in the same notation. A complex number
+        has the parts `.x` and `.y` of type `$R`, and `$C(x, y)` makes one.
+    c_quick: by the name of a dtype, a fast path: an expression, and the condition under which `c` gives just that.
     c_vector: the same pair from the CPU's own vector math, in place of libm's call. No condition means everywhere.
     cost: time for an element, in additions. Above `CHEAP` the last bit may differ from one library to the next.
     slope: `(*operands, out)` gives the derivative; one for each operand. `Selected` marks where it counts.
@@ -72,7 +73,7 @@ class Elementwise(Rules):
         ufunc: str = "",
         c: str | Mapping[str, str] = "",
         c_helper: str | Mapping[str, str] = "",
-        c_quick: tuple[str, str] | None = None,
+        c_quick: Mapping[str, tuple[str, str]] | None = None,
         c_vector: tuple[str, str] | None = None,
         cost: int = 1,
         slope: Slope | tuple[Slope, ...] = (),
@@ -91,7 +92,7 @@ class Elementwise(Rules):
         self.ufunc = ufunc
         self.c = _by_kind(c)
         self.c_helper = _by_kind(c_helper)
-        self.c_quick = c_quick
+        self.c_quick = c_quick or {}
         self.c_vector = c_vector
         self.cost = cost
 
@@ -178,7 +179,7 @@ WHERE = Elementwise(
     "where",
     operands="condition x y",
     compute=lambda xp, condition, x, y: xp.where(condition, x, y),
-    c={"biuf": "$a ? $b : $c"},
+    c={"biuf": "$a ? $b : $c", "c": "$C($a ? $b.x : $c.x, $a ? $b.y : $c.y)"},
     cost=3,
     wraps=False,
     exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),

@@ -18,7 +18,7 @@ family = Family("exponential")
 
 def from_libm(family: Family, name: str, summary: str, *, ufunc: str = "", **definition: Any) -> Elementwise:
     """A unary function that C's math library has under this name."""
-    return elementwise(family, name, summary, ufunc=ufunc or name, c=f"{name}$f($a)", cost=10, **definition)
+    return elementwise(family, name, summary, ufunc=ufunc or name, cost=10, **{"c": f"{name}$f($a)", **definition})
 
 
 def _complex_expm1(z: Node) -> Node | None:
@@ -57,8 +57,26 @@ def _expand_exp2_slope(x: Node) -> Node:
     return exp2(x - shift) * ((1 + shift) * math.log(2))
 
 
+_C_COMPLEX_EXP = """
+TC_INLINE $T tc_exp_$N($T z) {
+    /* In up to three factors, since the modulus may overflow where a part does not. */
+    const $R step = sizeof z == 8 ? 80 : 700;
+    const $R factor = ($R)(sizeof z == 8 ? 5.54062238439351e34 : 1.0142320547350045e304);
+    const $R once = z.x > step ? factor : 1, twice = z.x > 2 * step ? factor : 1;
+    const $R size = exp$f(z.x - (z.x > 2 * step ? 2 * step : z.x > step ? step : 0)), infinity = ($R)TC_INFINITY;
+    const $R x = cos$f(z.y) * once * size * twice, y = sin$f(z.y) * once * size * twice;
+    const int has_no_angle = (fabs$f(z.x) == infinity) & !(fabs$f(z.y) < infinity);
+    return $C(has_no_angle ? size : x, z.y == 0 ? z.y : has_no_angle & (z.x < 0) ? 0 : y);
+}"""
 exp = from_libm(
-    family, "exp", "e to the power x.", example="exp([0, 1])", c_vector=("tc_exp_$N($a)", ""), slope=lambda x, out: out
+    family,
+    "exp",
+    "e to the power x.",
+    example="exp([0, 1])",
+    c={"f": "exp$f($a)", "c": "tc_exp_$N($a)"},
+    c_helper={"c": _C_COMPLEX_EXP},
+    c_vector=("tc_exp_$N($a)", ""),
+    slope=lambda x, out: out,
 )
 _EXP2_SLOPE = Elementwise(
     "exp2_slope",

@@ -29,6 +29,7 @@ from tcalc.ops.pointwise.elementwise import (
 from tcalc.ops.registry import Family
 
 family = Family("logic")
+_OF_BOTH_PARTS = {"==": "($a.x == $b.x) & ($a.y == $b.y)", "!=": "($a.x != $b.x) | ($a.y != $b.y)"}
 Binary = Callable[[Operand, Operand], Node]
 
 
@@ -50,7 +51,7 @@ def _comparison(name: str, symbol: str, holds: Callable[[Any, Any], Any]) -> Bin
         result=boolean,
         accepts="biufc" if symbol in ("==", "!=") else "biuf",
         ufunc=name,
-        c={"biuf": f"$a {symbol} $b"},
+        c={"biuf": f"$a {symbol} $b", "c": _OF_BOTH_PARTS.get(symbol, "")},
         exact=holds,
     )
 
@@ -225,6 +226,7 @@ def logical_not(x: Node) -> Node:
 
 
 def _test(name: str, summary: str, c: str, *, of_integers: bool = False) -> Elementwise:
+    parts = (f"({c.replace('$a', part).replace('$T', '$R')})" for part in ("$a.x", "$a.y"))
     return elementwise(
         family,
         name,
@@ -233,7 +235,7 @@ def _test(name: str, summary: str, c: str, *, of_integers: bool = False) -> Elem
         dtype=same,
         result=boolean,
         ufunc=name,
-        c={"f": c, "biu": str(int(of_integers))},
+        c={"f": c, "biu": str(int(of_integers)), "c": (" & " if of_integers else " | ").join(parts)},
         exact=lambda x: np.full(x.shape, of_integers),
         keeps_zero=not of_integers,
     )

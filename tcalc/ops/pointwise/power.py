@@ -124,7 +124,7 @@ _SLOPE_FROM_POWER = Elementwise(
     compute=_slope_from_power,
     c=f"tc_pow_slope_$N($a, $b, {_QUICK_SLOPE}, {_QUICK_HOLDS})",
     c_helper=_C_SLOPE,
-    c_quick=(_QUICK_SLOPE, _QUICK_HOLDS),
+    c_quick=dict.fromkeys(("float32", "float64"), (_QUICK_SLOPE, _QUICK_HOLDS)),
     cost=8,
     textbook=lambda x, y, power: y * x ** (y - 1),
 )

@@ -9,7 +9,7 @@ import numpy as np
 from tcalc.dtypes import Array, DType, dtype_of
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axis
-from tcalc.graph.kinds import Call, Library
+from tcalc.graph.kinds import Call, Library, Scan
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast, same
@@ -24,21 +24,16 @@ def _accumulator(array: Any) -> Any:
     return dtype_of(array).accumulator.storage
 
 
-def _cumsum(xp: Library, x: Any, axis: int, backward: bool) -> Any:
-    # The direction is a param, since a flip around the op would keep rows from streaming through it.
-    sums = xp.cumsum(xp.flip(x, axis) if backward else x, axis, _accumulator(x))
-    return xp.flip(sums, axis) if backward else sums
-
-
 def _cumsum_formula(x: Node, axis: int, backward: bool) -> Node | str:
     return flip(cumsum(flip(x, (axis,)), axis), (axis,)) if backward else f"cumsum({{}}, axis={axis})"
 
 
-CUMSUM: Call = Call(
+CUMSUM: Scan = Scan(
     "cumsum",
-    along_axis=True,
+    "add",
+    "$a + $b",
+    -0.0,
     adds=True,
-    compute=_cumsum,
     formula=_cumsum_formula,
     exact=lambda x, axis, backward: np.cumsum(x, axis),
     adjoint=lambda g, node, _: CUMSUM.node(
@@ -112,17 +107,10 @@ def _exact_cumprod(x: Array, axis: int) -> Any:
     return np.cumprod(x, axis)
 
 
-CUMPROD = Call(
-    "cumprod",
-    along_axis=True,
-    compute=lambda xp, x, axis: xp.cumprod(x, axis, _accumulator(x)),
-    exact=_exact_cumprod,
-    adjoint=_cumprod_adjoint,
-    scans=True,
-)
+CUMPROD = Scan("cumprod", "multiply", "$a * $b", 1, exact=_exact_cumprod, adjoint=_cumprod_adjoint, scans=True)
 
 
-def _running(op: Call, x: Node, axis: int | None, dtype: DType | None, **params: Any) -> Node:
+def _running(op: Scan, x: Node, axis: int | None, dtype: DType | None, **params: Any) -> Node:
     x = astype(x, dtype) if dtype else cast(x, same(x.dtype))
     if axis is None or not x.ndim:
         x = flatten(x)

@@ -62,9 +62,9 @@ def region_of(dtypes, steps, layout, outputs=None, whole_rows=False):
     return Region(layout.shape, inputs, (*loads, *steps), tuple(outputs), whole_rows)
 
 
-@pytest.mark.parametrize("dtype", REAL, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 def test_every_op_and_cast_compiles(dtype):
-    steps = [Instruction(CONVERT, (0,), target, {}) for target in REAL]
+    steps = [Instruction(CONVERT, (0,), target, {}) for target in DTYPES.values()]
     for op in OPS.values():
         if isinstance(op, Elementwise) and dtype.kind in op.c and not dtype.is_half:
             args = tuple(1 if name == "condition" else 0 for name in op.operands)
@@ -72,7 +72,7 @@ def test_every_op_and_cast_compiles(dtype):
     compiled(region_of([dtype, DTYPES["bool"]], steps, Layout.contiguous((64,))))
 
 
-@pytest.mark.parametrize("dtype", REAL, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 @pytest.mark.parametrize(
     "layout",
     [Layout((99,), (1,)), Layout((9, 32), (64, 1)), Layout((9, 32), (1, 0)), Layout((3, 9, 5), (1, -3, 54))],

@@ -1,38 +1,101 @@
-/* Moving one block of LANES elements in and out of a row: `live` of them exist, from element `j` on. */
+/* A kernel's last axis has `n` elements. A block holds LANES of them from `j` on, of which `live` exist. Where WIDTH is
+   defined, each lane has a short row of `width` columns, at most WIDTH. */
 
-/* Out of line, since a copy of these loops for each operand would take most of the time of a build. Spare lanes repeat
-   the first element, which keeps them off the math library's slow paths. */
+typedef struct { float x, y; } float2;
+typedef struct { double x, y; } double2;
+
+#define TC_PARTIALS 16
+#define TC_VECTOR_LOOP(count) _Pragma("omp simd") for (int l = 0; l < count; l++)
+#define TC_EACH_LANE TC_VECTOR_LOOP(LANES)
+#define TC_EACH_STRIP(width) for (long long start = 0, end; end = n - start < width ? n : start + width, start < n; start = end)
+#define TC_EACH_BLOCK for (long long j = start; j < end; j += LANES)
+#define TC_LIVE (n - j < LANES ? n - j : LANES)
+/* An optimisation barrier: the compiler forgets what an array holds. */
+#define TC_OPAQUE(array) __asm__("" : "+m"(array))
+#define TC_PREFETCH(address, bytes) \
+    _Pragma("GCC unroll 16") for (int l = 0; l < (bytes); l += 64) __builtin_prefetch((address) + l)
+
+/* How many bytes on to prefetch: further along a long row, or else at the same place in a later one. */
+TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_walked_again) {
+    if (!row_stride || (row_bytes > 8192 && !is_walked_again) || (row_stride == row_bytes && !is_walked_again)) return 2048;
+    return row_bytes >= 2048 ? row_stride : row_bytes >= 512 ? 4 * row_stride : 16 * row_stride;
+}
+
+/* The movers are out of line, since a copy of their loops for each operand would take most of the time of a build.
+   Spare lanes repeat the first element, which keeps them off the math library's slow paths. */
+#define TC_MOVER static __attribute__((noinline, unused)) void
+
+#ifndef WIDTH
+
+#define TC_ROW_BUFFER ((n + LANES - 1) / LANES * LANES)
+
 #define TC_MOVERS(T, size) \
-    static __attribute__((noinline)) void tc_gather_##size(void *block, const void *row, long long step, int live) { \
-        const T first = *(const T *)row; \
-        for (int l = 0; l < LANES; l++) ((T *)block)[l] = first; \
-        if (step == 1) memcpy(block, row, live * size); \
-        else for (int l = 1; l < live; l++) ((T *)block)[l] = ((const T *)row)[l * step]; \
+    TC_MOVER tc_gather_##size(T *restrict block, const T *restrict row, long long step, int live) { \
+        const T first = *row; \
+        if (step == 1) { TC_EACH_LANE block[l] = l < live ? row[l] : first; } \
+        else for (int l = 0; l < LANES; l++) block[l] = l < live ? row[l * step] : first; \
     } \
-    static __attribute__((noinline)) void tc_scatter_##size(const void *block, void *row, long long step, int live) { \
-        if (step == 1) memcpy(row, block, live * size); \
-        else for (int l = 0; l < live; l++) ((T *)row)[l * step] = ((const T *)block)[l]; \
+    TC_MOVER tc_scatter_##size(const T *restrict block, T *restrict row, long long step, int live) { \
+        if (step == 1) { TC_EACH_LANE if (l < live) row[l] = block[l]; } \
+        else for (int l = 0; l < live; l++) row[l * step] = block[l]; \
     }
-
-TC_MOVERS(char, 1) TC_MOVERS(short, 2) TC_MOVERS(int, 4) TC_MOVERS(long long, 8)
 
 #define TC_READ_BLOCK(T, size, row) \
     T row##_copy[LANES]; \
     const T *row##_block = row + j * row##_step; \
     if (__builtin_expect((live < LANES) | (row##_step != 1), 0)) { \
-        tc_gather_##size(row##_copy, row##_block, row##_step, live); \
+        tc_gather_##size((void *)row##_copy, (const void *)row##_block, row##_step, live); \
         row##_block = row##_copy; \
     }
-
-#define TC_PREFETCH(size, row) \
-    _Pragma("GCC unroll 8") for (int l = 0; l < LANES * size; l += 64) __builtin_prefetch(row##_ahead + j * size + l)
 
 #define TC_START_BLOCK(T, row) \
     T row##_copy[LANES]; \
     T *const row##_block = (live < LANES) | (row##_step != 1) ? row##_copy : row + j
 
 #define TC_FINISH_BLOCK(size, row) \
-    if (__builtin_expect(row##_block == row##_copy, 0)) tc_scatter_##size(row##_copy, row + j * row##_step, row##_step, live)
+    if (__builtin_expect(row##_block == row##_copy, 0)) \
+        tc_scatter_##size((const void *)row##_copy, (void *)(row + j * row##_step), row##_step, live)
+
+#else
+
+#define TC_ROW_BUFFER (WIDTH * LANES)
+#define TC_EACH_COLUMN for (int k = 0; k < width; k++)
+#define TC_IS_PACKED (live == LANES && width == WIDTH && step == WIDTH && column_step == 1)
+#define TC_EACH_PACKED for (int l = 0; l < LANES; l++) _Pragma("GCC unroll 32") for (int k = 0; k < WIDTH; k++)
+
+/* With the width known, the loops over packed rows compile to vector permutes. */
+#define TC_MOVERS(T, size) \
+    TC_MOVER tc_deinterleave_##size( \
+        T *restrict columns, const T *restrict rows, long long step, long long column_step, int width, int live) { \
+        if (TC_IS_PACKED) TC_EACH_PACKED columns[k * LANES + l] = rows[l * WIDTH + k]; \
+        else TC_EACH_COLUMN for (int l = 0; l < LANES; l++) \
+            columns[k * LANES + l] = rows[(l < live ? l : 0) * step + k * column_step]; \
+    } \
+    TC_MOVER tc_interleave_##size( \
+        const T *restrict columns, T *restrict rows, long long step, long long column_step, int width, int live) { \
+        if (TC_IS_PACKED) TC_EACH_PACKED rows[l * WIDTH + k] = columns[k * LANES + l]; \
+        else TC_EACH_COLUMN for (int l = 0; l < live; l++) rows[l * step + k * column_step] = columns[k * LANES + l]; \
+    }
+
+/* Column k of an operand's block starts at `columns + k * pitch`: in place where it can, or else in a copy. */
+#define TC_START_COLUMNS(T, size, rows, width) \
+    T rows##_copy[WIDTH * LANES]; \
+    const int rows##_in_place = (live == LANES) & (rows##_step == 1); \
+    T *const rows##_columns = rows##_in_place ? rows + j : rows##_copy; \
+    const long long rows##_pitch = rows##_in_place ? rows##_column_step : LANES
+
+#define TC_READ_COLUMNS(T, size, rows, width) \
+    TC_START_COLUMNS(T, size, rows, width); \
+    if (!rows##_in_place) tc_deinterleave_##size( \
+        (void *)rows##_copy, (void *)(rows + j * rows##_step), rows##_step, rows##_column_step, width, live)
+
+#define TC_FINISH_COLUMNS(T, size, rows, width) \
+    if (!rows##_in_place) tc_interleave_##size( \
+        (void *)rows##_copy, (void *)(rows + j * rows##_step), rows##_step, rows##_column_step, width, live)
+
+#endif
+
+TC_MOVERS(char, 1) TC_MOVERS(short, 2) TC_MOVERS(int, 4) TC_MOVERS(long long, 8) TC_MOVERS(double2, 16)
 
 /* x86's conversions of float16. As assembly, since reading immintrin.h takes longer than building a kernel. */
 #ifdef __AVX512F__
@@ -56,8 +119,8 @@ typedef short tc_halves __attribute__((vector_size(2 * TC_VECTOR), aligned(2)));
     total = rounded; \
 } while (0)
 
-#define TC_HALVE(count, step) \
-    if (count < LANES) { enum { half = count }; _Pragma("omp simd") for (int l = 0; l < half; l++) step; }
+#define TC_HALVE(to, count, step) if (to < count) { enum { half = to }; TC_VECTOR_LOOP(half) step; }
 
-#define TC_ACROSS_LANES(step) \
-    TC_HALVE(32, step) TC_HALVE(16, step) TC_HALVE(8, step) TC_HALVE(4, step) TC_HALVE(2, step) TC_HALVE(1, step)
+#define TC_ACROSS_LANES(count, step) \
+    TC_HALVE(32, count, step) TC_HALVE(16, count, step) TC_HALVE(8, count, step) \
+    TC_HALVE(4, count, step) TC_HALVE(2, count, step) TC_HALVE(1, count, step)

@@ -1,68 +1,151 @@
-"""A region as compiled C, called through ctypes, which lets other threads run meanwhile."""
+"""A region as compiled C, called through ctypes, which releases the GIL meanwhile."""
 
 from __future__ import annotations
 
 import copy
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import Array, Shape
+from tcalc.dtypes import Array, DType, Shape
 from tcalc.engine.kernels import compiler, scalar_code
+from tcalc.engine.kernels.c.long_rows import LongRows
+from tcalc.engine.kernels.c.short_rows import ShortRows
 from tcalc.engine.kernels.c.source import KernelSource
 from tcalc.engine.kernels.c.transposer import Transposer
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.tiles import TileFunction
 
 _WIDE_BLOCK, _NARROW_BLOCK = 64, 16
+# The columns of a block of short rows lie on the stack, which for a thread may be as small as 512 kB.
+_MOST_STACK = 1 << 17
+_MOST_REMEMBERED = 1024
+_sources: dict[Any, tuple[str, int]] = {}
 
 
 class CKernel:
     """Raises `compiler.BuildError` if it cannot be built."""
 
     def __init__(self, region: Region, tile: Shape) -> None:
-        axes = list(range(len(tile)))
-        if tile[-1] < _NARROW_BLOCK and not region.whole_rows:
-            # Rows this short would leave most lanes idle, so the longest axis goes innermost.
-            axes.append(axes.pop(tile.index(max(tile))))
-        self._axes = axes
         self._region = region
-        turned = region._replace(
-            inputs=tuple(access._replace(layout=access.layout.transposed(axes)) for access in region.inputs),
-            outputs=tuple(access._replace(layout=access.layout.transposed(axes)) for access in region.outputs),
-        )
-        width = tile[axes[-1]]
-        source = KernelSource(turned, _WIDE_BLOCK if width % _WIDE_BLOCK == 0 or width > 512 else _NARROW_BLOCK)
-        self._function = compiler.load(source.text())
+        self._axes, is_short = _loop_order(region, tile)
+        *_, width, length = 1, *(tile[axis] for axis in self._axes)
+        self._lanes = _WIDE_BLOCK if length % _WIDE_BLOCK == 0 or length > 512 else _NARROW_BLOCK
+        turned = region.transposed(self._axes)
+        if is_short:
+            self._function, buffers = _built(ShortRows, turned, LANES=self._lanes, WIDTH=width)
+        else:
+            self._function, buffers = _built(LongRows, turned, LANES=self._lanes)
+        self._row_bytes = buffers * scalar_code.WIDEST * (width * self._lanes if is_short else length + self._lanes)
         self._constants = scalar_code.constants(region).tobytes()
-        crossings = [access.layout.crossing if axes == sorted(axes) else None for access in region.inputs]
-        self._transposers = {
-            position: Transposer(region.inputs[position].dtype, axis)
-            for position, axis in enumerate(crossings)
-            if axis is not None and tile[axis] >= _NARROW_BLOCK
-        }
-        self._row_values = len(source.saved) * (width + _WIDE_BLOCK)
+        self._transposers: dict[int, Callable[[Array], Array]] = {}
+        for position, access in enumerate(turned.inputs):
+            strides, crossing = access.layout.strides, access.layout.crossing
+            if is_short and all(strides[-2:]) and _is_repeated(strides, turned.shape):
+                self._transposers[position] = self._in_loop_order
+            elif not is_short and turned is region and crossing is not None and tile[crossing] >= _NARROW_BLOCK:
+                self._transposers[position] = Transposer(access.dtype, crossing)
 
     def for_thread(self) -> TileFunction:
-        rows = np.empty(self._row_values, np.float64)
-        axes = self._axes
+        rows = _aligned(self._row_bytes)
+        region, axes, carry = self._region, self._axes, self._region.carry
         transposers = {position: copy.copy(transposer) for position, transposer in self._transposers.items()}
+        folds = [(position, output) for position, output in enumerate(region.outputs) if output.fold]
 
         def run(shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
             for position, transposer in transposers.items():
                 inputs[position] = transposer(inputs[position])
-            for position, output in enumerate(self._region.outputs):
-                if output.fold:
-                    dtype = output.fold.accumulator(output.dtype)
-                    extents = [shape[axis] if output.layout.strides[axis] else 1 for axis in axes]
-                    partial = np.full(extents, output.fold.identity(dtype), dtype.storage)
-                    outputs[position] = partial.transpose([axes.index(axis) for axis in range(len(axes))])
+            for position, (dtype, layout, _, fold) in folds:
+                assert fold
+                dtype = fold.accumulator(dtype)
+                outputs[position] = self._accumulators(shape, layout.strides, dtype, fold.identity(dtype))
+            if carry and outputs[-1] is None:
+                scan, kept = region.instructions[-1], tuple(axis != carry.axis for axis in range(len(shape)))
+                outputs[-1] = self._accumulators(shape, kept, scan.dtype.accumulator, scan.op.start)
+            arrays = [*inputs, *outputs]
+            if carry and carry.backward and carry.axis != axes[-1]:
+                arrays = [np.flip(array, carry.axis) for array in arrays]
             arguments = [shape[axis] for axis in axes]
-            for array in (*inputs, *outputs):
+            for array in arrays:
                 arguments.append(array.ctypes.data)
                 extents, strides = array.shape, array.strides
                 arguments += [strides[axis] if extents[axis] > 1 else 0 for axis in axes]
             self._function(struct.pack(f"{len(arguments)}q", *arguments), self._constants, rows.ctypes.data)
 
         return run
+
+    def _accumulators(self, shape: Shape, kept: tuple[int, ...], dtype: DType, start: Any) -> Array:
+        """For the `kept` axes of a tile. Along the lanes they are contiguous, and have room for whole blocks."""
+        *outer, length = (shape[axis] if kept[axis] else 1 for axis in self._axes)
+        padded = -(-length // self._lanes) * self._lanes if kept[self._axes[-1]] else 1
+        return self._in_region_order(np.full((*outer, padded), start, dtype.storage)[..., :length])
+
+    def _in_loop_order(self, tile: Array) -> Array:
+        return self._in_region_order(np.ascontiguousarray(tile.transpose(self._axes)))
+
+    def _in_region_order(self, array: Array) -> Array:
+        return array.transpose([self._axes.index(axis) for axis in range(array.ndim)])
+
+
+def _loop_order(region: Region, tile: Shape) -> tuple[list[int], bool]:
+    """The axes from the outermost loop to the lanes, and whether the last but one is that of short rows."""
+    axes, last, crossing = list(range(len(tile))), len(tile) - 1, region.crossing
+    if not last:
+        return axes, False
+    # The neighbour in memory gets the lanes, unless it is too short itself.
+    across = last - 1 if tile[last - 1] >= _WIDE_BLOCK else max(reversed(axes[:last]), key=tile.__getitem__)
+    if _has_short_rows(region, tile[last]) and tile[across] > tile[last]:
+        short, lanes = last, across
+    elif crossing is not None and tile[crossing] < _NARROW_BLOCK <= tile[last] and not region.whole_rows:
+        short, lanes = crossing, last
+    else:
+        return axes, False
+    turned = [*(axis for axis in axes if axis not in (short, lanes)), short, lanes]
+    stack = (len(region.inputs) + len(region.outputs)) * tile[short] * _WIDE_BLOCK * scalar_code.WIDEST
+    if region.carry or stack > _MOST_STACK:
+        return (axes if region.whole_rows else turned), False
+    return turned, True
+
+
+def _has_short_rows(region: Region, width: int) -> bool:
+    """Whether de-interleaving costs less than idle lanes, and than combining the lanes at the end of each row."""
+    if width < _NARROW_BLOCK:
+        return True
+    stored = [access.layout for access in region.inputs] + [out.layout for out in region.outputs if not out.fold]
+    are_small = all(_is_repeated(layout.strides, region.shape) or not layout.strides[-1] for layout in stored)
+    return region.whole_rows and are_small and width <= 2 * _NARROW_BLOCK
+
+
+def _is_repeated(strides: Shape, shape: Shape) -> bool:
+    """Whether each element is used so often that turning the operand beforehand costs next to nothing."""
+    return any(not stride and extent >= _NARROW_BLOCK for stride, extent in zip(strides, shape, strict=True))
+
+
+def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Callable[..., None], int]:
+    """The kernel, and how many row buffers it takes. Writing its text again would take as long as a short run."""
+    key = (
+        nest,
+        *defines.values(),
+        region.carry,
+        region.whole_rows,
+        *(
+            (op, args, dtype, params.get("input"), params.get("backward"))
+            for op, args, dtype, params in region.instructions
+        ),
+        *((dtype, *map(bool, layout.strides)) for dtype, layout in region.inputs),
+        *((dtype, value, fold, *map(bool, layout.strides)) for dtype, layout, value, fold in region.outputs),
+    )
+    if (known := _sources.get(key)) is None:
+        if len(_sources) > _MOST_REMEMBERED:
+            _sources.clear()
+        source = nest(region, **defines)
+        known = _sources[key] = source.text(), source.buffers
+    return compiler.load(known[0]), known[1]
+
+
+def _aligned(size: int) -> Array:
+    """Bytes that start on a cache line."""
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :]

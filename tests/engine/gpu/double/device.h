@@ -3,6 +3,8 @@
 typedef struct { unsigned x, y; } dim2;
 typedef struct { unsigned x, y; } uint2;
 typedef struct { unsigned x, y, z, w; } uint4;
+typedef struct { float x, y; } float2;
+typedef struct { double x, y; } double2;
 extern dim2 threadIdx, blockIdx, blockDim;
 void *device_access(const void *address, unsigned long size);
 void device_barrier(int which);
