@@ -119,6 +119,8 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "bool": _flag,
     "str": _string,
     "Shape": _integers,
+    "Shape | int": _integers,
+    "Shape | int | str": lambda value, context: value if isinstance(value, str) else _integers(value, context),
     "int | list[Shape]": lambda value, context: (
         [_integers(item, context) for item in value]
         if isinstance(value, tuple | list)

@@ -16,7 +16,7 @@ from tcalc.ops.reduce.reductions import SUM, any_, reduce
 from tcalc.ops.shape.views import flatten, reshape, stack, take_range, transpose
 
 
-def _conjugate(x: Node) -> Node:
+def conjugate(x: Node) -> Node:
     """Unlike `conj`, this leaves booleans as they are."""
     return conj(x) if x.dtype.kind == "c" else x
 
@@ -62,7 +62,7 @@ def inner(a: Node, b: Node) -> Node:
 )
 def vecdot(x: Node, y: Node, axis: int = -1) -> Node:
     def formula(x: Node, y: Node) -> Node:
-        terms = _conjugate(x) * y
+        terms = conjugate(x) * y
         if terms.dtype.kind == "b":
             return any_(terms, (-1,))
         return reshape(reduce(SUM, terms, (terms.ndim - 1,)), terms.shape[:-1])

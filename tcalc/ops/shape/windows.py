@@ -61,7 +61,7 @@ def _window_formula(x: Node, axes: Shape, sizes: Shape, steps: Shape, dilations:
 
 
 def _window_adjoint(g: Node, node: Node, position: int) -> Node:
-    return _overlap_add(g, node.params["axes"], node.params["steps"], node.params["dilations"])
+    return overlap_add(g, node.params["axes"], node.params["steps"], node.params["dilations"])
 
 
 # Its windows cover every element of the operand.
@@ -180,7 +180,7 @@ def _expand_long(g: Node, axes: Shape, steps: Shape, dilations: Shape) -> Node |
         total = take_range(total, axis, range((g.shape[axis] - 1) * step + size))
     else:
         total = _skewed_sum(g, axis, dilation)
-    total = _overlap_add(total, axes[: count - 1], steps[:-1], dilations[:-1]) if count > 1 else total
+    total = overlap_add(total, axes[: count - 1], steps[:-1], dilations[:-1]) if count > 1 else total
     return reshape(total, _added_shape(g.shape, axes, steps, dilations))
 
 
@@ -193,7 +193,7 @@ def _skewed_sum(g: Node, axis: int, dilation: int) -> Node:
     skewed = diagonal(windows(take_range(g, g.ndim - 1, range(size)[::-1]), [axis], [size], [1], [dilation]), 0, -2, -1)
     middle = reshape(reduce(SUM, skewed, (g.ndim - 1,)), skewed.shape[:-1])
     ends = [take_range(g, axis, taken) for taken in (range(reach), range(length - reach, length))]
-    head, tail = (_overlap_add(end, (axis,), (1,), (dilation,)) for end in ends)
+    head, tail = (overlap_add(end, (axis,), (1,), (dilation,)) for end in ends)
     return concatenate(
         [take_range(head, axis, range(reach)), middle, take_range(tail, axis, range(reach, 2 * reach))], axis
     )
@@ -212,7 +212,7 @@ OVERLAP_ADD = Call(
 )
 
 
-def _overlap_add(g: Node, axes: Shape, steps: Shape, dilations: Shape) -> Node:
+def overlap_add(g: Node, axes: Shape, steps: Shape, dilations: Shape) -> Node:
     """The sum of windows that were taken along `axes`, each put back in its place."""
     params = {"axes": (*axes, *range(g.ndim - len(axes), g.ndim)), "steps": steps, "dilations": dilations}
     shape = _added_shape(g.shape, **params)
