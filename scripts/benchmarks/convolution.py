@@ -57,10 +57,10 @@ def _figures(layer: Layer, batch: int, rounds: int) -> list[str]:
 
     source = f"y = {layer.call}; (y, {', '.join(f'grad(y, {name}, dy)' for name in shapes)})"
     program = tcalc.compile(source, {name: (array.shape, array.dtype) for name, array in inputs.items()})
-    results = program(**inputs)
+    results = program(inputs)
     for got, want in zip(results, theirs(), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-4 * float(want.abs().max()))
-    times = best_times({"PyTorch": theirs, "tcalc": lambda: program(**inputs)}, rounds, rest=0.05)
+    times = best_times({"PyTorch": theirs, "tcalc": lambda: program(inputs)}, rounds, rest=0.05)
 
     given = sum(array.nbytes for array in inputs.values())
     tracemalloc.start()
