@@ -97,7 +97,7 @@ class Program:
 
         kinds = (*((store.layout, store.in_memory) for store in stores.values()), *(sink is None for sink in sinks))
         if kinds not in self._runners:
-            self._runners[kinds] = runner_class(self._settings)(self.plan(stores), self._settings, self._notify)
+            self._runners[kinds] = runner_class(self._settings)(self.plan(stores, sinks), self._settings, self._notify)
         runner = self._runners[kinds]
         held = {buffer: stores.get(source, source) for buffer, source in runner.plan.inputs.items()}
         held |= {buffer: sink for buffer, sink in zip(runner.plan.results, sinks, strict=True) if buffer and sink}
@@ -112,11 +112,14 @@ class Program:
                 results.append(np.empty(node.shape, node.dtype.storage))
         return results
 
-    def plan(self, feeds: Mapping[Store, Store] | None = None) -> Plan:
+    def plan(self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] = ()) -> Plan:
         """The stages of a tiled run. `str` shows them."""
         from tcalc.engine.plan.schedule import make_plan
 
-        return make_plan(self._order, self._outputs, {source: fed.layout for source, fed in (feeds or {}).items()})
+        stores = {source: feeds[source] if feeds else source for source in self.sources}
+        streams = any(store and not store.in_memory for store in (*stores.values(), *sinks))
+        layouts = {source: store.layout for source, store in stores.items()}
+        return make_plan(self._order, self._outputs, layouts, streams=streams)
 
 
 def work_of(lowered: Sequence[Node]) -> int:

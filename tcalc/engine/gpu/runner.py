@@ -59,7 +59,7 @@ class GpuRunner:
         resident: set[Buffer] = set()
         held = peak = 0
         for stage, dead in self.plan.frees.items():
-            for buffer in stage.writes:
+            for buffer in [buffer for buffer in dict.fromkeys(stage.writes) if buffer not in resident]:
                 if buffer in elements_read and buffer not in stores and held + buffer.nbytes <= free // 2:
                     resident.add(buffer)
                     held += buffer.nbytes

@@ -78,11 +78,13 @@ class HostMemory:
 
 
 def _peak(plan: Plan, stores: Mapping[Buffer, Store], spills: Collection[Buffer]) -> int:
-    held = peak = 0
+    held: dict[Buffer, int] = {}
+    peak = 0
     for stage, dead in plan.frees.items():
-        held += sum(buffer.nbytes for buffer in stage.writes if buffer not in stores and buffer not in spills)
-        peak = max(peak, held + (_workspace(stage, stores) if isinstance(stage, CallStage) else 0))
-        held -= sum(buffer.nbytes for buffer in dead if buffer not in spills)
+        held |= {buffer: buffer.nbytes for buffer in stage.writes if buffer not in stores and buffer not in spills}
+        peak = max(peak, sum(held.values()) + (_workspace(stage, stores) if isinstance(stage, CallStage) else 0))
+        for buffer in dead:
+            held.pop(buffer, None)
     return peak
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tcalc.dtypes import Shape
+from tcalc.engine.plan.builder import Task, TermBuilder
 from tcalc.engine.plan.fusion import Fusion
 from tcalc.engine.plan.region import fused_region
 from tcalc.engine.plan.stages import Plan, RegionStage, Stage
@@ -14,29 +15,30 @@ from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.storage import Layout, Store
 
-_MOST_OPS_IN_A_REGION = 400
-
-Task = Write | Stage
+_MOST_OPS_IN_A_REGION, _OPS_FOR_AN_OUTPUT = 480, 4
 
 
-def make_plan(order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout]) -> Plan:
-    fusion = Fusion(order, layouts)
+def make_plan(
+    order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout], *, streams: bool
+) -> Plan:
+    terms = TermBuilder(streams=streams)
+    fusion = Fusion(order, layouts, terms)
     results: dict[Buffer | None, None] = {}
     buffers = []
     for node in outputs:
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
-    steps = list(_schedule([fusion.producers[buffer] for buffer in results if buffer], fusion.producers))
-    return Plan(_stages(steps, fusion), buffers)
+    steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms.producers))
+    return Plan(_stages(steps, terms), buffers)
 
 
-def _schedule(goals: list[Task], producers: Mapping[Buffer, Task]) -> Iterator[Stage | list[Write]]:
+def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iterator[Stage | list[Write]]:
     waiting_for: dict[Task, set[Task]] = {}
     readers: dict[Task, list[Task]] = {}
     pending = goals[::-1]
     while pending:
         if (task := pending.pop()) not in waiting_for:
-            needs = list(dict.fromkeys(producers[buffer] for buffer in _reads(task) if not buffer.source))
+            needs = list(dict.fromkeys(need for buffer in _reads(task) for need in producers.get(buffer, ())))
             waiting_for[task] = set(needs)
             for need in needs:
                 readers.setdefault(need, []).append(task)
@@ -76,40 +78,36 @@ def _passes(writes: list[Write]) -> Iterator[list[Write]]:
     for write in writes:
         group.append(write)
         members |= {*write.value.members, write.value}
-        if len(members) > _MOST_OPS_IN_A_REGION or write is writes[-1]:
+        if len(members) + _OPS_FOR_AN_OUTPUT * len(group) > _MOST_OPS_IN_A_REGION or write is writes[-1]:
             yield group
             group, members = [], set()
 
 
-def _stages(steps: list[Stage | list[Write]], fusion: Fusion) -> list[Stage]:
+def _stages(steps: list[Stage | list[Write]], builder: TermBuilder) -> list[Stage]:
     """A later pass loads a costly term that an earlier one has stored, and any op along rows that it has computed.
 
     So a row's sum has one value, though two kernels would add it up in different orders.
     """
     first_pass: dict[Term, list[Write]] = {}
-    written: set[Buffer] = set()
+    written: set[Write] = set()
     passes: list[Stage | tuple[list[Write], dict[Term, Load]]] = []
     for step in steps:
         if not isinstance(step, list):
             passes.append(step)
             continue
         terms = expression((write.value for write in step), first_pass)
-        loaded = {term: fusion.stored(term) for term in terms if term in first_pass}
+        loaded = {term: builder.stored(term) for term in terms if term in first_pass}
         for term, load in loaded.items():
-            if load.buffer not in written and isinstance(extra := fusion.producers[load.buffer], Write):
+            if isinstance(extra := builder.producers[load.buffer][0], Write) and extra not in written:
                 first_pass[term].append(extra)
-                written.add(load.buffer)
-        step = [write for write in step if write.buffer not in written]
+                written.add(extra)
+        step = [write for write in step if write not in written]
         shared: list[Term] = [
-            term
-            for term in terms
-            if isinstance(term, Computed)
-            and not isinstance(term.op, Elementwise)
-            and not getattr(term.op, "selects", False)
+            term for term in terms if isinstance(term, Computed) and not isinstance(term.op, Elementwise)
         ]
-        shared += [w.value for w in step if (w.value.is_costly or w.value.rows) and fusion.holds(w.buffer, w.value)]
+        shared += [w.value for w in step if (w.value.is_costly or w.value.rows) and builder.holds(w.buffer, w.value)]
         first_pass |= {term: step for term in shared if term not in first_pass}
-        written.update(write.buffer for write in step)
+        written.update(step)
         passes += [(step, loaded)] if step else []
     return [_region_stage(*each) if isinstance(each, tuple) else each for each in passes]
 

@@ -11,9 +11,10 @@ from tcalc.graph.broadcasting import broadcast_shapes
 from tcalc.graph.kinds import Leaf, Reduction, Rules
 from tcalc.graph.node import ancestry
 from tcalc.ops.pointwise.elementwise import Elementwise
-from tcalc.storage import Layout, Store
+from tcalc.storage import Box, Layout, Store
 
 LOAD = Leaf("load")
+_SHORT_ROW = 1 << 10
 
 
 class Buffer:
@@ -77,6 +78,23 @@ class Computed(Term):
         self.rows = rows
         self.members = frozenset().union(*(arg.members | {arg} for arg in args if isinstance(arg, Computed)))
         self.is_costly = op.cost > Elementwise.CHEAP or any(arg.is_costly for arg in args)
+
+
+Piece = tuple[Box, Term]
+
+
+class Joined(Term):
+    """A piecewise term: boxes that partition its shape, each with a term. It is no operand of another term."""
+
+    def __init__(self, shape: Shape, dtype: DType, pieces: list[Piece]) -> None:
+        super().__init__(shape, dtype)
+        self.pieces = [(box[len(box) - len(self.shape) :], piece) for box, piece in pieces]
+        self.members = max((piece.members for _, piece in pieces), key=len)
+        self.is_costly = any(piece.is_costly for _, piece in pieces)
+        self.cut_axes = [at for at, n in enumerate(self.shape) if any(len(box[at]) < n for box, _ in self.pieces)]
+        row = math.prod(self.shape[max(self.cut_axes, default=0) :])
+        self.has_short_runs = row < _SHORT_ROW < self.size // row
+        """Its pieces alternate all along the buffer."""
 
 
 class Write(NamedTuple):

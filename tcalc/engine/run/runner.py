@@ -45,7 +45,7 @@ def execute(runner: Runner, stores: dict[Buffer, Store], report: Callable[[float
 
 
 def _run_region(runner: Runner, stage: RegionStage, stores: dict[Buffer, Store], done: Done) -> None:
-    stores |= {buffer: runner.allocate(buffer) for buffer in stage.writes if buffer not in stores}
+    stores |= {buffer: runner.allocate(buffer) for buffer in dict.fromkeys(stage.writes) if buffer not in stores}
     runner.run_region(stage, [stores[b] for b in stage.reads], [stores[b] for b in stage.writes], done)
 
 

@@ -13,11 +13,14 @@ from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, AxisError, checked_axes, checked_axis, checked_shape, padded
 from tcalc.graph.kinds import ELEMENTS, Call, Library, View
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.elementwise import cast_all
+from tcalc.ops.pointwise.elementwise import cast, cast_all
 from tcalc.ops.registry import Family
 from tcalc.storage import Box, Layout
 
 family = Family("shape")
+
+LEAST_FUSED_JOIN = 1 << 16
+"""The library joins fewer elements than this in less time than it takes to start a pass for each part."""
 
 RESHAPE: View = View(
     "reshape",
@@ -123,6 +126,30 @@ def _place(xp: Library, x: Any, box: Box, shape: Shape) -> Any:
     return out
 
 
+def _place_as_joins(x: Node, box: Box, shape: Shape) -> Node | None:
+    """Large joins fuse and stream."""
+    if math.prod(shape) < LEAST_FUSED_JOIN:
+        return None
+
+    def padded_along(x: Node, axis: int, before: int, after: int) -> Node:
+        zeros = [
+            broadcast_to(cast(False, x.dtype), (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in (before, after)
+        ]
+        return concatenate([zeros[0], x, zeros[1]], axis) if before or after else x
+
+    if not x.size:
+        return broadcast_to(cast(False, x.dtype), shape)
+    x = take_box(x, tuple(range(len(taken))[:: 1 if taken.step > 0 else -1] for taken in box))
+    for axis, taken in sorted(enumerate(box), key=lambda pair: abs(pair[1].step) == 1):
+        if (step := abs(taken.step)) > 1:
+            spaced = padded_along(expand_dims(x, (axis + 1,)), axis + 1, 0, step - 1)
+            spaced = reshape(spaced, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+            x = take_range(spaced, axis, range(min(spaced.shape[axis], shape[axis] - min(taken[0], taken[-1]))))
+        first = min(taken[0], taken[-1])
+        x = padded_along(x, axis, first, shape[axis] - first - x.shape[axis])
+    return x
+
+
 SLICE = View(
     "slice",
     Layout.sliced,
@@ -134,6 +161,7 @@ SLICE = View(
 PLACE = Call(
     "place",
     compute=_place,
+    expand=_place_as_joins,
     adjoint=lambda g, node, _: take_box(g, node.params["box"]),
     stacked=lambda count, box, shape: {"box": (range(count), *box), "shape": (count, *shape)},
     routes=True,
