@@ -1,18 +1,36 @@
 """tcalc: NumPy syntax over your tensors, with gradients."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tcalc.api.evaluation import TcalcError, compile, evaluate
+    from tcalc.api.checking import assert_correct, check, from_torch, record
+    from tcalc.api.evaluation import compile, evaluate
+    from tcalc.api.files import load, save
+    from tcalc.api.reports import Report, assert_close, diff, explain, show, why
+    from tcalc.errors import TcalcError
 
 __version__ = "0.1.0"
-__all__ = ["TcalcError", "compile", "evaluate"]
+__all__ = [
+    "Report", "TcalcError", "assert_close", "assert_correct", "check", "compile", "diff", "evaluate", "explain",
+    "from_torch", "load", "record", "save", "show", "why",
+]  # fmt: skip
+_HOMES = {
+    "errors": "TcalcError",
+    "api.evaluation": "compile evaluate",
+    "api.files": "load save",
+    "api.reports": "Report assert_close diff explain show why",
+    "api.checking": "assert_correct check from_torch record",
+}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that the command can set itself up before NumPy is imported.
-    if name not in __all__:
-        raise AttributeError(f"module 'tcalc' has no attribute {name!r}")
-    from tcalc.api import evaluation
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"tcalc.{module}"), name)
+    raise AttributeError(f"module 'tcalc' has no attribute {name!r}")
 
-    return getattr(evaluation, name)
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

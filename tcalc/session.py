@@ -13,13 +13,14 @@ from tcalc.dtypes import Array
 from tcalc.engine import Program, Settings
 from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
 from tcalc.engine.plan.lower import lower
-from tcalc.errors import DTypeError, LimitError, Notify, Script, Span, TcalcError, suggest
+from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, Span, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Interpreter, Scope, Value
 from tcalc.interpreter.scope import as_variable
 from tcalc.interpreter.sparse import gradients
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.shape.views import concatenate, flatten
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
@@ -146,6 +147,8 @@ class Session:
         for name in names:
             if name not in variables:
                 raise TcalcError(f"there is no variable {name} to take a gradient for", hint=suggest(name, variables))
+        if isinstance(out, tuple) and isinstance(upstream, tuple):
+            out, upstream = _weighted_parts(out, upstream)
         if isinstance(out, tuple):
             raise DTypeError("gradients need one result, and the program gives a tuple")
         targets = [dense_or_sparse(variables[name]) for name in names]
@@ -221,6 +224,14 @@ def run_program(
         else:
             tensors.append(first)
     return tensors
+
+
+def _weighted_parts(out: tuple[Value, ...], upstream: tuple[Value, ...]) -> tuple[Node, Node]:
+    """Several results and their upstream gradients as one of each. A result whose upstream is None is left out."""
+    pairs = [(as_tensor(y), as_tensor(dy)) for y, dy in zip(out, upstream, strict=False) if dy is not None]
+    if len(out) != len(upstream) or not pairs or any(y.shape != dy.shape for y, dy in pairs):
+        raise ShapeError("a tuple needs an upstream gradient for each of its items, in that item's shape")
+    return concatenate([flatten(y) for y, _ in pairs]), concatenate([flatten(dy) for _, dy in pairs])
 
 
 def _nodes_of(result: Result) -> tuple[Node, ...]:

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from tcalc.api import evaluation
+from tcalc.api.tensors import value_of
 from tcalc.cli.main import main
 from tcalc.engine import Settings
 from tcalc.session import Session
@@ -33,7 +34,7 @@ def evaluate(source, settings=PATHS["reference"], /, **inputs):
     """Like tcalc.evaluate, with every setting in reach and notes dropped."""
     session = Session(settings, lambda note: None, seed=0)
     for name, given in inputs.items():
-        session.bind(name, evaluation.value_of(name, given))
+        session.bind(name, value_of(name, given))
     return evaluation.Compiled(session, source, {})()
 
 

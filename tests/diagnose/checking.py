@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tcalc.api import evaluation
+from tcalc.api.tensors import value_of
 from tcalc.diagnose.check.verdict import Checker
 from tcalc.errors import Script
 from tcalc.session import Session
@@ -15,7 +15,7 @@ def checker(program, target="out", settings=PATHS["reference"], /, **inputs):
     """A function from an output to its finding. The input `dy`, if there is one, is the upstream gradient."""
     session = Session(settings, lambda note: None, seed=0)
     for name, array in inputs.items():
-        session.bind(name, evaluation.value_of(name, array))
+        session.bind(name, value_of(name, array))
     result = session.value_of(Script(program))
     if target != "out":
         result = session.gradients(result, [target.removeprefix("grad_")], session.scope.names.get("dy"))[target]

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from tcalc.api import evaluation
+from tcalc.api.tensors import value_of
 from tcalc.display.formula import formula_of
 from tcalc.dtypes import numeric
 from tcalc.engine import Settings
@@ -80,7 +80,7 @@ def test_every_function_and_its_derivatives_round_trip(row):
             nudge = np.cos(np.arange(value.size) ** 2).reshape(value.shape) / 64
             value = value + nudge if "prod" in row.source or "det(" in row.source else value
             value = value if "f" in row.kinds else value.astype(complex if "c" in row.kinds else np.int32)
-        session.bind(name, evaluation.value_of(name, value))
+        session.bind(name, value_of(name, value))
     value = session.value_of(Script(row.source))
     assert isinstance(value, Node)
     sources = [row.source]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tcalc.api.evaluation import value_of
+from tcalc.api.tensors import value_of
 from tcalc.autodiff.reverse import gradients
 from tcalc.autodiff.vmap import batched
 from tcalc.diagnose.explain import explain

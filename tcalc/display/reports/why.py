@@ -16,7 +16,10 @@ from tcalc.session import Result, Session
 
 
 def why_text(session: Session, results: Mapping[str, Result], statements: Sequence[Evaluated] = ()) -> str:
-    found = blame(session, results, statements)
+    return blame_text(blame(session, results, statements), results)
+
+
+def blame_text(found: Sequence[Blame], results: Mapping[str, Result]) -> str:
     if not found:
         return f"there is no NaN or inf in {' or '.join(map(_result_name, results))}"
     return "\n".join(line for each in found for line in _lines(each))

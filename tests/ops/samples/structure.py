@@ -26,6 +26,7 @@ ROWS = [
     Row("reshape(x, (-1, 2))", lambda x: x.reshape(-1, 2), x=ANY),
     Row("flatten(transpose(x))", lambda x: x.T.flatten(), x=ANY, kinds="bifc"),
     Row("swapaxes(expand_dims(x, (0, -1)), 1, 2)", lambda x: np.expand_dims(x, (0, -1)).swapaxes(1, 2), x=ANY),
+    Row("index_add(x, 1, [2, 2, -3], y, alpha=2)", lambda x, y: x + 2 * y @ np.eye(3)[[2, 2, 0]], x=ANY, y=OTHER),
     Row("squeeze(x[:, :1], 1)", lambda x: x[:, :1].squeeze(1), x=ANY),
     Row("broadcast_to(x, (2, 3))", lambda x: np.broadcast_to(x, (2, 3)), x=VECTOR),
     Row("concatenate([x, y], 1)", lambda x, y: np.concatenate([x, y], 1), x=ANY, y=OTHER, kinds="bifc"),

@@ -1,0 +1,1 @@
+"""The bridge from PyTorch. It is imported only once tcalc is handed something of PyTorch's."""
