@@ -111,6 +111,7 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "Node": _tensor,
     "Operand": _tensor,
     "Node | Sparse": _tensor,
+    "Node | str": lambda value, context: value if isinstance(value, str) else as_tensor(value),
     "list[Node]": _tensors,
     "int": whole_number,
     "float": _number,

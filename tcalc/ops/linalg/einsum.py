@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import string
 from collections import Counter
 from typing import Any, NamedTuple
 
-from tcalc.dtypes import promote
+from tcalc.dtypes import MAX_RANK, numeric, promote
 from tcalc.errors import LimitError, ShapeError, plural, shorten
 from tcalc.graph.node import Node
 from tcalc.ops.linalg.products import family
 from tcalc.ops.pointwise.elementwise import cast, same
 from tcalc.ops.reduce.reductions import SUM, any_, over_axes, reduce
+from tcalc.ops.registry import Context
 from tcalc.ops.shape.triangles import diagonal
 from tcalc.ops.shape.views import broadcast_to, reshape, transpose
 
@@ -21,6 +23,7 @@ Value = Any
 """Any argument of the language. `optimize` is taken so that pasted NumPy works, and changes nothing."""
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _MOST_OPERANDS = 64
 
 
@@ -50,7 +53,9 @@ class _Factor(NamedTuple):
     "Sums of products, written with a letter for each axis. The cheapest pair of operands is multiplied first.",
     example='einsum("ij,j->i", [[1, 2], [3, 4]], [1, 10])',
 )
-def einsum(subscripts: str, *operands: Node, optimize: Value = True) -> Node:
+def einsum(context: Context, subscripts: Node | str, *operands: Node, optimize: Value = True) -> Node:
+    if isinstance(subscripts, Node):
+        subscripts, operands = _from_sublists(context, subscripts, *operands)
     if len(operands) > _MOST_OPERANDS:
         raise LimitError(f"einsum takes at most {_MOST_OPERANDS} operands")
     inputs, output = _parse(subscripts.replace(" ", ""), operands)
@@ -63,6 +68,21 @@ def einsum(subscripts: str, *operands: Node, optimize: Value = True) -> Node:
         factors[first] = _contract(factors[first], factors[second], _needed(output, factors, first, second), lengths)
         del factors[second]
     return cast(factors[0].arranged(*([label] for label in output)), dtype)
+
+
+def _from_sublists(context: Context, *given: Node) -> tuple[str, tuple[Node, ...]]:
+    """NumPy's other form: after each operand a list of numbers for its axes, and perhaps a last for the result."""
+
+    def letters(position: int) -> str:
+        labels = given[position]
+        numbers = numeric(context.force(labels)).tolist() if labels.ndim == 1 and labels.size <= MAX_RANK else [-1]
+        if not position or not all(number in range(len(_LETTERS)) for number in numbers):
+            message = f"einsum takes subscripts first, or after each operand a list of numbers below {len(_LETTERS)}"
+            raise ShapeError(message, operands=[position], hint='write einsum("ij,jk->ik", a, b)')
+        return "".join(_LETTERS[int(number)] for number in numbers)
+
+    result = f"->{letters(len(given) - 1)}" if len(given) % 2 else ""
+    return ",".join(map(letters, range(1, len(given), 2))) + result, given[:-1:2]
 
 
 def _parse(subscripts: str, operands: tuple[Node, ...]) -> tuple[list[list[str]], list[str]]:

@@ -27,6 +27,7 @@ ROWS = [
     Row("outer(a, b)", lambda a, b: np.outer(a, b), a=ANY, b=VECTOR, **EXACT),
     Row("trace(a)", lambda a: np.trace(a), a=ANY, **EXACT),
     Row("trace(a, -1, 1, 2)", lambda a: np.trace(a, -1, 1, 2), a=STACK, **EXACT),
+    Row("einsum(a, [0, 1], b, [30, 1], [30, 0])", lambda a, b: b @ a.T, a=ANY, b=SQUARE, kinds="f", orders=1),
     einsum("ij,kj", a=ANY, b=OTHER),
     einsum("...ii,i,...ij->j...", a=STACK, b=VECTOR, c=CUBE),
     Row("solve(a, b)", lambda a, b: np.linalg.solve(a, b), a=STACK, b=VECTOR, **NUMBERS),
