@@ -59,6 +59,9 @@ class DeviceLibrary:
             self._converters[source, dtype] = CudaKernel(self.gpu, single_op(CONVERT, [source], dtype, {}))
         self._converters[source, dtype](array.shape, [array], [out])
 
+    def sort_at(self, x: DeviceArray, axis: int, rank: int) -> DeviceArray:
+        return self.sort(x, axis)
+
     def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
         """For one row times one column, CuPy uses kernels of its own instead of cuBLAS."""
         dtype = from_numpy(a.dtype)

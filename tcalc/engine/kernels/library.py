@@ -18,6 +18,13 @@ class HostLibrary:
     convert = staticmethod(convert)
     asnumpy = staticmethod(np.asarray)
 
+    def sort_at(self, x: Array, axis: int, rank: int) -> Array:
+        """Lines whose elements at `rank` and `rank + 1` are those of the sorted lines."""
+        # NumPy's selection is vectorised for one rank only.
+        lines = np.partition(np.moveaxis(x, axis, -1), rank)
+        lines[..., rank + 1] = np.fmin.reduce(lines[..., rank + 1 :], -1)
+        return np.moveaxis(lines, -1, axis)
+
     def lu_factor(self, a: Array) -> tuple[Array, Array]:
         """As SciPy's, with no warning for a zero pivot."""
         from scipy.linalg import get_lapack_funcs

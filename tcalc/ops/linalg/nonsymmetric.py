@@ -18,7 +18,7 @@ from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.complex_numbers import conj, imag, real
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.pointwise.power import sqrt
-from tcalc.ops.reduce.ordering import argmax
+from tcalc.ops.reduce.argmax import argmax
 from tcalc.ops.reduce.reductions import any_, sum_
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.creation import counting

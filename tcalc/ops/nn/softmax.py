@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from tcalc.dtypes import FLOAT64
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
@@ -13,6 +14,7 @@ from tcalc.ops.pointwise.elementwise import careful, cast, floating, in_wide, re
 from tcalc.ops.pointwise.exponential import exp, log, log1p
 from tcalc.ops.pointwise.formulas import gap
 from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.reduce.blocks import gains_by_blocks, summaries
 from tcalc.ops.reduce.reductions import MAX, SUM, count_along, kept_shape, over_axes, reduce
 from tcalc.ops.variables import detach
 
@@ -34,14 +36,20 @@ class _Shifted(NamedTuple):
         terms = exp(gaps)
         return cls(peak, gaps, terms, reduce(SUM, terms, axis))
 
-    def log_total(self, axis: Along) -> Node:
+    def others(self, axis: Along) -> Node:
         """The peak's own term is 1, and adding it would round away what the others contribute."""
-        others = reduce(SUM, where(self.gaps < 0, self.terms, 0), axis)
-        return careful(log1p(where(self.total < 2, others, self.total - 1)), log(self.total))
+        return reduce(SUM, where(self.gaps < 0, self.terms, 0), axis)
+
+    def log_total(self, axis: Along) -> Node:
+        return _log_total(self.total, self.others(axis))
 
     def unless_masked(self, value: Node) -> Node:
         """A row of nothing but -inf has no probabilities."""
         return where(equal(self.peak, -math.inf), math.nan, value)
+
+
+def _log_total(total: Node, others: Node) -> Node:
+    return careful(log1p(where(total < 2, others, total - 1)), log(total))
 
 
 def _expand_softmax(x: Node, axis: Along) -> Node:
@@ -62,8 +70,19 @@ def _expand_log_softmax(x: Node, axis: Along) -> Node:
 def _expand_logsumexp(x: Node, axis: Along, keepdims: bool) -> Node:
     if count_along(x, axis) == 0:
         return cast(-math.inf, x.dtype)
-    shifted = _Shifted.of(x, axis)
-    return shifted.peak + shifted.log_total(axis)
+    if not gains_by_blocks(x, axis):
+        shifted = _Shifted.of(x, axis)
+        return shifted.peak + shifted.log_total(axis)
+
+    def summarise(block: Node, along: Along) -> tuple[Node, ...]:
+        shifted = _Shifted.of(block, along)
+        return shifted.peak, shifted.total, shifted.others(along)
+
+    peaks, totals, others = (cast(part, FLOAT64) for part in summaries(summarise, x))
+    merged = _Shifted.of(peaks, axis)
+    rescaled = totals * merged.terms
+    others = reduce(SUM, where(merged.gaps < 0, rescaled, others), axis)
+    return merged.peak + _log_total(reduce(SUM, rescaled, axis), others)
 
 
 def _softmax_adjoint(g: Node, y: Node, position: int) -> Node:

@@ -1,4 +1,4 @@
-"""Sorting, the places of extremes, and quantiles."""
+"""Sorting and quantiles."""
 
 from __future__ import annotations
 
@@ -9,16 +9,14 @@ import numpy as np
 from tcalc.dtypes import FLOAT64, INT64
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
-from tcalc.graph.kinds import Call, Reduction
+from tcalc.graph.kinds import Call
 from tcalc.graph.node import Node
 from tcalc.ops.checks import checked
-from tcalc.ops.leaves import as_node
+from tcalc.ops.leaves import as_node, scalar_value
 from tcalc.ops.pointwise.arithmetic import floor, quotient
 from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, where
 from tcalc.ops.reduce.reductions import (
-    MAX,
-    MIN,
     SUM,
     any_,
     count_along,
@@ -26,15 +24,15 @@ from tcalc.ops.reduce.reductions import (
     element_of,
     family,
     kept_shape,
-    over_axes,
     reduce,
-    require_elements,
 )
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter, take
 from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, flatten, reshape, swapaxes, transpose
 from tcalc.ops.variables import detach
+
+_WORTH_SELECTING = 256
 
 ARGSORT = Call(
     "argsort",
@@ -88,25 +86,13 @@ def argsort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node
     return ARGSORT.node([lines], lines.shape, count_dtype(x), axis=axis)
 
 
-def _first_place(op: Reduction, x: Node, axis: int | None, keepdims: bool) -> Node:
-    def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        require_elements(f"arg{op.name}", x, axes)
-        count, line = count_along(x, axes), tuple(n if at in axes else 1 for at, n in enumerate(x.shape))
-        found = equal(x, reduce(op, x, axes)) | isnan(x)
-        return cast(reduce(MIN, where(found, reshape(counting(count), line), count), axes), count_dtype(x))
-
-    require_kind(f"arg{op.name}", x.dtype, "biuf", [x])
-    return over_axes(fold, x, None if axis is None else (axis,), keepdims)
-
-
-@family.function("The index of the first greatest element, or of the first NaN.", example="argmax([1, 5, 5, 2])")
-def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
-    return _first_place(MAX, x, axis, keepdims)
-
-
-@family.function("The index of the first least element, or of the first NaN.", example="argmin([[4, 1], [0, 2]], 1)")
-def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
-    return _first_place(MIN, x, axis, keepdims)
+# Selection, which takes linear time: only the elements at `rank` and after it are those of the sorted line.
+_SORT_AT = Call(
+    "sort_at",
+    along_axis=True,
+    compute=lambda xp, x, axis, rank: xp.sort_at(x, axis, rank),
+    textbook=lambda x, axis, rank: sort(x, axis),
+)
 
 
 def _between(low: Node, high: Node, share: Node) -> Node:
@@ -123,7 +109,11 @@ def _quantiles(lines: Node, q: Node) -> Node:
     shape = (*q.shape, *lines.shape[:-1], 1)
     if not length:
         return broadcast_to(cast(reduce(SUM, lines, (last,)), FLOAT64) * math.nan, shape)
-    ordered = sort(detach(lines))
+    if (single := scalar_value(q)) is None or length < _WORTH_SELECTING:
+        ordered = sort(detach(lines))
+    else:
+        wanted = min(math.floor(float(single) * (length - 1)), length - 2)
+        ordered = _SORT_AT.node([detach(lines)], lines.shape, lines.dtype, axis=last, rank=wanted)
 
     def at_rank(rank: Node) -> Node:
         taken = transpose(take(ordered, cast(flatten(rank), INT64), last), (last, *range(last)))
@@ -159,5 +149,6 @@ def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     if q.dtype.kind == "c":
         raise DTypeError("q must be real", operands=[1])
-    q = checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "for a percentile, divide by 100")
+    if not (q.dtype.bare and (single := scalar_value(q)) is not None and 0 <= single <= 1):
+        q = checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "for a percentile, divide by 100")
     return _quantile("quantile", x, q, axis, keepdims)

@@ -17,6 +17,7 @@ from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.arithmetic import abs_, add, maximum, minimum, quotient, rint
 from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
 from tcalc.ops.pointwise.elementwise import careful, cast, cast_all, evaluated_as, in_wide, require_kind, same
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, truth, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
@@ -47,6 +48,17 @@ def reduce(op: Reduction, x: Node, axes: tuple[int, ...], dtype: DType | None = 
 
 
 SUM = Reduction("sum", "add", "$a + $b", lambda dtype: 0, adjoint=lambda g, node, _: g)
+# Kernels compensate a sum of float64. This one is for terms that need less, such as the squares of float32.
+UNCOMPENSATED_SUM = Reduction("uncompensated_sum", "add", SUM.c, SUM.identity, adjoint=SUM.adjoint)
+
+
+def _sum_of_parts(z: Node, axes: tuple[int, ...]) -> Node | None:
+    if z.dtype.kind != "c":
+        return None
+    return complex_(reduce(SUM, real(z), axes, FLOAT64), reduce(SUM, imag(z), axes, FLOAT64))
+
+
+SUM.expand = _sum_of_parts
 
 
 def total_dtype(dtype: DType) -> DType:

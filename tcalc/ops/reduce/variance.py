@@ -17,11 +17,23 @@ from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
 from tcalc.ops.pointwise.logic import isfinite, not_equal, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.pointwise.power import sqrt
-from tcalc.ops.reduce.reductions import SUM, count_along, count_nonzero, family, kept_shape, mean, over_axes, reduce
+from tcalc.ops.reduce.blocks import is_within_rows
+from tcalc.ops.reduce.reductions import (
+    SUM,
+    UNCOMPENSATED_SUM,
+    count_along,
+    count_nonzero,
+    family,
+    kept_shape,
+    mean,
+    over_axes,
+    reduce,
+)
 from tcalc.ops.shape.views import broadcast_to, take_box
 
 # Squares of float64 that overflow, or whose sum is below the floor, are in range after one of these exact scalings.
 _SHRINK, _GROW, _FLOOR = 2.0**-600, 2.0**600, 2.0**-900
+_SAMPLE, _LEAST_TO_SAMPLE = 256, 32
 
 
 def _is_single(x: Node) -> bool:
@@ -29,21 +41,22 @@ def _is_single(x: Node) -> bool:
     return x.dtype.real.itemsize < 8
 
 
+def _squares(x: Node, scale: float = 1) -> Node:
+    parts = [cast(part, FLOAT64) * scale for part in ([real(x), imag(x)] if x.dtype.kind == "c" else [x])]
+    return sum((part * part for part in parts[1:]), parts[0] * parts[0])
+
+
 def scaled_squares(x: Node, axes: tuple[int, ...], residual: Node | None = None) -> tuple[Node, Node | float]:
     """The sum of |x*scale|^2, and the scale. With `residual`, the sum of x, the squares are about the mean."""
-
-    def squares(v: Node, scale: float) -> Node:
-        parts = [cast(part, FLOAT64) * scale for part in ([real(v), imag(v)] if v.dtype.kind == "c" else [v])]
-        return sum((part * part for part in parts[1:]), parts[0] * parts[0])
-
     if _is_single(x):
-        return reduce(SUM, squares(x, 1), axes), 1.0
+        return reduce(UNCOMPENSATED_SUM, _squares(x), axes), 1.0
     # All three sums, since choosing the scale first would take another pass over the data.
-    plain, shrunk, grown = (reduce(SUM, squares(x, scale), axes) for scale in (1, _SHRINK, _GROW))
+    plain = reduce(SUM, _squares(x), axes)
+    shrunk, grown = (reduce(UNCOMPENSATED_SUM, _squares(x, scale), axes) for scale in (_SHRINK, _GROW))
     huge, tiny = plain >= math.inf, plain < _FLOOR
     total, scale = where(huge, shrunk, where(tiny, grown, plain)), where(huge, _SHRINK, where(tiny, _GROW, 1.0))
     if residual is not None:
-        total = maximum(total - count_along(x, axes) * squares(residual * scale / count_along(x, axes), 1), 0)
+        total = maximum(total - count_along(x, axes) * _squares(residual * scale / count_along(x, axes)), 0)
     return total, scale
 
 
@@ -86,11 +99,28 @@ def _freedom(x: Node, axes: tuple[int, ...], ddof: float) -> float:
     return max(count_along(x, axes) - ddof, 0)
 
 
+def _squares_in_one_pass(x: Node, axes: tuple[int, ...]) -> Node:
+    """The shifted-data algorithm, about the mean of the first `1/_SAMPLE` of the elements.
+
+    That is within sqrt(_SAMPLE) standard deviations of the mean of all, so at most 8 of float64's 29 spare bits cancel.
+    """
+    box, share = list(map(range, x.shape)), _SAMPLE
+    for axis in axes:
+        box[axis] = range(-(-x.shape[axis] // share))
+        share = max(share * len(box[axis]) // x.shape[axis], 1)
+    wide, sample, count = x.dtype.accumulator, take_box(x, tuple(box)), count_along(x, axes)
+    shift = cast(cast(reduce(SUM, sample, axes, wide) / count_along(sample, axes), x.dtype), wide)
+    about_shift = reduce(UNCOMPENSATED_SUM, _squares(cast(x, wide) - shift), axes)
+    return maximum(about_shift - count * _squares(reduce(SUM, x, axes, wide) / count - shift), 0)
+
+
 def _scaled_variance(x: Node, axes: tuple[int, ...], ddof: float) -> tuple[Node, Node | float]:
     """The variance of x*scale, and the scale."""
+    if _is_single(x) and not is_within_rows(x, axes) and count_along(x, axes) >= _LEAST_TO_SAMPLE:
+        return _squares_in_one_pass(x, axes) / _freedom(x, axes, ddof), 1.0
     centred, residual, first_scale = _centred(x, axes)
     if residual is None:
-        return reduce(SUM, real(centred * conj(centred)), axes) / _freedom(x, axes, ddof), 1.0
+        return reduce(UNCOMPENSATED_SUM, _squares(centred), axes) / _freedom(x, axes, ddof), 1.0
     total, scale = scaled_squares(centred, axes, residual)
     return total / _freedom(x, axes, ddof), scale * first_scale
 
