@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from operator import truediv
 
 from tcalc.dtypes import Shape, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.layers import family, layer, require_shape
-from tcalc.ops.pointwise.elementwise import careful, floating, require_kind
+from tcalc.ops.pointwise.elementwise import cast, floating, require_kind
 from tcalc.ops.pointwise.power import hypot, sqrt
 from tcalc.ops.reduce.reductions import count_along, kept_shape, mean
 from tcalc.ops.reduce.variance import DEVIATION, scaled_squares
@@ -19,30 +20,52 @@ from tcalc.ops.shape.views import reshape
 Along = tuple[int, ...]
 
 
-def _expand_rms(x: Node, axes: Along, eps: float) -> Node:
+def _quotient(x: Node, axes: Along, eps: float, centred: bool) -> tuple[Node, Node]:
+    """The deviations and their root mean square. Centred ones are halved, so that they cannot overflow."""
+    if centred:
+        x, eps = DEVIATION.node([x * 0.5], x.shape, x.dtype, axes=axes), eps / 4
     total, scale = scaled_squares(x, axes)
     square = total / count_along(x, axes)
-    return hypot(sqrt(square) / scale, math.sqrt(eps)) if isinstance(scale, Node) else sqrt(square + eps)
+    root = hypot(sqrt(square) / scale, math.sqrt(eps)) if isinstance(scale, Node) else sqrt(square + eps)
+    return x, cast(root, x.dtype)
 
 
-_RMS = Composite(
-    "root_mean_square",
-    expand=_expand_rms,
-    adjoint=lambda g, node, _: node.args[0] / node * (g / count_along(node.args[0], node.params["axes"])),
+def _textbook(x: Node, axes: Along, eps: float, centred: bool) -> tuple[Node, Node]:
+    x = x - mean(x, axes, keepdims=True) if centred else x
+    return x, sqrt(mean(x * x, axes, keepdims=True) + eps)
+
+
+def _normalised(x: Node, axes: Along, eps: float, centred: bool = True) -> Node:
+    return _NORMALISED.node([x], x.shape, x.dtype, axes=axes, eps=eps, centred=centred)
+
+
+def _normalised_adjoint(g: Node, y: Node, position: int) -> Node:
+    axes = y.params["axes"]
+    across = g - y * mean(g * y, axes, keepdims=True)
+    across = across - mean(g, axes, keepdims=True) if y.params["centred"] else across
+    return across / _SCALE.node(y.args, kept_shape(y.shape, axes), y.dtype, **y.params)
+
+
+def _scale_adjoint(g: Node, scale: Node, position: int) -> Node:
+    (x,) = scale.args
+    return _normalised(x, **scale.params) * (g / count_along(x, scale.params["axes"]))
+
+
+_NORMALISED = Composite(
+    "normalised",
+    expand=lambda x, **params: truediv(*_quotient(x, **params)),
+    adjoint=_normalised_adjoint,
+    over="axes",
+    textbook=lambda x, **params: truediv(*_textbook(x, **params)),
+)
+_SCALE = Composite(
+    "normalising_scale",
+    expand=lambda x, **params: _quotient(x, **params)[1] * (2 if params["centred"] else 1),
+    adjoint=_scale_adjoint,
     local=True,
     over="axes",
-    textbook=lambda x, axes, eps: sqrt(mean(x * x, axes, keepdims=True) + eps),
+    textbook=lambda x, **params: _textbook(x, **params)[1],
 )
-
-
-def _rescaled(x: Node, axes: Along, eps: float) -> Node:
-    return x / _RMS.node([x], kept_shape(x.shape, axes), x.dtype, axes=axes, eps=eps)
-
-
-def _standardised(x: Node, axes: Along, eps: float) -> Node:
-    """Half of a deviation cannot overflow."""
-    halves, whole = (DEVIATION.node([v], x.shape, x.dtype, axes=axes) for v in (x * 0.5, x))
-    return careful(_rescaled(halves, axes, eps / 4), _rescaled(whole, axes, eps))
 
 
 def _affine(x: Node, weight: Node | None, bias: Node | None, trailing: int = 0) -> Node:
@@ -83,7 +106,7 @@ def layer_norm(
 ) -> Node:
     axes = _last_axes(input, normalized_shape)
     _check("layer_norm", eps, input, normalized_shape, weight=(2, weight), bias=(3, bias))
-    return layer(lambda x, w, b: _affine(_standardised(x, axes, eps), w, b), input, weight, bias)
+    return layer(lambda x, w, b: _affine(_normalised(x, axes, eps), w, b), input, weight, bias)
 
 
 @family.function(
@@ -93,7 +116,7 @@ def layer_norm(
 def rms_norm(input: Node, normalized_shape: Shape, weight: Node | None = None, eps: float | None = None) -> Node:
     axes, floor = _last_axes(input, normalized_shape), floating(input.dtype).wide.epsilon if eps is None else eps
     _check("rms_norm", floor, input, normalized_shape, weight=(2, weight))
-    return layer(lambda x, w: _affine(_rescaled(x, axes, floor), w, None), input, weight)
+    return layer(lambda x, w: _affine(_normalised(x, axes, floor, centred=False), w, None), input, weight)
 
 
 @family.function(
@@ -110,7 +133,7 @@ def group_norm(
 
     def formula(x: Node, weight: Node | None, bias: Node | None) -> Node:
         groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
-        return _affine(reshape(_standardised(groups, (2,), eps), x.shape), weight, bias, x.ndim - 2)
+        return _affine(reshape(_normalised(groups, (2,), eps), x.shape), weight, bias, x.ndim - 2)
 
     return layer(formula, input, weight, bias)
 
@@ -139,7 +162,7 @@ def batch_norm(
         if running_mean or running_var:
             context.notify("batch_norm does not update the running statistics here; pass None for them in training")
         axes = (0, *range(2, input.ndim))
-        return layer(lambda x, w, b: _affine(_standardised(x, axes, eps), w, b, trailing), input, weight, bias)
+        return layer(lambda x, w, b: _affine(_normalised(x, axes, eps), w, b, trailing), input, weight, bias)
     if running_mean is None or running_var is None:
         raise DTypeError("batch_norm needs running statistics", hint="for those of the batch, pass training=True")
 
