@@ -45,6 +45,11 @@ _NUMPY_KEYWORDS = {
     "array": "x",
     "arrays": "tensors",
     "correction": "ddof",
+    "tup": "tensors",
+    "arr": "x",
+    "ary": "x",
+    "axis": "dim",
+    "interpolation": "method",
 }
 
 
@@ -107,11 +112,24 @@ def _tensor(value: Value, context: Context) -> Node | Sparse:
     return dense_or_sparse(value)
 
 
+def _tensor_or_slice(value: Value, context: Context) -> Node | slice:
+    if not isinstance(value, slice):
+        return as_tensor(value)
+    start, stop, step = (None if n is None else whole_number(n, context) for n in (value.start, value.stop, value.step))
+    if step == 0:
+        raise DTypeError("the step of a slice cannot be 0")
+    return slice(start, stop, step)
+
+
 CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "Node": _tensor,
     "Operand": _tensor,
     "Node | Sparse": _tensor,
-    "Node | str": lambda value, context: value if isinstance(value, str) else as_tensor(value),
+    **dict.fromkeys(
+        ("Node | str", "Operand | str"), lambda value, context: value if isinstance(value, str) else as_tensor(value)
+    ),
+    "Operand | list[Node]": lambda value, context: value if isinstance(value, Node) else _tensors(value, context),
+    "Node | slice": _tensor_or_slice,
     "list[Node]": _tensors,
     "int": whole_number,
     "float": _number,

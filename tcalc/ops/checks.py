@@ -1,4 +1,4 @@
-"""Errors and notes that only the data can reveal."""
+"""Checks of arguments, and the errors and notes that only the data can reveal."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tcalc.dtypes import BOOL
-from tcalc.errors import Notify, TcalcError
+from tcalc.errors import DTypeError, Notify, TcalcError, shorten
 from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library, Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import WHERE, cast
@@ -68,3 +68,10 @@ NOTED = Composite(
 def noted(x: Node, wrong: Node, note: str) -> Node:
     """`x`, with a note when it is computed if any element of `wrong` is true. Large work is spared the extra pass."""
     return x if wrong.size > _MOST_ELEMENTS_TO_NOTE else NOTED.node([x, wrong], x.shape, x.dtype, note=note)
+
+
+def one_of(name: str, value: str, *choices: str) -> str:
+    """The value of an option, or an error that lists what it can be."""
+    if value not in choices:
+        raise DTypeError(f'{name} cannot be "{shorten(value)}"', hint=f"it is one of {', '.join(choices)}")
+    return value

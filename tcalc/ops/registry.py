@@ -44,7 +44,7 @@ class Function:
         family: str,
         aliases: tuple[str, ...],
         keeps_zero: bool,
-        ignores: tuple[str, ...],
+        ignores: tuple[str, ...] = (),
     ) -> None:
         self.name = name
         self.call = call

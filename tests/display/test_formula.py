@@ -18,7 +18,19 @@ x = [0.3, 1.7, 2.2]; y = [1.5, -0.4, 0.8]; s = 1.25; c = [[0.6], [1.1]]
 A = [[1.5, 0.2, -0.7], [0.4, 2.5, 0.9]]; k = int8([100, 3, -7])
 """
 # Their gradients need eigenvectors, and the others draw numbers or multiply sparse matrices.
-WITHOUT_SOURCE = ("eigvalsh", "svdvals", '"nuc"', "rand", "sparse(", "norm(a, 2", "norm(x, 2", "norm(x, -2")
+WITHOUT_SOURCE = (
+    "eigvalsh",
+    "svdvals",
+    '"nuc"',
+    "rand",
+    "normal(",
+    "uniform(",
+    "choice(",
+    "sparse(",
+    "norm(a, 2",
+    "norm(x, 2",
+    "norm(x, -2",
+)
 
 
 def session_with(source=NAMES):

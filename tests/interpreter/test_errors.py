@@ -77,7 +77,7 @@ def error_of(source):
         ("median({1j})", "complex"),
         ("{quantile(v, v + 1)}", "between 0 and 1"),
         ("{norm(m, 3)}", "no norm of order 3"),
-        ("{pad(v, 1, 'edge')}", "only mode"),
+        ("{pad(v, 1, 'edgy')}", "mode cannot be"),
         ("diag({ones((2, 2, 2))})", "use diagonal"),
         # Habits
         ("{n} & {4 == 4}", "(flags & 4) == 4"),

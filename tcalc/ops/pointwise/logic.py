@@ -33,7 +33,6 @@ _OF_BOTH_PARTS = {"==": "($a.x == $b.x) & ($a.y == $b.y)", "!=": "($a.x != $b.x)
 Binary = Callable[[Operand, Operand], Node]
 
 
-@family.function("x where the condition holds, and y elsewhere.", example="x = [-4, 9]; where(x > 0, sqrt(x), 0)")
 def where(condition: Operand, x: Operand, y: Operand) -> Node:
     condition, x, y = as_node(condition), as_node(x), as_node(y)
     dtype = promote(x.dtype, y.dtype)
@@ -105,8 +104,8 @@ def as_integers(x: Node, function: str) -> Node:
     return checked(whole, not_equal(x, whole), f"{function} takes whole numbers", "cast first, as in int64(x)")
 
 
-def _on_bits(op: Elementwise, *operands: Operand) -> Node:
-    """A bitwise op. Bare integers are floats to the engines, so those go through int64."""
+def on_integers(op: Elementwise, *operands: Operand) -> Node:
+    """An op on integers or booleans. Bare integers are floats to the engines, so those go through int64."""
     nodes = [as_integers(x, op.name) if x.dtype is FLOAT64 else x for x in map(as_node, operands)]
     if {"b"} < {node.dtype.counts_as for node in nodes} <= set("biu"):
         raise DTypeError(
@@ -135,7 +134,7 @@ def _bitwise(name: str, ufunc: str, symbol: str, summary: str, **entry: Any) -> 
 
     @family.function(summary, example=f"{name}([True, True, False], [True, False, False])", name=name, **entry)
     def combine(x: Operand, y: Operand) -> Node:
-        return _on_bits(op, x, y)
+        return on_integers(op, x, y)
 
     return combine
 
@@ -160,7 +159,7 @@ _INVERT = Elementwise(
     operators=("unary ~",),
 )
 def invert(x: Operand) -> Node:
-    return _on_bits(_INVERT, x)
+    return on_integers(_INVERT, x)
 
 
 def _shift(name: str, symbol: str, summary: str, c: dict[str, str]) -> Binary:
@@ -184,7 +183,7 @@ def _shift(name: str, symbol: str, summary: str, c: dict[str, str]) -> Binary:
             raise DTypeError("cannot shift by a negative count", operands=[1])
         if symbol == "<<" and x.exact is not None and y.exact is not None and np.any(y.exact > 1024):
             raise LimitError("this shift gives a number that is too large for float64")
-        return _on_bits(op, x, y)
+        return on_integers(op, x, y)
 
     return shift
 

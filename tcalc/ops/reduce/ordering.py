@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
 from tcalc.graph.kinds import Call
 from tcalc.graph.node import Node
-from tcalc.ops.checks import checked
+from tcalc.ops.checks import checked, one_of
 from tcalc.ops.leaves import as_node, scalar_value
-from tcalc.ops.pointwise.arithmetic import floor, quotient
+from tcalc.ops.pointwise.arithmetic import ceil, floor, quotient, rint
 from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, where
 from tcalc.ops.reduce.reductions import (
@@ -95,7 +96,17 @@ _SORT_AT = Call(
 )
 
 
-def _between(low: Node, high: Node, share: Node) -> Node:
+RANK_METHODS: dict[str, Callable[[Node], Node]] = {
+    "linear": lambda rank: rank,
+    "lower": floor,
+    "higher": ceil,
+    "nearest": rint,
+    "midpoint": lambda rank: (floor(rank) + ceil(rank)) / 2,
+}
+"""What each method of `quantile` makes of a rank that lies between two elements."""
+
+
+def between(low: Node, high: Node, share: Node) -> Node:
     """Exact at both ends, and right also where the gap is infinite."""
     gap = high - low
     near = where(share < 0.5, low + gap * share, high - gap * (1 - share))
@@ -103,7 +114,7 @@ def _between(low: Node, high: Node, share: Node) -> Node:
     return where(isfinite(gap), near, far)
 
 
-def _quantiles(lines: Node, q: Node) -> Node:
+def _quantiles(lines: Node, q: Node, method: str) -> Node:
     """In float64, with the axes of q in front and the last axis of `lines` at length 1."""
     last, length = lines.ndim - 1, lines.shape[-1]
     shape = (*q.shape, *lines.shape[:-1], 1)
@@ -119,36 +130,47 @@ def _quantiles(lines: Node, q: Node) -> Node:
         taken = transpose(take(ordered, cast(flatten(rank), INT64), last), (last, *range(last)))
         return cast(element_of(lines, reshape(taken, shape), (len(shape) - 1,)), FLOAT64)
 
-    rank = cast(q, FLOAT64) * (length - 1)
+    rank = RANK_METHODS[method](cast(q, FLOAT64) * (length - 1))
     # A whole rank still has a neighbour above, which gives the slope in q.
     below = where(rank < length - 1, floor(rank), max(length - 2, 0))
     share = reshape(rank - below, q.shape + (1,) * lines.ndim)
-    result = _between(at_rank(below), at_rank(below + min(length - 1, 1)), share)
+    result = between(at_rank(below), at_rank(below + min(length - 1, 1)), share)
     return result * where(any_(isnan(lines), (last,), keepdims=True), math.nan, 1)
 
 
-def _quantile(name: str, x: Node, q: Node, axis: Axes, keepdims: bool) -> Node:
+def over_lines(
+    name: str, quantiles: Callable[[Node, Node, str], Node], x: Node, q: Node, axis: Axes, keepdims: bool, method: str
+) -> Node:
+    """Handles the arguments for a function like `_quantiles`."""
+    one_of("method", method, *RANK_METHODS)
     require_kind(name, x.dtype, "biuf", [x])
     axes = checked_axes(axis, x.ndim)
     kept = [at for at in range(x.ndim) if at not in axes]
     rest, dtype = tuple(x.shape[at] for at in kept), quotient(x.dtype)
     lines = reshape(transpose(cast(x, dtype.wide), (*kept, *axes)), (*rest, count_along(x, axes)))
-    result = cast(_quantiles(lines, q), dtype if q.dtype.bare else dtype.concrete)
+    result = cast(quantiles(lines, q, method), dtype if q.dtype.bare else dtype.concrete)
     return reshape(result, q.shape + (kept_shape(x.shape, axes) if keepdims else rest))
 
 
-@family.function("The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])")
+@family.function(
+    "The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])", ignores="overwrite_input"
+)
 def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    return _quantile("median", x, as_node(0.5), axis, keepdims)
+    return over_lines("median", _quantiles, x, as_node(0.5), axis, keepdims, "linear")
+
+
+def checked_share(q: Node) -> Node:
+    if q.dtype.kind == "c":
+        raise DTypeError("q must be real", operands=[1])
+    if q.dtype.bare and (single := scalar_value(q)) is not None and 0 <= single <= 1:
+        return q
+    return checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "percentile takes 0 to 100")
 
 
 @family.function(
-    "The value below which a share q of the elements lies, interpolated linearly.",
+    f"The value below which a share q of the elements lies. The methods are {', '.join(RANK_METHODS)}.",
     example="quantile([1, 2, 3, 4, 5], [0.1, 0.5])",
+    ignores="overwrite_input",
 )
-def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    if q.dtype.kind == "c":
-        raise DTypeError("q must be real", operands=[1])
-    if not (q.dtype.bare and (single := scalar_value(q)) is not None and 0 <= single <= 1):
-        q = checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "for a percentile, divide by 100")
-    return _quantile("quantile", x, q, axis, keepdims)
+def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False, *, method: str = "linear") -> Node:
+    return over_lines("quantile", _quantiles, x, checked_share(q), axis, keepdims, method)

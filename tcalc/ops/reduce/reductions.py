@@ -18,7 +18,7 @@ from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.arithmetic import abs_, add, maximum, minimum, quotient, rint
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
-from tcalc.ops.pointwise.elementwise import careful, cast, cast_all, evaluated_as, in_wide, require_kind, same
+from tcalc.ops.pointwise.elementwise import cast, cast_all, evaluated_as, in_wide, require_kind, same
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, truth, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.registry import Family
@@ -107,7 +107,9 @@ def sum_divided(x: Node, axes: tuple[int, ...], count: Operand) -> Node:
         return total / count
     # Both sums in one pass. The scaled one alone would lose the last digits of tiny elements.
     scale = 2.0 ** -count_along(x, axes).bit_length()
-    return careful(where(isfinite(total), total / count, reduce(SUM, x * scale, axes) / count / scale), total / count)
+    return evaluated_as(
+        total / count, where(isfinite(total), total / count, reduce(SUM, x * scale, axes) / count / scale)
+    )
 
 
 def _integer_sum(x: Node, axes: tuple[int, ...]) -> Node:
@@ -233,13 +235,13 @@ def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return sum_(truth(x), axis, keepdims=keepdims)
 
 
-def _without_nan(x: Node, replacement: float) -> Node:
+def without_nan(x: Node, replacement: float) -> Node:
     return where(isnan(x), replacement, x) if x.dtype.counts_as in "fc" else x
 
 
 @family.function("The sum of the elements that are not NaN.", example="nansum([1, nan, 2])")
 def nansum(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    return sum_(_without_nan(x, 0), axis, dtype, keepdims)
+    return sum_(without_nan(x, 0), axis, dtype, keepdims)
 
 
 @family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
@@ -252,7 +254,7 @@ def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> 
         if x.dtype.counts_as != "f":
             return reduce(op, x, axes)
         wide = cast(x, x.dtype.wide)
-        extreme = reduce(op, _without_nan(wide, op.identity(x.dtype)), axes)
+        extreme = reduce(op, without_nan(wide, op.identity(x.dtype)), axes)
         return cast(element_of(wide, where(reduce(MIN, isnan(wide), axes), math.nan, extreme), axes), x.dtype)
 
     require_kind(f"nan{op.name}", x.dtype, "biuf", [x])

@@ -12,7 +12,7 @@ from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import broadcast_shape
 from tcalc.graph.kinds import ELEMENTS, Composite, Selected
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise import casts, float_parts
+from tcalc.ops.pointwise import casts, float_parts, logic
 from tcalc.ops.pointwise.arithmetic import abs_, family, sign
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
 from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, elementwise, floating, in_wide, require_kind
@@ -196,7 +196,7 @@ def ldexp(x: Node, y: Node) -> Node:
     return in_wide(lambda v: float_parts.ldexp(v, cast(as_integers(y, "ldexp"), v.dtype)), x)
 
 
-@family.function("How many bits of abs(x) are set.", example="bitwise_count([7, 8, 255])", keeps_zero=True)
+@logic.family.function("How many bits of abs(x) are set.", example="bitwise_count([7, 8, 255])", keeps_zero=True)
 def bitwise_count(x: Node) -> Node:
     bits = cast(abs_(as_integers(x, "bitwise_count")), DTYPES["uint64"])
     for width, mask in ((1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)):

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tcalc.dtypes import FLOAT64, INT64, UINT64, DType, Shape, numeric
-from tcalc.errors import DTypeError, LimitError, ShapeError
-from tcalc.graph.broadcasting import checked_shape
+from tcalc.errors import LimitError, ShapeError
+from tcalc.graph.broadcasting import checked_axis, checked_shape
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node, stored, tensor_dtype
 from tcalc.ops.pointwise.arithmetic import abs_, floor, floor_divide, maximum, mod
@@ -17,8 +15,8 @@ from tcalc.ops.pointwise.elementwise import careful, cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, wrapped_int64
 from tcalc.ops.registry import Context, Family
-from tcalc.ops.shape.views import broadcast_to, reshape
-from tcalc.storage.generated import Counting, Random
+from tcalc.ops.shape.views import broadcast_to, reshape, transpose
+from tcalc.storage.generated import Counting
 
 family = Family("creation")
 
@@ -34,38 +32,42 @@ def counting_along(shape: Shape, axis: int) -> Node:
     return reshape(counting(shape[axis]), (shape[axis],) + (1,) * (len(shape) - axis - 1))
 
 
-@family.function("A tensor filled with one value.", example="full((2, 2), 7)")
+@family.function("A tensor filled with one value.", example="full((2, 2), 7)", ignores="order device")
 def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     value = as_node(fill_value)
     return broadcast_to(astype(value, dtype or tensor_dtype(value)), shape)
 
 
-@family.function("A tensor of zeros.", example="zeros((2, 3))")
+@family.function("A tensor of zeros.", example="zeros((2, 3))", ignores="order device")
 def zeros(shape: Shape, dtype: DType = FLOAT64) -> Node:
     return full(shape, 0, dtype)
 
 
-@family.function("A tensor of ones.", example="ones(3, dtype=int32)")
+@family.function("A tensor of ones.", example="ones(3, dtype=int32)", ignores="order device")
 def ones(shape: Shape, dtype: DType = FLOAT64) -> Node:
     return full(shape, 1, dtype)
 
 
-@family.function("Zeros in the shape and dtype of x.", example="zeros_like([1, 2])")
-def zeros_like(x: Node, dtype: DType | None = None) -> Node:
-    return full(x.shape, 0, dtype or x.dtype)
+@family.function("Zeros in the shape and dtype of x.", example="zeros_like([1, 2])", ignores="order device")
+def zeros_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
+    return full(x.shape if shape is None else shape, 0, dtype or x.dtype)
 
 
-@family.function("Ones in the shape and dtype of x.", example="ones_like([1, 2])")
-def ones_like(x: Node, dtype: DType | None = None) -> Node:
-    return full(x.shape, 1, dtype or x.dtype)
+@family.function("Ones in the shape and dtype of x.", example="ones_like([1, 2])", ignores="order device")
+def ones_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
+    return full(x.shape if shape is None else shape, 1, dtype or x.dtype)
 
 
-@family.function("N rows and M columns, with ones on diagonal k.", example="eye(2, 3)")
+@family.function("N rows and M columns, with ones on diagonal k.", example="eye(2, 3)", ignores="order device")
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = FLOAT64) -> Node:
     return cast(equal(reshape(counting(N), (N, 1)) + k, counting(N if M is None else M)), dtype)
 
 
-@family.function("From start up to but not including stop; arange(n) starts at 0.", example="arange(2, 10, 3)")
+@family.function(
+    "From start up to but not including stop; arange(n) starts at 0.",
+    example="arange(2, 10, 3)",
+    ignores="order device",
+)
 def arange(
     context: Context, start: Node, stop: Node | None = None, step: Operand = 1, dtype: DType | None = None
 ) -> Node:
@@ -111,8 +113,8 @@ def _spaced_integers(start: Node, stop: Node, index: Node, steps: int) -> Node:
     return where(falls, first - offset, first + offset)
 
 
-@family.function("num evenly spaced values from start to stop.", example="linspace(0, 1, 5)")
-def linspace(start: Node, stop: Node, num: int = 50, endpoint: bool = True, dtype: DType | None = None) -> Node:
+def evenly_spaced(start: Node, stop: Node, num: int, endpoint: bool, dtype: DType | None = None) -> Node:
+    """`linspace` along a new first axis."""
     span, steps = stop - start, max(num - endpoint, 1)
     index = reshape(counting(num), (num,) + (1,) * span.ndim)
     work = (span * index).dtype
@@ -125,20 +127,23 @@ def linspace(start: Node, stop: Node, num: int = 50, endpoint: bool = True, dtyp
     return cast(_spaced_integers(start, stop, index, steps), dtype)
 
 
-@family.function("Uniform random numbers from 0 up to 1, fixed by --seed.", example="rand(2, 3).shape")
-def rand(context: Context, shape: Shape = ()) -> Node:
-    return stored(Random(checked_shape(shape), FLOAT64, context.next_draw(), "random"))
-
-
-@family.function("Standard normal random numbers, fixed by --seed.", example="randn(2, 3).shape")
-def randn(context: Context, shape: Shape = ()) -> Node:
-    return stored(Random(checked_shape(shape), FLOAT64, context.next_draw(), "standard_normal"))
-
-
-@family.function("Random int64 from low up to but not including high.", example="randint(0, 10, (2, 3)).shape")
-def randint(context: Context, low: int, high: int | None = None, shape: Shape = ()) -> Node:
-    low, high = (0, low) if high is None else (low, high)
-    limits = np.iinfo(np.int64)
-    if not limits.min <= low < high <= limits.max + 1:
-        raise DTypeError(f"randint needs low < high, both within int64, and got {low} and {high}")
-    return stored(Random(checked_shape(shape), INT64, context.next_draw(), "integers", low, high))
+@family.function(
+    "num evenly spaced values from start to stop. With retstep, also their distance.",
+    example="linspace(0, 1, 5)",
+    ignores="device",
+)
+def linspace(
+    start: Node,
+    stop: Node,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DType | None = None,
+    *,
+    retstep: bool = False,
+    axis: int = 0,
+) -> Node | tuple[Node, Node]:
+    values = evenly_spaced(start, stop, num, endpoint, dtype)
+    order = list(range(1, values.ndim))
+    order.insert(checked_axis(axis, values.ndim), 0)
+    values = transpose(values, tuple(order))
+    return (values, (stop * 1.0 - start) / (num - endpoint if num > endpoint else math.nan)) if retstep else values

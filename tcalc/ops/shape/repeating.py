@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tcalc.dtypes import Array, Shape, promote
-from tcalc.errors import DTypeError, ShapeError
+from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis, padded
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node
@@ -53,26 +55,26 @@ def tile(x: Node, reps: Shape) -> Node:
     return x
 
 
-@family.function(
-    "x with a constant around it. A width or value is one number, (before, after), or such a pair for each axis.",
-    example="pad([1, 2], (1, 2))",
-)
-def pad(x: Node, pad_width: Array, mode: str = "constant", constant_values: Operand = 0) -> Node:
-    if mode != "constant":
-        raise DTypeError(f'the only mode of pad is "constant", not "{mode}"')
-    fill = as_node(constant_values)
-    for name, shape in (("pad_width", pad_width.shape), ("constant_values", fill.shape)):
+def pairs_for_axes(x: Node, pad_width: Array, values: Node, name: str) -> Iterator[tuple[int, Array, list[Node]]]:
+    """Each axis that is padded, with its widths and its values before and after."""
+    for what, shape in (("pad_width", pad_width.shape), (name, values.shape)):
         if len(shape) > 2 or any(n not in (1, full) for n, full in zip(padded(shape, 2), (x.ndim, 2), strict=True)):
             hint = f"give one number, (before, after), or such a pair for each of the {x.ndim} axes"
-            raise ShapeError(f"{name} of shape {shape} does not fit a tensor of shape {x.shape}", hint=hint)
+            raise ShapeError(f"{what} of shape {shape} does not fit a tensor of shape {x.shape}", hint=hint)
     if any(width < 0 for width in pad_width.flat):
         raise ShapeError("cannot pad by a negative width", hint="to crop, take a slice")
-    dtype = promote(x.dtype, fill.dtype) if x.dtype.bare and x.dtype.is_inexact else x.dtype
-    fill = broadcast_to(astype(fill, dtype), (x.ndim, 2))
+    values = broadcast_to(values, (x.ndim, 2))
     for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
         if any(widths):
-            values = [reshape(take_box(fill, (range(axis, axis + 1), range(end, end + 1))), ()) for end in (0, 1)]
-            shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in widths]
-            before, after = map(broadcast_to, values, shapes)
-            x = concatenate([before, x, after], axis)
+            ends = [reshape(take_box(values, (range(axis, axis + 1), range(end, end + 1))), ()) for end in (0, 1)]
+            yield axis, widths, ends
+
+
+def pad(x: Node, pad_width: Array, constant_values: Operand = 0) -> Node:
+    """x with constants around it. The other modes are in `padding`."""
+    fill = as_node(constant_values)
+    fill = astype(fill, promote(x.dtype, fill.dtype) if x.dtype.bare and x.dtype.is_inexact else x.dtype)
+    for axis, widths, values in pairs_for_axes(x, pad_width, fill, "constant_values"):
+        before, after = map(broadcast_to, values, [(*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in widths])
+        x = concatenate([before, x, after], axis)
     return x

@@ -51,8 +51,14 @@ BROADCAST: View = View(
 )
 
 
-@family.function("The same elements in another shape; one length may be -1.", example="arange(6).reshape(2, -1)")
-def reshape(x: Node, shape: Shape) -> Node:
+@family.function(
+    "The same elements in another shape; one length may be -1.", example="arange(6).reshape(2, -1)", ignores="copy"
+)
+def reshape(x: Node, shape: Shape, *, order: str = "C") -> Node:
+    if order != "C":
+        if order != "F":
+            raise ShapeError('the order must be "C" or "F": tensors have no layout in memory to follow')
+        return transpose(reshape(transpose(x), reshape(x, shape).shape[::-1]))
     known = math.prod(extent for extent in shape if extent != -1)
     if shape.count(-1) > 1 or any(extent < -1 for extent in shape):
         raise ShapeError(f"cannot reshape to {shape}: only one length may be -1, and no other may be negative")
@@ -63,8 +69,8 @@ def reshape(x: Node, shape: Shape) -> Node:
 
 
 @family.function("The elements of x as a vector, row by row.", example="flatten([[1, 2], [3, 4]])", aliases="ravel")
-def flatten(x: Node) -> Node:
-    return reshape(x, (x.size,))
+def flatten(x: Node, order: str = "C") -> Node:
+    return reshape(x, (x.size,), order=order)
 
 
 @family.function("x without some axes of length 1; by default, without all of them.", example="squeeze([[1], [2]])")

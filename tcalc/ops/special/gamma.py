@@ -1,4 +1,4 @@
-"""The logarithm of the gamma function, and its derivatives."""
+"""The gamma function, its logarithm, and that one's derivatives."""
 
 from __future__ import annotations
 
@@ -104,11 +104,22 @@ digamma = elementwise(
 lgamma = elementwise(
     family,
     "lgamma",
-    "log(abs(gamma(x))). gamma(n) is the factorial of n - 1.",
+    "log(abs(gamma(x))), without overflow.",
     example="lgamma([1, 5, 0])",
     accepts="f",
     expand=_expand_lgamma,
     slope=lambda x, out: digamma(x),
+)
+
+_GAMMA = Elementwise("library_gamma", ufunc="special.gamma", cost=40, formula="gamma({})")
+gamma = elementwise(
+    family,
+    "gamma",
+    "The gamma function. gamma(n) is the factorial of n - 1.",
+    example="gamma([5, 0.5, 0])",
+    accepts="f",
+    expand=in_double(lambda x: where(equal(x, 0), 1 / x, where((x < 0) & equal(x, rint(x)), math.nan, _GAMMA(x)))),
+    slope=lambda x, out: out * digamma(x),
 )
 
 

@@ -21,9 +21,9 @@ VETTED = """
 abs absolute add add.at arange arccos arccosh arcsin arcsinh arctan arctanh argsort ascontiguousarray asarray
 broadcast_arrays broadcast_to concatenate conjugate cos cosh cumprod cumsum diagonal empty empty_like equal exp exp2 eye
 fft flip floor isfinite isinf isnan log log10 log2 maximum minimum moveaxis multiply negative not_equal ones ones_like
-rint sign sin sinh sort sqrt subtract tan tanh where zeros zeros_like
+rint searchsorted sign sin sinh sort sqrt subtract tan tanh where zeros zeros_like
 linalg.cholesky linalg.det linalg.eigh linalg.eigvalsh linalg.inv linalg.slogdet linalg.solve linalg.svd
-special.digamma special.erfinv special.gammaln special.zeta
+special.digamma special.erfinv special.gamma special.gammaln special.zeta
 """
 
 

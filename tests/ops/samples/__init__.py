@@ -59,6 +59,11 @@ def unary(name, reference, x=ANY, **options):
     return Row(f"{name}(x)", lambda x: reference(x), x=x, **{"kinds": "biufc", "floating": True, **options})
 
 
+def pasted(source, **options):
+    """A row whose reference is the same text, run by NumPy."""
+    return Row(source, lambda **inputs: eval(source, vars(np) | inputs), **{"kinds": "f", **options})
+
+
 class Extreme:
     """A source text on inputs at the ends of their dtype, and its exact result.
 

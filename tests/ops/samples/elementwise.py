@@ -2,7 +2,21 @@
 
 import numpy as np
 
-from tests.ops.samples import ABOVE_ONE, ANY, HUGE, LONG, OTHER, POSITIVE, TINY, UNIT, VECTOR, Extreme, Row, unary
+from tests.ops.samples import (
+    ABOVE_ONE,
+    ANY,
+    HUGE,
+    LONG,
+    OTHER,
+    POSITIVE,
+    TINY,
+    UNIT,
+    VECTOR,
+    Extreme,
+    Row,
+    pasted,
+    unary,
+)
 
 
 def binary(name, reference, x=ANY, y=VECTOR, kinds="biufc", **options):
@@ -68,6 +82,14 @@ ROWS = [
     binary("complex", lambda x, y: x + 1j * y, kinds="biuf", floating=True),
     unary("angle", np.angle),
     Row("angle(x, deg=True)", lambda x: np.angle(x, deg=True), x=ANY, kinds="c"),
+    unary("deg2rad", np.deg2rad, kinds="if"),
+    unary("rad2deg", np.rad2deg, kinds="f"),
+    *(binary(name, getattr(np, name), kinds="iuf") for name in ("fmax", "fmin", "fmod")),
+    *(binary(name, getattr(np, name), x=ANY * 12, y=VECTOR * 4, kinds="iu") for name in ("gcd", "lcm")),
+    pasted("divmod(x, 0.5625)[1] + modf(x)[0] + heaviside(x, 1)", x=ANY),
+    pasted("float_power(x, 1.5)", x=POSITIVE, dtype="float64"),
+    pasted("nan_to_num(where(x > 2, inf, where(x < -2, nan, x)), nan=3, posinf=4)", x=ANY),
+    pasted("stack([isposinf(x / 0), isneginf(x / 0), isreal(x), iscomplex(x * 1j)])", x=ANY),
     plain("real", np.real),
     plain("imag", np.imag),
     plain("conj", np.conj, "iufc"),
@@ -87,6 +109,12 @@ EXTREMES = [
     Extreme("x * (np.array([2, 3]) + 1)[0]", [300], x=np.int8([100]), dtype=np.int64),
     Extreme("x * np.array([2])", [3], x=np.float32([1.5]), dtype=np.float32),
     Extreme("np.array([1, 2])^-1", [1, 0.5]),
+    Extreme(
+        "[gcd(3^50, 6^30) % 1000, lcm(2^60 + 1, 3) % 1000, fmod(-3^40, 7)]", [3**30 % 1000, 3 * (2**60 + 1) % 1000, -4]
+    ),
+    Extreme("fmod(x, -1)", [0], x=[-(2**63)]),
+    Extreme("float32(nan_to_num(bfloat16(x)))", [0, -(2 - 2.0**-7) * 2.0**127], x=[np.nan, -np.inf], ulp=0),
+    Extreme("stack([fmax(x, -inf), fmin(x, nan)])", [[-np.inf, 1], [np.nan, 1]], x=[np.nan, 1]),
     rounded(LONG, -1),
     rounded(np.int64([-25, -15, 15, 25, -(2**62) - 3]), -1),
     rounded(np.uint64([2**64 - 10**18]), -18),

@@ -6,7 +6,7 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 
-from tests.ops.samples import ANY, HUGE, LONG, OTHER, TINY, WIDE, Extreme, Row
+from tests.ops.samples import ANY, HUGE, LONG, OTHER, TINY, VECTOR, WIDE, Extreme, Row, pasted
 
 GAPS = np.array([[False, True, False], [False, False, False]])
 WITH_ZEROS = np.array([[1.5, 0, -2.25], [0, 1.25, 0]])
@@ -73,6 +73,19 @@ ROWS = [
         kinds="if",
     ),
     Row("cumulative_prod(x, axis=0)", lambda x: np.cumprod(x, 0), x=ANY, kinds="f"),
+    pasted("average(x, 1, w)", x=ANY, w=abs(VECTOR), kinds="ifc", empty=False),
+    pasted("ptp(x, 0)", x=ANY, kinds="if"),
+    pasted("percentile(x, [10, 60], 1) + quantile(x, 0.3, 1, method='midpoint')", x=ANY, orders=1),
+    *map(gapped, (np.nanvar, np.nanstd, np.nanprod, np.nanmedian, np.nancumsum, np.nancumprod)),
+    *map(gapped, (np.nanargmax, np.nanargmin)),
+    pasted(
+        "nanquantile(where(gaps, nan, x), [0.2, 1], 1) + nanpercentile(x, 30, method='higher')",
+        x=ANY,
+        gaps=GAPS,
+        orders=1,
+        empty=False,
+    ),
+    pasted("stack([array_equal(x, x), array_equal(x, x[:, :1]), array_equal(x, -x)])", x=ANY),
     Row("allclose(x, y, atol=3)", lambda x, y: np.allclose(x, y, atol=3), x=ANY, y=OTHER),
 ]
 
@@ -114,6 +127,11 @@ EXTREMES = [
     ),
     *(Extreme("grad(norm(x), x)", direction, x=x) for x in (HUGE, TINY, HUGE_SINGLE)),
     Extreme("grad(norm(x, 3), x)", [4 ** (-1 / 3)] * 2, x=[1.7e308, 1.7e308]),
+    Extreme("average(x, weights=abs(x))", lambda x: (x * abs(x)).sum() / abs(x).sum(), x=HUGE),
+    Extreme("average([1, 2, 3, 4], weights=x)", lambda x: (x * [1, 2, 3, 4]).sum() / x.sum(), x=TINY),
+    Extreme("nanstd(append(x, nan))", lambda x: length(deviations(x)) / 2, x=HUGE),
+    Extreme("nanmedian(x, 1)", [0, np.nan], x=[[1.7e308, np.nan, -1.7e308], [np.nan] * 3]),
+    Extreme("nanargmax(x)", 1, x=[np.nan, -np.inf]),
     Extreme("prod(x)", lambda x: math.prod(x), x=SWINGING),
     Extreme("grad(prod(x), x)", others, x=SWINGING),
     Extreme("prod(x)", 3, x=np.float32([2.0**100] * 1100 + [3] + [2.0**-100] * 1100)),

@@ -1,0 +1,1 @@
+"""Finding, picking and counting elements."""

@@ -1,0 +1,78 @@
+"""`pad` with NumPy's modes. Each joins a border to both ends of one axis after the other."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tcalc.dtypes import Array, promote
+from tcalc.errors import ShapeError
+from tcalc.graph.node import Node, Operand
+from tcalc.ops.checks import one_of
+from tcalc.ops.leaves import as_node
+from tcalc.ops.pointwise.arithmetic import floor, rint
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.reduce.ordering import median
+from tcalc.ops.reduce.reductions import max_, mean, min_
+from tcalc.ops.search.picking import index_tensor, require_room
+from tcalc.ops.shape import repeating
+from tcalc.ops.shape.creation import counting_along
+from tcalc.ops.shape.gather import take
+from tcalc.ops.shape.repeating import flip, pairs_for_axes
+from tcalc.ops.shape.views import broadcast_to, concatenate, family, take_range
+
+_STATISTICS = {"maximum": max_, "minimum": min_, "mean": mean, "median": median}
+_MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "linear_ramp", *_STATISTICS)
+
+
+def _copied(x: Node, axis: int, width: int, mode: str, odd: bool) -> Node:
+    """A slice where one is enough, since that streams."""
+    length, skipped = x.shape[axis], int(mode == "reflect")
+    if width + skipped <= length:
+        border = take_range(x, axis, range(width) if mode == "wrap" else range(length)[::-1][skipped:][:width])
+    elif odd:
+        raise ShapeError(f"an odd reflection cannot be wider than the axis, which has length {length}")
+    else:
+        require_room(width)
+        border = take(x, index_tensor(np.pad(np.arange(length), (0, width), mode)[length:]), axis)  # type: ignore[call-overload]
+    return 2 * take_range(x, axis, range(length - 1, length)) - border if odd else border
+
+
+def _border_after(x: Node, axis: int, width: int, mode: str, end: Node, odd: bool) -> Node:
+    shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
+    border = edge = take_range(x, axis, range(x.shape[axis] - 1, x.shape[axis]))
+    is_whole = x.dtype.counts_as in "biu"
+    if mode in _STATISTICS:
+        border = _STATISTICS[mode](x, (axis,), keepdims=True)  # type: ignore[operator]
+        border = rint(border) if is_whole else border
+    elif mode == "linear_ramp":
+        border = end + (width - 1 - counting_along(shape, axis)) * ((edge * 1.0 - end) / max(width, 1))
+        border = floor(border) if is_whole else border
+    elif mode != "edge":
+        border = _copied(x, axis, width, mode, odd and mode != "wrap")
+    return broadcast_to(cast(border, x.dtype), shape)
+
+
+@family.function(
+    "x with a border. A width or value is one number, (before, after), or such a pair for each axis. "
+    f"The modes are {', '.join(_MODES)}.",
+    example='pad([1, 2, 3], (1, 2), "reflect")',
+)
+def pad(
+    x: Node,
+    pad_width: Array,
+    mode: str = "constant",
+    constant_values: Operand = 0,
+    *,
+    end_values: Operand = 0,
+    reflect_type: str = "even",
+) -> Node:
+    if one_of("mode", mode, *_MODES) == "constant":
+        return repeating.pad(x, pad_width, constant_values)
+    odd, ends = one_of("reflect_type", reflect_type, "even", "odd") == "odd", as_node(end_values)
+    x = cast(x, promote(x.dtype, ends.dtype)) if x.dtype.bare and mode == "linear_ramp" else x
+    for axis, (before, after), (first, last) in pairs_for_axes(x, pad_width, ends, "end_values"):
+        if not x.shape[axis]:
+            raise ShapeError(f'axis {axis} is empty, so only mode "constant" can pad it', operands=[0])
+        leading = flip(_border_after(flip(x, (axis,)), axis, before, mode, first, odd), (axis,))
+        x = concatenate([leading, x, _border_after(x, axis, after, mode, last, odd)], axis)
+    return x
