@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -28,8 +29,14 @@ def _source(workload: Workload) -> str:
 
 
 def with_tcalc(workload: Workload, inputs: Inputs, jit: str = "auto") -> Call:
-    """Parses and plans in every call, and writes to pages that are new, as the peers do."""
+    """As in a loop: from the second call on, the plan is kept, and the memory of dropped results up to a limit."""
     return lambda: tcalc.evaluate(_source(workload), inputs, jit=jit)
+
+
+def with_tcalc_once(workload: Workload, inputs: Inputs) -> Call:
+    """Parses and plans in every call, and writes to pages that are new. The comment makes each a new program."""
+    numbers = itertools.count()
+    return lambda: tcalc.evaluate(f"{_source(workload)} # {id(numbers)} {next(numbers)}", inputs)
 
 
 def with_compiled_program(workload: Workload, inputs: Inputs) -> Call:

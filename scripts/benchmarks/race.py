@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterator
 
-from scripts.benchmarks.contestants import PEERS, with_tcalc
+from scripts.benchmarks.contestants import PEERS, with_tcalc, with_tcalc_once
 from scripts.benchmarks.heats import Heat, describe_peers, print_leads, run_heat
 from scripts.benchmarks.kinds import KINDS, Entry
 from scripts.benchmarks.measure import print_table
 
-COLUMNS = ["NumPy", "PyTorch", "JAX", "torch.compile", "tcalc"]
+COLUMNS = ["NumPy", "PyTorch", "JAX", "torch.compile", "once", "tcalc"]
 # Peers that sum 2^24 float32 in float32 are this far off.
 _TOLERANCE = 5e-3
 
@@ -32,13 +32,14 @@ def run(options: Namespace) -> None:
 
 
 def race(entry: Entry, *, quick: bool = False) -> Heat:
-    field = {"tcalc": with_tcalc} | {name: PEERS[name] for name in COLUMNS if name in PEERS}
+    field = {"tcalc": with_tcalc, "once": with_tcalc_once} | {name: PEERS[name] for name in COLUMNS if name in PEERS}
     return run_heat(entry.name, entry.workload(), entry.inputs(quick=quick), field, _TOLERANCE)
 
 
 def summarise(heats: dict[str, list[Heat]], chart: str | None) -> None:
     groups = {**heats, "all": [heat for group in heats.values() for heat in group]}
-    print_leads("Lead over the fastest peer", {kind: (group, "tcalc") for kind, group in groups.items()})
+    judged = {kind: (group, "tcalc") for kind, group in groups.items()}
+    print_leads("Lead over the fastest peer", judged | {"all, called once": (groups["all"], "once")})
     if chart:
         from scripts.benchmarks.chart import draw
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tcalc.api.memo import MEMO
 from tcalc.api.sessions import by_name, open_session, script_of
 from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
 from tcalc.dtypes import SPELLINGS, DType, from_numpy, promote
 from tcalc.engine import Settings
-from tcalc.errors import DTypeError, ShapeError, TcalcError
+from tcalc.errors import DTypeError, Notify, ShapeError, TcalcError
 from tcalc.ops.leaves import bare, stored
+from tcalc.ops.sparse.tensor import elements_of
 from tcalc.session import Session, named_results, run_program
 from tcalc.storage import Declared, Store
 
@@ -33,7 +35,18 @@ def evaluate(
 
     Inputs are tensors of NumPy, SciPy, PyTorch, JAX or CuPy, mappings of them or numbers, and are never modified.
     """
-    return Compiled(open_session(Settings(engine, jit, threads), inputs, seed), source, {})()
+    settings, given = Settings(engine, jit, threads), by_name(inputs)
+
+    def prepare(declared: dict[str, Declared], notify: Notify) -> tuple[Session, Compiled, int]:
+        session = open_session(settings, {name: given[name] for name in given if name not in declared}, seed, notify)
+        for name, store in declared.items():
+            session.bind(name, stored(store))
+        program = Compiled(session, source, declared)
+        return session, program, program._nbytes
+
+    if engine == "numpy" and (program := MEMO.find((source, jit, threads, seed), given, prepare)):
+        return program({name: array for name, array in given.items() if type(array) not in NUMBERS})
+    return Compiled(open_session(settings, given, seed), source, {})()
 
 
 def compile(
@@ -62,6 +75,7 @@ class Compiled:
         self._results = list(named_results(statement).values())
         self._program = session.program(self._results)
         self._declared = declared
+        self._nbytes = sum(elements_of(result).nbytes for result in self._results)
 
     @property
     def shape(self) -> Any:

@@ -14,6 +14,8 @@ from tcalc.storage import Box, Layout
 
 Task = Write | Stage
 
+_MANY_USES = 1 << 20
+
 
 class TermBuilder:
     """`streams` says that buffers may be files, where many short writes are slow."""
@@ -42,7 +44,7 @@ class TermBuilder:
         rows, size = None, math.prod(shape)
         for position, arg in enumerate(args):
             # A kernel computes once a row what is constant along it. Anything else it would repeat for every row.
-            repeats = arg.shape[-1:] > (1,) and arg.size < size and arg.is_costly
+            repeats = arg.shape[-1:] > (1,) and arg.size < size and _is_worth_hoisting(arg, size)
             if repeats or not _fits_rows(arg, shape) or (rows and arg.rows and arg.rows != rows):
                 args[position] = self.stored(arg)
             rows = rows or args[position].rows
@@ -107,6 +109,11 @@ class TermBuilder:
 def _over(part: Layout, domain: Shape) -> Layout:
     rank = len(stripped(part.shape))
     return Layout(stripped(part.shape), part.strides[len(part.shape) - rank :], part.offset).broadcast(domain)
+
+
+def _is_worth_hoisting(term: Term, uses: int) -> bool:
+    """Whether a pass of its own costs less than computing the term anew at each of that many elements."""
+    return term.is_costly or (uses >= _MANY_USES and uses >= 16 * term.size and len(term.members) > 1)
 
 
 def _fits_rows(term: Term, shape: Shape) -> bool:

@@ -67,8 +67,12 @@ class Accumulator:
         if self._each_lane:
             return f"{SIMD} {total} = {joined(total, term('l'))};"
         # A wide block is folded in four first, which leaves few enough partial results for the registers.
-        quarters = [term(f"l + {part} * LANES / 4") for part in range(4)]
-        halves = f"const {kind} a = {joined(*quarters[:2])}, b = {joined(*quarters[2:])}, c = {joined('a', 'b')};"
+        places = [f"l + {part} * LANES / 4" for part in range(4)]
+        if self.fold is SUM and self.operand.itemsize < 4 and not self.dtype.is_inexact:
+            halves = f"const {kind} c = (int)({' + '.join(f'{self.name}_block[{at}]' for at in places)});"
+        else:
+            a, b = joined(*map(term, places[:2])), joined(*map(term, places[2:]))
+            halves = f"const {kind} a = {a}, b = {b}, c = {joined('a', 'b')};"
         return (
             f"if (LANES > TC_PARTIALS) {{ {self._loop} {{ {halves} {total} = {joined(total, 'c')}; }} }}"
             f" else {{ {self._loop} {total} = {joined(total, term('l'))}; }}"

@@ -13,7 +13,7 @@ typedef struct { double x, y; } double2;
 /* An optimisation barrier: the compiler forgets what an array holds. */
 #define TC_OPAQUE(array) __asm__("" : "+m"(array))
 #define TC_PREFETCH(address, bytes) \
-    _Pragma("GCC unroll 16") for (int l = 0; l < (bytes); l += 64) __builtin_prefetch((address) + l)
+    _Pragma("GCC unroll 16") for (int l = 0; l < (bytes); l += 64) __builtin_prefetch((address) + l, 0, 2)
 
 /* How many bytes on to prefetch: further along a long row, or else at the same place in a later one. */
 TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_walked_again) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -80,7 +81,9 @@ class CKernel:
         """For the `kept` axes of a tile. Along the lanes they are contiguous, and have room for whole blocks."""
         *outer, length = (shape[axis] if kept[axis] else 1 for axis in self._axes)
         padded = -(-length // self._lanes) * self._lanes if kept[self._axes[-1]] else 1
-        return self._in_region_order(np.full((*outer, padded), start, dtype.storage)[..., :length])
+        room = _aligned(math.prod(outer) * padded * dtype.itemsize).view(dtype.storage)
+        room.fill(start)
+        return self._in_region_order(room.reshape(*outer, padded)[..., :length])
 
     def _in_loop_order(self, tile: Array) -> Array:
         return self._in_region_order(np.ascontiguousarray(tile.transpose(self._axes)))
@@ -148,4 +151,4 @@ def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Ca
 def _aligned(size: int) -> Array:
     """Bytes that start on a cache line."""
     room = np.empty(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :]
+    return room[-room.ctypes.data % 64 :][:size]

@@ -81,10 +81,11 @@ class LongRows(KernelSource):
         yield "*carry = total; }" if carry else "}"
 
     def _prefetches(self, phase: int) -> Iterator[str]:
-        """The phases share out the large operands, so that memory stays busy while a row is walked again."""
+        """Each phase fetches its share of the next row, so that memory stays busy while this one is walked again."""
         region, phases = self.region, self.phases.count
         operands = [(f"in{at}", access.dtype, access.layout) for at, access in enumerate(region.inputs)]
         operands += [(f"out{at}", out.dtype, out.layout) for at, out in enumerate(region.outputs) if not out.fold]
-        large = [(name, dtype) for name, dtype, layout in operands if all(layout.strides[-2:])]
-        for name, dtype in large[phases - 1 - phase :: phases]:
-            yield f"TC_PREFETCH((const char *)({name} + j) + {name}_ahead, LANES * {dtype.itemsize});"
+        for name, dtype, layout in operands:
+            if all(layout.strides[-2:]):
+                place = f"({name} + (j + n * {phase}) / {phases})" if phases > 1 else f"({name} + j)"
+                yield f"TC_PREFETCH((const char *){place} + {name}_ahead, LANES * {dtype.itemsize} / {phases});"
