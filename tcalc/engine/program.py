@@ -114,12 +114,13 @@ class Program:
 
     def plan(self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] = ()) -> Plan:
         """The stages of a tiled run. `str` shows them."""
+        from tcalc.engine.plan.loops import blocking_for
         from tcalc.engine.plan.schedule import make_plan
 
         stores = {source: feeds[source] if feeds else source for source in self.sources}
         streams = any(store and not store.in_memory for store in (*stores.values(), *sinks))
         layouts = {source: store.layout for source, store in stores.items()}
-        return make_plan(self._order, self._outputs, layouts, streams=streams)
+        return make_plan(self._order, self._outputs, layouts, blocking_for(self._settings, streams=streams))
 
 
 def work_of(lowered: Sequence[Node]) -> int:

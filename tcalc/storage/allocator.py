@@ -10,29 +10,33 @@ import numpy as np
 from tcalc.dtypes import Array, DType, Shape
 
 _HUGE_PAGE = 1 << 21
+_LEAST_POOLED = 1 << 16
 
 
 class Allocator:
     """Makes uninitialised arrays of one shape and dtype.
 
-    While it lives, it keeps the memory of the last one that nothing refers to any more, for the next.
+    While it lives, it keeps the memory of the last one that nothing refers to any more, for the next. A `pooled`
+    one keeps that of all of them, and of smaller ones too.
     """
 
-    def __init__(self, shape: Shape, dtype: DType) -> None:
+    def __init__(self, shape: Shape, dtype: DType, *, pooled: bool = False) -> None:
+        self._pooled = pooled
         self._shape = shape
         self._dtype = dtype
         self._spare: list[Array] = []
 
     def empty(self) -> Array:
         size = math.prod(self._shape) * self._dtype.itemsize
-        if size < 2 * _HUGE_PAGE:
+        if size < (_LEAST_POOLED if self._pooled else 2 * _HUGE_PAGE):
             return np.empty(self._shape, self._dtype.storage)
         try:
             block = self._spare.pop()
         except IndexError:
             # Starting on a huge page spares hundreds of small page faults, and no vector straddles two cache lines.
-            room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-            block = room[-room.ctypes.data % _HUGE_PAGE :][:size]
+            boundary = _HUGE_PAGE if size >= _HUGE_PAGE else 64
+            room = np.empty(size + 2 * boundary, np.uint8)
+            block = room[-room.ctypes.data % boundary :][:size]
         # NumPy points a view at the owner of its memory, but does not see through a memoryview: so all views of the
         # result keep this array alive.
         flat = np.frombuffer(block.data, self._dtype.storage)
@@ -42,4 +46,4 @@ class Allocator:
     @staticmethod
     def _keep(owner: weakref.ref[Allocator], block: Array) -> None:
         if allocator := owner():
-            allocator._spare[:] = [block]
+            allocator._spare[len(allocator._spare) if allocator._pooled else 0 :] = [block]

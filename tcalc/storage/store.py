@@ -60,6 +60,10 @@ class Store:
         for start, run in zip(starts, values, strict=True):
             self.write_run(start, run)
 
+    def shifted(self, distance: int) -> Store:
+        """A store whose position 0 is this one's `distance`."""
+        return _Shifted(self, distance) if distance else self
+
     def verify(self) -> None:
         """Raises if the elements may have changed since the store was made."""
 
@@ -175,6 +179,20 @@ class ArrayStore(Store):
 
     def write(self, part: Layout, values: Array) -> None:
         part.view(self.flat)[...] = values
+
+
+class _Shifted(Store):
+    def __init__(self, base: Store, distance: int) -> None:
+        super().__init__(base.dtype, base.layout)
+        self.in_memory = base.in_memory
+        self._base = base
+        self._distance = distance
+
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        return self._base.read(Layout(part.shape, part.strides, part.offset + self._distance), scratch)
+
+    def write(self, part: Layout, values: Array) -> None:
+        self._base.write(Layout(part.shape, part.strides, part.offset + self._distance), values)
 
 
 class Declared(Store):

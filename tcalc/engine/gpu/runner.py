@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from tcalc.engine.gpu.cuda_kernel import CudaKernel
 from tcalc.engine.gpu.device import current_gpu, explained
@@ -11,12 +12,12 @@ from tcalc.engine.gpu.library_kernel import LibraryKernel, MatmulKernel, called
 from tcalc.engine.gpu.store import DeviceStore
 from tcalc.engine.gpu.tiles import DeviceKernel, run_tiles
 from tcalc.engine.kernels.scalar_code import has_c_form
-from tcalc.engine.plan.memory import HostMemory
-from tcalc.engine.plan.region import Input, Instruction, Output, Region
-from tcalc.engine.plan.stages import CallStage, Plan, RegionStage
-from tcalc.engine.plan.terms import LOAD, Buffer
+from tcalc.engine.plan.memory import HostMemory, call_scratch, loop_memory, peak_memory, ports_in_memory
+from tcalc.engine.plan.region import Region, copy_region
+from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
+from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import Done
+from tcalc.engine.run.runner import BlockCollector, Done, run_block, unreported
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
 from tcalc.storage import ArrayStore, Layout, Store
@@ -45,7 +46,11 @@ class GpuRunner:
     def prepare(self, stores: dict[Buffer, Store]) -> None:
         if not self._memory:
             self._resident = self._choose_resident(stores)
-            self._memory = HostMemory(self.plan, stores, self._lay_grids(stores), self.settings.memory)
+            on_device = self._resident | {buffer for buffer, store in stores.items() if isinstance(store, DeviceStore)}
+            in_memory = {buffer: store.in_memory for buffer, store in stores.items()}
+            self._memory = HostMemory(
+                self.plan, stores, self._lay_out(self.plan, on_device, in_memory), self.settings.memory
+            )
         stores |= {buffer: self._uploaded(stores[buffer]) for buffer in self._resident & stores.keys()}
 
     def _choose_resident(self, stores: dict[Buffer, Store]) -> set[Buffer]:
@@ -54,7 +59,7 @@ class GpuRunner:
         self._room = free // (8 * _WORKERS)
         elements_read: Counter[Buffer] = Counter()
         for stage in self.plan.stages:
-            for buffer, layout in zip(stage.reads, stage.layouts, strict=True):
+            for buffer, layout in zip(stage.reads, stage.layouts, strict=False):
                 elements_read[buffer] += layout.unbroadcast().size
         resident: set[Buffer] = set()
         held = peak = 0
@@ -73,17 +78,29 @@ class GpuRunner:
                     peak += size * buffer.dtype.itemsize
         return resident
 
-    def _lay_grids(self, stores: dict[Buffer, Store]) -> int:
-        """Returns the most pinned memory that a stage takes."""
-        pinned = 0
-        for stage in self.plan.stages:
-            if isinstance(stage, RegionStage):
-                region, buffers = stage.region, stage.reads + stage.writes
-                in_place = all(b in self._resident or isinstance(stores.get(b), DeviceStore) for b in buffers)
+    def _lay_out(self, plan: Plan, on_device: set[Buffer], in_memory: Mapping[Buffer, bool]) -> dict[Stage, int]:
+        """Lays the grids. Returns the host memory that each stage works in, most of it pinned."""
+        scratch: dict[Stage, int] = {}
+        for stage in plan.stages:
+            if isinstance(stage, CallStage):
+                scratch[stage] = call_scratch(stage, in_memory)
+            elif isinstance(stage, LoopStage):
+                outer = zip(stage.ports, stage.reads + stage.writes, strict=True)
+                shared = {port.inner for port, buffer in outer if buffer in on_device and not port.fold}
+                for body in stage.bodies:
+                    inner = {buffer for dead in body.frees.values() for buffer in dead}
+                    if (
+                        peak_memory(body, set(filter(None, body.results)), defaultdict(int))
+                        <= 2 * _WORKERS * self._room
+                    ):
+                        self._resident |= inner
+                    scratch |= self._lay_out(body, shared | (inner & self._resident), ports_in_memory(stage, in_memory))
+                scratch[stage] = loop_memory(stage, scratch)
+            else:
+                region, in_place = stage.region, on_device.issuperset(stage.reads + stage.writes)
                 grid = self._grids[stage] = Grid(region, self.settings.tile or self.tile_size(region, in_place))
-                if not in_place:
-                    pinned = max(pinned, _operand_bytes(region, grid) * min(self._workers, len(grid)))
-        return pinned
+                scratch[stage] = 0 if in_place else _operand_bytes(region, grid) * min(self._workers, len(grid))
+        return scratch
 
     def tile_size(self, region: Region, in_memory: bool) -> int:
         """`in_memory` says that every operand is in the device's memory."""
@@ -112,6 +129,13 @@ class GpuRunner:
         kernel = self._kernels.get(stage) or self._kernels.setdefault(stage, self._make_kernel(stage.region))
         run_tiles(self._gpu, stage.region, self._grids[stage], kernel, (sources, targets), self._workers, done)
 
+    @explained()
+    def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
+        collector = BlockCollector(stage, targets)
+        for block in range(stage.count):
+            collector.add(block, run_block(self, stage, block, sources + targets))
+            done(stage.count)
+
     def _make_kernel(self, region: Region) -> DeviceKernel:
         if region.is_product:
             return MatmulKernel(self._library, region)
@@ -126,7 +150,7 @@ class GpuRunner:
             store.view(layout)
             if isinstance(store, DeviceStore)
             else gpu.cupy.broadcast_to(gpu.upload(store.read(layout.unbroadcast())), layout.shape)
-            for store, layout in zip(sources, stage.layouts, strict=True)
+            for store, layout in zip(sources, stage.layouts, strict=False)
         ]
         results = called(self._library, stage.op, operands, [store.dtype for store in sources], stage.params)
         stores: list[Store] = []
@@ -141,12 +165,11 @@ class GpuRunner:
         """A copy with the same layout, streamed so that it takes no more host memory than any other region."""
         gpu, dtype = self._gpu, store.dtype
         flat = Layout.contiguous((store.layout.reach().stop,))
-        load = Instruction(LOAD, (), dtype, {"input": 0})
-        region = Region(flat.shape, (Input(dtype, flat),), (load,), (Output(dtype, flat, 0),))
+        region = copy_region(flat.size, dtype)
         grid = Grid(region, self.settings.tile or self.tile_size(region, False))
         copy = DeviceStore(gpu, gpu.empty(flat.shape, dtype), dtype, store.layout)
         kernel = LibraryKernel(self._library, region)
-        run_tiles(gpu, region, grid, kernel, ([store], [copy]), self._workers, lambda tiles: None)
+        run_tiles(gpu, region, grid, kernel, ([store], [copy]), self._workers, unreported)
         return copy
 
 

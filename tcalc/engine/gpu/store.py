@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from tcalc.dtypes import Array, DType
@@ -23,12 +25,18 @@ class DeviceStore(Store):
         super().__init__(dtype, layout or Layout.contiguous(buffer.shape))
         self._gpu = gpu
         self._buffer = buffer
+        self._first = 0
+
+    def shifted(self, distance: int) -> Store:
+        shifted = copy.copy(self)
+        shifted._first += distance
+        return shifted
 
     def view(self, part: Layout) -> DeviceArray:
-        return viewed(self._gpu, self._buffer, part)
+        return viewed(self._gpu, self._buffer, part._replace(offset=part.offset + self._first))
 
     def read_run(self, start: int, out: Array) -> None:
-        (self._buffer.data + start * out.itemsize).copy_to_host_async(out.ctypes.data, out.nbytes)
+        (self._buffer.data + (self._first + start) * out.itemsize).copy_to_host_async(out.ctypes.data, out.nbytes)
         self._gpu.wait()
 
     def read(self, part: Layout, scratch: Array | None = None) -> Array:

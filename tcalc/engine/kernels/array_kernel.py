@@ -165,14 +165,25 @@ class ProductKernel:
         *batch, rows, columns, inner = shape
         a = self._dense(inputs[0][..., 0, :], rows, inner)
         b = self._dense(inputs[1][..., 0, :, :].swapaxes(-1, -2), inner, columns)
+        if outputs[0] is not None and _suits_blas(out := outputs[0][..., 0]) and out.shape == (*batch, rows, columns):
+            self._xp.matmul(a, b, out=out)
+            return
         product = self._xp.matmul(a, b)
         if product.shape != (*batch, rows, columns):
             product = self._xp.broadcast_to(product, (*batch, rows, columns)).copy()
-        outputs[0] = product[..., None]
+        if outputs[0] is None:
+            outputs[0] = product[..., None]
+        else:
+            outputs[0][...] = product[..., None]
 
     def _dense(self, matrices: Any, rows: int, columns: int) -> Any:
-        """BLAS takes no repeated, reversed or scattered elements."""
-        strides = matrices.strides[-2:]
-        if matrices.shape[-2:] == (rows, columns) and min(strides) >= 0 and matrices.itemsize in strides:
+        if matrices.shape[-2:] == (rows, columns) and _suits_blas(matrices):
             return matrices
         return self._xp.broadcast_to(matrices, (*matrices.shape[:-2], rows, columns)).copy()
+
+
+def _suits_blas(matrices: Any) -> bool:
+    """It takes no repeated, reversed, scattered or overlapping elements."""
+    (rows, columns), (down, across), size = matrices.shape[-2:], matrices.strides[-2:], matrices.itemsize
+    by_rows = (columns == 1 or across == size) and (rows == 1 or down >= columns * size)
+    return by_rows or ((rows == 1 or down == size) and (columns == 1 or across >= rows * size))

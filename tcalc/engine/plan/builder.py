@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tcalc.dtypes import DType, Shape
-from tcalc.engine.plan.stages import Stage
+from tcalc.engine.plan.stages import CallStage, RegionStage
 from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Term, Write, expression, stripped
 from tcalc.graph.kinds import Reduction, Rules
 from tcalc.storage import Box, Layout
 
-Task = Write | Stage
+Task = Write | RegionStage | CallStage
 
 _MANY_USES = 1 << 20
 

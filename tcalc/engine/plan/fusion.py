@@ -126,9 +126,10 @@ class Fusion:
             self._terms.producers[buffer] = [RegionStage(region, reads, [buffer])]
         else:
             call = self._calls.setdefault(
-                call_key(node), CallStage(node.op, node.params, reads, layouts, [], [], node.span)
+                call_key(node), CallStage(node.op, node.params, reads, [], layouts, [], node.span)
             )
             call.writes.append(buffer)
+            call.layouts.append(Layout.contiguous(node.shape))
             call.picks.append(node.params.get("result", 0))
             self._terms.producers[buffer] = [call]
         return self._terms.load(buffer)

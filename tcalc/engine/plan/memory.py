@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Mapping
 
-from tcalc.engine.plan.stages import CallStage, Plan
+from tcalc.dtypes import DType
+from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.errors import LimitError, byte_size
 from tcalc.storage import ArrayStore, Store
@@ -53,45 +54,78 @@ def require_memory(needed: int, chosen: int | None) -> None:
 class HostMemory:
     """Places the buffers of a plan in memory or in temporary files. Refuses a plan that does not fit even so.
 
-    `stores` holds the inputs and the results that have a destination; `scratch` is what the tiles need.
+    `stores` holds the inputs and the results that have a destination; `scratch` is what each stage works in.
     """
 
-    def __init__(self, plan: Plan, stores: Mapping[Buffer, Store], scratch: int, chosen: int | None) -> None:
+    def __init__(
+        self, plan: Plan, stores: Mapping[Buffer, Store], scratch: Mapping[Stage, int], chosen: int | None
+    ) -> None:
         calls = [stage for stage in plan.stages if isinstance(stage, CallStage)]
         whole = {buffer for call in calls for buffer in call.reads[bool(call.op.piecewise) :] + call.writes}
         spillable = {buffer for stage in plan.stages for buffer in stage.writes} - whole - set(plan.results)
         streams = any(not store.in_memory and store.nbytes > _LARGE for store in stores.values())
         self._spills = {buffer for buffer in spillable if streams and buffer.nbytes > _LARGE}
-        needed = scratch + _peak(plan, stores, self._spills)
+        needed = peak_memory(plan, self._spills | stores.keys(), scratch)
         if needed > (limit := memory_limit(needed, chosen)):
             self._spills = {buffer for buffer in spillable if buffer.nbytes > min(_LARGE, limit // 16)}
-            require_memory(scratch + _peak(plan, stores, self._spills), limit)
+            require_memory(peak_memory(plan, self._spills | stores.keys(), scratch), limit)
         # Not for intermediates: the projection counts on those being freed.
         self._allocators = {buffer: Allocator(buffer.shape, buffer.dtype) for buffer in plan.results if buffer}
+        self._outermost = {buffer for stage in plan.stages for buffer in stage.writes}
+        self._pools: dict[tuple[int, DType], Allocator] = {}
 
     def allocate(self, buffer: Buffer, folder: str | None = None) -> Store:
         if buffer in self._spills:
             from tcalc.storage.spill import spill_store
 
             return spill_store(buffer.shape, buffer.dtype, folder)
-        return ArrayStore((self._allocators.get(buffer) or Allocator(buffer.shape, buffer.dtype)).empty())
+        allocator: Allocator | None
+        if buffer in self._outermost:
+            allocator = self._allocators.get(buffer) or Allocator(buffer.shape, buffer.dtype)
+        elif not (allocator := self._pools.get(key := (buffer.size, buffer.dtype))):
+            allocator = self._pools[key] = Allocator((buffer.size,), buffer.dtype, pooled=True)
+        return ArrayStore(allocator.empty(), blank=True)
+
+    def end_loop(self) -> None:
+        """The blocks of a loop reuse each other's memory, which is given back now."""
+        self._pools.clear()
 
 
-def _peak(plan: Plan, stores: Mapping[Buffer, Store], spills: Collection[Buffer]) -> int:
+def peak_memory(plan: Plan, elsewhere: Container[Buffer], scratch: Mapping[Stage, int]) -> int:
+    """Buffers that are `elsewhere` take none."""
     held: dict[Buffer, int] = {}
     peak = 0
     for stage, dead in plan.frees.items():
-        held |= {buffer: buffer.nbytes for buffer in stage.writes if buffer not in stores and buffer not in spills}
-        peak = max(peak, sum(held.values()) + (_workspace(stage, stores) if isinstance(stage, CallStage) else 0))
+        held |= {buffer: buffer.nbytes for buffer in stage.writes if buffer not in elsewhere}
+        peak = max(peak, sum(held.values()) + scratch[stage])
         for buffer in dead:
             held.pop(buffer, None)
     return peak
 
 
-def _workspace(call: CallStage, stores: Mapping[Buffer, Store]) -> int:
-    """A library call has its operands in memory, and may well copy them once."""
-    operands = list(zip(call.reads, call.layouts, strict=True))[bool(call.op.piecewise) :]
-    sizes = [(buffer, layout.unbroadcast().size * buffer.dtype.itemsize) for buffer, layout in operands]
-    read = sum(size for buffer, size in sizes if buffer in stores and not stores[buffer].in_memory)
-    copy = max(size for _, size in sizes + [(buffer, buffer.nbytes) for buffer in call.writes])
-    return read + copy + sum(buffer.nbytes for buffer in call.writes if buffer in stores)
+def call_scratch(call: CallStage, in_memory: Mapping[Buffer, bool]) -> int:
+    """A call reads the operands that are given in files, and hands over the results that have a destination.
+
+    It may well copy its largest array. One that computes does so in double precision, and has temporaries too.
+    """
+    arrays = list(zip(call.reads + call.writes, call.layouts, strict=True))[bool(call.op.piecewise) :]
+    moved = sum(
+        layout.size * buffer.dtype.itemsize
+        for buffer, layout in arrays
+        if not in_memory.get(buffer, True) or (buffer in in_memory and buffer in call.writes)
+    )
+    only_moves = call.op.routes and not call.op.adds
+    widths = [b.dtype.itemsize if only_moves else 2 * b.dtype.accumulator.itemsize for b, _ in arrays]
+    return moved + max(layout.size * width for (_, layout), width in zip(arrays, widths, strict=True))
+
+
+def loop_memory(loop: LoopStage, scratch: Mapping[Stage, int]) -> int:
+    """For each block that is in flight. Partial results wait for their siblings on each level of a tree."""
+    given = {port.inner for port in loop.ports if not port.fold}
+    parked = loop.count.bit_length() * sum(port.inner.nbytes for port in loop.ports if port.fold) // 2
+    return peak_memory(loop.bodies[0], given, scratch) + parked
+
+
+def ports_in_memory(loop: LoopStage, in_memory: Mapping[Buffer, bool]) -> dict[Buffer, bool]:
+    outer = zip(loop.ports, loop.reads + loop.writes, strict=True)
+    return {port.inner: in_memory.get(buffer, True) for port, buffer in outer if not port.fold}

@@ -99,12 +99,6 @@ class Region(NamedTuple):
         accesses: list[Input | Output] = [] if self.is_product else [*self.inputs, *self.outputs]
         return [axis for access in accesses if (axis := access.layout.crossing) is not None]
 
-    @property
-    def traffic(self) -> int:
-        """The bytes that it reads and writes."""
-        accesses: list[Input | Output] = [*self.inputs, *self.outputs]
-        return sum(access.layout.unbroadcast().size * access.dtype.itemsize for access in accesses)
-
 
 def fused_region(writes: Sequence[Write], stored: Mapping[Term, Load]) -> tuple[Region, list[Buffer]]:
     """The region for writes over one domain, and the buffer behind each of its inputs. It loads what is `stored`."""
@@ -154,6 +148,11 @@ def product_region(op: Product, operands: Sequence[Layout], result: Shape, dtype
     loads = [Instruction(LOAD, (), dtype, {"input": position}) for position in range(2)]
     output = Output(dtype, Layout.contiguous((*result, 1)).broadcast(shape), 2, SUM)
     return Region(shape, inputs, (*loads, Instruction(op, (0, 1), dtype, {})), (output,))
+
+
+def copy_region(size: int, dtype: DType) -> Region:
+    flat, load = Layout.contiguous((size,)), Instruction(LOAD, (), dtype, {"input": 0})
+    return Region(flat.shape, (Input(dtype, flat),), (load,), (Output(dtype, flat, 0),))
 
 
 def single_op(

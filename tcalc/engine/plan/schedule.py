@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tcalc.dtypes import Shape
 from tcalc.engine.plan.builder import Task, TermBuilder
+from tcalc.engine.plan.cuts import Member
 from tcalc.engine.plan.fusion import Fusion
+from tcalc.engine.plan.loops import Blocking, fuse_loops
 from tcalc.engine.plan.region import fused_region
-from tcalc.engine.plan.stages import Plan, RegionStage, Stage
+from tcalc.engine.plan.stages import Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer, Computed, Load, Term, Write, expression
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import Elementwise
@@ -19,9 +21,9 @@ _MOST_OPS_IN_A_REGION, _OPS_FOR_AN_OUTPUT = 480, 4
 
 
 def make_plan(
-    order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout], *, streams: bool
+    order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout], blocking: Blocking
 ) -> Plan:
-    terms = TermBuilder(streams=streams)
+    terms = TermBuilder(streams=blocking.streams)
     fusion = Fusion(order, layouts, terms)
     results: dict[Buffer | None, None] = {}
     buffers = []
@@ -29,10 +31,10 @@ def make_plan(
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
     steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms.producers))
-    return Plan(_stages(steps, terms), buffers)
+    return Plan(fuse_loops(_stages(steps, terms), results, blocking), buffers)
 
 
-def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iterator[Stage | list[Write]]:
+def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iterator[Member | list[Write]]:
     waiting_for: dict[Task, set[Task]] = {}
     readers: dict[Task, list[Task]] = {}
     pending = goals[::-1]
@@ -83,14 +85,14 @@ def _passes(writes: list[Write]) -> Iterator[list[Write]]:
             group, members = [], set()
 
 
-def _stages(steps: list[Stage | list[Write]], builder: TermBuilder) -> list[Stage]:
+def _stages(steps: list[Member | list[Write]], builder: TermBuilder) -> list[Member]:
     """A later pass loads a costly term that an earlier one has stored, and any op along rows that it has computed.
 
     So a row's sum has one value, though two kernels would add it up in different orders.
     """
     first_pass: dict[Term, list[Write]] = {}
     written: set[Write] = set()
-    passes: list[Stage | tuple[list[Write], dict[Term, Load]]] = []
+    passes: list[Member | tuple[list[Write], dict[Term, Load]]] = []
     for step in steps:
         if not isinstance(step, list):
             passes.append(step)

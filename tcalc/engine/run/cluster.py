@@ -254,6 +254,7 @@ class ClusterRunner:
         self.notify = notify
         self._local = CpuRunner(plan, settings, notify)
         self.run_call = self._local.run_call
+        self.run_loop = self._local.run_loop
         self._spill_folder: str | None = None
 
     @property
@@ -312,7 +313,7 @@ class _TileRunner:
 
     def __call__(self, tiles: range) -> tuple[dict[int, dict[int, Array]], list[str]]:
         notes: list[str] = []
-        (kernel,) = make_kernels([(self._region, self._grid)], self._settings, notes.append)
+        (kernel,) = make_kernels([(self._region, self._grid, 1)], self._settings, notes.append)
         # Each task closes descriptors of its own: only then does a network file system show others what was written.
         targets = pickle.loads(self._targets)
         try:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
 from tcalc.engine.kernels.compiler import BuildError, find_compiler
 from tcalc.engine.kernels.library import HOST, results_of
-from tcalc.engine.plan.memory import HostMemory
-from tcalc.engine.plan.region import Region
-from tcalc.engine.plan.stages import CallStage, Plan, RegionStage
+from tcalc.engine.plan.memory import HostMemory, call_scratch, loop_memory, ports_in_memory
+from tcalc.engine.plan.region import Input, Region
+from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import Done
+from tcalc.engine.run.runner import BlockCollector, Done, run_block
 from tcalc.engine.run.threads import limited_blas, run_in_threads
 from tcalc.engine.run.tiles import Collector, Kernel, TileWorker
 from tcalc.engine.settings import Settings
@@ -24,21 +24,23 @@ from tcalc.storage import ArrayStore, Store
 # In additions of one element: less than this is done before another thread has started.
 _WORTH_A_THREAD = 1 << 22
 _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20, 1 << 21
+_WHOLE_PRODUCT = 1 << 24
+"""BLAS blocks better than we do, but an interrupt waits for it."""
 _TRANSPOSED_BYTES = 1 << 21
 _SCRATCH_PER_THREAD = 24 << 20
 
 
-def wants_compiling(region: Region, settings: Settings) -> bool:
-    if region.is_product or not settings.compiles(region.work, region.size):
+def wants_compiling(region: Region, settings: Settings, repeats: int = 1) -> bool:
+    if region.is_product or not settings.compiles(region.work * repeats, region.size * repeats):
         return False
     from tcalc.engine.kernels.scalar_code import has_c_form
 
     return has_c_form(region)
 
 
-def make_kernel(region: Region, grid: Grid, settings: Settings) -> Kernel:
+def make_kernel(region: Region, grid: Grid, repeats: int, settings: Settings) -> Kernel:
     """Raises a `BuildError` if the compiler fails."""
-    if wants_compiling(region, settings):
+    if wants_compiling(region, settings, repeats):
         from tcalc.engine.kernels.c.kernel import CKernel
 
         return CKernel(region, grid.tile)
@@ -47,10 +49,13 @@ def make_kernel(region: Region, grid: Grid, settings: Settings) -> Kernel:
     )
 
 
-def make_kernels(tiled: Sequence[tuple[Region, Grid]], settings: Settings, notify: Notify) -> list[Kernel]:
-    """If one fails to compile, all do without the compiler, so that they still share one math library."""
+def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, notify: Notify) -> list[Kernel]:
+    """For regions with their grids, and how often each runs.
+
+    If one fails to compile, all do without the compiler, so that they still share one math library.
+    """
     try:
-        return [make_kernel(region, grid, settings) for region, grid in tiled]
+        return [make_kernel(*each, settings) for each in tiled]
     except BuildError as error:
         if settings.jit == "always":
             raise
@@ -60,44 +65,69 @@ def make_kernels(tiled: Sequence[tuple[Region, Grid]], settings: Settings, notif
 
 
 class CpuRunner:
-    """Grids and kernels are made once."""
+    """Grids and kernels are made once, for the stages of loops too."""
 
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
         self.plan = plan
         self.settings = settings
         self.notify = notify
         self.grids: dict[RegionStage, Grid] = {}
+        self._threads: dict[Stage, int] = {}
+        self._scratch: dict[Stage, int] = {}
+        self._repeats: dict[Stage, int] = {}
+        """How often a stage runs in one run of the plan."""
         self._kernels: dict[RegionStage, Kernel] = {}
         self._memory: HostMemory | None = None
 
     def prepare(self, stores: dict[Buffer, Store]) -> None:
-        if self._memory:
-            return
-        scratch = 0
-        for stage in self.plan.stages:
-            if isinstance(stage, RegionStage):
-                region, buffers = stage.region, stage.reads + stage.writes
-                in_memory = all(stores[buffer].in_memory for buffer in buffers if buffer in stores)
-                grid = self.grids[stage] = Grid(region, self.settings.tile or self.tile_size(region, in_memory))
-                scratch = max(scratch, _scratch(region, grid) * self._threads(region, grid))
-        self._memory = HostMemory(self.plan, stores, scratch, self.settings.memory)
+        if not self._memory:
+            in_memory = {buffer: store.in_memory for buffer, store in stores.items()}
+            self._lay_out(self.plan, in_memory, self.settings.thread_count, 1)
+            self._memory = HostMemory(self.plan, stores, self._scratch, self.settings.memory)
 
-    def tile_size(self, region: Region, in_memory: bool) -> int:
+    def _lay_out(self, plan: Plan, in_memory: Mapping[Buffer, bool], threads: int, repeats: int) -> None:
+        """Chooses tiles and threads. `in_memory` tells where the buffers are that are given."""
+        for stage in plan.stages:
+            if isinstance(stage, CallStage):
+                useful, scratch = 1, call_scratch(stage, in_memory)
+            elif isinstance(stage, LoopStage):
+                # Too few blocks leave the threads to the stages within.
+                useful = stage.count if 2 * stage.count > threads else 1
+                for body in stage.bodies:
+                    self._lay_out(
+                        body, ports_in_memory(stage, in_memory), 1 if useful > 1 else threads, repeats * stage.count
+                    )
+                scratch = loop_memory(stage, self._scratch)
+            else:
+                region, copied = (
+                    stage.region,
+                    [not in_memory.get(buffer, True) for buffer in stage.reads + stage.writes],
+                )
+                grid = self.grids[stage] = Grid(
+                    region, self.settings.tile or self.tile_size(region, not any(copied), repeats)
+                )
+                useful, scratch = self._useful_threads(region, grid), _scratch(region, grid, in_place=not any(copied))
+            fitting = (self.settings.memory or 1 << 62) // (2 * scratch or 1)
+            self._threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
+            self._scratch[stage] = scratch * self._threads[stage]
+
+    def tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
         if region.is_product:
-            elements = _MEMORY_TILE if _is_thin(region) else _PRODUCT_TILE
+            elements = _MEMORY_TILE if _is_thin(region) else _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
         elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
-        elif not wants_compiling(region, self.settings):
+        elif not wants_compiling(region, self.settings, repeats):
             elements = _ARRAY_TILE
         elif in_memory and region.crossing is not None:
             return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
         elif in_memory:
-            elements = min(_MEMORY_TILE, region.size // min(max(region.work // _WORTH_A_THREAD, 1), 16))
+            shares = 1 if repeats > 1 else min(max(region.work // _WORTH_A_THREAD, 1), 16)
+            elements = min(_MEMORY_TILE, region.size // shares)
         else:
             elements = _FILE_TILE
         budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not _is_thin(region) else 1)
         budget = min(budget, (self.settings.memory or 4 * budget) // 4)
-        while elements > 1024 and _scratch(region, Grid(region, elements)) > budget:
+        while elements > 1024 and _scratch(region, Grid(region, elements), in_place=in_memory) > budget:
             elements //= 2
         return elements
 
@@ -105,12 +135,15 @@ class CpuRunner:
         assert self._memory
         return self._memory.allocate(buffer, spill_folder)
 
+    def _built(self) -> dict[RegionStage, Kernel]:
+        if not self._kernels:
+            tiled = [(stage.region, grid, self._repeats[stage]) for stage, grid in self.grids.items()]
+            self._kernels = dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
+        return self._kernels
+
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self.grids[stage]
-        if not self._kernels:
-            tiled = [(each.region, its) for each, its in self.grids.items()]
-            self._kernels = dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
-        kernel, threads = self._kernels[stage], self._threads(region, grid)
+        kernel, threads = self._built()[stage], self._threads[stage]
         collector = Collector(region, grid, targets)
 
         def make_worker() -> Callable[[int], None]:
@@ -125,8 +158,24 @@ class CpuRunner:
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
             run_in_threads(len(grid), make_worker, threads, grid.chain)
 
+    def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
+        assert self._memory
+        self._built()
+        collector, threads = BlockCollector(stage, targets), self._threads[stage]
+
+        def work(block: int) -> None:
+            collector.add(block, run_block(self, stage, block, sources + targets))
+            done(stage.count)
+
+        try:
+            with limited_blas(1):
+                run_in_threads(stage.count, lambda: work, threads)
+        finally:
+            if self._repeats[stage] == 1:
+                self._memory.end_loop()
+
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
-        op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts
+        op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts[: len(sources)]
         rest = [other.read(layout) for other, layout in zip(others, layouts, strict=True)]
         if op.piecewise and not store.in_memory:
             return [
@@ -141,13 +190,10 @@ class CpuRunner:
                 arrays.append(result if is_own else result.copy())
         return [ArrayStore(array) for array in arrays[len(sources) :]]
 
-    def _threads(self, region: Region, grid: Grid) -> int:
+    def _useful_threads(self, region: Region, grid: Grid) -> int:
         if region.is_product and not _is_thin(region):
             return 1  # BLAS has threads of its own
-        useful = len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
-        if self.settings.memory:
-            useful = min(useful, self.settings.memory // (2 * _scratch(region, grid)))
-        return min(self.settings.thread_count, useful) if useful > 1 else 1
+        return len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
 
 
 def _is_thin(product: Region) -> bool:
@@ -155,8 +201,18 @@ def _is_thin(product: Region) -> bool:
     return min(product.shape[-3:]) <= 16
 
 
-def _scratch(region: Region, grid: Grid) -> int:
+def _scratch(region: Region, grid: Grid, *, in_place: bool) -> int:
     """The bytes that one thread works in: its inputs and outputs, partial results, and a few temporaries."""
+    if in_place and region.is_product and grid.counts[-1] == 1 and all(map(_is_dense, region.inputs)):
+        return 0
     inputs = [grid.elements_of(access.layout) * access.dtype.itemsize for access in region.inputs]
     outputs = [grid.elements_of(out.layout) * (24 if out.fold else out.dtype.itemsize) for out in region.outputs]
     return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
+
+
+def _is_dense(operand: Input) -> bool:
+    """Whether BLAS can read these matrices where they lie."""
+    axes = sorted(
+        (stride, n) for stride, n in zip(operand.layout.strides[-3:], operand.layout.shape[-3:], strict=True) if stride
+    )
+    return len(axes) == 2 and axes[0][0] == 1 and axes[1][0] >= axes[0][1]

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from tcalc.engine.plan.stages import CallStage, Plan, RegionStage, Stage
+import numpy as np
+
+from tcalc.dtypes import Array, convert
+from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, traffic
 from tcalc.engine.plan.terms import Buffer
+from tcalc.engine.run.tiles import PartialResults
 from tcalc.errors import TcalcError
 from tcalc.storage import Layout, Store
 
 Done = Callable[[int], None]
-"""Called after each tile of a stage, from any thread, with the number of tiles that the stage has."""
+"""Called after each tile or block of a stage, from any thread, with the number of those that the stage has."""
 
 
 class Runner(Protocol):
@@ -27,26 +31,43 @@ class Runner(Protocol):
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None: ...
 
+    def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
+        """Hands what `run_block` gives for each block to a `BlockCollector`."""
+
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
-        """A contiguous store for each buffer that the call writes."""
+        """A contiguous store for each result. It may share memory with nothing that is written later."""
 
 
 def execute(runner: Runner, stores: dict[Buffer, Store], report: Callable[[float, int], None] | None) -> None:
     """`stores` has the inputs and the results that have a destination, and gets the other results."""
     runner.prepare(stores)
-    for (stage, dead), done in zip(runner.plan.frees.items(), _progress(runner.plan, report), strict=True):
-        if isinstance(stage, RegionStage):
-            _run_region(runner, stage, stores, done)
-        else:
+    _walk(runner, runner.plan, stores, _progress(runner.plan, report) if report else itertools.repeat(unreported))
+
+
+def unreported(tiles: int) -> None:
+    pass
+
+
+def _walk(runner: Runner, plan: Plan, stores: dict[Buffer, Store], reports: Iterable[Done]) -> None:
+    for (stage, dead), done in zip(plan.frees.items(), reports, strict=False):
+        if isinstance(stage, CallStage):
             _run_call(runner, stage, stores)
             done(1)
+        else:
+            _run_in_parts(runner, stage, stores, done)
         for buffer in dead:
             del stores[buffer]
 
 
-def _run_region(runner: Runner, stage: RegionStage, stores: dict[Buffer, Store], done: Done) -> None:
-    stores |= {buffer: runner.allocate(buffer) for buffer in dict.fromkeys(stage.writes) if buffer not in stores}
-    runner.run_region(stage, [stores[b] for b in stage.reads], [stores[b] for b in stage.writes], done)
+def _run_in_parts(runner: Runner, stage: RegionStage | LoopStage, stores: dict[Buffer, Store], done: Done) -> None:
+    for buffer in stage.writes:
+        if buffer not in stores:
+            stores[buffer] = runner.allocate(buffer)
+    sources, targets = [stores[buffer] for buffer in stage.reads], [stores[buffer] for buffer in stage.writes]
+    if isinstance(stage, RegionStage):
+        runner.run_region(stage, sources, targets, done)
+    else:
+        runner.run_loop(stage, sources, targets, done)
 
 
 def _run_call(runner: Runner, stage: CallStage, stores: dict[Buffer, Store]) -> None:
@@ -55,33 +76,52 @@ def _run_call(runner: Runner, stage: CallStage, stores: dict[Buffer, Store]) -> 
     except TcalcError as error:
         error.locate(stage.span)
         raise
-    for buffer, result in zip(stage.writes, results, strict=True):
+    for buffer, layout, result in zip(stage.writes, stage.layouts[len(stage.reads) :], results, strict=True):
         if (destination := stores.setdefault(buffer, result)) is not result:
-            flat = Layout.contiguous((buffer.size,))
-            destination.write(flat, result.read(flat))
+            destination.write(layout, result.read(Layout.contiguous(layout.shape)))
 
 
-def _progress(plan: Plan, report: Callable[[float, int], None] | None) -> list[Done]:
+def run_block(runner: Runner, loop: LoopStage, block: int, stores: Sequence[Store | None]) -> dict[int, Array]:
+    """Runs a loop's body on its sources and targets. Returns, by position among the targets, its partial results."""
+    inner = {
+        port.inner: store.shifted(port.step * block)
+        for port, store in zip(loop.ports, stores, strict=True)
+        if store and not port.fold
+    }
+    _walk(runner, loop.body(block), inner, itertools.repeat(unreported))
+    outputs = enumerate(loop.ports[len(loop.reads) :])
+    return {at: inner[port.inner].read(Layout.contiguous(port.inner.shape)) for at, port in outputs if port.fold}
+
+
+class BlockCollector:
+    """Combines the partial results of a loop's blocks, and writes each total."""
+
+    def __init__(self, loop: LoopStage, targets: Sequence[Store]) -> None:
+        self._loop = loop
+        self._targets = targets
+        self._partials = PartialResults()
+
+    def add(self, block: int, partials: dict[int, Array]) -> None:
+        for at, partial in partials.items():
+            port, target = self._loop.ports[len(self._loop.reads) + at], self._targets[at]
+            assert port.fold
+            with np.errstate(all="ignore"):
+                if (total := self._partials.add(at, block, self._loop.count, partial, port.fold)) is not None:
+                    target.write(port.layout, convert(total, target.dtype))
+
+
+def _progress(plan: Plan, report: Callable[[float, int], None]) -> list[Done]:
     """For each stage, what reports the share of the run that is done and the bytes that it has moved."""
-    if report is None:
-        return [lambda tiles: None] * len(plan.stages)
-    sizes, traffic = zip((0, 0), *map(_size_and_traffic, plan.stages), strict=True)
-    sizes_before, traffic_before = list(itertools.accumulate(sizes)), list(itertools.accumulate(traffic))
+    moved = [traffic(stage) for stage in plan.stages]
+    before = [0, *itertools.accumulate(moved)]
 
     def counter(at: int) -> Done:
         finished = itertools.count(1)
 
         def done(tiles: int) -> None:
-            share = next(finished) / tiles
-            size = sizes_before[at] + share * sizes[at + 1]
-            report(size / sizes_before[-1], int(traffic_before[at] + share * traffic[at + 1]))
+            so_far = before[at] + next(finished) / tiles * moved[at]
+            report(so_far / before[-1], int(so_far))
 
         return done
 
     return [counter(at) for at in range(len(plan.stages))]
-
-
-def _size_and_traffic(stage: Stage) -> tuple[int, int]:
-    if isinstance(stage, RegionStage):
-        return stage.region.size, stage.region.traffic
-    return stage.writes[0].size, stage.writes[0].nbytes

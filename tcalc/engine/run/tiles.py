@@ -11,6 +11,7 @@ import numpy as np
 from tcalc.dtypes import Array, Shape, convert
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.grid import Grid
+from tcalc.graph.kinds import Reduction
 from tcalc.storage import Store
 
 TileFunction = Callable[[Shape, list[Array], list[Any]], None]
@@ -42,7 +43,12 @@ class TileWorker:
             return np.empty(grid.elements_of(access.layout), access.dtype.storage)
 
         self._inputs = [(i.layout, store, scratch(i, store)) for i, store in zip(region.inputs, sources, strict=True)]
-        folded = [None if output.fold else store for output, store in zip(region.outputs, targets, strict=True)]
+        # A product whose inner axis is not cut is no partial result.
+        is_whole = region.is_product and grid.counts[-1] == 1
+        folded = [
+            None if output.fold and not is_whole else store
+            for output, store in zip(region.outputs, targets, strict=True)
+        ]
         self._outputs = [(o, store, scratch(o, store)) for o, store in zip(region.outputs, folded, strict=True)]
 
     def compute(self, index: int) -> dict[int, Array]:
@@ -70,42 +76,45 @@ class TileWorker:
 
 
 class Collector:
-    """Combines partial results and writes each part of an output once it is complete.
-
-    They combine as a fixed binary tree, so the order in which tiles finish changes no bit.
-    """
+    """Combines the partial results of tiles, and writes each part of an output once it is complete."""
 
     def __init__(self, region: Region, grid: Grid, targets: Sequence[Store]) -> None:
         self._region = region
         self._grid = grid
         self._targets = targets
-        self._parked: dict[Any, Array] = {}
-        self._lock = threading.Lock()
+        self._partials = PartialResults()
 
     def add(self, index: int, partials: dict[int, Array]) -> None:
         for position, partial in partials.items():
             output = self._region.outputs[position]
+            total: Array | None = partial
             with np.errstate(all="ignore"):
-                total = self._combined(position, index, partial) if output.fold else partial
+                if output.fold:
+                    part, number, count = self._grid.share(index, output.layout)
+                    total = self._partials.add((position, part), number, count, partial, output.fold)
                 if total is not None:
-                    self._targets[position].write(
-                        output.layout.within(self._grid.box(index)), convert(total, output.dtype)
-                    )
+                    part_layout = output.layout.within(self._grid.box(index))
+                    self._targets[position].write(part_layout, convert(total, output.dtype))
 
-    def _combined(self, position: int, index: int, partial: Array) -> Array | None:
-        """The total, if this was the last partial result that it lacked."""
-        output = self._region.outputs[position]
-        assert output.fold
-        part, number, count = self._grid.share(index, output.layout)
+
+class PartialResults:
+    """They combine as a fixed binary tree, so the order in which they arrive changes no bit."""
+
+    def __init__(self) -> None:
+        self._parked: dict[Any, Array] = {}
+        self._lock = threading.Lock()
+
+    def add(self, total: Any, number: int, count: int, partial: Array, fold: Reduction) -> Array | None:
+        """Takes one of the `count` parts of the total with this key. Returns the total, if it lacked no other."""
         while count > 1:
             if number ^ 1 < count:
-                key = (position, part, count, number // 2)
+                key = (total, count, number // 2)
                 with self._lock:
                     sibling = self._parked.pop(key, None)
                     if sibling is None:
                         self._parked[key] = partial
                         return None
                 pair = (sibling, partial) if number % 2 else (partial, sibling)
-                partial = getattr(np, output.fold.ufunc)(*pair, out=partial)
+                partial = getattr(np, fold.ufunc)(*pair, out=partial)
             number, count = number // 2, (count + 1) // 2
         return partial

@@ -1,0 +1,112 @@
+"""Cutting stages into blocks along one axis each, so that every block reads only what the same block has written."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tcalc.engine.plan.region import Input
+from tcalc.engine.plan.stages import CallStage, RegionStage
+from tcalc.engine.plan.terms import Buffer
+from tcalc.graph.kinds import ELEMENTS, MATRICES
+from tcalc.storage import Layout
+
+Member = RegionStage | CallStage
+
+
+class Cut(NamedTuple):
+    """An axis of a stage. For each read and write, `axes` says which of its layout's that is, if any."""
+
+    extent: int
+    axes: tuple[int | None, ...]
+
+    def strides(self, stage: Member) -> list[int]:
+        return [0 if axis is None else lay.strides[axis] for axis, lay in zip(self.axes, stage.layouts, strict=True)]
+
+
+def cuts_of(stage: Member) -> list[Cut]:
+    """The axes along which its blocks are independent, or only add up."""
+    if isinstance(stage, CallStage):
+        return [cut for cut in _free_axes(stage) if cut.extent > 1]
+    region = stage.region
+    bound = (len(region.shape) - 1 if region.whole_rows else None, region.carry and region.carry.axis)
+    return [Cut(n, (axis,) * len(stage.layouts)) for axis, n in enumerate(region.shape) if axis not in bound and n > 1]
+
+
+def _free_axes(call: CallStage) -> list[Cut]:
+    """Like the loop dimensions of a NumPy gufunc. They follow from what the op works `over`."""
+    op, result = call.op, call.layouts[-1].shape
+    shapes = {at: layout.shape for at, layout in enumerate(call.layouts) if at not in op.indices}
+    if op.over == MATRICES:
+        free = list(range(len(shapes[0]) - 2))
+    elif (op.over == ELEMENTS or op.over in call.params) and all(len(s) == len(result) for s in shapes.values()):
+        core = call.params.get(op.over or "", ())
+        free = [axis for axis in range(len(result)) if axis not in ((core,) if isinstance(core, int) else core)]
+    else:
+        return []
+    cuts = {
+        axis: Cut(result[axis], tuple(axis if at in shapes else None for at in range(len(call.layouts))))
+        for axis in free
+        if all(shape[axis] == result[axis] for shape in shapes.values())
+    }
+    if op.piecewise:
+        # A gather also goes by blocks of its index, each of which sees the whole table.
+        along = call.params["axis"]
+        cuts[along] = Cut(result[along], (None, 0, along))
+    return [cuts[axis] for axis in sorted(cuts)]
+
+
+def aligned_cuts(members: Sequence[Member]) -> dict[Member, Cut] | None:
+    """A cut for each stage that is the outermost axis of every buffer that passes between them."""
+    passed = {buffer for stage in members for buffer in stage.writes} & {b for stage in members for b in stage.reads}
+    cuts = {}
+    for stage in members:
+        accesses = list(zip(stage.reads + stage.writes, stage.layouts, strict=True))
+        for cut in cuts_of(stage):
+            if all(
+                _is_outermost(*access, axis)
+                for access, axis in zip(accesses, cut.axes, strict=True)
+                if access[0] in passed
+            ):
+                cuts[stage] = cut
+                break
+        else:
+            return None
+    return cuts
+
+
+def _is_outermost(buffer: Buffer, layout: Layout, axis: int | None) -> bool:
+    if axis is None or layout.strides[axis] * layout.shape[axis] != buffer.size:
+        return False
+    slab = _shortened(layout, axis, 1).reach()
+    return slab.start >= 0 and slab.stop <= layout.strides[axis]
+
+
+def common_units(cuts: Mapping[Member, Cut]) -> int:
+    """The most blocks that all the stages can be cut into alike."""
+    return math.gcd(*(cut.extent for cut in cuts.values()))
+
+
+def _shortened(layout: Layout, axis: int | None, length: int) -> Layout:
+    return layout if axis is None else layout._replace(shape=(*layout.shape[:axis], length, *layout.shape[axis + 1 :]))
+
+
+def block_layouts(stage: Member, cut: Cut, length: int) -> list[Layout]:
+    """For the first block, which is this long."""
+    return [_shortened(layout, axis, length) for layout, axis in zip(stage.layouts, cut.axes, strict=True)]
+
+
+def rewired(stage: Member, buffers: list[Buffer], layouts: list[Layout]) -> Member:
+    """The same work on other buffers, in other layouts."""
+    count = len(stage.reads)
+    if isinstance(stage, CallStage):
+        return dataclasses.replace(stage, reads=buffers[:count], writes=buffers[count:], layouts=layouts)
+    inputs = tuple(Input(buffer.dtype, layout) for buffer, layout in zip(buffers[:count], layouts, strict=False))
+    outputs = tuple(
+        output._replace(dtype=buffer.dtype, layout=layout)
+        for output, buffer, layout in zip(stage.region.outputs, buffers[count:], layouts[count:], strict=True)
+    )
+    region = stage.region._replace(shape=layouts[0].shape, inputs=inputs, outputs=outputs)
+    return RegionStage(region, buffers[:count], buffers[count:])
