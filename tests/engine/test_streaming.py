@@ -45,9 +45,9 @@ def test_work_on_twice_the_memory(program, want, order):
 
 def test_a_large_intermediate_goes_to_a_temporary_file_that_is_removed():
     with mock.patch.object(spill, "spill_store", wraps=spill.spill_store) as spy:
-        run("x.T.reshape(-1)[::2]", "x=x.npy", "-o", "o.npy", *LIMIT)
+        run("x.T.reshape(-1)[::-2]", "x=x.npy", "-o", "o.npy", *LIMIT)
     assert spy.called and not os.listdir("temporary")
-    assert_matches(np.load("o.npy"), X.T.reshape(-1)[::2])
+    assert_matches(np.load("o.npy"), X.T.reshape(-1)[::-2])
 
 
 @pytest.mark.parametrize("words", [["2*x"], ["sort(x.reshape(-1))", "-o", "o.npy"]])

@@ -59,7 +59,7 @@ def test_files_larger_than_the_device(order, small_gpu):
 
 def test_what_cannot_stream_runs_out_of_memory_in_words(small_gpu):
     np.save("x.npy", np.tile(X, (4, 2)))
-    message = run("concatenate([x, x])", "x=x.npy", "-o", "out.npy", "--engine", "cupy", status=2).stderr
+    message = run("sort(x.reshape(-1))", "x=x.npy", "-o", "out.npy", "--engine", "cupy", status=2).stderr
     assert "the GPU ran out of memory" in message and "--engine numpy" in message
 
 
