@@ -55,7 +55,8 @@ def value_of(name: str, given: Any) -> Value:
         return bare(given)
     if not isinstance(given, Mapping):
         return from_stored(stored_of(name, given))
-    return from_stored(container_of(name, given))
+    container = container_of(name, given)
+    return from_stored(container.lone() or container)
 
 
 def container_of(name: str, given: Mapping[Any, Any]) -> io.Container:

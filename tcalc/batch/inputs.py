@@ -10,6 +10,7 @@ from typing import Any
 from tcalc import io
 from tcalc.batch.pairing import Location
 from tcalc.dtypes import Array
+from tcalc.io.paths import RAW_KEY
 from tcalc.job import STDIN, CommandSession, Opened, with_stores, without_data
 from tcalc.storage import ArrayStore, Declared, Layout, Store
 
@@ -56,7 +57,7 @@ class Opener:
 
     def open(self, path: str, key: str | None) -> Opened:
         """An input of one item."""
-        if key is not None and (container := self._container(path)) is not None:
+        if key is not None and not RAW_KEY.fullmatch(key) and (container := self._container(path)) is not None:
             found: Opened = container.get(key)
         else:
             found = io.open_tensor(self.located(path), key, add_note)
@@ -68,7 +69,7 @@ class Opener:
         return self.shared[path, key]
 
     def _container(self, path: str) -> io.Container | None:
-        whole = self._whole(path) if io.is_container_path(path) or path in STDIN else None
+        whole = self._whole(path) if io.is_container_path(path) or path in STDIN or os.path.isdir(path) else None
         return whole if isinstance(whole, io.Container) else None
 
     def _open_whole(self, path: str) -> Opened:
@@ -83,7 +84,7 @@ class Opener:
 def _shareable(key: str | None, store: Store) -> Store:
     if store.in_memory or isinstance(store, Declared):
         return store
-    return ArrayStore(store.load()) if store.nbytes <= _HELD_IN_MEMORY else _KeptOpen(store)
+    return (ArrayStore(store.load()) if store.nbytes <= _HELD_IN_MEMORY else _KeptOpen(store)).standing_for(store)
 
 
 class _KeptOpen(Store):

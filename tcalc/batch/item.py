@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -71,6 +71,7 @@ class BatchJob:
         self.files = files
         self._seed, self._shapes_only = session.seed, session.shapes_only
         self._request = request
+        self.kept = request.kept
         self._inputs = inputs
         self._keys: dict[str, dict[str, None]] = {}
         self._templates: dict[Any, _Template | None] = {}
@@ -88,6 +89,18 @@ class BatchJob:
         except TcalcError as problem:
             return Ready(Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None)))
         return Ready(size, partial(self._run, item, job, feeds, notes))
+
+    def specs(self, item: Item, numbers: Sequence[int]) -> list[io.Spec]:
+        """What the item would write to those outputs. Only what decides a shape is computed."""
+        if item.problem:
+            raise item.problem
+        fresh_notes()  # Running the item will give them again.
+        opened = {name: self.files.open(*source) for name, source in item.sources.items()}
+        job = self._job_for(item, opened, self._allot_all)[0]
+        return [job.spec(number) for number in numbers]
+
+    def _allot_all(self, size: Size) -> Settings:
+        return self.settings
 
     def own_job(self, item: Item, opened: Mapping[str, Opened] | None = None) -> Job:
         """A job on the item's very files."""
@@ -158,7 +171,9 @@ class BatchJob:
         located = self.files.located
         inputs = [(located(path), key) for path, key in item.sources.values()]
         try:
-            printed, refuted = job.run(feeds, [located(path) for path in item.outputs], inputs)
+            printed, refuted = job.run(
+                feeds, [item.sinks.get(number) or located(path) for number, path in enumerate(item.outputs)], inputs
+            )
         except TcalcError as problem:
             return ItemResult({}, notes, "", problem.with_traceback(None))
         return ItemResult(printed, notes, refuted)

@@ -16,6 +16,7 @@ from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import LimitError, TcalcError
 from tcalc.io import is_container_path
+from tcalc.storage.memory import available_memory
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -117,8 +118,6 @@ class LocalRun:
 
     @cached_property
     def _memory(self) -> int:
-        from tcalc.engine.plan.memory import available_memory
-
         return self._settings.memory or available_memory() // 2
 
     @cached_property

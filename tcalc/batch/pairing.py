@@ -10,10 +10,16 @@ from typing import NamedTuple
 from tcalc.errors import FileError, TcalcError, printable, shorten, suggest
 from tcalc.io.binary import is_same_file
 from tcalc.io.natural_sort import natural_key
+from tcalc.io.paths import split_output
 from tcalc.io.patterns import Match, OutputPattern, Pattern, fill
+from tcalc.storage import Store
 
 Location = tuple[str, str | None]
 """A path and a key."""
+
+
+class Unpaired(TcalcError):
+    """Some input has no match for the item."""
 
 
 class Item(NamedTuple):
@@ -24,13 +30,15 @@ class Item(NamedTuple):
     outputs: Sequence[str] = ()
     problem: TcalcError | None = None
     """Why it cannot be run."""
+    sinks: Mapping[int, Store] = {}
+    """Its parts of the containers that it shares with other items, by the number of the output."""
 
     @property
     def label(self) -> str:
         return printable(" ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items()))
 
     def reads(self, path: str) -> bool:
-        return any(is_same_file(source, path) for source, _ in self.sources.values())
+        return any(is_same_file(source, split_output(path)[0]) for source, _ in self.sources.values())
 
 
 def spelled(path: str, key: str | None) -> str:
@@ -68,13 +76,13 @@ def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -
                 sources[input_name] = match.path, match.key
                 unused[input_name].pop(agreed, None)
             else:
-                problem = problem or TcalcError(f"unpaired: there is no {fill(pattern.text, values)}")
+                problem = problem or Unpaired(f"unpaired: there is no {fill(pattern.text, values)}")
         # A container that cannot be read is reported once, and not for each key that its partner has.
         if not (problem and any(tuple((name, values[name]) for name in some) in unlisted for some in unlisted_names)):
             items.append(Item(values, sources, (), problem))
     for input_name, table in unused.items():
         for match in table.values():
-            problem = TcalcError(f"unpaired: nothing goes with {fill(patterns[input_name].text, match.values)}")
+            problem = Unpaired(f"unpaired: nothing goes with {fill(patterns[input_name].text, match.values)}")
             items.append(Item(match.values, {input_name: (match.path, match.key)}, (), problem))
     return sorted(items, key=lambda item: [natural_key(item.values.get(name, "")) for name in names])
 
@@ -127,13 +135,18 @@ def _links_in(folder: str) -> set[str]:
         return set()
 
 
-def refuse_clashes(items: Sequence[Item], patterns: Collection[Pattern], shared: Iterable[str]) -> None:
-    """An item may replace its own input, but nothing that another item reads or writes."""
+def refuse_clashes(
+    items: Sequence[Item], patterns: Collection[Pattern], outputs: Sequence[OutputPattern], shared: Iterable[str]
+) -> None:
+    """An item may replace its own input, but nothing that another item reads or writes.
+
+    A container that items share is replaced only after the last, so it may be any input.
+    """
     resolver = _Resolver()
     writers: dict[str, Item] = {}
     for item in items:
-        for path in item.outputs:
-            if (other := writers.setdefault(resolver.target(path), item)) is not item:
+        for output, (path, _) in zip(outputs, map(split_output, item.outputs), strict=False):
+            if not output.is_shared and (other := writers.setdefault(resolver.target(path), item)) is not item:
                 name = next(name for name, value in item.values.items() if value != other.values[name])
                 raise TcalcError(
                     f"two items, {other.label} and {item.label}, would both be written to {path}",

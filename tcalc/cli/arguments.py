@@ -10,9 +10,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tcalc.dtypes import SPELLINGS
 from tcalc.engine import ENGINES, JIT_MODES, Settings
 from tcalc.errors import Notify, TcalcError, shorten, suggest
 from tcalc.io import at_home
+from tcalc.ops.representation.narrow_floats import FORMATS as _NARROW_FLOATS
 
 SUBCOMMANDS = ("show", "diff", "check")
 DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute"
@@ -50,6 +52,12 @@ def _tolerance(text: str) -> float:
     return float(text)
 
 
+def _stored_type(text: str) -> str:
+    if text not in (*SPELLINGS, *_NARROW_FLOATS):
+        raise ValueError(f"a dtype such as bfloat16, or one of {', '.join(_NARROW_FLOATS)}")
+    return text
+
+
 def _size(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]*)?(?:e[0-9]{1,2})?) ?(?:([kmgt])(i?))?b?", text.lower())
     if not match or not (size := int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])):
@@ -71,6 +79,8 @@ OPTIONS = (
     Option("--grad", "grad", "also compute grad_x and grad_y, in the same pass", "x,y", _names),
     Option("--upstream", "upstream", "the upstream gradient for --grad", "VALUE", at_home),
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
+    Option("--store", "store", "write results as this dtype, or as an 8-bit float", "DTYPE", _stored_type),
+    Option("--keep", "keep", "copy this file's other tensors into the output", "FILE", at_home),
     Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
     Option("--plot", "plot", "draw to a .png, .svg or .pdf; - is the terminal", "FILE", at_home),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
@@ -105,6 +115,8 @@ class Arguments:
     """A field for each option, and the `plain` arguments that are left after the `subcommand`."""
 
     upstream: str | None = None
+    keep: str | None = None
+    store = ""
     plot: str | None = None
     format: str | None = None
     cluster: str | None = None

@@ -11,7 +11,7 @@ from tcalc.cli.output import notifier, print_refutation, print_results, print_ty
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
-from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, takes_stdout
+from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, open_kept, takes_stdout
 from tcalc.syntax import read_script
 
 
@@ -28,6 +28,8 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         if bar.is_live:
             session.settings = session.settings._replace(progress=bar.update)
         upstream = bind(session)
+        if arguments.keep:
+            request = request._replace(kept=open_kept(session, arguments.keep, [path for _, path in request.outputs]))
         with explaining_file_names(request.scripts[0].text, session.scope.names):
             job = Job(session, request, upstream)
         _note_unused(arguments, job)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tcalc.repl.transaction import Data
 
 _ONE_SHOT = (
-    "--grad --upstream -o --plot --shapes --assert --explain --why --stack --dry-run --skip-existing"
+    "--grad --upstream -o --store --keep --plot --shapes --assert --explain --why --stack --dry-run --skip-existing"
     f" {CHECK_OPTIONS} {DIFF_OPTIONS}"
 )
 _COMMAND_ALIASES = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}

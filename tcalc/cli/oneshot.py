@@ -18,6 +18,7 @@ def run(arguments: Arguments) -> int:
 
             return run_scripts(scripts, bindings, arguments)
     request = Request(scripts, arguments.grad, list(map(output_of, arguments.outputs)), arguments.asserts)
+    request = request._replace(stored_type=arguments.store)
     inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
     with cluster_connection(arguments):
         return _route(arguments, request, inputs)
@@ -25,6 +26,8 @@ def run(arguments: Arguments) -> int:
 
 def _refuse_unused(arguments: Arguments) -> None:
     arguments.refuse(f"{CHECK_OPTIONS} {DIFF_OPTIONS}", "outside diff and check")
+    if not arguments.outputs:
+        arguments.refuse("--store --keep", "without -o")
     if not arguments.grad:
         arguments.refuse("--upstream", "without --grad")
     if arguments.shapes:

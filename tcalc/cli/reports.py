@@ -11,7 +11,9 @@ from tcalc.cli.arguments import Arguments
 from tcalc.cli.output import chosen_format
 from tcalc.display.page import Page, csv_lines, json_line
 
-EVALUATION_OPTIONS = "-i -o --plot --shapes --assert --explain --why --stack --dry-run --skip-existing --cluster"
+EVALUATION_OPTIONS = (
+    "-i -o --store --keep --plot --shapes --assert --explain --why --stack --dry-run --skip-existing --cluster"
+)
 PROGRAM_OPTIONS = "-f --grad --upstream --got --compute --seed --engine --jit"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from tcalc.cli.arguments import DIFF_OPTIONS, Arguments
 from tcalc.cli.output import notifier, print_error
@@ -12,7 +13,8 @@ from tcalc.diagnose.sources import Entry, open_source
 from tcalc.diagnose.summary import BINS, Summary, summarize
 from tcalc.display.progress import Bar
 from tcalc.display.reports.show import COLUMNS, summary_record, write_summaries
-from tcalc.errors import FileError, TcalcError
+from tcalc.errors import FileError, TcalcError, printable
+from tcalc.storage import ArrayStore, Store
 
 
 def run(arguments: Arguments) -> int:
@@ -34,8 +36,11 @@ def run(arguments: Arguments) -> int:
                 try:
                     summaries.append((entry.name, summarize(entry.open(), threads, bins)))
                 except TcalcError as error:
-                    print_error(error, arguments)
-                    status = 2
+                    if entry.is_excused(error):
+                        notifier(arguments)(printable(f"skipping {error.message}"))
+                    else:
+                        print_error(error, arguments)
+                        status = 2
     if summaries:
         records = [summary_record(*named) for named in summaries]
         print_report(arguments, lambda page: write_summaries(page, summaries), COLUMNS, records)
@@ -48,4 +53,9 @@ def _entries(text: str, arguments: Arguments) -> Iterator[Entry]:
     if not source.entries:
         raise FileError(text, f"this {source.kind} holds no tensors")
     prefixes = {"container": f"{text}:", "folder": os.path.join(text, "")} if len(arguments.plain) > 1 else {}
-    return (entry._replace(name=prefixes.get(source.kind, "") + entry.name) for entry in source.in_natural_order())
+    for entry in source.in_natural_order():
+        yield entry._replace(name=prefixes.get(source.kind, "") + entry.name)
+    if source.kind == "tensor" and isinstance(table := source.entries[0].open(), Store) and len(table.labels) > 1:
+        for column, label in enumerate(table.labels):
+            if label:
+                yield Entry(f"{text}:{label}", partial(ArrayStore, table.read(table.layout)[:, column]), label)

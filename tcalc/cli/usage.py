@@ -22,8 +22,8 @@ usage:
   tcalc check PROGRAM [NAME=VALUE ...] --got [NAME=]FILE ...
                                  is a kernel's error a bug, or rounding?
 
-VALUE is a file (.npy, .npz, .safetensors, .csv, .tsv, .txt), FILE:KEY, - for
-stdin, a path or key with a {name} pattern, or else an expression.
+VALUE is a file (.npy .safetensors .pt .gguf .h5 .png .csv and more), FILE:KEY,
+FILE:float32[-1,8] for raw bytes, - for stdin, a {name} pattern or an expression
 
 options:
 """

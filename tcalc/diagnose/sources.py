@@ -8,9 +8,16 @@ from functools import cache, partial
 from typing import NamedTuple, NoReturn
 
 from tcalc import io
-from tcalc.errors import FileError, Notify, TcalcError
+from tcalc.errors import FileError, Notify, TcalcError, printable
+from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
+from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.patterns import Pattern, names_in
+from tcalc.io.reading import files_behind, marker_in
+from tcalc.io.registry import NPY, NPZ, SAFETENSORS, SHARDS, ZARR
+from tcalc.storage import Store
+
+_MOST_HELD = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -21,6 +28,11 @@ class Entry(NamedTuple):
     """The name without a file's suffix, so that `act.npy` can meet `act.csv` or a container's `act`."""
     matched: tuple[str, ...] = ()
     """What the names in a pattern stand for, in their alphabetical order."""
+    optional_file: str = ""
+    """Its file, if that lies in a folder and may well be no part of the dump, as a picture or an optimiser's state."""
+
+    def is_excused(self, error: TcalcError) -> bool:
+        return bool(self.optional_file) and error.message.startswith(self.optional_file)
 
 
 class Source(NamedTuple):
@@ -45,12 +57,29 @@ class Source(NamedTuple):
 
 def open_source(text: str, notify: Notify) -> Source:
     """`text` is a folder, a file, `file:key`, or one of the last two with `{name}` in it."""
-    if os.path.isdir(text):
+    if marked := marker_in(text):
+        if marked[0] is SHARDS:
+            _note_strays(text, notify)
+    elif os.path.isdir(text):
         return Source(text, "folder", list(_in_folder(text, notify)))
     path, key = io.split_key(text)
     if names_in(text) and not (os.path.exists(path) and (not names_in(key or "") or key in io.keys_of(path))):
         return _matching(Pattern(text), notify)
-    return source_of(text, io.open_file(path, notify) if key is None else io.open_tensor(path, key, notify))
+    found = io.open_file(path, notify) if key is None else io.open_tensor(path, key, notify)
+    _note_skipped(found, notify)
+    return source_of(text, found)
+
+
+def _note_skipped(found: io.Stored | io.Container, notify: Notify) -> None:
+    if isinstance(found, io.Container) and found.skipped:
+        notify(printable(found.note_on_skipped()))
+
+
+def _note_strays(folder: str, notify: Notify) -> None:
+    shards = set(map(os.path.abspath, files_behind(folder)))
+    paths = [path for path in _tensor_files(folder) if format_of(path) in (NPY, NPZ, SAFETENSORS)]
+    if strays := [os.path.relpath(path, folder) for path in paths if os.path.abspath(path) not in shards]:
+        notify(printable(f"{folder} is read as one checkpoint, without {listing(strays)}"))
 
 
 def source_of(label: str, found: io.Stored | io.Container | Mapping[str, io.Stored]) -> Source:
@@ -67,7 +96,7 @@ def _matching(pattern: Pattern, notify: Notify) -> Source:
     in_one_file, entries = not names_in(pattern.path), []
 
     def member(path: str, key: str) -> io.Stored:
-        found = opened(path) if io.is_container_path(path) else None
+        found = opened(path) if _may_hold_keys(path) and not RAW_KEY.fullmatch(key) else None
         return found.get(key) if isinstance(found, io.Container) else _open_single(path, notify, key)
 
     for values, path, key, problem in pattern.matches(keys_of):
@@ -84,8 +113,12 @@ def _matching(pattern: Pattern, notify: Notify) -> Source:
             entries.append(Entry(name, partial(member, path, key), name, matched))
     if not entries:
         raise pattern.unmatched()
-    whole = opened(pattern.path) if in_one_file and io.is_container_path(pattern.path) else None
+    whole = opened(pattern.path) if in_one_file and _may_hold_keys(pattern.path) else None
     return Source(pattern.text, "pattern", entries, isinstance(whole, io.Container) and whole.is_ordered)
+
+
+def _may_hold_keys(path: str) -> bool:
+    return io.is_container_path(path) or os.path.isdir(path)
 
 
 def _itself(tensor: io.Stored) -> io.Stored:
@@ -103,23 +136,33 @@ def _members(container: io.Container, name: str, stem: str) -> Iterator[Entry]:
 
 def _in_folder(folder: str, notify: Notify) -> Iterator[Entry]:
     for path in _tensor_files(folder):
-        yield from _in_file(path, os.path.relpath(path, folder).replace(os.sep, "/"), notify)
+        name, known = os.path.relpath(path, folder).replace(os.sep, "/"), format_of(path)
+        if known and known.is_basic:
+            yield from _in_file(path, name, notify)
+        elif known is not SHARDS:  # Its shards are listed as files.
+            try:
+                yield from [entry._replace(optional_file=path) for entry in _entries_of(path, name, notify)]
+            except TcalcError as error:
+                notify(printable(f"skipping {error.message}"))
 
 
-def _in_file(path: str, name: str, notify: Notify) -> Iterator[Entry]:
-    stem = os.path.splitext(name)[0]
-    if not io.is_container_path(path):
-        yield Entry(name, partial(_open_single, path, notify), stem)
-        return
+def _in_file(path: str, name: str, notify: Notify) -> list[Entry]:
     try:
-        found = io.open_file(path, notify)
+        return _entries_of(path, name, notify)
     except TcalcError as error:
-        yield Entry(name, partial(_raise, error), stem)
-        return
-    if isinstance(found, io.Container):
-        yield from _members(found, f"{name}:", f"{stem}:")
-    else:
-        yield Entry(name, partial(_itself, found), stem)
+        return [Entry(name, partial(_raise, error), io.without_suffix(name))]
+
+
+def _entries_of(path: str, name: str, notify: Notify) -> list[Entry]:
+    """A table is held in memory, and there may be many, so a large one is read again when its turn comes."""
+    stem = io.without_suffix(name)
+    if format_of(path) is NPY:
+        return [Entry(name, partial(_open_single, path, notify), stem)]
+    if isinstance(found := io.open_file(path, notify), io.Container):
+        _note_skipped(found, notify)
+        return list(_members(found, f"{name}:", f"{stem}:"))
+    is_heavy = isinstance(found, Store) and found.in_memory and found.nbytes > _MOST_HELD
+    return [Entry(name, partial(_open_single, path, lambda note: None) if is_heavy else partial(_itself, found), stem)]
 
 
 def _open_single(path: str, notify: Notify, key: str | None = None) -> io.Stored:
@@ -140,5 +183,8 @@ def _tensor_files(folder: str) -> Iterator[str]:
         folders[:] = [
             name for name in folders if name[0] != "." and os.path.realpath(os.path.join(parent, name)) not in chain
         ]
+        arrays = [name for name in folders if name.lower().endswith(ZARR.suffixes)]
+        files += [name for name in arrays if marker_in(os.path.join(parent, name))]
+        folders[:] = [name for name in folders if name not in files]
         above |= {os.path.join(parent, name): chain for name in folders}
         yield from (os.path.join(parent, name) for name in files if name[0] != "." and io.has_known_suffix(name))

@@ -31,6 +31,8 @@ class Summary(NamedTuple):
     inf: int
     first_nan: Index | None
     first_inf: Index | None
+    stored_as: str = ""
+    """The type in the file, if that is not `dtype`."""
 
 
 class _Part(NamedTuple):
@@ -58,7 +60,9 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     if isinstance(tensor, SparseArray):
         firsts = [first and tuple(tensor.indices[first].tolist()) for first in firsts]
     nan, inf = sum(part.nan for part in parts), sum(part.inf for part in parts)
-    summary = Summary(store.dtype, tensor.shape, None, None, None, None, (), nan, inf, firsts[0], firsts[1])
+    summary = Summary(
+        store.dtype, tensor.shape, None, None, None, None, (), nan, inf, firsts[0], firsts[1], store.stored_as
+    )
     if not counted:
         return summary
     low, high = min(part.min for part in counted), max(part.max for part in counted)

@@ -11,6 +11,7 @@ from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import broadcast_shape
 from tcalc.graph.node import Node
+from tcalc.interpreter.loading import by_label
 from tcalc.interpreter.values import Value, as_tensor, blaming, describe, from_stored, whole_number
 from tcalc.io import Container
 from tcalc.ops.leaves import stored
@@ -36,6 +37,9 @@ def subscript(owner: Value, items: tuple[Value, ...], context: Context) -> Value
     if not isinstance(owner, Container | tuple):
         with blaming(0):
             x = as_tensor(owner)
+        if len(items) == 1 and isinstance(items[0], str):
+            with blaming(1):
+                return by_label(x, items[0])
         return _index_tensor(x, items, context)
     with blaming(*range(1, len(items) + 1)):
         index = items[0] if len(items) == 1 else items

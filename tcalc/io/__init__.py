@@ -2,20 +2,37 @@
 
 from tcalc.io.container import Container, Stored
 from tcalc.io.outputs import Outputs
+from tcalc.io.paths import (
+    at_home,
+    has_known_suffix,
+    is_container_output,
+    is_container_path,
+    is_path,
+    raw_key,
+    split_key,
+    split_output,
+    without_suffix,
+)
 from tcalc.io.reading import keys_of, open_file, open_tensor
-from tcalc.io.registry import SUFFIXES, at_home, has_known_suffix, is_container_path, is_path, split_key
+from tcalc.io.registry import SUFFIXES, WRITTEN_SUFFIXES, Spec
 
 __all__ = [
     "SUFFIXES",
+    "WRITTEN_SUFFIXES",
     "Container",
     "Outputs",
+    "Spec",
     "Stored",
     "at_home",
     "has_known_suffix",
+    "is_container_output",
     "is_container_path",
     "is_path",
     "keys_of",
     "open_file",
     "open_tensor",
+    "raw_key",
     "split_key",
+    "split_output",
+    "without_suffix",
 ]

@@ -1,25 +1,32 @@
-"""Bytes, before any format: from files, pipes and decompressors."""
+"""What the formats share: bytes from files, pipes and decompressors, and guards against what a header claims."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import errno
 import io
 import itertools
 import math
 import os
 import stat
 import sys
+import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tcalc.dtypes import DTYPES, MAX_RANK, DType, Shape
-from tcalc.errors import FileError, shorten, suggest
+from tcalc.errors import FileError, LimitError, TcalcError, byte_size, shorten, suggest
 from tcalc.storage import OpenFile
+from tcalc.storage.memory import available_memory
 
 CHUNK = 1 << 20
 _MOST_IN_MEMORY = 4 * CHUNK
+_ALWAYS_FITS = 1 << 26
+_WARNING_FILTERS = threading.RLock()
 
 
 class MemoryFile(OpenFile):
@@ -65,6 +72,11 @@ def spool(stream: Any, label: str) -> OpenFile:
     if len(start) < _MOST_IN_MEMORY:
         return MemoryFile(start, label)
     return _SpooledFile(itertools.chain([start], iter(lambda: stream.read(CHUNK), b"")), label)
+
+
+def on_disk(file: OpenFile) -> OpenFile:
+    """For a library that wants a path."""
+    return _SpooledFile(iter([file.data]), file.label) if isinstance(file, MemoryFile) else file
 
 
 def open_input(path: str) -> OpenFile:
@@ -150,6 +162,14 @@ class Reader(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self._position, self._file.size)[whence]
         if position < 0:
@@ -186,3 +206,33 @@ def truncated(label: str, size: int, needed: int) -> FileError:
         f"the file is truncated: it has {size:,} bytes, and needs at least {needed:,}",
         hint="the copy or the program that wrote it may not have finished",
     )
+
+
+def require_memory(label: str, size: int) -> None:
+    """For what must be unpacked in one piece. A small file can claim any size."""
+    if size > _ALWAYS_FITS and size > (room := available_memory() // 2):
+        raise LimitError(f"{label}: this takes {byte_size(size)} in one piece, and there is room for {byte_size(room)}")
+
+
+@contextlib.contextmanager
+def library_errors(label: str, problem: str = "the data is damaged") -> Iterator[None]:
+    """Each parser and decompressor has exceptions of its own."""
+    try:
+        yield
+    except TcalcError:
+        raise
+    except MemoryError:
+        raise LimitError(f"{label}: the machine ran out of memory while unpacking this") from None
+    except NotImplementedError as error:
+        raise FileError(label, f"cannot unpack: {shorten(str(error), 150).lower()}") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOSPC, errno.EMFILE, errno.EIO):
+            raise FileError(label, f"cannot be used: {os.strerror(error.errno).lower()}") from None
+        raise FileError(label, f"{problem} ({shorten(str(error), 150) or 'it ends early'})") from None
+
+
+@contextlib.contextmanager
+def no_warnings() -> Iterator[None]:
+    """Libraries warn about old and odd files, and warning filters are shared by all threads."""
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+        yield

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import Self
 
 from tcalc.errors import FileError, shorten, suggest
 from tcalc.storage import SparseArray, Store
@@ -12,10 +15,25 @@ Stored = Store | SparseArray
 
 
 class Container:
-    """Each member is opened when it is asked for, so one that cannot be read costs the others nothing."""
+    """Each member is opened when it is asked for, so one that cannot be read costs the others nothing.
 
-    def __init__(self, path: str, members: Mapping[str, Callable[[], Stored]], *, is_sorted: bool = False) -> None:
+    `skipped` says what the file holds under other keys, such as "text". `metadata` is that of a .safetensors file.
+    """
+
+    noun = "tensor"
+
+    def __init__(
+        self,
+        path: str,
+        members: Mapping[str, Callable[[], Stored]],
+        *,
+        is_sorted: bool = False,
+        skipped: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
         self.path = path
+        self.skipped = skipped or {}
+        self.metadata = metadata
         self._members = members
         self._is_sorted = is_sorted
 
@@ -32,9 +50,56 @@ class Container:
         return key in self._members
 
     def get(self, key: str) -> Stored:
-        if key not in self._members:
-            raise missing_key(self.path, "tensor", key, self._members)
-        return self._members[key]()
+        if key in self._members:
+            return self._members[key]()
+        if key in self.skipped:
+            raise FileError(self.path, f"{shorten(key, 200)!r} is {self.skipped[key]}, not a tensor")
+        raise missing_key(self.path, self.noun, key, self._members)
+
+    def lone(self) -> Stored | None:
+        """The tensor that it stands for, if it holds only one."""
+        if len(keys := self.keys()) != 1:
+            return None
+        if isinstance(tensor := self.get(keys[0]), Store):
+            tensor.labels = (keys[0],)
+        return tensor
+
+    def mapped(self, change: Callable[[str, Stored], Stored]) -> Self:
+        """With `change(key, tensor)` in the place of each. Members are still opened only on demand."""
+        changed = copy.copy(self)
+        changed._members = {key: partial(self._changed, change, key) for key in self._members}
+        return changed
+
+    def _changed(self, change: Callable[[str, Stored], Stored], key: str) -> Stored:
+        return change(key, self.get(key))
+
+    def note_on_skipped(self) -> str:
+        return f"{self.path}: skipping what is no tensor: {listing(self.skipped)}" if self.skipped else ""
+
+
+def refusal(label: str, problem: str, hint: str = "") -> Callable[[], Stored]:
+    """A member that is a tensor, but cannot be read."""
+    return partial(_refuse, label, problem, hint)
+
+
+def _refuse(label: str, problem: str, hint: str) -> Stored:
+    raise FileError(label, problem, hint=hint)
+
+
+def spelling_in(names: Iterable[str], key: str) -> str:
+    """`key` as a table's header spells it: a name matches in any case, if only one does."""
+    alike = {name for name in names if name.casefold() == key.casefold()}
+    return alike.pop() if len(alike) == 1 else key
+
+
+def position_of(key: str, names: Collection[str], path: str, noun: str = "column") -> int:
+    name = spelling_in(names, key)
+    places = [place for place, other in enumerate(names) if name and other == name]
+    if not places:
+        raise missing_key(path, noun, key, list(filter(None, names)))
+    if len(places) > 1:
+        raise FileError(path, f"{len(places)} {noun}s are named {name!r}")
+    return places[0]
 
 
 def missing_key(path: str, noun: str, key: str, known: Collection[str]) -> FileError:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
+from tcalc.dtypes import DType, Shape
 from tcalc.errors import FileError
 from tcalc.io.binary import is_possible_name, is_same_file
-from tcalc.io.container import listing
+from tcalc.io.container import Container, listing
 from tcalc.io.destination import Destination
-from tcalc.io.reading import keys_of
-from tcalc.io.registry import NPY, SUFFIXES, TABLE, Format, Tensors, format_of
+from tcalc.io.paths import format_of
+from tcalc.io.reading import files_behind, keys_of, open_file
+from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, Format, Spec
 from tcalc.storage import OpenFile, SparseArray, Store
 
 
@@ -40,18 +42,34 @@ class Outputs:
             for destination in reversed(self._destinations.values()):
                 destination.remove_folders()
 
-    def add(self, path: str, tensors: Tensors) -> dict[str, Store]:
-        """A C-contiguous store to fill for each tensor, from any thread or process. `-` is stdout."""
-        destination, known = self._claim(path, tensors)
-        if len(tensors) != 1 and not known.is_container:
+    def add(
+        self, path: str, tensors: Mapping[str, Spec | tuple[Shape, DType]], kept: Container | None = None
+    ) -> dict[str, Store]:
+        """A C-contiguous store to fill for each tensor, from any thread or process. `-` is stdout.
+
+        A container also gets the other tensors and the metadata of `kept`.
+        """
+        destination, known = self._claim(path, [*tensors, *((*kept.keys(), *kept.skipped) if kept else ())])
+        if len(tensors) != 1 and known.writes != "many":
             raise FileError(
                 destination.label,
                 f"this holds one tensor, and there are {len(tensors)}: {listing(tensors)}",
                 hint="write to an .npz or a .safetensors file, or give each its own with -o NAME=PATH",
             )
-        concrete = {name: (tuple(map(int, shape)), dtype.concrete) for name, (shape, dtype) in tensors.items()}
+        specs = {name: Spec(*tensor) for name, tensor in tensors.items()}
+        specs = {
+            name: Spec(tuple(map(int, shape)), dtype.concrete, narrow) for name, (shape, dtype, narrow) in specs.items()
+        }
+        if not known.writes_narrow and (narrow := next(filter(None, (spec.stored_as for spec in specs.values())), "")):
+            hint = f"write to a .safetensors or a .bin file, or keep the rounded values in float32 with {narrow}(x)"
+            raise FileError(destination.label, f"this format cannot hold {narrow}", hint=hint)
         with _writing(destination.label):
-            draft = known.codec.draft(path, concrete, destination.new_file)
+            if kept and known.writes == "many":
+                from tcalc.io.keeping import draft_keeping
+
+                draft = draft_keeping(known, path, specs, destination.new_file, kept)
+            else:
+                draft = known.codec.draft(path, specs, destination.new_file)
         self._drafts.append((destination, draft.finish))
         return draft.stores
 
@@ -85,8 +103,9 @@ class Outputs:
         destination = self._destination(path)
         with _writing(path):
             known = format_of(path) or (NPY if destination.is_stream else None)
-            if known is None:
-                raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(SUFFIXES)}")
+            if known is None or not known.writes:
+                problem = f"tcalc does not write {known.description}" if known else "its suffix names no format"
+                raise FileError(path, problem, hint=f"end it in one of {', '.join(WRITTEN_SUFFIXES)}")
             if known is not TABLE and destination.is_terminal:
                 raise FileError(
                     destination.label,
@@ -101,18 +120,25 @@ class Outputs:
 
     def _protect_input(self, path: str, known: Format, names: set[str]) -> None:
         keys_read = {key for source, key in self._inputs if is_same_file(source, path)}
-        if not keys_read or (None in keys_read and not known.is_container):
+        sources = {source for source, _ in self._inputs}
+        if any(is_same_file(shard, path) for source in sources for shard in files_behind(source)):
+            raise FileError(path, "this is a shard of an input", hint="write to another folder")
+        if not keys_read:
             return
-        held = keys_of(path)
+        is_table, held = known.module == TABLE.module, keys_of(path)
+        whole = open_file(path, lambda note: None) if held and (None in keys_read or not is_table) else None
+        if whole is not None and not isinstance(whole, Container):
+            return
+        if whole and not is_table:
+            held += whole.skipped
         # A lone column, or a lone tensor that was bound without its key, is the whole file, as in an .npy.
-        if len(held) == 1 and (None in keys_read or not known.is_container):
+        if len(held) == 1 and (None in keys_read or is_table):
             return
-        if dropped := [key for key in held if not (known.is_container and key in names)]:
+        if dropped := [key for key in held if not (known.writes == "many" and key in names)]:
+            what = "columns" if is_table else "tensors"
+            hint = "write to another file" + (f", or add --keep {path}" if known.writes == "many" else "")
             raise FileError(
-                path,
-                f"this is an input, and writing it would drop its {'tensors' if known.is_container else 'columns'} "
-                + listing(dropped),
-                hint="write to another file",
+                path, f"this is an input, and writing it would drop its {what} {listing(dropped)}", hint=hint
             )
 
     def _commit(self) -> None:

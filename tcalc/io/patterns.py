@@ -10,7 +10,8 @@ from typing import NamedTuple
 from tcalc.errors import FileError, TcalcError, shorten
 from tcalc.io import reading
 from tcalc.io.binary import is_possible_name
-from tcalc.io.registry import is_path, split_key
+from tcalc.io.paths import RAW_KEY, format_of, is_path, split_key, split_output
+from tcalc.io.registry import ZARR
 
 _NAME = re.compile(r"\{([^\W\d]\w*)\}")
 _SEPARATORS = re.compile(f"[/{re.escape(os.sep)}]")
@@ -86,6 +87,10 @@ class Pattern:
         self.names = names_in(text)
         self.folder, rest = split_folder(self.path)
         self._parts = [_Part(part) for part in _SEPARATORS.split(rest) if part]
+        known = format_of(self.path)
+        # Without a suffix, `step-{n}:key` is a folder of shards, and `dump{n}:float32[4]` a file.
+        has_key = self.key is not None and not RAW_KEY.fullmatch(self.key)
+        self._wants_folders = known is ZARR if known else self.path.endswith("/") or has_key
         self._real_folder = os.path.join(os.path.realpath(self.folder), "")
 
     def matches(self, keys_of: Callable[[str], list[str]]) -> Iterator[Match]:
@@ -111,7 +116,7 @@ class Pattern:
             parents, found = found, []
             for parent in parents:
                 try:
-                    found += _children(parent, part, want_folders=depth < len(self._parts))
+                    found += _children(parent, part, want_folders=depth < len(self._parts) or self._wants_folders)
                 except (FileNotFoundError, NotADirectoryError):
                     continue
                 except OSError as error:
@@ -165,11 +170,14 @@ class OutputPattern:
     def __init__(self, text: str) -> None:
         self.text = text
         self.names = names_in(text)
-        self.folder, self._rest = split_folder(text)
+        path, self._key = split_output(text)
+        self.is_shared = bool(names_in(self._key or ""))
+        """Whether many items write into one container, each under its own key."""
+        self.folder, self._rest = split_folder(path)
         self._own_climbs = _SEPARATORS.split(self._rest).count("..")
 
     def fill(self, values: Values) -> str:
-        """Keys may hold separators, which make folders, but only below the pattern's own."""
+        """In the path, values may hold separators, which make folders, but only below the pattern's own."""
         if not self.names:
             return self.text
         rest = fill(self._rest, values)
@@ -178,4 +186,4 @@ class OutputPattern:
             raise FileError(self.folder + rest, f"this would lead out of the output folder {self.folder or './'}")
         if not is_possible_name(self.folder + rest) or self.folder + rest == "-":
             raise FileError(self.folder + rest, "this cannot be the name of a file")
-        return self.folder + rest
+        return self.folder + rest + ("" if self._key is None else f":{fill(self._key, values)}")

@@ -5,24 +5,26 @@ from __future__ import annotations
 import os
 import re
 
+from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, Notify, printable
 from tcalc.io.binary import open_input, read_bytes
-from tcalc.io.container import Container, Stored
-from tcalc.io.registry import FORMATS, TABLE, Format, format_of
+from tcalc.io.container import Container, Stored, listing
+from tcalc.io.narrow import NARROW_FLOATS
+from tcalc.io.paths import RAW_KEY, format_of
+from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
 
 _CONVERT = "load it with the program that wrote it, and save it as .npy or .safetensors"
+_GZIP = rb"\x1f\x8b\x08"
 # What gets taken for a tensor file, and is no format of ours: its first bytes, what it is, and the remedy.
 _IMPOSTORS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the data", "fetch the data with `git lfs pull`"),
     (rb"(?i:\s*<(!doctype|html|\?xml))", "an HTML or XML page", "a download may have failed"),
     (rb"\x80[\x02-\x05]", "a pickle, and tcalc never unpickles", _CONVERT),
-    (rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY", "a compressed file", "unpack it first"),
-    (rb"\x89HDF", "an HDF5 file", _CONVERT),
-    (rb"GGUF.\0", "a GGUF file", _CONVERT),
+    (_GZIP + rb"|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY", "a compressed file", "unpack it first"),
     (rb"PAR1\x15", "a Parquet file", _CONVERT),
-    (rb"MATLAB \d\.\d MAT", "a MATLAB file", _CONVERT),
 )
+_PLAIN_TEXT = re.compile(rb"(\xff\xfe|\xfe\xff)[ -~\0]{4}|(?!\W*\{)(?=.*\d)[^\0-\x08\x0e-\x1f]+\Z", re.DOTALL)
 
 
 def open_file(path: str, notify: Notify) -> Stored | Container:
@@ -33,18 +35,18 @@ def open_file(path: str, notify: Notify) -> Stored | Container:
 def open_tensor(path: str, key: str | None, notify: Notify) -> Stored | Container:
     """What `path:key` means: a member or a column. Without a key, a container of one tensor is that tensor."""
     found = _open(path, key, notify)
-    if isinstance(found, Container) and len(keys := found.keys()) == 1:
-        return found.get(keys[0])
-    return found
+    return (found.lone() if isinstance(found, Container) else None) or found
 
 
 def keys_of(path: str) -> list[str]:
     """The keys of a container or the headers of a table. A pipe has none, since looking would use it up."""
-    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not marker_in(path)):
         return []
-    file = open_input(path)
+    file, known = _open_input(path)
     try:
-        if hasattr(codec := _identify(file, path).codec, "keys"):
+        if (known := known or _identify(file, path)) is RAW:
+            return []
+        if hasattr(codec := known.codec, "keys"):
             return codec.keys(file)
         found = codec.read(file, lambda note: None)
         return found.keys() if isinstance(found, Container) else []
@@ -52,14 +54,46 @@ def keys_of(path: str) -> list[str]:
         file.close()
 
 
+def files_behind(path: str) -> list[str]:
+    """The shards of a checkpoint, if the path is its index or its folder."""
+    if format_of(path) is SHARDS or ((marked := marker_in(path)) and marked[0] is SHARDS):
+        return getattr(open_file(path, lambda note: None), "files", [])
+    return []
+
+
+def marker_in(folder: str) -> tuple[Format, str] | None:
+    """If the folder is one container or tensor: its format, and the path of the file that stands for it."""
+    if not os.path.isdir(folder):
+        return None
+    import glob
+
+    for known in FORMATS:
+        for marker in known.markers:
+            if len(names := sorted(glob.glob(marker, root_dir=folder))) > 1:
+                raise FileError(folder, f"this folder holds several checkpoints: {listing(names)}", hint="name one")
+            if names:
+                return known, os.path.join(folder, names[0])
+    return None
+
+
+def _open_input(path: str) -> tuple[OpenFile, Format | None]:
+    if marked := marker_in(path):
+        return OpenFile(marked[1], label=path), marked[0]
+    return open_input(path), None
+
+
 def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:
     def notify(note: str) -> None:
         """A note may have several lines, but a name or a key must not start one."""
         pass_on(printable(note))
 
-    file = open_input(path)
+    if key is not None and not os.path.exists(path) and os.path.exists(whole := f"{path}:{key}"):
+        path, key = whole, None
+    file, known = _open_input(path)
     try:
-        codec = _identify(file, path).codec
+        if not known and key and _is_raw(file, path, key):
+            known = RAW
+        codec = (known or _identify(file, path)).codec
         if key is None:
             return codec.read(file, notify)
         if hasattr(codec, "read_key"):
@@ -71,17 +105,45 @@ def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:
         file.close()
 
 
+def _is_raw(file: OpenFile, path: str, key: str) -> bool:
+    """Whether the key is a dtype and a shape. A file with a header needs an offset too, so none is read as numbers."""
+    if not (parts := RAW_KEY.fullmatch(key)) or parts[1] not in (*SPELLINGS, *NARROW_FLOATS):
+        return False
+    if parts[3] is not None:
+        return True
+    found = _by_content(read_bytes(file, 0, 512))
+    if found is None or found is TABLE:
+        return format_of(path) is not TABLE
+    try:
+        held = found.codec.read(file, lambda note: None)
+    except FileError:
+        if format_of(path) in (None, RAW):
+            return True  # Numbers that happen to start like that.
+        raise
+    if isinstance(held, Container) and key in held:
+        return False
+    hint = f"leave out :{key}, or to read it as raw bytes all the same, add the offset: :{key}@0"
+    raise FileError(file.label, f"this is {found.description}, not raw bytes", hint=hint)
+
+
+def _by_content(head: bytes) -> Format | None:
+    return next((known for known in FORMATS if re.match(known.signature, head, re.DOTALL)), None)
+
+
 def _identify(file: OpenFile, path: str) -> Format:
-    """The format that the content shows, which must be the one that the suffix promises."""
+    """The format that the content shows. A basic suffix must agree, and another decides if the content shows none."""
     if not file.size:
         raise FileError(file.label, "the file is empty")
     head = read_bytes(file, 0, 512)
-    named = format_of(path)
-    found = next((known for known in FORMATS if re.match(known.signature, head, re.DOTALL)), None)
-    if found in (None, TABLE):
+    named, found = format_of(path), _by_content(head)
+    if named and path.lower().endswith(".gz") and re.match(_GZIP, head):
+        return named
+    if found is None or found is TABLE:
         for signature, what, remedy in _IMPOSTORS:
             if re.match(signature, head, re.DOTALL):
                 raise FileError(file.label, f"this is {what}", hint=remedy)
+    if named and not named.is_basic:
+        return named if found is None or (found is TABLE and not _PLAIN_TEXT.match(head)) else found
     if found and named in (found, None):
         return found
     if named not in (TABLE, None) and file.size <= 8:
@@ -95,5 +157,5 @@ def _identify(file: OpenFile, path: str) -> Format:
     raise FileError(
         file.label,
         f"this is not {named.description if named else 'in a format that tcalc reads'}: it starts with {head[:8]!r}",
-        hint="raw bytes do not tell their dtype and shape; write the array with np.save",
+        hint=f"if it is raw bytes, give their dtype and shape: {path}:float32[-1]",
     )

@@ -1,19 +1,26 @@
-"""The formats, and what a name says about a file. Nothing here looks at the disk."""
+"""The formats, and what the module of each defines."""
 
 from __future__ import annotations
 
 import importlib
-import os
-import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol, cast
+from typing import Literal, NamedTuple, Protocol, cast
 
 from tcalc.dtypes import DType, Shape
-from tcalc.errors import Notify
+from tcalc.errors import Notify, TcalcError
 from tcalc.io.container import Container, Stored
 from tcalc.storage import OpenFile, SparseArray, Store
 
-Tensors = Mapping[str, tuple[Shape, DType]]
+
+class Spec(NamedTuple):
+    """A tensor to be written. `stored_as` names a narrow float, for a format that `writes_narrow`."""
+
+    shape: Shape
+    dtype: DType
+    stored_as: str = ""
+
+
+Tensors = Mapping[str, Spec]
 
 NewFile = Callable[[int], OpenFile]
 """Makes a temporary file of so many bytes, which can take the output's place."""
@@ -33,9 +40,14 @@ class Codec(Protocol):
 
     def draft(self, path: str, tensors: Tensors, new_file: NewFile) -> Draft: ...
 
-    def read_key(self, file: OpenFile, key: str, notify: Notify) -> Stored: ...
+    def read_key(self, file: OpenFile, key: str, notify: Notify) -> Stored:
+        """Where a key is more than a member of what `read` gives."""
 
-    def keys(self, file: OpenFile) -> list[str]: ...
+    def keys(self, file: OpenFile) -> list[str]:
+        """Those that `read_key` takes."""
+
+    def draft_like(self, path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
+        """With the metadata of `kept`."""
 
     def draft_sparse(self, path: str, array: SparseArray, new_file: NewFile) -> Draft: ...
 
@@ -44,55 +56,67 @@ class Format(NamedTuple):
     module: str
     suffixes: tuple[str, ...]
     description: str
-    signature: bytes
-    """A regular expression for its magic bytes."""
+    signature: bytes = b"(?!)"
+    """A regular expression for its magic bytes. Without one, only the suffix tells."""
     is_container: bool = False
+    """Whether such a file may hold tensors by key."""
+    writes: Literal["", "one", "many"] = ""
+    writes_narrow: bool = False
+    library: str = ""
+    """The package that its module imports, as pip names it."""
+    markers: tuple[str, ...] = ()
+    """For a format that is a folder, glob patterns for the file in it that stands for the whole, the best first."""
 
     @property
     def codec(self) -> Codec:
-        return cast(Codec, importlib.import_module(f"tcalc.io.formats.{self.module}"))
+        try:
+            return cast(Codec, importlib.import_module(f"tcalc.io.formats.{self.module}"))
+        except ImportError as error:
+            message = f"{self.description} needs the package {self.library}, which cannot be imported ({error})"
+            raise TcalcError(message, hint=f"install it with: pip install {self.library}") from None
+
+    @property
+    def is_basic(self) -> bool:
+        """A basic format's suffix is a promise. The others' are shared with files that are no tensors, or no data."""
+        return self in (NPY, NPZ, SAFETENSORS, TABLE)
 
 
-NPY = Format("npy", (".npy",), "an .npy file", rb"\x93NUMPY")
-NPZ = Format("npz", (".npz",), "a zip archive, like an .npz", rb"PK\x03\x04|PK\x05\x06", is_container=True)
-SAFETENSORS = Format("safetensors", (".safetensors",), "a .safetensors file", rb".{5}\0\0\0\s*\{", is_container=True)
-TABLE = Format("table", (".csv", ".tsv", ".txt"), "text", rb"\xff\xfe|\xfe\xff|[^\0-\x08]+\Z")
-FORMATS = (NPY, NPZ, SAFETENSORS, TABLE)
-"""The first whose signature matches is taken, so text comes last."""
+NPY = Format("npy", (".npy",), "an .npy file", rb"\x93NUMPY", writes="one")
+NPZ = Format("npz", (".npz",), "a zip archive, like an .npz", rb"PK\x03\x04|PK\x05\x06", True, "many")
+SAFETENSORS = Format("safetensors", (".safetensors",), "a .safetensors file", rb".{5}\0\0\0\s*\{", True, "many", True)
+TABLE = Format("table", (".csv", ".tsv", ".txt"), "text", rb"\xff\xfe|\xfe\xff|[^\0-\x08]+\Z", writes="one")
+RAW = Format("raw", (".bin",), "raw bytes", is_container=True, writes="one", writes_narrow=True)
+SHARDS = Format(
+    "shards",
+    (".index.json",),
+    "a sharded checkpoint",
+    is_container=True,
+    markers=("*.safetensors.index.json", "*.bin.index.json"),
+)
+ZARR = Format(
+    "zarr", (".zarr",), "Zarr", is_container=True, library="zarr", markers=("zarr.json", ".zarray", ".zgroup")
+)
+_PYTORCH = rb"PK\x03\x04.{26}[^\0]*/data\.pkl|\x80[\x02-\x05](\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
+_NIFTI = rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}n\+1\0|.{4}n\+2\0\r\n"
+FORMATS = (
+    NPY,
+    Format("pytorch", (".pt", ".pth", ".ckpt"), "a PyTorch checkpoint", _PYTORCH, True),
+    NPZ,
+    SAFETENSORS,
+    SHARDS,
+    RAW,
+    ZARR,
+    Format("gguf", (".gguf",), "a GGUF file", rb"GGUF(.\0\0\0|\0\0\0.)", True, library="gguf"),
+    Format("hdf5", (".h5", ".hdf5"), "an HDF5 file", rb"\x89HDF\r\n", True, "many", library="h5py"),
+    Format("matlab", (".mat",), "a MATLAB file", rb"MATLAB \d\.\d MAT", True, library="scipy"),
+    Format("nifti", (".nii", ".nii.gz"), "a NIfTI file", _NIFTI, library="nibabel"),
+    Format("image", (".png",), "a PNG image", rb"\x89PNG\r\n", writes="one", library="pillow"),
+    Format("image", (".jpg", ".jpeg"), "a JPEG image", rb"\xff\xd8\xff", library="pillow"),
+    Format("tiff", (".tif", ".tiff"), "a TIFF image", rb"II[*+]\0|MM\0[*+]", True, "one", library="tifffile"),
+    Format("table", (".csv.gz", ".tsv.gz", ".txt.gz"), "a compressed table", writes="one"),
+    TABLE,
+)
+"""The first whose signature matches is taken, so a .pt comes before other zip archives, and text last."""
 
 SUFFIXES = tuple(suffix for known in FORMATS for suffix in known.suffixes)
-_END_OF_PATH = re.compile(rf"(?:\A-|{'|'.join(map(re.escape, SUFFIXES))})(?=:|\Z)", re.IGNORECASE | re.ASCII)
-
-
-def format_of(path: str) -> Format | None:
-    return next((known for known in FORMATS if path.lower().endswith(known.suffixes)), None)
-
-
-def has_known_suffix(path: str) -> bool:
-    return format_of(path) is not None
-
-
-def is_container_path(path: str) -> bool:
-    return (known := format_of(path)) is not None and known.is_container
-
-
-def at_home(path: str) -> str:
-    """A leading `~/` as the home folder. Shells leave it alone in quotes, and most do after `=`."""
-    return os.path.expanduser(path) if path.startswith("~/") else path
-
-
-def split_key(text: str) -> tuple[str, str | None]:
-    """`path:key` as its parts. The path ends at its first known suffix, so both parts may hold colons."""
-    found = _END_OF_PATH.search(text)
-    if not found or found.end() == len(text):
-        return text, None
-    return text[: found.end()], text[found.end() + 1 :]
-
-
-def is_path(text: str) -> bool:
-    """Whether a value on the command line names a file, and is no expression."""
-    if text.startswith(("/", "./", "../")):
-        return True
-    path, _ = split_key(text)
-    # In `load("m.npz:w")` the suffix belongs to a string.
-    return path == "-" or (has_known_suffix(path) and not re.search(r"""\bload\s*\(\s*(path\s*=\s*)?["']""", path))
+WRITTEN_SUFFIXES = tuple(suffix for known in FORMATS if known.writes for suffix in known.suffixes)

@@ -2,7 +2,7 @@
 
 from tcalc.job.evaluation import Job, Outcome, Printed, Request, holds_nan, takes_stdout
 from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, Opened, explaining_file_names, with_stores, without_data
-from tcalc.job.writing import save_results
+from tcalc.job.writing import open_kept, save_results
 
 __all__ = [
     "STDIN",
@@ -15,6 +15,7 @@ __all__ = [
     "Request",
     "explaining_file_names",
     "holds_nan",
+    "open_kept",
     "save_results",
     "takes_stdout",
     "with_stores",

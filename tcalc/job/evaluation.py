@@ -10,17 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc import io
-from tcalc.dtypes import numeric
+from tcalc.dtypes import SPELLINGS, numeric
 from tcalc.engine import Program
-from tcalc.errors import DTypeError, Script, TcalcError, suggest
+from tcalc.errors import DTypeError, FileError, Script, TcalcError, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
 from tcalc.io.binary import is_stdout
-from tcalc.job.writing import deliver
+from tcalc.io.narrow import NARROW_FLOATS
+from tcalc.job.writing import Target, as_stored, deliver
 from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.reduce.reductions import sum_
-from tcalc.ops.sparse.tensor import elements_of
+from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.session import Result, Session, as_result, named_values
 from tcalc.storage import SparseArray, Store, Tensor
 
@@ -35,6 +36,12 @@ class Request(NamedTuple):
     asserts: bool = False
     prints_value: bool = True
     """False where a plot stands for the value. Its gradients are still printed."""
+    stored_type: str = ""
+    """What written results are cast to."""
+    stores_only_floats: bool = False
+    """A checkpoint also holds masks and counters, which a change of its dtype must leave alone."""
+    kept: io.Container | None = None
+    """What else goes into each container that is written."""
 
 
 class Outcome(NamedTuple):
@@ -76,6 +83,9 @@ class Job:
             *((name, None) for name in self.printed if name in self.results),
         ]
         """Each result with the number of an -o that it goes to, or None."""
+        self._request = request
+        self._stored = {name: self._as_stored(self.results[name]) for name in written}
+        """Each written result as it goes to its file, and the narrow float that it is stored as, if any."""
         self._paths = [path for _, path in request.outputs]
         if takes_stdout(self._paths) and self.printed:
             raise TcalcError(
@@ -86,8 +96,13 @@ class Job:
     def _names_for(self, name: str | None, path: str) -> list[str]:
         if self.texts and name in (None, *self.texts):
             raise DTypeError("a dtype or a string can be printed, but not written", at=self.last_statement.span)
+        file, key = io.split_output(path)
+        if key is not None and not io.is_container_output(file):
+            raise FileError(
+                file, "tcalc writes no keys to this format", hint="write to a .safetensors, .npz or .h5 file"
+            )
         if name is None:
-            if io.is_container_path(path):
+            if key is None and io.is_container_output(path):
                 return list(self._own)
             if "out" not in self.results:
                 hint = "write to an .npz, or give each its own file with -o out_0=PATH"
@@ -103,6 +118,22 @@ class Job:
             self.results[name] = as_result(variables[name])
         return [name]
 
+    def _as_stored(self, result: Result) -> tuple[Result, str]:
+        if not (wanted := self._request.stored_type):
+            return result, ""
+        is_float = wanted not in SPELLINGS or SPELLINGS[wanted].is_inexact
+        if is_float and self._request.stores_only_floats and not result.dtype.is_inexact:
+            self.session.notify(f"--store {wanted} leaves the tensors of {result.dtype} as they are")
+            return result, ""
+        return as_stored(result, wanted), wanted if wanted in NARROW_FLOATS else ""
+
+    def spec(self, number: int) -> io.Spec:
+        """Of the one result that an -o with a key writes."""
+        result, stored_as = self._stored[self._written[number][0]]
+        if isinstance(result, Sparse):
+            raise DTypeError("a sparse tensor needs a file of its own", hint="use dense(x)")
+        return io.Spec(result.shape, result.dtype, stored_as)
+
     @cached_property
     def program(self) -> Program:
         return self.session.program(self._computed)
@@ -110,12 +141,13 @@ class Job:
     @cached_property
     def _computed(self) -> list[Result]:
         """What is delivered, and then a count for each assertion, which so shares their pass over the inputs."""
-        return [*(self.results[name] for name, _ in self._deliveries), *map(_count_true, self._asserted.values())]
+        delivered = [self.results[name] if to is None else self._stored[name][0] for name, to in self._deliveries]
+        return [*delivered, *map(_count_true, self._asserted.values())]
 
     def run(
         self,
         feeds: Mapping[Store, Store] | None = None,
-        paths: Sequence[str] | None = None,
+        paths: Sequence[str | Store] | None = None,
         inputs: Collection[tuple[str, str | None]] = (),
     ) -> Outcome:
         """Writes the files, all or none.
@@ -124,9 +156,17 @@ class Job:
         are the paths and keys behind the feeds.
         """
         paths = paths or self._paths
-        targets = [None if number is None else (paths[number], name) for name, number in self._deliveries]
+        targets = [None if number is None else _target(paths[number], name) for name, number in self._deliveries]
+        stored_as = next((narrow for _, narrow in self._stored.values() if narrow), "")
         tensors = deliver(
-            self.session, self.program, self._computed, [*targets, *[None] * len(self._asserted)], feeds, inputs
+            self.session,
+            self.program,
+            self._computed,
+            [*targets, *[None] * len(self._asserted)],
+            feeds,
+            inputs,
+            stored_as=stored_as,
+            kept=self._request.kept,
         )
         found: dict[str, Printed] = dict(self.texts)
         found |= {name: t for (name, _), t in zip(self._deliveries, tensors, strict=False) if t is not None}
@@ -139,6 +179,13 @@ class Job:
             if false := size - int(count):
                 return f"{name} is false" + (f" at {false:,} of its {size:,} elements" if size > 1 else "")
         return ""
+
+
+def _target(output: str | Store, name: str) -> Target:
+    if isinstance(output, Store):
+        return output
+    path, key = io.split_output(output)
+    return path, key or name
 
 
 def holds_nan(result: Printed) -> bool:

@@ -13,6 +13,7 @@ from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, TcalcError
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import from_stored
+from tcalc.io.reading import marker_in
 from tcalc.ops.leaves import stored
 from tcalc.session import Session
 from tcalc.storage import Declared, Store
@@ -46,8 +47,13 @@ class CommandSession(Session):
         """Also a declaration, such as `float32[3,4]`."""
         declaration = re.fullmatch(r"\s*(\w+)\[([0-9,\s]{0,400})\]\s*", text)
         if not declaration or declaration[1] not in SPELLINGS or declaration[1] in self.scope.names:
-            with explaining_file_names(text, self.scope.names):
-                return super().read_value(text)
+            try:
+                with explaining_file_names(text, self.scope.names):
+                    return super().read_value(text)
+            except TcalcError:
+                if io.is_path(text) or not marker_in(text):
+                    raise
+            return from_stored(self.open(text, None))  # the bare name of a checkpoint's folder
         if not self.shapes_only:
             raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
         return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
@@ -73,22 +79,22 @@ def explaining_file_names(text: str, names: Collection[str] = ()) -> Iterator[No
         path = text.partition(":")[0]
         named = re.fullmatch(r"([\w-]+)[\w./-]*\.([a-z][a-z0-9]{0,6})", path)
         is_code = not named or named[1] in (*names, "np", "numpy", "torch", "F") or named[2] in _ATTRIBUTES
-        if is_code and not (os.path.isfile(path) and path not in names):
+        if io.is_path(text) or (is_code and (path in names or not os.path.isfile(path))):
             raise
         hint = f"tcalc reads {', '.join(io.SUFFIXES)}; ./{path} is read if its content is one of these"
         raise FileError(path, "its suffix names no format", hint=hint) from None
 
 
 def without_data(opened: Opened) -> Opened:
-    return with_stores(opened, lambda key, store: Declared(store.shape, store.dtype))
+    return with_stores(opened, lambda key, store: Declared(store.shape, store.dtype).standing_for(store))
 
 
 def with_stores(opened: Opened, replace: Callable[[str | None, Store], Store]) -> Opened:
     """With `replace(key, store)` in the place of each dense tensor. Members are still opened only on demand."""
     if isinstance(opened, io.Container):
-        return io.Container(opened.path, {key: partial(_member, opened, key, replace) for key in opened.keys()})  # noqa: SIM118
-    return replace(None, opened) if isinstance(opened, Store) else opened
+        return opened.mapped(partial(_replaced, replace))
+    return _replaced(replace, None, opened)
 
 
-def _member(container: io.Container, key: str, replace: Callable[[str | None, Store], Store]) -> io.Stored:
-    return replace(key, member) if isinstance(member := container.get(key), Store) else member
+def _replaced(replace: Callable[[str | None, Store], Store], key: str | None, tensor: io.Stored) -> io.Stored:
+    return replace(key, tensor) if isinstance(tensor, Store) else tensor

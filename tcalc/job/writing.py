@@ -5,19 +5,51 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from tcalc import io
+from tcalc.dtypes import SPELLINGS
 from tcalc.engine import Program
-from tcalc.errors import FileError
+from tcalc.errors import DTypeError, FileError, TcalcError, printable
+from tcalc.io.container import listing
+from tcalc.io.paths import format_of
+from tcalc.ops.checks import noted
+from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.logic import isfinite, not_equal
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.session import Result, Session, run_program
 from tcalc.storage import SparseArray, Store, Tensor
 
-Target = tuple[str, str]
-"""A path, and the name of a result in that file."""
+Target = tuple[str, str] | Store
+"""A path and a key in that file, or a store in a file that someone else puts in place."""
 
 
 def save_results(session: Session, path: str, results: Mapping[str, Result]) -> None:
     values = list(results.values())
     deliver(session, session.program(values), values, [(path, name) for name in results])
+
+
+def open_kept(session: Session, path: str, outputs: Sequence[str]) -> io.Container:
+    """The container that --keep names."""
+    files = [file for file, _ in map(io.split_output, outputs) if io.is_container_output(file)]
+    if not files:
+        raise TcalcError("--keep needs an output that is a container", hint="add -o 'merged.safetensors:{key}'")
+    if not isinstance(kept := io.open_file(path, session.notify), io.Container):
+        raise FileError(path, "this is one tensor, and --keep needs a container")
+    if kept.skipped and not all(format_of(file) is format_of(path) for file in files):
+        session.notify(printable(f"{path}: only tensors are kept, and not {listing(kept.skipped)}"))
+    return kept
+
+
+def as_stored(result: Result, stored_type: str) -> Result:
+    """The result rounded to the type that --store names. A narrow float is still float32."""
+    if isinstance(result, Sparse):
+        raise DTypeError("--store takes dense tensors", hint="use dense(x)")
+    cast = astype(result, SPELLINGS.get(stored_type, stored_type))
+    if cast is result or stored_type in ("float8_e4m3fn", "float4_e2m1fn") or cast.dtype.kind == "b":
+        return cast  # Those two have notes of their own.
+    lost = isfinite(result) & ~isfinite(cast) if cast.dtype.is_inexact else not_equal(cast, result)
+    has_note = result.dtype.is_inexact and cast.dtype.is_integer
+    return (
+        cast if has_note else noted(cast, lost, f"--store met values that {stored_type} cannot hold, and changed them")
+    )
 
 
 def deliver(
@@ -27,26 +59,40 @@ def deliver(
     targets: Sequence[Target | None],
     feeds: Mapping[Store, Store] | None = None,
     inputs: Collection[tuple[str, str | None]] = (),
+    *,
+    stored_as: str = "",
+    kept: io.Container | None = None,
 ) -> list[Tensor | None]:
     """Runs the program of `results`, and returns those without a target. `inputs` are the files behind `feeds`."""
     files: dict[str, dict[str, Result]] = {}
     for result, target in zip(results, targets, strict=True):
-        if target:
-            files.setdefault(target[0], {})[target[1]] = result
+        if isinstance(target, tuple) and files.setdefault(target[0], {}).setdefault(target[1], result) is not result:
+            raise FileError(target[0], f"two results would be written under the key {target[1]!r}")
     with io.Outputs([*session.opened, *inputs], session.scripts) as outputs:
-        stores = {path: _add(outputs, path, contents) for path, contents in files.items()}
+        stores = {path: _add(outputs, path, contents, stored_as, kept) for path, contents in files.items()}
         # A result that is named twice for one file is written once.
-        sinks = [stores[target[0]].pop(target[1], None) if target else None for target in targets]
+        sinks = [stores[t[0]].pop(t[1], None) if isinstance(t, tuple) else t for t in targets]
         tensors = run_program(program, results, feeds, sinks)
         for target, tensor in zip(targets, tensors, strict=True):
-            if target and isinstance(tensor, SparseArray):
+            if isinstance(target, tuple) and isinstance(tensor, SparseArray):
                 outputs.add_sparse(target[0], tensor)
     return tensors
 
 
-def _add(outputs: io.Outputs, path: str, contents: dict[str, Result]) -> dict[str, Store]:
+def _add(
+    outputs: io.Outputs, path: str, contents: dict[str, Result], stored_as: str, kept: io.Container | None
+) -> dict[str, Store]:
     if not any(isinstance(result, Sparse) for result in contents.values()):
-        return dict(outputs.add(path, {name: (result.shape, result.dtype) for name, result in contents.items()}))
-    if len(contents) > 1:
+        return dict(
+            outputs.add(
+                path,
+                {
+                    key: io.Spec(r.shape, r.dtype, stored_as if r.dtype.is_inexact else "")
+                    for key, r in contents.items()
+                },
+                kept,
+            )
+        )
+    if len(contents) > 1 or kept:
         raise FileError(path, f"a sparse tensor needs a file of its own, and this would hold {', '.join(contents)}")
     return {}

@@ -39,7 +39,8 @@ def is_step(node: Node) -> bool:
 
 
 def copy_into_memory(leaf: Node) -> None:
-    leaf.params = {**leaf.params, "store": ArrayStore(leaf.params["store"].load())}
+    store = leaf.params["store"]
+    leaf.params = {**leaf.params, "store": ArrayStore(store.load()).standing_for(store)}
 
 
 def cut_step(variable: Node, value: Store) -> None:

@@ -107,7 +107,9 @@ class Workspace:
         words = [path] if key is None else [path, key]
         source = f"{name} = load({', '.join(map(_quoted, words))})"
         can_be_written = all("\n" not in word and not {'"', "'"} <= set(word) for word in words)
-        self.record(source if can_be_written and os.path.isfile(path) else f"# {printable(source)}")
+        self.record(
+            source if can_be_written and (os.path.isfile(path) or os.path.isdir(path)) else f"# {printable(source)}"
+        )
 
 
 def _quoted(word: str) -> str:

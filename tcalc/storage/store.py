@@ -44,6 +44,11 @@ class Store:
     def nbytes(self) -> int:
         return self.layout.size * self.dtype.itemsize
 
+    def standing_for(self, other: Store) -> Store:
+        """This store, with what a file said about `other`."""
+        self.stored_as, self.labels = other.stored_as, other.labels
+        return self
+
     def read_run(self, start: int, out: Array) -> None:
         """Fills the flat array `out` with the elements from position `start` on."""
         raise NotImplementedError

@@ -18,7 +18,6 @@ import scipy.sparse
 from tcalc.dtypes import BFLOAT16, DTYPES, FLOAT32, convert
 from tcalc.errors import FileError
 from tcalc.io import Container, Outputs, keys_of, open_file, open_tensor
-from tcalc.io.formats import npz
 from tcalc.storage import Layout, OpenFile, SparseArray
 
 A = np.array([[1.5, 2.25, -3.0], [4.0, 5.5, 6.75]])
@@ -134,7 +133,7 @@ def test_what_is_no_tensor_file_is_named(name, content, words):
         ("x.npy", npy_with_header(f"{{'descr':'<f8','fortran_order':False,'shape':(0,{10**30})}}"), "possible shape"),
         ("x.safetensors", safetensors_with_header({"a": ENTRY, "b": ENTRY}, bytes(4)), "does not start"),
         ("x.safetensors", safetensors_with_header({"a": {**ENTRY, "shape": [2]}}, bytes(8)), "has 4 bytes"),
-        ("x.safetensors", safetensors_with_header({"a": {**ENTRY, "dtype": "F4"}}, bytes(4)), "dtype F4"),
+        ("x.safetensors", safetensors_with_header({"a": {**ENTRY, "dtype": "F3"}}, bytes(4)), "dtype F3"),
         ("x.safetensors", safetensors_with_header('{"a": 1, "a": 2}'), "more than one"),
         ("x.safetensors", safetensors_with_header('{"a":' + "[" * 100_000), "damaged"),
     ],
@@ -170,7 +169,7 @@ def test_a_damaged_member_gives_no_numbers(save):
 
 
 def test_a_huge_member_is_checked_once_much_of_it_is_read(monkeypatch):
-    monkeypatch.setattr(npz, "_ALWAYS_CHECKED", 1000)
+    monkeypatch.setattr("tcalc.io.archive._ALWAYS_CHECKED", 1000)
     content = bytearray(saved(np.savez, a=np.ones(10_000)))
     content[40_000] ^= 1
     Path("m.npz").write_bytes(content)

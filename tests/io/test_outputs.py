@@ -181,7 +181,7 @@ def test_finishing_takes_little_memory(name):
 @pytest.mark.parametrize(
     "path, tensors, words",
     [
-        ("o.pt", ONE, "suffix"),
+        ("o.wav", ONE, "suffix"),
         ("new/", ONE, "suffix"),
         (".", ONE, "folder"),
         ("", ONE, "name of a file"),

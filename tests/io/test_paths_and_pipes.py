@@ -13,6 +13,7 @@ import pytest
 
 from tcalc.errors import FileError
 from tcalc.io import is_container_path, is_path, keys_of, open_tensor, split_key
+from tests.support import run
 
 A = np.array([[1.5, 2.25, -3.0], [4.0, 5.5, 6.75]])
 
@@ -28,7 +29,7 @@ A = np.array([[1.5, 2.25, -3.0], [4.0, 5.5, 6.75]])
         ("m.npz.d/log.csv:train loss", "m.npz.d/log.csv", "train loss"),
         (r"C:\m.safetensors:layer.0", r"C:\m.safetensors", "layer.0"),
         ("/dev/fd/63", "/dev/fd/63", None),
-        ("../a:b", "../a:b", None),
+        ("../a:b", "../a", "b"),
         ("-", "-", None),
         ("-:loss", "-", "loss"),
     ],
@@ -100,3 +101,9 @@ def test_an_npy_imports_no_other_format(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert not {"zipfile", "json", "csv", "tempfile", "shutil", "webencodings"} & set(done.stdout.split())
+
+
+def test_a_colon_in_a_name_without_a_suffix(tmp_path):
+    (tmp_path / "run 12:30").write_text("1\n2\n")
+    (tmp_path / "a:b").write_text("1\n2\n")
+    assert run("sum(x + y)", "x=./a:b", "y=./run 12:30").stdout == "6\n"

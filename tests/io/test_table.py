@@ -145,7 +145,7 @@ def test_values_and_the_note_about_each_guess(read, text, key, want, note):
         ("run,loss\nx,about 1\ny,2\n", "loss", "line 2, column 2"),
         ("loss\nabout 1\n2\n", "loss", "line 2"),
         ("loss\n#DIV/0!\n2\n", None, "line 2"),
-        ("run,loss\nx,1\ny,2\n", None, "t.csv:loss"),
+        ("run,loss\n1,1\ny,2\n", None, "t.csv:loss"),
         ('loss,why\n1,"open\n2,b\n', "loss", "quote"),
         ('"1,234",5\n"2,345",6\n', None, "ambiguous"),
         ("1,5;2.5\n3,5;4\n", None, "mixes"),

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Generator, Mapping, Sequence
 
 from tcalc import io
+from tcalc.batch import collecting
 from tcalc.batch.inputs import Opener, add_note, fresh_notes
 from tcalc.batch.item import BatchJob, ItemResult
 from tcalc.batch.local import LocalRun
@@ -20,11 +21,11 @@ from tcalc.cli.explain import note_new_nan
 from tcalc.cli.output import chosen_format, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
-from tcalc.errors import TcalcError
+from tcalc.errors import FileError, TcalcError
 from tcalc.interpreter import Value
 from tcalc.io.outputs import refuse_scripts
 from tcalc.io.patterns import OutputPattern, Pattern, is_pattern, names_in
-from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan
+from tcalc.job import CommandSession, Opened, Printed, Request, holds_nan, open_kept
 from tcalc.storage import Declared
 from tcalc.syntax import parse
 
@@ -53,7 +54,15 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
             for name, text in inputs.items():
                 if name not in patterns and io.is_path(text):
                     files.open_shared(*io.split_key(text))
+        if arguments.keep and not arguments.stack:
+            request = request._replace(kept=open_kept(session, arguments.keep, [output.text for output in outputs]))
     log.add_notes(notes, ())
+    if is_shared := any(output.is_shared for output in outputs):
+        request = request._replace(stores_only_floats=True)
+        items = collecting.without_kept(items, arguments.keep) if arguments.keep else items
+        if not items:
+            raise TcalcError(f"no tensor of {arguments.keep} has a partner, so there is nothing to compute")
+        items = collecting.in_stored_order(items, files.keys_of)
     if arguments.stack:
         for output in outputs:
             for pattern in patterns.values():
@@ -64,7 +73,9 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
         for item in items if session.scripts else ():
             for path in item.outputs:
                 refuse_scripts(path, session.scripts)
-        refuse_clashes(items, patterns.values(), [path for path, _ in files.shared] + _quoted_files(request, inputs))
+        refuse_clashes(
+            items, patterns.values(), outputs, [path for path, _ in files.shared] + _quoted_files(request, inputs)
+        )
     # All items count, so that a resumed batch compiles what the first run did, and gives the same bits.
     session.settings = session.settings._replace(runs=len(items))
     if arguments.skip_existing:
@@ -74,6 +85,8 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
         _show_pairing(items, names, arguments, log)
     elif arguments.stack:
         return _run_stacked(arguments, request, inputs, items, files, log)
+    elif is_shared and not arguments.shapes:
+        return _run_into_containers(BatchJob(session, request, inputs, files), items, outputs, names, arguments, log)
     else:
         _run_items(BatchJob(session, request, inputs, files), items, outputs, names, arguments, log)
     return log.finish(len(items))
@@ -87,6 +100,8 @@ def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> No
                 raise TcalcError(f"--stack gives one result, so -o {output.text} cannot have a pattern")
     else:
         arguments.refuse("--explain --why --plot", "for a whole batch: give it one item, or add --stack")
+    if any(output.is_shared for output in outputs):
+        arguments.refuse("--skip-existing", "for a batch into one container, which is written whole or not at all")
     if not outputs:
         arguments.refuse("--skip-existing", "without -o")
 
@@ -102,7 +117,11 @@ def _without_existing(items: Sequence[Item], log: BatchLog) -> list[Item]:
     if item := next((item for item in items if item.outputs and all(map(item.reads, item.outputs))), None):
         message = f"--skip-existing cannot tell whether {item.label} is done, since it replaces its own input"
         raise TcalcError(message, hint="write to another folder")
-    left = [item for item in items if item.problem or not all(map(os.path.isfile, item.outputs))]
+    left = [
+        item
+        for item in items
+        if item.problem or not all(os.path.isfile(io.split_output(path)[0]) for path in item.outputs)
+    ]
     if len(left) < len(items):
         log.notify(f"skipping {len(items) - len(left):,} of {len(items):,} items, whose outputs exist")
     return left
@@ -154,6 +173,25 @@ def _run_stacked(
     return evaluate(arguments, request, bind)
 
 
+def _run_into_containers(
+    batch: BatchJob,
+    items: Sequence[Item],
+    outputs: Sequence[OutputPattern],
+    names: Sequence[str],
+    arguments: Arguments,
+    log: BatchLog,
+) -> int:
+    sources = [source for item in items for source in item.sources.values()]
+    with io.Outputs([*sources, *batch.files.shared]) as containers:
+        if placed := collecting.with_sinks(batch, items, outputs, containers, log.add_problem):
+            _run_items(batch, placed, outputs, names, arguments, log)
+        if (status := log.finish(len(items))) == 2:
+            shared = next(output.text for output in outputs if output.is_shared)
+            hint = "to copy the tensors that have no partner, add --keep FILE" if log.has_unpaired else ""
+            raise FileError(io.split_key(shared)[0], "not written, since it would have gaps", hint=hint)
+    return status
+
+
 def _run_items(
     batch: BatchJob,
     items: Sequence[Item],
@@ -202,7 +240,7 @@ def _remote(
     batch: BatchJob, items: Sequence[Item], outputs: Sequence[OutputPattern], arguments: Arguments
 ) -> Generator[ItemResult] | None:
     """None also for fewer items than the cluster has threads: their tiles go there instead."""
-    if not arguments.cluster or arguments.shapes or len(items) < 2:
+    if not arguments.cluster or arguments.shapes or len(items) < 2 or items[0].sinks:
         return None
     from tcalc.batch.remote import remote_results
     from tcalc.engine.run.cluster import cluster_at

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tcalc.batch.pairing import Item, spelled
+from tcalc.batch.pairing import Item, Unpaired, spelled
 from tcalc.cli.arguments import Arguments
 from tcalc.cli.output import notifier, print_error
 from tcalc.errors import TcalcError, printable
@@ -19,7 +19,7 @@ class BatchLog:
 
     def __init__(self, arguments: Arguments) -> None:
         self.notify = notifier(arguments)
-        self.refuted = False
+        self.refuted = self.has_unpaired = False
         self._arguments = arguments
         self._noted: set[str] = set()
         self._notes: Counter[str] = Counter()
@@ -42,6 +42,7 @@ class BatchLog:
                     self.notify(text)
 
     def add_problem(self, item: Item, problem: TcalcError) -> None:
+        self.has_unpaired |= isinstance(problem, Unpaired)
         self._errors[problem.message] += 1
         if (count := self._errors[problem.message]) <= _MOST_ALIKE_ERRORS:
             labelled = TcalcError(f"{item.label}: {problem.message}")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tcalc.diagnose.diff.comparison import Comparison, Criteria, compare, type_of
-from tcalc.diagnose.diff.pairing import Pair, paired, renaming
+from tcalc.diagnose.diff.pairing import Pair, paired, renaming, without_lone_files
 from tcalc.diagnose.sources import Source
-from tcalc.errors import TcalcError
+from tcalc.errors import TcalcError, printable
 from tcalc.io.natural_sort import natural_key
 from tcalc.session import Session
 
@@ -46,15 +46,19 @@ def diff(
     for name, tolerance in zip(("rtol", "atol", "max_l2"), criteria, strict=False):
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise TcalcError(f"a tolerance must be finite and not negative, and {name} is {tolerance}")
-    pairs = paired(got, ref)
-    results = []
+    pairs = without_lone_files(paired(got, ref), session.notify)
+    results, excused = [], 0
     for done, pair in enumerate(pairs, 1):
         try:
             results.append(_compare(session, pair, criteria))
         except TcalcError as error:
-            if not on_unreadable:
+            if excused < len(pairs) - 1 and any(entry and entry.is_excused(error) for entry in pair[1:]):
+                session.notify(printable(f"skipping {error.message}"))
+                excused += 1
+            elif on_unreadable:
+                on_unreadable(error)
+            else:
                 raise
-            on_unreadable(error)
         on_progress(done, len(pairs))
     if not ref.is_ordered:
         results.sort(key=lambda result: natural_key(result.name))
@@ -69,7 +73,7 @@ def diff(
     first = min(failed, key=lambda result: result.status == "missing", default=None)
     if not failed and results and not any(result.ref and math.prod(result.ref.shape) for result in results):
         session.notify("there are no elements, so only shapes were compared")
-    return Diff(results, ref.is_ordered, len(pairs) - len(results), first, jump, renaming(got, ref, results))
+    return Diff(results, ref.is_ordered, len(pairs) - len(results) - excused, first, jump, renaming(got, ref, results))
 
 
 def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.sources import Entry, Source
-from tcalc.errors import TcalcError, shorten
+from tcalc.errors import Notify, TcalcError, printable, shorten
+from tcalc.io.container import listing
 from tcalc.io.patterns import names_in
 
 _NUMBER = re.compile("[0-9]+")
@@ -30,6 +31,7 @@ def paired(got: Source, ref: Source) -> list[Pair]:
     if not got.entries and not ref.entries:
         raise TcalcError(f"there is nothing to compare: {got.path} and {ref.path} hold no tensors")
     if "tensor" in (got.kind, ref.kind):
+        got, ref = (side._replace(entries=_required(side.entries) or side.entries) for side in (got, ref))
         for side in (got, ref):
             if len(side.entries) != 1:
                 name = shorten(side.entries[0].name) if side.entries else ""
@@ -43,6 +45,10 @@ def paired(got: Source, ref: Source) -> list[Pair]:
         pairs = [(partners.pop(entry.matched, None), entry) for entry in ref.entries]
     else:
         pairs = _by_name(got.entries, ref.entries)
+        # A picture beside `act.npy` must not keep that from meeting `act.csv`.
+        first = {e.name: mine for mine, e in _by_name(_required(got.entries), _required(ref.entries)) if mine}
+        used = {mine.name for mine in first.values()}
+        pairs = [(first.get(e.name) or (mine if mine and mine.name not in used else None), e) for mine, e in pairs]
     taken = {mine.name for mine, _ in pairs if mine}
     found = [Pair((mine or theirs).name, mine, theirs) for mine, theirs in pairs]
     found += [Pair(entry.name, entry, None) for entry in got.entries if entry.name not in taken]
@@ -50,6 +56,21 @@ def paired(got: Source, ref: Source) -> list[Pair]:
     if (got.kind == "pattern") != (ref.kind == "pattern"):
         return [pair for pair in found if (pair.got if got.kind == "pattern" else pair.ref)]
     return found
+
+
+def _required(entries: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not entry.optional_file]
+
+
+def without_lone_files(pairs: Sequence[Pair], notify: Notify) -> list[Pair]:
+    """Leaves out each optional file none of whose tensors has a partner."""
+    files = [{entry.optional_file for entry in pair[1:] if entry} for pair in pairs]
+    partnered = {"", *(file for pair, some in zip(pairs, files, strict=True) if pair.got and pair.ref for file in some)}
+    if lone := sorted(set().union(*files) - partnered):
+        notify(printable(f"skipping what has no partner: {listing(lone)}"))
+    if not (kept := [pair for pair, some in zip(pairs, files, strict=True) if some <= partnered]):
+        raise TcalcError("there is nothing to compare: no file has a partner")
+    return kept
 
 
 def _by_name(got: Sequence[Entry], ref: Sequence[Entry]) -> list[tuple[Entry | None, Entry]]:

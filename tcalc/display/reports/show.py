@@ -16,7 +16,7 @@ COLUMNS = ("name", "dtype", "shape", "min", "max", "mean", "std", "nan", "inf", 
 
 def summary_record(name: str, summary: Summary) -> dict[str, Any]:
     fields = {**summary._asdict(), "name": name, "dtype": summary.dtype.name}
-    return {column: fields[column] for column in COLUMNS}
+    return {column: fields[column] for column in COLUMNS} | {"stored": summary.stored_as or summary.dtype.name}
 
 
 def write_summaries(page: Page, summaries: Sequence[tuple[str, Summary]]) -> None:
@@ -26,7 +26,7 @@ def write_summaries(page: Page, summaries: Sequence[tuple[str, Summary]]) -> Non
         rows.append(
             [
                 (name, "name"),
-                (summary.dtype.name, "dtype"),
+                (summary.dtype.name + (f" from {summary.stored_as}" if summary.stored_as else ""), "dtype"),
                 (str(summary.shape), "shape"),
                 *map(page.number, (summary.min, summary.max, summary.mean, summary.std)),
                 (sparkline(summary.histogram, ascii_only=not page.pretty), "chart"),

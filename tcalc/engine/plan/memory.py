@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Container, Mapping
 
 from tcalc.dtypes import DType
@@ -11,29 +10,11 @@ from tcalc.engine.plan.terms import Buffer
 from tcalc.errors import LimitError, byte_size
 from tcalc.storage import ArrayStore, Store
 from tcalc.storage.allocator import Allocator
+from tcalc.storage.memory import available_memory
 
 # Asking the system takes longer than work of this size, and any machine has this much.
 _ALWAYS_FITS = 1 << 26
 _LARGE = 1 << 25
-_CONTAINER_FILES = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss"),
-)
-
-
-def available_memory() -> int:
-    """What this process could still take: the least that the machine, its container and its own limit leave."""
-    import psutil
-
-    bounds = [psutil.virtual_memory().available]
-    for limit_file, usage_file, field in _CONTAINER_FILES:
-        with contextlib.suppress(OSError, ValueError, KeyError), open(limit_file) as limit, open(usage_file) as usage:
-            bounds.append(int(limit.read()) - int(dict(line.split() for line in usage)[field]))
-    if hasattr(psutil, "RLIMIT_AS"):
-        process = psutil.Process()
-        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            bounds.append(most - process.memory_info().vms)
-    return max(min(bounds), 0)
 
 
 def memory_limit(needed: int, chosen: int | None) -> int:

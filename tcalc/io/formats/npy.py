@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import threading
-import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,12 +12,11 @@ from numpy.lib import format as npy_format
 
 from tcalc.dtypes import BFLOAT16, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import Reader, byte_count, checked_shape, truncated
+from tcalc.io.binary import Reader, byte_count, checked_shape, no_warnings, truncated
 from tcalc.io.registry import Draft, NewFile, Tensors
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
 _LONGEST_HEADER = 1 << 18
-_WARNING_FILTERS = threading.Lock()
 
 
 class Header(NamedTuple):
@@ -72,8 +69,7 @@ def read_header(take: Callable[[int], bytes], size: int, label: str, notify: Not
 
 @lru_cache(maxsize=64)
 def _parse(text: bytes) -> tuple[Any, bool, np.dtype[Any]]:
-    # NumPy warns about headers from Python 2, and warning filters are shared by all threads.
-    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+    with no_warnings():  # about headers from Python 2
         return npy_format.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text), _LONGEST_HEADER)
 
 
@@ -111,7 +107,7 @@ def header_for(shape: Shape, dtype: DType) -> bytes:
 
 
 def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
-    [(name, (shape, dtype))] = tensors.items()
+    [(name, (shape, dtype, _))] = tensors.items()
     header = header_for(shape, dtype)
     file = new_file(len(header) + byte_count(shape, dtype))
     file.write_from(0, memoryview(header))

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import itertools
 import json
-import math
 import sys
 from collections import Counter
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tcalc.dtypes import DTYPES, FLOAT32, Array, Shape
+from tcalc.dtypes import DTYPES, FLOAT32, Shape
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import byte_count, checked_shape, member_of, read_bytes, truncated
+from tcalc.io.binary import checked_shape, member_of, read_bytes, truncated
 from tcalc.io.container import Container
-from tcalc.io.derived import DerivedStore
-from tcalc.io.registry import Draft, NewFile, Tensors
-from tcalc.storage import FileStore, Layout, OpenFile, Store
+from tcalc.io.narrow import bytes_of, store_at
+from tcalc.io.registry import Draft, NewFile, Spec, Tensors
+from tcalc.storage import OpenFile, Store
 
 _LONGEST_HEADER = 100_000_000
 _METADATA = "__metadata__"
@@ -28,14 +25,17 @@ _CODES = {
     if name != "complex128"
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
-# Mantissa bits, exponent bias, and the bytes that are NaN.
-_FLOAT8 = {
-    "F8_E4M3": (3, 7, [0x7F, 0xFF]),
-    "F8_E5M2": (2, 15, [0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF]),
-    "F8_E4M3FNUZ": (3, 8, [0x80]),
-    "F8_E5M2FNUZ": (2, 16, [0x80]),
-    "F8_E8M0": (0, 127, [0xFF]),
+_NARROW = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "F4": "float4_e2m1fn",
 }
+_NARROW_CODES = {name: code for code, name in _NARROW.items()}
 
 
 class _Entry(NamedTuple):
@@ -73,8 +73,9 @@ def read(file: OpenFile, notify: Notify) -> Container:
     # The safetensors library sorts by dtype, and then by name.
     runs = [[entry.key for entry in run] for _, run in itertools.groupby(listed, lambda entry: entry.code)]
     is_sorted = len(runs) == len({entry.code for entry in listed}) and all(run == sorted(run) for run in runs)
+    metadata = header[_METADATA] if isinstance(header.get(_METADATA), dict) else None
     members = {entry.key: partial(_open_member, file, entry) for entry in listed}
-    return Container(file.label, members, is_sorted=is_sorted)
+    return Container(file.label, members, is_sorted=is_sorted, metadata=metadata)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -87,8 +88,7 @@ def _entry(file: OpenFile, key: str, fields: Any, base: int) -> _Entry:
     match fields:
         case {"dtype": str(code), "shape": extents, "data_offsets": [int(start), int(end)]} if start <= end:
             shape = checked_shape(file.label, extents)
-            itemsize = _DTYPES[code].itemsize if code in _DTYPES else int(code in _FLOAT8)
-            if itemsize and end - start != math.prod(shape) * itemsize:
+            if (spec := _spec(code, shape)) and end - start != bytes_of(spec):
                 raise _damaged(file, f"{shorten(key)!r} is {code} of shape {shape}, but has {end - start:,} bytes")
             return _Entry(base + start, base + end, key, code, shape)
     raise _damaged(file, f"{shorten(key)!r} lacks a dtype, a shape or valid offsets")
@@ -98,69 +98,46 @@ def _damaged(file: OpenFile, how: str) -> FileError:
     return FileError(file.label, f"the header is damaged: {how}")
 
 
+def _spec(code: str, shape: Shape) -> Spec | None:
+    return (
+        Spec(shape, FLOAT32, _NARROW[code])
+        if code in _NARROW
+        else Spec(shape, _DTYPES[code])
+        if code in _DTYPES
+        else None
+    )
+
+
 def _open_member(container: OpenFile, entry: _Entry) -> Store:
     file = member_of(container, entry.key)
-    if entry.code in _FLOAT8:
-        return _Float8(file, entry)
-    if entry.code not in _DTYPES:
+    if not (spec := _spec(entry.code, entry.shape)):
         raise FileError(file.label, f"tcalc cannot read the dtype {shorten(entry.code)}")
-    layout = Layout.contiguous(entry.shape)
-    return FileStore(file, entry.start, _DTYPES[entry.code], layout, swapped=sys.byteorder == "big")
-
-
-class _Float8(DerivedStore):
-    """8-bit floats, as float32."""
-
-    def __init__(self, file: OpenFile, entry: _Entry) -> None:
-        super().__init__(file, FLOAT32, Layout.contiguous(entry.shape))
-        self._entry = entry
-        self.stored_as = f"float8_{entry.code[3:].lower()}" + {"F8_E4M3": "fn", "F8_E8M0": "fnu"}.get(entry.code, "")
-
-    def read_run(self, start: int, out: Array) -> None:
-        raw = np.empty(len(out), np.uint8)
-        self.file.read_into(self._entry.start + start, raw.data)
-        out[...] = _float8_values(self._entry.code)[raw]
-
-
-@cache
-def _float8_values(code: str) -> Array:
-    """What each of the 256 bytes means."""
-    bits, bias, nans = _FLOAT8[code]
-    byte = np.arange(256)
-    if bits:
-        exponent, fraction = (byte & 0x7F) >> bits, (byte % 2**bits) / 2**bits
-        values = np.where(byte < 0x80, 1, -1) * ((exponent > 0) + fraction) * 2.0 ** (np.maximum(exponent, 1) - bias)
-    else:
-        values = 2.0 ** (byte - bias)
-    if code == "F8_E5M2":
-        values[[0x7C, 0xFC]] = np.inf, -np.inf
-    values[nans] = np.nan
-    return values.astype(np.float32)
+    return store_at(file, entry.start, spec, swapped=sys.byteorder == "big")
 
 
 def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+    return draft_like(path, tensors, new_file, Container(path, {}))
+
+
+def draft_like(path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
     if sys.byteorder == "big":
         raise FileError(path, "a big-endian machine cannot write this format", hint="write to an .npz")
-    for key, (_, dtype) in tensors.items():
+    for key, (_, dtype, _) in tensors.items():
         if key == _METADATA:
             raise FileError(path, f"the format reserves the name {key}")
         if dtype not in _CODES:
             raise FileError(path, f"this format cannot hold {dtype}", hint="write to an .npz, or use complex64(x)")
     offsets, end = {}, 0
     # The widest come first, so that each tensor is aligned for readers that map the file.
-    for key in sorted(tensors, key=lambda key: -tensors[key][1].itemsize):
-        offsets[key] = end, (end := end + byte_count(*tensors[key]))
-    fields = {
-        key: {"dtype": _CODES[dtype], "shape": shape, "data_offsets": offsets[key]}
-        for key, (shape, dtype) in tensors.items()
-    }
+    for key in sorted(tensors, key=lambda key: -bytes_of(tensors[key]._replace(shape=()))):
+        offsets[key] = end, (end := end + bytes_of(tensors[key]))
+    fields: dict[str, Any] = {} if kept.metadata is None else {_METADATA: kept.metadata}
+    for key, (shape, dtype, stored_as) in tensors.items():
+        code = _NARROW_CODES[stored_as] if stored_as else _CODES[dtype]
+        fields[key] = {"dtype": code, "shape": shape, "data_offsets": offsets[key]}
     header = json.dumps(fields, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
     base = 8 + len(header)
     file = new_file(base + end)
     file.write_from(0, memoryview(len(header).to_bytes(8, "little") + header))
-    stores: dict[str, Store] = {
-        key: FileStore(file, base + offsets[key][0], dtype, Layout.contiguous(shape))
-        for key, (shape, dtype) in tensors.items()
-    }
-    return Draft(stores, lambda: file)
+    return Draft({key: store_at(file, base + offsets[key][0], spec) for key, spec in tensors.items()}, lambda: file)

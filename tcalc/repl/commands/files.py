@@ -14,6 +14,7 @@ from tcalc.interpreter.scope import RESERVED
 from tcalc.interpreter.values import from_stored
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
+from tcalc.io.paths import RAW_KEY
 from tcalc.job import save_results
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
@@ -53,12 +54,14 @@ def _load_tensors(transaction: Transaction, path: str, key: str | None) -> None:
     found = io.open_file(path, session.notify) if key is None else io.open_tensor(path, key, session.notify)
     if not isinstance(found, io.Container):
         session.opened.append((path, key))
-        name = _as_name(os.path.splitext(os.path.basename(path))[0] if key is None else key, ())
+        name = _as_name(os.path.basename(io.without_suffix(path)) if key is None or RAW_KEY.fullmatch(key) else key, ())
         transaction.work.bind_stored(name, from_stored(found), path, key)
         return
     keys = sorted(found.keys(), key=natural_key)
     if not keys:
         raise FileError(path, "it holds no tensors")
+    if found.skipped:
+        session.notify(printable(found.note_on_skipped()))
     taken = set(keys)
     session.opened.append((path, None))
     for key in keys:
@@ -102,9 +105,11 @@ def save(transaction: Transaction, argument: Span) -> None:
         transaction.confirm(f"saved the plot to {path}")
         return
     if not io.has_known_suffix(path):
-        raise FileError(path, "its suffix names no format", hint=f"end it in one of {', '.join(io.SUFFIXES)}, .tc")
+        raise FileError(
+            path, "its suffix names no format", hint=f"end it in one of {', '.join(io.WRITTEN_SUFFIXES)}, .tc"
+        )
     if not names:
-        names = _savable(transaction) if io.is_container_path(path) else ["ans"]
+        names = _savable(transaction) if io.is_container_output(path) else ["ans"]
     save_results(transaction.session, path, {name: as_result(transaction.session.scope.lookup(name)) for name in names})
     transaction.confirm(f"saved {listing(names)} to {path}")
 

@@ -5,19 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable
 
 from tcalc.errors import Notify
+from tcalc.io.container import spelling_in
 from tcalc.io.formats.table.notation import Row, extent, has_text, is_number_like, is_text, numbers_in
 
 # What people and programs put where a value is missing. Alone above the numbers, it is no header.
 _PLACEHOLDER = re.compile(r"[-–—?.]{1,3}|n\.[ad]\.?|nil|nat|undefined", re.IGNORECASE)
-
-
-def spelling_in(names: Iterable[str], key: str) -> str:
-    """`key` as the header spells it: a name matches in any case, if only one does."""
-    alike = {name for name in names if name.casefold() == key.casefold()}
-    return alike.pop() if len(alike) == 1 else key
 
 
 class Head:

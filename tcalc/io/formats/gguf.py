@@ -1,0 +1,82 @@
+"""GGUF, the format of llama.cpp. The gguf library reads the header, and dequantises the blocks that are wanted."""
+
+from __future__ import annotations
+
+import struct
+from functools import partial
+from typing import Any
+
+import gguf
+import numpy as np
+
+from tcalc.dtypes import DTYPES, FLOAT32, Shape
+from tcalc.errors import FileError, Notify
+from tcalc.io.binary import checked_shape, library_errors, member_of, no_warnings, on_disk, truncated
+from tcalc.io.container import Container
+from tcalc.io.derived import Decoded
+from tcalc.io.narrow import BYTE
+from tcalc.storage import FileStore, Layout, OpenFile, Store
+
+_PLAIN = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+_PLAIN |= {f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
+
+
+class _Header(gguf.GGUFReader):
+    """The library's reader reads on past the end of a file, and takes seconds over a vocabulary that we do not need."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        super().__init__(file.path)
+
+    def _require(self, end: int) -> int:
+        if end > self._file.size:
+            raise truncated(self._file.label, self._file.size, end)
+        return end
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
+        self._require(int(offset) + int(count) * np.dtype(dtype).itemsize)
+        return super()._get(offset, dtype, count, override_order)
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        if raw_type != gguf.GGUFValueType.ARRAY:
+            return super()._get_field_parts(orig_offs, raw_type)
+        kind, count = int(self._get(orig_offs, np.uint32)[0]), int(self._get(orig_offs + 4, np.uint64)[0])
+        end = orig_offs + 12
+        if kind == gguf.GGUFValueType.STRING:
+            length, data = struct.Struct(">Q" if self.endianess == gguf.GGUFEndian.BIG else "<Q"), self.data.data
+            for _ in range(count):
+                end = self._require(end + 8 + length.unpack_from(data, end)[0])
+        elif kind == gguf.GGUFValueType.ARRAY:
+            for _ in range(count):
+                end += self._get_field_parts(end, kind)[0]
+        else:
+            end += count * np.dtype(self.gguf_scalar_to_np[gguf.GGUFValueType(kind)]).itemsize
+        return self._require(end) - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+
+
+def read(file: OpenFile, notify: Notify) -> Container:
+    file = on_disk(file)
+    with library_errors(file.label, "the GGUF header is damaged"), no_warnings():
+        header = _Header(file)
+    members = {}
+    for tensor in header.tensors:
+        shape = checked_shape(file.label, tensor.shape.tolist()[::-1])
+        place = int(tensor.data_offset), header.byte_order == "S"
+        members[tensor.name] = partial(_open_member, file, tensor.name, tensor.tensor_type, shape, *place)
+    return Container(file.label, members)
+
+
+def _open_member(container: OpenFile, key: str, kind: Any, shape: Shape, start: int, swapped: bool) -> Store:
+    file, layout = member_of(container, key), Layout.contiguous(shape)
+    if kind.name in _PLAIN:
+        return FileStore(file, start, DTYPES[_PLAIN[kind.name]], layout, swapped=swapped)
+    if swapped:
+        raise FileError(file.label, f"{kind.name} of another byte order cannot be dequantised")
+    count, width = gguf.GGML_QUANT_SIZES[kind]
+    decode = partial(gguf.dequantize, qtype=kind)
+    with library_errors(file.label):
+        decode(np.zeros((1, width), np.uint8))  # The library lacks some types.
+    codes = FileStore(file, start, BYTE, Layout.contiguous((layout.size // count * width,)))
+    store = Decoded(file, FLOAT32, layout, codes, decode, (width, count))
+    store.stored_as = kind.name
+    return store

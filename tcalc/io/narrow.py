@@ -1,0 +1,109 @@
+"""Floats of 8 bits or fewer. They are ways to store numbers: a store of them reads and writes float32."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tcalc.dtypes import DTYPES, FLOAT32, Array
+from tcalc.errors import FileError
+from tcalc.io.derived import Decoded
+from tcalc.io.registry import Spec
+from tcalc.storage import FileStore, Layout, OpenFile, Store
+
+BYTE = DTYPES["uint8"]
+
+
+class NarrowFloat(NamedTuple):
+    bits: int
+    mantissa: int
+    bias: int
+    nans: tuple[int, ...] = ()
+    """The codes that are NaN. The first is the one to write."""
+    infinity: int | None = None
+
+
+NARROW_FLOATS = {
+    "float8_e4m3fn": NarrowFloat(8, 3, 7, (0x7F, 0xFF)),
+    "float8_e5m2": NarrowFloat(8, 2, 15, (0x7E, 0x7D, 0x7F, 0xFD, 0xFE, 0xFF), 0x7C),
+    "float8_e4m3fnuz": NarrowFloat(8, 3, 8, (0x80,)),
+    "float8_e5m2fnuz": NarrowFloat(8, 2, 16, (0x80,)),
+    "float8_e8m0fnu": NarrowFloat(8, 0, 127, (0xFF,)),
+    "float6_e2m3fn": NarrowFloat(6, 3, 1),
+    "float6_e3m2fn": NarrowFloat(6, 2, 3),
+    "float4_e2m1fn": NarrowFloat(4, 1, 1),
+}
+# How many bytes hold how many elements. The first element takes the lowest bits.
+_BLOCKS = {8: (1, 1), 6: (3, 4), 4: (1, 2)}
+
+
+class NarrowStore(Decoded):
+    """`codes` are its bytes. What is written must have been rounded to the type already."""
+
+    def __init__(self, file: OpenFile, name: str, layout: Layout, codes: Store) -> None:
+        self._bits = NARROW_FLOATS[name].bits
+        super().__init__(file, FLOAT32, layout, codes, partial(_decode, name), _BLOCKS[self._bits])
+        self.stored_as = name
+
+    def write_run(self, start: int, values: Array) -> None:
+        codes = _codes(self.stored_as)[values.view(np.uint32) >> 16]
+        if self._bits == 8:
+            self.codes.write_run(start, codes)
+            return
+        assert self._bits == 4
+        pairs = np.pad(codes, (start % 2, (start + len(codes)) % 2))
+        packed, present = pairs[::2] | pairs[1::2] << 4, np.empty(len(pairs) // 2, np.uint8)
+        with self.lock:  # The first and the last byte may be shared with another tile.
+            self.codes.read_run(start // 2, present)
+            self.codes.write_run(start // 2, packed | present)
+
+
+def bytes_of(spec: Spec) -> int:
+    bits = NARROW_FLOATS[spec.stored_as].bits if spec.stored_as else 8 * spec.dtype.itemsize
+    return -(-math.prod(spec.shape) * bits // 8)
+
+
+def store_at(file: OpenFile, start: int, spec: Spec, *, swapped: bool = False) -> Store:
+    """A C-contiguous tensor from byte `start` on, narrow or not."""
+    layout = Layout.contiguous(spec.shape)
+    if not spec.stored_as:
+        return FileStore(file, start, spec.dtype, layout, swapped=swapped)
+    if layout.size * NARROW_FLOATS[spec.stored_as].bits % 8:
+        raise FileError(file.label, f"{layout.size:,} elements of {spec.stored_as} do not fill whole bytes")
+    return NarrowStore(file, spec.stored_as, layout, FileStore(file, start, BYTE, Layout.contiguous((bytes_of(spec),))))
+
+
+def _decode(name: str, blocks: Array) -> Array:
+    if (bits := NARROW_FLOATS[name].bits) < 8:
+        words = blocks @ (1 << 8 * np.arange(blocks.shape[1], dtype=np.uint32))
+        blocks = words[:, None] >> np.arange(0, 8 * blocks.shape[1], bits, dtype=np.uint32) & 2**bits - 1
+    return _values(name).take(blocks)
+
+
+@cache
+def _values(name: str) -> Array:
+    """What each code means."""
+    bits, mantissa, bias, nans, infinity = NARROW_FLOATS[name]
+    code, sign = np.arange(2**bits), 2 ** (bits - 1)
+    if mantissa:
+        exponent, fraction = code % sign >> mantissa, code % 2**mantissa / 2**mantissa
+        values = np.where(code < sign, 1, -1) * ((exponent > 0) + fraction) * 2.0 ** (np.maximum(exponent, 1) - bias)
+    else:
+        values = 2.0 ** (code - bias)
+    if infinity:
+        values[[infinity, infinity + sign]] = np.inf, -np.inf
+    values[list(nans)] = np.nan
+    return values.astype(np.float32)
+
+
+@cache
+def _codes(name: str) -> Array:
+    """The code for each value, by the upper half of its float32, which holds all its bits."""
+    values = _values(name)
+    codes = np.full(1 << 16, (*NARROW_FLOATS[name].nans, 0)[0], np.uint8)
+    numbers = np.flatnonzero(~np.isnan(values))
+    codes[values[numbers].view(np.uint32) >> 16] = numbers
+    return codes
