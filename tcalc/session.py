@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self, TypeVar
 
 from tcalc import io
-from tcalc.dtypes import Array
+from tcalc.dtypes import Array, numeric
 from tcalc.engine import Program, Settings
 from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
 from tcalc.engine.plan.lower import lower
-from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, Span, TcalcError, suggest
+from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter import Evaluated, Interpreter, Scope, Value
-from tcalc.interpreter.scope import as_variable
-from tcalc.interpreter.sparse import gradients
+from tcalc.interpreter import Evaluated, Scope, Value, run_statements
+from tcalc.interpreter.library.sparse import gradients
+from tcalc.interpreter.library.text import Printer, Printout
+from tcalc.interpreter.scope import ANSWER_NAMES, as_variable
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.shape.views import concatenate, flatten
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
-from tcalc.syntax import Syntax, parse, tokens
+from tcalc.syntax import parse
 
 Result = Node | Sparse
 Converted = TypeVar("Converted")
-ANSWER_NAMES = ("ans", "_")
 _SMALL = 1 << 26
+_LONG_HISTORY = 64
 
 
 class AnsweringScope(Scope):
@@ -43,6 +44,9 @@ class AnsweringScope(Scope):
         if not (isinstance(held, Node) and held.op is VARIABLE):
             self.last_result = as_variable(self.last_result, "ans")
         return self.last_result
+
+    def can_look_up(self, name: str) -> bool:
+        return name in ANSWER_NAMES or super().can_look_up(name)
 
     def lookup(self, name: str) -> Value:
         if name not in ANSWER_NAMES or name in self.names:
@@ -64,6 +68,13 @@ class Session:
         """The paths that the program came from, which no result may replace."""
         self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         self.draws = 0
+        self.printer = Printer(lambda array: str(numeric(array)), _write_to_stderr)
+        self.printout: Printout | None = None
+        """The print that ended the last run, and whose arguments were therefore its result."""
+        self.keeps_history = False
+        """Whether loops must leave the graph whole, whatever that costs."""
+        self.long_forces = 0
+        """How often `force` had to go through a long history."""
         self._notify = notify
         self._noted: set[str] = set()
 
@@ -75,6 +86,7 @@ class Session:
         # A name that is used again must keep the value that it has now, whichever kernels the next program gets.
         nearest = ancestry([node], lambda part: part.op is not VARIABLE)
         used = set(ancestry([node], lambda part: part not in self.known))
+        self.long_forces += len(used) > _LONG_HISTORY
         named = [elements_of(value) for value in self.scope.names.values()]
         names = dict.fromkeys(n for n in nearest + named if isinstance(n, Node) and n.op is VARIABLE and n in used)
         self.keep(kernel_dependent([name for name in names if name not in self.known], self.known))
@@ -94,17 +106,29 @@ class Session:
         self.draws += 1
         return self.seed, self.draws
 
+    # What the interpreter asks for beyond that: see tcalc.interpreter.state.Host.
+
+    def has_noted(self, note: str) -> bool:
+        return note in self._noted
+
+    def reseed(self, seed: int) -> None:
+        self.seed, self.draws = seed, 0
+
+    def flush(self) -> None:
+        """Prints what a last print was given, where that is no result after all."""
+        if printout := self.printout:
+            self.printout = None
+            self.printer.write(printout.text(self, self.printer))
+
     def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Evaluated]:
-        """Interprets each statement. Nothing is computed but what decides a shape."""
-        interpreter = Interpreter(self.scope, self)
+        """Interprets each statement. Nothing is computed but what decides a shape or a branch, or is printed."""
+        self.flush()
         statements = []
-        program = parse(script, start, end)
-        for syntax, following in itertools.pairwise([*program, None]):
-            assert syntax
-            if following and syntax.kind not in ("assignment", "definition") and not _uses_answer(script, following):
-                interpreter.notes.discarded(syntax, Span(script, syntax.start, syntax.end))
-            statements.append(statement := interpreter.run(syntax, script))
-            if not isinstance(statement.value, UserFunction):
+        for statement in run_statements(parse(script, start, end, self.scope.names), script, self.scope, self):
+            if isinstance(statement.value, Printout):
+                self.printout, statement = statement.value, statement._replace(value=statement.value.result)
+            statements.append(statement)
+            if not (statement.value is None or isinstance(statement.value, UserFunction)):
                 self.scope.last_result = statement.value
         return statements
 
@@ -136,6 +160,8 @@ class Session:
         fork = copy.copy(self)
         fork.scope = copy.copy(self.scope)
         fork.scope.names, fork.known, fork.opened = dict(self.scope.names), dict(self.known), list(self.opened)
+        fork.scope.stale, fork.printout = dict(self.scope.stale), None
+        fork.printer = self.printer._replace(write=lambda text: None) if quiet else self.printer
         fork._noted, fork._notify = set(), (lambda note: None) if quiet else self._notify
         return fork
 
@@ -200,8 +226,8 @@ class Session:
         return [tensor for tensor in run_program(self.program(results), results) if tensor is not None]
 
 
-def _uses_answer(script: Script, statement: Syntax) -> bool:
-    return any(token.text in ANSWER_NAMES for token in tokens(script.text[statement.start : statement.end]))
+def _write_to_stderr(text: str) -> None:
+    sys.stderr.write(text)
 
 
 def run_program(
@@ -241,9 +267,10 @@ def _nodes_of(result: Result) -> tuple[Node, ...]:
 def as_result(value: Value) -> Result:
     if isinstance(value, Node | Sparse):
         return value
-    if isinstance(value, list | tuple | io.Container):
+    if isinstance(value, list | tuple | range | io.Container):
         return as_tensor(value)
-    raise DTypeError(f"the result is {describe(value)}, not a tensor")
+    hint = "a def gives a value only by return" * (value is None)
+    raise DTypeError(f"the result is {describe(value)}, not a tensor", hint=hint)
 
 
 def named_values(statement: Evaluated, convert: Callable[[Value], Converted]) -> dict[str, Converted]:

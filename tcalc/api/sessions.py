@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from tcalc.api.tensors import value_of
+from tcalc.display.tensors.plain import plain_text
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, Notify, Script, TcalcError
+from tcalc.interpreter.library.text import Printer
 from tcalc.session import Session
 
 
@@ -30,6 +32,7 @@ def open_session(settings: Settings, inputs: object = None, seed: int | None = N
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise TcalcError(f"seed must be a whole number from 0 up, not {seed!r}")
     session = Session(settings._replace(threads=threads), notify, seed)
+    session.printer = Printer(plain_text, lambda text: sys.stdout.write(text))
     for name, given in by_name(inputs).items():
         session.bind(name, value_of(name, given))
     return session

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from tcalc.cli.arguments import Arguments, bindings_of
 from tcalc.cli.explain import explain_before_running, note_new_nan
-from tcalc.cli.output import notifier, print_refutation, print_results, print_types, require_printable
+from tcalc.cli.output import notifier, print_refutation, print_results, print_types, printer, require_printable
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
@@ -27,6 +27,10 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         session = open_session(arguments, {})
         if bar.is_live:
             session.settings = session.settings._replace(progress=bar.update)
+        is_data = stdout_is_taken or arguments.format in ("json", "csv")
+        session.printer = printer(arguments, to_stdout=not is_data)
+        is_only_printed = not (request.outputs or request.grad or request.asserts or arguments.plot or arguments.shapes)
+        request = request._replace(prints_prose=is_only_printed and not (is_data or arguments.explain or arguments.why))
         upstream = bind(session)
         if arguments.keep:
             request = request._replace(kept=open_kept(session, arguments.keep, [path for _, path in request.outputs]))
@@ -75,6 +79,7 @@ def script_paths(arguments: Arguments) -> list[str]:
 def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Notify | None = None) -> CommandSession:
     session = CommandSession(arguments.settings, notify or notifier(arguments), arguments.seed)
     session.shapes_only = arguments.shapes
+    session.printer = printer(arguments, to_stdout=False)
     session.scripts = script_paths(arguments)
     session.stdin_taken = any(path in STDIN for path in session.scripts)
     session.bind_all(bindings)

@@ -129,7 +129,13 @@ def _repl(work: Workspace, arguments: Arguments) -> Repl:
         print_results({data.name or "out": data.tensor}, arguments, named=bool(data.name))
 
     consoles = make_console(arguments.color), make_console(arguments.color, stderr=True)
-    return Repl(work, *consoles, None if chosen_format(arguments) == "pretty" else print_data, quiet=arguments.quiet)
+    return Repl(
+        work,
+        *consoles,
+        None if chosen_format(arguments) == "pretty" else print_data,
+        quiet=arguments.quiet,
+        prints_to_stdout=arguments.format not in ("json", "csv"),
+    )
 
 
 def _leave(status: int) -> int:

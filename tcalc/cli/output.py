@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from tcalc.cli.arguments import Arguments
 from tcalc.display.progress import Bar
 from tcalc.display.tensors.data import csv_row, csv_table, json_object, json_string, json_type
-from tcalc.display.tensors.plain import plain
+from tcalc.display.tensors.plain import plain, plain_text
 from tcalc.errors import Notify, TcalcError, printable
+from tcalc.interpreter.library.text import Printer
 from tcalc.job import Job, Printed
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.storage import SparseArray
@@ -29,6 +30,16 @@ def notifier(arguments: Arguments) -> Notify:
                 print("note: " + "\n".join(map(printable, note.split("\n"))), file=sys.stderr)
 
     return notify
+
+
+def printer(arguments: Arguments, *, to_stdout: bool) -> Printer:
+    """For the language's `print`."""
+
+    def write(text: str) -> None:
+        with _using_stderr():
+            print(text, end="", file=sys.stdout if to_stdout else sys.stderr, flush=True)
+
+    return Printer(lambda array: plain_text(array, arguments.precision), write)
 
 
 def print_error(error: TcalcError, arguments: Arguments) -> None:

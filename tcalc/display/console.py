@@ -30,6 +30,7 @@ STYLES = {
     "hint": "bold cyan",
     "number": "magenta",
     "string": "green",
+    "keyword": "bold",
     "function": "blue",
     "command": "bold cyan",
     "comment": "dim",

@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING
 
 from tcalc.dtypes import SPELLINGS
 from tcalc.errors import printable
-from tcalc.interpreter.scope import NUMBERS
+from tcalc.interpreter.library.modules import NUMBERS
+from tcalc.interpreter.library.python import BUILTINS
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import COMMAND, tokens
+from tcalc.syntax.layout import KEYWORDS
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 _BY_KIND = {"NUMBER": "number", "STRING": "string", "OPEN_STRING": "string", "COMMENT": "comment"}
+_BY_KIND["OPEN_DOCSTRING"] = "string"
+_BY_NAME: list[tuple[str, Container[str]]] = [
+    *(("dtype", SPELLINGS), ("function", FUNCTIONS), ("function", BUILTINS)),
+    *(("number", NUMBERS), ("keyword", KEYWORDS)),
+]
 
 
 def styled_pieces(line: str, variables: Container[str] = ()) -> Iterator[tuple[str, str]]:
@@ -26,8 +33,7 @@ def styled_pieces(line: str, variables: Container[str] = ()) -> Iterator[tuple[s
     for token in tokens(line, done):
         style = _BY_KIND.get(token.kind, "")
         if token.kind == "NAME" and token.text not in variables:
-            tables = (("dtype", SPELLINGS), ("function", FUNCTIONS), ("number", NUMBERS))
-            style = next((style for style, table in tables if token.text in table), "")
+            style = next((style for style, table in _BY_NAME if token.text in table), "")
         if style:
             yield "", line[done : token.start]
             yield style, token.text

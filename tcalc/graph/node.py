@@ -31,6 +31,15 @@ _origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 _serials = itertools.count()
 
 
+def current_origin() -> Origin | None:
+    return _origin.get()
+
+
+def next_serial() -> int:
+    """Older nodes have lower serials than this, and younger ones higher."""
+    return next(_serials)
+
+
 @contextmanager
 def originating(origin: Origin | None) -> Iterator[None]:
     """Every node made inside gets this origin."""

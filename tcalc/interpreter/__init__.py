@@ -1,8 +1,9 @@
-"""From syntax to the typed graph: names, calls, indexing and the step rule."""
+"""From syntax to the typed graph: names, expressions, calls, statements and loops."""
 
-from tcalc.interpreter import derivatives, loading
-from tcalc.interpreter.evaluator import Evaluated, Interpreter
+from tcalc.interpreter.evaluator import run_statements
+from tcalc.interpreter.library import derivatives, loading
 from tcalc.interpreter.scope import Scope
+from tcalc.interpreter.state import Evaluated
 from tcalc.interpreter.values import Value
 
-__all__ = ["Evaluated", "Interpreter", "Scope", "Value", "derivatives", "loading"]
+__all__ = ["Evaluated", "Scope", "Value", "derivatives", "loading", "run_statements"]

@@ -10,8 +10,9 @@ from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, TcalcError, plural
 from tcalc.graph.broadcasting import AxisError
 from tcalc.graph.node import Node
-from tcalc.interpreter import pitfalls, sparse
+from tcalc.interpreter import pitfalls
 from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.library import sparse
 from tcalc.interpreter.values import (
     Builtin,
     Items,
@@ -54,6 +55,7 @@ _NUMPY_KEYWORDS = {
 
 
 def _integers(value: Value, context: Context) -> tuple[int, ...]:
+    value = as_tensor(value) if isinstance(value, range) else value
     if isinstance(value, tuple | list):
         return tuple(whole_number(item, context) for item in value)
     if isinstance(value, Node) and value.ndim < 2:
@@ -92,6 +94,13 @@ def _string(value: Value, context: Context) -> str:
     return value
 
 
+def _callback(value: Value, context: Context) -> Value:
+    """The call has wrapped a function of the language in one of Python's."""
+    if not callable(value):
+        raise DTypeError(f"expected a function, not {describe(value)}", hint="define one, as in f(p) = sum(p^2)")
+    return value
+
+
 def _tensors(value: Value, context: Context) -> list[Node]:
     if isinstance(value, Node) and value.ndim > 0 and value.shape[0] <= 1 << 16:
         return [subscript(value, (bare(index),), context) for index in range(value.shape[0])]
@@ -103,7 +112,7 @@ def _tensors(value: Value, context: Context) -> list[Node]:
             tensors.append(as_tensor(item))
     except TcalcError as error:
         if isinstance(value, Items):
-            error.locate(value.spans[len(tensors)])
+            error.locate(value.spans.get(len(tensors)))
         raise
     return tensors
 
@@ -152,6 +161,7 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "list[str]": lambda value, context: [
         str(dtype_in(item) or _string(item, context)) for item in (value if isinstance(value, tuple) else [value])
     ],
+    "Callback": _callback,
     "Value": lambda value, context: value,
 }
 """By the text of a parameter's annotation, which may add `| None`."""
@@ -197,13 +207,13 @@ def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, V
     parameters = list(function.signature.parameters.values())
     keyword_only = [parameter for parameter in parameters if parameter.kind is Parameter.KEYWORD_ONLY]
     del parameters[len(parameters) - len(keyword_only) :]
-    if parameters[-1].kind is Parameter.VAR_POSITIONAL:
+    if parameters and parameters[-1].kind is Parameter.VAR_POSITIONAL:
         variadic = parameters.pop()
         parameters += [variadic] * (len(positional) - len(parameters))
     bound = [_Argument(p, value, [at]) for at, (p, value) in enumerate(zip(parameters, positional, strict=False))]
     if len(positional) > len(parameters):
         last = len(parameters) - 1
-        if parameters[last].annotation not in ("Shape", "Axes"):
+        if not parameters or parameters[last].annotation not in ("Shape", "Axes"):
             message = f"{function.name} takes at most {len(parameters)} {plural('argument', len(parameters))}"
             raise DTypeError(message, operands=range(last + 1, len(positional)), hint=f"write {function.usage}")
         # x.reshape(2, 3) and rand(2, 3)
@@ -247,12 +257,14 @@ def _is_unexpected_sparse(argument: _Argument) -> bool:
 
 def _blame_arguments(error: TcalcError, bound: list[_Argument]) -> None:
     """A function names its operands by parameter, or by item where it takes a list of them."""
+    if not bound:
+        return
     first = bound[0]
     if isinstance(error, AxisError):
         error.operands = tuple(place for a in bound if a.parameter.name.startswith("ax") for place in a.places)
     elif first.parameter.annotation == "list[Node]":
         if isinstance(first.value, Items) and error.operands:
-            error.locate(first.value.spans[0], first.value.spans)
+            first.value.locate(error)
         error.operands = tuple(first.places)
     else:
         renumber(error, {at: argument.places for at, argument in enumerate(bound)})

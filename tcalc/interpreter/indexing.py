@@ -1,4 +1,4 @@
-"""What `value[index]` means: NumPy's rules, as one view followed by at most one gather."""
+"""What `value[index]` means: NumPy's rules, as one view followed by at most one gather. And `x[index] = v`."""
 
 from __future__ import annotations
 
@@ -7,18 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.dtypes import Shape
-from tcalc.errors import DTypeError, ShapeError
+from tcalc.dtypes import BARE_BOOL, BOOL, INT64, Array, Shape
+from tcalc.errors import DTypeError, ShapeError, TcalcError, shorten, suggest
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.node import Node
-from tcalc.interpreter.loading import by_label
-from tcalc.interpreter.values import Value, as_tensor, blaming, describe, from_stored, whole_number
+from tcalc.graph.kinds import View
+from tcalc.graph.node import Node, ancestry
+from tcalc.interpreter.library.loading import by_label
+from tcalc.interpreter.sequences import as_key, built, items_of
+from tcalc.interpreter.values import Items, Value, as_tensor, blaming, describe, from_stored, whole_number
 from tcalc.io import Container
 from tcalc.ops.leaves import stored
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.logic import where
 from tcalc.ops.registry import Context
-from tcalc.ops.shape.gather import positions, take, valid_positions
-from tcalc.ops.shape.views import reshape, take_box, transpose
+from tcalc.ops.shape import views
+from tcalc.ops.shape.gather import positions, scatter, take, valid_positions
+from tcalc.ops.shape.views import SLICE, as_slices, broadcast_to, reshape, take_box, transpose
 from tcalc.storage import ArrayStore
+from tcalc.storage.generated import Counting
 
 _MOST_INDICES_TO_CHECK_AT_ONCE = 1 << 20
 
@@ -34,7 +40,11 @@ class _Pick(NamedTuple):
 
 def subscript(owner: Value, items: tuple[Value, ...], context: Context) -> Value:
     """An error names the owner as operand 0, and the items from 1 on."""
-    if not isinstance(owner, Container | tuple):
+    is_item = len(items) == 1 and (isinstance(items[0], slice) or (isinstance(items[0], Node) and not items[0].shape))
+    if not (
+        isinstance(owner, Container | tuple | dict | str)
+        or (is_item and isinstance(owner, range | Items) and getattr(owner, "is_built", True))
+    ):
         with blaming(0):
             x = as_tensor(owner)
         if len(items) == 1 and isinstance(items[0], str):
@@ -43,9 +53,17 @@ def subscript(owner: Value, items: tuple[Value, ...], context: Context) -> Value
         return _index_tensor(x, items, context)
     with blaming(*range(1, len(items) + 1)):
         index = items[0] if len(items) == 1 else items
-        if isinstance(owner, tuple):
-            taken = _taken(index, len(owner), "a tuple", context)
-            return tuple(owner[at] for at in taken) if isinstance(index, slice) else owner[taken.start]
+        if isinstance(owner, dict):
+            key = as_key(index, context)
+            if key not in owner:
+                raise TcalcError(f"the dict has no key {shorten(repr(key))}", hint=suggest(str(key), map(str, owner)))
+            return owner[key]
+        if not isinstance(owner, Container):
+            taken = _taken(index, len(owner), "a string" if isinstance(owner, str) else describe(owner), context)
+            if not isinstance(index, slice):
+                return items_of(owner)[taken.start]
+            part = owner[as_slices((taken,))[0] if taken else slice(0)]
+            return built(part) if isinstance(owner, list) else part
         if not isinstance(index, str):
             raise DTypeError(f"a container is indexed by a key in quotes, not {describe(index)}")
         return from_stored(owner.get(index))
@@ -156,3 +174,46 @@ def _gather(x: Node, picks: list[_Pick], *, in_place: bool) -> Node:
     lengths.insert(at, math.prod(x.shape[axis] for axis in axes))
     merged = reshape(transpose(x, (*rest[:at], *axes, *rest[at:])), tuple(lengths))
     return take(merged, flat, at, distinct=all(pick.distinct for pick in picks))
+
+
+def replaced(x: Node, given: tuple[Value, ...], value: Node, context: Context) -> Node:
+    """x with `value`, whose dtype the result has, at the index. Where a position repeats, the last value stays."""
+    dtype, items = value.dtype, [_as_index(item, at) for at, item in enumerate(given)]
+    x, value = cast(cast(x, dtype), dtype.wide), cast(value, dtype.wide)
+    mask = items[0] if len(items) == 1 and _is_mask(items[0]) else None
+    if mask and mask.shape == x.shape[: mask.ndim] and value.ndim <= x.ndim - mask.ndim:
+        # This needs no look at the mask, so it streams.
+        chosen = reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim))
+        value = _fitted(value, x.shape[mask.ndim :])
+    else:
+        numbers = reshape(stored(Counting(x.size, INT64)), x.shape)
+        part = _index_tensor(numbers, tuple(items), context)
+        value = _fitted(value, part.shape)
+        if not part.size:
+            return cast(x, dtype)
+        made = ancestry([part], lambda node: node is not numbers)
+        if all(node is numbers or isinstance(node.op, View) for node in made):
+            box = next((node.params["box"] for node in made if node.op is SLICE), tuple(map(range, x.shape)))
+            lengths = tuple(map(len, box))
+            chosen = views.place(broadcast_to(cast(True, BOOL), lengths), box, x.shape)
+            value = views.place(reshape(value, lengths), box, x.shape)
+        else:
+            chosen, value = _scattered(context.force(part).reshape(-1), reshape(value, (-1,)), x.shape)
+    return cast(where(cast(chosen, BARE_BOOL) if dtype.bare else chosen, value, x), dtype)
+
+
+def _fitted(value: Node, shape: Shape) -> Node:
+    extra = max(value.ndim - len(shape), 0)
+    try:
+        return broadcast_to(reshape(value, value.shape[extra:]), shape)
+    except ShapeError:
+        raise ShapeError(f"a value of shape {value.shape} does not fit the indexed part, which is {shape}") from None
+
+
+def _scattered(targets: Array, values: Node, shape: Shape) -> tuple[Node, Node]:
+    """A mask of the flat positions `targets`, and the values at those."""
+    unique, from_end = np.unique(targets[::-1], return_index=True)
+    last = take(values, stored(ArrayStore(len(targets) - 1 - from_end)), distinct=True)
+    index, size = stored(ArrayStore(unique)), math.prod(shape)
+    chosen = scatter(broadcast_to(cast(True, BOOL), unique.shape), index, size, distinct=True)
+    return reshape(chosen, shape), reshape(scatter(last, index, size, distinct=True), shape)

@@ -30,6 +30,7 @@ class Notes:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.is_muted = False
         self._places: set[tuple[str, Span]] = set()
         self._counts: Counter[str] = Counter()
         self._list_arithmetic: dict[int, tuple[Span, str]] = {}
@@ -37,7 +38,7 @@ class Notes:
 
     def give(self, kind: str, span: Span, problem: str) -> None:
         """`kind` ends the sentence "further places also", and `problem` follows the quoted source."""
-        if (kind, span) not in self._places:
+        if not self.is_muted and (kind, span) not in self._places:
             self._places.add((kind, span))
             self._counts[kind] += 1
             is_more = self._counts[kind] > _MOST_OF_A_KIND
@@ -84,6 +85,8 @@ class Notes:
 
     def typed_numbers(self, tensor: Node) -> Array | None:
         """The value, if it is a little arithmetic on numbers in the source."""
+        if self.is_muted:
+            return None
         budget = iter(range(_MOST_TYPED_NUMBERS))
         for node in ancestry([tensor], lambda node: node.dtype.bare and next(budget, None) is not None):
             if not node.dtype.bare or node.size > _MOST_TYPED_NUMBERS:
@@ -103,21 +106,24 @@ class Notes:
             remedy = "to pair their elements, index the column with [:, 0]"
             self.give("broadcast a column with a vector", span, f"{problem}; {remedy}")
 
-    def watch_lists(self, operator: Syntax, operands: Sequence[Value], result: Value, span: Span) -> None:
+    def watch_lists(
+        self, symbol: str, operands: Sequence[Value], written: Sequence[bool], result: Value, span: Span
+    ) -> None:
         """`[1, 2] * 3` is everyday arithmetic here, so it is noted only once something suggests Python's meaning."""
-        symbol, pairs = operator.value, zip(operator.children, operands, strict=True)
-        lists = [x for part, x in pairs if part.kind == "list" or isinstance(x, list) or self._is_list_arithmetic(x)]
+        pairs = zip(written, operands, strict=True)
+        lists = [x for is_list, x in pairs if is_list or isinstance(x, list) or self._is_list_arithmetic(x)]
         if not lists or not isinstance(result, Node):
             return
         counts = [x for x in operands if isinstance(x, Node) and not x.shape and x.dtype.counts_as == "i"]
+        is_short = any((len(x) if isinstance(x, list) else x.shape[0]) < 2 for x in lists)
         if symbol == "*" and counts:
             problem = "multiplies each item, where Python would repeat the list; for that, write tile(list, n)"
-        elif symbol == "+" and len(lists) == 2:
+        elif symbol == "+" and (len(lists) == 2 or (is_short and result.dtype.bare and result.ndim == 1 < result.size)):
             problem = "adds item by item, where Python would join the lists; for that, write concatenate([a, b])"
         else:
             return
         self._list_arithmetic[result.serial] = (span, problem)
-        if any((len(x) if isinstance(x, list) else x.shape[0]) < 2 for x in lists):
+        if is_short:
             self.expect_sequence(result)
 
     def _is_list_arithmetic(self, value: Value) -> bool:
@@ -141,12 +147,12 @@ class Notes:
                 problem = "is arithmetic, and so one item; for a list of numbers, put commas between them"
                 self.give("look like lists without commas", span, problem)
 
-    def discarded(self, statement: Syntax, span: Span) -> None:
+    def discarded(self, statement: Syntax, span: Span, *, in_function: bool) -> None:
         """A statement that is not the last, and assigns nothing."""
-        remedy = "assign it to a name, or print it"
+        remedy = f"assign it to a name, or {'return' if in_function else 'print'} it"
         if statement.kind == "call" and (method := statement.children[0]).kind == "attribute":
             owner = method.children[0]
-            if owner.kind == "name" and owner.value not in ("np", "numpy"):
+            if owner.kind == "name" and owner.value not in ("np", "numpy", "torch", "F"):
                 remedy = f"{owner.value} does not change in place, so write {owner.value} = {shorten(span.text)}"
         self.give("have a value that goes nowhere", span, f"has a value that goes nowhere; {remedy}")
 

@@ -5,42 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, suggest
+from tcalc.errors import DTypeError, Span, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter.values import Value, as_tensor, whole_number
 from tcalc.io import SUFFIXES
 from tcalc.ops.registry import Context, Function
 
 _ADVICE = {
-    "len length": "write x.shape[0]",
-    "shape size ndim dtype": "write x.{name}",
-    "numel nelement": "write x.size",
-    "dim": "write x.ndim",
-    "range": "write arange",
-    "print": "the value of the last statement is printed",
+    "length": "write len(x)",
     "true false none": "write {capitalized}",
     "NaN NAN Inf Infinity PI": "write nan, inf and pi",
-    "torch jnp jax tf cp cupy scipy math F": "leave out '{name}.': functions go by their NumPy names",
-    "tensor Tensor": "a tensor is written with square brackets: [[1, 2], [3, 4]]",
-    "view": "write reshape for another shape, or astype for another dtype",
-    "permute moveaxis": "write transpose(x, axes)",
-    "t": "write x.T",
-    "mT": "write swapaxes(x, -1, -2)",
-    "H mH": "write conj(swapaxes(x, -1, -2))",
-    "unsqueeze": "write expand_dims(x, axis)",
-    "expand": "write broadcast_to(x, shape)",
-    "cat hstack vstack append": "write concatenate([a, b], axis)",
-    "clamp": "write clip",
-    "mm bmm": "write a @ b",
-    "to type": "write astype(x, dtype)",
-    "float half double long int": "write a cast, such as float32(x)",
-    "item copy clone contiguous numpy cpu cuda tolist": "leave it out: tensors never change, and have no device",
-    "backward requires_grad requires_grad_": "write grad(y, x); nothing needs marking first",
-    "toarray todense to_dense": "write dense(x)",
-    "take gather index_select": "index with a tensor: x[indices]",
-    "percentile": "write quantile(x, q / 100)",
-    "average": "write mean",
-    "identity": "write eye",
+    "jnp jax tf cp cupy": "leave out '{name}.': functions go by their NumPy names",
+    "break continue": "{name} belongs in a for loop",
+    "return": "return belongs in a def; a program's result is its last statement",
+    "plt": "draw a result with --plot, or in the REPL with :plot",
+    "isinstance type": "leave the test out: every number and array is a tensor",
+    "sorted": "write sort(x)",
+    "map filter": "write a comprehension, as in [f(x) for x in xs]",
 }
 _HINTS = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
 _FILE_NAME = re.compile(r"[\w./-]{1,200}(\.\w+)")
@@ -100,17 +81,7 @@ def check_call(function: Function, positional: list[Value]) -> None:
 def check_method(function: Function, arguments: list[Value], context: Context) -> None:
     """For `x.f(...)`, where PyTorch and pandas mean something else by it. `arguments` start with x."""
     x, *rest = arguments
-    if function.name == "where" and x.dtype.kind != "b":
-        raise DTypeError("this would take the tensor for the condition", hint="write where(condition, x, other)")
-    if function.name == "transpose" and len(x.shape) >= 2 and len(rest) == 2:
+    has_two_axes = function.name == "transpose" and len(x.shape) == len(rest) == 2
+    if has_two_axes and [whole_number(axis, context) % 2 for axis in rest] == [0, 1]:
         hint = "to exchange two axes, write swapaxes"
-        if len(x.shape) > 2:
-            raise ShapeError(f"transpose takes an order of all {len(x.shape)} axes", operands=(1, 2), hint=hint)
-        if [whole_number(axis, context) % 2 for axis in rest] == [0, 1]:
-            context.notify(f"transpose takes the new order of the axes, so here it changes nothing; {hint}")
-
-
-def check_member(module: str, name: str) -> None:
-    if module == "linalg" and name in ("trace", "diagonal"):
-        message = f"linalg.{name} works on the last two axes, and {name} on the first two"
-        raise TcalcError(message, hint=f"write {name}(x, axis1=-2, axis2=-1)")
+        context.notify(f"transpose takes the new order of the axes, so here it changes nothing; {hint}")

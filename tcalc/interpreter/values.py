@@ -4,63 +4,135 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_FLOAT, MAX_RANK, SPELLINGS, Array, DType, numeric
+from tcalc.dtypes import BARE_FLOAT, BARE_INT, MAX_RANK, SPELLINGS, Array, DType, numeric
 from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
 from tcalc.graph.node import Node
 from tcalc.io import Container
-from tcalc.ops.leaves import constant, stored
+from tcalc.ops.leaves import bare, constant, stored
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape.views import stack
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.storage import ArrayStore, SparseArray, Store
-from tcalc.syntax import Syntax
+from tcalc.storage.generated import Counting
+from tcalc.syntax import Parameter, Syntax
 
 Value = Any
-"""A Node, Sparse, Container, tuple, list, str, DType, slice, None, Ellipsis, or one of the functions or modules below.
+"""A Node, Sparse, Container, tuple, list, dict, range, str, DType, slice, None, Ellipsis, or a function or module.
 
 A list stays a list until a tensor is needed, since `concatenate` takes one whose items differ in shape.
 """
 
+_MOST_EXACT_IN_A_RANGE = 1 << 16
 _PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "bool_": "bool", "double": "float64"}
 
 
 class Items(list[Value]):
-    """A list as it was written: where its items stand, and the tensor that they make, once that was asked for."""
+    """A list: where its items stand in the source, and the tensor that they make, once that was asked for.
 
-    def __init__(self, values: Iterable[Value], spans: Iterable[Span]) -> None:
+    One in square brackets becomes a tensor when it gets a name. One that `is_built`, by a comprehension or by
+    `append`, stays a list. A traced loop may append to one that `is_hidden`, but not read it.
+    """
+
+    def __init__(
+        self, values: Iterable[Value], spans: Iterable[Span], *, is_built: bool = False, is_hidden: bool = False
+    ) -> None:
         super().__init__(values)
         self.spans = dict(enumerate(spans))
         self.tensor: Node | None = None
+        self.is_built = is_built
+        self.is_hidden = is_hidden
+
+    def locate(self, error: TcalcError) -> None:
+        """Points at the items that the error names as its operands."""
+        error.locate(self.spans.get(0), self.spans)
 
 
 class UserFunction:
-    def __init__(self, name: str, parameters: tuple[str, ...], body: Syntax, script: Script) -> None:
+    """`enclosing` is the scope of the call in which it was defined, if any."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: tuple[Parameter, ...],
+        defaults: dict[str, Value],
+        body: Syntax,
+        script: Script,
+        enclosing: Any,
+    ) -> None:
         self.name = name
         self.parameters = parameters
+        self.defaults = defaults
         self.body = body
         self.script = script
+        self.enclosing = enclosing
+
+    @property
+    def parameter_texts(self) -> list[str]:
+        return [
+            "*" * starred + name + (f"={self.script.text[default.start : default.end]}" if default else "")
+            for name, default, starred in self.parameters
+        ]
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name}({', '.join(self.parameter_texts)})"
 
 
 class Builtin:
-    """A function of the table. One that is `numpy_style` was written `np.f(...)` or `owner.f(...)`."""
+    """A function of the library. One that is `numpy_style` was written `np.f(...)` or `owner.f(...)`.
 
-    def __init__(self, function: Function, *, numpy_style: bool = False, owner: Value = None) -> None:
+    `spelling` is the name that was written, which for PyTorch may mean another function.
+    """
+
+    def __init__(
+        self, function: Function, *, numpy_style: bool = False, owner: Value = None, spelling: str = ""
+    ) -> None:
         self.function = function
         self.numpy_style = numpy_style
         self.owner = owner
+        self.spelling = spelling
+
+
+def unlisted(call: Callable[..., Value], name: str = "") -> Function:
+    """A function that is not in the table, such as a method of a dict, or PyTorch's spelling of another."""
+    return Function(name or call.__name__.strip("_"), call, (call.__doc__ or "").split("\n")[0], "", "", (), False, ())
+
+
+@cache
+def name_pairs(words: str) -> dict[str, str]:
+    """Of `a b=c`, a for a and c for b."""
+    return {word.partition("=")[0]: word.rpartition("=")[2] for word in words.split()}
 
 
 class Module:
-    """`np`, or one of its parts."""
+    """`np`, `torch` and their like, by dotted path."""
 
     def __init__(self, name: str = "numpy") -> None:
         self.name = name
+
+
+def nodes_in(values: Iterable[Value]) -> list[Node]:
+    """The tensors among the values, in tuples, lists and dicts too."""
+    nodes, seen, pending = [], set(), list(values)
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Node):
+            nodes.append(value)
+        elif isinstance(value, Sparse):
+            pending += [value.indices, value.values]
+        elif isinstance(value, tuple | list | dict):
+            pending += value.values() if isinstance(value, dict) else value
+    return nodes
 
 
 @contextmanager
@@ -116,6 +188,10 @@ def describe(value: Value) -> str:
             return f"the module {value.name}"
         case list():
             return "a list"
+        case tuple():
+            return "a tuple"
+        case Sequence() if not isinstance(value, range):
+            return "something to loop over"
     return "None" if value is None else "..." if value is ... else f"a {type(value).__name__}"
 
 
@@ -133,14 +209,24 @@ def as_tensor(value: Value) -> Node:
         return value
     if isinstance(value, list | tuple):
         return _stacked(value, 1, {})
+    if isinstance(value, range):
+        return _counted(value)
     hint = ""
     if isinstance(value, Sparse):
         hint = "make it dense first, with dense(x)"
     elif isinstance(value, Container):
         hint = f'take one of its tensors, as in x["{shorten(next(iter(value.keys()), "key"))}"]'
+    elif isinstance(value, Module) and value.name.endswith("functional"):
+        hint = "F stands for torch.nn.functional, until you give that name a value"
     elif isinstance(value, Builtin):
         hint = f"call it, as in {value.function.usage}"
     raise DTypeError(f"expected a number or a tensor, not {describe(value)}", hint=hint)
+
+
+def _counted(numbers: range) -> Node:
+    if 0 < len(numbers) <= _MOST_EXACT_IN_A_RANGE:
+        return bare(list(numbers))
+    return stored(Counting(len(numbers), BARE_INT.concrete), BARE_INT) * numbers.step + numbers.start
 
 
 def dense_or_sparse(value: Value) -> Node | Sparse:
@@ -163,7 +249,7 @@ def _stacked(items: list[Value] | tuple[Value, ...], depth: int, done: dict[int,
         if isinstance(items, Items) and error.operands:
             if isinstance(error, ShapeError) and not error.spans:
                 error.hint = "a list is one tensor; parts of different shapes go in a tuple, (a, b), or in concatenate"
-            error.locate(items.spans[0], items.spans)
+            items.locate(error)
         error.operands = ()
         raise
     if isinstance(items, Items):

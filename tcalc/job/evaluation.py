@@ -42,6 +42,8 @@ class Request(NamedTuple):
     """A checkpoint also holds masks and counters, which a change of its dtype must leave alone."""
     kept: io.Container | None = None
     """What else goes into each container that is written."""
+    prints_prose: bool = False
+    """Whether a last `print` of words gives its line as the result, in place of its arguments."""
 
 
 class Outcome(NamedTuple):
@@ -61,6 +63,10 @@ class Job:
         if not self.statements:
             raise TcalcError("the program is empty")
         self.last_statement = self.statements[-1]
+        if request.prints_prose and (printout := session.printout) and printout.is_prose:
+            *earlier, last = printout.text(session, session.printer).removesuffix("\n").split("\n")
+            session.printer.write("".join(f"{line}\n" for line in earlier))
+            self.last_statement = self.last_statement._replace(value=last.expandtabs())
         named = named_values(self.last_statement, _printable)
         self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
         """The results that are dtypes or strings."""

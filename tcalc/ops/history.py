@@ -6,7 +6,8 @@ still point to it. No value changes, and operands keep lower serials than their 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from tcalc.errors import TcalcError
 from tcalc.graph.kinds import ELEMENTS, Composite
@@ -43,13 +44,43 @@ def copy_into_memory(leaf: Node) -> None:
     leaf.params = {**leaf.params, "store": ArrayStore(store.load()).standing_for(store)}
 
 
-def cut_step(variable: Node, value: Store) -> None:
+def release(
+    replaced: Iterable[Node], known: Mapping[Node, Store], bound: Container[Node], counts: Counter[str]
+) -> None:
+    """Truncates the variables that no name holds any more. `counts` has how often each name was bound before."""
+    for node in replaced:
+        if node.op is VARIABLE and node in known:
+            counts[node.params["name"]] += 1
+            if is_step(node):
+                _cut_step(node, known[node])
+            elif counts[node.params["name"]] % REMEMBERED_STEPS == 0:
+                _cut_accumulator(node, known[node], bound)
+
+
+def forget(variable: Node, value: Store, bound: Container[Node]) -> None:
+    """Drops all history of a variable that only records a value, such as a loss in a list."""
+    past = ancestry(variable.args, lambda node: node not in bound and node.op is not DETACH)
+    _forget(variable, [_leaf(variable, value), *(node for node in past if node in bound)])
+
+
+def without_past(variable: Node, value: Node, sources: Sequence[Node]) -> Node:
+    """A new variable like this one, whose history depended on the `sources`."""
+    name = variable.params["name"]
+    if is_step(variable):
+        held = variables.detach(value)
+    else:
+        held = _FORGOTTEN.node([value, *sources], value.shape, value.dtype, name=name)
+        held.exact = value.exact
+    return variables.variable(held, name, parameter=variable.params["parameter"])
+
+
+def _cut_step(variable: Node, value: Store) -> None:
     """No gradient passes through a step, so its value can replace the graph behind it."""
     (detached,) = variable.args
     detached.args = (_leaf(detached, value),)
 
 
-def cut_accumulator(variable: Node, value: Store, bound: Collection[Node]) -> None:
+def _cut_accumulator(variable: Node, value: Store, bound: Container[Node]) -> None:
     """Drops the history of a replaced variable, if it accumulates old steps or their gradients, or is a counter."""
     past = ancestry(variable.args, lambda node: node not in bound and node.op is not DETACH)
     targets = {binding_of(node.params["target"]) for node in past if node.op is GRADIENT}
@@ -64,7 +95,11 @@ def cut_accumulator(variable: Node, value: Store, bound: Collection[Node]) -> No
     marks += [variables.variable(leaf, name) for name in sorted({node.params["name"] for node in replaced})]
     for mark in marks:
         mark.serial = leaf.serial
-    forgotten = _FORGOTTEN.node([leaf, *sources, *marks], variable.shape, variable.dtype, name=variable.params["name"])
+    _forget(variable, [leaf, *sources, *marks])
+
+
+def _forget(variable: Node, operands: list[Node]) -> None:
+    forgotten = _FORGOTTEN.node(operands, variable.shape, variable.dtype, name=variable.params["name"])
     forgotten.serial = variable.serial
     variable.args = (forgotten,)
 

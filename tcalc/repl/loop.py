@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from rich.console import Console
 from rich.text import Text
 
 from tcalc.display.console import has_color_scale, make_console, print_error, print_note
 from tcalc.display.progress import Bar
+from tcalc.display.tensors.plain import plain_text
 from tcalc.engine import Settings
 from tcalc.errors import FileError, LimitError, Script, TcalcError
+from tcalc.interpreter.library.text import Printer
 from tcalc.repl.commands.dispatch import run_command
 from tcalc.repl.interrupts import run_interruptibly
 from tcalc.repl.lines import CONTINUATION, PROMPT, Line, is_unfinished, lines_of
@@ -32,12 +35,14 @@ class Repl:
         print_data: Callable[[Data, int | None], None] | None = None,
         *,
         quiet: bool = False,
+        prints_to_stdout: bool = True,
     ) -> None:
         self.work = work
         self.has_quit = False
         self._console, self._messages = console, messages
         self._print_data = print_data
         self._quiet = quiet
+        self._prints_to_stdout = prints_to_stdout
 
     def enter(self, text: str) -> None:
         """What was typed or pasted. An error or Ctrl-C is reported, and drops the lines after it."""
@@ -66,6 +71,7 @@ class Repl:
     def _run(self, line: Line) -> None:
         screen = Screen(self._console.width, has_color_scale(self._console), self._print_data is None)
         transaction = Transaction(self.work.draft(), _run_file, screen)
+        transaction.session.printer = Printer(partial(plain_text, precision=self.work.precision), self._write)
         with Bar(wanted=not self._quiet and self._messages.is_terminal) as bar:
             transaction.session.settings = transaction.session.settings._replace(
                 progress=bar.update if bar.is_live else None
@@ -78,6 +84,13 @@ class Repl:
         self.has_quit = transaction.quits
         for output in transaction.output:
             self._print(output)
+
+    def _write(self, text: str) -> None:
+        """What `print` writes shows at once, so that a long loop can report."""
+        stream = (self._console if self._prints_to_stdout else self._messages).file
+        with Bar.out_of_the_way():
+            stream.write(text)
+            stream.flush()
 
     def _print(self, output: Output) -> None:
         if isinstance(output, Note):
@@ -98,6 +111,7 @@ def _execute(transaction: Transaction, line: Line) -> None:
         transaction.work.settle()
     elif (statement := transaction.run(line.source)) and not line.is_silent:
         transaction.show_statement(statement)
+    transaction.session.flush()
 
 
 def _run_file(transaction: Transaction, path: str) -> None:
@@ -129,4 +143,5 @@ def transcript(lines: Iterable[str], width: int = 100, *, seed: int = 0, color: 
         else:
             repl.enter(typed)
             typed = ""
+    repl.enter(typed)
     return screen.getvalue()

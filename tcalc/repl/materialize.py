@@ -2,34 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from tcalc.engine.lazy import LazyStore
 from tcalc.graph.node import Node
-from tcalc.interpreter import Value
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session
 from tcalc.storage import ArrayStore, SparseArray, Store
 from tcalc.storage.generated import Counting, Random
-
-
-def nodes_in(values: Iterable[Value]) -> list[Node]:
-    """The tensors among the values, in tuples too."""
-    nodes, seen, pending = [], set(), list(values)
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, Node):
-            nodes.append(value)
-        elif isinstance(value, Sparse):
-            pending += [value.indices, value.values]
-        elif isinstance(value, tuple | list):
-            pending += value
-    return nodes
 
 
 def value_at_hand(session: Session, node: Node) -> Store | None:

@@ -11,10 +11,10 @@ from tcalc import io
 from tcalc.errors import printable
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
+from tcalc.interpreter.values import nodes_in
 from tcalc.ops import history
 from tcalc.ops.leaves import CONSTANT, STORED
-from tcalc.ops.variables import VARIABLE
-from tcalc.repl.materialize import existing_store, nodes_in
+from tcalc.repl.materialize import existing_store
 from tcalc.session import Session
 from tcalc.storage.generated import Counting, Random
 
@@ -52,13 +52,7 @@ class Workspace:
     def adopt(self, draft: Workspace) -> None:
         """Takes over a settled draft, less the values and the history that no name needs any more."""
         bound, known = draft._settled, draft.session.known
-        for node in self._settled - bound:
-            if node.op is VARIABLE and node in known:
-                self._rebindings[node.params["name"]] += 1
-                if history.is_step(node):
-                    history.cut_step(node, known[node])
-                elif self._rebindings[node.params["name"]] % history.REMEMBERED_STEPS == 0:
-                    history.cut_accumulator(node, known[node], bound)
+        history.release(self._settled - bound, known, bound, self._rebindings)
         draft.session.known = {node: known[node] for node in bound if node in known}
         self.__dict__ = draft.__dict__
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ from tcalc.repl.materialize import readable
 from tcalc.repl.state import Workspace
 from tcalc.session import Result, Session, as_result
 from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.syntax import Syntax
+
+_MOST_ITEMS = 12
 
 
 class Note(NamedTuple):
@@ -84,7 +88,7 @@ class Transaction:
     def run(self, source: Span) -> Evaluated | None:
         """Runs statements for good, and gives the last."""
         statements = self.session.run(*source)
-        self.work.record(source.text.strip())
+        self.work.record(textwrap.dedent(source.text).strip())
         try:
             self.work.settle()
         except TcalcError as error:
@@ -95,26 +99,40 @@ class Transaction:
     def try_out(self, source: Span) -> tuple[Session, list[Evaluated]]:
         """Interprets a command's expression, by default `ans`, in a session of its own."""
         session = self.session.fork()
+        session.printer = session.printer._replace(write=lambda text: None)
         if not source.text and session.scope.last_result is None:
             raise TcalcError("there is no result yet", hint="add an expression")
         return session, session.run(*source) or session.run(Script("ans"))
 
     def show_statement(self, statement: Evaluated) -> None:
-        name = statement.syntax.value if statement.syntax.kind in ("assignment", "name") else ""
-        value = statement.value if isinstance(statement.value, UserFunction) else self.session.scope.answer()
-        if not isinstance(value, tuple) or _is_shape(value):
-            self.show_value(name, value)
+        if (printout := self.session.printout) and printout.is_prose:
+            self.session.flush()
             return
-        for position, item in enumerate(value):
-            part = (
-                statement.children[position].span.text
-                if statement.syntax.kind == "tuple"
-                else f"{name or 'ans'}[{position}]"
-            )
-            self.show_value(" ".join(part.split()) if self.screen.pretty else f"out_{position}", item)
+        self.session.printout = None
+        name, parts = _labels(statement.syntax, statement.span)
+        has_answer = not (statement.value is None or isinstance(statement.value, UserFunction))
+        value = self.session.scope.answer() if has_answer else statement.value
+        if isinstance(value, dict):
+            value, parts = tuple(value.values()), [f"{name or 'ans'}[{key!r}]" for key in value]
+        elif isinstance(value, list) and not all(isinstance(item, Node) and not item.shape for item in value):
+            value, parts = tuple(value), []
+        elif not isinstance(value, tuple) or _is_shape(value):
+            if value is not None:
+                self.show_value(name, value)
+            return
+        if len(parts) != len(value):
+            suffixes = [f".{field}" for field in getattr(value, "_fields", ())] or [
+                f"[{at}]" for at in range(len(value))
+            ]
+            parts = [f"{name or 'ans'}{suffix}" for suffix in suffixes]
+        for position, (part, item) in enumerate(zip(parts, value, strict=True)):
+            if self.screen.pretty and position == _MOST_ITEMS and statement.syntax.kind != "tuple":
+                self.remark(f"and {len(value) - position:,} more")
+                break
+            self.show_value(part if self.screen.pretty else f"out_{position}", item)
 
     def show_value(self, name: str, value: Value) -> None:
-        if isinstance(value, Node | Sparse | list):
+        if isinstance(value, Node | Sparse | list | range):
             result = as_result(value)
             self.say(view := self.view(self.session, name, result, "bare" * is_bare_tensor(result)))
             if view.has_nan:
@@ -136,6 +154,19 @@ class Transaction:
             self.note(note)
 
 
+def _labels(statement: Syntax, span: Span) -> tuple[str, list[str]]:
+    """The name of a statement's value, if it has one, and the source of each item of a tuple."""
+    if statement.kind in ("assignment", "name", "append"):
+        return statement.value[0] if statement.kind == "append" else statement.value, []
+    shown = statement.value[0] if statement.kind == "binding" else statement
+    shown = statement.children[0] if statement.kind == "update" else shown
+    while shown is not statement and shown.kind == "subscript":
+        shown = shown.children[0]
+    items = shown.children if shown.kind == "tuple" else ()
+    parts = [" ".join(span.script.text[item.start : item.end].split()).lstrip("*") for item in items]
+    return shown.value if shown.kind == "name" else "", parts
+
+
 def _loaded(session: Session, tensor: Store | SparseArray) -> Tensor:
     from tcalc.engine.plan.memory import require_memory
 
@@ -152,9 +183,15 @@ def _is_shape(value: tuple[Value, ...]) -> bool:
 def words_for(value: Value) -> Text:
     """A value that is no tensor."""
     match value:
+        case UserFunction() if value.body.kind == "block":
+            first = value.body.children[0]
+            about = (
+                first.value.strip().split("\n")[0] if first.kind == "literal" and isinstance(first.value, str) else ""
+            )
+            return highlighted(f"def {value.usage}") + Text.assemble((printable(f"  {about}".rstrip()), "faint"))
         case UserFunction():
             body = " ".join(value.script.text[value.body.start : value.body.end].split())
-            return highlighted(f"{value.name}({', '.join(value.parameters)}) = {body}")
+            return highlighted(f"{value.usage} = {body}")
         case Builtin():
             return highlighted(value.function.usage) + Text.assemble((f"  {value.function.summary}", "faint"))
         case io.Container():

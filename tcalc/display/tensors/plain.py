@@ -78,6 +78,10 @@ def nested(array: Array, texts: Callable[[Array], list[str]]) -> Iterator[str]:
     yield "]" * array.ndim
 
 
+def plain_text(array: Array, precision: int | None = None) -> str:
+    return "".join(plain(array, precision))
+
+
 def plain(tensor: Tensor | str, precision: int | None = None) -> Iterator[str]:
     if isinstance(tensor, str):
         yield tensor.encode("unicode_escape").decode()

@@ -10,7 +10,7 @@ from tcalc import io
 from tcalc.display.plots import files as figures
 from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
 from tcalc.graph.node import Node
-from tcalc.interpreter.scope import RESERVED
+from tcalc.interpreter.scope import ANSWER_NAMES, RESERVED
 from tcalc.interpreter.values import from_stored
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
@@ -19,7 +19,7 @@ from tcalc.job import save_results
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
 from tcalc.repl.transaction import Transaction
-from tcalc.session import ANSWER_NAMES, as_result
+from tcalc.session import as_result
 from tcalc.syntax import parse
 
 _SCRIPT_SUFFIX = ".tc"

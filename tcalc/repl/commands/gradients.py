@@ -8,13 +8,12 @@ from tcalc.errors import Span, TcalcError
 from tcalc.graph.broadcasting import padded
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter.sparse import gradients
-from tcalc.interpreter.values import dense_or_sparse
+from tcalc.interpreter.library.sparse import gradients
+from tcalc.interpreter.values import dense_or_sparse, nodes_in
 from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.shape.views import BROADCAST
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import DETACH, VARIABLE
-from tcalc.repl.materialize import nodes_in
 from tcalc.repl.transaction import Transaction
 from tcalc.session import Result, Session
 

@@ -11,8 +11,7 @@ from tcalc.display.highlight import highlighted
 from tcalc.dtypes import numeric
 from tcalc.errors import Script, Span, TcalcError
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter.values import as_tensor
-from tcalc.repl.materialize import nodes_in
+from tcalc.interpreter.values import as_tensor, nodes_in
 from tcalc.repl.transaction import Transaction
 from tcalc.session import Session, as_result, named_results
 

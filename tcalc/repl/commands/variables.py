@@ -13,14 +13,15 @@ from tcalc.display.tensors.pretty import statistic
 from tcalc.display.tensors.sparkline import sparkline
 from tcalc.errors import FileError, Span, TcalcError, byte_size, plural, printable, shorten, suggest
 from tcalc.graph.node import Node
-from tcalc.interpreter.scope import NUMBERS
-from tcalc.interpreter.values import dtype_text
+from tcalc.interpreter.library.modules import NUMBERS
+from tcalc.interpreter.scope import ANSWER_NAMES
+from tcalc.interpreter.values import dtype_text, nodes_in
 from tcalc.io import Container
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.repl.materialize import existing_store, nodes_in, readable
+from tcalc.repl.materialize import existing_store, readable
 from tcalc.repl.transaction import Transaction, words_for
-from tcalc.session import ANSWER_NAMES, Result
+from tcalc.session import Result
 
 _MOST_SCANNED = 1 << 28
 
@@ -88,6 +89,7 @@ def delete(transaction: Transaction, argument: Span) -> None:
 def reset(transaction: Transaction, argument: Span) -> None:
     session = transaction.session
     session.scope.names, session.scope.last_result, session.draws, session.opened = {}, None, 0, []
+    session.scope.libraries, session.scope.stale = frozenset(), {}
     transaction.work.script = ()
 
 

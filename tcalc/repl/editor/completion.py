@@ -12,14 +12,17 @@ from tcalc.engine import ENGINES
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
-from tcalc.interpreter.scope import NUMBERS
-from tcalc.interpreter.values import UserFunction, describe
+from tcalc.interpreter.library.attributes import PROPERTIES
+from tcalc.interpreter.library.dialect import pytorch
+from tcalc.interpreter.library.modules import NUMBERS, ROOTS, members_of
+from tcalc.interpreter.library.python import BUILTINS, MAPPING_METHODS
+from tcalc.interpreter.values import Module, UserFunction, describe
 from tcalc.io.natural_sort import natural_key
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.commands.registry import COMMANDS
 from tcalc.syntax import COMMAND, tokens
+from tcalc.syntax.layout import KEYWORDS
 
-_ATTRIBUTES = ("T", "shape", "ndim", "size", "dtype")
 _KEY_OF_NAME = re.compile(r"(\w+)\s*\[\s*$")
 _KEY_OF_FILE = re.compile(r"""load\s*\(\s*["']([^"']*)["']\s*(,|\)\s*\[)\s*(key\s*=\s*)?$""")
 
@@ -45,17 +48,32 @@ def choices_for(before: str, names: Mapping[str, Value]) -> Choices:
     is_at_end = last is not None and last.end == len(argument)
     typed = last.text if last and is_at_end and last.kind == "NAME" else ""
     variables = {word: _about(value) for word, value in names.items()}
-    functions = {word: FUNCTIONS[word].summary for word in sorted(FUNCTIONS) if word not in names}
+    functions = {word: FUNCTIONS[word].summary for word in sorted(FUNCTIONS) if word not in names and "." not in word}
     if name in (":del", ":save"):
         return _starting(typed, variables)
     if name == ":engine":
         return _starting(typed, dict.fromkeys(ENGINES, ""))
     if name == ":precision" or (last and is_at_end and last.kind in ("NUMBER", "STRING", "COMMENT")):
         return Choices("", {})
-    if argument.removesuffix(typed).endswith("."):
-        return _starting(typed, dict.fromkeys(_ATTRIBUTES, "") | functions)
-    constants = {word: "" for word in ("ans", *NUMBERS) if word not in names}
-    return _starting(typed, variables | functions | constants if typed or name == ":help" else variables)
+    if (lead := argument.removesuffix(typed)).endswith("."):
+        return _starting(typed, _members(lead, names, functions))
+    others = {word: function.summary for word, function in BUILTINS.items()}
+    others |= dict.fromkeys(("ans", *NUMBERS, *sorted(KEYWORDS), *ROOTS), "")
+    others = {word: about for word, about in others.items() if word not in names}
+    return _starting(typed, variables | functions | others if typed or name == ":help" else variables)
+
+
+def _members(lead: str, names: Mapping[str, Value], functions: dict[str, str]) -> dict[str, str]:
+    """What can follow the dot at the end of `lead`."""
+    root, *path = (re.findall(r"[\w.]*\Z", lead[-200:-1])[0]).split(".")
+    owner = names.get(root, Module(ROOTS[root]) if root in ROOTS else None)
+    if isinstance(owner, Module):
+        return {word: functions.get(word, "") for word in members_of(".".join([owner.name, *path]))}
+    if isinstance(owner, dict | io.Container) and not path:
+        return dict.fromkeys(MAPPING_METHODS, "")
+    if (fields := getattr(owner, "_fields", ())) and not path:
+        return dict.fromkeys(fields, "")
+    return dict.fromkeys(PROPERTIES, "") | functions | dict.fromkeys(pytorch().members_of("torch.Tensor"), "PyTorch's")
 
 
 def _starting(typed: str, words: Mapping[str, str]) -> Choices:
@@ -67,13 +85,13 @@ def _starting(typed: str, words: Mapping[str, str]) -> Choices:
 
 def _about(value: Value) -> str:
     if isinstance(value, UserFunction):
-        return f"{value.name}({', '.join(value.parameters)})"
+        return value.usage
     return f"{value.dtype} {value.shape}" if isinstance(value, Node) else describe(value)
 
 
 def _in_string(lead: str, typed: str, names: Mapping[str, Value]) -> Choices:
-    if (found := _KEY_OF_NAME.search(lead)) and isinstance(container := names.get(found[1]), io.Container):
-        return _starting(typed, _sorted(container.keys()))
+    if (found := _KEY_OF_NAME.search(lead)) and isinstance(container := names.get(found[1]), io.Container | dict):
+        return _starting(typed, _sorted(key for key in container.keys() if isinstance(key, str)))  # noqa: SIM118
     if found := _KEY_OF_FILE.search(lead):
         return _starting(typed, _keys(found[1]))
     return _paths(typed, io.SUFFIXES) if re.search(r"load\s*\(\s*(path\s*=\s*)?$", lead) else Choices("", {})

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 
 import platformdirs
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import get_app
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
-from prompt_toolkit.filters import has_focus
+from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -27,7 +28,7 @@ from tcalc.display.highlight import styled_pieces
 from tcalc.errors import printable
 from tcalc.repl.editor.completion import choices_for
 from tcalc.repl.editor.toolbar import Pieces, signature_at, type_of
-from tcalc.repl.lines import CONTINUATION, PROMPT, is_unfinished
+from tcalc.repl.lines import CONTINUATION, INDENT, PROMPT, aligned_branch, is_unfinished, next_indentation
 from tcalc.repl.state import Workspace
 
 # As in tcalc.display.console, in this library's words.
@@ -36,6 +37,7 @@ _STYLE = {
     "tcalc-number": "ansimagenta",
     "tcalc-string": "ansigreen",
     "tcalc-function": "ansiblue",
+    "tcalc-keyword": "bold",
     "tcalc-dtype": "ansicyan",
     "tcalc-shape": "ansicyan",
     "tcalc-command": "bold ansicyan",
@@ -50,6 +52,7 @@ _STYLE = {
 _REMEMBERED_LINES = 2000
 _IDLE = "Tab completes   Ctrl-R searches   :help   Ctrl-D leaves"
 _OPEN = "a bracket is open, so Enter continues the line"
+_IN_BLOCK = "Enter continues the block, and an empty line runs it   Backspace leaves a level"
 
 
 class Editor:
@@ -91,7 +94,7 @@ class Editor:
             self._typed = (buffer.text, type_of(buffer.text, session))
         result, signature = self._typed[1], signature_at(buffer.document.text_before_cursor, session)
         if not result and not signature and is_unfinished(buffer.text):
-            return _styled([("faint", _OPEN)])
+            return _styled([("faint", _OPEN if is_unfinished(buffer.text + "\n") else _IN_BLOCK)])
         return _styled(
             [*result, ("", "   " if result and signature else ""), *signature] if result or signature else [("", " ")]
         )
@@ -103,6 +106,37 @@ def _styled(pieces: Pieces) -> StyleAndTextTuples:
 
 def _key_bindings() -> KeyBindings:
     bindings = KeyBindings()
+    just_indented: list[str] = []
+
+    @Condition
+    def in_margin() -> bool:
+        document = get_app().current_buffer.document
+        return document.cursor_position_row > 0 and not document.current_line_before_cursor.strip()
+
+    @bindings.add("tab", filter=in_margin)
+    def indent(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text(INDENT)
+
+    @bindings.add("backspace", filter=in_margin)
+    def dedent(event: KeyPressEvent) -> None:
+        column = event.current_buffer.document.cursor_position_col
+        event.current_buffer.delete_before_cursor((column - 1) % len(INDENT) + 1 if column else 1)
+
+    @bindings.add(" ", filter=in_margin)
+    def indent_by_hand(event: KeyPressEvent) -> None:
+        """Text that comes with its own indentation replaces ours."""
+        buffer = event.current_buffer
+        if just_indented == [buffer.text]:
+            buffer.delete_before_cursor(buffer.document.cursor_position_col)
+        just_indented.clear()
+        buffer.insert_text(" ")
+
+    @bindings.add(":", filter=has_focus(DEFAULT_BUFFER))
+    def colon(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        before = buffer.document.text_before_cursor
+        buffer.delete_before_cursor(len(line := buffer.document.current_line_before_cursor))
+        buffer.insert_text(aligned_branch(before.removesuffix(line), line) + ":")
 
     @bindings.add("enter", filter=has_focus(DEFAULT_BUFFER))
     def enter(event: KeyPressEvent) -> None:
@@ -110,7 +144,8 @@ def _key_bindings() -> KeyBindings:
         if buffer.complete_state and buffer.complete_state.current_completion:
             buffer.complete_state = None
         elif is_unfinished(buffer.text):
-            buffer.newline()
+            buffer.insert_text("\n" + next_indentation(buffer.document.text_before_cursor))
+            just_indented[:] = [buffer.text]
         else:
             buffer.validate_and_handle()
 
@@ -120,7 +155,7 @@ def _key_bindings() -> KeyBindings:
         if text.startswith(PROMPT):
             # Of a transcript, only what was typed.
             text = "\n".join(
-                line[len(PROMPT) :] for line in text.split("\n") if line.startswith((PROMPT, CONTINUATION))
+                line[len(PROMPT) :] for line in text.split("\n") if (line + " ").startswith((PROMPT, CONTINUATION))
             )
         event.current_buffer.insert_text(text.expandtabs(4).removesuffix("\n"))
 

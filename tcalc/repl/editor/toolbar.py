@@ -11,6 +11,7 @@ from tcalc.engine import Program, Settings
 from tcalc.errors import Script, TcalcError, printable
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
+from tcalc.interpreter.library.modules import ROOTS
 from tcalc.interpreter.values import UserFunction, as_tensor, describe, dtype_text
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
@@ -36,7 +37,7 @@ class _ShapesOnly(Session):
     """A copy of a session that knows only the values which are in memory already."""
 
     def __init__(self, session: Session) -> None:
-        vars(self).update(vars(session.fork()))
+        vars(self).update(vars(session.fork(quiet=True)))
         self.notes: list[str] = []
         names = self.scope.names
         for name, value in names.items():
@@ -78,10 +79,12 @@ def type_of(text: str, session: Session) -> Pieces:
 def _type_of(script: Script, session: _ShapesOnly) -> Pieces:
     value = None
     for line in lines_of(script):
+        if line.has_block:
+            return []
         if line.command and "EXPR" not in getattr(COMMANDS.get(line.command.text), "takes", ""):
             return []
         try:
-            parse(*line.source)
+            parse(*line.source, session.scope.names)
         except TcalcError:
             return []
         try:
@@ -127,7 +130,7 @@ def _signature(lead: list[Token], inside: list[Token], session: Session) -> Piec
     name, is_attribute = words[-1], words[-2] == "."
     own = None if is_attribute else session.scope.names.get(name)
     if isinstance(own, UserFunction):
-        parameters, summary = list(own.parameters), ""
+        parameters, summary = own.parameter_texts, ""
     elif own is None and name in FUNCTIONS:
         function = FUNCTIONS[name]
         parameters = [str(each.replace(annotation=each.empty)) for each in function.signature.parameters.values()]
@@ -135,7 +138,7 @@ def _signature(lead: list[Token], inside: list[Token], session: Session) -> Piec
     else:
         return []
     commas = [at for at, token in enumerate(inside) if token.text == ","]
-    current = len(commas) + (is_attribute and words[-3] not in ("np", "numpy", "linalg", "fft", "random"))
+    current = len(commas) + (is_attribute and words[-3] not in (*ROOTS, "linalg", "fft", "random", "special"))
     argument = [token.text for token in inside[commas[-1] + 1 if commas else 0 :]]
     if argument[1:2] == ["="]:
         current = next((at for at, text in enumerate(parameters) if text.partition("=")[0] == argument[0]), -1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.node import Node
-from tcalc.interpreter.derivatives import gradients_for
+from tcalc.interpreter.library.derivatives import gradients_for
 from tcalc.interpreter.values import Value
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import truth

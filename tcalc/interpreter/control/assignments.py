@@ -1,0 +1,260 @@
+"""Assignments: to a name, by unpacking, with an operator, and into a tensor, list or dict.
+
+Nothing changes in place. Each of them binds a name to a new value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import numpy as np
+
+from tcalc.dtypes import BARE_INT, promote
+from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, plural
+from tcalc.graph.kinds import View
+from tcalc.graph.node import Node, Origin, ancestry, originating
+from tcalc.interpreter import aliasing, sequences
+from tcalc.interpreter.expressions import operate
+from tcalc.interpreter.indexing import replaced, subscript
+from tcalc.interpreter.scope import Scope, as_variable
+from tcalc.interpreter.state import Evaluation, Frame, Run
+from tcalc.interpreter.values import Value, as_tensor, blaming, describe, whole_number
+from tcalc.ops.leaves import bare
+from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.registry import OPERATOR_FUNCTIONS
+from tcalc.ops.variables import VARIABLE
+from tcalc.syntax import Syntax
+
+Index = tuple[Value, ...]
+
+
+def _assign(run: Run, scope: Scope, name: str, value: Value) -> Value:
+    held, is_step = scope.rebind(name, value)
+    run.steps += is_step
+    run.notes.watch_name(held)
+    return held
+
+
+def _assignment(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    (expression,) = syntax.children
+    value = yield expression, frame
+    with originating(Origin(frame.span(syntax), "assignment")), aliasing.copying(_is_copy(value, expression, frame)):
+        return _assign(run, frame.scope, syntax.value, value)
+
+
+def _is_copy(value: Value, expression: Syntax, frame: Frame) -> bool:
+    looks_shared = isinstance(value, Node) and (value.op is VARIABLE or isinstance(value.op, View))
+    return looks_shared and aliasing.is_copy(expression, frame.scope)
+
+
+def _binding(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    (expression,) = syntax.children
+    value = yield expression, frame
+    for target in syntax.value:
+        held = yield from bind(run, target, value, frame, expression)
+        # The names of `a = b = zeros(3)` are one array.
+        value = held if target.kind == "name" else value
+    return held
+
+
+def bind(run: Run, target: Syntax, value: Value, frame: Frame, source: Syntax | None = None) -> Evaluation:
+    """Gives what was bound. `source` is the expression of the value; a loop's target has none."""
+    span = frame.span(target)
+    if target.kind == "name":
+        if source is None and isinstance(value, Node) and value.op is VARIABLE:
+            # In `for w in weights: grad(loss, w)`, w must be the very variable that the loss was computed from.
+            frame.scope.names[target.value] = value
+            frame.scope.stale.pop(target.value, None)
+            return value
+        with originating(Origin(span, "assignment")), aliasing.copying(bool(source and _is_copy(value, source, frame))):
+            return _assign(run, frame.scope, target.value, value)
+    if target.kind == "subscript":
+        name, indices = yield from _place(target, frame)
+        return _store(run, name, indices, value, frame, span)
+    with originating(Origin(span, "subscript")):
+        items = _unpacked(target, value, span)
+    is_pairwise = source and source.kind == "tuple" and len(source.children) == len(items)
+    held = []
+    for at, (part, item) in enumerate(zip(target.children, items, strict=True)):
+        own_source = source.children[at] if source and is_pairwise else source
+        held.append(
+            (yield from bind(run, part.children[0] if part.kind == "starred" else part, item, frame, own_source))
+        )
+    return tuple(held)
+
+
+def _unpacked(target: Syntax, value: Value, span: Span) -> list[Value]:
+    wanted = len(target.children)
+    star = next((at for at, part in enumerate(target.children) if part.kind == "starred"), None)
+    try:
+        items = sequences.items_of(value)
+    except TcalcError as error:
+        raise DTypeError(f"{error.message} to unpack", at=span) from None
+    if len(items) != wanted if star is None else len(items) < wanted - 1:
+        found = f"{len(items):,} {plural('item', len(items))}"
+        raise ShapeError(f"there {'is 1 name' if wanted == 1 else f'are {wanted} names'} for {found}", at=span)
+    items = list(sequences.limited(items))
+    if star is not None:
+        rest = slice(star, len(items) - (wanted - star - 1))
+        items[rest] = [sequences.built(items[rest])]
+    return items
+
+
+def _place(target: Syntax, frame: Frame) -> Generator[tuple[Syntax, Frame], Value, tuple[Syntax, list[Index]]]:
+    """The name and the indices of `x[i][j]`."""
+    parts = []
+    while target.kind == "subscript":
+        target, index = target.children
+        parts.append(index)
+    indices = []
+    for part in reversed(parts):
+        index = yield part, frame
+        indices.append(index if isinstance(index, tuple) else (index,))
+    return target, indices
+
+
+def _owners(run: Run, name: Syntax, indices: list[Index], frame: Frame) -> list[Value]:
+    """`x`, `x[i]` and so on, for all of the indices."""
+    owners = [run.evaluate(name, frame)]
+    with blaming():
+        for index in indices:
+            owners.append(subscript(owners[-1], index, run.host))
+    return owners
+
+
+def _store(run: Run, name: Syntax, indices: list[Index], value: Value, frame: Frame, span: Span) -> Value:
+    try:
+        with originating(Origin(span, "assignment")), blaming():
+            owners = _owners(run, name, indices[:-1], frame)
+            changed = owners[-1]
+            if isinstance(changed, Node) and all(_is_basic(item) for item in indices[-1]):
+                changed = subscript(changed, indices[-1], run.host)
+            for owner, index in zip(reversed(owners), reversed(indices), strict=True):
+                value = _with_item(run, owner, index, value, span)
+            aliasing.mark_stale(frame.scope, name.value, changed, span)
+            with aliasing.copying(True):
+                return _assign(run, frame.scope, name.value, value)
+    except TcalcError as error:
+        error.locate(span)
+        raise
+
+
+def _is_basic(item: Value) -> bool:
+    return not isinstance(item, Node | list | tuple | range) or (
+        isinstance(item, Node) and item.exact is not None and not item.shape
+    )
+
+
+def _with_item(run: Run, owner: Value, index: Index, value: Value, span: Span) -> Value:
+    if isinstance(owner, dict) and len(index) == 1:
+        return sequences.limited({**owner, sequences.as_key(index[0], run.host): value})
+    if isinstance(owner, list) and len(index) == 1 and isinstance(index[0], Node) and not index[0].shape:
+        subscript(owner, index, run.host)  # for its errors
+        items = list(owner)
+        items[whole_number(index[0], run.host)] = value
+        return sequences.built(items)
+    if not isinstance(owner, Node | list):
+        raise DTypeError(f"only a tensor, a list or a dict can be assigned into, and this is {describe(owner)}")
+    tensor = as_tensor(owner)
+    return replaced(tensor, index, _in_dtype_of(run, tensor, as_tensor(value), span), run.host)
+
+
+def _in_dtype_of(run: Run, tensor: Node, value: Node, span: Span) -> Node:
+    """A dtype is kept. A bare tensor stays bare, and widens to hold the value."""
+    dtype, is_fraction = tensor.dtype, value.dtype.counts_as in "fc"
+    if is_fraction and (dtype.counts_as in "iu" or _is_whole_arange(tensor)):
+        numbers = run.notes.typed_numbers(value)
+        if numbers is None or (numbers != np.round(numbers)).any():
+            problem = (
+                f"cuts off any fraction, as in NumPy, since the tensor is {dtype}; to keep it, cast to float64 first"
+                if dtype.is_integer
+                else "keeps a fraction that NumPy would cut off, since there the tensor would be of integers"
+            )
+            run.notes.give("put fractions among integers", span, problem)
+    if not dtype.bare:
+        return astype(value, dtype)
+    kind = {"b": True, "i": 1, "u": 1, "f": 1.0, "c": 1j}[value.dtype.counts_as]
+    return cast(value, promote(dtype, value.dtype if value.dtype.bare else bare(kind).dtype))
+
+
+def _is_whole_arange(tensor: Node) -> bool:
+    """`arange(5)` is `float64` here, and integers in NumPy."""
+    while tensor.op is VARIABLE or isinstance(tensor.op, View):
+        tensor = tensor.args[0]
+    if not (tensor.origin and tensor.origin.function == "arange") or "float" in tensor.origin.span.text:
+        return False
+    bounds = [node for node in ancestry([tensor], lambda node: node.origin is tensor.origin) if node.dtype.bare]
+    return all(node.dtype is BARE_INT for node in bounds if node.origin is not tensor.origin)
+
+
+def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    target, operand = syntax.children
+    span, symbol = frame.span(syntax), syntax.value
+    name, indices = yield from _place(target, frame)
+    if not indices:
+        old = yield target, frame
+    else:
+        with originating(Origin(frame.span(target), "subscript")):
+            old = _owners(run, name, indices, frame)[-1]
+    value = yield operand, frame
+    with originating(Origin(span, OPERATOR_FUNCTIONS[symbol].name)):
+        # `xs = []` is an empty tensor, until it is treated as a list.
+        is_empty = isinstance(old, Node) and old.dtype.bare and old.shape == (0,) and operand.kind == "list"
+        operands, written = [sequences.built([]) if is_empty else old, value], [False, operand.kind == "list"]
+        if (new := sequences.joined(symbol, operands, written, run.host)) is None:
+            with blaming(*(() if indices else (0, 1))):
+                new = _as_in_place(old, operate(run, symbol, operands, span), symbol)
+            run.notes.watch_lists(symbol, operands, written, new, span)
+        if indices:
+            return _store(run, name, indices, new, frame, span)
+        if isinstance(old, list) or (isinstance(old, Node) and old.shape):
+            aliasing.mark_stale(frame.scope, name.value, old, span)
+    with originating(Origin(span, "assignment")), aliasing.copying(True):
+        return _assign(run, frame.scope, name.value, new)
+
+
+def _as_in_place(old: Value, new: Value, symbol: str) -> Value:
+    """As in NumPy, an array keeps its shape and its dtype. A number is simply replaced."""
+    if not (isinstance(old, Node) and isinstance(new, Node)) or old.dtype.bare or not old.shape:
+        return new
+    remedy = f"for a new tensor, write x = x {symbol} y"
+    if new.shape != old.shape:
+        raise ShapeError(f"{symbol}= keeps the shape {old.shape}, and the result has {new.shape}", hint=remedy)
+    if "buifc".index(new.dtype.kind) > "buifc".index(old.dtype.kind):
+        raise DTypeError(f"{symbol}= keeps the dtype {old.dtype}, and the result is {new.dtype}", hint=remedy)
+    return cast(new, old.dtype)
+
+
+def as_list_update(statement: Syntax, frame: Frame) -> Syntax:
+    """As a statement, `xs.append(x)` and `xs.extend(more)` bind xs again. Any other statement stays as it is."""
+    if statement.kind == "call" and len(statement.children) == 2:
+        method, argument = statement.children
+        if method.kind == "attribute" and method.value in ("append", "extend") and method.children[0].kind == "name":
+            name = method.children[0].value
+            if isinstance(frame.scope.holder(name).names.get(name), Node | list):
+                return statement._replace(kind="append", value=(name, method.value == "extend"), children=(argument,))
+    return statement
+
+
+def _append(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    (name, extends), span = syntax.value, frame.span(syntax)
+    value = yield syntax.children[0], frame
+    holder = frame.scope.holder(name)
+    old = holder.names[name]
+    aliasing.mark_stale(holder, name, old, span)
+    with originating(Origin(span, "assignment")):
+        items = sequences.limited(sequences.items_of(value)) if extends else [value]
+        added = [as_variable(item, name, parameter=True) for item in items]
+        new = holder.names[name] = sequences.built([*sequences.limited(sequences.items_of(old)), *added])
+    new.is_hidden = getattr(old, "is_hidden", False)
+    return new
+
+
+HANDLERS = {
+    "assignment": _assignment,
+    "definition": _assignment,
+    "binding": _binding,
+    "update": _update,
+    "append": _append,
+}

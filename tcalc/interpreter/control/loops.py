@@ -1,0 +1,90 @@
+"""`for` loops and comprehensions. They are unrolled: each pass adds to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tcalc.errors import TcalcError
+from tcalc.graph.node import Origin, originating
+from tcalc.interpreter import sequences
+from tcalc.interpreter.control.assignments import bind
+from tcalc.interpreter.control.truncation import Truncation
+from tcalc.interpreter.expressions import is_true
+from tcalc.interpreter.scope import LocalScope
+from tcalc.interpreter.state import Evaluation, Frame, Run
+from tcalc.interpreter.values import Value
+from tcalc.syntax import Syntax
+
+
+def _items(value: Value, source: Syntax, frame: Frame) -> Sequence[Value]:
+    try:
+        return sequences.items_of(value)
+    except TcalcError as error:
+        error.locate(frame.span(source))
+        raise
+
+
+def _item(items: Sequence[Value], position: int, target: Syntax, frame: Frame) -> Value:
+    with originating(Origin(frame.span(target), "subscript")):
+        return items[position]
+
+
+def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    source, body = syntax.children
+    value = yield source, frame
+    items = _items(value, source, frame)
+    truncation = Truncation(run, syntax, frame, value if isinstance(value, range) else None)
+    can_leave, position = _can_leave(body), 0
+    with run.budget.looping(len(items)):
+        while position < len(items):
+            run.budget.count_passes()
+            yield from bind(run, syntax.value, _item(items, position, syntax.value, frame), frame)
+            yield body, frame
+            if frame.leaving == "return":
+                return
+            leaving, frame.leaving, position = frame.leaving, "", position + 1
+            if leaving == "break":
+                return
+            position += truncation.after_pass(position, len(items))
+            growth = 1 if can_leave or truncation.has_stepped else len(items) / position
+            run.budget.check_memory(run.scope.names, growth)
+
+
+def _can_leave(block: Syntax) -> bool:
+    """Whether passes can differ so much that the first do not tell what all will cost."""
+    return any(
+        part.kind in ("if", "break", "return") or (part.kind in ("for", "block") and _can_leave(part))
+        for part in block.children
+    )
+
+
+def _comprehension(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    item, *clauses = syntax.children
+    inner = Frame(frame.script, LocalScope(frame.scope, frame.scope), frame.calls)
+    found: list[Value] = []
+
+    def collect(level: int) -> Evaluation:
+        source, *conditions = clauses[level].children
+        items = _items((yield source, inner), source, inner)
+        is_last = level + 1 == len(clauses)
+        with run.budget.looping(len(items)):
+            for position in range(len(sequences.limited(items) if is_last and not conditions else items)):
+                run.budget.count_passes()
+                yield from bind(run, clauses[level].value, _item(items, position, clauses[level].value, inner), inner)
+                for condition in conditions:
+                    if not is_true(run, (yield condition, inner), inner.span(condition), "write any(...) or all(...)"):
+                        break
+                else:
+                    if is_last:
+                        found.append((yield item, inner))
+                    else:
+                        yield from collect(level + 1)
+                    sequences.limited(found)
+                run.budget.check_memory(run.scope.names, 1)
+
+    with run.budget.holding(found):
+        yield from collect(0)
+    return sequences.built(found)
+
+
+HANDLERS = {"for": _for, "comprehension": _comprehension}

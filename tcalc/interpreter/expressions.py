@@ -1,0 +1,237 @@
+"""Expressions other than calls: names, operators, indexing, lists and strings."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import numeric
+from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, shorten
+from tcalc.graph.node import Node, Origin, originating
+from tcalc.interpreter import arguments, pitfalls, sequences
+from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.library.attributes import attribute
+from tcalc.interpreter.library.text import formatted
+from tcalc.interpreter.state import Evaluation, Frame, Run
+from tcalc.interpreter.values import Items, Value, as_tensor, blaming, describe, renumber
+from tcalc.ops.leaves import bare
+from tcalc.ops.registry import OPERATOR_FUNCTIONS
+from tcalc.ops.shape.views import reshape
+from tcalc.syntax import Syntax
+
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+Combine = Callable[[Run, Syntax, Frame, list[Value]], Value]
+
+
+def _strict(combine: Combine) -> Callable[[Run, Syntax, Frame], Evaluation]:
+    """The handler of a construct that evaluates all of its children first."""
+
+    def handler(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+        operands = []
+        for child in syntax.children:
+            operands.append((yield child, frame))
+        function = OPERATOR_FUNCTIONS[syntax.value].name if syntax.kind == "operator" else syntax.kind
+        with originating(Origin(frame.span(syntax), function)):
+            return combine(run, syntax, frame, operands)
+
+    return handler
+
+
+def _literal(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    return syntax.value if syntax.value is None or isinstance(syntax.value, str) else bare(syntax.value)
+
+
+def _name(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    holder = frame.scope.holder(syntax.value)
+    if holder.stale and (change := holder.stale.get(syntax.value)):
+        problem = f"would change {syntax.value} too in NumPy, but not here; assign to each name, or write .copy()"
+        run.notes.give("would change another name in NumPy", change, problem)
+    try:
+        return holder.lookup(syntax.value)
+    except TcalcError as error:
+        error.hint = pitfalls.hint_for_file(frame.span(syntax)) or error.hint
+        raise
+
+
+def _operator(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    written = [part.kind == "list" for part in syntax.children]
+    if (joined := sequences.joined(syntax.value, operands, written, run.host)) is not None:
+        return joined
+    result = operate(run, syntax.value, operands, frame.span(syntax))
+    run.notes.watch_lists(syntax.value, operands, written, result, frame.span(syntax))
+    return result
+
+
+def operate(run: Run, symbol: str, operands: list[Value], span: Span) -> Value:
+    if symbol in _COMPARISONS:
+        if run.budget.is_in_loop and all(isinstance(x, Node) and _is_exact_number(x) for x in operands):
+            return bare(_COMPARISONS[symbol](*(x.exact.item() for x in operands)))  # spares the `if` a computation
+        if symbol in ("==", "!=") and (same := sequences.are_equal(*operands)) is not None:
+            return same if symbol == "==" else ~same
+    pitfalls.check_operator(symbol, operands)
+    result = arguments.call(OPERATOR_FUNCTIONS[symbol], operands, {}, run.host)
+    run.notes.watch_call(OPERATOR_FUNCTIONS[symbol], operands, result, span)
+    return result
+
+
+def _is_exact_number(x: Node) -> bool:
+    return x.exact is not None and x.dtype.is_bare_int and not x.shape
+
+
+def _chain(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    links = []
+    for at, symbol in enumerate(syntax.value):
+        left, right = operands[at : at + 2]
+        try:
+            if symbol in ("in", "not in"):
+                found = sequences.contains(right, left)
+                links.append(found if symbol == "in" else ~found)
+            elif symbol in ("is", "is not"):
+                links.append(bare(_is_same(left, right) == (symbol == "is")))
+            else:
+                links.append(operate(run, symbol, [left, right], frame.span(syntax)))
+        except TcalcError as error:
+            renumber(error, {place: [at + place] for place in error.operands})
+            raise
+    with blaming():
+        return functools.reduce(Node.__and__, links)
+
+
+def _is_same(left: Value, right: Value) -> bool:
+    if left is not None and right is not None:
+        raise DTypeError("`is` compares only with None", hint="write ==")
+    return left is right
+
+
+def is_true(run: Run, value: Value, span: Span, remedy: str) -> bool:
+    """A condition, which is computed now."""
+    try:
+        if not isinstance(value, Node):
+            return bool(value)
+        if value.size != 1 and (value.size or not value.dtype.bare):
+            raise ShapeError(f"a condition is a single value, and this is {describe(value)}", hint=remedy)
+        return bool(value.size) and bool(numeric(run.host.force(value)).item())
+    except TcalcError as error:
+        error.locate(span)
+        raise
+
+
+def _logical(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    left, right = syntax.children
+    remedy = f"write {'&' if syntax.value == 'and' else '|'} for {syntax.value}, element by element"
+    value = yield left, frame
+    return (yield right, frame) if is_true(run, value, frame.span(left), remedy) == (syntax.value == "and") else value
+
+
+def _not(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    return bare(not is_true(run, operands[0], frame.span(syntax.children[0]), "write ~ for not, element by element"))
+
+
+def _conditional(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    condition, chosen, otherwise = syntax.children
+    holds = is_true(run, (yield condition, frame), frame.span(condition), "write where(condition, a, b)")
+    return (yield chosen if holds else otherwise, frame)
+
+
+def _subscript(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    owner, index = operands
+    return subscript(owner, index if isinstance(index, tuple) else (index,), run.host)
+
+
+def spread(parts: Sequence[Syntax], values: list[Value]) -> list[tuple[Syntax, Value]]:
+    """With the items of what is starred in its place."""
+    pairs = zip(parts, values, strict=True)
+    return [(part, item) for part, value in pairs for item in (value if part.kind == "starred" else [value])]
+
+
+def _tuple(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    return tuple(sequences.limited([value for _, value in spread(syntax.children, operands)]))
+
+
+@_strict
+def _general_list(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    for item in syntax.children:
+        run.notes.watch_item(item, frame.span(item))
+    pairs = spread(syntax.children, operands)
+    values, is_built = [value for _, value in pairs], any(part.kind == "starred" for part in syntax.children)
+    return sequences.built(values) if is_built else Items(values, (frame.span(part) for part, _ in pairs))
+
+
+def _list(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    items = syntax.children
+    if items and all(item.kind == "literal" and not isinstance(item.value, str) for item in items):
+        return bare([item.value for item in items])  # one constant for all keeps long literals quick
+    return (yield from _general_list(run, syntax, frame))
+
+
+def _dict(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    return {sequences.as_key(key, run.host): value for key, value in operands[0]}
+
+
+def _printed(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    """Where Python's syntax gives the text a value, that stands."""
+    yield from ()
+    span = frame.span(syntax)
+    if syntax.children:
+        quiet = Run(run.scope, run.host, run.drive)
+        quiet.notes.is_muted = True
+        try:
+            value = as_tensor(quiet.evaluate(syntax.children[0], frame))
+            run.host.force(value)
+        except TcalcError:
+            pass
+        else:
+            problem = "takes its second row for an index; for a matrix, put commas between the numbers and the rows"
+            run.notes.give("look like lists without commas", span, problem)
+            return value
+    numbers = _rectangular(syntax.value)
+    with originating(Origin(span, "literal")):
+        return reshape(bare(numbers.reshape(-1).tolist() or [0.0]) if numbers.size else as_tensor([]), numbers.shape)
+
+
+def _rectangular(rows: list[Any]) -> np.ndarray[Any, Any]:
+    try:
+        np.shape(rows)
+    except ValueError:
+        raise ShapeError(f"the rows of {shorten(str(rows), 40)} differ in length") from None
+    return np.array(rows, object)
+
+
+def _field(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    value, spec = operands
+    return formatted(
+        repr(value) if isinstance(value, str) and syntax.value == "r" else value, spec, run.host, run.host.printer
+    )
+
+
+HANDLERS = {
+    "literal": _strict(_literal),
+    "name": _strict(_name),
+    "operator": _strict(_operator),
+    "chain": _strict(_chain),
+    "logical": _logical,
+    "not": _strict(_not),
+    "conditional": _conditional,
+    "attribute": _strict(lambda run, syntax, frame, operands: attribute(operands[0], syntax.value, run.host)),
+    "subscript": _strict(_subscript),
+    "slice": _strict(lambda run, syntax, frame, operands: slice(*operands)),
+    "keyword": _strict(lambda run, syntax, frame, operands: operands[0]),
+    "starred": _strict(lambda run, syntax, frame, operands: sequences.built(sequences.items_of(operands[0]))),
+    "tuple": _strict(_tuple),
+    "list": _list,
+    "dict": _strict(_dict),
+    "printed": _printed,
+    "fstring": _strict(lambda run, syntax, frame, operands: sequences.limited("".join(operands))),
+    "field": _strict(_field),
+}

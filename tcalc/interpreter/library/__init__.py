@@ -1,0 +1,1 @@
+"""What names mean beyond the ops: gradients, files, Python's built-ins, modules and PyTorch's spelling."""

@@ -1,0 +1,66 @@
+"""Honest errors for what NumPy, SciPy or PyTorch has and tcalc lacks: no guess at a typo."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+
+from tcalc.errors import Span, TcalcError
+
+_LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "torch": "PyTorch", "math": "Python"}
+_MUTATION = "tensors never change in place: write x = x.{0}(...)"
+_REMEDIES = {
+    "backward grad zero_grad autograd": "write grad(y, x); nothing needs marking first",
+    "optim": "write a step, w -= 0.1 * grad(loss, w), or use minimize(f, x0)",
+    "fill": "write x[...] = value",
+    "put": "write x[indices] = values",
+    "toarray todense to_dense": "write dense(x)",
+    "vectorize apply_along_axis fromfunction": "write the formula on whole tensors, or a comprehension",
+    "save savez savetxt": "results are written with -o FILE, or in the REPL with :save",
+    "loadtxt genfromtxt fromfile": 'write load("FILE")',
+    "set_printoptions": "leave it out; --precision sets the digits",
+    "curve_fit least_squares": "write a loss, and use minimize(loss, x0)",
+    "Linear Conv2d Module Sequential LayerNorm": "there are no layers: call F.linear(x, weight, bias) and its kin",
+}
+REMEDIES = {name: remedy for names, remedy in _REMEDIES.items() for name in names.split()}
+
+
+class UnknownName(TcalcError):
+    """A name, attribute or member that does not exist."""
+
+
+@cache
+def _names() -> dict[str, set[str]]:
+    """By module. `scripts/library_names.py` writes the file."""
+    with open(os.path.join(os.path.dirname(__file__), "library_names.txt"), encoding="utf-8") as file:
+        sections = [section.split() for section in file.read().split("\n\n")]
+    return {module.rstrip(":"): set(names) for module, *names in sections}
+
+
+def _lacking(module: str, name: str, at: Span | None = None) -> UnknownName:
+    hint = REMEDIES.get(name, "")
+    if not hint and name.endswith("_") and module.startswith("torch"):
+        hint = _MUTATION.format(name.rstrip("_"))
+    path = f"{module.replace('numpy', 'np').replace('torch.nn.functional', 'F')}.{name}"
+    return UnknownName(f"{_LIBRARIES[module.split('.')[0]]} has {path}, and tcalc does not", hint=hint, at=at)
+
+
+def names_in(module: str) -> set[str]:
+    return _names().get(module, set())
+
+
+def refuse_member(module: str, name: str) -> None:
+    if name in names_in(module):
+        raise _lacking(module, name)
+
+
+def refuse_method(name: str) -> None:
+    for module in ("numpy.ndarray", "torch.Tensor"):
+        refuse_member(module, name)
+
+
+def refuse_if_foreign(name: str, at: Span) -> None:
+    """For an unknown name that is called. One or two letters are more likely a function of the user's."""
+    for module, names in _names().items() if len(name) > 2 else ():
+        if name in names and module not in ("numpy.ndarray", "torch.Tensor"):
+            raise _lacking(module, name, at)

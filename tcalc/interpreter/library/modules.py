@@ -1,0 +1,164 @@
+"""The names that exist without being assigned, and the modules: `np`, `torch`, `F`, `math` and parts of `scipy`.
+
+A module is only a prefix that says whose spelling follows. Nothing is imported from Python.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.dtypes import DType
+from tcalc.errors import TcalcError, shorten
+from tcalc.graph.node import Node
+from tcalc.interpreter import arguments, pitfalls
+from tcalc.interpreter.library import dialect, missing, python
+from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype, unlisted, whole_number
+from tcalc.ops.leaves import bare
+from tcalc.ops.registry import FUNCTIONS, Context
+from tcalc.ops.shape.views import flatten, reshape
+
+NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
+ROOTS = {
+    "np": "numpy",
+    "numpy": "numpy",
+    "torch": "torch",
+    "F": "torch.nn.functional",
+    "math": "math",
+    "scipy": "scipy",
+}
+MODULES = {
+    *ROOTS.values(),
+    *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks"),
+    *("torch.linalg", "torch.fft", "torch.special", "torch.nn"),
+    *("scipy.special", "scipy.linalg", "scipy.fft"),
+}
+_CONSTANTS = {"None": None, "newaxis": None, "...": ..., "__name__": "__main__"}
+_NUMPY_DTYPES = {"half": "float16", "single": "float32", "int_": "int64", "intp": "int64", "cdouble": "complex128"}
+
+# Only what means the same there as here. `a=b` is their name for our function.
+_SHARED = {
+    "math": """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
+        atanh erf erfc gamma lgamma hypot pow fabs=abs copysign isnan isinf isfinite prod degrees=rad2deg
+        radians=deg2rad""",
+    "scipy.special": """erf erfc erfinv gamma digamma polygamma i0 i1 i0e i1e expm1 log1p exp2 cbrt sinc logsumexp
+        softplus expit=sigmoid log_expit=log_sigmoid gammaln=lgamma psi=digamma""",
+    "scipy.linalg": "inv solve det svd svdvals eigvals eigvalsh eigh norm pinv qr kron",
+    "scipy.fft": """fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft fftfreq rfftfreq
+        fftshift ifftshift""",
+}
+
+
+def is_builtin(name: str) -> bool:
+    tables = (NUMBERS, FUNCTIONS, python.BUILTINS, ROOTS, _CONSTANTS, dialect.PLAIN_NAMES)
+    return any(name in table for table in tables) or spelled_dtype(name) is not None
+
+
+def builtin_names() -> list[str]:
+    return [*(name for name in FUNCTIONS if "." not in name), *python.BUILTINS, *NUMBERS]
+
+
+def builtin(name: str, *, numpy_style: bool = False) -> Value:
+    """Raises KeyError for an unknown name."""
+    if name in NUMBERS:
+        return bare(NUMBERS[name])
+    if name in FUNCTIONS:
+        is_alias = name != (function := FUNCTIONS[name]).name
+        return Builtin(function, numpy_style=numpy_style or is_alias, spelling="" if numpy_style else name)
+    if name in python.BUILTINS and not numpy_style:
+        return Builtin(python.BUILTINS[name])
+    if name in dialect.PLAIN_NAMES and not numpy_style:
+        return member("torch.nn.functional" if dialect.PLAIN_NAMES[name] else "torch", name)
+    return Module(ROOTS[name]) if name in ROOTS else spelled_dtype(name) or _CONSTANTS[name]
+
+
+def member(module: str, name: str) -> Value:
+    if f"{module}.{name}" in MODULES:
+        return Module(f"{module}.{name}")
+    if module in ("numpy", "torch", "math") and name in NUMBERS:
+        return builtin(name)
+    if own := _OWN.get(f"{module}.{name}"):
+        return Builtin(unlisted(own, name), numpy_style=True)
+    try:
+        if module.startswith("numpy"):
+            return _of_numpy(module.removeprefix("numpy").lstrip("."), name)
+        if module.startswith("torch"):
+            return dialect.pytorch().member(module, name)
+        return builtin(name_pairs(_SHARED.get(module, ""))[name], numpy_style=True)
+    except KeyError:
+        missing.refuse_member(module, name)
+        hint = pitfalls.hint_for(name, builtin_names(), is_attribute=True)
+        raise missing.UnknownName(f"there is no function {shorten(name)}", hint=hint) from None
+
+
+def _of_numpy(part: str, name: str) -> Value:
+    if f"{part}.{name}" in FUNCTIONS:
+        return builtin(f"{part}.{name}", numpy_style=True)
+    if part == "random" and name not in ("rand", "randn", "randint", "normal", "uniform", "random"):
+        name = {"standard_normal": "randn", "integers": "randint", "random_sample": "rand"}.get(name, name)
+        if name not in ("rand", "randn", "randint"):
+            missing.refuse_member("numpy.random", name)  # np.random.gamma is not the gamma function
+    return spelled_dtype(_NUMPY_DTYPES[name]) if name in _NUMPY_DTYPES else builtin(name, numpy_style=True)
+
+
+def members_of(module: str) -> list[str]:
+    """For completion."""
+    names = [name for path in (*MODULES, *_OWN) for within, _, name in [path.rpartition(".")] if within == module]
+    if module.startswith("torch"):
+        return sorted(names + dialect.pytorch().members_of(module))
+    if module.startswith("numpy"):
+        return sorted(names + [name for name in missing.names_in(module) if name in FUNCTIONS or name in NUMBERS])
+    return sorted(names + list(name_pairs(_SHARED.get(module, ""))))
+
+
+def imported(path: str, name: str | None) -> Value:
+    """What an import binds to the name, or None if that means it already."""
+    module, _, last = path.rpartition(".")
+    if path not in MODULES and module not in MODULES:
+        hint = "a program can import numpy, torch, math, and scipy's special, linalg and fft"
+        raise TcalcError(f"cannot import {shorten(path)}: nothing here reaches Python", hint=hint)
+    if name is None and path not in MODULES:
+        raise TcalcError(f"cannot import {shorten(path)}, which is no module here")
+    if name is None or ROOTS.get(name) == path:
+        return None
+    return Module(path) if path in MODULES else member(module, last)
+
+
+def _seed(context: Context, seed: int | None = None) -> None:
+    context.notify("the random numbers are tcalc's own, so a seed repeats them but does not give NumPy's or PyTorch's")
+    if seed is not None:
+        context.reseed(abs(seed))  # type: ignore[attr-defined]
+
+
+def _default_rng(context: Context, seed: int | None = None) -> Module:
+    if seed is not None:
+        _seed(context, seed)
+    return Module("numpy.random")
+
+
+def _dtype(dtype: DType) -> Value:
+    return dtype
+
+
+def _whole(function: str) -> Value:
+    def rounded(context: Context, x: Node) -> Node:
+        return bare(whole_number(arguments.call(FUNCTIONS[function], [x], {}, context), context))
+
+    return rounded
+
+
+def _over_all_axes(function: str) -> Value:
+    def normalised(context: Context, x: Node, axis: Value = None) -> Node:
+        if axis is not None:
+            return arguments.call(FUNCTIONS[function], [x, axis], {}, context)
+        return reshape(arguments.call(FUNCTIONS[function], [flatten(x)], {}, context), x.shape)
+
+    return normalised
+
+
+_OWN = {
+    **dict.fromkeys(("numpy.random.seed", "torch.manual_seed"), _seed),
+    **dict.fromkeys(("numpy.random.default_rng", "numpy.random.RandomState"), _default_rng),
+    "numpy.dtype": _dtype,
+    **{f"math.{name}": _whole(name) for name in ("floor", "ceil", "trunc")},
+    **{f"scipy.special.{name}": _over_all_axes(name) for name in ("softmax", "log_softmax")},
+}

@@ -1,0 +1,125 @@
+"""Python's built-in functions, and the methods of its strings and dicts, as far as pasted code needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tcalc.errors import DTypeError, LimitError, ShapeError
+from tcalc.graph.node import Node
+from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.library.text import Printout, formatted
+from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, limited
+from tcalc.interpreter.values import Value, describe, unlisted
+from tcalc.ops.leaves import bare
+from tcalc.ops.registry import Context, Function
+from tcalc.ops.sparse.tensor import Sparse
+
+
+def _len(x: Value) -> Node:
+    """The length of the first axis, or the number of items."""
+    if isinstance(x, Node | Sparse) and not x.shape:
+        raise ShapeError("a single number has no length", operands=[0])
+    return bare(x.shape[0] if isinstance(x, Sparse) else len(items_of(x)))
+
+
+def _range(start: int, stop: int | None = None, step: int = 1) -> range:
+    """Whole numbers to loop over, from start up to but not including stop."""
+    if step == 0:
+        raise ShapeError("the step of a range cannot be 0", operands=[2])
+    numbers = range(start) if stop is None else range(start, stop, step)
+    if numbers[2**62 :]:
+        raise LimitError("this range is too long for any loop")
+    return numbers
+
+
+def _print(*values: Value, sep: str = " ", end: str = "\n", flush: bool = False) -> Printout:
+    """Prints a line. As the last statement, its arguments are the result."""
+    return Printout(values, sep, end)
+
+
+def _enumerate(items: Value, start: int = 0) -> Lazy:
+    """Pairs of a count and an item, to loop over."""
+    found = _flat(items)
+    return Lazy(len(found), lambda at: (bare(start + at), found[at]))
+
+
+def _zip(*sequences: Value, strict: bool = False) -> Lazy:
+    """Tuples of an item from each, to loop over."""
+    columns = [_flat(sequence) for sequence in sequences]
+    if strict and len(set(map(len, columns))) > 1:
+        raise ShapeError(f"these differ in length: {', '.join(str(len(column)) for column in columns)}")
+    return Lazy(min(map(len, columns), default=0), lambda at: tuple(column[at] for column in columns))
+
+
+def _reversed(items: Value) -> range | Lazy:
+    """The items from the last to the first, to loop over."""
+    found = _flat(items)
+    return items[::-1] if isinstance(items, range) else Lazy(len(found), lambda at: found[-1 - at])
+
+
+def _flat(items: Value) -> Value:
+    """One lazy sequence in another is made now, so that they cannot nest without end."""
+    return list(limited(items)) if isinstance(items, Lazy) else items_of(items)
+
+
+def _list(items: Value = ()) -> list[Value]:
+    """The items in a list."""
+    return built(items_of(items))
+
+
+def _tuple(items: Value = ()) -> tuple[Value, ...]:
+    """The items in a tuple."""
+    return tuple(limited(items_of(items)))
+
+
+def _slice(start: Value, stop: Value = ..., step: Value = None) -> slice:
+    """start:stop:step as a value."""
+    return slice(start) if stop is ... else slice(start, stop, step)
+
+
+def _str(context: Context, x: Value) -> str:
+    """The text that print would write."""
+    return formatted(x, "", context, context.printer)  # type: ignore[attr-defined]
+
+
+def _keys(mapping: Value) -> list[Value]:
+    return built(items_of(mapping))
+
+
+def _values(context: Context, mapping: Value) -> list[Value]:
+    return built([subscript(mapping, (key,), context) for key in items_of(mapping)])
+
+
+def _items(context: Context, mapping: Value) -> Lazy:
+    keys = items_of(mapping)
+    return Lazy(len(keys), lambda at: (keys[at], subscript(mapping, (keys[at],), context)))
+
+
+def _get(context: Context, mapping: Value, key: Value, default: Value = None) -> Value:
+    return subscript(mapping, (key,), context) if as_key(key, context) in mapping else default
+
+
+def _startswith(text: str, prefix: str) -> Node:
+    return bare(text.startswith(prefix))
+
+
+def _endswith(text: str, suffix: str) -> Node:
+    return bare(text.endswith(suffix))
+
+
+def _replace(text: str, old: str, new: str) -> str:
+    limited(range(len(text) + text.count(old) * len(new)))
+    return text.replace(old, new)
+
+
+def _format(context: Context, text: str, *values: Value) -> str:
+    raise DTypeError(f"{describe(text)} has no format method", hint='write an f-string, as in f"h.{i}.weight"')
+
+
+def _table(*calls: Callable[..., Value]) -> dict[str, Function]:
+    return {function.name: function for function in map(unlisted, calls)}
+
+
+BUILTINS = _table(_len, _range, _print, _enumerate, _zip, _reversed, _list, _tuple, _slice, _str)
+MAPPING_METHODS = _table(_keys, _values, _items, _get)
+STRING_METHODS = _table(_startswith, _endswith, _replace, _format)

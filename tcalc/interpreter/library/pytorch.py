@@ -1,0 +1,93 @@
+"""PyTorch's names, and how its keywords become ours. A function that is not listed is an error, never NumPy's."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from tcalc.dtypes import DTYPES
+from tcalc.interpreter.library import pytorch_functions
+from tcalc.interpreter.values import Builtin, Value, name_pairs, unlisted
+from tcalc.ops.registry import FUNCTIONS, Function
+
+# What means the same in both. `a=b` is PyTorch's name for our function.
+_SHARED = {
+    "torch": """abs absolute acos acosh add all allclose amax amin angle any arccos arccosh arcsin arcsinh arctan
+        arctan2 arctanh argmax argmin argsort argwhere asin asinh atan atan2 atanh atleast_1d atleast_2d bincount
+        bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm=matmul broadcast_to
+        cat=concatenate ceil clamp=clip clip column_stack complex concat concatenate conj copysign cos cosh
+        count_nonzero cumprod cumsum deg2rad det detach diag diagonal diff digamma div divide dot dstack einsum eq=equal
+        erf erfc erfinv exp exp2 expm1 finfo flip fliplr flipud floor floor_divide fmax fmin fmod frexp full_like
+        ge=greater_equal greater greater_equal gt=greater hstack hypot i0 iinfo imag index_add inner inverse=inv isclose
+        isfinite isin isinf isnan kron ldexp le=less_equal less less_equal lgamma log log10 log1p log2 logaddexp
+        logical_and logical_not logical_or logical_xor logsumexp lt=less matmul matrix_power maximum minimum mm=matmul
+        moveaxis movedim=moveaxis mul multiply mv=matmul nan_to_num ne=not_equal neg negative nextafter not_equal
+        ones_like outer permute=transpose pow quantile rad2deg ravel real reciprocal relu remainder
+        repeat_interleave=repeat reshape roll round rsqrt searchsorted sigmoid sign signbit sin sinc sinh slogdet sqrt
+        square stack sub subtract swapaxes take_along_dim=take_along_axis tan tanh tensor_split=array_split tile topk
+        trace tril triu true_divide trunc unbind=unstack unique unsqueeze=expand_dims vdot vstack where zeros_like
+        conv1d conv2d conv3d""",
+    "torch.linalg": """cholesky det eig eigh eigvals eigvalsh inv matmul matrix_norm matrix_power norm qr slogdet solve
+        svdvals vecdot""",
+    "torch.fft": """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift
+        ifftshift""",
+    "torch.special": """digamma erf erfc erfinv exp2 expit=sigmoid expm1 gammaln=lgamma i0 i0e i1 i1e log1p log_softmax
+        logsumexp polygamma psi=digamma sinc softmax""",
+    "torch.nn.functional": """avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d conv_transpose1d
+        conv_transpose2d conv_transpose3d cross_entropy elu gelu group_norm layer_norm leaky_relu linear
+        logsigmoid=log_sigmoid max_pool1d max_pool2d max_pool3d one_hot relu rms_norm scaled_dot_product_attention
+        sigmoid silu softplus tanh""",
+}
+_DTYPES = name_pairs("float=float32 double=float64 half=float16 long=int64 int=int32 short=int16 cfloat=complex64")
+_RENAMED = {
+    **dict.fromkeys(("dim", "dims"), ("axis", "axes")),
+    "keepdim": ("keepdims",),
+    "diagonal": ("k",),
+    "shifts": ("shift",),
+    "dim1": ("axis1",),
+    "dim2": ("axis2",),
+    "axis": ("dim",),
+    "keepdims": ("keepdim",),
+    "size": ("shape",),
+}
+_WITHOUT_EFFECT = {"device", "requires_grad", "grad_fn", "layout", "pin_memory", "non_blocking", "memory_format"}
+_WITHOUT_EFFECT |= {"inplace", "generator", "stable", "copy"}
+
+
+@cache
+def _in(module: str, name: str) -> Function | None:
+    if own := pytorch_functions.TABLE.get(f"{module}.{name}"):
+        return unlisted(own, name)
+    return FUNCTIONS.get(name_pairs(_SHARED.get(module, "")).get(name, ""))
+
+
+def function(name: str) -> Function | None:
+    return _in("torch", name) or _in("torch.nn.functional", name) or _in("torch.linalg", name) or _in("torch.fft", name)
+
+
+def method(name: str) -> Function | None:
+    return _in("torch.Tensor", name) or _in("torch", name)
+
+
+def member(module: str, name: str) -> Value:
+    """Raises KeyError for what tcalc lacks."""
+    if module == "torch" and (dtype := DTYPES.get(_DTYPES.get(name, name))):
+        return dtype
+    if found := _in(module, name) or (name.startswith("float8_") and FUNCTIONS.get(name)):
+        return Builtin(found, numpy_style=True, spelling=f"{module}.{name}")
+    raise KeyError(name)
+
+
+def members_of(module: str) -> list[str]:
+    own = [name for path in pytorch_functions.TABLE for within, _, name in [path.rpartition(".")] if within == module]
+    return [name for name in (*own, *name_pairs(_SHARED.get(module, ""))) if _in(module, name)]
+
+
+def keywords(called: Function, named: dict[str, Value]) -> dict[str, Value]:
+    parameters = list(called.signature.parameters)
+    places = {"input": parameters[:1], "other": parameters[1:2], "exponent": parameters[1:2]}
+    renamed = {}
+    for name, value in named.items():
+        if name in parameters or name not in _WITHOUT_EFFECT:
+            own = (each for each in (name, *_RENAMED.get(name, ()), *places.get(name, ())) if each in parameters)
+            renamed[name if (found := next(own, name)) in named else found] = value
+    return renamed

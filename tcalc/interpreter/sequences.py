@@ -1,0 +1,115 @@
+"""Tuples, lists, ranges, dicts and strings as Python treats them: their items, joining them and comparing them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence, Sized
+from typing import Any, TypeVar
+
+from tcalc.errors import DTypeError, LimitError
+from tcalc.graph.node import Node
+from tcalc.interpreter.values import Items, Value, as_tensor, describe, dtype_in, whole_number
+from tcalc.io import Container
+from tcalc.ops.leaves import bare
+from tcalc.ops.pointwise.logic import equal
+from tcalc.ops.reduce.reductions import all_, any_
+from tcalc.ops.registry import Context
+from tcalc.ops.shape.views import reshape, take_range
+
+MAX_ITEMS = 100_000
+_MAX_JOINED_TUPLE = 1000
+Counted = TypeVar("Counted", bound=Sized)
+
+
+class Lazy(Sequence[Value]):
+    """Items that are made when they are asked for, so that a loop over a million of them holds one."""
+
+    def __init__(self, length: int, item: Callable[[int], Value]) -> None:
+        self.length = length
+        self._item = item
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, position: Any) -> Value:
+        return self._item(range(self.length)[position])
+
+    def __iter__(self) -> Iterator[Value]:
+        return map(self._item, range(self.length))
+
+
+def items_of(value: Value) -> Sequence[Value]:
+    """What a `for` runs over."""
+    if isinstance(value, range):
+        return Lazy(len(value), lambda position: bare(value[position]))
+    if isinstance(value, Node) and value.shape:
+        return Lazy(value.shape[0], lambda at: reshape(take_range(value, 0, range(at, at + 1)), value.shape[1:]))
+    if isinstance(value, dict | Container):
+        return [key if isinstance(key, str) else bare(key) for key in value.keys()]  # noqa: SIM118
+    if isinstance(value, tuple | list | str | Lazy):
+        return value
+    raise DTypeError(f"{describe(value)} has no items", hint="to count, write range(n)" * isinstance(value, Node))
+
+
+def limited(items: Counted) -> Counted:
+    if len(items) > MAX_ITEMS:
+        raise LimitError(f"a list, tuple or string can have {MAX_ITEMS:,} items, which is the limit")
+    return items
+
+
+def built(items: Sequence[Value]) -> Items:
+    """A list that the program made, and that therefore stays a list when it gets a name."""
+    return Items(limited(items), (), is_built=True)
+
+
+def as_key(value: Value, context: Context) -> str | int:
+    return value if isinstance(value, str) else whole_number(value, context)
+
+
+def joined(symbol: str, operands: list[Value], written: Sequence[bool], context: Context) -> Value:
+    """`+` and `*` where they join and repeat; None where they are arithmetic. `written` marks list displays."""
+    if symbol not in ("+", "*") or all(isinstance(operand, Node) for operand in operands):
+        return None
+    left, right = operands
+    is_built = [isinstance(operand, Items) and operand.is_built for operand in operands]
+    if symbol == "+":
+        if isinstance(left, tuple) and isinstance(right, tuple):
+            if len(left) + len(right) > _MAX_JOINED_TUPLE:
+                raise LimitError(f"tuples can be joined up to {_MAX_JOINED_TUPLE:,} items, which is the limit")
+            return (*left, *right)
+        if isinstance(left, str) and isinstance(right, str):
+            return limited(left + right)
+        if any(is_built) and all(is_list or isinstance(x, list) for is_list, x in zip(written, operands, strict=True)):
+            return built([*items_of(left), *items_of(right)])
+        return None
+    repeated, count = (right, left) if isinstance(left, Node) else (left, right)
+    is_repeatable = any(is_built) or isinstance(repeated, str) or (isinstance(repeated, tuple) and len(repeated) == 1)
+    if not (is_repeatable and isinstance(count, Node) and not count.shape and count.dtype.counts_as in "iu"):
+        return None
+    times = min(max(whole_number(count, context), 0), MAX_ITEMS + 1)
+    limited(range(len(repeated) * times))
+    return built(repeated * times) if any(is_built) else repeated * times
+
+
+def are_equal(a: Value, b: Value) -> Node | None:
+    """Dtypes, shapes, strings and None compare as wholes. None for anything else."""
+    if (first := dtype_in(a)) and (second := dtype_in(b)):
+        return bare(first is second)
+    if isinstance(a, tuple) and isinstance(b, tuple) and all(isinstance(x, Node) and not x.shape for x in a + b):
+        return all_(equal(as_tensor(a), as_tensor(b))) if len(a) == len(b) else bare(False)
+    if all(isinstance(x, str) or x is None for x in (a, b)):
+        return bare(a == b)
+    return None
+
+
+def contains(whole: Value, part: Value) -> Node:
+    if isinstance(whole, dict | Container | str) and isinstance(part, str):
+        return bare(part in whole)
+    if isinstance(whole, Node | range):
+        return any_(equal(as_tensor(whole), as_tensor(part)))
+    found = [bare(False)]
+    for item in items_of(whole):
+        same = all_(equal(item, part)) if isinstance(item, Node) and isinstance(part, Node) else are_equal(item, part)
+        found += [same] if same else []
+    return functools.reduce(operator.or_, found)
