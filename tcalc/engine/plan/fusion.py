@@ -17,7 +17,7 @@ from tcalc.graph.node import Node
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.shape import views
-from tcalc.ops.shape.views import BROADCAST, CONCATENATE, RESHAPE
+from tcalc.ops.shape.views import BROADCAST, CONCATENATE, RESHAPE, TRANSPOSE
 from tcalc.storage import ArrayStore, Layout, Store
 
 LONGEST_FUSED_ROW = 1 << 18
@@ -46,6 +46,9 @@ class Fusion:
         self._calls: dict[Any, CallStage] = {}
         self._term: dict[Node, Term] = {}
         viewed = {node.args[0] for node in order if isinstance(node.op, View) and node.op not in (BROADCAST, RESHAPE)}
+        self._transposed_factors = {
+            arg for node in order if isinstance(node.op, Product) for arg in node.args if arg.op is TRANSPOSE
+        }
         uses_left = Counter(arg for node in order for arg in node.args)
         for node in order:
             term = self._term[node] = self._build(node)
@@ -89,8 +92,9 @@ class Fusion:
                 return term
             args = [joins.unjoined(terms, arg) for arg in args]
         if isinstance(op, View):
-            # Overlapping windows would compute each element many times.
-            arg = terms.stored(args[0]) if node.size > node.args[0].size and args[0].is_costly else args[0]
+            # BLAS transposes for free, and overlapping windows would compute each element many times.
+            repeats = node.size > node.args[0].size and args[0].is_costly
+            arg = terms.stored(args[0]) if repeats or (node in self._transposed_factors and args[0].args) else args[0]
             return terms.viewed(arg, node.args[0].shape, lambda layout: op.relayout(layout, **node.params))
         if isinstance(op, Elementwise):
             return terms.elementwise(op, args, node.shape, dtype, node.params)

@@ -24,6 +24,7 @@ from tcalc.storage import ArrayStore, Store
 # In additions of one element: less than this is done before another thread has started.
 _WORTH_A_THREAD = 1 << 22
 _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20, 1 << 21
+_COMPILED_TILE = 1 << 22
 _WHOLE_PRODUCT = 1 << 24
 """BLAS blocks better than we do, but an interrupt waits for it."""
 _TRANSPOSED_BYTES = 1 << 21
@@ -106,7 +107,10 @@ class CpuRunner:
                 grid = self.grids[stage] = Grid(
                     region, self.settings.tile or self.tile_size(region, not any(copied), repeats)
                 )
-                useful, scratch = self._useful_threads(region, grid), _scratch(region, grid, in_place=not any(copied))
+                useful, scratch = (
+                    self._useful_threads(region, grid),
+                    self._scratch_of(region, grid, not any(copied), repeats),
+                )
             fitting = (self.settings.memory or 1 << 62) // (2 * scratch or 1)
             self._threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
             self._scratch[stage] = scratch * self._threads[stage]
@@ -122,14 +126,25 @@ class CpuRunner:
             return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
         elif in_memory:
             shares = 1 if repeats > 1 else min(max(region.work // _WORTH_A_THREAD, 1), 16)
-            elements = min(_MEMORY_TILE, region.size // shares)
+            elements = min(_COMPILED_TILE, region.size // shares)
         else:
             elements = _FILE_TILE
         budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not _is_thin(region) else 1)
         budget = min(budget, (self.settings.memory or 4 * budget) // 4)
-        while elements > 1024 and _scratch(region, Grid(region, elements), in_place=in_memory) > budget:
+        while elements > 1024 and self._scratch_of(region, Grid(region, elements), in_memory, repeats) > budget:
             elements //= 2
         return elements
+
+    def _scratch_of(self, region: Region, grid: Grid, in_memory: bool, repeats: int) -> int:
+        """The bytes that one thread works in: its inputs and outputs, partial results, and a few temporaries."""
+        if in_memory and region.is_product and grid.counts[-1] == 1 and all(map(_is_dense, region.inputs)):
+            return 0
+        inputs = [grid.elements_of(access.layout) * access.dtype.itemsize for access in region.inputs]
+        outputs = [grid.elements_of(out.layout) * (24 if out.fold else out.dtype.itemsize) for out in region.outputs]
+        if in_memory and not self.settings.memory and wants_compiling(region, self.settings, repeats):
+            # C works in place. Under a limit that is not counted on, since the compiler may yet fail.
+            return sum(size for size, out in zip(outputs, region.outputs, strict=True) if out.fold)
+        return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
 
     def allocate(self, buffer: Buffer, spill_folder: str | None = None) -> Store:
         assert self._memory
@@ -199,15 +214,6 @@ class CpuRunner:
 def _is_thin(product: Region) -> bool:
     """Whether reading takes longer than multiplying, so that threads of ours do more good than those of BLAS."""
     return min(product.shape[-3:]) <= 16
-
-
-def _scratch(region: Region, grid: Grid, *, in_place: bool) -> int:
-    """The bytes that one thread works in: its inputs and outputs, partial results, and a few temporaries."""
-    if in_place and region.is_product and grid.counts[-1] == 1 and all(map(_is_dense, region.inputs)):
-        return 0
-    inputs = [grid.elements_of(access.layout) * access.dtype.itemsize for access in region.inputs]
-    outputs = [grid.elements_of(out.layout) * (24 if out.fold else out.dtype.itemsize) for out in region.outputs]
-    return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
 
 
 def _is_dense(operand: Input) -> bool:
