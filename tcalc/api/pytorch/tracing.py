@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tcalc.api.parameters import parameter_names
 from tcalc.api.pytorch.listing import Place
-from tcalc.api.pytorch.operators import arguments_of, rule_for
+from tcalc.api.pytorch.operators import arguments_of, rule_for, updates_of
 from tcalc.api.pytorch.values import Values
 from tcalc.api.sessions import warn
 from tcalc.errors import DTypeError, TcalcError
@@ -182,13 +182,13 @@ class _Tracer(TorchDispatchMode):
         operands = arguments_of(func, *tree_map_only(torch.Tensor, values.operand, (args, kwargs)))
         if (expressions := rule(*operands)) is NotImplemented:
             return NotImplemented
-        changed = [args[at] for at in getattr(rule, "changes", ()) if args[at] is not None]
-        for tensor in changed:
+        updates = [(args[at], text) for at, text in updates_of(rule, operands).items()]
+        for tensor, _ in updates:
             values.before_change(tensor)
         results = func(*args, **kwargs)
         values.define(func, results, expressions, args, lambda x: rule(x, *operands[1:]))
-        for tensor in changed:
-            values.after_opaque_change(tensor, func)
+        for tensor, text in updates:
+            values.update(tensor, text)
         return results
 
     def _in_place(self, func: Any, args: Any, kwargs: Any) -> Any:

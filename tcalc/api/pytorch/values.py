@@ -148,9 +148,9 @@ class Values:
         self._changed[id(root.external)] = root.external, (old := root.external.detach().clone())
         self._inputs[names[0]] = old
 
-    def after_opaque_change(self, tensor: Any, func: Any) -> None:
-        hidden = _operand(self._hide(f"what {func.overloadpacket} wrote to its operands"), tensor)
-        self._of[tensor].operand = hidden
+    def update(self, tensor: Any, expression: str) -> None:
+        """Follows a write that an operator has made on the side."""
+        self._write(self._of[tensor], self._new(f"detach({expression})", "updated", tensor))
 
     def forget(self, tensor: Any) -> None:
         self._of[tensor] = _Value(_operand(self._hide("memory that was never written"), tensor), False)

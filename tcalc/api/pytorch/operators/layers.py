@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tcalc.api.pytorch.operators.table import Operand, along, call, counting, rule
+from tcalc.api.pytorch.operators.table import Operand, along, call, counting, rule, updates
 
 Sizes = tuple[int, ...]
 
@@ -64,30 +65,45 @@ def _avg_pool(
     return call(f"avg_pool{rank}d", x, _each(kernel, rank), **options)
 
 
-def _adaptive_pool(function: str, x: Operand, sizes: Sizes) -> str:
+@rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def _adaptive_avg_pool(x: Operand, sizes: Sizes) -> str:
     """One axis at a time. Windows that are uneven are taken one by one."""
     text, shape = str(x), list(x.shape)
     for dim, count in zip(range(x.ndim - len(sizes), x.ndim), sizes, strict=True):
         length = shape[dim]
         if count and length % count == 0:
             split = (*shape[:dim], count, length // count, *shape[dim + 1 :])
-            text = text if length == count else f"{function}(reshape({text}, {split}), axis={dim + 1})"
+            text = text if length == count else f"mean(reshape({text}, {split}), axis={dim + 1})"
         else:
             window = along(dim, x.ndim, f"k * {length} // {count}:-(-(k + 1) * {length} // {count})")
-            text = f"stack([{function}({text}{window}, axis={dim}) for k in range({count})], {dim})"
+            text = f"stack([mean({text}{window}, axis={dim}) for k in range({count})], {dim})"
         shape[dim] = count
     return text
+
+
+@rule("adaptive_max_pool2d adaptive_max_pool3d")
+def _adaptive_max_pool(x: Operand, sizes: Sizes) -> tuple[str, str]:
+    """Every window as a row of flat indices. A short one repeats its last, which changes no maximum."""
+    rank, extents = len(sizes), x.shape[-len(sizes) :]
+    terms = []
+    for dim, (length, count) in enumerate(zip(extents, sizes, strict=True)):
+        window, taps = counting(count, dim, 2 * rank), counting(-(-length // count) + 1, rank + dim, 2 * rank)
+        index = f"minimum({window} * {length} // {count} + {taps}, (({window} + 1) * {length} - 1) // {count})"
+        terms.append(f"{index} * {math.prod(extents[dim + 1 :])}")
+    windows = f"reshape({' + '.join(terms)}, {(math.prod(sizes), -1)})"
+    flat = x.reshaped((*x.shape[:-rank], math.prod(extents)))
+    best = f"{windows}[{counting(math.prod(sizes))}, argmax({flat}[..., {windows}], axis=-1)]"
+    shape = (*x.shape[:-rank], *sizes)
+    return f"reshape(take_along_axis({flat}, {best}, -1), {shape})", f"reshape({best}, {shape})"
 
 
 for _rank in (1, 2, 3):
     rule(f"max_pool{_rank}d")(partial(_max_pool, _rank))
     rule(f"max_pool{_rank}d_with_indices")(partial(_max_pool_with_indices, _rank))
     rule(f"avg_pool{_rank}d")(partial(_avg_pool, _rank))
-rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")(partial(_adaptive_pool, "mean"))
-rule("adaptive_max_pool2d adaptive_max_pool3d")(lambda x, sizes: (_adaptive_pool("max", x, sizes), None))
 rule("avg_pool2d_backward")(lambda g, x, *options: _gradients(_avg_pool(2, x, *options), g, x))
 rule("max_pool2d_with_indices_backward")(lambda g, x, *options: _gradients(_max_pool(2, x, *options[:-1]), g, x))
-rule("_adaptive_avg_pool2d_backward")(lambda g, x: _gradients(_adaptive_pool("mean", x, g.shape[-2:]), g, x))
+rule("_adaptive_avg_pool2d_backward")(lambda g, x: _gradients(_adaptive_avg_pool(x, g.shape[-2:]), g, x))
 
 
 @rule("layer_norm")
@@ -128,13 +144,26 @@ def _batch_norm(
 
 @rule("native_batch_norm")
 def _native_batch_norm(x: Operand, w: Any, b: Any, mean: Any, var: Any, training: bool, *rest: float) -> Sequence[Any]:
-    moments = _moments(x, (0, *range(2, x.ndim)), rest[1]) if training else (None, None)
+    moments = _moments(x, (0, *range(2, x.ndim)), rest[1]) if training else [f"zeros(0, dtype={x.dtype})"] * 2
     return _batch_norm(x, w, b, mean, var, training, *rest), *moments  # type: ignore[arg-type]
 
 
 rule("_native_batch_norm_legit.no_stats")(lambda x, w, b, *rest: _native_batch_norm(x, w, b, None, None, *rest))
 rule("_native_batch_norm_legit_no_training")(lambda *args: _native_batch_norm(*args[:5], False, *args[5:]))
-rule("_native_batch_norm_legit.default")(_native_batch_norm)
+
+
+def _running(mean: Any, var: Any, momentum: float, statistic: Callable[[str], str]) -> dict[int, str]:
+    news = {3: (mean, statistic("mean")), 4: (var, statistic("var"))}
+    return {at: f"{1 - momentum} * {old} + {momentum} * {new}" for at, (old, new) in news.items() if old}
+
+
+def _unbiased(function: str, x: Operand, axes: Sizes) -> str:
+    return call(function, x, axis=(axes, None), ddof=(int(function == "var"), 0))
+
+
+@updates(_batch_norm, _native_batch_norm)
+def _batch_statistics(x: Operand, w: Any, b: Any, mean: Any, var: Any, training: bool, momentum: float, *_: Any) -> Any:
+    return _running(mean, var, momentum, lambda f: _unbiased(f, x, (0, *range(2, x.ndim)))) if training else {}
 
 
 @rule("instance_norm")
@@ -142,6 +171,17 @@ def _instance_norm(
     x: Operand, w: Any, b: Any, mean: Any, var: Any, own: bool, momentum: float, eps: float, _: bool
 ) -> str:
     return _group_norm(x, x.shape[1], w, b, eps) if own else _batch_norm(x, w, b, mean, var, False, momentum, eps)
+
+
+@updates(_instance_norm)
+def _instance_statistics(x: Operand, w: Any, b: Any, mean: Any, var: Any, own: bool, momentum: float, *_: Any) -> Any:
+    axes = tuple(range(2, x.ndim))
+    return _running(mean, var, momentum, lambda f: f"mean({_unbiased(f, x, axes)}, axis=0)") if own else {}
+
+
+@rule("bilinear")
+def _bilinear(x: Operand, y: Operand, w: Operand, b: Operand | None) -> str:
+    return f"einsum('...i,kij,...j->...k', {x}, {w}, {y})" + (f" + {b}" if b else "")
 
 
 @rule("scaled_dot_product_attention")

@@ -20,26 +20,86 @@ templates(
     linalg_det="det({0})",
     linalg_svdvals="svdvals({0})",
     linalg_eigvalsh="eigvalsh({0}, {1!r})",
+    cholesky="cholesky({0}, upper={1})",
     linalg_cholesky="cholesky({0}, upper={1})",
     linalg_matrix_power="matrix_power({0}, {1})",
     linalg_cross="cross({0}, {1}, axis={2})",
 )
-rule("linalg_slogdet")(lambda a: (f"slogdet({a})[0]", f"slogdet({a})[1]"))
 rule("linear")(partial(call, "linear"))
-rule("einsum")(lambda equation, operands, path: call("einsum", repr(equation), *operands))
+
+
+def _parts(text: str, count: int) -> list[str]:
+    return [f"{text}[{at}]" for at in range(count)]
+
+
+rule("linalg_slogdet")(lambda a: _parts(f"slogdet({a})", 2))
+rule("linalg_eigh")(lambda a, triangle: _parts(f"eigh({a}, {triangle!r})", 2))
+rule("linalg_svd")(lambda a, full, driver: _parts(f"svd({a}, full_matrices={full})", 3))
+rule("linalg_qr")(lambda a, mode: _parts(f"qr({a}, {mode!r})", 2) if mode != "r" else NotImplemented)
+rule("linalg_cholesky_ex")(lambda a, upper, checks: (f"cholesky({a}, upper={upper})", _no_errors(a)))
+rule("linalg_inv_ex")(lambda a, checks: (f"inv({a})", _no_errors(a)))
+
+
+def _no_errors(a: Operand) -> str:
+    return f"zeros({a.shape[:-2]}, dtype=int32)"
+
+
+@rule("einsum")
+def _einsum(equation: str, operands: tuple[Operand, ...], path: Any) -> str:
+    """PyTorch sums over an ellipsis that the output leaves out, which NumPy refuses."""
+    terms, arrow, output = equation.replace(" ", "").partition("->")
+    if not arrow or "..." in output or "..." not in terms:
+        return call("einsum", repr(equation), *operands)
+    count = max(x.ndim - len(term) + 3 for term, x in zip(terms.split(","), operands, strict=True) if "..." in term)
+    return f"sum({call('einsum', repr(f'{terms}->...{output}'), *operands)}, axis={tuple(range(count))})"
+
+
+def _triangle(a: Operand, upper: bool, unit: bool = False) -> str:
+    half = "triu" if upper else "tril"
+    return f"({half}({a}, {1 if upper else -1}) + eye({a.shape[-1]}, dtype={a.dtype}))" if unit else f"{half}({a})"
+
+
+def _solved(a: Any, b: Operand, left: bool) -> str:
+    return f"solve({a}, {b})" if left else f"matrix_transpose(solve(matrix_transpose({a}), matrix_transpose({b})))"
+
+
+rule("linalg_solve_triangular")(lambda a, b, upper, left, unit: _solved(_triangle(a, upper, unit), b, left))
+
+
+@rule("triangular_solve")
+def _triangular_solve(b: Operand, a: Operand, upper: bool, transposed: bool, unit: bool) -> tuple[str, None]:
+    triangle = _triangle(a, upper, unit)
+    return _solved(f"matrix_transpose({triangle})" if transposed else triangle, b, True), None
+
+
+@rule("linalg_pinv.atol_rtol_tensor")
+def _pinv(a: Operand, atol: Operand | None, rtol: Operand | None, hermitian: bool) -> Any:
+    default = f"{max(a.shape[-2:])} * finfo({a.dtype}).eps"
+    return NotImplemented if atol or hermitian else f"pinv({a}, rtol={rtol or default})"
+
+
+@rule("cholesky_solve")
+def _cholesky_solve(b: Operand, factor: Operand, upper: bool) -> str:
+    half = _triangle(factor, upper)
+    first, second = (half, f"conj(matrix_transpose({half}))")[:: -1 if upper else 1]
+    return f"solve({second}, solve({first}, {b}))"
 
 
 @rule("linalg_solve")
 def _solve(a: Operand, b: Operand, left: bool) -> str:
     if b.ndim > 1 and b.shape == a.shape[:-1]:
         return f"solve({a}, {b}[..., None])[..., 0]"
-    return f"solve({a}, {b})" if left else f"matrix_transpose(solve(matrix_transpose({a}), matrix_transpose({b})))"
+    return _solved(a, b, left)
 
 
-@rule("addmm.default baddbmm.default addmv")
-def _add_product(x: Operand, a: Operand, b: Operand, beta: Any, alpha: Any) -> str:
-    product = f"{a} @ {b}" if alpha == 1 else f"({alpha}) * ({a} @ {b})"
+def _add_product(product: str, x: Operand, a: Operand, b: Operand, beta: Any, alpha: Any) -> str:
+    beta, alpha = (beta, alpha) if a.is_inexact else (int(beta), int(alpha))
+    product = product.format(a, b) if alpha == 1 else f"({alpha}) * ({product.format(a, b)})"
     return product if beta == 0 else f"{product} + {x}" if beta == 1 else f"{product} + ({beta}) * {x}"
+
+
+rule("addmm.default baddbmm.default addmv")(partial(_add_product, "{} @ {}"))
+rule("addbmm")(partial(_add_product, "einsum('bij,bjk->ik', {}, {})"))
 
 
 @rule("cdist _cdist_forward")

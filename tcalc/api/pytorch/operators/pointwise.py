@@ -79,11 +79,11 @@ _define(
 )
 _define(
     2, False,
-    "maximum minimum remainder floor_divide bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift",
+    "maximum minimum fmax fmin gcd lcm remainder fmod floor_divide "
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift",
     mul="{0} * {1}", pow="{0} ** {1}", eq="{0} == {1}", ne="{0} != {1}", lt="{0} < {1}", le="{0} <= {1}",
     gt="{0} > {1}", ge="{0} >= {1}", __lshift__="{0} << {1}", __rshift__="{0} >> {1}",
-    fmod="sign({0}) * (abs({0}) % abs({1}))", fmax="where(isnan({1}), {0}, where({0} >= {1}, {0}, {1}))",
-    fmin="where(isnan({1}), {0}, where({0} <= {1}, {0}, {1}))", heaviside="where({0} == 0, {1}, {0} > 0)",
+    heaviside="where({0} == 0, {1}, {0} > 0)",
 )  # fmt: skip
 _define(3, False, lerp="{0} + {2} * ({1} - {0})", addcmul="{0} + {3} * {1} * {2}", addcdiv="{0} + {3} * {1} / {2}")
 templates(
@@ -98,6 +98,9 @@ templates(
     detach="detach({0})",
     _prelu_kernel="where({0} > 0, {0}, {1} * {0})",
 )
+
+
+rule("frexp")(lambda x: (f"frexp({x})[0]", f"frexp({x})[1]"))
 
 
 def _rounding(function: str) -> Callable[..., Any]:

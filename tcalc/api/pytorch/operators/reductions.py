@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tcalc.api.pytorch.operators.table import Operand, along, call, rule
+from tcalc.api.pytorch.operators.table import Operand, along, call, counting, rule
 
 
 def _axes(x: Operand, dims: Any) -> Any:
@@ -121,6 +121,28 @@ rule("cumsum")(partial(_scan, "cumsum"))
 rule("cumprod")(partial(_scan, "cumprod"))
 
 
+def _running_extreme(function: str, x: Operand, dim: int) -> tuple[str, str]:
+    """Of equal elements PyTorch takes the last."""
+    if not x.ndim or not x.size:
+        return str(x), f"zeros({x.shape}, dtype=int64)"
+    length = x.shape[dim]
+    backwards = f"maximum({counting(length, 0, 2)} - {counting(length)}, 0)"
+    steps = f"arg{function}(moveaxis({x}, {dim}, -1)[..., {backwards}], axis=-1)"
+    return _at(x, dim, f"moveaxis({counting(length)} - {steps}, -1, {dim})")
+
+
+rule("cummax")(partial(_running_extreme, "max"))
+rule("cummin")(partial(_running_extreme, "min"))
+
+
+@rule("logcumsumexp")
+def _logcumsumexp(x: Operand, dim: int) -> str:
+    if not x.ndim or not x.size:
+        return str(x)
+    prefixes = f"where(tri({x.shape[dim]}, dtype=bool), moveaxis({x}, {dim}, -1)[..., None, :], -inf)"
+    return f"moveaxis(logsumexp({prefixes}, axis=-1), -1, {dim})"
+
+
 def _softmax(function: str, x: Operand, dim: int, dtype: Any) -> str:
     x = x.to("float32" if dtype is True else dtype or None)
     return call(function, x, axis=(dim, -1)) if x.ndim else f"{function}({x}[None])[0]"
@@ -130,11 +152,27 @@ rule("softmax _softmax")(partial(_softmax, "softmax"))
 rule("log_softmax _log_softmax")(partial(_softmax, "log_softmax"))
 
 
+@rule("_unique2")
+def _unique(x: Operand, is_sorted: bool, inverse: bool, counts: bool) -> list[str]:
+    parts = f"unique({x}, return_inverse=True, return_counts=True)"
+    return [f"unique({x})", *(f"{parts}[{at}]" if wanted else "zeros(0)" for at, wanted in ((1, inverse), (2, counts)))]
+
+
 @rule("searchsorted.Tensor")
 def _searchsorted(a: Operand, v: Operand, small: bool, right: bool, side: str | None, sorter: Operand | None) -> Any:
-    if a.ndim != 1 or sorter:
-        return NotImplemented
-    return call("searchsorted", a, v, side=(side or ("right" if right else "left"), "left"))
+    side = side or ("right" if right else "left")
+    ordered = f"take_along_axis({a}, {sorter}, -1)" if sorter else a
+    if a.ndim == 1:
+        return call("searchsorted", ordered, v, side=(side, "left"))
+    return f"sum(logical_not({ordered}[..., None, :] {'>' if side == 'right' else '>='} {v}[..., None]), axis=-1)"
 
 
+@rule("histc")
+def _histc(x: Operand, bins: int, low: float, high: float) -> Any:
+    """Routers of mixtures of experts count with it."""
+    return f"histogram({x}, {bins}, ({low}, {high}))[0]" if low < high else NotImplemented
+
+
+rule("bincount")(lambda x, weights, length: call("bincount", x, weights, minlength=(length, 0)))
+rule("isin.Tensor_Tensor")(lambda x, among, unique, invert: call("isin", x, among, invert=(invert, False)))
 rule("bucketize.Tensor")(lambda v, a, small, right: _searchsorted(a, v, small, right, None, None))

@@ -19,6 +19,7 @@ from tcalc.dtypes import Shape
 Rule = Callable[..., Any]
 Defined = TypeVar("Defined", bound=Rule)
 _RULES: dict[str, Rule] = {}
+_UPDATES: dict[Rule, Rule] = {}
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,6 +100,20 @@ def rule(names: str) -> Callable[[Defined], Defined]:
         return function
 
     return register
+
+
+def updates(*rules: Rule) -> Callable[[Defined], Defined]:
+    """For operators that write to operands, though their schemas do not say so: the new value at each position."""
+
+    def register(function: Defined) -> Defined:
+        _UPDATES.update(dict.fromkeys(rules, function))
+        return function
+
+    return register
+
+
+def updates_of(rule: Rule, operands: Sequence[Any]) -> dict[int, str]:
+    return _UPDATES[rule](*operands) if rule in _UPDATES else {}
 
 
 def templates(**lines: str) -> None:
