@@ -52,7 +52,7 @@ FUNCTIONS = {
     "arithmetic": (lambda x, y: torch.addcmul(x, x, y, value=2).lerp(y, 0.25) / y.abs().pow(1.5) - 3, (3, 4), (4,)),
     "rounded division": (lambda x, y: (torch.div(x, y, rounding_mode="trunc"), x.fmod(y), x % y), (9,), (9,)),
     "integers": (lambda i: (i / 2, i // -2, i.fmod(2), i << 2, (i * 1.5).long(), i.sum(), ~i), INDEX),
-    "promotion": (lambda x: (x.half() * x[0].float(), x.int() + x.float(), (x > 0) + (x < 1), x.byte().sum()), (0.5 + torch.arange(5.0))),
+    "promotion": (lambda x: (x.int() + x.float(), x.half() * x[0].float(), (x > 0) + (x < 1), x.byte().sum()), (0.5 + torch.arange(5.0))),
     "activations": (lambda x: F.mish(x) + F.hardswish(x) + F.selu(x) + F.softplus(x, 2) + F.gelu(x, approximate="tanh"), (20,)),
     "statistics": (lambda x: (x.std(1), x.var(0, correction=0), x.median(1), x.logsumexp((0, 1)), x.norm(1, 1)), (4, 6)),
     "ties": (lambda x: x.round().add(x - x.detach()).max(1), (5, 9)),
@@ -66,6 +66,7 @@ FUNCTIONS = {
     "masks": (lambda x: x.masked_fill(x.tril() == 0, -torch.inf).softmax(-1)[x > -1], (5, 5)),
     "einsum": (lambda x, y: torch.einsum("...ij,...j->i", x, y), (2, 3, 4), (2, 4)),
     "products": (lambda x, y: torch.addbmm(x[0] @ y[0], x, y, alpha=2) + torch.cdist(x, y.mT).sum(0), (2, 3, 4), (2, 4, 3)),
+    "experts": (lambda x, w, ends: torch._grouped_mm(x, w, ends), torch.randn(8, 4), torch.randn(3, 4, 4), torch.tensor([3, 3, 8]).int()),
     "solves": (lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(a @ a.T)) + torch.linalg.solve_triangular(a, b, upper=True), (3, 3), (3, 2)),
     "spectra": (lambda a: (torch.linalg.svd(a).S, torch.linalg.eigh(a + a.T)[0], *a.slogdet()), (4, 4)),
     "fourier": (lambda x: torch.fft.irfft(torch.fft.rfft2(x, norm="ortho") * 1j, n=7), (3, 6)),
@@ -74,7 +75,7 @@ FUNCTIONS = {
     "resampling": (lambda x: F.interpolate(F.interpolate(x, size=(7, 5), mode="bilinear"), scale_factor=2), (1, 2, 4, 4)),
     "grid": (lambda x, grid: F.grid_sample(x, grid / 2, align_corners=False), (1, 2, 4, 4), (1, 3, 3, 2)),
     "patches": (lambda x: F.fold(F.unfold(x, 2), (4, 4), 2) + F.pixel_shuffle(x, 2).mean(), (1, 4, 4, 4)),
-    "adaptive": (lambda x: (F.adaptive_avg_pool2d(x, (3, 2)), *F.adaptive_max_pool2d(x, (3, 4), True)), (2, 7, 5)),
+    "adaptive": (lambda k: (F.adaptive_avg_pool2d(k, (3, 2)), *F.adaptive_max_pool2d(k, (3, 4), True)), (2, 7, 5)),
     "its own gradient": (lambda x: torch.func.grad(lambda x: F.layer_norm(x, (4,)).sin().sum())(x), (3, 4)),
 }  # fmt: skip
 

@@ -75,8 +75,8 @@ def _adaptive_avg_pool(x: Operand, sizes: Sizes) -> str:
             split = (*shape[:dim], count, length // count, *shape[dim + 1 :])
             text = text if length == count else f"mean(reshape({text}, {split}), axis={dim + 1})"
         else:
-            window = along(dim, x.ndim, f"k * {length} // {count}:-(-(k + 1) * {length} // {count})")
-            text = f"stack([mean({text}{window}, axis={dim}) for k in range({count})], {dim})"
+            window = along(dim, x.ndim, f"_i * {length} // {count}:-(-(_i + 1) * {length} // {count})")
+            text = f"stack([mean({text}{window}, axis={dim}) for _i in range({count})], {dim})"
         shape[dim] = count
     return text
 

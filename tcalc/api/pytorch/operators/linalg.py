@@ -102,6 +102,17 @@ rule("addmm.default baddbmm.default addmv")(partial(_add_product, "{} @ {}"))
 rule("addbmm")(partial(_add_product, "einsum('bij,bjk->ik', {}, {})"))
 
 
+@rule("_grouped_mm")
+def _grouped_product(a: Operand, b: Operand, ends: Operand | None, bias: Operand | None, dtype: str | None) -> Any:
+    """Each run of rows meets its own matrix, as tokens meet their experts."""
+    if bias or (ends and (a.ndim, b.ndim) != (2, 3)):
+        return NotImplemented
+    if not ends:
+        return f"{a} @ {b}"
+    rows = f"({ends}[_i - 1] if _i else 0):({ends}[_i] if _i < {ends.size - 1} else {a.shape[0]})"
+    return f"concatenate([{a}[{rows}] @ {b}[_i] for _i in range({ends.size})])"
+
+
 @rule("cdist _cdist_forward")
 def _cdist(a: Operand, b: Operand, p: float, mode: Any = None) -> str:
     return f"np.linalg.vector_norm({a}[..., None, :] - {b}[..., None, :, :], axis=-1, ord={p})"

@@ -214,7 +214,9 @@ def _joined(function: str, tensors: Sequence[Operand], dim: int) -> str:
     dtype = promoted(tuple(x._replace(shape=(1,)) for x in tensors))[1]
     # An empty vector joins tensors of any shape.
     parts = tuple(x.to(dtype) for x in tensors if x.shape != (0,) or function == "stack")
-    return f"{function}({parts}, {dim})" if parts else str(tensors[0].to(dtype))
+    if function != "stack" and len(parts) < 2:
+        return str((parts or tensors)[0].to(dtype))
+    return f"{function}({parts}, {dim})"
 
 
 rule("cat")(lambda tensors, dim: _joined("concatenate", tensors, dim))

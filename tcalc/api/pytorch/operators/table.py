@@ -2,7 +2,8 @@
 
 A rule takes an operator's arguments in the order of its schema, with an `Operand` for each tensor. It gives an
 expression, or one for each result, with None for a result that has none. `NotImplemented` leaves the call to PyTorch's
-decomposition. A result is cast afterwards if its dtype is not PyTorch's.
+decomposition. A result is cast afterwards if its dtype is not PyTorch's. A comprehension counts with `_i`, which is
+no input's name.
 """
 
 from __future__ import annotations
@@ -56,7 +57,11 @@ class Operand:
         return "float32" if self.dtype.startswith("float8") else self.dtype
 
     def to(self, dtype: str | None) -> Operand:
-        return self if dtype in (None, self.dtype) else Operand(cast(self.name, str(dtype)), self.shape, str(dtype))
+        if dtype is None or dtype == self.dtype:
+            return self
+        # PyTorch's gradients end at a cast to integers, where tcalc's are an error.
+        source = f"detach({self})" if self.is_inexact and "int" in dtype else self.name
+        return Operand(cast(source, dtype), self.shape, dtype)
 
     def reshaped(self, shape: Sequence[int]) -> Operand:
         shape = tuple(shape)
