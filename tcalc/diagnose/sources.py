@@ -13,7 +13,7 @@ from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.patterns import Pattern, names_in
-from tcalc.io.reading import files_behind, marker_in
+from tcalc.io.reading import WHOLE_CHECKPOINTS, files_behind, marker_in
 from tcalc.io.registry import NPY, NPZ, SAFETENSORS, SHARDS, ZARR
 from tcalc.storage import Store
 
@@ -50,6 +50,13 @@ class Source(NamedTuple):
             path = io.split_key(self.path)[0]
             return name if names_in(path) else f"{path}:{name}"
         return os.path.join(self.path, name) if self.kind == "folder" else f"{self.path}:{name}"
+
+    def as_checkpoint(self) -> Source:
+        """A model's folder as its one file of weights, which can meet the same in shards or in another format."""
+        for prefix in (f"{name}:" for name in WHOLE_CHECKPOINTS if self.kind == "folder"):
+            if keys := {e.name.removeprefix(prefix): e for e in self.entries if e.name.startswith(prefix)}:
+                return Source(self.path, "container", [Entry(key, entry.open, key) for key, entry in keys.items()])
+        return self
 
     def in_natural_order(self) -> list[Entry]:
         return sorted(self.entries, key=lambda entry: natural_key(entry.name))

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Self
 
 from tcalc.errors import FileError, shorten, suggest
-from tcalc.storage import SparseArray, Store
+from tcalc.storage import OpenFile, SparseArray, Store
 
 Stored = Store | SparseArray
 
@@ -21,6 +21,8 @@ class Container:
     """
 
     noun = "tensor"
+    file: OpenFile | None = None
+    """For a format that has `draft_copying`."""
 
     def __init__(
         self,
@@ -32,7 +34,7 @@ class Container:
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         self.path = path
-        self.skipped = skipped or {}
+        self.skipped = {} if skipped is None else skipped
         self.metadata = metadata
         self._members = members
         self._is_sorted = is_sorted
@@ -54,6 +56,10 @@ class Container:
             return self._members[key]()
         if key in self.skipped:
             raise FileError(self.path, f"{shorten(key, 200)!r} is {self.skipped[key]}, not a tensor")
+        if inner := [name for name in self._members if name.startswith((f"{key}.", f"{key}/"))]:
+            pattern = f"{self.path}:{inner[0][: len(key) + 1]}{{key}}"
+            hint = f"name one, such as {shorten(inner[0], 100)}, or take each in turn with '{pattern}'"
+            raise FileError(self.path, f"there is no tensor named {shorten(key, 200)!r}, only some under it", hint=hint)
         raise missing_key(self.path, self.noun, key, self._members)
 
     def lone(self) -> Stored | None:

@@ -16,10 +16,12 @@ _AT_ONCE = 1 << 22
 
 def draft_keeping(known: Format, path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
     """The keys of `kept` come first, in its order. Its tensors are copied when the others are complete."""
+    if hasattr(codec := known.codec, "draft_copying") and kept.file:
+        return codec.draft_copying(path, tensors, new_file, kept.file)
     sources = {key: _source(kept, key, known) for key in kept.keys() if key not in tensors}  # noqa: SIM118
     specs = {key: Spec(store.shape, store.dtype, store.stored_as) for key, store in sources.items()} | dict(tensors)
     specs = {key: specs[key] for key in (*kept.keys(), *tensors)}
-    if hasattr(codec := known.codec, "draft_like"):
+    if hasattr(codec, "draft_like"):
         draft = codec.draft_like(path, specs, new_file, kept)
     else:
         draft = codec.draft(path, specs, new_file)

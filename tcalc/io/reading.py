@@ -24,6 +24,8 @@ _IMPOSTORS = (
     (_GZIP + rb"|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY", "a compressed file", "unpack it first"),
     (rb"PAR1\x15", "a Parquet file", _CONVERT),
 )
+WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
+"""What `save_pretrained` calls a checkpoint that is too small for shards."""
 _PLAIN_TEXT = re.compile(rb"(\xff\xfe|\xfe\xff)[ -~\0]{4}|(?!\W*\{)(?=.*\d)[^\0-\x08\x0e-\x1f]+\Z", re.DOTALL)
 
 
@@ -40,7 +42,7 @@ def open_tensor(path: str, key: str | None, notify: Notify) -> Stored | Containe
 
 def keys_of(path: str) -> list[str]:
     """The keys of a container or the headers of a table. A pipe has none, since looking would use it up."""
-    if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not marker_in(path)):
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not is_one_container(path)):
         return []
     file, known = _open_input(path)
     try:
@@ -58,7 +60,16 @@ def files_behind(path: str) -> list[str]:
     """The shards of a checkpoint, if the path is its index or its folder."""
     if format_of(path) is SHARDS or ((marked := marker_in(path)) and marked[0] is SHARDS):
         return getattr(open_file(path, lambda note: None), "files", [])
-    return []
+    return [whole] if (whole := _checkpoint_in(path)) else []
+
+
+def is_one_container(folder: str) -> bool:
+    return bool(marker_in(folder) or _checkpoint_in(folder))
+
+
+def _checkpoint_in(folder: str) -> str | None:
+    names = WHOLE_CHECKPOINTS if folder != "-" and os.path.isdir(folder) else ()
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for name in names)), None)
 
 
 def marker_in(folder: str) -> tuple[Format, str] | None:
@@ -79,7 +90,7 @@ def marker_in(folder: str) -> tuple[Format, str] | None:
 def _open_input(path: str) -> tuple[OpenFile, Format | None]:
     if marked := marker_in(path):
         return OpenFile(marked[1], label=path), marked[0]
-    return open_input(path), None
+    return open_input(_checkpoint_in(path) or path), None
 
 
 def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:

@@ -49,6 +49,9 @@ class Codec(Protocol):
     def draft_like(self, path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
         """With the metadata of `kept`."""
 
+    def draft_copying(self, path: str, tensors: Tensors, new_file: NewFile, kept: OpenFile) -> Draft:
+        """With all else that `kept`, a file of this same format, holds."""
+
     def draft_sparse(self, path: str, array: SparseArray, new_file: NewFile) -> Draft: ...
 
 
@@ -96,7 +99,9 @@ SHARDS = Format(
 ZARR = Format(
     "zarr", (".zarr",), "Zarr", is_container=True, library="zarr", markers=("zarr.json", ".zarray", ".zgroup")
 )
-_PYTORCH = rb"PK\x03\x04.{26}[^\0]*/data\.pkl|\x80[\x02-\x05](\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
+HDF5 = Format("hdf5", (".h5", ".hdf5"), "an HDF5 file", rb"\x89HDF\r\n", True, "many", library="h5py")
+_TORCH_ARCHIVE = rb"PK\x03\x04.{26}[^\0]*/(data\.pkl|data/\d+FB|code/__torch__)"
+_PYTORCH = _TORCH_ARCHIVE + rb"|\x80[\x02-\x05](\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
 _NIFTI = rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}n\+1\0|.{4}n\+2\0\r\n"
 FORMATS = (
     NPY,
@@ -107,7 +112,7 @@ FORMATS = (
     RAW,
     ZARR,
     Format("gguf", (".gguf",), "a GGUF file", rb"GGUF(.\0\0\0|\0\0\0.)", True, library="gguf"),
-    Format("hdf5", (".h5", ".hdf5"), "an HDF5 file", rb"\x89HDF\r\n", True, "many", library="h5py"),
+    HDF5,
     Format("matlab", (".mat",), "a MATLAB file", rb"MATLAB \d\.\d MAT", True, library="scipy"),
     Format("nifti", (".nii", ".nii.gz"), "a NIfTI file", _NIFTI, library="nibabel"),
     Format("image", (".png",), "a PNG image", rb"\x89PNG\r\n", writes="one", library="pillow"),

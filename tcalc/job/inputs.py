@@ -13,7 +13,7 @@ from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, TcalcError
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import from_stored
-from tcalc.io.reading import marker_in
+from tcalc.io.reading import is_one_container
 from tcalc.ops.leaves import stored
 from tcalc.session import Session
 from tcalc.storage import Declared, Store
@@ -51,7 +51,7 @@ class CommandSession(Session):
                 with explaining_file_names(text, self.scope.names):
                     return super().read_value(text)
             except TcalcError:
-                if io.is_path(text) or not marker_in(text):
+                if io.is_path(text) or not is_one_container(text):
                     raise
             return from_stored(self.open(text, None))  # the bare name of a checkpoint's folder
         if not self.shapes_only:

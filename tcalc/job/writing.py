@@ -21,9 +21,11 @@ Target = tuple[str, str] | Store
 """A path and a key in that file, or a store in a file that someone else puts in place."""
 
 
-def save_results(session: Session, path: str, results: Mapping[str, Result]) -> None:
+def save_results(
+    session: Session, path: str, results: Mapping[str, Result], stored_as: Mapping[str, str] | None = None
+) -> None:
     values = list(results.values())
-    deliver(session, session.program(values), values, [(path, name) for name in results])
+    deliver(session, session.program(values), values, [(path, name) for name in results], stored_as=stored_as or {})
 
 
 def open_kept(session: Session, path: str, outputs: Sequence[str]) -> io.Container:
@@ -60,10 +62,13 @@ def deliver(
     feeds: Mapping[Store, Store] | None = None,
     inputs: Collection[tuple[str, str | None]] = (),
     *,
-    stored_as: str = "",
+    stored_as: str | Mapping[str, str] = "",
     kept: io.Container | None = None,
 ) -> list[Tensor | None]:
-    """Runs the program of `results`, and returns those without a target. `inputs` are the files behind `feeds`."""
+    """Runs the program of `results`, and returns those without a target. `inputs` are the files behind `feeds`.
+
+    `stored_as` is the narrow float of every inexact result, or of some keys.
+    """
     files: dict[str, dict[str, Result]] = {}
     for result, target in zip(results, targets, strict=True):
         if isinstance(target, tuple) and files.setdefault(target[0], {}).setdefault(target[1], result) is not result:
@@ -80,19 +85,17 @@ def deliver(
 
 
 def _add(
-    outputs: io.Outputs, path: str, contents: dict[str, Result], stored_as: str, kept: io.Container | None
+    outputs: io.Outputs,
+    path: str,
+    contents: dict[str, Result],
+    stored_as: str | Mapping[str, str],
+    kept: io.Container | None,
 ) -> dict[str, Store]:
+    if isinstance(stored_as, str):
+        stored_as = {key: stored_as for key, result in contents.items() if result.dtype.is_inexact}
     if not any(isinstance(result, Sparse) for result in contents.values()):
-        return dict(
-            outputs.add(
-                path,
-                {
-                    key: io.Spec(r.shape, r.dtype, stored_as if r.dtype.is_inexact else "")
-                    for key, r in contents.items()
-                },
-                kept,
-            )
-        )
+        specs = {key: io.Spec(result.shape, result.dtype, stored_as.get(key, "")) for key, result in contents.items()}
+        return dict(outputs.add(path, specs, kept))
     if len(contents) > 1 or kept:
         raise FileError(path, f"a sparse tensor needs a file of its own, and this would hold {', '.join(contents)}")
     return {}

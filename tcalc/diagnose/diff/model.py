@@ -46,6 +46,8 @@ def diff(
     for name, tolerance in zip(("rtol", "atol", "max_l2"), criteria, strict=False):
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise TcalcError(f"a tolerance must be finite and not negative, and {name} is {tolerance}")
+    if "container" in (got.kind, ref.kind):
+        got, ref = got.as_checkpoint(), ref.as_checkpoint()
     pairs = without_lone_files(paired(got, ref), session.notify)
     results, excused = [], 0
     for done, pair in enumerate(pairs, 1):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import re
 import struct
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,6 +20,7 @@ from tcalc.io.derived import Decoded
 from tcalc.io.narrow import BYTE
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
+_FIRST_PART = re.compile(r"(.*)-00001-of-([0-9]{5})\.gguf")
 _PLAIN = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 _PLAIN |= {f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 
@@ -55,15 +59,25 @@ class _Header(gguf.GGUFReader):
 
 
 def read(file: OpenFile, notify: Notify) -> Container:
-    file = on_disk(file)
+    """The first part of a split model stands for all, as in llama.cpp."""
+    members = _members(on_disk(file))
+    stem, count = first.groups() if (first := _FIRST_PART.fullmatch(file.label)) else ("", "1")
+    for number in range(2, int(count) + 1):
+        if not os.path.isfile(path := f"{stem}-{number:05}-of-{count}.gguf"):
+            raise FileError(file.label, f"the shard {path} is missing", hint="the download may not have finished")
+        members |= _members(OpenFile(path))
+    return Container(file.label, members)
+
+
+def _members(file: OpenFile) -> dict[str, Callable[[], Store]]:
     with library_errors(file.label, "the GGUF header is damaged"), no_warnings():
         header = _Header(file)
-    members = {}
+    members: dict[str, Callable[[], Store]] = {}
     for tensor in header.tensors:
         shape = checked_shape(file.label, tensor.shape.tolist()[::-1])
         place = int(tensor.data_offset), header.byte_order == "S"
         members[tensor.name] = partial(_open_member, file, tensor.name, tensor.tensor_type, shape, *place)
-    return Container(file.label, members)
+    return members
 
 
 def _open_member(container: OpenFile, key: str, kind: Any, shape: Shape, start: int, swapped: bool) -> Store:
@@ -74,8 +88,10 @@ def _open_member(container: OpenFile, key: str, kind: Any, shape: Shape, start: 
         raise FileError(file.label, f"{kind.name} of another byte order cannot be dequantised")
     count, width = gguf.GGML_QUANT_SIZES[kind]
     decode = partial(gguf.dequantize, qtype=kind)
-    with library_errors(file.label):
-        decode(np.zeros((1, width), np.uint8))  # The library lacks some types.
+    try:
+        decode(np.zeros((1, width), np.uint8))
+    except NotImplementedError:
+        raise FileError(file.label, f"the gguf package cannot dequantise {kind.name}") from None
     codes = FileStore(file, start, BYTE, Layout.contiguous((layout.size // count * width,)))
     store = Decoded(file, FLOAT32, layout, codes, decode, (width, count))
     store.stored_as = kind.name

@@ -21,13 +21,18 @@ PERSISTENT = "persistent id"
 
 
 class Object:
-    """A class or function by `name`, or with `arguments` a call of it. Dicts and lists are objects with `items`."""
+    """A class or function by `name`, or with `arguments` a call of it. Dicts and lists are objects with `items`.
 
-    __slots__ = ("name", "arguments", "items")
+    `state` is what its `__setstate__` would get. A named tuple `is_new`: its class's `__new__` takes the arguments.
+    """
 
-    def __init__(self, name: str, arguments: tuple[Any, ...] | None = None) -> None:
+    __slots__ = ("name", "arguments", "items", "state", "is_new")
+
+    def __init__(self, name: str, arguments: tuple[Any, ...] | None = None, *, is_new: bool = False) -> None:
         self.name = name
         self.arguments = arguments
+        self.is_new = is_new
+        self.state: Any = None
         self.items: list[tuple[Any, Any]] = []
 
     def extend(self, values: list[Any]) -> Object:
@@ -104,10 +109,14 @@ def _apply(name: str, argument: Any, stack: list[Any]) -> None:
             stack.append(Object(".".join(part[:200] for part in _pop(stack, 2))))
         case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
             callee, arguments, *_ = _pop(stack, 3 if name == "NEWOBJ_EX" else 2)
-            stack.append(Object(_object(callee).name, arguments if isinstance(arguments, tuple) else ()))
+            arguments = arguments if isinstance(arguments, tuple) else ()
+            stack.append(Object(_object(callee).name, arguments, is_new=name != "REDUCE"))
         case "BINPERSID":
             stack.append(Object(PERSISTENT, (stack.pop(),)))
-        case "BUILD" | "POP":
+        case "BUILD":
+            state = stack.pop()
+            _object(stack[-1]).state = state
+        case "POP":
             stack.pop()
         case "DUP":
             stack.append(stack[-1])

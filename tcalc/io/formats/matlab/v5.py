@@ -1,4 +1,4 @@
-"""MATLAB's .mat. Version 7.3 is HDF5. Older ones go through SciPy, which loads each variable whole."""
+"""MATLAB's files before version 7.3, through SciPy, which loads each variable whole."""
 
 from __future__ import annotations
 
@@ -13,28 +13,23 @@ import scipy.io
 import scipy.sparse
 
 from tcalc.dtypes import from_numpy
-from tcalc.errors import Notify
-from tcalc.io.binary import library_errors, no_warnings, on_disk, read_bytes, require_memory
+from tcalc.io.binary import library_errors, no_warnings, require_memory
 from tcalc.io.container import Container, Stored
-from tcalc.io.paths import format_of
 from tcalc.storage import ArrayStore, OpenFile, SparseArray
 
 _DAMAGED = "this is not a MATLAB file, or it is damaged"
+_MOST_EXPANDED = 1032  # by zlib
 _NUMBERS = ("double", "single", "int", "uint", "logical", "sparse")
 
 
-def read(file: OpenFile, notify: Notify) -> Container:
-    if read_bytes(file, 0, 10) == b"MATLAB 7.3":
-        hdf5: Any = format_of(".h5")
-        return hdf5.codec.read(file, notify, matlab=True)
-    file = on_disk(file)
+def read(file: OpenFile) -> Container:
     with library_errors(file.label, _DAMAGED), no_warnings():
         variables = scipy.io.whosmat(file.path, appendmat=False)
     members: dict[str, Callable[[], Stored]] = {}
     skipped = {}
     for name, shape, kind in variables:
         if kind.startswith(_NUMBERS) and not name.startswith("__"):
-            members[name] = partial(_open_variable, file, name, 0 if kind == "sparse" else 8 * math.prod(shape))
+            members[name] = partial(_open_variable, file, name, kind, math.prod(shape))
         elif kind in ("struct", "cell"):
             for key, tensor in _load(file, name, 8 * math.prod(shape)).items():
                 if tensor is None:
@@ -50,10 +45,13 @@ def _itself(tensor: Stored) -> Stored:
     return tensor
 
 
-def _open_variable(file: OpenFile, name: str, size: int) -> Stored:
+def _open_variable(file: OpenFile, name: str, kind: str, count: int) -> Stored:
+    size = {"sparse": 0, "logical": min(count, _MOST_EXPANDED * file.size)}.get(kind, 8 * count)  # It may be sparse.
     with library_errors(file.label, _DAMAGED):
         if (tensor := _load(file, name, size)[name]) is None:
             raise ValueError(f"{name} holds no numbers")
+    if kind == "logical" and isinstance(tensor, SparseArray):
+        return tensor._replace(values=tensor.values != 0)
     return tensor
 
 

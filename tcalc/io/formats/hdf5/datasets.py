@@ -1,0 +1,150 @@
+"""The objects of an HDF5 file, and its datasets as stores. MATLAB's files have the same."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from tcalc.dtypes import DType, Shape, from_numpy
+from tcalc.errors import shorten
+from tcalc.io.binary import byte_count, checked_shape, member_of, truncated
+from tcalc.io.container import Stored, refusal
+from tcalc.io.sliced import Sliced
+from tcalc.storage import FileStore, Layout, OpenFile, Store
+
+DAMAGED = "this is not HDF5, or it is damaged"
+_COMPLEX = (("real", "imag"), ("r", "i"))
+
+
+class Part(NamedTuple):
+    """A dataset, or a field of its records. Each element may be an array of the shape `inner`."""
+
+    dtype: DType | None
+    fields: tuple[str, ...] = ()
+    inner: Shape = ()
+
+
+def opened(file: OpenFile) -> Any:
+    # Without a lock, a file that another program has open can be read; a change is noticed all the same.
+    return h5py.File(file.path, "r", locking=False)
+
+
+def walk(root: Any) -> Iterator[tuple[str, Any]]:
+    """Each object or link under its path, in stored order. A group's second name is a soft link to its first."""
+    seen, pending = {root.id: "/"}, [("", root, iter(root))]
+    while pending:
+        prefix, group, names = pending[-1]
+        if (name := next(names, None)) is None:
+            pending.pop()
+        elif not isinstance(item := child(group, name), h5py.Group):
+            yield prefix + name, item
+        elif item.id in seen:
+            yield prefix + name, h5py.SoftLink(seen[item.id])
+        else:
+            yield prefix + name, item
+            seen[item.id] = f"/{prefix}{name}"
+            pending.append((f"{prefix}{name}/", item, iter(item)))
+
+
+def child(group: Any, name: str) -> Any:
+    """A link is not followed."""
+    return group[name] if isinstance(link := group.get(name, getlink=True), h5py.HardLink) else link
+
+
+def lies_elsewhere(item: Any) -> bool:
+    if not isinstance(item, h5py.Dataset):
+        return isinstance(item, h5py.ExternalLink)
+    if item.is_virtual:
+        return not all(
+            part.file_name == "." and _is_plain(item.file, part.dset_name) for part in item.virtual_sources()
+        )
+    return bool(item.external)
+
+
+def _is_plain(root: Any, path: str) -> bool:
+    """Whether the path leads through no link to a dataset that has its own elements."""
+    item = root
+    for name in filter(None, path.split("/")):
+        item = child(item, name) if isinstance(item, h5py.Group) else None
+    return isinstance(item, h5py.Dataset) and not (item.is_virtual or item.external)
+
+
+def elsewhere(file: OpenFile, key: str) -> Callable[[], Stored]:
+    problem = "this is a link to another file, which tcalc does not follow"
+    return refusal(f"{file.label}:{shorten(key, 200)}", problem, "open that file itself")
+
+
+def parts_of(dataset: Any) -> list[Part]:
+    """Text and the like have no dtype."""
+    try:
+        return [Part(None)] if dataset.shape is None else list(_parts(dataset.dtype, (), ()))
+    except TypeError:  # NumPy has no such type.
+        return [Part(None)]
+
+
+def _parts(found: Any, fields: tuple[str, ...], inner: Shape) -> Iterator[Part]:
+    found, inner = found.base, inner + found.shape
+    if found.names in _COMPLEX and found[0] == found[1] and found[0].kind == "f" and found[0].itemsize > 2:
+        yield Part(from_numpy(np.dtype(f"c{2 * found[0].itemsize}")), fields, inner)
+    elif found.names:
+        for name in found.names:
+            yield from _parts(found[name], (*fields, name), inner)
+    else:
+        yield Part(None if found.kind == "V" else from_numpy(found), fields, inner)
+
+
+def member(container: OpenFile, key: str, dataset: Any, part: Part, *, reverse: bool = False) -> Callable[[], Stored]:
+    """`reverse` turns the order of the axes round."""
+    assert part.dtype
+    dtype, found, shape = part.dtype, dataset.dtype, checked_shape(container.label, dataset.shape + part.inner)
+    layout = Layout.contiguous(shape[::-1], fortran=True) if reverse else Layout.contiguous(shape)
+    settings = dataset.id.get_create_plist()
+    for code, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            problem = f"it needs the HDF5 filter {code} {shorten(name.decode(errors='replace'))!r}, which h5py lacks"
+            hint = "install hdf5plugin, and set HDF5_PLUGIN_PATH to its folder `plugins`"
+            return refusal(f"{container.label}:{shorten(key, 200)}", problem, hint)
+    start = dataset.id.get_offset() if dataset.id.get_storage_size() and found.kind != "V" else None
+    # HDF5 also has numbers that fill only some of their bits.
+    if start is None or found.itemsize != dtype.itemsize or dataset.id.get_type() != h5py.h5t.py_create(found, True):
+        chunk = (dataset.chunks or (1,) * dataset.ndim) + part.inner
+        return partial(_sliced, container, key, dataset.name, part, shape, chunk, layout)
+    if (end := start + byte_count(shape, dtype)) > container.size:
+        raise truncated(container.label, container.size, end)
+    return partial(_in_place, container, key, start, dtype, layout, not found.isnative)
+
+
+def _in_place(container: OpenFile, key: str, start: int, dtype: DType, layout: Layout, swapped: bool) -> Store:
+    return FileStore(member_of(container, key), start, dtype, layout, swapped=swapped)
+
+
+def _sliced(container: OpenFile, key: str, name: str, part: Part, shape: Shape, chunk: Shape, layout: Layout) -> Store:
+    assert part.dtype
+    file = member_of(container, key)
+    return Sliced(file, part.dtype, shape, chunk, partial(_array, file, name, part), layout)
+
+
+@contextlib.contextmanager
+def _array(file: OpenFile, name: str, part: Part) -> Iterator[_Array]:
+    with opened(file) as root:
+        yield _Array(root[name], part.fields)
+
+
+class _Array:
+    def __init__(self, dataset: Any, fields: tuple[str, ...]) -> None:
+        self._rank, self._fields = dataset.ndim, fields
+        self._dataset = dataset.fields([fields[0]]) if fields else dataset
+
+    def __getitem__(self, slices: tuple[slice, ...]) -> Any:
+        values = np.asarray(self._dataset[slices[: self._rank]])
+        for name in self._fields:
+            values = values[name]
+        if names := values.dtype.names:
+            parts, values = values, np.empty(values.shape, f"c{2 * values.dtype[0].itemsize}")
+            values.real, values.imag = parts[names[0]], parts[names[1]]
+        return values

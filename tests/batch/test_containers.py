@@ -1,0 +1,76 @@
+"""A batch into one container, with --keep and --store."""
+
+import os
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import tcalc
+from tests.support import run
+
+W = np.linspace(-3, 3, 12, dtype="float32").reshape(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def models():
+    base = {"q.weight": W, "k.weight": 2 * W, "steps": np.array([7])}
+    safetensors.numpy.save_file(base, "base.safetensors", {"format": "pt", "by": "me"})
+    np.savez("lora.npz", **{"q.A": W[:1], "q.B": W[:, :1]})
+
+
+def contents():
+    return {name: Path(name).read_bytes() for name in os.listdir()}
+
+
+@pytest.mark.parametrize("target", ["base.safetensors", "new.safetensors", "new.npz", "new.h5"])
+def test_a_merge_keeps_the_other_tensors(target):
+    inputs = "w=base.safetensors:{k}.weight", "a=lora.npz:{k}.A", "b=lora.npz:{k}.B"
+    order = list(tcalc.load("base.safetensors"))
+    run("w + b @ a", *inputs, "-o", f"{target}:{{k}}.weight", "--keep", "base.safetensors")
+    merged = tcalc.load(target)
+    assert list(merged) == order
+    np.testing.assert_array_equal(merged["q.weight"], W + W[:, :1] @ W[:1])
+    np.testing.assert_array_equal(merged["k.weight"], 2 * W)
+    if target.endswith(".safetensors"):
+        with safetensors.safe_open(target, "np") as file:
+            assert file.metadata() == {"format": "pt", "by": "me"} and file.get_tensor("steps") == 7
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["w + a", "a=lora.npz:{k}.A"], "--keep"),
+        (["w[int64(max(w)) - 3]"], "gaps"),
+        (["w"], "would drop its tensors steps"),
+    ],
+)
+def test_a_container_is_written_whole_or_not_at_all(words, cause):
+    before, target = contents(), "base.safetensors" if len(words[0]) == 1 else "lora.npz"
+    assert cause in run(*words, "w=base.safetensors:{k}.weight", "-o", f"{target}:{{k}}.weight", status=2).stderr
+    assert contents() == before
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+def test_store_rounds_only_the_floats(name):
+    run("w", "w=base.safetensors:{k}", "-o", "small.safetensors:{k}", "--store", name)
+    run("1", "-o", "again.safetensors:one", "--keep", "small.safetensors")
+    for path in "small.safetensors", "again.safetensors":
+        rows = run("show", path, "--format", "json").json["tensors"]
+        assert [row["stored"] for row in rows if row["name"] != "one"] == [name, name, "int64"]
+        np.testing.assert_array_equal(
+            np.float32(tcalc.load(path)["q.weight"]), np.float32(W.astype(getattr(ml_dtypes, name)))
+        )
+
+
+def test_store_says_what_it_could_not_hold():
+    assert "float16 cannot hold" in run("[1e6]", "--store", "float16", "-o", "a.npy").stderr
+    assert "cannot hold float8_e5m2" in run("[1.5]", "--store", "float8_e5m2", "-o", "a.npy", status=2).stderr
+
+
+def test_files_become_the_keys_of_one_container(folder):
+    run("x * 2", "x=raw/{id}.npy", "-o", "all.h5:run/{id}")
+    assert {key: x[0] for key, x in tcalc.load("all.h5").items()} == {"run/1": 2, "run/2": 4, "run/10": 20}
