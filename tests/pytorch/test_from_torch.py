@@ -68,6 +68,7 @@ FUNCTIONS = {
     "products": (lambda x, y: torch.addbmm(x[0] @ y[0], x, y, alpha=2) + torch.cdist(x, y.mT).sum(0), (2, 3, 4), (2, 4, 3)),
     "experts": (lambda x, w, ends: torch._grouped_mm(x, w, ends), torch.randn(8, 4), torch.randn(3, 4, 4), torch.tensor([3, 3, 8]).int()),
     "solves": (lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(a @ a.T)) + torch.linalg.solve_triangular(a, b, upper=True), (3, 3), (3, 2)),
+    "one triangle": (lambda a: torch.linalg.eigvalsh(a) + torch.linalg.cholesky(a), torch.arange(1.0, 5).double().diag() + 0.5),
     "spectra": (lambda a: (torch.linalg.svd(a).S, torch.linalg.eigh(a + a.T)[0], *a.slogdet()), (4, 4)),
     "fourier": (lambda x: torch.fft.irfft(torch.fft.rfft2(x, norm="ortho") * 1j, n=7), (3, 6)),
     "sets": (lambda i: (*i.unique(return_counts=True), i.flatten().bincount(), torch.searchsorted(i.sort()[0], i)), INDEX),
@@ -110,9 +111,11 @@ def into_a_buffer(x):
 
 
 def without_history(x):
+    y = x.clone()
     with torch.no_grad():
         scale = x.abs().max()
-    return x / scale + x.detach()
+        y[0].clamp_(min=0)
+    return y * y / scale + x.detach()
 
 
 @pytest.mark.parametrize("function", [through_views, into_the_input, into_a_buffer, without_history])
@@ -198,6 +201,13 @@ def test_an_input_may_be_named_like_a_function():
 def test_what_holds_for_this_run_alone_is_noted(function, note):
     with pytest.warns(RuntimeWarning, match=note):
         tcalc.from_torch(function, torch.ones(4))
+
+
+def test_dropout_is_computed_from_its_mask():
+    x = torch.rand(50) + 1
+    with pytest.warns(RuntimeWarning, match="random numbers"):
+        source, inputs = tcalc.from_torch(lambda x: torch.native_dropout(x, 0.5, True)[0], x)
+    assert set(tcalc.evaluate(source, {**inputs, "x": torch.ones(50)})) == {0, 2}
 
 
 def test_a_plain_function_gets_no_note():

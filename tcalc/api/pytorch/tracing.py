@@ -7,6 +7,7 @@ lets composite operators such as `linear` arrive whole. One that the table lacks
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,6 +31,10 @@ _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.
 # Operators that compute no tensor, and read no element that a result depends on.
 _QUERIES = ("sym_", "is_", "_assert", "_has_", "_linalg_check", "_use_", "_fused_sdp_choice")
 _RECURRENT = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+# PyTorch's tag for randomness is also on dropout and attention, whose results must be computed.
+_SAMPLERS = re.compile(
+    r"(rand\w*|bernoulli|normal|log_normal|uniform|exponential|cauchy|geometric|multinomial|poisson)_?"
+)
 
 
 class Traced(NamedTuple):
@@ -165,7 +170,7 @@ class _Tracer(TorchDispatchMode):
         if func.overloadpacket not in _RECURRENT and func._can_decompose():
             with self:
                 return func.decompose(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded in func.tags and func.overloadpacket not in _RECURRENT:
+        if _SAMPLERS.fullmatch(func.overloadpacket.__name__):
             return values.drawn(func, args, kwargs)
         if func._schema.is_mutable and (results := self._in_place(func, args, kwargs)) is not NotImplemented:
             return results

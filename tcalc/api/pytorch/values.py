@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tcalc.api.pytorch.listing import Line, Names, Place, qualified, source_of
-from tcalc.api.pytorch.operators import Operand, cast, dtype_name, written_through
+from tcalc.api.pytorch.operators import Operand, cast, dtype_name, straight_through, written_through
 from tcalc.api.sessions import open_session
 from tcalc.api.tensors import value_of
 from tcalc.engine import Settings
@@ -225,6 +225,9 @@ class Values:
     def _write(self, value: _Value, new: _Value) -> None:
         while True:
             old = value.operand
+            if not value.base and value.has_history and not new.has_history and old.is_inexact:
+                # Autograd does not see a write under `no_grad`, and goes on to what was there before.
+                new = replace(self._new(straight_through(new.operand, old), "written", old), has_history=True)
             value.operand, value.from_inputs, value.has_history = new.operand, new.from_inputs, new.has_history
             if (base := value.base) is None:
                 return

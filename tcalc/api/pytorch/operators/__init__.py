@@ -2,6 +2,23 @@
 
 from tcalc.api.pytorch.operators import layers, linalg, pointwise, reductions, shapes  # noqa: F401
 from tcalc.api.pytorch.operators.shapes import written_through
-from tcalc.api.pytorch.operators.table import Operand, arguments_of, cast, dtype_name, rule_for, updates_of
+from tcalc.api.pytorch.operators.table import (
+    Operand,
+    arguments_of,
+    cast,
+    dtype_name,
+    rule_for,
+    straight_through,
+    updates_of,
+)
 
-__all__ = ["Operand", "arguments_of", "cast", "dtype_name", "rule_for", "updates_of", "written_through"]
+__all__ = [
+    "Operand",
+    "arguments_of",
+    "cast",
+    "dtype_name",
+    "rule_for",
+    "straight_through",
+    "updates_of",
+    "written_through",
+]

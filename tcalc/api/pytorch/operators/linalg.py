@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tcalc.api.pytorch.operators.table import Operand, call, rule, templates
+from tcalc.api.pytorch.operators.table import Operand, call, rule, straight_through, templates
 
 templates(
     mm="{0} @ {1}",
@@ -19,9 +19,6 @@ templates(
     linalg_inv="inv({0})",
     linalg_det="det({0})",
     linalg_svdvals="svdvals({0})",
-    linalg_eigvalsh="eigvalsh({0}, {1!r})",
-    cholesky="cholesky({0}, upper={1})",
-    linalg_cholesky="cholesky({0}, upper={1})",
     linalg_matrix_power="matrix_power({0}, {1})",
     linalg_cross="cross({0}, {1}, axis={2})",
 )
@@ -33,11 +30,22 @@ def _parts(text: str, count: int) -> list[str]:
 
 
 rule("linalg_slogdet")(lambda a: _parts(f"slogdet({a})", 2))
-rule("linalg_eigh")(lambda a, triangle: _parts(f"eigh({a}, {triangle!r})", 2))
+rule("linalg_eigh")(lambda a, triangle: _parts(f"eigh({_hermitian(a)}, {triangle!r})", 2))
+rule("linalg_eigvalsh")(lambda a, triangle: f"eigvalsh({_hermitian(a)}, {triangle!r})")
 rule("linalg_svd")(lambda a, full, driver: _parts(f"svd({a}, full_matrices={full})", 3))
 rule("linalg_qr")(lambda a, mode: _parts(f"qr({a}, {mode!r})", 2) if mode != "r" else NotImplemented)
-rule("linalg_cholesky_ex")(lambda a, upper, checks: (f"cholesky({a}, upper={upper})", _no_errors(a)))
+rule("linalg_cholesky_ex")(lambda a, upper, checks: (_cholesky(a, upper), _no_errors(a)))
 rule("linalg_inv_ex")(lambda a, checks: (f"inv({a})", _no_errors(a)))
+
+
+def _hermitian(a: Operand) -> str:
+    """One triangle is read, and PyTorch shares its gradient with the other."""
+    return straight_through(a, f"(({a} + conj(matrix_transpose({a}))) / 2)")
+
+
+@rule("cholesky linalg_cholesky")
+def _cholesky(a: Operand, upper: bool) -> str:
+    return call("cholesky", _hermitian(a), upper=(upper, False))
 
 
 def _no_errors(a: Operand) -> str:

@@ -152,6 +152,12 @@ rule("softmax _softmax")(partial(_softmax, "softmax"))
 rule("log_softmax _log_softmax")(partial(_softmax, "log_softmax"))
 
 
+@rule("_safe_softmax")
+def _safe_softmax(x: Operand, dim: int, dtype: str | None) -> str:
+    masked = f"all({x} == -inf, axis={dim}, keepdims=True)"
+    return f"where({masked}, 0, softmax(where({masked}, 0, {x.to(dtype)}), axis={dim}))"
+
+
 @rule("_unique2")
 def _unique(x: Operand, is_sorted: bool, inverse: bool, counts: bool) -> list[str]:
     parts = f"unique({x}, return_inverse=True, return_counts=True)"

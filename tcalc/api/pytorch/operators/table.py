@@ -76,6 +76,11 @@ def cast(expression: str, dtype: str) -> str:
     return f"{dtype}({expression})"
 
 
+def straight_through(value: Any, source: Any) -> str:
+    """Exactly `value`, with the gradient of `source`."""
+    return f"detach({value}) + where(isfinite({source}), {source} - detach({source}), 0)"
+
+
 def call(function: str, *args: Any, **keywords: tuple[Any, Any]) -> str:
     """Each keyword is a value and its default, and is written only where they differ."""
     while args and args[-1] is None:
