@@ -34,8 +34,6 @@ rule("linalg_eigh")(lambda a, triangle: _parts(f"eigh({_hermitian(a)}, {triangle
 rule("linalg_eigvalsh")(lambda a, triangle: f"eigvalsh({_hermitian(a)}, {triangle!r})")
 rule("linalg_svd")(lambda a, full, driver: _parts(f"svd({a}, full_matrices={full})", 3))
 rule("linalg_qr")(lambda a, mode: _parts(f"qr({a}, {mode!r})", 2) if mode != "r" else NotImplemented)
-rule("linalg_cholesky_ex")(lambda a, upper, checks: (_cholesky(a, upper), _no_errors(a)))
-rule("linalg_inv_ex")(lambda a, checks: (f"inv({a})", _no_errors(a)))
 
 
 def _hermitian(a: Operand) -> str:
@@ -50,6 +48,10 @@ def _cholesky(a: Operand, upper: bool) -> str:
 
 def _no_errors(a: Operand) -> str:
     return f"zeros({a.shape[:-2]}, dtype=int32)"
+
+
+rule("linalg_cholesky_ex")(lambda a, upper, checks: (_cholesky(a, upper), _no_errors(a)))
+rule("linalg_inv_ex")(lambda a, checks: (f"inv({a})", _no_errors(a)))
 
 
 @rule("einsum")
