@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tcalc.autodiff.jacobian import jacobian_of
 from tcalc.autodiff.reverse import gradients
 from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph.node import Node, ancestry
+from tcalc.interpreter.values import Value
 from tcalc.ops import variables
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.elementwise import cast
@@ -17,6 +18,7 @@ from tcalc.ops.shape.views import broadcast_to
 from tcalc.ops.variables import VARIABLE, gradient_of
 
 family = Family("derivatives")
+Callback = Callable[..., Node]
 
 
 @family.function(
@@ -104,3 +106,13 @@ def gradcheck(context: Context, e: Node, x: Node) -> Node:
 @family.function("x, but a constant to every gradient.", example="x = 3; grad(x * detach(x), x)")
 def detach(x: Node) -> Node:
     return variables.detach(x)
+
+
+@family.function(
+    "The x at which the function f is least, by L-BFGS from x0, in float64. bounds has a (low, high) for each element.",
+    example="f(p) = (p[0] - 3)^2 + (p[1] - p[0]/2)^2; minimize(f, [0, 0])",
+)
+def minimize(context: Context, f: Callback, x0: Node, *, bounds: Value = None, maxfun: int = 15000) -> Node:
+    from tcalc.interpreter.library.minimizing import search
+
+    return search(context, f, x0, (), bounds, maxfun).x  # type: ignore[arg-type]

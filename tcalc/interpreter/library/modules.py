@@ -12,6 +12,7 @@ from tcalc.errors import TcalcError, shorten
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments, pitfalls
 from tcalc.interpreter.library import dialect, missing, python
+from tcalc.interpreter.library.derivatives import Callback
 from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype, unlisted, whole_number
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS, Context
@@ -30,7 +31,7 @@ MODULES = {
     *ROOTS.values(),
     *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks"),
     *("torch.linalg", "torch.fft", "torch.special", "torch.nn"),
-    *("scipy.special", "scipy.linalg", "scipy.fft"),
+    *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.optimize"),
 }
 _CONSTANTS = {"None": None, "newaxis": None, "...": ..., "__name__": "__main__"}
 _NUMPY_DTYPES = {"half": "float16", "single": "float32", "int_": "int64", "intp": "int64", "cdouble": "complex128"}
@@ -114,7 +115,7 @@ def imported(path: str, name: str | None) -> Value:
     """What an import binds to the name, or None if that means it already."""
     module, _, last = path.rpartition(".")
     if path not in MODULES and module not in MODULES:
-        hint = "a program can import numpy, torch, math, and scipy's special, linalg and fft"
+        hint = "a program can import numpy, torch, math, and scipy's special, linalg, fft and optimize"
         raise TcalcError(f"cannot import {shorten(path)}: nothing here reaches Python", hint=hint)
     if name is None and path not in MODULES:
         raise TcalcError(f"cannot import {shorten(path)}, which is no module here")
@@ -155,7 +156,17 @@ def _over_all_axes(function: str) -> Value:
     return normalised
 
 
+def _minimize(
+    context: Context, fun: Callback, x0: Node, args: Value = (), method: Value = None, *, bounds: Value = None
+) -> Value:
+    """minimize, with its result in .x. Every method is L-BFGS."""
+    from tcalc.interpreter.library.minimizing import search
+
+    return search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)  # type: ignore[arg-type]
+
+
 _OWN = {
+    "scipy.optimize.minimize": _minimize,
     **dict.fromkeys(("numpy.random.seed", "torch.manual_seed"), _seed),
     **dict.fromkeys(("numpy.random.default_rng", "numpy.random.RandomState"), _default_rng),
     "numpy.dtype": _dtype,

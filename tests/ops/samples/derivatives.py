@@ -10,4 +10,5 @@ ROWS = [
     Row("hessian(sin(x), x)", lambda x: np.diag(-np.sin(x)), x=VECTOR, kinds="f"),
     Row("detach(x)", lambda x: x, x=ANY, kinds="biufc", orders=0),
     Row("gradcheck(sin(x), x)", lambda x: True, x=VECTOR),
+    Row("minimize(sum, [1, 1], bounds=[(0.5, None), (-2, 3)])", lambda: [0.5, -2]),
 ]
