@@ -162,3 +162,40 @@ def test_quantiles_over_any_axes(axis, keepdims):
 def test_values_and_gradients_stream(function):
     source = f"x = linspace(1, 1.001, 1100^2).reshape(1100, 1100); y = {function}; sum(y) + sum(grad(y, x))"
     assert np.isfinite(evaluate(source, Settings(jit="never", memory=6_000_000)))
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "lower",
+        "higher",
+        "nearest",
+        "midpoint",
+        "inverted_cdf",
+        "averaged_inverted_cdf",
+        "closest_observation",
+        "interpolated_inverted_cdf",
+        "hazen",
+        "weibull",
+        "median_unbiased",
+        "normal_unbiased",
+    ],
+)
+def test_every_method_of_quantile(method):
+    x, q = np.random.default_rng(0).normal(size=(2, 8)), np.arange(17) / 16
+    holes = np.where([[0, 1, 0, 0, 0, 1, 1, 1], [0] * 8], np.nan, x)
+    for name, data in (("quantile", x), ("quantile", np.int16(9 * x)), ("nanquantile", holes)):
+        want = getattr(np, name)(data, q, 1, method=method)
+        assert_matches(evaluate(f"{name}(x, q, 1, method='{method}')", x=data, q=q), want, atol=1e-14)
+    long = np.sin(np.arange(300.0))
+    assert_matches(evaluate(f"quantile(x, 0.9, method='{method}')", x=long), np.quantile(long, 0.9, method=method))
+
+
+def test_a_partial_sum_may_overflow():
+    x = np.array([[1.5e308, 1.5e308, -1.5e308], [5e-324, 0, 0], [1.5e308, 1.5e308, 0]])
+    assert evaluate("sum(x, 1)", x=x).tolist() == [1.5e308, 5e-324, np.inf]
+
+
+def test_bins_that_no_float_can_tell_apart_are_refused():
+    with pytest.raises(TcalcError, match="too narrow for 10 bins"):
+        evaluate("histogram(x)[0]", x=1700000000000000000 + np.array([0, 900]))

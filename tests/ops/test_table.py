@@ -157,5 +157,6 @@ def test_row(row, settings):
 
 def test_every_function_has_a_row():
     """But for `load`, whose operand is a file: the tests of the file formats cover it."""
-    called = {FUNCTIONS.get(name) for row in ROWS for name in re.findall(r"(\w+)\(", row.source)}
+    names = [name for row in ROWS for name in re.findall(r"([\w.]+)\(", row.source)]
+    called = {FUNCTIONS.get(name.removeprefix("np.")) or FUNCTIONS.get(name.rpartition(".")[2]) for name in names}
     assert sorted({function.name for function in FUNCTIONS.values() if function not in called}) == ["load"]

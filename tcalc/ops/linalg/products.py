@@ -106,3 +106,15 @@ def outer(a: Node, b: Node) -> Node:
 @family.function("The sum along a diagonal.", example="trace([[1, 2], [3, 4]])")
 def trace(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType | None = None) -> Node:
     return sum_(diagonal(x, offset, axis1, axis2), (-1,), dtype)
+
+
+@family.function(
+    "diagonal, of the last two axes.", example="np.linalg.diagonal([[[1, 2], [3, 4]]])", name="linalg.diagonal"
+)
+def diagonal_of_each(x: Node, *, offset: int = 0) -> Node:
+    return diagonal(x, offset, -2, -1)
+
+
+@family.function("trace, of the last two axes.", example="np.linalg.trace([[[1, 2], [3, 4]]])", name="linalg.trace")
+def trace_of_each(x: Node, *, offset: int = 0, dtype: DType | None = None) -> Node:
+    return trace(x, offset, -2, -1, dtype)

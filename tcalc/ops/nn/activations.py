@@ -235,7 +235,9 @@ def gelu(x: Node, approximate: str = "none") -> Node:
     return _TANH_GELU(x) if approximate == "tanh" else _GELU(x)
 
 
-@family.function("x where it is above 0, and x*negative_slope elsewhere.", example="leaky_relu([-2, 0, 3])")
+@family.function(
+    "x where it is above 0, and x*negative_slope elsewhere.", example="leaky_relu([-2, 0, 3])", keeps_zero=True
+)
 def leaky_relu(input: Node, negative_slope: Operand = 0.01) -> Node:
     require_kind("leaky_relu", floating(input.dtype), "f", [input])
     return in_wide(
@@ -243,7 +245,7 @@ def leaky_relu(input: Node, negative_slope: Operand = 0.01) -> Node:
     )
 
 
-@family.function("x where it is above 0, and alpha*expm1(x) elsewhere.", example="elu([-2, 0, 3])")
+@family.function("x where it is above 0, and alpha*expm1(x) elsewhere.", example="elu([-2, 0, 3])", keeps_zero=True)
 def elu(input: Node, alpha: Operand = 1.0) -> Node:
     require_kind("elu", floating(input.dtype), "f", [input])
     return in_wide(

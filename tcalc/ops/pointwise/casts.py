@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT_ARRAY, DTYPES, FLOAT64, MAX_RANK, SPELLINGS, DType
+from tcalc.dtypes import BARE_INT_ARRAY, DTYPES, FLOAT64, MAX_RANK, SPELLINGS, DType, promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import padded
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
 from tcalc.ops.pointwise.arithmetic import trunc
 from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.logic import not_equal
 from tcalc.ops.registry import FUNCTIONS, Family
 from tcalc.ops.shape.views import reshape
 
@@ -26,7 +27,7 @@ _OUT_OF_RANGE = "a cast to {} met a NaN or a value out of its range, and gave a 
     "x in another dtype. Floats become integers by truncation.",
     example="astype([1.7, -1.7], int8)",
     keeps_zero=True,
-    ignores="copy order",
+    ignores="copy order device",
 )
 def astype(x: Node, dtype: Format) -> Node:
     if isinstance(dtype, str):
@@ -48,11 +49,26 @@ def _fits(x: Node, dtype: DType) -> Node:
     "x itself, or x in a dtype, so that pasted NumPy works.",
     example="array([1, 2], dtype=uint8)",
     aliases="asarray asanyarray ascontiguousarray from_dlpack",
-    ignores="copy order",
+    ignores="copy order device",
 )
 def array(x: Node, dtype: Format | None = None, *, ndmin: int = 0) -> Node:
     x = reshape(x, padded(x.shape, min(ndmin, MAX_RANK + 1)))
-    return astype(x, dtype) if dtype else cast(x, BARE_INT_ARRAY) if x.dtype.is_bare_int else x
+    return astype(x, dtype) if dtype else as_array(x)
+
+
+def as_array(x: Node) -> Node:
+    """For an operand that NumPy makes an array of first, so that whole numbers widen a narrow integer tensor."""
+    return cast(x, BARE_INT_ARRAY) if x.dtype.is_bare_int else x
+
+
+def as_element_of(x: Node, value: Node, function: str) -> Node:
+    """A value that is put among the elements of x. A bare x takes it as it is."""
+    if not x.dtype.bare:
+        return astype(value, x.dtype)
+    if x.dtype is BARE_INT_ARRAY and value.dtype.counts_as == "f":
+        note = f"{function} kept a fraction, which NumPy would cut off in an array of integers; int64(x) makes one"
+        value = noted(value, not_equal(value, trunc(value)), note)
+    return cast(value, promote(x.dtype, value.dtype))
 
 
 def is_written_cast(node: Node) -> bool:

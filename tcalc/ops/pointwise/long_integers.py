@@ -8,6 +8,7 @@ from tcalc.ops.leaves import is_past_float64
 from tcalc.ops.pointwise.arithmetic import abs_, mod
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import where
+from tcalc.ops.shape.views import take_box
 
 
 def has_long_integers(*nodes: Node) -> bool:
@@ -28,3 +29,9 @@ def integer_difference(x: Node, y: Node) -> Node:
 def wrapped_int64(x: Node) -> Node:
     """The low 64 bits of any integer."""
     return cast(mod(x + 2**63, 2**64) - 2**63 if x.dtype.bare else x, INT64)
+
+
+def from_first(x: Node, axes: tuple[int, ...]) -> Node:
+    """Long integers as floats, less the first along the axes. Deviations then keep their last digits."""
+    first = take_box(x, tuple(range(1 if at in axes else extent) for at, extent in enumerate(x.shape)))
+    return integer_difference(x, first)

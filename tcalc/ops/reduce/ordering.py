@@ -11,10 +11,10 @@ from tcalc.dtypes import FLOAT64, INT64
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
 from tcalc.graph.kinds import Call
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, Operand
 from tcalc.ops.checks import checked, one_of
-from tcalc.ops.leaves import as_node, scalar_value
-from tcalc.ops.pointwise.arithmetic import ceil, floor, quotient, rint
+from tcalc.ops.leaves import as_node, is_past_float64, scalar_value
+from tcalc.ops.pointwise.arithmetic import ceil, clip, floor, quotient, rint
 from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, where
 from tcalc.ops.reduce.reductions import (
@@ -96,14 +96,34 @@ _SORT_AT = Call(
 )
 
 
-RANK_METHODS: dict[str, Callable[[Node], Node]] = {
-    "linear": lambda rank: rank,
-    "lower": floor,
-    "higher": ceil,
-    "nearest": rint,
-    "midpoint": lambda rank: (floor(rank) + ceil(rank)) / 2,
+def _plotting_position(alpha: float, beta: float) -> Callable[[Node, Operand], Node]:
+    """Hyndman and Fan's family."""
+    return lambda q, n: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+_RANKS: dict[str, Callable[[Node, Operand], Node]] = {
+    "linear": lambda q, n: q * (n - 1),
+    "lower": lambda q, n: floor(q * (n - 1)),
+    "higher": lambda q, n: ceil(q * (n - 1)),
+    "nearest": lambda q, n: rint(q * (n - 1)),
+    "midpoint": lambda q, n: (floor(q * (n - 1)) + ceil(q * (n - 1))) / 2,
+    "inverted_cdf": lambda q, n: ceil(q * n) - 1,
+    "averaged_inverted_cdf": lambda q, n: (ceil(q * n) - 1 + floor(q * n)) / 2,
+    "closest_observation": lambda q, n: rint(q * n) - 1,
+    "interpolated_inverted_cdf": _plotting_position(0, 1),
+    "hazen": _plotting_position(0.5, 0.5),
+    "weibull": _plotting_position(0, 0),
+    "median_unbiased": _plotting_position(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
 }
-"""What each method of `quantile` makes of a rank that lies between two elements."""
+_NEAR_LINEAR = ("linear", "lower", "higher", "nearest", "midpoint")
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+
+
+def rank_of(q: Node, count: Operand, method: str) -> Node:
+    """Where the quantile lies among `count` sorted elements, from 0 up."""
+    rank = _RANKS[method](cast(q, FLOAT64), count)
+    return rank if method in _NEAR_LINEAR else clip(rank, as_node(0), as_node(count - 1))
 
 
 def between(low: Node, high: Node, share: Node) -> Node:
@@ -120,7 +140,7 @@ def _quantiles(lines: Node, q: Node, method: str) -> Node:
     shape = (*q.shape, *lines.shape[:-1], 1)
     if not length:
         return broadcast_to(cast(reduce(SUM, lines, (last,)), FLOAT64) * math.nan, shape)
-    if (single := scalar_value(q)) is None or length < _WORTH_SELECTING:
+    if (single := scalar_value(q)) is None or length < _WORTH_SELECTING or method not in _NEAR_LINEAR:
         ordered = sort(detach(lines))
     else:
         wanted = min(math.floor(float(single) * (length - 1)), length - 2)
@@ -130,7 +150,7 @@ def _quantiles(lines: Node, q: Node, method: str) -> Node:
         taken = transpose(take(ordered, cast(flatten(rank), INT64), last), (last, *range(last)))
         return cast(element_of(lines, reshape(taken, shape), (len(shape) - 1,)), FLOAT64)
 
-    rank = RANK_METHODS[method](cast(q, FLOAT64) * (length - 1))
+    rank = rank_of(q, length, method)
     # A whole rank still has a neighbour above, which gives the slope in q.
     below = where(rank < length - 1, floor(rank), max(length - 2, 0))
     share = reshape(rank - below, q.shape + (1,) * lines.ndim)
@@ -142,13 +162,17 @@ def over_lines(
     name: str, quantiles: Callable[[Node, Node, str], Node], x: Node, q: Node, axis: Axes, keepdims: bool, method: str
 ) -> Node:
     """Handles the arguments for a function like `_quantiles`."""
-    one_of("method", method, *RANK_METHODS)
+    one_of("method", method, *_RANKS)
     require_kind(name, x.dtype, "biuf", [x])
     axes = checked_axes(axis, x.ndim)
     kept = [at for at in range(x.ndim) if at not in axes]
     rest, dtype = tuple(x.shape[at] for at in kept), quotient(x.dtype)
-    lines = reshape(transpose(cast(x, dtype.wide), (*kept, *axes)), (*rest, count_along(x, axes)))
-    result = cast(quantiles(lines, q, method), dtype if q.dtype.bare else dtype.concrete)
+    lines = reshape(transpose(x, (*kept, *axes)), (*rest, count_along(x, axes)))
+    if method in _PICKING and x.size and (not x.dtype.is_inexact or is_past_float64(x)):
+        ranks = cast(flatten(rank_of(q, lines.shape[-1], method)), INT64)
+        result = transpose(take(sort(lines), ranks, len(rest)), (len(rest), *range(len(rest))))
+    else:
+        result = cast(quantiles(cast(lines, dtype.wide), q, method), dtype if q.dtype.bare else dtype.concrete)
     return reshape(result, q.shape + (kept_shape(x.shape, axes) if keepdims else rest))
 
 
@@ -168,7 +192,7 @@ def checked_share(q: Node) -> Node:
 
 
 @family.function(
-    f"The value below which a share q of the elements lies. The methods are {', '.join(RANK_METHODS)}.",
+    "The value below which a share q of the elements lies. The methods are NumPy's, such as lower and nearest.",
     example="quantile([1, 2, 3, 4, 5], [0.1, 0.5])",
     ignores="overwrite_input",
 )

@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.dtypes import BARE_FLOAT, BARE_INT, FLOAT64, INT64, DType, Shape, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
-from tcalc.graph.kinds import Composite, Reduction, Selected
+from tcalc.graph.kinds import Composite, Library, Reduction, Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.arithmetic import abs_, add, maximum, minimum, quotient, rint
@@ -47,7 +47,17 @@ def reduce(op: Reduction, x: Node, axes: tuple[int, ...], dtype: DType | None = 
     return cast(op.node([cast(x, x.dtype.wide)], kept_shape(x.shape, axes), dtype.wide, axes=axes), dtype)
 
 
-SUM = Reduction("sum", "add", "$a + $b", lambda dtype: 0, adjoint=lambda g, node, _: g)
+class _Sum(Reduction):
+    def reduce(self, xp: Library, array: Any, axes: tuple[int, ...], dtype: DType) -> Any:
+        """A partial sum of float64 can overflow where the total does not. A device is spared the wait for that test."""
+        total = super().reduce(xp, array, axes, dtype)
+        if not isinstance(array, np.ndarray) or array.dtype != np.float64 or np.isfinite(total).all():
+            return total
+        room = 2.0 ** array.size.bit_length()
+        return np.where(np.isfinite(total), total, super().reduce(xp, array / room, axes, dtype) * room)
+
+
+SUM = _Sum("sum", "add", "$a + $b", lambda dtype: 0, adjoint=lambda g, node, _: g)
 # Kernels compensate a sum of float64. This one is for terms that need less, such as the squares of float32.
 UNCOMPENSATED_SUM = Reduction("uncompensated_sum", "add", SUM.c, SUM.identity, adjoint=SUM.adjoint)
 
@@ -240,13 +250,30 @@ def without_nan(x: Node, replacement: float) -> Node:
 
 
 @family.function("The sum of the elements that are not NaN.", example="nansum([1, nan, 2])")
-def nansum(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    return sum_(without_nan(x, 0), axis, dtype, keepdims)
+def nansum(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    initial: Node | None = None,
+    where: Node | None = None,
+) -> Node:
+    return sum_(without_nan(x, 0), axis, dtype, keepdims, initial=initial, where=where)
+
+
+def present(x: Node, mask: Node | None) -> Node | None:
+    """The mask of a `where=`, less the NaNs of x."""
+    if x.dtype.counts_as not in "fc":
+        return mask
+    return ~isnan(x) if mask is None else ~isnan(x) & truth(broadcast_to(mask, x.shape))
 
 
 @family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
-def nanmean(x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False) -> Node:
-    return mean(x, axis, dtype, keepdims, where=~isnan(x) if x.dtype.counts_as in "fc" else None)
+def nanmean(
+    x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False, *, where: Node | None = None
+) -> Node:
+    return mean(x, axis, dtype, keepdims, where=present(x, where))
 
 
 def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
@@ -263,12 +290,20 @@ def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> 
 
 
 @family.function("The greatest element that is not NaN.", example="nanmax([1, nan, 2])")
-def nanmax(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+def nanmax(
+    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+) -> Node:
+    if initial or where:
+        return max_(x, axis, keepdims, initial=initial, where=present(x, where))
     return _extreme_without_nan(MAX, x, axis, keepdims)
 
 
 @family.function("The least element that is not NaN.", example="nanmin([1, nan, 2])")
-def nanmin(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+def nanmin(
+    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+) -> Node:
+    if initial or where:
+        return min_(x, axis, keepdims, initial=initial, where=present(x, where))
     return _extreme_without_nan(MIN, x, axis, keepdims)
 
 

@@ -17,7 +17,7 @@ from tcalc.ops.pointwise.float_parts import exponent, ldexp
 from tcalc.ops.pointwise.logic import equal, isnan
 from tcalc.ops.reduce.argmax import argmax
 from tcalc.ops.reduce.cumulative import cumprod, cumsum
-from tcalc.ops.reduce.ordering import RANK_METHODS, between, checked_share, over_lines, quantile, sort
+from tcalc.ops.reduce.ordering import between, checked_share, over_lines, quantile, rank_of, sort
 from tcalc.ops.reduce.product import prod
 from tcalc.ops.reduce.reductions import (
     all_,
@@ -31,6 +31,7 @@ from tcalc.ops.reduce.reductions import (
     nanmax,
     nanmin,
     over_axes,
+    present,
     sum_,
     sum_divided,
     without_nan,
@@ -104,8 +105,8 @@ def _quantiles_without_nan(lines: Node, q: Node, method: str) -> Node:
     if not lines.shape[last]:
         return broadcast_to(cast(math.nan, FLOAT64), (*q.shape, *lines.shape[:-1], 1))
     ordered = reshape(sort(detach(lines)), (1,) * q.ndim + lines.shape)
-    top = maximum(count_nonzero(~isnan(lines), (last,), keepdims=True) - 1, 0)
-    rank = RANK_METHODS[method](reshape(cast(q, FLOAT64), q.shape + (1,) * lines.ndim) * top)
+    count = maximum(count_nonzero(~isnan(lines), (last,), keepdims=True), 1)
+    rank = rank_of(reshape(q, q.shape + (1,) * lines.ndim), count, method)
     low, high = (
         cast(element_of(lines, take_along_axis(ordered, cast(end, INT64)), (ordered.ndim - 1,)), FLOAT64)
         for end in (floor(rank), ceil(rank))
@@ -134,18 +135,30 @@ def nanmedian(x: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
     return over_lines("nanmedian", _quantiles_without_nan, x, as_node(0.5), axis, keepdims, "linear")
 
 
-def _present(x: Node) -> Node | None:
-    return ~isnan(x) if x.dtype.counts_as in "fc" else None
-
-
 @family.function("The variance of the elements that are not NaN.", example="nanvar([1, nan, 3])")
-def nanvar(x: Node, axis: Axes = None, dtype: DType | None = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return var(x, axis, dtype, ddof, keepdims, where=_present(x))
+def nanvar(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Node | None = None,
+) -> Node:
+    return var(x, axis, dtype, ddof, keepdims, where=present(x, where))
 
 
 @family.function("The standard deviation of the elements that are not NaN.", example="nanstd([1, nan, 3])")
-def nanstd(x: Node, axis: Axes = None, dtype: DType | None = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return std(x, axis, dtype, ddof, keepdims, where=_present(x))
+def nanstd(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Node | None = None,
+) -> Node:
+    return std(x, axis, dtype, ddof, keepdims, where=present(x, where))
 
 
 @family.function("The product of the elements that are not NaN.", example="nanprod([2, nan, 3])")

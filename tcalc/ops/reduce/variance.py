@@ -15,15 +15,17 @@ from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.complex_numbers import conj, imag, real
 from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
 from tcalc.ops.pointwise.logic import isfinite, not_equal, where
-from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
+from tcalc.ops.pointwise.long_integers import from_first, has_long_integers, integer_difference
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.blocks import is_within_rows
 from tcalc.ops.reduce.reductions import (
+    MAX,
     SUM,
     UNCOMPENSATED_SUM,
     count_along,
     count_nonzero,
     family,
+    filled,
     kept_shape,
     mean,
     over_axes,
@@ -170,6 +172,9 @@ STD = Composite(
 
 def _masked(op: Composite, x: Node, axes: tuple[int, ...], ddof: float, mask: Node) -> Node:
     """Elements that are left out stand at the mean of the others, where they add nothing."""
+    if x.size and has_long_integers(x) and not x.dtype.bare:
+        # From an element that counts: one that is left out may lie far away.
+        x = integer_difference(x, reduce(MAX, filled(x, mask, MAX.identity(x.dtype)), axes))
     dtype = quotient(x.dtype)
     wide = cast(x, dtype if dtype.bare else dtype.accumulator)
     wide = where(broadcast_to(mask, x.shape), wide, mean(wide, axes, keepdims=True, where=mask))
@@ -188,9 +193,7 @@ def _dispersion(
         )
         if not (x.size and has_long_integers(x)):
             return plain
-        # A shift changes no deviation, and keeps the digits that float64 would round away.
-        first = take_box(x, tuple(map(range, plain.shape)))
-        return evaluated_as(plain, fold(integer_difference(x, first), axes))
+        return evaluated_as(plain, fold(from_first(x, axes), axes))
 
     if not math.isfinite(ddof):
         raise DTypeError(f"ddof must be a finite number, not {ddof}")

@@ -12,7 +12,7 @@ from tcalc.graph.node import Node, Operand
 from tcalc.ops.checks import checked, one_of
 from tcalc.ops.leaves import as_node, bare
 from tcalc.ops.pointwise.elementwise import cast, require_kind
-from tcalc.ops.pointwise.logic import as_integers, equal, greater_equal, isfinite, where
+from tcalc.ops.pointwise.logic import as_integers, equal, greater, greater_equal, isfinite, where
 from tcalc.ops.reduce.reductions import all_, max_, min_, sum_, total_dtype
 from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import family, forced_integers, require_room
@@ -87,7 +87,9 @@ def histogram_bin_edges(context: Context, x: Node, bins: Operand | str = 10, ran
     if (count := forced_integers(context, bins, "histogram").item()) < 1:
         raise ShapeError(f"a histogram needs at least one bin, not {count}", operands=[1])
     require_room(count)
-    return evenly_spaced(*_limits(x, range), count + 1, endpoint=True)
+    edges = evenly_spaced(*_limits(x, range), count + 1, endpoint=True)
+    message = f"this range is too narrow for {count} bins in {edges.dtype}"
+    return checked(edges, ~all_(greater(*neighbours(edges, 0))), message, "subtract an offset first, as in x - min(x)")
 
 
 def _bin_numbers(x: Node, edges: Node) -> Node:

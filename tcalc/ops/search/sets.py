@@ -131,4 +131,4 @@ def setdiff1d(context: Context, x: Node, y: Node) -> Node:
     "The distinct values that are in just one.", example="setxor1d([3, 1], [2, 3])", ignores="assume_unique"
 )
 def setxor1d(context: Context, x: Node, y: Node) -> Node:
-    return union1d(context, setdiff1d(context, x, y), setdiff1d(context, y, x))
+    return sort(concatenate([setdiff1d(context, x, y), setdiff1d(context, y, x)]))

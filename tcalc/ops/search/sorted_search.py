@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tcalc.dtypes import INT64, numeric, promote
+from tcalc.dtypes import FLOAT64, INT64, numeric, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import WHOLE, Call
 from tcalc.graph.node import Node
@@ -13,6 +13,7 @@ from tcalc.ops.leaves import tensor_dtype
 from tcalc.ops.pointwise.arithmetic import minimum
 from tcalc.ops.pointwise.elementwise import cast, cast_all, require_kind
 from tcalc.ops.pointwise.logic import equal
+from tcalc.ops.pointwise.long_integers import has_long_integers
 from tcalc.ops.reduce.ordering import argsort, sort
 from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import family, take, take_along_axis
@@ -65,6 +66,11 @@ def digitize(context: Context, x: Node, bins: Node, right: bool = False) -> Node
     "Whether each element is among the others.", example="isin([1, 2, 3], [3, 1])", ignores="assume_unique kind"
 )
 def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
+    if has_long_integers(element, test_elements) and promote(element.dtype, test_elements.dtype) is FLOAT64:
+        # No dtype holds both uint64 and a signed integer, but int64 holds all that they can share.
+        x = cast(element, INT64)
+        found = isin(x, cast(test_elements, INT64)) & (x >= 0)
+        return ~found if invert else found
     x, others = comparable(element, flatten(test_elements))
     if not others.size:
         return broadcast_to(cast(invert, equal(x, x).dtype), x.shape)

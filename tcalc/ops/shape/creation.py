@@ -13,7 +13,7 @@ from tcalc.ops.pointwise.arithmetic import abs_, floor, floor_divide, maximum, m
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import careful, cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, where
-from tcalc.ops.pointwise.long_integers import has_long_integers, wrapped_int64
+from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference, wrapped_int64
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape.views import broadcast_to, reshape, transpose
 from tcalc.storage.generated import Counting
@@ -146,4 +146,11 @@ def linspace(
     order = list(range(1, values.ndim))
     order.insert(checked_axis(axis, values.ndim), 0)
     values = transpose(values, tuple(order))
-    return (values, (stop * 1.0 - start) / (num - endpoint if num > endpoint else math.nan)) if retstep else values
+    return (values, _step(start, stop, num - endpoint if num > endpoint else math.nan)) if retstep else values
+
+
+def _step(start: Node, stop: Node, steps: float) -> Node:
+    if has_long_integers(start, stop):
+        return integer_difference(stop, start) / steps
+    span = stop * 1.0 - start
+    return where(isfinite(span), span / steps, stop / steps - start / steps)

@@ -12,7 +12,7 @@ from tcalc.graph.node import Node, Operand
 from tcalc.ops.checks import checked, one_of
 from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import abs_, sign
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import as_element_of, astype
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.exponential import log10
 from tcalc.ops.pointwise.logic import equal, where
@@ -36,8 +36,8 @@ def empty_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = Non
 
 @family.function("One value in the shape and dtype of x.", example="full_like([1, 2], 7)", ignores="order device")
 def full_like(x: Node, fill_value: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
-    own = promote(x.dtype, fill_value.dtype) if x.dtype.bare else x.dtype
-    return full(x.shape if shape is None else shape, fill_value, dtype or own)
+    value = astype(fill_value, dtype) if dtype else as_element_of(x, fill_value, "full_like")
+    return full(x.shape if shape is None else shape, value, value.dtype)
 
 
 @family.function("The identity matrix.", example="identity(2)")

@@ -6,11 +6,11 @@ import itertools
 
 import numpy as np
 
-from tcalc.dtypes import Array, promote
+from tcalc.dtypes import Array, DType
 from tcalc.errors import LimitError, ShapeError
 from tcalc.graph.broadcasting import checked_axis, padded
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import as_array, as_element_of
 from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import flat_or_along, forced_integers, index_tensor
 from tcalc.ops.shape.axes import moveaxis, with_rank
@@ -25,13 +25,13 @@ _MOST_PARTS = 1 << 16
     example="vstack([[1, 2], [3, 4]])",
     aliases="row_stack",
 )
-def vstack(tensors: list[Node]) -> Node:
-    return concatenate([with_rank(x, 2) for x in tensors], 0)
+def vstack(tensors: list[Node], *, dtype: DType | None = None) -> Node:
+    return concatenate([with_rank(x, 2) for x in tensors], 0, dtype=dtype)
 
 
 @family.function("Tensors joined along the second axis, or vectors end to end.", example="hstack([[1, 2], 3])")
-def hstack(tensors: list[Node]) -> Node:
-    return concatenate([with_rank(x, 1) for x in tensors], int(bool(tensors) and tensors[0].ndim > 1))
+def hstack(tensors: list[Node], *, dtype: DType | None = None) -> Node:
+    return concatenate([with_rank(x, 1) for x in tensors], int(bool(tensors) and tensors[0].ndim > 1), dtype=dtype)
 
 
 @family.function("Tensors joined along the third axis.", example="dstack([[1, 2], [3, 4]])")
@@ -48,7 +48,7 @@ def column_stack(tensors: list[Node]) -> Node:
 
 @family.function("x with values after it. By default both count as flat.", example="append([1, 2], [[3], [4]])")
 def append(x: Node, values: Node, axis: int | None = None) -> Node:
-    return concatenate([x, values], axis)
+    return concatenate([as_array(x), as_array(values)], axis)
 
 
 def _require_few(parts: int) -> None:
@@ -127,7 +127,7 @@ def insert(context: Context, x: Node, obj: Node | slice, values: Node, axis: int
     values = reshape(values, padded(values.shape, x.ndim))
     values = values if places.ndim else moveaxis(values, (0,), (axis,))
     count = values.shape[axis - x.ndim] if places.size == 1 else places.size
-    values = astype(values, promote(x.dtype, values.dtype) if x.dtype.bare else x.dtype)
+    values = as_element_of(x, values, "insert")
     joined = concatenate([x, broadcast_to(values, (*x.shape[:axis], count, *x.shape[axis + 1 :]))], axis)
     order = np.insert(np.arange(length), places.reshape(-1), length + np.arange(count))
     return take(joined, index_tensor(order), axis, distinct=True)

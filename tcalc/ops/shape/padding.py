@@ -37,12 +37,13 @@ def _copied(x: Node, axis: int, width: int, mode: str, odd: bool) -> Node:
     return 2 * take_range(x, axis, range(length - 1, length)) - border if odd else border
 
 
-def _border_after(x: Node, axis: int, width: int, mode: str, end: Node, odd: bool) -> Node:
+def _border_after(x: Node, axis: int, width: int, mode: str, end: Node, odd: bool, sampled: int) -> Node:
     shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
     border = edge = take_range(x, axis, range(x.shape[axis] - 1, x.shape[axis]))
-    is_whole = x.dtype.counts_as in "biu"
+    is_whole = x.dtype.counts_as in "iu"
     if mode in _STATISTICS:
-        border = _STATISTICS[mode](x, (axis,), keepdims=True)  # type: ignore[operator]
+        nearest = take_range(x, axis, range(x.shape[axis])[-sampled:])
+        border = _STATISTICS[mode](nearest, (axis,), keepdims=True)  # type: ignore[operator]
         border = rint(border) if is_whole else border
     elif mode == "linear_ramp":
         border = end + (width - 1 - counting_along(shape, axis)) * ((edge * 1.0 - end) / max(width, 1))
@@ -63,6 +64,7 @@ def pad(
     mode: str = "constant",
     constant_values: Operand = 0,
     *,
+    stat_length: Array | None = None,
     end_values: Operand = 0,
     reflect_type: str = "even",
 ) -> Node:
@@ -70,9 +72,15 @@ def pad(
         return repeating.pad(x, pad_width, constant_values)
     odd, ends = one_of("reflect_type", reflect_type, "even", "odd") == "odd", as_node(end_values)
     x = cast(x, promote(x.dtype, ends.dtype)) if x.dtype.bare and mode == "linear_ramp" else x
+    lengths = np.array(max(x.shape, default=1)) if stat_length is None else stat_length
+    sampled = {
+        axis: pair for axis, pair, _ in pairs_for_axes(x, np.asarray(np.maximum(lengths, 1)), ends, "end_values")
+    }
+    if stat_length is not None and np.any(stat_length < 1):
+        raise ShapeError("stat_length must be at least 1")
     for axis, (before, after), (first, last) in pairs_for_axes(x, pad_width, ends, "end_values"):
         if not x.shape[axis]:
             raise ShapeError(f'axis {axis} is empty, so only mode "constant" can pad it', operands=[0])
-        leading = flip(_border_after(flip(x, (axis,)), axis, before, mode, first, odd), (axis,))
-        x = concatenate([leading, x, _border_after(x, axis, after, mode, last, odd)], axis)
+        leading = flip(_border_after(flip(x, (axis,)), axis, before, mode, first, odd, sampled[axis][0]), (axis,))
+        x = concatenate([leading, x, _border_after(x, axis, after, mode, last, odd, sampled[axis][1])], axis)
     return x

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import Shape, promote
-from tcalc.errors import ShapeError
+from tcalc.dtypes import DType, Shape, promote
+from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import Axes, AxisError, checked_axes, checked_axis, checked_shape, padded
 from tcalc.graph.kinds import ELEMENTS, Call, Library, View
 from tcalc.graph.node import Node
@@ -211,7 +211,7 @@ CONCATENATE = Call(
 
 
 @family.function("Tensors joined along an axis that they have.", example="concatenate([[1, 2], [3]])", aliases="concat")
-def concatenate(tensors: list[Node], axis: int | None = 0) -> Node:
+def concatenate(tensors: list[Node], axis: int | None = 0, *, dtype: DType | None = None) -> Node:
     if not tensors:
         raise ShapeError("there is nothing to concatenate")
     if axis is None:
@@ -224,14 +224,17 @@ def concatenate(tensors: list[Node], axis: int | None = 0) -> Node:
         if part.ndim != len(first) or part.shape[:axis] + part.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
             message = f"cannot join {first} and {part.shape} along axis {axis}: the other axes must agree"
             raise ShapeError(message, operands=(0, position))
-    dtype = promote(*{part.dtype for part in tensors})
+    common = promote(*{part.dtype for part in tensors})
+    if dtype and common.counts_as in "fc" and dtype.kind not in ("c", common.counts_as):
+        raise DTypeError(f"joining {common} as {dtype} would drop part of each number", hint="cast the result instead")
+    dtype = dtype or common
     starts = (0, *itertools.accumulate(part.shape[axis] for part in tensors))
     shape = (*first[:axis], starts[-1], *first[axis + 1 :])
     return CONCATENATE.node(cast_all(tensors, dtype), shape, dtype, axis=axis, starts=starts)
 
 
 @family.function("Tensors of one shape joined along a new axis.", example="stack([[1, 2], [3, 4]], axis=1)")
-def stack(tensors: list[Node], axis: int = 0) -> Node:
+def stack(tensors: list[Node], axis: int = 0, *, dtype: DType | None = None) -> Node:
     if not tensors:
         raise ShapeError("there is nothing to stack")
     first = tensors[0].shape
@@ -239,4 +242,4 @@ def stack(tensors: list[Node], axis: int = 0) -> Node:
         if part.shape != first:
             raise ShapeError(f"cannot stack {first} with {part.shape}: the shapes must agree", operands=(0, position))
     axis = checked_axis(axis, len(first) + 1)
-    return concatenate([reshape(part, (*first[:axis], 1, *first[axis:])) for part in tensors], axis)
+    return concatenate([reshape(part, (*first[:axis], 1, *first[axis:])) for part in tensors], axis, dtype=dtype)

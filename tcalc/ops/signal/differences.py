@@ -10,6 +10,7 @@ from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import abs_, floor_divide, mod, quotient
+from tcalc.ops.pointwise.casts import as_array
 from tcalc.ops.pointwise.elementwise import cast, in_wide, require_kind, same
 from tcalc.ops.pointwise.logic import equal, not_equal, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
@@ -49,7 +50,8 @@ def diff(x: Node, n: int = 1, axis: int = -1, prepend: Node | None = None, appen
     axis = checked_axis(axis, x.ndim)
     end = kept_shape(x.shape, (axis,))
     if n and (prepend or append):
-        x = concatenate([p if p.ndim else broadcast_to(p, end) for p in (prepend, x, append) if p is not None], axis)
+        parts = [as_array(part) for part in (prepend, x, append) if part is not None]
+        x = concatenate([part if part.ndim else broadcast_to(part, end) for part in parts], axis)
 
     def differences(x: Node) -> Node:
         for _ in range(n):

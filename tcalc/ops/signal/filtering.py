@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.node import Node
+from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.contractions import conjugate, vecdot
+from tcalc.ops.pointwise.logic import where
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import flatten, place
+from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, place, take_range
 from tcalc.ops.shape.windows import windows
 
 
@@ -23,8 +25,20 @@ def _vectors(function: str, a: Node, v: Node, mode: str) -> tuple[Node, Node]:
 def _correlated(long: Node, short: Node, mode: str) -> Node:
     reach = short.size - 1
     before, after = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
-    padded = place(long, (range(before, before + long.size),), (before + long.size + after,))
-    return vecdot(short, windows(padded, [0], [short.size]))
+    parts = [vecdot(short, windows(long, [0], [short.size]))]
+    if before:
+        parts.insert(0, _overhanging(take_range(long, 0, range(reach)), short, before, 0))
+    if after:
+        parts.append(_overhanging(take_range(long, 0, range(long.size - reach, long.size)), short, 0, after))
+    return concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def _overhanging(end: Node, short: Node, before: int, after: int) -> Node:
+    """The sums that reach past one end. Taps out there are dropped: padding would turn an inf among them to NaN."""
+    box, shape = (range(before, before + end.size),), (before + end.size + after,)
+    is_inside = place(broadcast_to(bare(True), end.shape), box, shape)
+    taps, present = (windows(each, [0], [short.size]) for each in (place(end, box, shape), is_inside))
+    return vecdot(where(present, short, False), taps)
 
 
 @along_an_axis.function(

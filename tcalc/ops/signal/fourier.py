@@ -150,13 +150,15 @@ def _frequencies(cycles: Node, n: int, d: Operand) -> Node:
     return cycles / n / d
 
 
-@family.function("The frequency of each element of an fft of n points that are d apart.", example="fftfreq(4, 0.5)")
+@family.function(
+    "The frequency of each element of an fft of n points that are d apart.", example="fftfreq(4, 0.5)", ignores="device"
+)
 def fftfreq(n: int, d: Operand = 1.0) -> Node:
     index = counting(n)
     return _frequencies(where(index < n / 2, index, index - n), n, d)
 
 
-@family.function("The same for rfft.", example="rfftfreq(4, 0.5)")
+@family.function("The same for rfft.", example="rfftfreq(4, 0.5)", ignores="device")
 def rfftfreq(n: int, d: Operand = 1.0) -> Node:
     return _frequencies(counting(n // 2 + 1), n, d)
 

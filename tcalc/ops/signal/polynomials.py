@@ -11,6 +11,7 @@ from tcalc.ops.linalg.least_squares import least_squares, pinv
 from tcalc.ops.linalg.matrices import in_double, largest_in, rounded_to
 from tcalc.ops.linalg.products import as_column, conjugate_transposed
 from tcalc.ops.pointwise.arithmetic import quotient
+from tcalc.ops.pointwise.casts import as_array
 from tcalc.ops.pointwise.elementwise import cast, in_wide, same
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.norms import norm
@@ -42,7 +43,7 @@ def polyval(p: Node, x: Node) -> Node:
     if not p.ndim:
         raise ShapeError("the coefficients must be a vector, not one number", operands=[0])
     _require_few(p.shape[0])
-    return in_wide(by_horner, p, x, rule=same)
+    return in_wide(by_horner, as_array(p), as_array(x), rule=same)
 
 
 @family.function("The powers of x below N as columns, the highest first.", example="vander([1, 2, 3])")

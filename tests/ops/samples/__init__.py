@@ -61,7 +61,7 @@ def unary(name, reference, x=ANY, **options):
 
 def pasted(source, **options):
     """A row whose reference is the same text, run by NumPy."""
-    return Row(source, lambda **inputs: eval(source, vars(np) | inputs), **{"kinds": "f", **options})
+    return Row(source, lambda **inputs: eval(source, vars(np) | {"np": np} | inputs), **{"kinds": "f", **options})
 
 
 class Extreme:

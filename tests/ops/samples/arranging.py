@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.samples import ANY, OTHER, POSITIVE, VECTOR, Extreme, Row, pasted
+from tests.ops.samples import ANY, LONG, OTHER, POSITIVE, VECTOR, Extreme, Row, pasted
 
 ROWS = [
     pasted("moveaxis(atleast_3d(x), (0, 2), (-1, 1)) + atleast_2d(atleast_1d(x.sum()))", x=ANY),
@@ -38,6 +38,9 @@ ROWS = [
     Row("abs(mean(uniform(-1, 3, 900)) - 1) + abs(mean(exponential(2, 900)) - 2) < 0.3", lambda: True),
     Row("sort(permutation(5)) + sort(choice(5, 5, replace=False))", lambda: 2 * np.arange(5)),
     Row("abs(mean(choice([0, 5, 1], 900, p=[0.25, 0, 0.75])) - 0.75) < 0.06", lambda: True),
+    pasted("pad(x, 1, 'mean', stat_length=((1, 2), (2, 1)))", x=ANY, orders=1),
+    pasted("hstack([x, vstack([x[0], x[1]], dtype=float64)])", x=ANY, dtype="float64", empty=False, orders=1),
+    pasted("np.linalg.diagonal(x[None], offset=1) + np.linalg.trace(x[None])", x=ANY),
 ]
 
 EXTREMES = [
@@ -45,4 +48,7 @@ EXTREMES = [
     Extreme("insert(x, 1, 2^60 + 1)", [1, 2**60 + 1], x=[1]),
     Extreme("pad(x, (0, 1), 'mean')", [1.5e308, 1.7e308, 1.6e308], x=[1.5e308, 1.7e308]),
     Extreme("pad(x, 2, 'linear_ramp', end_values=250)", [250, 127, 4, 127, 250], x=np.uint8([4])),
+    Extreme("append(x, 300)", [200, 300], x=np.uint8([200])),
+    Extreme("linspace(-1.5e308, 1.5e308, 4, retstep=True)[1]", 1e308),
+    Extreme("linspace(x[0], x[1], 2, retstep=True)[1]", 97, x=LONG),
 ]

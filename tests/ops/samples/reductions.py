@@ -87,6 +87,9 @@ ROWS = [
     ),
     pasted("stack([array_equal(x, x), array_equal(x, x[:, :1]), array_equal(x, -x)])", x=ANY),
     Row("allclose(x, y, atol=3)", lambda x, y: np.allclose(x, y, atol=3), x=ANY, y=OTHER),
+    pasted(
+        "nanmax(x, 1, initial=1, where=x < 2) + nansum(x, 1, where=x < 2) + nanmean(x, where=x > 0)", x=ANY, orders=1
+    ),
 ]
 
 
@@ -140,4 +143,6 @@ EXTREMES = [
     Extreme("int64(sort([2^60 + 1, 2^60]))", [2**60, 2**60 + 1]),
     Extreme("[argmax([2^60, 2^60 + 1]), argsort([2^60 + 1, 2^60])[0]]", [1, 1]),
     Extreme("cumprod([3^30, 3^10])[1] % 7", 3**40 % 7),
+    Extreme("quantile(x, [0.4, 1], method='lower')", LONG[[0, 1]], x=LONG),
+    Extreme("var(x, where=x > 0)", 2352.25, x=[-(2**62), *LONG[:2]]),
 ]

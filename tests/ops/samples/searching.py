@@ -76,4 +76,7 @@ EXTREMES = [
     Extreme("trapezoid([1, 1], x[:2])", 97, x=LONG),
     Extreme("interp(x[3], x[:2], [0, 97])", 39, x=LONG),
     Extreme("interp([0, nan, inf], x, x)", [0, np.nan, 1.7e308], x=[-1.7e308, 1.7e308]),
+    Extreme("diff(x, prepend=0)", [200, -197], x=np.uint8([200, 3])),
+    Extreme("isin(x, y)", [False, True, False], x=[2**60, 2**60 + 1, -1], y=np.uint64([2**60 + 1, 2**64 - 1])),
+    Extreme("setxor1d(x, [1, nan])", [2, np.nan, np.nan], x=[1, 2, np.nan]),
 ]

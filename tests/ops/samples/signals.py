@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.ops.samples import ANY, OTHER, VECTOR, Extreme, Row
+from tests.ops.samples import ANY, HUGE, LONG, OTHER, VECTOR, Extreme, Row
 
 BLOCK = np.stack([np.hstack([ANY, OTHER[:, :1]]), np.hstack([OTHER, ANY[:, 1:2]]), np.hstack([-ANY, OTHER[:, 2:]])])
 
@@ -74,4 +74,11 @@ EXTREMES = [
     Extreme("corrcoef(x, y)", [[1, -1], [-1, 1]], x=[1e300, 2e300, 3e300], y=[3e-300, 2e-300, 1e-300]),
     Extreme("polyfit(x, x^2 / 2^600, 2)[0]", 2.0**-600, x=np.array([-1, 0, 1, 2]) * 2.0**500, ulp=16),
     Extreme("polyval([2, 1], x)", [np.inf, -np.inf], x=[np.inf, -np.inf]),
+    Extreme("polyval(p, 2)", 600, p=np.uint8([200, 200])),
+    Extreme("polyval([1, 0, 0], x)", [40000], x=np.uint8([200])),
+    Extreme("cov(x[:2], x[2:])", [[4704.5, 1988.5], [1988.5, 840.5]], x=LONG),
+    Extreme("corrcoef(x, -x)", [[1, -1], [-1, 1]], x=HUGE),
+    Extreme("cov(zeros(0))", np.nan),
+    Extreme("convolve([1, 2, 3], x)", [1, np.inf, np.inf, np.inf], x=[1, np.inf]),
+    Extreme("correlate([1, 2, 3], x, 'same')", [3, np.nan, np.nan], x=[np.nan, 1, 1]),
 ]
