@@ -95,7 +95,8 @@ class Program:
     def _run_tiled(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
         from tcalc.engine.run.runner import execute
 
-        kinds = (*((store.layout, store.in_memory) for store in stores.values()), *(sink is None for sink in sinks))
+        places = ((store.layout, store.in_memory, store.device) for store in stores.values())
+        kinds = (*places, *(sink and (sink.device,) for sink in sinks))
         if kinds not in self._runners:
             self._runners[kinds] = runner_class(self._settings)(self.plan(stores, sinks), self._settings, self._notify)
         runner = self._runners[kinds]
@@ -118,7 +119,7 @@ class Program:
         from tcalc.engine.plan.schedule import make_plan
 
         stores = {source: feeds[source] if feeds else source for source in self.sources}
-        streams = any(store and not store.in_memory for store in (*stores.values(), *sinks))
+        streams = any(store and not store.in_memory and store.device is None for store in (*stores.values(), *sinks))
         layouts = {source: store.layout for source, store in stores.items()}
         return make_plan(self._order, self._outputs, layouts, blocking_for(self._settings, streams=streams))
 

@@ -27,6 +27,8 @@ class Store:
 
     in_memory = False
     """Whether `read` gives a view that costs nothing, and that may be written through."""
+    device: int | None = None
+    """The number of the GPU that holds the elements. `read` then copies them to the host."""
     stored_as = ""
     """The type that a file holds the elements in, if that is not `dtype`: `float8_e4m3fn`, `Q4_0`."""
     labels: tuple[str, ...] = ()
@@ -114,6 +116,10 @@ class Store:
         if values.size:
             outer = _outer_axes(part)
             self.write_runs(_starts(part, outer), values.reshape(math.prod(part.shape[:outer]), -1))
+
+    def fill(self, part: Layout, source: Store) -> None:
+        """`write`, from a contiguous store."""
+        self.write(part, source.read(Layout.contiguous(part.shape)))
 
     def _gather(self, part: Layout, out: Array) -> None:
         """Reads elements that have gaps between them. The axes of `part` are in memory order."""

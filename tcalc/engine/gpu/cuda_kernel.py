@@ -37,7 +37,7 @@ class _Partial(NamedTuple):
 class Launch(NamedTuple):
     variant: Variant
     blocks: int
-    threads: tuple[int, int]
+    threads: tuple[int, int, int]
     arguments: Array
     """All but the addresses."""
     partials: list[_Partial]
@@ -136,11 +136,11 @@ def plan_launch(
 
     kept_by_output = tuple(keeps.get(at) for at in range(first_output, len(layouts)))
     variant = Variant(len(batch_axes), len(row_axes), lanes, accesses, kept_by_output, tuple(dtypes))
-    arguments = [math.prod(row_shape), cut.block_rows, cut.block_columns, cut.row_blocks, cut.column_blocks, *shape]
+    rectangles = math.prod(batch_shape) * cut.row_blocks * cut.column_blocks
+    arguments = [rectangles, math.prod(row_shape), *cut[1:], *shape]
     for layout in layouts:
         arguments += [0, *layout.strides]
-    blocks = math.prod(batch_shape) * cut.row_blocks * cut.column_blocks
-    return Launch(variant, blocks, cut.threads, np.array(arguments, np.int64), partials)
+    return Launch(variant, -(-rectangles // cut.threads[2]), cut.threads, np.array(arguments, np.int64), partials)
 
 
 def _accesses(

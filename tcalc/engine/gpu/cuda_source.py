@@ -12,11 +12,13 @@ from typing import Literal, NamedTuple
 from tcalc.dtypes import FLOAT64, DType
 from tcalc.engine.gpu.geometry import THREADS, Keeps
 from tcalc.engine.kernels import scalar_code
-from tcalc.engine.kernels.scalar_code import combined, converted, definition, identity, memory_type, value_type
-from tcalc.engine.plan.region import Region
+from tcalc.engine.kernels.scalar_code import converted, definition, memory_type, value_type
+from tcalc.engine.plan.region import Instruction, Region
 from tcalc.engine.plan.terms import LOAD
-from tcalc.graph.kinds import Reduction
+from tcalc.graph.kinds import Reduction, Scan
+from tcalc.graph.node import OPS
 from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.reduce.reductions import SUM
 
 Access = Literal["fixed", "packed", "spaced"]
@@ -25,11 +27,39 @@ Access = Literal["fixed", "packed", "spaced"]
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 _MOST_ARGUMENTS = 500
 """A launch takes 4 kB of them. More go through the device's memory."""
-_SIZES = ("rows", "block_rows", "block_columns", "row_blocks", "column_blocks")
+_SIZES = ("rectangles", "rows", "block_rows", "block_columns", "row_blocks", "column_blocks")
 # Each is (a thread's place, the number of threads, the step between them).
 _ACROSS_A_ROW = ("threadIdx.x", "blockDim.x", "1")
 _DOWN_A_COLUMN = ("threadIdx.y", "blockDim.y", "blockDim.x")
-_WHOLE_BLOCK = ("thread", "blockDim.x * blockDim.y", "1")
+_WHOLE_RECTANGLE = ("(threadIdx.y * blockDim.x + threadIdx.x)", "blockDim.x * blockDim.y", "1")
+
+
+def has_cuda_form(region: Region, step: Instruction) -> bool:
+    if not step.args or step.op is CONVERT or isinstance(step.op, Reduction):
+        return True
+    kind = region.instructions[step.args[-1]].dtype.kind
+    return isinstance(step.op, Elementwise) and (kind in step.op.c or step.op.cuda is not None)
+
+
+def is_fusable(region: Region) -> bool:
+    return all(has_cuda_form(region, step) for step in region.instructions)
+
+
+def preamble() -> str:
+    return scalar_code.header("../gpu/threads.h") + scalar_code.header("prelude.h")
+
+
+def combined(fold: Reduction | Scan, dtype: DType, a: str, b: str) -> str:
+    """One step of a reduction in its accumulator `dtype`. Complex numbers take that of the elementwise op."""
+    if dtype.kind != "c":
+        return scalar_code.combined(fold, dtype, a, b)
+    op = OPS[fold.ufunc]
+    assert isinstance(op, Elementwise)
+    return scalar_code.filled(op.c["c"], dtype, a, b)
+
+
+def identity(fold: Reduction, dtype: DType) -> str:
+    return converted(scalar_code.identity(fold, dtype.real), dtype.real, dtype)
 
 
 class Variant(NamedTuple):
@@ -50,7 +80,7 @@ class Variant(NamedTuple):
         return self.batch_axes + self.row_axes + 1
 
     def address_at(self, operand: int) -> int:
-        """Its place among the arguments, which start with the five sizes and the extent of each axis.
+        """Its place among the arguments, which start with the six sizes and the extent of each axis.
 
         A stride for each axis follows it. A side that an output reduces is indexed by the block, not by the element.
         """
@@ -72,6 +102,11 @@ class CudaSource:
         self._phase: list[int] = []
         self._row_totals: dict[int, _Total] = {}
         steps = region.instructions
+        self._own_forms = {
+            at: step.op.cuda(**step.params)
+            for at, step in enumerate(steps)
+            if isinstance(step.op, Elementwise) and step.op.cuda
+        }
         for at, step in enumerate(steps):
             if ends_phase := isinstance(step.op, Reduction):
                 self._row_totals[at] = _Total(f"row{at}", step.op, step.dtype, step.args[0], region)
@@ -94,6 +129,7 @@ class CudaSource:
                 f"#define LANES {variant.lanes}",
                 scalar_code.header("../gpu/threads.h"),
                 scalar_code.helpers(self._region),
+                *dict.fromkeys(helper for _, helper in self._own_forms.values()),
                 f"typedef struct {{ long long {table}; }} Arguments;",
                 f'extern "C" __global__ void __launch_bounds__({THREADS})',
                 "kernel(const Arguments arguments, const char *__restrict__ constants) {",
@@ -105,13 +141,23 @@ class CudaSource:
             ]
         )
 
+    def _definition(self, at: int, loaded: str) -> str:
+        """`loaded` is the expression for a load, with a field for the name of its input."""
+        region, step = self._region, self._region.instructions[at]
+        if step.op is LOAD:
+            return definition(region, at, loaded.format(f"in{step.params['input']}"))
+        own = self._own_forms.get(at)
+        return definition(region, at, scalar_code.instantiated(region, at, own[0]) if own else "")
+
     def _place_of_block(self) -> Iterator[str]:
         variant = self._variant
         yield from (f"const long long {name} = arguments.at[{at}];" for at, name in enumerate(_SIZES))
         yield from (f"const long long n{axis} = arguments.at[{len(_SIZES) + axis}];" for axis in range(variant.rank))
         digits = [(f"i{axis}", f"n{axis}") for axis in range(variant.batch_axes)]
         digits += [("row_block", "row_blocks")] if variant.row_axes else []
-        yield from _unravelled("block", "unsigned", "blockIdx.x", [*digits, ("column_block", "column_blocks")])
+        digits.append(("column_block", "column_blocks"))
+        yield "const int exists = blockIdx.x * blockDim.z + threadIdx.z < rectangles;"
+        yield from _unravelled("block", "unsigned", "exists ? blockIdx.x * blockDim.z + threadIdx.z : 0", digits)
         yield "const long long left = column_block * block_columns, first_column = left + threadIdx.x * LANES;"
         yield f"const long long columns = n{variant.rank - 1};"
         yield "const long long right = left + block_columns < columns ? left + block_columns : columns;"
@@ -120,14 +166,14 @@ class CudaSource:
         region = self._region
         yield from (definition(region, at) for at, step in enumerate(region.instructions) if step.op is CONSTANT)
         if self._folds or self._row_totals:
-            yield f"__shared__ long long cells[{THREADS}];"
-            yield "const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;"
+            yield f"__shared__ double2 cells[{THREADS}];"
+            yield "const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;"
         for at, (keeps, total) in self._folds.items():
             if not keeps.rows:
                 yield from self._pointer(len(region.inputs) + at)
                 if self._sums_in_memory(keeps):
                     start = self._stored(at, "j + l", identity(total.fold, total.dtype))
-                    yield f"TC_EACH_COLUMN(right) TC_EACH_LANE if (j + l < right) {start}"
+                    yield f"TC_EACH_COLUMN(right) TC_EACH_LANE if (exists && j + l < right) {start}"
                 else:
                     yield from total.start()
 
@@ -142,11 +188,11 @@ class CudaSource:
             yield "const long long bottom = top + block_rows < rows ? top + block_rows : rows;"
             # A thread with no row left borrows one, and walks none of it: it is still needed at the barriers.
             yield "for (long long band = top; band < bottom; band += blockDim.y) {"
-            yield "const int has_row = band + threadIdx.y < bottom;"
+            yield "const int has_row = exists && band + threadIdx.y < bottom;"
             digits = [(f"i{axis}", f"n{axis}") for axis in range(variant.batch_axes, variant.rank - 1)]
             yield from _unravelled("row", "long long", "has_row ? band + threadIdx.y : band", digits)
         else:
-            yield "{ const int has_row = 1;"
+            yield "{ const int has_row = exists;"
         yield "const long long end = has_row ? right : 0;"
         for operand, keeps in enumerate([None] * len(region.inputs) + list(variant.keeps)):
             if not keeps or keeps.rows:
@@ -195,7 +241,7 @@ class CudaSource:
             if total := self._row_totals.get(at):
                 yield definition(region, at, converted(total.cell, total.dtype, step.dtype))
             else:
-                yield definition(region, at, f"__ldg(in{step.params['input']})" if step.op is LOAD else "")
+                yield self._definition(at, "__ldg({})")
         for at, output in enumerate(region.outputs):
             if self._phase[output.value] == phase and not output.fold and self._access(at) == "fixed":
                 yield f"if (has_row && first_column == 0) {self._stored(at, '0', f'v{output.value}')}"
@@ -222,8 +268,7 @@ class CudaSource:
             yield f"{memory_type(self._dtype(operand))} {name}_lanes[LANES];"
         yield from self._moved("TC_READ", reads)
         yield "TC_EACH_LANE {"
-        for at, step in body:
-            yield definition(region, at, f"in{step.params['input']}_lanes[l]" if step.op is LOAD else "")
+        yield from (self._definition(at, "{}_lanes[l]") for at, _ in body)
         yield from (f"out{at}_lanes[l] = v{region.outputs[at].value};" for at in written)
         yield "if (l < live) {"
         yield from (total.add() for total in row_totals)
@@ -272,12 +317,12 @@ class CudaSource:
     def _after_rows(self) -> Iterator[str]:
         for at, (keeps, total) in self._folds.items():
             if not keeps.rows and not keeps.columns:
-                yield from total.finish(_WHOLE_BLOCK)
-                yield f"if (thread == 0) {self._finished(at, 'column_block', total.cell)}"
+                yield from total.finish(_WHOLE_RECTANGLE)
+                yield f"if (exists && threadIdx.x + threadIdx.y == 0) {self._finished(at, 'column_block', total.cell)}"
             elif not keeps.rows and not self._sums_in_memory(keeps):
                 yield from ("TC_EACH_LANE {", *total.finish(_DOWN_A_COLUMN))
                 store = self._finished(at, "first_column + l", total.cell)
-                yield f"if (threadIdx.y == 0 && first_column + l < right) {store} }}"
+                yield f"if (exists && threadIdx.y == 0 && first_column + l < right) {store} }}"
 
 
 class _Total:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 import traceback
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ DeviceArray = Any
 _OPTIONS = ("--ftz=false", "--fmad=false", "--prec-div=true", "--prec-sqrt=true")
 _PROBE = 'extern "C" __global__ void kernel(int *answer) { *answer = 42; }'
 _OUT_OF_MEMORY, _OLD_DRIVER, _NO_DEVICE = 2, 35, 100
+_OLDEST_CUPY = (14, 1)
 _EXTRAS = "install tcalc with the extra cuda12 or cuda13, after the CUDA version that nvidia-smi shows"
 _USE_CPU = "or use --engine numpy"
 
@@ -38,6 +40,9 @@ def current_gpu() -> Gpu:
         if error.name == "cupy":
             raise _unusable("CuPy is not installed", _EXTRAS) from None
         raise _unusable(f"CuPy does not load: {_cause(error)}", _EXTRAS) from None
+    # 14.0 indexes a view that spans over 2 GiB with 32 bits.
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < _OLDEST_CUPY:
+        raise _unusable(f"CuPy {cupy.__version__} gives wrong numbers on large views", "upgrade CuPy to 14.1 or later")
     with explained():
         return _probed(cupy, _device_number(cupy))
 
@@ -72,7 +77,7 @@ class Gpu:
 
     def __init__(self, cupy: Any, number: int) -> None:
         self.cupy = cupy
-        self._number = number
+        self.number = number
         self._architecture = int(cupy.cuda.Device(number).compute_capability)
         try:
             self._nvrtc_version = cupy.cuda.nvrtc.getVersion()
@@ -119,13 +124,20 @@ class Gpu:
         self.wait()
         return copy
 
+    def download(self, array: DeviceArray, dtype: DType) -> Array:
+        """In storage form."""
+        array, copy = array if array.flags.c_contiguous else array.copy(), np.empty(array.shape, dtype.storage)
+        array.data.copy_to_host_async(copy.ctypes.data, copy.nbytes)
+        self.wait()
+        return copy
+
     def wait(self) -> None:
         self.cupy.cuda.get_current_stream().synchronize()
 
     @contextlib.contextmanager
     def side_stream(self) -> Iterator[None]:
         """For any thread: its work overlaps that of others, and is complete at the end."""
-        with self.cupy.cuda.Device(self._number):
+        with self.cupy.cuda.Device(self.number):
             try:
                 stream = self._idle_streams.pop()  # the pool keeps freed memory by stream, so streams are reused
             except IndexError:
@@ -136,6 +148,11 @@ class Gpu:
             finally:
                 stream.synchronize()
                 self._idle_streams.append(stream)
+
+    def capacity(self) -> int:
+        """Its memory, or as much of it as CuPy's pool is limited to."""
+        total = self.cupy.cuda.runtime.memGetInfo()[1]
+        return min(total, self.cupy.get_default_memory_pool().get_limit() or total)
 
     def free_memory(self) -> int:
         pool = self.cupy.get_default_memory_pool()
@@ -176,9 +193,13 @@ def explained() -> Iterator[None]:
 
 
 def _is_from_cupy(error: Exception) -> bool:
-    """CuPy reports a broken installation, such as missing headers, as a plain RuntimeError."""
+    """CuPy reports a broken installation, such as missing headers, as a plain RuntimeError.
+
+    Thrust, which sorts, reports a full GPU as a plain MemoryError.
+    """
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    origin = frame.f_globals.get("__name__", "") if type(error) is RuntimeError else type(error).__module__
+    is_plain = type(error) in (RuntimeError, MemoryError)
+    origin = frame.f_globals.get("__name__", "") if is_plain else type(error).__module__
     return origin.startswith(("cupy", "cuda."))
 
 

@@ -1,8 +1,8 @@
 """Sharing a tile among blocks of threads.
 
 A tile is seen as a batch of matrices. The last axis gives the columns, those outer axes that every reduction treats
-alike give the rows, and the rest are the batch. A block covers a rectangle of one matrix. The cut depends on shapes
-and layouts, never on the GPU or on timing, and so neither do the sums.
+alike give the rows, and the rest are the batch. A block covers a rectangle of one matrix, or several
+small ones. The cut depends on shapes and layouts, never on the GPU or on timing, and so neither do the sums.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ _STEPS = 4
 _BLOCKS = 4096
 """For a reduction: enough to fill any GPU several times, and few enough to leave the second stage little to do."""
 _BLOCKS_WITH_ROW_PARTIALS = 512
+_DEEPEST = 64
+"""CUDA's limit for the third axis of a block."""
+_FEW_ROWS = 16
 
 
 class Keeps(NamedTuple):
@@ -35,8 +38,8 @@ class Keeps(NamedTuple):
 
 
 class Cut(NamedTuple):
-    threads: tuple[int, int]
-    """In a block: along the columns, and along the rows. Both are powers of 2."""
+    threads: tuple[int, int, int]
+    """In a block: along the columns, along the rows, and along the batch. All are powers of 2."""
     block_rows: int
     block_columns: int
     row_blocks: int
@@ -83,6 +86,13 @@ def cut(
         width = THREADS
     width = min(width, THREADS, _power_of_2(vectors))
     height = min(THREADS // width, _power_of_2(rows))
+    if rows <= _FEW_ROWS and batch >= _BLOCKS and not whole_rows:
+        # The batch fills the device, so each thread can go down its rows alone.
+        height = min(height, max(1, THREADS // (width * _DEEPEST)))
+        least_down = rows
+    else:
+        least_down = 1
+    depth = min(THREADS // (width * height), _DEEPEST, _power_of_2(batch))
     all_across, all_down = -(-vectors // width), -(-rows // height)
 
     steps = _STEPS
@@ -90,8 +100,12 @@ def cut(
         blocks = _BLOCKS_WITH_ROW_PARTIALS if whole_rows and sums_down else _BLOCKS
         steps = max(steps, batch * all_across * all_down // blocks)
     across = all_across if whole_rows or (final and sums_across) else 1 if is_narrow else min(all_across, steps)
-    down = all_down if final and not folds[0].rows else max(1, min(all_down, steps // across))
-    return Cut((width, height), down * height, across * width * lanes, -(-all_down // down), -(-all_across // across))
+    down = all_down if final and not folds[0].rows else min(all_down, max(least_down, steps // across))
+    # The matrices of a block meet at its barriers, so they need the same number of rows.
+    assert depth == 1 or down == all_down
+    return Cut(
+        (width, height, depth), down * height, across * width * lanes, -(-all_down // down), -(-all_across // across)
+    )
 
 
 def _power_of_2(least: int) -> int:

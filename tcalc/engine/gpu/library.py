@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BOOL, FLOAT64, DType, from_numpy
+from tcalc.dtypes import FLOAT64, DType, dtype_of, from_numpy
 from tcalc.engine.gpu.cuda_kernel import CudaKernel
 from tcalc.engine.gpu.device import DeviceArray, Gpu
+from tcalc.engine.gpu.scans import scanned
 from tcalc.engine.plan.region import single_op
 from tcalc.ops.pointwise.elementwise import CONVERT
+from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
 
+_MOST_INTEGER_ROWS = 65535 * 128
+"""CuPy's kernel has 128 rows in a block, and lays the blocks along an axis of the grid that ends at 65535."""
 _WHOLE_POWERS = 100
 """Below this exponent NumPy raises a complex number by multiplying, so that 1j^2 is exactly -1."""
 
@@ -43,32 +47,47 @@ class DeviceLibrary:
         assert source
         if source is dtype:
             return array
-        if source.kind == "c" and dtype is BOOL:
-            return self.convert(array.real, BOOL) | self.convert(array.imag, BOOL)
-        result = self.gpu.empty(array.shape, dtype)
-        real = (array.real if source.kind == "c" else array, result.real if dtype.kind == "c" else result)
-        self._convert_into(*real, source.real, dtype.real)
-        if source.kind == dtype.kind == "c":
-            self._convert_into(array.imag, result.imag, source.real, dtype.real)
-        elif dtype.kind == "c":
-            result.imag[...] = 0
+        self.convert_into(array, result := self.gpu.empty(array.shape, dtype), source, dtype)
         return result
 
-    def _convert_into(self, array: DeviceArray, out: DeviceArray, source: DType, dtype: DType) -> None:
+    def convert_into(self, array: DeviceArray, out: DeviceArray, source: DType, dtype: DType) -> None:
         if (source, dtype) not in self._converters:
             self._converters[source, dtype] = CudaKernel(self.gpu, single_op(CONVERT, [source], dtype, {}))
         self._converters[source, dtype](array.shape, [array], [out])
 
+    def cumsum(self, x: DeviceArray, axis: int, dtype: Any = None) -> DeviceArray:
+        return scanned(self.gpu, CUMSUM, self.convert(x, dtype_of(x).accumulator), axis)
+
+    def cumprod(self, x: DeviceArray, axis: int, dtype: Any = None) -> DeviceArray:
+        return scanned(self.gpu, CUMPROD, self.convert(x, dtype_of(x).accumulator), axis)
+
+    def sort(self, x: DeviceArray, axis: int) -> DeviceArray:
+        return self._cupy.sort(self._with_one_nan(x), axis)
+
+    def argsort(self, x: DeviceArray, axis: int, kind: str) -> DeviceArray:
+        return self._cupy.argsort(self._with_one_nan(x), axis, kind=kind)
+
     def sort_at(self, x: DeviceArray, axis: int, rank: int) -> DeviceArray:
         return self.sort(x, axis)
 
-    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-        """For one row times one column, CuPy uses kernels of its own instead of cuBLAS."""
-        dtype = from_numpy(a.dtype)
-        if dtype and dtype.is_inexact and a.ndim == b.ndim == 2 and a.shape[0] == b.shape[1] == 1:
+    def _with_one_nan(self, x: DeviceArray) -> DeviceArray:
+        """CuPy sorts a vector by its bits, so a NaN whose sign bit is set, such as x86's 0/0, would come first."""
+        return self._cupy.where(self._cupy.isnan(x), np.nan, x) if x.ndim == 1 and x.dtype.kind == "f" else x
+
+    def matmul(self, a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> DeviceArray:
+        """For integers, and for one row times one column, CuPy uses kernels of its own instead of cuBLAS."""
+        xp, dtype, rows = self._cupy, dtype_of(a), a.shape[-2]
+        if dtype.is_inexact and a.ndim == b.ndim == 2 and rows == b.shape[1] == 1:
             wide = [self.convert(operand, dtype.accumulator) for operand in (a, b)]
-            return self.convert(self._cupy.matmul(*wide), dtype)
-        return self._cupy.matmul(a, b)
+            product = self.convert(xp.matmul(*wide), dtype)
+        elif not dtype.is_inexact and rows > _MOST_INTEGER_ROWS:
+            slabs = [a[..., top : top + _MOST_INTEGER_ROWS, :] for top in range(0, rows, _MOST_INTEGER_ROWS)]
+            product = xp.concatenate([xp.matmul(slab, b) for slab in slabs], axis=-2)
+        else:
+            return xp.matmul(a, b, out=out)
+        if out is not None:
+            out[...] = product
+        return product
 
     def lu_factor(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """CuPy warns of a zero pivot, and leaves NaN after it."""
@@ -113,23 +132,6 @@ class DeviceLibrary:
         at_zero = xp.where(exponent.real > 0, 0j, complex(np.nan, np.nan))
         return xp.where((base == 0) & (exponent != 0), at_zero, result)
 
-    def expm1(self, z: DeviceArray) -> DeviceArray:
-        """CuPy's complex one is `exp(z) - 1`."""
-        xp = self._cupy
-        if z.dtype.kind != "c":
-            return xp.expm1(z)
-        half = xp.sin(z.imag / 2)
-        return self._complex(xp.expm1(z.real) * xp.cos(z.imag) - 2 * half * half, xp.exp(z).imag)
-
-    def log1p(self, z: DeviceArray) -> DeviceArray:
-        """CuPy's complex one is `log(1 + z)`."""
-        xp = self._cupy
-        if z.dtype.kind != "c":
-            return xp.log1p(z)
-        far = xp.log(self._complex(1 + z.real, z.imag))
-        near = xp.log1p(z.real * (2 + z.real) + z.imag * z.imag) / 2
-        return self._complex(xp.where(xp.abs(z) < 0.5, near, far.real), far.imag)
-
     def _complex(self, real: DeviceArray, imag: DeviceArray) -> DeviceArray:
         result = self.gpu.empty(np.broadcast_shapes(real.shape, imag.shape), FLOAT64.complex)
         result.real[...], result.imag[...] = real, imag
@@ -139,7 +141,6 @@ class DeviceLibrary:
 class _Add:
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
-        self.reduce = cupy.add.reduce
 
     def __call__(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
         return self._cupy.add(a, b)

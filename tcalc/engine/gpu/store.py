@@ -6,26 +6,39 @@ import copy
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType
-from tcalc.engine.gpu.device import DeviceArray, Gpu
+from tcalc.dtypes import Array, DType, Shape
+from tcalc.engine.gpu.device import DeviceArray, Gpu, device_storage, explained
 from tcalc.storage import Layout, Store
 
 
-def viewed(gpu: Gpu, buffer: DeviceArray, part: Layout) -> DeviceArray:
-    """These elements of a contiguous array."""
-    size = buffer.itemsize
+def viewed(gpu: Gpu, buffer: DeviceArray, part: Layout, dtype: DType) -> DeviceArray:
+    """These elements, counted from the first of an array."""
+    size = dtype.itemsize
     strides = tuple(stride * size for stride in part.strides)
-    return gpu.cupy.ndarray(part.shape, buffer.dtype, buffer.data + part.offset * size, strides)
+    return gpu.cupy.ndarray(part.shape, device_storage(dtype), buffer.data + part.offset * size, strides)
 
 
 class DeviceStore(Store):
-    """`buffer` is contiguous. Reading and writing copy to and from the host; `view` does not."""
+    """An array on the device, shared and not copied, whatever its strides.
 
-    def __init__(self, gpu: Gpu, buffer: DeviceArray, dtype: DType, layout: Layout | None = None) -> None:
-        super().__init__(dtype, layout or Layout.contiguous(buffer.shape))
-        self._gpu = gpu
-        self._buffer = buffer
-        self._first = 0
+    Its elements are ready on the stream that is current when it is made. Any thread may `read` them to the host.
+    """
+
+    def __init__(self, gpu: Gpu, array: DeviceArray, dtype: DType) -> None:
+        layout = Layout(array.shape, tuple(stride // dtype.itemsize for stride in array.strides))
+        if array.flags.c_contiguous:
+            layout = Layout.contiguous(array.shape)
+        self._first = layout.reach().start if array.size else 0
+        super().__init__(dtype, layout._replace(offset=-self._first))
+        self.device = gpu.number
+        self.gpu = gpu
+        self._array = array
+        self._stream = gpu.cupy.cuda.get_current_stream()
+
+    @classmethod
+    @explained()
+    def empty(cls, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceStore:
+        return cls(gpu, gpu.empty(shape, dtype), dtype)
 
     def shifted(self, distance: int) -> Store:
         shifted = copy.copy(self)
@@ -33,18 +46,31 @@ class DeviceStore(Store):
         return shifted
 
     def view(self, part: Layout) -> DeviceArray:
-        return viewed(self._gpu, self._buffer, part._replace(offset=part.offset + self._first))
+        return viewed(self.gpu, self._array, part._replace(offset=part.offset + self._first), self.dtype)
+
+    @explained()
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        if not part.size:
+            return np.empty(part.shape, self.dtype.storage)
+        with self.gpu.cupy.cuda.Device(self.device), self._stream:
+            array = self.gpu.download(self.view(part.unbroadcast()), self.dtype)
+        return array if array.shape == part.shape else np.broadcast_to(array, part.shape)
 
     def read_run(self, start: int, out: Array) -> None:
-        (self._buffer.data + (self._first + start) * out.itemsize).copy_to_host_async(out.ctypes.data, out.nbytes)
-        self._gpu.wait()
-
-    def read(self, part: Layout, scratch: Array | None = None) -> Array:
-        if not part.is_contiguous:
-            return super().read(part, scratch)
-        array = np.empty(part.shape, self.dtype.storage)
-        self.read_run(part.offset, array.reshape(-1))
-        return array
+        out[...] = self.read(Layout(out.shape, (1,), start))
 
     def write(self, part: Layout, values: Array) -> None:
-        self.view(part)[...] = self._gpu.upload(values)
+        self.view(part)[...] = self.gpu.upload(values)
+
+    def fill(self, part: Layout, source: Store) -> None:
+        if isinstance(source, DeviceStore):
+            self.view(part)[...] = source.view(Layout.contiguous(part.shape))
+        else:
+            super().fill(part, source)
+
+
+class BorrowedStore(DeviceStore):
+    """Memory that its owner uses on another stream, and may overwrite or free as soon as tcalc returns."""
+
+    def release(self) -> None:
+        self._stream.synchronize()

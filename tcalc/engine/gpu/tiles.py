@@ -12,6 +12,7 @@ import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.engine.gpu.device import DeviceArray, Gpu
+from tcalc.engine.gpu.partials import DevicePartialResults
 from tcalc.engine.gpu.store import DeviceStore, viewed
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.grid import Grid
@@ -35,8 +36,8 @@ def run_tiles(
 ) -> None:
     """From the sources in `stores` to the targets. Afterwards the current stream may use them."""
     sources, targets = stores
-    collector = Collector(region, grid, targets)
     overlaps = min(workers, len(grid)) > 1 and not all(isinstance(s, DeviceStore) for s in (*sources, *targets))
+    collector = Collector(region, grid, targets, DevicePartialResults(gpu, between_streams=overlaps))
 
     def make_worker() -> Callable[[int], None]:
         worker = _Worker(gpu, region, grid, kernel, sources, targets)
@@ -76,11 +77,11 @@ class _Ferry:
             layout = Layout.contiguous(array.transpose(order).shape).transposed(np.argsort(order).tolist())
             layout.view(self._host)[...] = array
         self._device.data.copy_from_host_async(self._host.ctypes.data, layout.reach().stop * size)
-        self._held = part, viewed(self._gpu, self._device, layout)
+        self._held = part, viewed(self._gpu, self._device, layout, self.dtype)
         return self._held[1]
 
     def room(self, shape: Shape) -> DeviceArray:
-        return viewed(self._gpu, self._device, Layout.contiguous(shape))
+        return viewed(self._gpu, self._device, Layout.contiguous(shape), self.dtype)
 
     def fetch(self, shape: Shape) -> Array:
         """Starts to copy `room` to the host. The array holds it once the stream is done."""
@@ -114,10 +115,12 @@ class _Worker:
             self._ferries[operand] = _Ferry(self._gpu, self._grid.elements_of(layout), dtype)
         return self._ferries[operand]
 
-    def compute(self, index: int) -> dict[int, Array]:
-        """One tile. Returns by output what `Collector.add` is to combine or write."""
+    def compute(self, index: int) -> dict[int, DeviceArray]:
+        """Writes what it can of one tile, and returns the rest by output: partial results, for `Collector.add`."""
         region, box = self._region, self._grid.box(index)
+        parts = [output.layout.within(box) for output in region.outputs]
         outputs: list[DeviceArray] = []
+        partials: dict[int, DeviceArray] = {}
         leaving: dict[int, _Ferry] = {}
         try:
             inputs = [
@@ -126,20 +129,22 @@ class _Worker:
                 else self._ferry(at, access.layout, access.dtype).send(store, access.layout.within(box))
                 for at, (access, store) in enumerate(zip(region.inputs, self._sources, strict=True))
             ]
-            for at, (output, store) in enumerate(zip(region.outputs, self._targets, strict=True)):
-                is_partial = output.fold and self._grid.share(index, output.layout)[2] > 1
-                if isinstance(store, DeviceStore) and not is_partial:
-                    outputs.append(store.view(output.layout.within(box)))
+            for at, (output, store, part) in enumerate(zip(region.outputs, self._targets, parts, strict=True)):
+                if output.fold and self._grid.share(index, output.layout)[2] > 1:
+                    partials[at] = self._gpu.empty(part.shape, output.fold.accumulator(output.dtype))
+                    outputs.append(partials[at])
+                elif isinstance(store, DeviceStore):
+                    outputs.append(store.view(part))
                 else:
-                    dtype = output.fold.accumulator(output.dtype) if output.fold and is_partial else output.dtype
-                    leaving[at] = self._ferry(len(inputs) + at, output.layout, dtype)
-                    outputs.append(leaving[at].room(output.layout.within(box).shape))
+                    leaving[at] = self._ferry(len(inputs) + at, output.layout, output.dtype)
+                    outputs.append(leaving[at].room(part.shape))
             outputs += self._carried if index % self._grid.chain else [None] * len(self._carried)
             self._kernel(tuple(map(len, box)), inputs, outputs)
             self._carried = outputs[len(region.outputs) :]
-            arrays = {at: ferry.fetch(outputs[at].shape) for at, ferry in leaving.items()}
+            arrays = {at: ferry.fetch(parts[at].shape) for at, ferry in leaving.items()}
         finally:
             if self._ferries:
                 self._gpu.wait()  # after a failure too: a buffer must not go back to its pool while it is being copied
-        # A partial result may have to wait for others, and the buffer cannot.
-        return {at: array.copy() if region.outputs[at].fold else array for at, array in arrays.items()}
+        for at, array in arrays.items():
+            self._targets[at].write(parts[at], array)
+        return partials

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 
 from tcalc.dtypes import DType
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Stage
@@ -36,20 +36,27 @@ class HostMemory:
     """Places the buffers of a plan in memory or in temporary files. Refuses a plan that does not fit even so.
 
     `stores` holds the inputs and the results that have a destination; `scratch` is what each stage works in.
+    Buffers that are `elsewhere`, on a GPU, take nothing.
     """
 
     def __init__(
-        self, plan: Plan, stores: Mapping[Buffer, Store], scratch: Mapping[Stage, int], chosen: int | None
+        self,
+        plan: Plan,
+        stores: Mapping[Buffer, Store],
+        scratch: Mapping[Stage, int],
+        chosen: int | None,
+        elsewhere: Collection[Buffer] = (),
     ) -> None:
         calls = [stage for stage in plan.stages if isinstance(stage, CallStage)]
         whole = {buffer for call in calls for buffer in call.reads[bool(call.op.piecewise) :] + call.writes}
         spillable = {buffer for stage in plan.stages for buffer in stage.writes} - whole - set(plan.results)
         streams = any(not store.in_memory and store.nbytes > _LARGE for store in stores.values())
         self._spills = {buffer for buffer in spillable if streams and buffer.nbytes > _LARGE}
-        needed = peak_memory(plan, self._spills | stores.keys(), scratch)
+        given = {*stores, *elsewhere}
+        needed = peak_memory(plan, self._spills | given, scratch)
         if needed > (limit := memory_limit(needed, chosen)):
             self._spills = {buffer for buffer in spillable if buffer.nbytes > min(_LARGE, limit // 16)}
-            require_memory(peak_memory(plan, self._spills | stores.keys(), scratch), limit)
+            require_memory(peak_memory(plan, self._spills | given, scratch), limit)
         # Not for intermediates: the projection counts on those being freed.
         self._allocators = {buffer: Allocator(buffer.shape, buffer.dtype) for buffer in plan.results if buffer}
         self._outermost = {buffer for stage in plan.stages for buffer in stage.writes}

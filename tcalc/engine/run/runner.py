@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tcalc.dtypes import Array, convert
+from tcalc.dtypes import Array
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, traffic
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.tiles import PartialResults
@@ -78,10 +78,16 @@ def _run_call(runner: Runner, stage: CallStage, stores: dict[Buffer, Store]) -> 
         raise
     for buffer, layout, result in zip(stage.writes, stage.layouts[len(stage.reads) :], results, strict=True):
         if (destination := stores.setdefault(buffer, result)) is not result:
-            destination.write(layout, result.read(Layout.contiguous(layout.shape)))
+            destination.fill(layout, result)
 
 
 def run_block(runner: Runner, loop: LoopStage, block: int, stores: Sequence[Store | None]) -> dict[int, Array]:
+    """`block_results`, as arrays."""
+    partials, ports = block_results(runner, loop, block, stores), loop.ports[len(loop.reads) :]
+    return {at: store.read(Layout.contiguous(ports[at].inner.shape)) for at, store in partials.items()}
+
+
+def block_results(runner: Runner, loop: LoopStage, block: int, stores: Sequence[Store | None]) -> dict[int, Store]:
     """Runs a loop's body on its sources and targets. Returns, by position among the targets, its partial results."""
     inner = {
         port.inner: store.shifted(port.step * block)
@@ -90,16 +96,16 @@ def run_block(runner: Runner, loop: LoopStage, block: int, stores: Sequence[Stor
     }
     _walk(runner, loop.body(block), inner, itertools.repeat(unreported))
     outputs = enumerate(loop.ports[len(loop.reads) :])
-    return {at: inner[port.inner].read(Layout.contiguous(port.inner.shape)) for at, port in outputs if port.fold}
+    return {at: inner[port.inner] for at, port in outputs if port.fold}
 
 
 class BlockCollector:
     """Combines the partial results of a loop's blocks, and writes each total."""
 
-    def __init__(self, loop: LoopStage, targets: Sequence[Store]) -> None:
+    def __init__(self, loop: LoopStage, targets: Sequence[Store], partials: PartialResults | None = None) -> None:
         self._loop = loop
         self._targets = targets
-        self._partials = PartialResults()
+        self._partials = partials or PartialResults()
 
     def add(self, block: int, partials: dict[int, Array]) -> None:
         for at, partial in partials.items():
@@ -107,7 +113,7 @@ class BlockCollector:
             assert port.fold
             with np.errstate(all="ignore"):
                 if (total := self._partials.add(at, block, self._loop.count, partial, port.fold)) is not None:
-                    target.write(port.layout, convert(total, target.dtype))
+                    self._partials.write(target, port.layout, total)
 
 
 def _progress(plan: Plan, report: Callable[[float, int], None]) -> list[Done]:

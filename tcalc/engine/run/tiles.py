@@ -12,7 +12,7 @@ from tcalc.dtypes import Array, Shape, convert
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.grid import Grid
 from tcalc.graph.kinds import Reduction
-from tcalc.storage import Store
+from tcalc.storage import Layout, Store
 
 TileFunction = Callable[[Shape, list[Array], list[Any]], None]
 """`(shape, inputs, outputs)`. Each array has length 1 on the axes that it does not vary along.
@@ -78,11 +78,13 @@ class TileWorker:
 class Collector:
     """Combines the partial results of tiles, and writes each part of an output once it is complete."""
 
-    def __init__(self, region: Region, grid: Grid, targets: Sequence[Store]) -> None:
+    def __init__(
+        self, region: Region, grid: Grid, targets: Sequence[Store], partials: PartialResults | None = None
+    ) -> None:
         self._region = region
         self._grid = grid
         self._targets = targets
-        self._partials = PartialResults()
+        self._partials = partials or PartialResults()
 
     def add(self, index: int, partials: dict[int, Array]) -> None:
         for position, partial in partials.items():
@@ -93,8 +95,7 @@ class Collector:
                     part, number, count = self._grid.share(index, output.layout)
                     total = self._partials.add((position, part), number, count, partial, output.fold)
                 if total is not None:
-                    part_layout = output.layout.within(self._grid.box(index))
-                    self._targets[position].write(part_layout, convert(total, output.dtype))
+                    self._partials.write(self._targets[position], output.layout.within(self._grid.box(index)), total)
 
 
 class PartialResults:
@@ -115,6 +116,12 @@ class PartialResults:
                         self._parked[key] = partial
                         return None
                 pair = (sibling, partial) if number % 2 else (partial, sibling)
-                partial = getattr(np, fold.ufunc)(*pair, out=partial)
+                partial = self.combined(fold, *pair, partial)
             number, count = number // 2, (count + 1) // 2
         return partial
+
+    def combined(self, fold: Reduction, first: Array, second: Array, spare: Array) -> Array:
+        return getattr(np, fold.ufunc)(first, second, out=spare)
+
+    def write(self, target: Store, part: Layout, total: Array) -> None:
+        target.write(part, convert(total, target.dtype))

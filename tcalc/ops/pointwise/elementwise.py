@@ -56,6 +56,7 @@ class Elementwise(Rules):
         has the parts `.x` and `.y` of type `$R`, and `$C(x, y)` makes one.
     c_quick: by the name of a dtype, a fast path: an expression, and the condition under which `c` gives just that.
     c_vector: the same pair from the CPU's own vector math, in place of libm's call. No condition means everywhere.
+    cuda: for floats where there is no `c`, `(**params)` gives a CUDA expression and the functions that it calls.
     cost: time for an element, in additions. Above `CHEAP` the last bit may differ from one library to the next.
     slope: `(*operands, out)` gives the derivative; one for each operand. `Selected` marks where it counts.
     """
@@ -75,6 +76,7 @@ class Elementwise(Rules):
         c_helper: str | Mapping[str, str] = "",
         c_quick: Mapping[str, tuple[str, str]] | None = None,
         c_vector: tuple[str, str] | None = None,
+        cuda: Callable[..., tuple[str, str]] | None = None,
         cost: int = 1,
         slope: Slope | tuple[Slope, ...] = (),
         **rules: Any,
@@ -94,6 +96,7 @@ class Elementwise(Rules):
         self.c_helper = _by_kind(c_helper)
         self.c_quick = c_quick or {}
         self.c_vector = c_vector
+        self.cuda = cuda
         self.cost = cost
 
     @property

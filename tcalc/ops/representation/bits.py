@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from tcalc.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, INT64, DType, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import broadcast_shape
@@ -31,7 +29,7 @@ _FLOAT_BITS = Elementwise(
     "float_bits",
     result=_unsigned,
     accepts="f",
-    compute=lambda xp, x: np.asarray(x).view(f"u{x.itemsize}"),
+    compute=lambda xp, x: xp.asarray(x).view(f"u{x.itemsize}"),
     c="tc_bits_of_$N($a)",
     c_helper="TC_INLINE $U tc_bits_of_$N($T x) { $U bits; memcpy(&bits, &x, sizeof x); return bits; }",
 )
@@ -40,7 +38,7 @@ _FLOAT_FROM_BITS = Elementwise(
     dtype=lambda dtype: dtype,
     result=lambda dtype: DTYPES[f"float{8 * max(dtype.itemsize, 4)}"],
     accepts="u",
-    compute=lambda xp, x: np.asarray(x).view(f"f{x.itemsize}"),
+    compute=lambda xp, x: xp.asarray(x).view(f"f{x.itemsize}"),
     c={"u": "sizeof $a == 8 ? tc_double_of($a) : tc_float($a)"},
     c_helper={"u": "TC_INLINE double tc_double_of(unsigned long long u) { double x; memcpy(&x, &u, 8); return x; }"},
 )

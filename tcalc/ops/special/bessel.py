@@ -68,6 +68,27 @@ def _compute(xp: Library, x: Any, index: int, scaled: bool, order: int) -> Any:
     return result * xp.sign(x) if (index + order) % 2 else result
 
 
+@cache
+def _cuda_form(index: int, scaled: bool, order: int) -> tuple[str, str]:
+    """`_compute`, for one element."""
+    name, end = f"tc_bessel_{index}_{scaled:d}_{order}", _BANDS[-1][1]
+    near, far = _power_series(index, scaled, order)[: _BANDS[-1][2]], _asymptotic_series(index, scaled, order)
+    terms = "".join(f"size < {high} ? {count} : " for _, high, count in _BANDS)
+    helper = f"""
+static __device__ const double {name}_near[] = {{{", ".join(map(repr, near))}}};
+static __device__ const double {name}_far[] = {{{", ".join(map(repr, far))}}};
+TC_INLINE double {name}(double x) {{
+    const double size = {"" if scaled else f"fabs(x) > {_OVERFLOWS} ? {_OVERFLOWS} : "}fabs(x);
+    const double *const series = size < {end} ? {name}_near : {name}_far, t = size < {end} ? size : 1 / size;
+    double total = 0;
+    for (int k = {terms}{len(far)}; k--;) total = total * t + series[k];
+    if (size < {end}) total = total{" * exp(-2 * size)" * scaled};
+    else total = total / sqrt(size){" * exp(size / 2) * exp(size / 2)" * (not scaled)};
+    return total{" * ((x > 0) - (x < 0))" * ((index + order) % 2)};
+}}"""
+    return f"{name}($a)", helper
+
+
 def _textbook(x: Node, index: int, scaled: bool, order: int) -> Node:
     """A derivative is p*I0 + q*I1, where p and q are polynomials in 1/x whose coefficients may hold a sign(x)."""
     # Keyed by (index, power of 1/x, whether sign(x) is a factor).
@@ -93,6 +114,7 @@ def _textbook(x: Node, index: int, scaled: bool, order: int) -> Node:
 _DERIVATIVE: Elementwise = Elementwise(
     "bessel_slope",
     compute=_compute,
+    cuda=_cuda_form,
     cost=100,
     textbook=_textbook,
     slope=lambda x, out, index, scaled, order: _DERIVATIVE(x, index=index, scaled=scaled, order=order + 1),
@@ -109,6 +131,7 @@ def _define(index: int, scaled: bool) -> Callable[[Node], Node]:
         aliases=f"bessel_{name}" if scaled else "",
         accepts="f",
         compute=lambda xp, x: _compute(xp, x, index, scaled, 0),
+        cuda=lambda: _cuda_form(index, scaled, 0),
         cost=100,
         slope=lambda x, out: _DERIVATIVE(x, index=index, scaled=scaled, order=1),
         keeps_zero=index == 1,

@@ -110,6 +110,7 @@ erfinv = elementwise(
     example="erfinv([0, 0.5, 1])",
     accepts="f",
     ufunc="special.erfinv",
+    cuda=lambda: ("erfinv$f($a)", ""),
     cost=40,
     slope=lambda x, out: _ERFINV_SLOPE(x),
     keeps_zero=True,

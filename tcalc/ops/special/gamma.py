@@ -21,9 +21,44 @@ _EULER = 0.5772156649015329
 _FAR_TERMS = 36
 _HIGHEST_ORDER = 170  # whose factorial is the last that float64 holds
 
-_GAMMALN = Elementwise("library_lgamma", ufunc="special.gammaln", cost=40)
-_PSI = Elementwise("library_digamma", ufunc="special.digamma", cost=40)
-_ZETA = Elementwise("hurwitz_zeta", operands="s x", ufunc="special.zeta", cost=100)
+
+@cache
+def _cuda_digamma() -> tuple[str, str]:
+    """From 0 up, as the difference from its value at the root, which leaves nothing to cancel."""
+    series = ", ".join(repr(float(b / k)) for k, b in reversed(list(enumerate(_bernoulli()))[2:17:2]))
+    helper = f"""
+TC_INLINE double tc_digamma(double x) {{
+    const double root = 1.4616321449683622, d = (x - root) - 9.549995429965697e-17, series[] = {{{series}}};
+    const double u = 1 / (x + 10), v = 1 / (root + 10);
+    double at_root = 0, quotient = 0, total = 0;
+    for (int k = 0; k < 8; k++) {{ at_root = at_root * v * v + series[k]; quotient = quotient * u * u + at_root; }}
+    for (int k = 9; k >= 0; k--) total += d / (k ? x + k : x) / (root + k);
+    return x == TC_INFINITY ? x : total + (log1p(d * v) + d * u * v * (0.5 + (u + v) * quotient));
+}}"""
+    return "tc_digamma($a)", helper
+
+
+@cache
+def _cuda_zeta() -> tuple[str, str]:
+    """From 0 up: the first terms, and Euler-Maclaurin for the rest."""
+    series = ", ".join(repr(float(b / math.factorial(k))) for k, b in list(enumerate(_bernoulli()))[2:25:2])
+    helper = f"""
+TC_INLINE double tc_zeta(double s, double x) {{
+    const double series[] = {{{series}}};
+    const int count = x < s + 12 ? (int)(s + 13 - x) : 0;
+    const double a = x + count;
+    double factor = s / a / a, total = 1 / (s - 1) + 0.5 / a;
+    for (int k = 0; k < 12; k++) {{ total += series[k] * factor; factor *= (s + 2 * k + 1) / a * (s + 2 * k + 2) / a; }}
+    total *= pow(a, 1 - s);
+    for (int k = count - 1; k >= 0; k--) total += pow(x + k, -s);
+    return total;
+}}"""
+    return "tc_zeta($a, $b)", helper
+
+
+_GAMMALN = Elementwise("library_lgamma", ufunc="special.gammaln", cuda=lambda: ("lgamma($a)", ""), cost=40)
+_PSI = Elementwise("library_digamma", ufunc="special.digamma", cuda=_cuda_digamma, cost=40)
+_ZETA = Elementwise("hurwitz_zeta", operands="s x", ufunc="special.zeta", cuda=_cuda_zeta, cost=100)
 
 
 @cache
@@ -111,7 +146,9 @@ lgamma = elementwise(
     slope=lambda x, out: digamma(x),
 )
 
-_GAMMA = Elementwise("library_gamma", ufunc="special.gamma", cost=40, formula="gamma({})")
+_GAMMA = Elementwise(
+    "library_gamma", ufunc="special.gamma", cuda=lambda: ("tgamma($a)", ""), cost=40, formula="gamma({})"
+)
 gamma = elementwise(
     family,
     "gamma",
