@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.engine import random_programs as programs
-from tests.engine.gpu.double.cuda import MEMORY
+from tests.engine.gpu.double.cuda import COUNTS, MEMORY
 from tests.support import CUPY, ON_A_GPU, assert_matches, evaluate, run, widen
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -68,17 +68,17 @@ def test_an_input_goes_up_once_and_only_results_come_down():
     source = "y = x - mean(x, axis=0); sum(concatenate([y, x]).T @ concatenate([x, y]), axis=0)"
     want = evaluate(source, x=X)
     evaluate("sum(arange(3))", CUPY)
-    up, down = MEMORY.bytes_in, MEMORY.bytes_out
+    up, down = COUNTS.bytes_in, COUNTS.bytes_out
     assert_matches(evaluate(source, CUPY, x=X), want, rtol=0, atol=0.1)
-    assert X.nbytes <= MEMORY.bytes_in - up < X.nbytes + 1000
-    assert MEMORY.bytes_out - down == want.nbytes
+    assert X.nbytes <= COUNTS.bytes_in - up < X.nbytes + 1000
+    assert COUNTS.bytes_out - down == want.nbytes
 
 
 @on_the_double
 def test_buffers_are_reused_and_a_shared_row_is_sent_once_for_each():
     evaluate("sum(arange(3))", CUPY)
-    allocations, up = MEMORY.pinned_allocations, MEMORY.bytes_in
+    allocations, up = COUNTS.pinned_allocations, COUNTS.bytes_in
     got = evaluate("x * row", CUPY._replace(tile=2000, threads=3), x=X, row=X[0])
     assert_matches(got, X * X[0], rtol=0)
-    assert MEMORY.pinned_allocations - allocations <= 3 * 3
-    assert MEMORY.bytes_in - up <= X.nbytes + 3 * X[0].nbytes
+    assert COUNTS.pinned_allocations - allocations <= 3 * 3
+    assert COUNTS.bytes_in - up <= X.nbytes + 3 * X[0].nbytes

@@ -37,7 +37,7 @@ def make_modules():
         CUDARuntimeError=cuda.CUDARuntimeError,
         driverGetVersion=lambda: 13000,
         getDeviceCount=lambda: 1,
-        getDevice=lambda: 0,
+        getDevice=cuda.getDevice,
         getDeviceProperties=lambda device: {"name": b"no GPU"},
         memGetInfo=lambda: (cuda.MEMORY.capacity - cuda.MEMORY.used, cuda.MEMORY.capacity),
     )
@@ -46,9 +46,9 @@ def make_modules():
     cupy = _module(
         "cupy",
         np,
-        __version__="double",
+        __version__="14.1.0+double",
         ndarray=arrays.ndarray,
-        asnumpy=arrays.ndarray.get,
+        asnumpy=lambda a: a.get(),
         get_default_memory_pool=lambda: pool,
         cuda=_module(
             "cupy.cuda",

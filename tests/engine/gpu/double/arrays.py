@@ -1,12 +1,14 @@
 """Device arrays: NumPy's inside, which nothing outside can reach by accident."""
 
+import sys
+
 import numpy as np
 
-from tests.engine.gpu.double.cuda import MEMORY, MemoryPointer, Window, get_current_stream
+from tests.engine.gpu.double.cuda import COUNTS, MEMORY, Device, MemoryPointer, Window, get_current_stream
 
 ATTRIBUTES = ["shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags", "T", "real", "imag"]
-MOVING_METHODS = ["copy", "item", "ravel", "reshape", "squeeze", "swapaxes", "transpose", "view"]
-COMPUTING_METHODS = ["all", "any", "astype", "conj", "max", "min", "sum"]
+MOVING_METHODS = ["copy", "ravel", "reshape", "squeeze", "swapaxes", "transpose", "view"]
+COMPUTING_METHODS = ["all", "any", "argmax", "astype", "conj", "max", "mean", "min", "sum"]
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
     "mod": "remainder", "pow": "power", "matmul": "matmul", "and": "bitwise_and", "or": "bitwise_or",
@@ -24,7 +26,10 @@ def inside(value):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
     if type(value) in (tuple, list):
         return type(value)(map(inside, value))
-    return value._array if isinstance(value, ndarray) else value
+    if not isinstance(value, ndarray):
+        return value
+    value._block.use()
+    return value._array
 
 
 def outside(value):
@@ -57,7 +62,6 @@ def _wrapped_around(index, shape):
 
 
 class ndarray:
-    __array_ufunc__ = None
     __hash__ = None
 
     def __init__(self, shape, dtype, memptr, strides):
@@ -68,7 +72,7 @@ class ndarray:
         assert not self.size or self._block.start <= low <= high <= self._block.end, "a view leaves its allocation"
 
     def _hold(self, array):
-        if array.dtype.kind not in "biufc":
+        if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
             raise ValueError(f"Unsupported dtype {array.dtype}")
         vars(self).update(_array=array, _block=MEMORY.block_of(array))
 
@@ -76,9 +80,30 @@ class ndarray:
     def data(self):
         return MemoryPointer(self._block, self._array.ctypes.data)
 
+    @property
+    def device(self):
+        return Device(self._block.device)
+
     def get(self):
+        with self.device:
+            COUNTS.bytes_out += self.nbytes
+            array = inside(self).copy()
         get_current_stream().synchronize()
-        return self._array.copy()
+        return array
+
+    def item(self):
+        return self.get().item()
+
+    def __deepcopy__(self, memo):
+        return self.copy()
+
+    def __array_ufunc__(self, ufunc, method, *operands, out=(None,), **keywords):
+        """NumPy's functions hand over to CuPy's."""
+        assert method == "__call__"
+        return getattr(sys.modules["cupy"], ufunc.__name__)(*operands, out=out[0], **keywords)
+
+    def __array_function__(self, function, types, args, keywords):
+        return getattr(sys.modules["cupy"], function.__name__)(*args, **keywords)
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
@@ -91,7 +116,8 @@ class ndarray:
 
         def method(*args, **keywords):
             assert not {"where", "initial"} & set(keywords)
-            array = flushed(self._array) if name in COMPUTING_METHODS else self._array
+            array = flushed(inside(self)) if name in COMPUTING_METHODS else inside(self)
+            COUNTS.launches += name in (*COMPUTING_METHODS, "copy")
             with np.errstate(all="ignore"):
                 return outside(getattr(array, name)(*inside(args), **keywords))
 
@@ -106,6 +132,7 @@ class ndarray:
 
     def __setitem__(self, index, value):
         self._block.use()
+        COUNTS.launches += 1
         if isinstance(value, ndarray) and value.dtype != self.dtype:
             value = outside(flushed(value._array))
         self._array[_wrapped_around(inside(index), self.shape)] = inside(value)
@@ -119,9 +146,7 @@ class ndarray:
 
 def _define_operators():
     def function(name):
-        from tests.engine.gpu.double.functions import named
-
-        return named(name)
+        return getattr(sys.modules["cupy"], name)
 
     for symbol, name in _OPERATORS.items():
         setattr(ndarray, f"__{symbol}__", lambda a, b, name=name: function(name)(a, b))

@@ -3,11 +3,22 @@
 import contextlib
 import ctypes
 import threading
+import types
 import weakref
 
 import numpy as np
 
 POISON = 0xCD
+COUNTS = types.SimpleNamespace(bytes_in=0, bytes_out=0, waits=0, launches=0, products=0, pinned_allocations=0)
+"""What tests want to bound. A call of CuPy's that computes counts as one launch."""
+
+
+@contextlib.contextmanager
+def counted():
+    """Gives what `COUNTS` has gained by the end."""
+    before, gained = vars(COUNTS).copy(), types.SimpleNamespace()
+    yield gained
+    vars(gained).update({name: count - before[name] for name, count in vars(COUNTS).items()})
 
 
 class CUDARuntimeError(RuntimeError):
@@ -18,16 +29,20 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
+class CUDADriverError(RuntimeError):
+    __module__ = "cupy_backends.cuda.api.driver"
+
+
 class OutOfMemoryError(MemoryError):
     __module__ = "cupy.cuda.memory"
 
 
 class Memory:
-    """The device's allocations, and counts of what tests want to bound."""
+    """The device's allocations."""
 
     def __init__(self):
         self.capacity = 1 << 33
-        self.used = self.bytes_in = self.bytes_out = self.pinned_allocations = 0
+        self.used = 0
         self.live = {}
         self._lock = threading.RLock()
 
@@ -58,13 +73,19 @@ class Block:
     def __init__(self, owner):
         self.owner = weakref.ref(owner)
         self.start, self.end = np.lib.array_utils.byte_bounds(owner)
-        self.default_epoch = -1
+        self.device = getDevice()
+        self.claim()
+
+    def claim(self):
+        self.stream, self.epoch = get_current_stream(), get_current_stream().epoch
 
     def use(self):
-        if get_current_stream() is DEFAULT_STREAM:
-            self.default_epoch = DEFAULT_STREAM.epoch
-        else:
-            assert self.default_epoch < DEFAULT_STREAM.epoch, "the default stream may still be working on this memory"
+        """Side streams share what they only read, so they claim no more than what they allocate."""
+        assert self.device == getDevice(), "this memory is on another device"
+        is_ordered = self.stream is get_current_stream() or self.epoch < self.stream.epoch
+        assert is_ordered, "another stream may still be working on this memory"
+        if get_current_stream().is_callers:
+            self.claim()
 
 
 class Window:
@@ -90,7 +111,7 @@ class MemoryPointer:
 
     def copy_from_host_async(self, mem, size):
         self._check(mem, size)
-        MEMORY.bytes_in += size
+        COUNTS.bytes_in += size
         content = ctypes.string_at(mem, size)
         ctypes.memmove(self.ptr, content, size)
 
@@ -101,14 +122,14 @@ class MemoryPointer:
 
     def copy_to_host_async(self, mem, size):
         self._check(mem, size)
-        MEMORY.bytes_out += size
+        COUNTS.bytes_out += size
         content = ctypes.string_at(self.ptr, size)
         ctypes.memset(mem, POISON, size)
         get_current_stream().pending.append(lambda: ctypes.memmove(mem, content, size))
 
 
 def alloc_pinned_memory(size):
-    MEMORY.pinned_allocations += 1
+    COUNTS.pinned_allocations += 1
     return bytearray([POISON]) * (1 << size.bit_length())  # the pool rounds up
 
 
@@ -116,7 +137,10 @@ _thread = threading.local()
 
 
 class Stream:
+    is_callers = False
+
     def __init__(self, non_blocking=False):
+        self.ptr = id(self)
         self.pending = []
         self.epoch = 0
         self._lock = threading.Lock()
@@ -126,21 +150,36 @@ class Stream:
             while self.pending:
                 self.pending.pop(0)()
             self.epoch += 1
+            COUNTS.waits += 1
 
     def __enter__(self):
-        self._outer, _thread.stream = get_current_stream(), self
+        vars(_thread).setdefault("streams", []).append(self)
         return self
 
     def __exit__(self, *_):
-        _thread.stream = self._outer
+        _thread.streams.pop()
 
 
 DEFAULT_STREAM = Stream()
+DEFAULT_STREAM.ptr, DEFAULT_STREAM.is_callers = 0, True
 
 
 def get_current_stream():
-    return getattr(_thread, "stream", DEFAULT_STREAM)
+    return (getattr(_thread, "streams", None) or [DEFAULT_STREAM])[-1]
 
 
-class Device(contextlib.nullcontext):
+def getDevice():
+    return (getattr(_thread, "devices", None) or [0])[-1]
+
+
+class Device:
     compute_capability = "90"
+
+    def __init__(self, device):
+        self.id = device
+
+    def __enter__(self):
+        vars(_thread).setdefault("devices", []).append(self.id)
+
+    def __exit__(self, *_):
+        _thread.devices.pop()

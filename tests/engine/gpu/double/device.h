@@ -1,13 +1,16 @@
 /* CUDA's built-in names, for a C compiler. It includes nothing, which keeps a build short. */
 
-typedef struct { unsigned x, y; } dim2;
+typedef struct { unsigned x, y, z; } dim3;
 typedef struct { unsigned x, y; } uint2;
 typedef struct { unsigned x, y, z, w; } uint4;
 typedef struct { float x, y; } float2;
 typedef struct { double x, y; } double2;
-extern dim2 threadIdx, blockIdx, blockDim;
+extern dim3 threadIdx, blockIdx, blockDim;
 void *device_access(const void *address, unsigned long size);
 void device_barrier(int which);
+double erfinv(double x);
+
+#define erfinvf(x) ((float)erfinv(x))
 
 #define __global__
 #define __device__

@@ -1,16 +1,16 @@
 """CuPy's functions: NumPy's on device arrays, with the faults and gaps that CuPy's source shows."""
 
 import contextlib
-import sys
 import threading
 
 import numpy as np
 import scipy.special
 
 from tests.engine.gpu.double.arrays import flushed, inside, ndarray, outside
-from tests.engine.gpu.double.cuda import POISON
+from tests.engine.gpu.double.cuda import COUNTS, MEMORY, POISON, CUDADriverError, get_current_stream
 
 _MISSING_KEYWORDS = {"where", "initial", "stable", "mode"}
+_LAUNCH_NOTHING = {"_empty", "broadcast_to", "broadcast_arrays", "flip", "moveaxis", "atleast_1d", "ascontiguousarray"}
 
 
 def on_device(function, *, flushes=None):
@@ -21,6 +21,7 @@ def on_device(function, *, flushes=None):
     def call(*args, out=None, **keywords):
         if missing := _MISSING_KEYWORDS & set(keywords):
             raise TypeError(f"Wrong arguments {missing}")
+        COUNTS.launches += function.__name__ not in _LAUNCH_NOTHING
         with np.errstate(all="ignore"):
             result = function(*map(flush, inside(args)), **{name: inside(value) for name, value in keywords.items()})
         if out is None:
@@ -29,11 +30,6 @@ def on_device(function, *, flushes=None):
         return out
 
     return call
-
-
-def named(name):
-    """As an operator of an array finds it."""
-    return getattr(sys.modules["cupy"], name)
 
 
 def _empty(shape, dtype=float):
@@ -67,22 +63,59 @@ def _reducing(ufunc):
 
 
 def _matmul(a, b):
+    COUNTS.products += 1
+    if a.dtype.kind in "biu" and -(-a.shape[-2] // 128) > 65535:
+        raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
     return flushed(np.matmul(flushed(a), flushed(b))) if a.shape[:-1] == b.shape[1:] == (1,) else np.matmul(a, b)
+
+
+def _as_a_tree(ufunc):
+    def scan(a, axis, dtype=None):
+        totals, span = np.moveaxis(np.array(a, dtype), axis, 0), 1
+        while span < len(totals):
+            totals[span:], span = ufunc(totals[:-span], totals[span:]), 2 * span
+        return np.moveaxis(totals, 0, axis)
+
+    return on_device(scan, flushes=True)
+
+
+def _argsort(a, axis=-1, kind=None):
+    """Thrust sorts a vector of floats by radix, and gets its scratch space through C++."""
+    if MEMORY.used + 2 * a.nbytes > MEMORY.capacity:
+        exec("raise MemoryError('std::bad_alloc')", {"__name__": "cupy.cuda.thrust"})
+    if a.ndim == 1 and a.dtype in (np.float32, np.float64):
+        bits = np.where(a == 0, 0, a).view(f"i{a.itemsize}")
+        a = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    return np.argsort(a, axis, kind="stable")
+
+
+def _asarray(a, dtype=None):
+    if isinstance(a, ndarray):
+        return a if dtype is None else a.astype(dtype)
+    COUNTS.bytes_in += (array := np.array(a, dtype)).nbytes
+    return outside(array)
+
+
+def _from_dlpack(array):
+    """The producer is told which stream will read. Here it then hands over a NumPy array in place of a capsule."""
+    assert array.__dlpack_device__()[0] == 2, "CPU arrays cannot be directly imported to CuPy"
+    shared = outside(array.__dlpack__(stream=get_current_stream().ptr or 1))
+    shared._block.claim()
+    return shared
 
 
 UNLIKE_NUMPY = {
     "empty": on_device(_empty),
     "empty_like": on_device(lambda a, dtype=None: _empty(a.shape, dtype or a.dtype)),
-    "asarray": lambda a, dtype=None: (
-        (a if dtype is None else a.astype(dtype)) if isinstance(a, ndarray) else outside(np.array(a, dtype))
-    ),
+    "asarray": _asarray,
+    "from_dlpack": _from_dlpack,
     "add": _reducing(np.add),
     "multiply": _reducing(np.multiply),
     "matmul": on_device(_matmul),
-    "cumsum": on_device(np.cumsum, flushes=True),
-    "cumprod": on_device(np.cumprod, flushes=True),
-    "sort": on_device(lambda a, axis=-1, kind=None: np.sort(a, axis, kind="stable")),
-    "argsort": on_device(lambda a, axis=-1, kind=None: np.argsort(a, axis, kind="stable")),
+    "cumsum": _as_a_tree(np.add),
+    "cumprod": _as_a_tree(np.multiply),
+    "sort": on_device(lambda a, axis=-1, kind=None: np.take_along_axis(a, _argsort(a, axis), axis)),
+    "argsort": on_device(_argsort),
     "divide": _if_complex(_scaled_quotient, np.divide),
     "power": _if_complex(lambda a, b: np.where(b == 0, 1, np.exp(b * np.log(a))), _real_power),
     "expm1": _if_complex(lambda z: np.exp(z) - 1, np.expm1),
@@ -120,4 +153,4 @@ def _silent(function):
     return on_device(call)
 
 
-LINALG = {name: _silent(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky")}
+LINALG = {name: _silent(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky", "svd", "eigh")}

@@ -1,5 +1,6 @@
 """NVRTC and launches, by way of the host's C compiler."""
 
+import collections
 import ctypes
 import hashlib
 import re
@@ -15,12 +16,12 @@ import numpy as np
 from tcalc.engine.kernels.compiler import find_compiler
 from tcalc.engine.kernels.kernel_cache import load_cached
 from tests.engine.gpu.double.arrays import ndarray
-from tests.engine.gpu.double.cuda import MEMORY
+from tests.engine.gpu.double.cuda import COUNTS, MEMORY
 
 NVRTC = "NVRTCError getVersion getSupportedArchs createProgram compileProgram getCUBIN getProgramLog destroyProgram"
 NVRTC = NVRTC.split()
-HISTORY = types.SimpleNamespace(launches=0, backwards=False)
-"""Each launch runs its threads in the opposite order to the one before."""
+HISTORY = types.SimpleNamespace(backwards=False, shapes=collections.deque(maxlen=64))
+"""Each launch runs its threads in the opposite order to the one before. A shape is its blocks and their threads."""
 
 _HERE = Path(__file__).parent
 _UNARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh cbrt erf erfc"
@@ -32,6 +33,7 @@ _HEADER = (_HERE / "device.h").read_text() + "".join(
     for kind, suffix in (("double", ""), ("float", "f"))
 )
 _FLAGS = "-shared -fPIC -pipe -ffp-contract=off -fno-strict-aliasing -Werror=implicit-function-declaration"
+_ENTRY = "\nconst int sizes[] = {%s, 0};\nvoid entry(void **a) { kernel(%s); }"
 _one_at_a_time = threading.Lock()
 
 
@@ -54,14 +56,14 @@ def _scheduler():
 
     ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
     launch = load_cached(text, ".so", build, lambda path: ctypes.CDLL(path, ctypes.RTLD_GLOBAL)).launch
-    launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 4, ctypes.c_void_p, ctypes.c_size_t]
+    launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 5, ctypes.c_void_p, ctypes.c_size_t]
     launch.restype = ctypes.c_char_p
     return launch
 
 
 def getVersion():
     """It is part of the cache's key, which keeps these builds apart from real ones."""
-    return "double", hashlib.sha256((_HEADER + Path(__file__).read_text()).encode()).hexdigest()
+    return "double", hashlib.sha256((_HEADER + _FLAGS + _ENTRY).encode()).hexdigest()
 
 
 def getSupportedArchs():
@@ -77,9 +79,8 @@ def compileProgram(prog, options):
     assert "#include" not in prog.source and "atomic" not in prog.source
     declarations = re.search(r"kernel\((.*?)\)", prog.source)[1].split(",")
     kinds = [re.sub(r"\w+$", "", declaration) for declaration in declarations]
-    text = f"""{_HEADER}{prog.source.replace('extern "C"', "static")}
-        const int sizes[] = {{{", ".join(f"sizeof({kind})" for kind in kinds)}, 0}};
-        void entry(void **a) {{ kernel({", ".join(f"*({kind} *)a[{at}]" for at, kind in enumerate(kinds))}); }}"""
+    sizes, arguments = (f"sizeof({kind})" for kind in kinds), (f"*({kind} *)a[{at}]" for at, kind in enumerate(kinds))
+    text = _HEADER + prog.source.replace('extern "C"', "static") + _ENTRY % (", ".join(sizes), ", ".join(arguments))
     with tempfile.TemporaryDirectory() as folder:
         prog.log = _build(text, f"{folder}/kernel.so", "-O0", "-nostdlib")
         if prog.log:
@@ -118,17 +119,18 @@ class Module:
 
     def _launch(self, grid, block, args):
         assert type(grid) is type(block) is tuple and all(type(n) is int and n > 0 for n in grid + block)
-        (blocks,), (width, height) = grid, (*block, 1)[:2]
-        assert blocks < 2**31 and width * height <= 256
+        (blocks,), (width, height, depth) = grid, (*block, 1, 1)[:3]
+        assert blocks < 2**31 and width * height * depth <= 256 and depth <= 64
         values = list(map(_by_value, args))
         sizes = (ctypes.c_int * (len(args) + 1)).in_dll(self._library, "sizes")
         assert [value.nbytes for value in values] + [0] == list(sizes) and sum(sizes) <= 4096
         addresses = np.array([value.ctypes.data for value in values], np.uintp)
         with _one_at_a_time:
             memory = np.array(sorted((block.start, block.end) for block in MEMORY.live.copy().values()), np.uintp)
-            HISTORY.launches += 1
+            COUNTS.launches += 1
+            HISTORY.shapes.append((blocks, width * height * depth))
             HISTORY.backwards = not HISTORY.backwards
-            shape = (blocks, width, height, HISTORY.backwards)
+            shape = (blocks, width, height, depth, HISTORY.backwards)
             fault = _scheduler()(self._library.entry, addresses.ctypes.data, *shape, memory.ctypes.data, len(memory))
         assert not fault, fault
 
