@@ -8,11 +8,14 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self, TypeVar
 
+import numpy as np
+
 from tcalc import io
 from tcalc.dtypes import Array, numeric
 from tcalc.engine import Program, Settings
 from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
 from tcalc.engine.plan.lower import lower
+from tcalc.engine.residence import device_stores, fit_on_device
 from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Scope, Value, run_statements
@@ -191,7 +194,13 @@ class Session:
         return [array for array in self.program(nodes).run() if array is not None] if nodes else []
 
     def stores(self, nodes: Sequence[Node], *, resident: bool = False) -> list[Store]:
-        """The values from one run: in memory if they are small, or `resident` and fit, and else in temporary files."""
+        """The values from one run: in memory if they are small, or `resident` and fit, and else in temporary files.
+
+        The GPU engine leaves them on the device if they fit there.
+        """
+        if on_device := device_stores(nodes, self.settings):
+            arrays = self.program(nodes).run(sinks=on_device)
+            return [store or ArrayStore(np.asarray(array)) for store, array in zip(on_device, arrays, strict=True)]
         is_small = self.is_small(sum(node.nbytes for node in nodes))
         try:
             if is_small or resident:
@@ -209,6 +218,7 @@ class Session:
         """Makes the nodes `known`, from one run. A large one stays lazy if any piece is cheap, unless it is `whole`."""
         roots = dict(zip(nodes, lower(nodes, self.known), strict=True))
         lazy: dict[Node, list[Node]] = {}
+        whole = roots if fit_on_device(dict.fromkeys(roots.values()), self.settings) else whole
         for node, root in roots.items():
             if node not in whole and (parts := parts_to_keep(root, self.is_small, self.settings)) is not None:
                 lazy[node] = parts

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tcalc.api.devices import gpu_in_use, placed
 from tcalc.api.memo import MEMO
 from tcalc.api.sessions import by_name, open_session, script_of
 from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
 from tcalc.dtypes import SPELLINGS, DType, from_numpy, promote
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, Notify, ShapeError, TcalcError
+from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare, stored
 from tcalc.ops.sparse.tensor import elements_of
 from tcalc.session import Session, named_results, run_program
 from tcalc.storage import Declared, Store
+
+if TYPE_CHECKING:
+    from tcalc.engine.gpu.device import Gpu
 
 _EXPECTED_RUNS = 100
 
@@ -34,6 +39,7 @@ def evaluate(
     """The result of a program: a NumPy array, a SciPy sparse array, or a tuple of these.
 
     Inputs are tensors of NumPy, SciPy, PyTorch, JAX or CuPy, mappings of them or numbers, and are never modified.
+    With `engine="cupy"` and an input on a GPU, the dense results are CuPy arrays.
     """
     settings, given = Settings(engine, jit, threads), by_name(inputs)
 
@@ -46,7 +52,8 @@ def evaluate(
 
     if engine == "numpy" and (program := MEMO.find((source, jit, threads, seed), given, prepare)):
         return program({name: array for name, array in given.items() if type(array) not in NUMBERS})
-    return Compiled(open_session(settings, given, seed), source, {})()
+    with placed(engine, given):
+        return Compiled(open_session(settings, given, seed), source, {})()
 
 
 def compile(
@@ -75,6 +82,7 @@ class Compiled:
         self._results = list(named_results(statement).values())
         self._program = session.program(self._results)
         self._declared = declared
+        self._is_for_gpu = session.settings.engine == "cupy"
         self._nbytes = sum(elements_of(result).nbytes for result in self._results)
 
     @property
@@ -90,8 +98,26 @@ class Compiled:
         if inputs.keys() != self._declared.keys():
             expected, got = (", ".join(map(str, names)) or "none" for names in (self._declared, inputs))
             raise TcalcError(f"the declared inputs are {expected}, and those given are {got}")
+        if not self._is_for_gpu:
+            return self._run(inputs, None)
+        with placed("cupy", inputs):
+            return self._run(inputs, gpu_in_use())
+
+    def _run(self, inputs: Mapping[str, Any], gpu: Gpu | None) -> Any:
         feeds: dict[Store, Store] = {store: _feed(name, inputs[name], store) for name, store in self._declared.items()}
-        return self._packed([exported(t) for t in run_program(self._program, self._results, feeds) if t is not None])
+        if not gpu:
+            return self._packed(
+                [exported(t) for t in run_program(self._program, self._results, feeds) if t is not None]
+            )
+        from tcalc.engine.gpu.store import DeviceStore
+
+        sinks = [
+            DeviceStore.empty(gpu, r.shape, r.dtype.concrete) if isinstance(r, Node) else None for r in self._results
+        ]
+        results: list[Any] = run_program(self._program, self._results, feeds, sinks)
+        for at, sink in enumerate(sinks):
+            results[at] = sink.view(sink.layout).view(numpy_dtype(sink.dtype)) if sink else exported(results[at])
+        return self._packed(results)
 
     def _packed(self, items: list[Any]) -> Any:
         return tuple(items) if self._is_tuple else items[0]

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tcalc.api.devices import placed
 from tcalc.api.sessions import open_session, script_of, warn
 from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose import explain as explaining
@@ -68,12 +69,13 @@ def diff(
     atol: float | None = None,
     max_l2: float | None = None,
     squeeze: bool = False,
-    engine: str = "numpy",
+    engine: str | None = None,
     threads: int | None = None,
 ) -> Report:
     """Compares two tensors, mappings or paths, as `tcalc diff` does."""
-    session = open_session(Settings(engine, threads=threads))
-    found = model.diff(session, _source("got", got), _source("ref", ref), Criteria(rtol, atol, max_l2, squeeze))
+    with placed(engine, got, ref) as engine:
+        session = open_session(Settings(engine, threads=threads))
+        found = model.diff(session, _source("got", got), _source("ref", ref), Criteria(rtol, atol, max_l2, squeeze))
     data = {**diff_totals(found), "tensors": diff_records(found)}
     return Report(lambda page: write_diff(page, found), found.equal, data)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tcalc import io
+from tcalc.api.devices import device_store_of, is_instance
 from tcalc.dtypes import BFLOAT16, DType, from_numpy, numeric
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.interpreter import Value
@@ -42,11 +43,6 @@ class Tensors(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} tensors in {self.container.path!r}>"
-
-
-def is_instance(given: object, module: str, kind: str) -> bool:
-    """Nothing can be of a library that was never imported."""
-    return isinstance(given, getattr(sys.modules.get(module), kind, ()))
 
 
 def value_of(name: str, given: Any) -> Value:
@@ -95,6 +91,8 @@ def stored_of(name: str, given: Any) -> io.Stored:
 
 
 def store_of(name: str, given: Any) -> Store:
+    if on_device := device_store_of(given):
+        return on_device
     array, stored_as = _from_torch(name, given) if is_instance(given, "torch", "Tensor") else (_array(name, given), "")
     if array.dtype.name.startswith(("float8_", "float6_", "float4_")):
         array, stored_as = array.astype(np.float32), array.dtype.name

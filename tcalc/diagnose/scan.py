@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, Shape, numeric
+from tcalc.dtypes import Array, DType, Shape, convert, dtype_of, numeric
 from tcalc.engine.run.threads import run_in_threads
 from tcalc.storage import Box, Layout, Store
 
@@ -16,6 +17,7 @@ Index = tuple[int, ...]
 Finding = TypeVar("Finding")
 
 TILE = 1 << 17
+_DEVICE_TILE = 1 << 23
 # Each thread holds a few float64 copies of its tile, and more threads than this gain nothing on a disk.
 _MOST_THREADS = 8
 
@@ -47,15 +49,21 @@ def scan(
     visit: Callable[..., Finding],
     threads: int = 1,
     until: Callable[[Finding], bool] = lambda finding: False,
+    *,
+    on_device: bool = False,
 ) -> list[Finding]:
     """`visit(box, *arrays)` for each tile of stores of one shape, in an order that does not depend on `threads`.
 
     The arrays have at least one axis, and are reused. After a finding that meets `until`, tiles may be left out.
+
+    With `on_device`, `visit` takes CuPy arrays too, through NumPy's dispatch, and gets them if a store is on a GPU.
+    Floats then come in double precision, since CuPy's own kernels flush float32's subnormals.
     """
     shape = stores[0].shape
     if 0 in shape:
         return []
-    tile = _tile([store.layout for store in stores])
+    reader = _device_reader(stores) if on_device else None
+    tile = _tile([store.layout for store in stores], _DEVICE_TILE if reader else TILE)
     counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
     if math.prod(counts) > 1:
         # Once it has freed a block this large, glibc keeps a tile's temporaries instead of faulting them in each time.
@@ -65,7 +73,9 @@ def scan(
 
     def make_worker() -> Callable[[int], None]:
         scratch = [
-            None if store.in_memory or isinstance(store, OnDemand) else np.empty(math.prod(tile), store.dtype.storage)
+            None
+            if reader or store.in_memory or isinstance(store, OnDemand)
+            else np.empty(math.prod(tile), store.dtype.storage)
             for store in stores
         ]
 
@@ -75,7 +85,7 @@ def scan(
                 return
             box = _box(number, counts, tile, shape)
             with np.errstate(all="ignore"):
-                arrays = [read_box(store, box, room) for store, room in zip(stores, scratch, strict=True)]
+                arrays = [(reader or read_box)(store, box, room) for store, room in zip(stores, scratch, strict=True)]
                 findings[number] = visit(box, *map(np.atleast_1d, arrays))
             if until(findings[number]):
                 stopped = True
@@ -83,7 +93,8 @@ def scan(
         return work
 
     try:
-        run_in_threads(math.prod(counts), make_worker, min(threads, _MOST_THREADS))
+        with _explained() if reader else contextlib.nullcontext():
+            run_in_threads(math.prod(counts), make_worker, 1 if reader else min(threads, _MOST_THREADS))
         for store in stores:
             store.verify()
     finally:
@@ -92,14 +103,65 @@ def scan(
     return [findings[number] for number in sorted(findings)]
 
 
-def _tile(layouts: list[Layout]) -> Shape:
+def _device_reader(stores: Sequence[Store]) -> Callable[[Store, Box, Array | None], Array] | None:
+    if all(store.device is None for store in stores):
+        return None
+    from tcalc.engine.gpu.store import DeviceStore
+
+    xp = _device_library()
+
+    def read(store: Store, box: Box, scratch: Array | None) -> Array:
+        if isinstance(store, DeviceStore):
+            array, dtype = store.view(store.layout.sliced(box)), store.dtype
+        else:
+            array, dtype = xp.gpu.upload(tile := read_box(store, box)), dtype_of(tile)
+        return xp.convert(array, dtype.accumulator if dtype.is_inexact else dtype, dtype)
+
+    return read
+
+
+def _device_library() -> Any:
+    from tcalc.engine.gpu.device import current_gpu
+    from tcalc.engine.gpu.library import device_library
+
+    return device_library(current_gpu())
+
+
+def _explained() -> contextlib.AbstractContextManager[None]:
+    from tcalc.engine.gpu.device import explained
+
+    return explained()
+
+
+def converted(tile: Array, dtype: DType) -> Array:
+    """`convert`, for a tile on the host or on a GPU."""
+    return convert(tile, dtype) if isinstance(tile, np.ndarray) else _device_library().convert(tile, dtype)
+
+
+def rounded(tile: Array, dtype: DType) -> Array:
+    """The values that `dtype` holds for those of a tile, in a dtype to compute on."""
+    if isinstance(tile, np.ndarray):
+        return numeric(convert(tile, dtype))
+    return _device_library().convert(converted(tile, dtype), dtype.accumulator, dtype)
+
+
+def on_host(array: Any) -> Array:
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def largest(sizes: Array) -> float:
+    """0 for no elements. CuPy's `max` takes no `initial`."""
+    return float(sizes.max()) if sizes.size else 0.0
+
+
+def _tile(layouts: list[Layout], elements: int) -> Shape:
     """Each layout in turn doubles the tile along its axis of smallest stride, so that all are read in long runs."""
     shape = layouts[0].shape
-    if math.prod(shape) <= TILE:
+    if math.prod(shape) <= elements:
         return shape
     orders = [sorted(range(len(shape)), key=lambda axis: abs(each.strides[axis]) or math.inf) for each in layouts]
     tile, turn = [1] * len(shape), 0
-    while math.prod(tile) * 2 <= TILE:
+    while math.prod(tile) * 2 <= elements:
         axis = next(axis for axis in orders[turn % len(orders)] if tile[axis] < shape[axis])
         tile[axis], turn = min(2 * tile[axis], shape[axis]), turn + 1
     return tuple(tile)
@@ -115,7 +177,7 @@ def _box(number: int, counts: list[int], tile: Shape, shape: Shape) -> Box:
 
 def index_in(box: Box, position: Any) -> Index:
     """The index in the whole tensor of a flat position in a tile."""
-    within = np.unravel_index(position, tuple(map(len, box))) if box else ()
+    within = np.unravel_index(int(position), tuple(map(len, box))) if box else ()
     return tuple(taken[at] for taken, at in zip(box, within, strict=True))
 
 

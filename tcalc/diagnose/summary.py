@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, first_in, scan, unit_near
+from tcalc.diagnose.scan import Index, first_in, on_host, scan, unit_near
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.storage import ArrayStore, Box, SparseArray, Store
 
@@ -53,7 +53,7 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     """Reads the tensor twice, or once where there are no `bins`. The zeros of a sparse tensor count."""
     values = tensor.values if isinstance(tensor, SparseArray) else tensor
     store = values if isinstance(values, Store) else ArrayStore(values)
-    parts = scan([store], _part, threads)
+    parts = scan([store], _part, threads, on_device=True)
     zeros = math.prod(tensor.shape) - store.layout.size
     counted = [part for part in (*parts, _Part(zeros)) if part.finite]
     firsts = [_earliest(part.first_nan for part in parts), _earliest(part.first_inf for part in parts)]
@@ -70,7 +70,7 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     summary = summary._replace(min=low, max=high, mean=mean, std=std)
     if not bins:
         return summary
-    counts = scan([store], lambda box, array: _histogram(_finite(array), low, high, bins), threads)
+    counts = scan([store], lambda box, array: _histogram(_finite(array), low, high, bins), threads, on_device=True)
     totals = [int(count) for count in sum(counts, np.zeros(bins, np.int64))]
     if zeros:
         totals[_histogram(np.zeros(1), low, high, bins).argmax()] += zeros
@@ -124,6 +124,6 @@ def _histogram(finite: Array, low: float, high: float, bins: int) -> Array:
     places = np.multiply(finite, 1 / unit, dtype=np.float64).reshape(-1)
     places -= low / unit
     places *= bins / width if width else 0
-    counts = np.bincount(places.astype(np.intp), minlength=bins + 1)
+    counts = on_host(np.bincount(places.astype(np.intp), minlength=bins + 1))
     counts[bins - 1] += counts[bins]
     return counts[:bins] if width else np.roll(counts[:bins], bins // 2)

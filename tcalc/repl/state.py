@@ -8,6 +8,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from tcalc import io
+from tcalc.engine.residence import fit_on_device
 from tcalc.errors import printable
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Value
@@ -64,7 +65,8 @@ class Workspace:
         self._copy_small_files(new)
         wanted = []
         for node in new:
-            if not (store := existing_store(session, node)):
+            store = existing_store(session, node)
+            if not store or (store.device is None and not store.labels and fit_on_device([node], session.settings)):
                 wanted.append(node)
             elif node.args and node.args[0].op is not CONSTANT:
                 # A second name for a value must outlive the first.
@@ -79,7 +81,8 @@ class Workspace:
         for node in ancestry(new, lambda node: node.serial > self._newest):
             if node.op is not STORED or node.serial <= self._newest:
                 continue
-            is_file = not (node.params["store"].in_memory or isinstance(node.params["store"], Counting | Random))
+            store = node.params["store"]
+            is_file = not (store.in_memory or store.device is not None or isinstance(store, Counting | Random))
             if is_file and self.session.is_small(node.nbytes) and node.nbytes <= room:
                 history.copy_into_memory(node)
                 room -= node.nbytes

@@ -155,7 +155,7 @@ def _needed_rtol(got: Store, standard: Standard, atol: float, size: float) -> fl
         gap = np.where(np.isfinite(got) & np.isfinite(ref), gaps(got, ref), 0) - atol
         return float(np.where(gap > 0, gap / (magnitude(ref) + size), 0).max())
 
-    return max(scan([got, standard.ref], needed, standard.threads))
+    return max(scan([got, standard.ref], needed, standard.threads, on_device=True))
 
 
 def _compare_sparse(session: Session, name: str, got: SparseArray, ref: SparseArray, criteria: Criteria) -> Comparison:

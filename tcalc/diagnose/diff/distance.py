@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, index_in, scan, unit_near
-from tcalc.dtypes import Array, DType, convert
+from tcalc.diagnose.scan import Index, converted, index_in, largest, scan, unit_near
+from tcalc.dtypes import Array, DType
 from tcalc.storage import Box, Store
 
-_SMALLEST, _LARGEST = 5e-324, np.finfo(np.float64).max
+_LARGEST = np.finfo(np.float64).max
 
 
 class Distance(NamedTuple):
@@ -74,10 +74,10 @@ def gaps(got: Array, ref: Array) -> Array:
     if got.dtype.kind in "biu" and ref.dtype.kind in "biu":
         return _integer_gaps(got, ref)
     gap = np.subtract(got, ref, dtype=np.complex128 if "c" in (got.dtype.kind, ref.dtype.kind) else np.float64)
-    if isinstance(lost := _lost_in_widening(got) - _lost_in_widening(ref), np.ndarray):
+    if not isinstance(lost := _lost_in_widening(got) - _lost_in_widening(ref), int):
         gap += lost
     gap = np.abs(gap)
-    if gap.max(initial=0) < np.inf:
+    if largest(gap) < np.inf:
         return gap
     same = (np.isinf(got) & (got == ref)) | (np.isnan(got) & np.isnan(ref))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
@@ -95,14 +95,14 @@ def _integer_gaps(got: Array, ref: Array) -> Array:
     """Differences modulo 2^64 are right unless a large uint64 meets a negative number."""
     a, b = got.astype(np.uint64), ref.astype(np.uint64)
     gap = np.where(got > ref, a - b, b - a)
-    if np.result_type(got, ref).kind == "f":
+    if np.result_type(got.dtype, ref.dtype).kind == "f":
         gap[np.abs(widened(got) - widened(ref)) > 2.0 * gap + 4096] = np.iinfo(np.uint64).max
     return gap
 
 
 def measure(got: Store, ref: Store, dtype: DType, rtol: float, threads: int) -> Distance:
     """ULPs and rounding are those of `dtype`."""
-    parts = scan([got, ref], lambda box, a, b: _measure_tile(box, a, b, dtype, rtol), threads)
+    parts = scan([got, ref], lambda box, a, b: _measure_tile(box, a, b, dtype, rtol), threads, on_device=True)
     if not parts:
         return Distance()
     farthest = min(parts, key=lambda part: (-part.max_abs, part.farthest or ()))
@@ -116,7 +116,11 @@ def measure(got: Store, ref: Store, dtype: DType, rtol: float, threads: int) -> 
         differing=sum(part.differing for part in parts),
         needed_atol=max(part.needed_atol for part in parts),
     )
-    return _with_norms(distance, scan([got, ref], _norms_of_tile, threads)) if distance.max_abs else distance
+    return (
+        _with_norms(distance, scan([got, ref], _norms_of_tile, threads, on_device=True))
+        if distance.max_abs
+        else distance
+    )
 
 
 def _norms_of_tile(box: Box, got: Array, ref: Array) -> _Norms:
@@ -124,7 +128,7 @@ def _norms_of_tile(box: Box, got: Array, ref: Array) -> _Norms:
         got, ref = np.where(finite, got, 0), np.where(finite, ref, 0)
     a, b, error = magnitude(got), magnitude(ref), np.minimum(widened(gaps(got, ref)), _LARGEST)
     sizes = [root_mean_square(part) for part in (a, b, error)]
-    units = [max(size, _SMALLEST) for size in sizes]
+    units = [size or 1.0 for size in sizes]
     cosine = float((widened(got) / units[0] * (widened(ref) / units[1]).conj()).real.mean())
     directions = [int(np.count_nonzero(way)) for way in (got.real > ref.real, a < b, got.real < ref.real, a > b)]
     return _Norms(sizes[0], sizes[1], sizes[2], cosine, got.size, directions)
@@ -150,8 +154,8 @@ def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -
         both_nan = int(np.count_nonzero(np.isnan(got) & np.isnan(ref)))
         not_finite = int(np.count_nonzero(gap[~finite]))
         got, ref, gap = (np.where(finite, array, 0) for array in (got, ref, gap))
-    farthest = gap.argmax()
-    if not (max_abs := gap.flat[farthest].item()):
+    farthest = int(gap.argmax())
+    if not (max_abs := gap.reshape(-1)[farthest].item()):
         return Distance(both_nan=both_nan, not_finite=not_finite)
     sizes = magnitude(ref)
     steps = _steps_apart(got, ref, dtype) if dtype.is_inexact else gap
@@ -178,23 +182,23 @@ def _steps_apart(got: Array, ref: Array, dtype: DType) -> Array:
 
 
 def _ranks(array: Array, dtype: DType) -> Array:
-    bits = convert(array, dtype).view(f"i{dtype.itemsize}")
+    bits = converted(array, dtype).view(f"i{dtype.itemsize}")
     sign = bits >> (8 * dtype.itemsize - 1)
     return ((bits & np.iinfo(bits.dtype).max) ^ sign) - sign
 
 
 def root_mean_square(sizes: Array) -> float:
-    if not (largest := float(sizes.max(initial=0))):
+    if not (top := largest(sizes)):
         return 0.0
-    unit = unit_near(largest)
+    unit = unit_near(top)
     scaled = sizes * (1 / unit)
     # Rounding up from the largest float would give an infinite atol.
-    return min(math.sqrt(np.square(scaled, scaled).sum() / sizes.size) * unit, largest)
+    return min(math.sqrt(float(np.square(scaled, scaled).sum()) / sizes.size) * unit, top)
 
 
 def pooled_rms(parts: Sequence[tuple[float, int]]) -> float:
     """From the root mean square and the count of each part."""
     if not (total := sum(count for _, count in parts)):
         return 0.0
-    unit = unit_near(largest := max(rms for rms, _ in parts))
-    return min(math.sqrt(math.fsum((rms / unit) ** 2 * count for rms, count in parts) / total) * unit, largest)
+    unit = unit_near(top := max(rms for rms, _ in parts))
+    return min(math.sqrt(math.fsum((rms / unit) ** 2 * count for rms, count in parts) / total) * unit, top)

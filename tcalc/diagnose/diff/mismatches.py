@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, index_in, scan
+from tcalc.diagnose.scan import Index, index_in, on_host, scan
 from tcalc.dtypes import Array, Shape
 from tcalc.storage import Box, Store
 
@@ -38,7 +38,11 @@ class Standard:
     def accepts(self, got: Store, rearranged: Sequence[Store] = ()) -> bool:
         """Stops at the first mismatch. `rearranged` stands in for the stores."""
         stores = [got, *(rearranged or self.stores)]
-        return not any(scan(stores, lambda box, *arrays: (self.excess(*arrays) > 0).any(), self.threads, bool))
+
+        def fails(box: Box, *arrays: Array) -> bool:
+            return bool((self.excess(*arrays) > 0).any())
+
+        return not any(scan(stores, fails, self.threads, bool, on_device=True))
 
 
 class Map(NamedTuple):
@@ -82,12 +86,13 @@ def locate(got: Store, standard: Standard) -> Mismatches | None:
         excess = standard.excess(got, *others)
         if not (wrong := excess > 0).any():
             return None
+        wrong = on_host(wrong)
         tally = _tally(box or (range(1),), wrong, shape, row_edges, column_edges)
         with lock:
             counts[...] += tally
         return _Part(int(tally.sum()), float(excess.max()), index_in(box, excess.argmax()), _bounds(box, wrong))
 
-    parts = [part for part in scan([got, *standard.stores], look, standard.threads) if part]
+    parts = [part for part in scan([got, *standard.stores], look, standard.threads, on_device=True) if part]
     if not parts:
         return None
     starts = [index_in(tuple(map(range, shape[:-1])), row) for row in row_edges[:-1]]

@@ -11,8 +11,8 @@ import threading
 import numpy as np
 
 from tcalc.diagnose.diff.distance import magnitude
-from tcalc.diagnose.scan import scan
-from tcalc.dtypes import Array, DType, convert, numeric
+from tcalc.diagnose.scan import on_host, rounded, scan
+from tcalc.dtypes import Array, DType
 from tcalc.storage import Box, Store
 
 _BINADES, _BINADE_OF_ONE = 2100, 1075
@@ -29,15 +29,15 @@ def typical_size(got: Store, ref: Store, dtype: DType, threads: int) -> float:
     histogram, lock = np.zeros((2, 2 * _BINADES)), threading.Lock()
 
     def look(box: Box, got: Array, ref: Array) -> None:
-        rounded = [numeric(convert(part, dtype.complex if part.dtype.kind == "c" else dtype)) for part in (got, ref)]
+        coarse = [rounded(part, dtype.complex if part.dtype.kind == "c" else dtype) for part in (got, ref)]
         fractions, exponents = np.frexp(magnitude(ref).ravel())
-        bins = (exponents + (_BINADE_OF_ONE - 1) + _BINADES * np.not_equal(*rounded).ravel()) * (fractions > 0)
-        counts, squares = (np.bincount(bins, weights, 2 * _BINADES) for weights in (None, fractions * fractions))
+        bins = (exponents + (_BINADE_OF_ONE - 1) + _BINADES * np.not_equal(*coarse).ravel()) * (fractions > 0)
+        counts, squares = (on_host(np.bincount(bins, each, 2 * _BINADES)) for each in (None, fractions * fractions))
         with lock:
             # Whole numbers add up exactly, so the order in which threads arrive changes nothing.
             histogram[...] += counts, np.rint(squares * _FIXED_POINT)
 
-    scan([got, ref], look, threads)
+    scan([got, ref], look, threads, on_device=True)
     histogram[:, 0] = 0
     equal, differing = np.split(histogram, 2, axis=1)
     everything = equal + differing

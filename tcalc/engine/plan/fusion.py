@@ -21,6 +21,7 @@ from tcalc.ops.shape.views import BROADCAST, CONCATENATE, RESHAPE, TRANSPOSE
 from tcalc.storage import ArrayStore, Layout, Store
 
 LONGEST_FUSED_ROW = 1 << 18
+_LONG_ROW = 1 << 14
 # These bound the size of a kernel, and the work that is done again when two regions share an expression.
 _MOST_FUSED_OPS = 160
 _MOST_OPS_UNDER_A_VIEW = 32
@@ -40,7 +41,10 @@ def is_along_rows(node: Node) -> bool:
 class Fusion:
     """The terms of a lowered graph. `layouts` are those of the stores that will be fed for its leaves."""
 
-    def __init__(self, order: Sequence[Node], layouts: Mapping[Store, Layout], terms: TermBuilder) -> None:
+    def __init__(
+        self, order: Sequence[Node], layouts: Mapping[Store, Layout], terms: TermBuilder, fewest_long_rows: int
+    ) -> None:
+        self._fewest_long_rows = fewest_long_rows
         self._terms = terms
         self._layouts = layouts
         self._calls: dict[Any, CallStage] = {}
@@ -106,7 +110,8 @@ class Fusion:
 
     def _along_axes(self, node: Node, arg: Term) -> Term:
         domain = stripped(node.args[0].shape)
-        if not is_along_rows(node):
+        is_shared = domain[-1:] >= (_LONG_ROW,) and node.size < self._fewest_long_rows
+        if not is_along_rows(node) or is_shared:
             buffer = Buffer(node.shape, node.dtype)
             self._terms.fold(buffer, Layout.contiguous(node.shape), arg, domain, node.op)
             return self._terms.load(buffer)

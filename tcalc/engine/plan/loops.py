@@ -19,6 +19,7 @@ from tcalc.storage import Layout
 
 _CACHED_BLOCK, _DEVICE_BLOCK = 1 << 21, 1 << 26
 _FEWEST_BLOCKS = 4
+_DEVICE_ROWS = 256
 _SHORTEST_RUN = 256
 """In bytes. A strip of columns that is narrower wastes most of what is fetched for it."""
 
@@ -31,13 +32,15 @@ class Blocking(NamedTuple):
     target: int
     most: int
     streams: bool
+    fewest_long_rows: int = 0
+    """A fused row goes to one block of a GPU's threads, so the sums of fewer rows take a stage of their own."""
 
 
 def blocking_for(settings: Settings, *, streams: bool) -> Blocking:
     """Threads have no say, so that they change no sum."""
     most = (settings.memory or 1 << 62) // 16
     target = 32 * settings.tile if settings.tile else _DEVICE_BLOCK if settings.engine == "cupy" else _CACHED_BLOCK
-    return Blocking(max(min(target, most // 2), 1), most, streams)
+    return Blocking(max(min(target, most // 2), 1), most, streams, _DEVICE_ROWS if settings.engine == "cupy" else 0)
 
 
 def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blocking: Blocking) -> list[Stage]:

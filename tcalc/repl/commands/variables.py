@@ -57,9 +57,11 @@ def _cells(transaction: Transaction, value: Result) -> list[Text]:
     stores = [existing_store(transaction.session, node) for node in nodes]
     size = sum(node.nbytes for node in nodes)
     place = "" if all(store and store.in_memory for store in stores) else " on disk" if all(stores) else ", lazy"
+    is_on_gpu = all(store and store.device is not None for store in stores)
+    place = " on the GPU" if is_on_gpu else place
     span, chart = Text("not read", "faint"), Text()
     try:
-        if not place or size <= _MOST_SCANNED:
+        if not place or is_on_gpu or size <= _MOST_SCANNED:
             span, chart = _range(transaction, value)
     except FileError:
         span = Text("its file has changed", "bad")

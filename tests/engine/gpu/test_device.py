@@ -8,11 +8,12 @@ import pytest
 from tcalc.engine.gpu.device import current_gpu
 from tests.engine.gpu import double
 from tests.engine.gpu.double.cuda import CUDARuntimeError
+from tests.engine.gpu.double.functions import silent
 from tests.support import run
 
 
 def failing(error):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
     return fail
@@ -45,6 +46,20 @@ def test_a_broken_installation(module, name, replacement, words):
     with double.installed(double.make_modules()) as cupy:
         setattr(getattr(cupy.cuda, module), name, replacement)
         assert words in refusal()
+
+
+def test_a_cupy_that_indexes_large_views_with_32_bits_is_refused():
+    with double.installed(double.make_modules()) as cupy:
+        cupy.__version__ = "14.0.1"
+        assert "14.0.1 gives wrong numbers" in refusal()
+
+
+@pytest.mark.parametrize("name", ["svd", "eigh"])
+def test_a_decomposition_that_does_not_converge(name):
+    """cuSOLVER says so in a status, which CuPy looks at only when it is told to."""
+    with double.installed(double.make_modules()) as cupy:
+        setattr(cupy.linalg, name, silent(failing(np.linalg.LinAlgError("Error reported in cuSOLVER"))))
+        assert "did not converge" in run(f"{name}(ones((3, 2, 2)))", "--engine", "cupy", status=2).stderr
 
 
 def test_a_missing_library():

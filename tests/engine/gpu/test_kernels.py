@@ -85,6 +85,22 @@ def test_several_passes_over_each_row_with_sums_down_the_columns(shape):
     assert_exact(f"{source}; (y, min(y, axis=-1), sum(float64(y), axis=0), max(y))", wanted, x=x)
 
 
+@pytest.mark.parametrize("shape", [(5, 3, 3), (67, 2, 5), (131, 9, 1), (70, 16, 8)], ids=str)
+@pytest.mark.parametrize("blocks", [3, 4096])
+def test_small_matrices_share_a_block(shape, blocks, monkeypatch):
+    monkeypatch.setattr(geometry, "_BLOCKS", blocks)
+    x = whole(*shape)
+    shifted = x - x.max(2, keepdims=True)
+    assert_exact("(sum(x, axis=1), max(x, axis=(1, 2)), x + 1)", [x.sum(1), x.max((1, 2)), x + 1], x=x)
+    assert_exact("(sum(x - max(x, axis=2, keepdims=True), axis=1),)", [shifted.sum(1)], x=x)
+
+
+def test_complex_sums_and_products():
+    z = (whole(37, 132) + 1j * whole(37, 132, seed=1)).astype(np.complex64)
+    wanted = [(z * z).sum(0), z * z.sum(1, keepdims=True), z.sum(), z[:3].prod(0)]
+    assert_exact("(sum(z * z, axis=0), z * sum(z, axis=1, keepdims=True), sum(z), prod(z[:3], axis=0))", wanted, z=z)
+
+
 def test_a_sum_takes_two_launches_and_any_layout_of_its_result():
     gpu, x = current_gpu(), whole(600, 2, 40)
     out = gpu.upload(np.zeros((40, 2, 1))).transpose(2, 1, 0)

@@ -12,16 +12,19 @@ from tcalc.engine.gpu.device import current_gpu
 from tcalc.engine.gpu.library import DeviceLibrary, device_library
 from tcalc.graph.kinds import Leaf, Reduction
 from tcalc.graph.node import OPS
+from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.storage import Declared
 from tests.support import BFLOAT16, CUPY, assert_matches, evaluate
 
 # In CuPy's source, each of these does what NumPy's does on the dtypes that reach it. Read it before you add a name.
-# Known not to: floor_divide, remainder, rsqrt, maximum.reduce, special.i0e, special.i1e, and anything random.
+# Known not to: floor_divide, remainder, rsqrt, expm1, log1p, maximum.reduce, special.i0e and i1e, anything random.
 VETTED = """
 abs absolute add add.at arange arccos arccosh arcsin arcsinh arctan arctanh argsort ascontiguousarray asarray
 broadcast_arrays broadcast_to concatenate conjugate cos cosh cumprod cumsum diagonal empty empty_like equal exp exp2 eye
 fft flip floor isfinite isinf isnan log log10 log2 maximum minimum moveaxis multiply negative not_equal ones ones_like
 rint searchsorted sign sin sinh sort sqrt subtract tan tanh where zeros zeros_like
+argmax asnumpy clip frexp ldexp lib.stride_tricks.as_strided linalg.eig linalg.qr prod
 linalg.cholesky linalg.det linalg.eigh linalg.eigvalsh linalg.inv linalg.slogdet linalg.solve linalg.svd
 special.digamma special.erfinv special.gamma special.gammaln special.zeta
 """
@@ -31,20 +34,26 @@ def is_vetted(name):
     return name in VETTED.split() or name in vars(DeviceLibrary)
 
 
+def is_expanded(op, kind):
+    z = stored(Declared((2,), tcalc.dtypes.COMPLEX128))
+    return op.expand and (kind in "biu" or (kind == "c" and op.expand(*[z] * len(op.operands)) is not None))
+
+
 @pytest.mark.parametrize("op", OPS.values(), ids=str)
 def test_every_op_has_a_gpu_form(op):
     if isinstance(op, Reduction):
         assert op.c
     elif isinstance(op, Elementwise) and op.ufunc:
         kinds = {op.dtype(dtype).kind for dtype in tcalc.dtypes.DTYPES.values()} & set(op.accepts)
-        needs_library = {kind for kind in kinds - set(op.c) if not (op.expand and kind in "biu")}
+        needs_library = {kind for kind in kinds - set(op.c) if not is_expanded(op, kind)}
         assert not needs_library or is_vetted(op.ufunc), f"{op.ufunc} is called on {needs_library}"
     else:
         assert isinstance(op, Leaf) or op.compute or op.expand
 
 
 def test_ops_call_only_functions_whose_cupy_source_was_read():
-    sources = "".join(path.read_text(encoding="utf-8") for path in Path(tcalc.ops.__file__).parent.rglob("*.py"))
+    texts = [path.read_text(encoding="utf-8") for path in Path(tcalc.ops.__file__).parent.rglob("*.py")]
+    sources = "".join(text for text in texts if "xp: Node" not in text)  # interp has an argument of that name
     assert [name for name in set(re.findall(r"\bxp\.([\w.]+)", sources)) if not is_vetted(name)] == []
 
 
@@ -116,6 +125,47 @@ def test_errors_are_those_of_the_numpy_engine(cupy, source, inputs):
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
 def test_floats_outside_an_integer_do_not_saturate(agree, dtype):
     agree(f"{dtype}(x)", x=np.array([-1e30, -300.5, -1, 300.5, 5e9, 1e19, np.inf, np.nan]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_nan_sorts_last(agree, dtype):
+    x = np.array([1, np.copysign(np.nan, -1), -np.inf, np.nan, -0.0, 0, np.copysign(np.nan, -1)], dtype)
+    for source in ("sort(x)", "argsort(x)", "median(x)", "argsort(stack([x, x]))", "unique(x)"):
+        agree(source, x=x)
+
+
+@pytest.mark.parametrize("start", [[0], [1e-300, 1e-20], [np.inf, 1e-300, 1e-300]], ids=str)
+def test_a_running_product_takes_its_factors_in_order(agree, start):
+    x = np.array([*start, *[3] * 1400], float)
+    agree("cumprod(x)", x=x)
+    agree("cumprod(x, axis=0)", x=np.stack([x, -x], 1))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float32", "complex64"])
+@pytest.mark.parametrize("shape", [(128,), (129,), (16500,), (3, 300, 2)], ids=str)
+def test_running_sums_in_runs(agree, shape, dtype):
+    x = np.random.default_rng(0).integers(-4, 5, shape).astype(dtype)
+    agree(f"cumsum(x * {'1j' if dtype == 'complex64' else 'True'}, axis={len(shape) // 2})", x=x)
+
+
+def test_an_integer_product_with_more_rows_than_a_grid_has_blocks(cupy):
+    gpu, column = current_gpu(), (np.arange(8_388_481, dtype=np.int32) % 11).astype(np.int8)[:, None]
+    product = device_library(gpu).matmul(gpu.upload(column), gpu.upload(np.full((1, 1), 3, np.int8)))
+    assert np.array_equal(product.get(), 3 * column)
+
+
+_HALF_LINE = np.concatenate([np.geomspace(1e-12, 1e12, 97), np.linspace(0.1, 40, 134), [1.4616321449683623, 700]])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("lgamma(x)", "gamma(x)", "digamma(x)", "polygamma(1, x)", "polygamma(4, x)", "polygamma(40, x)"),
+        *("erfinv(x)", "i0(x)", "i1(x)", "i0e(x)", "i1e(x)", "grad(i1(x), x)", "grad(grad(i0e(x), x), x)"),
+    ],
+)
+def test_the_cuda_forms_of_special_functions(agree, source):
+    agree(source, 3e-14, x=np.concatenate([_HALF_LINE, [0, -0.0, -0.25, -1, -7.75, 1e300, np.inf, -np.inf, np.nan]]))
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1000])

@@ -140,11 +140,11 @@ def errstate(*, linalg):
         _state.linalg = before
 
 
-def _silent(function):
-    def call(a, *others):
+def silent(function):
+    def call(a, *others, **keywords):
         assert all(other.ndim == 1 or other.shape[:-1] == a.shape[:-1] for other in others), "solve cannot broadcast"
         try:
-            return function(a, *others)
+            return function(a, *others, **keywords)
         except np.linalg.LinAlgError:
             if getattr(_state, "linalg", "ignore") == "raise":
                 raise
@@ -153,4 +153,4 @@ def _silent(function):
     return on_device(call)
 
 
-LINALG = {name: _silent(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky", "svd", "eigh")}
+LINALG = {name: silent(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky", "svd", "eigh")}

@@ -1,0 +1,32 @@
+"""Which values stay on the GPU from one program to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tcalc.engine.settings import Settings
+from tcalc.graph.node import Node
+from tcalc.storage import Store
+
+_SMALLEST = 1 << 12
+"""In bytes. What is smaller often decides a shape or a branch, on the host."""
+
+
+def fit_on_device(nodes: Collection[Node], settings: Settings) -> bool:
+    """Whether some are worth keeping there, and they leave most of the free memory to work in."""
+    if settings.engine != "cupy" or all(node.nbytes < _SMALLEST for node in nodes):
+        return False
+    from tcalc.engine.gpu.device import current_gpu
+
+    return 3 * sum(node.nbytes for node in nodes) <= current_gpu().free_memory()
+
+
+def device_stores(nodes: Collection[Node], settings: Settings) -> list[Store | None]:
+    """A blank store for each value that is to stay there, or no list at all."""
+    if not fit_on_device(nodes, settings):
+        return []
+    from tcalc.engine.gpu.device import current_gpu
+    from tcalc.engine.gpu.store import DeviceStore
+
+    gpu = current_gpu()
+    return [DeviceStore.empty(gpu, n.shape, n.dtype.concrete) if n.nbytes >= _SMALLEST else None for n in nodes]
