@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tcalc import io
+from tcalc.api.devices import is_instance, placed
 from tcalc.api.parameters import parameter_names
 from tcalc.api.reports import Report
 from tcalc.api.sessions import by_name, open_session, script_of, warn
-from tcalc.api.tensors import container_of, is_instance, stored_of, value_of
+from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose.check import verdict
 from tcalc.diagnose.check.targets import Targets
 from tcalc.display.reports.check import check_records, check_totals, write_findings
@@ -46,7 +47,7 @@ def check(
     *,
     upstream: Any = None,
     compute: Any = None,
-    engine: str = "numpy",
+    engine: str | None = None,
     threads: int | None = None,
 ) -> Report:
     """Whether a kernel's error is a bug or rounding, as `tcalc check` judges it.
@@ -54,16 +55,17 @@ def check(
     `reference` is a program with a mapping of inputs, or a PyTorch function or module with a tuple of them. `got` is a
     tensor, a tuple, or a mapping from `out`, `out_0`, `grad_x` and so on.
     """
-    settings = Settings(engine, threads=threads)
     if isinstance(reference, str):
-        return _check(_job(reference, inputs, settings), got, upstream, compute)
+        with placed(engine, got, inputs) as engine:
+            return _check(_job(reference, inputs, Settings(engine, threads=threads)), got, upstream, compute)
     _require_torch("a reference that is no program")
     from tcalc.api.pytorch.tracing import trace
 
     positional = () if isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple | list) else (inputs,)
     traced = trace(reference, positional, inputs if isinstance(inputs, Mapping) else {})
-    job = _job(traced.source, traced.inputs, settings, is_generated=True)
-    return _check(job, traced.in_order(got), upstream, compute)
+    with placed(engine, got := traced.in_order(got), traced.inputs) as engine:
+        job = _job(traced.source, traced.inputs, Settings(engine, threads=threads), is_generated=True)
+        return _check(job, got, upstream, compute)
 
 
 def assert_correct(
@@ -80,7 +82,20 @@ def assert_correct(
     program reads the inputs under the names of the kernel's parameters.
     """
     __tracebackhide__ = True
-    settings = Settings(engine or "numpy")
+    with placed(engine, inputs) as engine:
+        report = _run_and_check(kernel, reference, inputs, backward, compute, Settings(engine))
+    if not report:
+        raise AssertionError(f"the kernel's error is not shown to be rounding\n{report}")
+
+
+def _run_and_check(
+    kernel: Callable[..., Any],
+    reference: str | Callable[..., Any],
+    inputs: tuple[Any, ...],
+    backward: bool,
+    compute: Any,
+    settings: Settings,
+) -> Report:
     traced = None
     if isinstance(reference, str):
         named = dict(zip(parameter_names(kernel, len(inputs)), inputs, strict=True))
@@ -99,8 +114,7 @@ def assert_correct(
         got, upstream = run_kernel(kernel, inputs, names, traced, backward=backward)
     else:
         got, upstream = kernel(*map(copy.deepcopy, inputs)), None
-    if not (report := _check(job, got, upstream, compute)):
-        raise AssertionError(f"the kernel's error is not shown to be rounding\n{report}")
+    return _check(job, got, upstream, compute)
 
 
 def _require_torch(what: str) -> None:

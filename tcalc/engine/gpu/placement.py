@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from tcalc.engine.gpu.cuda_source import is_fusable
 from tcalc.engine.gpu.device import Gpu
 from tcalc.engine.plan.memory import call_scratch, loop_memory, peak_memory, ports_in_memory
-from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.region import Input, Output, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
@@ -147,7 +147,8 @@ class Placement:
 
 
 def _operand_bytes(region: Region, grid: Grid) -> int:
-    return sum(grid.elements_of(a.layout) * a.dtype.itemsize for a in (*region.inputs, *region.outputs))
+    accesses: list[Input | Output] = [*region.inputs, *region.outputs]
+    return sum(grid.elements_of(access.layout) * access.dtype.itemsize for access in accesses)
 
 
 def _device_bytes(region: Region, grid: Grid, in_place: bool) -> int:
