@@ -22,7 +22,7 @@ _IN_EVERY_LIBRARY = """abs argmax argmin atan2 concatenate cos cumsum einsum exp
     sqrt std sum swapaxes tanh transpose var"""
 
 
-def _source(workload: Workload) -> str:
+def source_of(workload: Workload) -> str:
     upstream = ", dy" if "dy" in workload.inputs else ""
     results = ["out", *(f"grad(out, {name}{upstream})" for name in workload.grad.split())]
     return f"out = {workload.source}; ({', '.join(results)})"
@@ -30,22 +30,22 @@ def _source(workload: Workload) -> str:
 
 def with_tcalc(workload: Workload, inputs: Inputs, jit: str = "auto") -> Call:
     """As in a loop: from the second call on, the plan is kept, and the memory of dropped results up to a limit."""
-    return lambda: tcalc.evaluate(_source(workload), inputs, jit=jit)
+    return lambda: tcalc.evaluate(source_of(workload), inputs, jit=jit)
 
 
 def with_tcalc_once(workload: Workload, inputs: Inputs) -> Call:
     """Parses and plans in every call, and writes to pages that are new. The comment makes each a new program."""
     numbers = itertools.count()
-    return lambda: tcalc.evaluate(f"{_source(workload)} # {id(numbers)} {next(numbers)}", inputs)
+    return lambda: tcalc.evaluate(f"{source_of(workload)} # {id(numbers)} {next(numbers)}", inputs)
 
 
 def with_compiled_program(workload: Workload, inputs: Inputs) -> Call:
     """This one uses the memory of a dropped result again."""
-    program = tcalc.compile(_source(workload), {name: (array.shape, array.dtype) for name, array in inputs.items()})
+    program = tcalc.compile(source_of(workload), {name: (array.shape, array.dtype) for name, array in inputs.items()})
     return lambda: program(inputs)
 
 
-def _library(xp: Any, special: Any, **own: Any) -> SimpleNamespace:
+def library_of(xp: Any, special: Any, **own: Any) -> SimpleNamespace:
     """The functions of the formulas, under NumPy's and SciPy's names."""
     names = {name: getattr(xp, name) for name in _IN_EVERY_LIBRARY.split()}
     names |= {name: getattr(special, name) for name in ("erf", "logsumexp", "softmax")}
@@ -56,7 +56,7 @@ def with_numpy(workload: Workload, inputs: Inputs) -> Call | None:
     if not workload.by_hand:
         import scipy.special
 
-        library = _library(np, scipy.special)
+        library = library_of(np, scipy.special)
         return None if workload.grad else lambda: np.asarray(workload.forward(library, **inputs), order="C")
     parsed = functools.cache(lambda formula: compile(formula, "<formula>", "eval"))
     return lambda: workload.by_hand(lambda formula, **arrays: eval(parsed(formula), vars(np), arrays), **inputs)
@@ -85,12 +85,12 @@ def with_numexpr(workload: Workload, inputs: Inputs) -> Call | None:
     return lambda: workload.by_hand(evaluate, **inputs)
 
 
-def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False) -> Call:
+def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False, device: str = "cpu") -> Call:
     import torch
     from torch.nn import functional
 
     torch.set_num_threads(THREADS)
-    library = _library(
+    library = library_of(
         torch,
         torch,
         transpose=torch.permute,
@@ -109,6 +109,7 @@ def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False) ->
         else torch.from_numpy(array)
         for name, array in inputs.items()
     }
+    tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
     dy = tensors.pop("dy", None)
     targets = [tensors[name].requires_grad_() for name in workload.grad.split()]
     forward = workload.forward
@@ -120,7 +121,7 @@ def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False) ->
         out = forward(library, **tensors)
         if not targets:
             return out.contiguous()
-        upstream = torch.ones((), dtype=out.dtype).expand(out.shape) if dy is None else dy
+        upstream = torch.ones((), dtype=out.dtype, device=device).expand(out.shape) if dy is None else dy
         return out.detach(), *torch.autograd.grad(out, targets, upstream)
 
     return call
@@ -131,7 +132,7 @@ def with_jax(workload: Workload, inputs: Inputs) -> Call:
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
-    library = _library(
+    library = library_of(
         jnp,
         jax.scipy.special,
         gelu=jax.nn.gelu,

@@ -1,171 +1,174 @@
-"""The CuPy engine beside its peers, on data that is already on the GPU, and from files to files."""
+"""The CuPy engine beside its peers on every kind of work: data on the device, data on the host, and files.
+
+tcalc is called as a user calls it, through `tcalc.compile` and `tcalc.evaluate`.
+"""
 
 from __future__ import annotations
 
+import functools
+import importlib
 import math
 import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
+import tcalc
+from scripts.benchmarks import contestants
+from scripts.benchmarks.contestants import Call, Inputs
+from scripts.benchmarks.kinds import KINDS, Draw
 from scripts.benchmarks.measure import TCALC, print_table, process_usage, scratch_folder
-from tcalc.dtypes import FLOAT32
-from tcalc.engine import Settings
-from tcalc.engine.gpu.device import Gpu, current_gpu
-from tcalc.engine.gpu.store import DeviceStore
-from tcalc.errors import Script, TcalcError
-from tcalc.ops.leaves import stored
-from tcalc.session import Session, named_results
+from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
 
-Call = Callable[[], Sequence[Any]]
-_COLUMNS = ("CuPy", "cupy.fuse", "torch.compile", "tcalc")
-
-
-class Workload(NamedTuple):
-    name: str
-    source: str
-    formula: Callable[..., tuple[Any, ...]]
-    """`(log, erf, *inputs)`, with the gradients worked out by hand."""
-    inputs: str
-
-
-def _power(log: Any, erf: Any, x: Any, y: Any) -> tuple[Any, ...]:
-    power = x**y
-    return power, y * power / x, power * log(x)
-
-
-WORKLOADS = (
-    Workload("x^y and both gradients", "p = x^y; (p, grad(p, x), grad(p, y))", _power, "xy"),
-    Workload(
-        "polynomial", "2*x*x + 3*x*y - y/(x + 1)", lambda log, erf, x, y: (2 * x * x + 3 * x * y - y / (x + 1),), "xy"
-    ),
-    Workload("GELU", "gelu(x)", lambda log, erf, x: (0.5 * x * (1 + erf(x * math.sqrt(0.5))),), "x"),
-    Workload(
-        "broadcast gradient",
-        "(grad(x * w, x, y), grad(x * w, w, y))",
-        lambda log, erf, x, y, w: (y * w, (y * x).sum(axis=0)),
-        "xyw",
-    ),
-)
+ON_DEVICE = ("CuPy", "PyTorch", "torch.compile", "evaluate", "tcalc")
+ON_HOST = ("CuPy", "tcalc on the CPU", "tcalc")
+_ELEMENTS = 1 << 26
+# Peers that sum in float32, or that compute in half precision, are this far off.
+_TOLERANCE = 2e-2
 
 
 def run(options: Namespace) -> None:
     try:
-        gpu = current_gpu()
-    except TcalcError as error:
+        tcalc.evaluate("sum(arange(3))", engine="cupy")
+    except tcalc.TcalcError as error:
         sys.exit(f"error: {error}")
-    power = 12 if options.quick else min(28, int(math.log2(gpu.free_memory() / 100)))
-    shape = (2 ** (power - power // 2), 2 ** (power // 2))
-    rng = np.random.default_rng(0)
-    inputs = {name: gpu.upload(rng.random(shape, np.float32) + np.float32(0.5)) for name in "xy"}
-    inputs["w"] = inputs["y"][0].copy()
-    repeats = 1 if options.quick else 20
+    cupy = importlib.import_module("cupy")
+    seconds = functools.partial(_seconds, cupy, quick=options.quick)
+    block = cupy.zeros(1 << 10 if options.quick else _ELEMENTS, np.float32)
+    bandwidth = 2 * block.nbytes / seconds(block.copy)
+    name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+    print(f"\n{name}, CuPy {cupy.__version__}; a copy on the device reads and writes {bandwidth / 1e9:.0f} GB/s")
+    host_rows = []
 
-    copy = _seconds(gpu, lambda: [inputs["x"].copy()], repeats)
-    bandwidth = 2 * inputs["x"].nbytes / copy
-    name = gpu.cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    print(f"\n{name}, CuPy {gpu.cupy.__version__}; a copy on the device reads and writes {bandwidth / 1e9:.0f} GB/s")
-
-    def rows() -> Iterator[list[str]]:
-        for workload in WORKLOADS:
-            if options.only in workload.name:
-                own = {name: inputs[name] for name in workload.inputs}
-                seconds, traffic = _race(gpu, workload, own, repeats)
-                times = [f"{1e3 * seconds[column]:.2f}" if column in seconds else "-" for column in _COLUMNS]
-                ours = seconds["tcalc"]
-                leads = [f"{seconds[peer] / ours:.2f}" if peer in seconds else "-" for peer in _COLUMNS[::2]]
-                yield [workload.name, *times, *leads, f"{traffic / ours / bandwidth:.0%}"]
+    def device_rows() -> Iterator[list[str]]:
+        for title, workload, inputs in _workloads(options):
+            wanted = _listed(contestants.with_tcalc(workload, inputs)())
+            on_device, on_host = (
+                _race(title, field(cupy, workload, inputs), wanted, seconds) for field in (_on_device, _on_host)
+            )
+            host_rows.append([title, *_cells(on_host, ON_HOST, ON_HOST[:2])])
+            traffic = sum(array.nbytes for array in (*inputs.values(), *wanted))
+            share = traffic / on_device["tcalc"] / bandwidth
+            yield [title, *_cells(on_device, ON_DEVICE, ("CuPy", "torch.compile")), f"{share:.0%}"]
 
     targets = ["lead over CuPy (target 2)", "over torch.compile (1)", "of copy bandwidth (85%)"]
-    print_table(f"2^{power} float32 on the device, ms", ["workload", *_COLUMNS, *targets], rows())
+    print_table("Data on the device, ms", ["workload", *ON_DEVICE, *targets], device_rows())
+    print_table("Data on the host, ms", ["workload", *ON_HOST, "lead over CuPy", "over the CPU"], host_rows)
     if not options.quick and not options.only:
-        _files(inputs)
+        _files()
 
 
-def _race(gpu: Gpu, workload: Workload, inputs: dict[str, Any], repeats: int) -> tuple[dict[str, float], int]:
-    """Seconds by contestant, and the bytes that must move. Every result is compared with tcalc's first."""
-    ours = _with_tcalc(gpu, workload, inputs)
-    results = ours()
-    seconds = {"tcalc": _seconds(gpu, ours, repeats)}
-    for name, prepare in (("CuPy", _with_cupy), ("cupy.fuse", _with_fuse), ("torch.compile", _with_torch)):
+def _workloads(options: Namespace) -> Iterator[tuple[str, Workload, Inputs]]:
+    """Those of the CPU's races, made too large for a GPU's cache."""
+    for workload in WORKLOADS:
+        if options.only in (title := f"elementwise: {workload.name}, {workload.dtypes[0]}"):
+            yield title, workload, make_inputs(workload, workload.dtypes[0], 1 << 8 if options.quick else _ELEMENTS)
+    for kind, entries in KINDS.items():
+        for entry in entries:
+            if options.only in (title := f"{kind}: {entry.name}"):
+                entry = entry._replace(draws={name: _enlarged(draw) for name, draw in entry.draws.items()})
+                yield title, entry.workload(), entry.inputs(quick=options.quick)
+
+
+def _enlarged(draw: Draw) -> Draw:
+    return draw._replace(shape=tuple(2 * extent if extent >= 1024 else extent for extent in draw.shape))
+
+
+def _compiled(workload: Workload, inputs: Inputs) -> Any:
+    declared = {name: (array.shape, array.dtype) for name, array in inputs.items()}
+    return tcalc.compile(contestants.source_of(workload), declared, engine="cupy")
+
+
+def _uploaded(cupy: Any, inputs: Inputs) -> dict[str, Any]:
+    return {name: cupy.asarray(array) for name, array in inputs.items()}
+
+
+def _on_device(cupy: Any, workload: Workload, inputs: Inputs) -> dict[str, Callable[[], Call | None]]:
+    arrays = _uploaded(cupy, inputs)
+    return {
+        "CuPy": lambda: _with_cupy(cupy, workload, lambda: arrays),
+        "PyTorch": lambda: contestants.with_torch(workload, inputs, device="cuda"),
+        "torch.compile": lambda: contestants.with_torch(workload, inputs, compiled=True, device="cuda"),
+        "evaluate": lambda: functools.partial(tcalc.evaluate, contestants.source_of(workload), arrays, engine="cupy"),
+        "tcalc": lambda: functools.partial(_compiled(workload, inputs), arrays),
+    }
+
+
+def _on_host(cupy: Any, workload: Workload, inputs: Inputs) -> dict[str, Callable[[], Call | None]]:
+    plain = _with_cupy(cupy, workload, lambda: _uploaded(cupy, inputs))
+    return {
+        "CuPy": lambda: plain and (lambda: tuple(array.get() for array in _listed(plain()))),
+        "tcalc on the CPU": lambda: contestants.with_compiled_program(workload, inputs),
+        "tcalc": lambda: functools.partial(_compiled(workload, inputs), inputs),
+    }
+
+
+def _with_cupy(cupy: Any, workload: Workload, arrays: Callable[[], dict[str, Any]]) -> Call | None:
+    """It has no gradients but those that were worked out by hand."""
+    library = contestants.library_of(cupy, importlib.import_module("cupyx.scipy.special"))
+    if workload.by_hand:
+        names = {name: getattr(cupy, name) for name in ("exp", "log", "tanh")}
+        return lambda: workload.by_hand(lambda formula, **operands: eval(formula, names, operands), **arrays())
+    return None if workload.grad else lambda: workload.forward(library, **arrays())
+
+
+def _race(
+    title: str, field: dict[str, Callable[[], Call | None]], wanted: list[Any], seconds: Callable[[Call], float]
+) -> dict[str, float]:
+    """Seconds by contestant. Each must first agree with tcalc on the CPU."""
+    times = {}
+    for name, prepare in field.items():
         try:
-            call = prepare(gpu.cupy, workload, list(inputs.values()))
-            theirs = call()
+            if not (call := prepare()):
+                continue
+            results = _listed(call())
         except Exception as error:  # a peer that is missing or cannot do this should not end the race
-            print(f"{name} sits out {workload.name}: {error!r:.150}", file=sys.stderr)
+            if name not in ("CuPy", "PyTorch", "torch.compile"):
+                raise
+            print(f"{name} sits out {title}: {error!r:.150}", file=sys.stderr)
             continue
-        for got, want in zip(results, theirs, strict=True):
-            want = want if isinstance(want, gpu.cupy.ndarray) else gpu.cupy.from_dlpack(want)
-            if not gpu.cupy.allclose(got, want, rtol=1e-3, atol=1e-5):
-                sys.exit(f"error: tcalc and {name} disagree on {workload.name}")
-        del theirs, want
-        seconds[name] = _seconds(gpu, call, repeats)
-    return seconds, sum(array.nbytes for array in (*inputs.values(), *results))
+        if not all(_agrees(got, want) for got, want in zip(results, wanted, strict=True)):
+            sys.exit(f"error: {name} disagrees with tcalc on the CPU, in {title}")
+        del results
+        times[name] = seconds(call)
+    return times
 
 
-def _seconds(gpu: Gpu, call: Call, repeats: int) -> float:
-    """The mean of calls that follow each other on the default stream, in the best of three rounds."""
-    best = math.inf
-    for _ in range(3):
-        call()
-        gpu.wait()
+def _agrees(got: Any, want: Any) -> bool:
+    return bool(tcalc.diff(got, want, max_l2=_TOLERANCE, squeeze=True, engine="numpy"))
+
+
+def _listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def _cells(times: dict[str, float], columns: tuple[str, ...], peers: tuple[str, ...]) -> list[str]:
+    cells = [f"{1e3 * times[column]:.3f}" if column in times else "-" for column in columns]
+    return cells + [f"{times[peer] / times['tcalc']:.2f}" if peer in times else "-" for peer in peers]
+
+
+def _seconds(cupy: Any, call: Call, *, quick: bool) -> float:
+    """The mean of calls that follow each other for about 50 ms, in the best of three rounds after a first call."""
+    best, repeats = math.inf, 1
+    for _ in range(1 if quick else 4):
+        cupy.cuda.runtime.deviceSynchronize()
         start = time.perf_counter()
         for _ in range(repeats):
             call()
-        gpu.wait()
+        cupy.cuda.runtime.deviceSynchronize()
         best = min(best, (time.perf_counter() - start) / repeats)
+        repeats = math.ceil(0.05 / best)
     return best
 
 
-def _with_tcalc(gpu: Gpu, workload: Workload, inputs: dict[str, Any]) -> Call:
-    session = Session(Settings(engine="cupy"), print, seed=0)
-    for name, array in inputs.items():
-        session.bind(name, stored(DeviceStore(gpu, array, FLOAT32)))
-    results = list(named_results(session.last_statement(Script(workload.source))).values())
-    program = session.program(results)
-
-    def call() -> list[Any]:
-        arrays = [gpu.empty(result.shape, FLOAT32) for result in results]
-        program.run(sinks=[DeviceStore(gpu, array, FLOAT32) for array in arrays])
-        return arrays
-
-    return call
-
-
-def _formula_in_cupy(cupy: Any, workload: Workload) -> Callable[..., Any]:
-    from importlib import import_module
-
-    erf = import_module("cupyx.scipy.special").erf
-    return lambda *arrays: workload.formula(cupy.log, erf, *arrays)
-
-
-def _with_cupy(cupy: Any, workload: Workload, arrays: list[Any]) -> Call:
-    formula = _formula_in_cupy(cupy, workload)
-    return lambda: formula(*arrays)
-
-
-def _with_fuse(cupy: Any, workload: Workload, arrays: list[Any]) -> Call:
-    fused = cupy.fuse(kernel_name="fused")(_formula_in_cupy(cupy, workload))
-    return lambda: fused(*arrays)
-
-
-def _with_torch(cupy: Any, workload: Workload, arrays: list[Any]) -> Call:
-    import torch
-
-    torch.compiler.reset()
-    tensors = [torch.from_dlpack(array) for array in arrays]
-    compiled = torch.compile(workload.formula, dynamic=False, fullgraph=True)
-    return lambda: compiled(torch.log, torch.erf, *tensors)
-
-
-def _files(inputs: dict[str, Any]) -> None:
+def _files() -> None:
     with scratch_folder():
-        for name in "xy":
-            np.save(f"{name}.npy", inputs[name].get())
+        for name, array in make_inputs(WORKLOADS[0], "float32", 4 * _ELEMENTS).items():
+            np.save(f"{name}.npy", array)
         command = [*TCALC, "x^y", "x=x.npy", "y=y.npy", "--grad", "x,y", "-o", "out.safetensors", "--engine"]
         best = {
             engine: min(process_usage([*command, engine], PYTHONPATH=os.pathsep.join(sys.path)) for _ in range(2))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tcalc.api.devices import gpu_in_use, placed
+from tcalc.api.devices import device_store_of, gpu_in_use, placed
 from tcalc.api.memo import MEMO
 from tcalc.api.sessions import by_name, open_session, script_of
 from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
@@ -48,12 +48,18 @@ def evaluate(
         for name, store in declared.items():
             session.bind(name, stored(store))
         program = Compiled(session, source, declared)
-        return session, program, program._nbytes
+        return session, program, 0 if gpu_in_use() else program._nbytes
 
-    if engine == "numpy" and (program := MEMO.find((source, jit, threads, seed), given, prepare)):
-        return program({name: array for name, array in given.items() if type(array) not in NUMBERS})
-    with placed(engine, given):
+    def run(may_keep: bool) -> Any:
+        if may_keep and (program := MEMO.find((source, engine, jit, threads, seed), given, prepare)):
+            return program({name: array for name, array in given.items() if type(array) not in NUMBERS})
         return Compiled(open_session(settings, given, seed), source, {})()
+
+    if engine != "cupy":
+        return run(True)
+    with placed(engine, given):
+        given = {name: device_store_of(tensor) or tensor for name, tensor in given.items()}
+        return run(gpu_in_use() is not None)
 
 
 def compile(

@@ -13,7 +13,7 @@ from tcalc.api.tensors import NUMBERS
 from tcalc.dtypes import Array, from_numpy
 from tcalc.errors import Notify, TcalcError
 from tcalc.session import Session
-from tcalc.storage import Declared, Layout
+from tcalc.storage import Declared, Layout, Store
 
 Call = Callable[[Mapping[str, Any]], Any]
 Prepare = Callable[[dict[str, Declared], Notify], tuple[Session, Call, int]]
@@ -84,6 +84,7 @@ class Memo:
                 warn(note)
 
         arrays = {name: (a.shape, from_numpy(a.dtype)) for name, a in inputs.items() if type(a) is np.ndarray}
+        arrays |= {name: (a.shape, a.dtype) for name, a in inputs.items() if isinstance(a, Store)}
         watched = {name: _Watched(shape, dtype) for name, (shape, dtype) in arrays.items() if dtype}
         try:
             session, call, nbytes = prepare(dict(watched), notify)
@@ -99,7 +100,7 @@ def _signature(options: tuple[Any, ...], inputs: Mapping[str, Any]) -> Hashable 
         return None
     parts: list[Hashable] = [options]
     for name, given in inputs.items():
-        if type(given) is np.ndarray and from_numpy(given.dtype):
+        if (type(given) is np.ndarray and from_numpy(given.dtype)) or isinstance(given, Store):
             parts.append((name, given.shape, given.dtype))
         elif type(given) in NUMBERS:
             # Floats by their text, since 0.0 == -0.0.

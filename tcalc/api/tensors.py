@@ -91,7 +91,7 @@ def stored_of(name: str, given: Any) -> io.Stored:
 
 
 def store_of(name: str, given: Any) -> Store:
-    if on_device := device_store_of(given):
+    if on_device := given if isinstance(given, Store) else device_store_of(given):
         return on_device
     array, stored_as = _from_torch(name, given) if is_instance(given, "torch", "Tensor") else (_array(name, given), "")
     if array.dtype.name.startswith(("float8_", "float6_", "float4_")):

@@ -1,19 +1,16 @@
 """Data that is on the device stays there, and the work takes few launches and waits. The double counts them."""
 
-
 import numpy as np
 import pytest
 
 import tcalc
+from tcalc.api.devices import placed
 from tcalc.engine.gpu import placement
 from tcalc.engine.gpu.cuda_kernel import plan_launch
 from tcalc.engine.gpu.device import current_gpu
-from tcalc.engine.plan.stages import LoopStage
-from tcalc.errors import Script
-from tcalc.ops.leaves import stored
-from tcalc.session import Session
-from tcalc.storage import Declared
+from tests.engine import test_loops
 from tests.engine.gpu.double.cuda import MEMORY, Stream, counted
+from tests.engine.plans import plan_of
 from tests.support import BFLOAT16, CUPY, ON_A_GPU, assert_matches, evaluate, run
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -24,22 +21,11 @@ CONSTANTS = 4096
 
 
 def up(array):
-    return current_gpu().upload(array.view(np.uint16)).view(BFLOAT16) if array.dtype == BFLOAT16 else cupy_of(array)
-
-
-def cupy_of(array):
     return current_gpu().cupy.asarray(array)
 
 
 def compiled(source, **inputs):
     return tcalc.compile(source, {name: (a.shape, a.dtype) for name, a in inputs.items()}, engine="cupy")
-
-
-def plan_of(source, settings=CUPY, **shapes):
-    session = Session(settings, print)
-    for name, shape in shapes.items():
-        session.bind(name, stored(Declared(shape, tcalc.dtypes.FLOAT32)))
-    return session.program([session.value_of(Script(source))]).plan()
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, BFLOAT16, np.float32, np.complex128], ids=str)
@@ -98,24 +84,39 @@ def test_a_compiled_program_neither_copies_nor_waits(source, launches):
 
 
 @on_the_double
-@pytest.mark.parametrize(
-    "source", ["x @ x.T", "sum(x * x, axis=0)", "grad(softmax(x @ x.T / 64) @ x, x)", "max(x * 1e-42, axis=0)"]
-)
+@pytest.mark.parametrize("source", ["x @ x.T", "sum(x * x, axis=0)", "max(x * 1e-42, axis=0)"])
 def test_tiles_and_blocks_are_summed_on_the_device(source):
-    tiled, there = CUPY._replace(tile=250, threads=3), up(X[:, :24])
-    want = evaluate(source, x=X[:, :24])
+    tiled, there = CUPY._replace(tile=100, threads=3), up(X[:48, :24])
+    want = evaluate(source, x=X[:48, :24])
     with counted() as counts:
-        assert_matches(evaluate(source, tiled, x=X[:, :24]), want, 1e-4, 1e-5 * abs(want).max())
+        assert_matches(evaluate(source, tiled, x=X[:48, :24]), want, 1e-4, 1e-5 * abs(want).max())
     assert counts.bytes_out == want.nbytes
-    with counted() as counts, tcalc.api.devices.placed("cupy", there):
+    with counted() as counts, placed("cupy", there):
         got = evaluate(source, tiled, x=there)
     assert counts.bytes_out == 0 and counts.bytes_in < CONSTANTS
     assert_matches(got.get(), want, 1e-4, 1e-5 * abs(want).max())
 
 
-def test_attention_runs_in_blocks_of_rows():
-    plan = plan_of("grad(softmax(x @ x.T / 64) @ x, x)", CUPY._replace(tile=250), x=(96, 24))
-    assert any(isinstance(stage, LoopStage) for stage in plan.stages)
+@on_the_double
+@pytest.mark.parametrize("number", [0, 3, 4, 8])
+def test_blocks_of_rows_are_summed_on_the_device(number):
+    source, _, inputs = test_loops.case(number)
+    there = {name: up(array) for name, array in inputs.items()}
+    with counted() as counts, placed("cupy", there):
+        results = evaluate(source, CUPY._replace(tile=40), **there)
+    assert counts.bytes_out == 0
+    for got, want in zip(results, evaluate(source, **inputs), strict=True):
+        assert_matches(got.get(), want, 1e-10, 1e-11)
+
+
+@on_the_double
+def test_evaluate_in_a_loop_neither_copies_nor_waits():
+    for scale in range(4):
+        x = up(X * scale)
+        with counted() as counts:
+            got = tcalc.evaluate("x * 3 + x", {"x": x}, engine="cupy")
+        assert np.array_equal(got.get(), X * scale * 4)
+    assert (counts.bytes_in, counts.bytes_out, counts.waits, counts.launches) == (0, 0, 0, 1)
 
 
 @on_the_double
@@ -137,7 +138,7 @@ def test_the_factors_of_a_product_go_up_once(monkeypatch):
 )
 def test_launches_fill_a_large_gpu(source, shape):
     """An H100 has 132 multiprocessors."""
-    for stage in plan_of(source, x=shape).stages:
+    for stage in plan_of(source, CUPY, x=shape).stages:
         if stage.region.size > 10**6:
             dtypes = tuple(output.dtype for output in stage.region.outputs)
             launch = plan_launch(stage.region, stage.layouts, [0] * len(stage.layouts), dtypes)
@@ -171,8 +172,8 @@ def test_work_follows_the_callers_stream_and_device(cupy):
         x = up(X)
     total = tcalc.evaluate("sum(x, axis=0)", {"x": x}, engine="cupy")
     assert total.device.id == 1 and np.array_equal(total.get(), X.sum(0))
-    with stream, tcalc.api.devices.placed("cupy", busy := up(X) * 2):
-        got = evaluate("x + y", CUPY._replace(tile=2500, threads=3), x=busy, y=Y)
+    with stream, placed("cupy", busy := up(X) * 2):
+        got = evaluate("x + y", CUPY._replace(tile=1000, threads=3), x=busy, y=Y)
         assert np.array_equal(got.get(), 2 * X + Y)
 
 

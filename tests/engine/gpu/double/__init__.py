@@ -36,6 +36,7 @@ def make_modules():
         "runtime",
         CUDARuntimeError=cuda.CUDARuntimeError,
         driverGetVersion=lambda: 13000,
+        deviceSynchronize=lambda: cuda.DEFAULT_STREAM.synchronize(),
         getDeviceCount=lambda: 1,
         getDevice=cuda.getDevice,
         getDeviceProperties=lambda device: {"name": b"no GPU"},

@@ -8,7 +8,7 @@ from tests.engine.gpu.double.cuda import COUNTS, MEMORY, Device, MemoryPointer, 
 
 ATTRIBUTES = ["shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags", "T", "real", "imag"]
 MOVING_METHODS = ["copy", "ravel", "reshape", "squeeze", "swapaxes", "transpose", "view"]
-COMPUTING_METHODS = ["all", "any", "argmax", "astype", "conj", "max", "mean", "min", "sum"]
+COMPUTING_METHODS = ["all", "any", "argmax", "astype", "conj", "max", "mean", "min", "sum", "var"]
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
     "mod": "remainder", "pow": "power", "matmul": "matmul", "and": "bitwise_and", "or": "bitwise_or",
