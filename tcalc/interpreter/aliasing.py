@@ -6,6 +6,8 @@ Here tensors never change. A name that NumPy would have changed is marked stale,
 from __future__ import annotations
 
 import contextlib
+import itertools
+from collections.abc import Iterable
 
 from tcalc.errors import Span
 from tcalc.graph.kinds import View
@@ -13,7 +15,7 @@ from tcalc.graph.node import Node, Origin, current_origin, originating
 from tcalc.interpreter.scope import Scope
 from tcalc.interpreter.values import Module, UserFunction, Value
 from tcalc.ops.shape.views import SLICE
-from tcalc.ops.variables import VARIABLE
+from tcalc.ops.variables import DETACH, VARIABLE
 from tcalc.syntax import Syntax
 
 _COPY = "copy"
@@ -34,7 +36,7 @@ def is_copy(expression: Syntax, scope: Scope) -> bool:
             named = scope.holder(owner.value).names.get(owner.value) if owner.kind == "name" else None
             if first is owner and isinstance(named, UserFunction):
                 return False
-            if first.kind not in ("name", "attribute") or first.value not in _VIEWS:
+            if first.kind not in ("name", "attribute") or not (first.value in _VIEWS or first.value.endswith("_")):
                 return True
             is_function = first is owner or isinstance(named, Module) or (owner.kind == "name" and named is None)
             first = rest[0] if is_function and rest else owner
@@ -48,10 +50,15 @@ def copying(is_copied: bool) -> contextlib.AbstractContextManager[None]:
     return originating(Origin(origin.span, _COPY)) if is_copied and origin else contextlib.nullcontext()
 
 
+def _is_detach(tensor: Node) -> bool:
+    """As the user wrote it, and not as a step makes it."""
+    return tensor.op is DETACH and tensor.origin is not None and tensor.origin.function in ("detach", "attribute")
+
+
 def _chain(tensor: Node) -> list[Node]:
     """From the tensor, through names and views, to what owns the memory."""
     chain = [tensor]
-    while len(chain) < _LONGEST_CHAIN and (tensor.op is VARIABLE or isinstance(tensor.op, View)):
+    while len(chain) < _LONGEST_CHAIN and (tensor.op is VARIABLE or isinstance(tensor.op, View) or _is_detach(tensor)):
         if tensor.origin and tensor.origin.function == _COPY:
             break
         chain.append(tensor := tensor.args[0])
@@ -78,6 +85,20 @@ def _ranges_meet(first: range, second: range) -> bool:
     return max(second[0], second[-1]) >= min(first[0], first[-1]) and not is_interleaved
 
 
+def _parts(value: Value) -> Iterable[Value]:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else [value]
+    return itertools.islice(items, _LONGEST_CHAIN)
+
+
+def is_view_of(value: Value, changed: Value) -> bool:
+    return (
+        isinstance(value, Node)
+        and isinstance(changed, Node)
+        and bool(value.shape)
+        and _overlap(_chain(changed), _chain(value))
+    )
+
+
 def mark_stale(scope: Scope, name: str, changed: Value, span: Span) -> None:
     """`changed` is the part of `name`, in `scope`, that Python would change in place."""
     chain = _chain(changed) if isinstance(changed, Node) else []
@@ -85,7 +106,7 @@ def mark_stale(scope: Scope, name: str, changed: Value, span: Span) -> None:
         for other, value in holder.names.items():
             if holder is scope and other == name:
                 continue
-            for part in value[:_LONGEST_CHAIN] if isinstance(value, tuple | list) and value is not changed else [value]:
+            for part in [value] if value is changed else _parts(value):
                 if part is changed or (
                     chain and isinstance(part, Node) and part.shape and _overlap(chain, _chain(part))
                 ):

@@ -18,6 +18,7 @@ from tcalc.interpreter.values import (
     Items,
     Value,
     as_tensor,
+    blaming,
     dense_or_sparse,
     describe,
     dtype_in,
@@ -182,6 +183,19 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
         if parameter.annotation.startswith("float") and isinstance(value, Node) and isinstance(result, Node):
             result = depending_on(result, value, f"the {parameter.name} of {function.name}")
     return result
+
+
+def own(context: Context, name: str, *positional: Any, **named: Any) -> Any:
+    """A call of one of the language's functions, with Python's numbers as bare ones."""
+
+    def value(given: Any) -> Value:
+        if type(given) is tuple:
+            return tuple(map(value, given))
+        return bare(given) if type(given) in (bool, int, float) else given
+
+    with blaming():
+        keywords = {key: value(given) for key, given in named.items()}
+        return call(FUNCTIONS[name], [*map(value, positional)], keywords, context)
 
 
 def sequences(callee: Builtin, positional: Sequence[Value], named: Mapping[str, Value]) -> list[Value]:

@@ -9,14 +9,15 @@ from tcalc.dtypes import DType
 from tcalc.errors import DTypeError, LimitError, Span
 from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import aliasing, arguments, pitfalls
+from tcalc.interpreter.control import in_place
 from tcalc.interpreter.expressions import operate, spread
-from tcalc.interpreter.library import dialect, missing
+from tcalc.interpreter.library import dialect, missing, python
 from tcalc.interpreter.library.attributes import attribute
 from tcalc.interpreter.library.modules import builtin
 from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.scope import LocalScope, as_variable
 from tcalc.interpreter.state import Evaluation, Frame, Run
-from tcalc.interpreter.values import Builtin, Module, UserFunction, Value, as_tensor, describe
+from tcalc.interpreter.values import Builtin, Module, UserFunction, Value, as_tensor, blaming, describe
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import MAX_NESTING, Syntax
@@ -56,14 +57,34 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         with run.budget.holding(inner.scope):
             value = yield callee.body, inner
         return inner.returned if callee.body.kind == "block" else value
+    if isinstance(callee, DType) and len(positional) == 1 and isinstance(positional[0], str):
+        return python.number_in(positional[0], callee)
     if isinstance(callee, DType) or (isinstance(callee, Module) and callee.name == "numpy.fft"):
         callee = builtin(callee.name.removeprefix("numpy."), numpy_style=True)
     if not isinstance(callee, Builtin):
         hint = _hint_for_calling(callee, target)
         raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
+    if callee.function is python.BUILTINS["dict"]:
+        return python.dict_of(positional, named, run.host)
     if not callee.numpy_style and not named and (value := _as_in_python(run, callee, positional, span)):
         return value
-    return _call_builtin(run, callee, positional, named, frame, span)
+    out = None if "out" in callee.function.signature.parameters else named.pop("out", None)
+    mask = None if out is None or "where" in callee.function.signature.parameters else named.pop("where", None)
+    result = _call_builtin(run, callee, positional, named, frame, span)
+    if out is not None:
+        place = next((part.children[0] for part in given if part.kind == "keyword" and part.value == "out"), syntax)
+        with originating(Origin(span, callee.function.name)), blaming():
+            result = in_place.into(out, result, mask)
+        return (yield from in_place.write_back(run, syntax, place, out, result, frame))
+    if callee.in_place:
+        is_method = callee.owner is not None
+        place = (target.children[0] if target.kind == "attribute" else syntax) if is_method else given[0]
+        place = place.children[0] if place.kind == "keyword" else place
+        old = callee.owner if is_method else values[0]
+        return (yield from in_place.write_back(run, syntax, place, old, result, frame))
+    if result is None and not run.printout:
+        run.effect = syntax
+    return result
 
 
 def _sorted_arguments(pairs: list[tuple[Syntax, Value]], frame: Frame) -> tuple[list[Value], dict[str, Value]]:
@@ -99,6 +120,8 @@ def _call_builtin(
         run.notes.expect_sequence(value)
     if not callee.numpy_style:
         pitfalls.check_call(callee.function, positional)
+        if "python" in run.scope.libraries and not named:
+            run.notes.watch_pythons_own(callee.function.name, positional, span)
     if callee.owner is not None:
         positional = [callee.owner, *positional]
     function, named = dialect.resolved(callee, positional, named, run.scope.libraries, run.host)
@@ -116,7 +139,7 @@ def _call_builtin(
         run.flush()
         run.printout = result._replace(span=span)
         return None
-    run.notes.watch_call(function, positional, result, span)
+    run.notes.watch_call(function, positional, result, span, named)
     return result
 
 
@@ -127,6 +150,7 @@ def _callback(run: Run, function: Value, frame: Frame, span: Span) -> Callable[.
         if isinstance(function, Builtin):
             return as_tensor(_call_builtin(run, function, list(operands), {}, frame, span))
         inner = _enter(run, function, list(operands), {}, frame, [])
+        run.budget.count_passes()
         try:
             value = run.evaluate(function.body, inner)
         except RecursionError:
@@ -156,11 +180,14 @@ def _enter(
 
 
 def _bound(function: UserFunction, positional: list[Value], named: dict[str, Value]) -> dict[str, Value]:
-    parameters = function.parameters
-    star = next((at for at, parameter in enumerate(parameters) if parameter.starred), len(parameters))
+    parameters = [parameter for parameter in function.parameters if parameter.stars < 2]
+    star = next((at for at, parameter in enumerate(parameters) if parameter.stars), len(parameters))
     given = {parameter.name: value for parameter, value in zip(parameters[:star], positional, strict=False)}
     takes_rest = star < len(parameters) and parameters[star].name
-    names = {parameter.name for parameter in parameters if not parameter.starred}
+    names = {parameter.name for parameter in parameters if not parameter.stars}
+    if len(parameters) < len(function.parameters):
+        others = {key: value for key, value in named.items() if key not in names}
+        given[function.parameters[-1].name], named = others, {key: named[key] for key in named.keys() & names}
     fits = (takes_rest or len(positional) <= star) and named.keys() <= names - given.keys()
     if not fits or names - given.keys() - named.keys() - function.defaults.keys():
         raise DTypeError(f"these arguments do not fit {function.usage}")

@@ -35,7 +35,8 @@ def run_statements(program: Sequence[Syntax], script: Script, scope: Scope, host
     """
     run, frame = Run(scope, host, _drive), Frame(script, scope)
     if program:
-        scope.libraries |= libraries_in(script.text, program[0].start, program[-1].end, scope.names)
+        signs = libraries_in(script.text, program[0].start, program[-1].end, scope.names)
+        scope.libraries = scope.libraries - {"python"} | signs
     for syntax, following in zip(program, [*program[1:], None], strict=False):
         if following is None or (syntax.kind not in statements.KINDS and _uses_answer(script, following)):
             run.results.update(map(id, statements.tails(syntax)))

@@ -15,7 +15,7 @@ from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import arguments, pitfalls, sequences
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library.attributes import attribute
-from tcalc.interpreter.library.text import formatted
+from tcalc.interpreter.library.text import formatted, interpolated
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Items, Value, as_tensor, blaming, describe, renumber
 from tcalc.ops.leaves import bare
@@ -66,10 +66,14 @@ def _name(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Valu
 
 def _operator(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     written = [part.kind == "list" for part in syntax.children]
-    if (joined := sequences.joined(syntax.value, operands, written, run.host)) is not None:
+    libraries = run.scope.libraries
+    if syntax.value == "%" and isinstance(operands[0], str):
+        return interpolated(operands[0], operands[1], run.host, run.host.printer)
+    joined = sequences.joined(syntax.value, operands, written, run.host, short_lists="statements" in libraries)
+    if joined is not None:
         return joined
     result = operate(run, syntax.value, operands, frame.span(syntax))
-    run.notes.watch_lists(syntax.value, operands, written, result, frame.span(syntax))
+    run.notes.watch_lists(syntax.value, operands, written, result, frame.span(syntax), is_python="python" in libraries)
     return result
 
 
@@ -80,6 +84,8 @@ def operate(run: Run, symbol: str, operands: list[Value], span: Span) -> Value:
         if symbol in ("==", "!=") and (same := sequences.are_equal(*operands)) is not None:
             return same if symbol == "==" else ~same
     pitfalls.check_operator(symbol, operands)
+    if symbol == "^" and "python" in run.scope.libraries:
+        run.notes.watch_caret(operands, span)
     result = arguments.call(OPERATOR_FUNCTIONS[symbol], operands, {}, run.host)
     run.notes.watch_call(OPERATOR_FUNCTIONS[symbol], operands, result, span)
     return result

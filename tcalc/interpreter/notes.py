@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, numeric
 from tcalc.errors import Span, TcalcError, shorten
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter.values import Items, Value
+from tcalc.interpreter.integers import Integers
+from tcalc.interpreter.sequences import is_named_list
+from tcalc.interpreter.values import Items, Value, dtype_in
 from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.registry import Context, Function
 from tcalc.syntax import Syntax
@@ -31,6 +33,7 @@ class Notes:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.is_muted = False
+        self.integers = Integers()
         self._places: set[tuple[str, Span]] = set()
         self._counts: Counter[str] = Counter()
         self._list_arithmetic: dict[int, tuple[Span, str]] = {}
@@ -45,9 +48,13 @@ class Notes:
             quoted = shorten(" ".join(span.text[:200].split()))
             self._context.notify(f"further places also {kind}" if is_more else f"{quoted} {problem}")
 
-    def watch_call(self, function: Function, operands: Sequence[Value], result: Value, span: Span) -> None:
+    def watch_call(
+        self, function: Function, operands: Sequence[Value], result: Value, span: Span, named: Collection[str] = ()
+    ) -> None:
         stacked = [operand.tensor if isinstance(operand, Items) else operand for operand in operands]
         tensors = [tensor for tensor in stacked if isinstance(tensor, Node)]
+        if isinstance(result, Node) and "dtype" not in named and all(dtype_in(x) is None for x in operands):
+            self.integers.watch(function.name, tensors, result)
         if len(tensors) > 1 and isinstance(result, Node):
             if result.ndim == 2:
                 self._outer_broadcast(function, tensors, result, span)
@@ -107,11 +114,22 @@ class Notes:
             self.give("broadcast a column with a vector", span, f"{problem}; {remedy}")
 
     def watch_lists(
-        self, symbol: str, operands: Sequence[Value], written: Sequence[bool], result: Value, span: Span
+        self,
+        symbol: str,
+        operands: Sequence[Value],
+        written: Sequence[bool],
+        result: Value,
+        span: Span,
+        *,
+        is_python: bool,
     ) -> None:
         """`[1, 2] * 3` is everyday arithmetic here, so it is noted only once something suggests Python's meaning."""
         pairs = zip(written, operands, strict=True)
-        lists = [x for is_list, x in pairs if is_list or isinstance(x, list) or self._is_list_arithmetic(x)]
+        lists = [
+            x
+            for is_list, x in pairs
+            if is_list or isinstance(x, list) or self._is_list_arithmetic(x) or (is_python and is_named_list(x))
+        ]
         if not lists or not isinstance(result, Node):
             return
         counts = [x for x in operands if isinstance(x, Node) and not x.shape and x.dtype.counts_as == "i"]
@@ -120,11 +138,29 @@ class Notes:
             problem = "multiplies each item, where Python would repeat the list; for that, write tile(list, n)"
         elif symbol == "+" and (len(lists) == 2 or (is_short and result.dtype.bare and result.ndim == 1 < result.size)):
             problem = "adds item by item, where Python would join the lists; for that, write concatenate([a, b])"
+        elif symbol in ("==", "!=") and len(lists) == 2 and is_python:
+            problem = "compares item by item, where Python would compare the lists; for that, write array_equal(a, b)"
         else:
             return
         self._list_arithmetic[result.serial] = (span, problem)
-        if is_short:
+        if is_short or is_python:
             self.expect_sequence(result)
+
+    def watch_pythons_own(self, name: str, operands: Sequence[Value], span: Span) -> None:
+        """A function of NumPy's with no prefix, in a program that is plainly Python."""
+        if name == "sum" and operands:
+            first = operands[0]
+            parts = first if isinstance(first, tuple | list) else []
+            is_nested = first.ndim > 1 if isinstance(first, Node) else any(getattr(x, "shape", True) for x in parts)
+            if is_nested or len(operands) > 1:
+                problem = "is np.sum; Python's own sum would add along the first axis only, from a start"
+                self.give("call np.sum for Python's sum", span, problem)
+
+    def watch_caret(self, operands: Sequence[Value], span: Span) -> None:
+        if all(isinstance(x, Node) and self.integers.holds(x) for x in operands):
+            self.give(
+                "take ^ for a power", span, "is a power, where Python has exclusive or; for that, write xor(a, b)"
+            )
 
     def _is_list_arithmetic(self, value: Value) -> bool:
         return isinstance(value, Node) and value.serial in self._list_arithmetic

@@ -20,13 +20,14 @@ _ADVICE = {
     "return": "return belongs in a def; a program's result is its last statement",
     "plt": "draw a result with --plot, or in the REPL with :plot",
     "isinstance type": "leave the test out: every number and array is a tensor",
-    "sorted": "write sort(x)",
-    "map filter": "write a comprehension, as in [f(x) for x in xs]",
+    "set": "write unique(x)",
+    "pop remove": "take a slice, as in xs = xs[:-1]",
+    "filter": "write a comprehension, as in [x for x in xs if x > 0]",
 }
 _HINTS = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
 _FILE_NAME = re.compile(r"[\w./-]{1,200}(\.\w+)")
 _OTHER_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".dat", ".pkl", ".h5", ".mat", ".gguf", ".parquet", ".xlsx", ".json")
-_KEYWORD_HINTS = {"dim": "write axis", "dims": "write axis", "out": "tensors never change: assign the result to a name"}
+_KEYWORD_HINTS = {"dim": "write axis", "dims": "write axis"}
 
 
 def hint_for(name: str, known: Iterable[str], *, is_attribute: bool = False) -> str:

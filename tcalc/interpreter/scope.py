@@ -24,7 +24,7 @@ def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
         raise TcalcError(f"{name} is a constant, and cannot be used as a name")
     if isinstance(value, Sparse):
         return value.holding(variable(value.values, name, parameter=parameter))
-    if isinstance(value := _stacked_if_written(value), list) and any(map(_is_nameless, value)):
+    if isinstance(value := stacked_if_written(value), list) and any(map(_is_nameless, value)):
         items = [variable(x, f"{name}[{at}]", parameter=True) if _is_nameless(x) else x for at, x in enumerate(value)]
         return Items(items, getattr(value, "spans", {}).values(), is_built=True)
     if isinstance(value, dict) and any(map(_is_nameless, value.values())):
@@ -36,7 +36,7 @@ def _is_nameless(item: Value) -> bool:
     return isinstance(item, Node) and item.op is not VARIABLE
 
 
-def _stacked_if_written(value: Value) -> Value:
+def stacked_if_written(value: Value) -> Value:
     """A list in square brackets is a tensor, unless its items make none."""
     if isinstance(value, list) and not getattr(value, "is_built", False):
         with contextlib.suppress(ShapeError, DTypeError):
@@ -87,7 +87,7 @@ class Scope:
 
     def rebind(self, name: str, value: Value) -> tuple[Value, bool]:
         """What the name now holds, and whether that is a gradient step."""
-        value = _stacked_if_written(value)
+        value = stacked_if_written(value)
         fresh = _detached_if_step(value, self.names.get(name))
         held = self.names[name] = as_variable(fresh, name)
         self.stale.pop(name, None)

@@ -16,7 +16,10 @@ from tcalc.ops.pointwise.logic import equal
 from tcalc.ops.reduce.reductions import all_, any_
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import reshape, take_range
+from tcalc.ops.variables import VARIABLE
 
+LIST = "list"
+"""The origin of the variable that a list in square brackets was assigned to."""
 MAX_ITEMS = 100_000
 _MAX_JOINED_TUPLE = 1000
 Counted = TypeVar("Counted", bound=Sized)
@@ -67,9 +70,33 @@ def as_key(value: Value, context: Context) -> str | int:
     return value if isinstance(value, str) else whole_number(value, context)
 
 
-def joined(symbol: str, operands: list[Value], written: Sequence[bool], context: Context) -> Value:
-    """`+` and `*` where they join and repeat; None where they are arithmetic. `written` marks list displays."""
-    if symbol not in ("+", "*") or all(isinstance(operand, Node) for operand in operands):
+def is_named_list(value: Value) -> bool:
+    """Whether it is a name for a list in square brackets, which in Python would be no array."""
+    if not (isinstance(value, Node) and value.op is VARIABLE and value.shape and value.origin):
+        return False
+    return value.origin.function == LIST
+
+
+def _is_numeric(items: list[Value]) -> bool:
+    return all(isinstance(item, Node | list | tuple) for item in items)
+
+
+def joined(
+    symbol: str, operands: list[Value], written: Sequence[bool], context: Context, *, short_lists: bool = False
+) -> Value:
+    """`+` and `*` where they join and repeat; None where they are arithmetic. `written` marks list displays.
+
+    With `short_lists`, `[0] * n` and `xs + [x]` are Python's too, since a list of one item is no use in arithmetic.
+    """
+    if symbol not in ("+", "*") or len(operands) != 2:
+        return None
+    is_list = [is_written or is_named_list(x) for is_written, x in zip(written, operands, strict=True)]
+    if any(is_list) and (symbol == "*" or all(is_list)):
+        lists = [items_of(x) for flag, x in zip(is_list, operands, strict=True) if flag]
+        is_short = short_lists and any(len(items) < 2 for items in lists)
+        if is_short or any(isinstance(items, list) and not _is_numeric(items) for items in lists):
+            operands = [built(items_of(x)) if flag else x for flag, x in zip(is_list, operands, strict=True)]
+    if all(isinstance(operand, Node) for operand in operands):
         return None
     left, right = operands
     is_built = [isinstance(operand, Items) and operand.is_built for operand in operands]
@@ -80,7 +107,7 @@ def joined(symbol: str, operands: list[Value], written: Sequence[bool], context:
             return (*left, *right)
         if isinstance(left, str) and isinstance(right, str):
             return limited(left + right)
-        if any(is_built) and all(is_list or isinstance(x, list) for is_list, x in zip(written, operands, strict=True)):
+        if any(is_built) and all(flag or isinstance(x, list) for flag, x in zip(is_list, operands, strict=True)):
             return built([*items_of(left), *items_of(right)])
         return None
     repeated, count = (right, left) if isinstance(left, Node) else (left, right)

@@ -84,6 +84,8 @@ class Run:
         """The last that ran outside of functions and had a value."""
         self.results: set[int] = set()
         """The ids of the statements whose value is used: as the program's, or through `ans`."""
+        self.effect: Syntax | None = None
+        """The last call that was made for its effect, so that its value may go nowhere."""
         self.printout: Printout | None = None
         """A print waits for the next statement, since if there is none it is the result."""
 

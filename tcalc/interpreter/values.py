@@ -76,8 +76,8 @@ class UserFunction:
     @property
     def parameter_texts(self) -> list[str]:
         return [
-            "*" * starred + name + (f"={self.script.text[default.start : default.end]}" if default else "")
-            for name, default, starred in self.parameters
+            "*" * stars + name + (f"={self.script.text[default.start : default.end]}" if default else "")
+            for name, default, stars in self.parameters
         ]
 
     @property
@@ -88,16 +88,24 @@ class UserFunction:
 class Builtin:
     """A function of the library. One that is `numpy_style` was written `np.f(...)` or `owner.f(...)`.
 
-    `spelling` is the name that was written, which for PyTorch may mean another function.
+    `spelling` is the name that was written, which for PyTorch may mean another function. The result of one that works
+    `in_place` is the new value of its first argument.
     """
 
     def __init__(
-        self, function: Function, *, numpy_style: bool = False, owner: Value = None, spelling: str = ""
+        self,
+        function: Function,
+        *,
+        numpy_style: bool = False,
+        owner: Value = None,
+        spelling: str = "",
+        in_place: bool = False,
     ) -> None:
         self.function = function
         self.numpy_style = numpy_style
         self.owner = owner
         self.spelling = spelling
+        self.in_place = in_place
 
 
 def unlisted(call: Callable[..., Value], name: str = "") -> Function:

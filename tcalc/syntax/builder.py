@@ -43,8 +43,10 @@ def _checked_target(target: Syntax) -> Syntax:
 
 def _function(parts: Parts, name: str, parameters: Sequence[Parameter], body: Syntax) -> Syntax:
     names = [parameter.name for parameter in parameters]
-    if len(set(names)) < len(names) or sum(parameter.starred for parameter in parameters) > 1:
+    if len(set(names)) < len(names) or sum(parameter.stars == 1 for parameter in parameters) > 1:
         raise Mistake("two parameters have the same name, or a star", parts[0].start, body.start)
+    if any(parameter.stars == 2 for parameter in parameters[:-1]):
+        raise Mistake("the parameter with ** comes last", parts[0].start, body.start)
     return _spanning(parts, "function", (name, tuple(parameters)), (body,))
 
 
@@ -78,10 +80,8 @@ class Builder(lark.Transformer[Any, Any]):
         return _spanning(parts, "definition", name, (_function(parts, name, parameters, parts[-1]),))
 
     def parameter(self, parts: Parts) -> Parameter:
-        is_starred = parts[0].kind == "STAR"
-        return (
-            Parameter("", starred=True) if len(parts) == 1 else Parameter(parts[is_starred].text, parts[-1], is_starred)
-        )
+        stars = {"STAR": 1, "POWER": 2}.get(parts[0].kind, 0)
+        return Parameter("", stars=1) if len(parts) == 1 else Parameter(parts[stars > 0].text, parts[-1], stars)
 
     def lambda_parameter(self, parts: Parts) -> Parameter:
         return Parameter(parts[0].text, parts[1])

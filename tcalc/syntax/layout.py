@@ -26,7 +26,7 @@ _AFTER_AN_OPERAND = {
 _HEADERS = {"def", "for", "if", "elif", "else", "with"}
 _REFUSED_HEADERS = {
     "while": ("there is no while, so that every program ends", "write for i in range(1000):, and leave it with break"),
-    "class": ("there are no classes", "write a def, and pass it the weights"),
+    "class": ("there are no classes", "write a def, and pass it the weights; tcalc.from_torch translates a module"),
     "try": ("there is no try: an error ends the program", ""),
 }
 KEYWORDS = {*_AFTER_AN_OPERAND, *_HEADERS, "from", "lambda", "return", "break", "continue", "pass", "assert", "del"}

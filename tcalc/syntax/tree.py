@@ -53,11 +53,11 @@ class Syntax(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """One that is `starred` takes the remaining arguments. A lone `*` has no name."""
+    """With one star it takes the remaining arguments, and with two the remaining keywords. A lone `*` has no name."""
 
     name: str
     default: Syntax | None = None
-    starred: bool = False
+    stars: int = 0
 
 
 class Mistake(Exception):

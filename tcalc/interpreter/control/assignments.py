@@ -5,18 +5,18 @@ Nothing changes in place. Each of them binds a name to a new value.
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from tcalc.dtypes import BARE_INT, promote
+from tcalc.dtypes import promote
 from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, plural
 from tcalc.graph.kinds import View
-from tcalc.graph.node import Node, Origin, ancestry, originating
+from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import aliasing, sequences
 from tcalc.interpreter.expressions import operate
 from tcalc.interpreter.indexing import replaced, subscript
-from tcalc.interpreter.scope import Scope, as_variable
+from tcalc.interpreter.scope import Scope, as_variable, stacked_if_written
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Value, as_tensor, blaming, describe, whole_number
 from tcalc.ops.leaves import bare
@@ -29,7 +29,7 @@ from tcalc.syntax import Syntax
 Index = tuple[Value, ...]
 
 
-def _assign(run: Run, scope: Scope, name: str, value: Value) -> Value:
+def assign(run: Run, scope: Scope, name: str, value: Value) -> Value:
     held, is_step = scope.rebind(name, value)
     run.steps += is_step
     run.notes.watch_name(held)
@@ -39,8 +39,13 @@ def _assign(run: Run, scope: Scope, name: str, value: Value) -> Value:
 def _assignment(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     (expression,) = syntax.children
     value = yield expression, frame
+    if expression.kind == "list":
+        with originating(Origin(frame.span(syntax), "assignment")):
+            value = stacked_if_written(value)
+        with originating(Origin(frame.span(syntax), sequences.LIST)):
+            return assign(run, frame.scope, syntax.value, value)
     with originating(Origin(frame.span(syntax), "assignment")), aliasing.copying(_is_copy(value, expression, frame)):
-        return _assign(run, frame.scope, syntax.value, value)
+        return assign(run, frame.scope, syntax.value, value)
 
 
 def _is_copy(value: Value, expression: Syntax, frame: Frame) -> bool:
@@ -58,8 +63,13 @@ def _binding(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     return held
 
 
-def bind(run: Run, target: Syntax, value: Value, frame: Frame, source: Syntax | None = None) -> Evaluation:
-    """Gives what was bound. `source` is the expression of the value; a loop's target has none."""
+def bind(
+    run: Run, target: Syntax, value: Value, frame: Frame, source: Syntax | None = None, later: Sequence[Value] = ()
+) -> Evaluation:
+    """Gives what was bound. `source` is the expression of the value; a loop's target has none.
+
+    `later` are the values that the same statement has yet to bind.
+    """
     span = frame.span(target)
     if target.kind == "name":
         if source is None and isinstance(value, Node) and value.op is VARIABLE:
@@ -68,19 +78,22 @@ def bind(run: Run, target: Syntax, value: Value, frame: Frame, source: Syntax | 
             frame.scope.stale.pop(target.value, None)
             return value
         with originating(Origin(span, "assignment")), aliasing.copying(bool(source and _is_copy(value, source, frame))):
-            return _assign(run, frame.scope, target.value, value)
+            return assign(run, frame.scope, target.value, value)
     if target.kind == "subscript":
         name, indices = yield from _place(target, frame)
-        return _store(run, name, indices, value, frame, span)
+        return _store(run, name, indices, value, frame, span, later)
     with originating(Origin(span, "subscript")):
         items = _unpacked(target, value, span)
     is_pairwise = source and source.kind == "tuple" and len(source.children) == len(items)
     held = []
     for at, (part, item) in enumerate(zip(target.children, items, strict=True)):
         own_source = source.children[at] if source and is_pairwise else source
-        held.append(
-            (yield from bind(run, part.children[0] if part.kind == "starred" else part, item, frame, own_source))
-        )
+        pairs = zip(source.children[at + 1 :], items[at + 1 :], strict=True) if source and is_pairwise else ()
+        views = [
+            each for written, each in pairs if part.kind == "subscript" and not aliasing.is_copy(written, frame.scope)
+        ]
+        part = part.children[0] if part.kind == "starred" else part
+        held.append((yield from bind(run, part, item, frame, own_source, views)))
     return tuple(held)
 
 
@@ -123,7 +136,9 @@ def _owners(run: Run, name: Syntax, indices: list[Index], frame: Frame) -> list[
     return owners
 
 
-def _store(run: Run, name: Syntax, indices: list[Index], value: Value, frame: Frame, span: Span) -> Value:
+def _store(
+    run: Run, name: Syntax, indices: list[Index], value: Value, frame: Frame, span: Span, later: Sequence[Value] = ()
+) -> Value:
     try:
         with originating(Origin(span, "assignment")), blaming():
             owners = _owners(run, name, indices[:-1], frame)
@@ -133,8 +148,11 @@ def _store(run: Run, name: Syntax, indices: list[Index], value: Value, frame: Fr
             for owner, index in zip(reversed(owners), reversed(indices), strict=True):
                 value = _with_item(run, owner, index, value, span)
             aliasing.mark_stale(frame.scope, name.value, changed, span)
+            if any(aliasing.is_view_of(each, changed) for each in later):
+                problem = "is exchanged here, where NumPy would overwrite it before it is read; for both, write .copy()"
+                run.notes.give("exchange views", span, problem)
             with aliasing.copying(True):
-                return _assign(run, frame.scope, name.value, value)
+                return assign(run, frame.scope, name.value, value)
     except TcalcError as error:
         error.locate(span)
         raise
@@ -157,13 +175,15 @@ def _with_item(run: Run, owner: Value, index: Index, value: Value, span: Span) -
     if not isinstance(owner, Node | list):
         raise DTypeError(f"only a tensor, a list or a dict can be assigned into, and this is {describe(owner)}")
     tensor = as_tensor(owner)
-    return replaced(tensor, index, _in_dtype_of(run, tensor, as_tensor(value), span), run.host)
+    result = replaced(tensor, index, _in_dtype_of(run, tensor, as_tensor(value), span), run.host)
+    run.notes.integers.inherit(result, tensor)
+    return result
 
 
 def _in_dtype_of(run: Run, tensor: Node, value: Node, span: Span) -> Node:
     """A dtype is kept. A bare tensor stays bare, and widens to hold the value."""
-    dtype, is_fraction = tensor.dtype, value.dtype.counts_as in "fc"
-    if is_fraction and (dtype.counts_as in "iu" or _is_whole_arange(tensor)):
+    dtype, is_fraction = tensor.dtype, not run.notes.integers.holds(value)
+    if is_fraction and (dtype.counts_as in "iu" or (dtype.kind == "f" and run.notes.integers.holds(tensor))):
         numbers = run.notes.typed_numbers(value)
         if numbers is None or (numbers != np.round(numbers)).any():
             problem = (
@@ -178,16 +198,6 @@ def _in_dtype_of(run: Run, tensor: Node, value: Node, span: Span) -> Node:
     return cast(value, promote(dtype, value.dtype if value.dtype.bare else bare(kind).dtype))
 
 
-def _is_whole_arange(tensor: Node) -> bool:
-    """`arange(5)` is `float64` here, and integers in NumPy."""
-    while tensor.op is VARIABLE or isinstance(tensor.op, View):
-        tensor = tensor.args[0]
-    if not (tensor.origin and tensor.origin.function == "arange") or "float" in tensor.origin.span.text:
-        return False
-    bounds = [node for node in ancestry([tensor], lambda node: node.origin is tensor.origin) if node.dtype.bare]
-    return all(node.dtype is BARE_INT for node in bounds if node.origin is not tensor.origin)
-
-
 def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     target, operand = syntax.children
     span, symbol = frame.span(syntax), syntax.value
@@ -199,19 +209,17 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             old = _owners(run, name, indices, frame)[-1]
     value = yield operand, frame
     with originating(Origin(span, OPERATOR_FUNCTIONS[symbol].name)):
-        # `xs = []` is an empty tensor, until it is treated as a list.
-        is_empty = isinstance(old, Node) and old.dtype.bare and old.shape == (0,) and operand.kind == "list"
-        operands, written = [sequences.built([]) if is_empty else old, value], [False, operand.kind == "list"]
-        if (new := sequences.joined(symbol, operands, written, run.host)) is None:
+        operands, written = [old, value], [False, operand.kind == "list"]
+        if (new := sequences.joined(symbol, operands, written, run.host, short_lists=True)) is None:
             with blaming(*(() if indices else (0, 1))):
                 new = _as_in_place(old, operate(run, symbol, operands, span), symbol)
-            run.notes.watch_lists(symbol, operands, written, new, span)
+            run.notes.watch_lists(symbol, operands, written, new, span, is_python="python" in run.scope.libraries)
         if indices:
             return _store(run, name, indices, new, frame, span)
         if isinstance(old, list) or (isinstance(old, Node) and old.shape):
             aliasing.mark_stale(frame.scope, name.value, old, span)
     with originating(Origin(span, "assignment")), aliasing.copying(True):
-        return _assign(run, frame.scope, name.value, new)
+        return assign(run, frame.scope, name.value, new)
 
 
 def _as_in_place(old: Value, new: Value, symbol: str) -> Value:

@@ -42,9 +42,10 @@ def _block(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         run.flush()
         value = yield assignments.as_list_update(statement, frame), frame
         assert run.finished
-        if not frame.calls:
+        is_effect = run.effect is statement
+        if not frame.calls and not (is_effect and value is None):
             run.last_statement = run.finished
-        is_unused = run.finished.syntax.kind not in KINDS and id(statement) not in run.results
+        is_unused = not is_effect and run.finished.syntax.kind not in KINDS and id(statement) not in run.results
         if is_unused and isinstance(value, Node | Sparse | tuple | list):
             run.notes.discarded(statement, frame.span(statement), in_function=bool(frame.calls))
 

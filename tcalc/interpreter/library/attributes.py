@@ -8,7 +8,7 @@ from tcalc.dtypes import DType
 from tcalc.errors import shorten, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments, pitfalls
-from tcalc.interpreter.library import dialect, missing, python
+from tcalc.interpreter.library import dialect, missing, numpy_functions, python
 from tcalc.interpreter.library.modules import member
 from tcalc.interpreter.values import Builtin, Module, Value, blaming, dense_or_sparse, describe, dtype_in
 from tcalc.io import Container
@@ -40,6 +40,8 @@ def attribute(owner: Value, name: str, context: Context, *, is_called: bool = Fa
             return Builtin(methods[name], numpy_style=True, owner=owner)
         if isinstance(owner, dict):
             raise missing.UnknownName(f"a dict has no method {shorten(name)}", hint=suggest(name, methods))
+    if isinstance(owner, Builtin) and (at := numpy_functions.at_path(f"numpy.{owner.function.name}.{name}")):
+        return at
     if isinstance(owner, DType | Builtin) and (dtype := dtype_in(owner)):
         if name not in ("itemsize", "name", "type"):
             raise missing.UnknownName(f"{describe(dtype)} has no attribute {shorten(name)}")
@@ -64,6 +66,10 @@ def attribute(owner: Value, name: str, context: Context, *, is_called: bool = Fa
             return tensor.dtype.concrete
         case "device":
             return "cpu"
+    if filling := numpy_functions.at_path(f"numpy.ndarray.{name}", tensor):
+        return filling
+    if name.endswith("_") and name in missing.names_in("torch.Tensor") and (pure := dialect.pytorch().in_place(name)):
+        return Builtin(pure, numpy_style=True, owner=tensor, spelling=f"torch.{name}", in_place=True)
     if not (method := dialect.method_named(name)):
         missing.refuse_method(name)
         hint = pitfalls.hint_for(name, [*FUNCTIONS, *PROPERTIES], is_attribute=True)

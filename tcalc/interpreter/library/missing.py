@@ -8,17 +8,13 @@ from functools import cache
 from tcalc.errors import Span, TcalcError
 
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "torch": "PyTorch", "math": "Python"}
-_MUTATION = "tensors never change in place: write x = x.{0}(...)"
 _REMEDIES = {
     "backward grad zero_grad autograd": "write grad(y, x); nothing needs marking first",
     "optim": "write a step, w -= 0.1 * grad(loss, w), or use minimize(f, x0)",
-    "fill": "write x[...] = value",
-    "put": "write x[indices] = values",
     "toarray todense to_dense": "write dense(x)",
-    "vectorize apply_along_axis fromfunction": "write the formula on whole tensors, or a comprehension",
+    "vectorize frompyfunc": "write the formula on whole tensors, or a comprehension",
     "save savez savetxt": "results are written with -o FILE, or in the REPL with :save",
     "loadtxt genfromtxt fromfile": 'write load("FILE")',
-    "set_printoptions": "leave it out; --precision sets the digits",
     "curve_fit least_squares": "write a loss, and use minimize(loss, x0)",
     "Linear Conv2d Module Sequential LayerNorm": "there are no layers: call F.linear(x, weight, bias) and its kin",
 }
@@ -39,8 +35,6 @@ def _names() -> dict[str, set[str]]:
 
 def _lacking(module: str, name: str, at: Span | None = None) -> UnknownName:
     hint = REMEDIES.get(name, "")
-    if not hint and name.endswith("_") and module.startswith("torch"):
-        hint = _MUTATION.format(name.rstrip("_"))
     path = f"{module.replace('numpy', 'np').replace('torch.nn.functional', 'F')}.{name}"
     return UnknownName(f"{_LIBRARIES[module.split('.')[0]]} has {path}, and tcalc does not", hint=hint, at=at)
 

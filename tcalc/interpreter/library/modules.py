@@ -7,16 +7,12 @@ from __future__ import annotations
 
 import math
 
-from tcalc.dtypes import DType
 from tcalc.errors import TcalcError, shorten
-from tcalc.graph.node import Node
-from tcalc.interpreter import arguments, pitfalls
-from tcalc.interpreter.library import dialect, missing, python
-from tcalc.interpreter.library.derivatives import Callback
-from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype, unlisted, whole_number
+from tcalc.interpreter import pitfalls
+from tcalc.interpreter.library import dialect, missing, numpy_functions, python
+from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype
 from tcalc.ops.leaves import bare
-from tcalc.ops.registry import FUNCTIONS, Context
-from tcalc.ops.shape.views import flatten, reshape
+from tcalc.ops.registry import FUNCTIONS
 
 NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
 ROOTS = {
@@ -29,8 +25,8 @@ ROOTS = {
 }
 MODULES = {
     *ROOTS.values(),
-    *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks"),
-    *("torch.linalg", "torch.fft", "torch.special", "torch.nn"),
+    *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks", "numpy.testing"),
+    *("torch.linalg", "torch.fft", "torch.special", "torch.nn", "torch.cuda"),
     *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.optimize"),
 }
 _CONSTANTS = {"None": None, "newaxis": None, "...": ..., "__name__": "__main__"}
@@ -77,8 +73,8 @@ def member(module: str, name: str) -> Value:
         return Module(f"{module}.{name}")
     if module in ("numpy", "torch", "math") and name in NUMBERS:
         return builtin(name)
-    if own := _OWN.get(f"{module}.{name}"):
-        return Builtin(unlisted(own, name), numpy_style=True)
+    if own := numpy_functions.at_path(f"{module}.{name}"):
+        return own
     try:
         if module.startswith("numpy"):
             return _of_numpy(module.removeprefix("numpy").lstrip("."), name)
@@ -94,16 +90,15 @@ def member(module: str, name: str) -> Value:
 def _of_numpy(part: str, name: str) -> Value:
     if f"{part}.{name}" in FUNCTIONS:
         return builtin(f"{part}.{name}", numpy_style=True)
-    if part == "random" and name not in ("rand", "randn", "randint", "normal", "uniform", "random"):
-        name = {"standard_normal": "randn", "integers": "randint", "random_sample": "rand"}.get(name, name)
-        if name not in ("rand", "randn", "randint"):
-            missing.refuse_member("numpy.random", name)  # np.random.gamma is not the gamma function
+    if part == "random" and not (name in FUNCTIONS and FUNCTIONS[name].module == FUNCTIONS["rand"].module):
+        raise KeyError(name)  # np.random.gamma is not the gamma function
     return spelled_dtype(_NUMPY_DTYPES[name]) if name in _NUMPY_DTYPES else builtin(name, numpy_style=True)
 
 
 def members_of(module: str) -> list[str]:
     """For completion."""
-    names = [name for path in (*MODULES, *_OWN) for within, _, name in [path.rpartition(".")] if within == module]
+    paths = (*MODULES, *numpy_functions.PURE, *numpy_functions.IN_PLACE)
+    names = [name for path in paths for within, _, name in [path.rpartition(".")] if within == module]
     if module.startswith("torch"):
         return sorted(names + dialect.pytorch().members_of(module))
     if module.startswith("numpy"):
@@ -122,54 +117,3 @@ def imported(path: str, name: str | None) -> Value:
     if name is None or ROOTS.get(name) == path:
         return None
     return Module(path) if path in MODULES else member(module, last)
-
-
-def _seed(context: Context, seed: int | None = None) -> None:
-    context.notify("the random numbers are tcalc's own, so a seed repeats them but does not give NumPy's or PyTorch's")
-    if seed is not None:
-        context.reseed(abs(seed))  # type: ignore[attr-defined]
-
-
-def _default_rng(context: Context, seed: int | None = None) -> Module:
-    if seed is not None:
-        _seed(context, seed)
-    return Module("numpy.random")
-
-
-def _dtype(dtype: DType) -> Value:
-    return dtype
-
-
-def _whole(function: str) -> Value:
-    def rounded(context: Context, x: Node) -> Node:
-        return bare(whole_number(arguments.call(FUNCTIONS[function], [x], {}, context), context))
-
-    return rounded
-
-
-def _over_all_axes(function: str) -> Value:
-    def normalised(context: Context, x: Node, axis: Value = None) -> Node:
-        if axis is not None:
-            return arguments.call(FUNCTIONS[function], [x, axis], {}, context)
-        return reshape(arguments.call(FUNCTIONS[function], [flatten(x)], {}, context), x.shape)
-
-    return normalised
-
-
-def _minimize(
-    context: Context, fun: Callback, x0: Node, args: Value = (), method: Value = None, *, bounds: Value = None
-) -> Value:
-    """minimize, with its result in .x. Every method is L-BFGS."""
-    from tcalc.interpreter.library.minimizing import search
-
-    return search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)  # type: ignore[arg-type]
-
-
-_OWN = {
-    "scipy.optimize.minimize": _minimize,
-    **dict.fromkeys(("numpy.random.seed", "torch.manual_seed"), _seed),
-    **dict.fromkeys(("numpy.random.default_rng", "numpy.random.RandomState"), _default_rng),
-    "numpy.dtype": _dtype,
-    **{f"math.{name}": _whole(name) for name in ("floor", "ceil", "trunc")},
-    **{f"scipy.special.{name}": _over_all_axes(name) for name in ("softmax", "log_softmax")},
-}

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import string
 from collections.abc import Callable
 
+from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.node import Node
 from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.library.derivatives import Callback
 from tcalc.interpreter.library.text import Printout, formatted
 from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, limited
-from tcalc.interpreter.values import Value, describe, unlisted
+from tcalc.interpreter.values import Value, as_tensor, describe, unlisted
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.sparse.tensor import Sparse
@@ -113,13 +117,72 @@ def _replace(text: str, old: str, new: str) -> str:
 
 
 def _format(context: Context, text: str, *values: Value) -> str:
-    raise DTypeError(f"{describe(text)} has no format method", hint='write an f-string, as in f"h.{i}.weight"')
+    pieces, count = [], itertools.count()
+    try:
+        for literal, field, spec, _ in string.Formatter().parse(text):
+            pieces.append(literal)
+            if field is not None:
+                value = values[int(field) if field else next(count)]
+                pieces.append(formatted(value, spec or "", context, context.printer))  # type: ignore[attr-defined]
+    except (ValueError, IndexError):
+        hint = 'write an f-string, as in f"h.{i}.weight"'
+        raise DTypeError(f"these values do not fit the fields of {describe(text)}", hint=hint) from None
+    return limited("".join(pieces))
+
+
+def _split(text: str, sep: str | None = None) -> list[Value]:
+    return built(text.split(sep or None))
+
+
+def _join(text: str, parts: Value) -> str:
+    items = limited(items_of(parts))
+    if not all(isinstance(item, str) for item in items):
+        raise DTypeError("join takes strings", hint="write str(x) for each")
+    limited(range(sum(map(len, items)) + len(text) * len(items)))
+    return text.join(items)
+
+
+def _sorted(context: Context, items: Value, *, reverse: bool = False) -> list[Value]:
+    """The numbers or strings in a list, in order."""
+    found = list(limited(items_of(items)))
+    if all(isinstance(item, str) for item in found):
+        return built(sorted(found, reverse=reverse))
+    if not all(isinstance(item, Node) and not item.shape and item.dtype.kind != "c" for item in found):
+        raise DTypeError("sorted takes real numbers, or strings", hint="for a tensor, write sort(x, axis)")
+    keys = numeric(context.force(as_tensor(found))).tolist()
+    return built([found[at] for at in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)])
+
+
+def _map(function: Callback, *sequences: Value) -> list[Value]:
+    """The function's value for each item."""
+    return built([function(*items) for items in limited(_zip(*sequences))])
+
+
+def dict_of(positional: list[Value], named: dict[str, Value], context: Context) -> dict[str | int, Value]:
+    """`dict(pairs, a=1)`."""
+    given = positional[0] if positional else {}
+    pairs = [*given.items()] if isinstance(given, dict) else [items_of(pair) for pair in limited(items_of(given))]
+    if len(positional) > 1 or any(len(pair) != 2 for pair in pairs):
+        raise DTypeError("dict takes keywords, or pairs of a key and a value")
+    return {key if isinstance(key, int) else as_key(key, context): value for key, value in [*pairs, *named.items()]}
+
+
+def _dict(pairs: Value = ()) -> None:
+    """A dict of these keywords, or of pairs of a key and a value."""
+
+
+def number_in(text: str, dtype: DType) -> Node:
+    """`float("-inf")`."""
+    try:
+        return bare({"i": int, "f": float, "c": complex}[dtype.kind](text[:400]))
+    except (KeyError, ValueError):
+        raise DTypeError(f"{describe(text)} is no {dtype}") from None
 
 
 def _table(*calls: Callable[..., Value]) -> dict[str, Function]:
     return {function.name: function for function in map(unlisted, calls)}
 
 
-BUILTINS = _table(_len, _range, _print, _enumerate, _zip, _reversed, _list, _tuple, _slice, _str)
+BUILTINS = _table(_len, _range, _print, _enumerate, _zip, _reversed, _list, _tuple, _slice, _str, _sorted, _map, _dict)
 MAPPING_METHODS = _table(_keys, _values, _items, _get)
-STRING_METHODS = _table(_startswith, _endswith, _replace, _format)
+STRING_METHODS = _table(_startswith, _endswith, _replace, _format, _split, _join)

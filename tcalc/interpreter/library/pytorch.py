@@ -11,21 +11,23 @@ from tcalc.ops.registry import FUNCTIONS, Function
 
 # What means the same in both. `a=b` is PyTorch's name for our function.
 _SHARED = {
-    "torch": """abs absolute acos acosh add all allclose amax amin angle any arccos arccosh arcsin arcsinh arctan
-        arctan2 arctanh argmax argmin argsort argwhere asin asinh atan atan2 atanh atleast_1d atleast_2d bincount
+    "torch": """abs absolute acos acosh all allclose amax amin angle any arccos arccosh arcsin arcsinh arctan
+        arctan2 arctanh argmax argmin argwhere asin asinh atan atan2 atanh atleast_1d atleast_2d bincount
         bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm=matmul broadcast_to
         cat=concatenate ceil clamp=clip clip column_stack complex concat concatenate conj copysign cos cosh
-        count_nonzero cumprod cumsum deg2rad det detach diag diagonal diff digamma div divide dot dstack einsum eq=equal
+        count_nonzero cumprod cumsum deg2rad det detach diag diagonal diff digamma dot dstack eq=equal
         erf erfc erfinv exp exp2 expm1 finfo flip fliplr flipud floor floor_divide fmax fmin fmod frexp full_like
         ge=greater_equal greater greater_equal gt=greater hstack hypot i0 iinfo imag index_add inner inverse=inv isclose
         isfinite isin isinf isnan kron ldexp le=less_equal less less_equal lgamma log log10 log1p log2 logaddexp
         logical_and logical_not logical_or logical_xor logsumexp lt=less matmul matrix_power maximum minimum mm=matmul
         moveaxis movedim=moveaxis mul multiply mv=matmul nan_to_num ne=not_equal neg negative nextafter not_equal
         ones_like outer permute=transpose pow quantile rad2deg ravel real reciprocal relu remainder
-        repeat_interleave=repeat reshape roll round rsqrt searchsorted sigmoid sign signbit sin sinc sinh slogdet sqrt
-        square stack sub subtract swapaxes take_along_dim=take_along_axis tan tanh tensor_split=array_split tile topk
-        trace tril triu true_divide trunc unbind=unstack unique unsqueeze=expand_dims vdot vstack where zeros_like
-        conv1d conv2d conv3d""",
+        repeat_interleave=repeat reshape roll round rsqrt rot90 sigmoid signbit sin sinc sinh slogdet sqrt
+        square stack swapaxes take_along_dim=take_along_axis tan tanh tensor_split=array_split tile topk
+        trace tril triu true_divide trunc unbind=unstack unsqueeze=expand_dims vdot vstack where zeros_like
+        conv1d conv2d conv3d diagflat dsplit float_power gcd heaviside hsplit isneginf isposinf isreal lcm nanquantile
+        positive vsplit""",
+    "torch.Tensor": "bfloat16 bool cholesky qr",
     "torch.linalg": """cholesky det eig eigh eigvals eigvalsh inv matmul matrix_norm matrix_power norm qr slogdet solve
         svdvals vecdot""",
     "torch.fft": """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift
@@ -66,6 +68,11 @@ def function(name: str) -> Function | None:
 
 def method(name: str) -> Function | None:
     return _in("torch.Tensor", name) or _in("torch", name)
+
+
+def in_place(name: str) -> Function | None:
+    """What gives the new value, for a method such as `mul_`."""
+    return None if name == "requires_grad_" else method(name) or method(name[:-1])
 
 
 def member(module: str, name: str) -> Value:

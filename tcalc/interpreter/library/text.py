@@ -9,11 +9,13 @@ from typing import NamedTuple
 from tcalc.dtypes import Array, numeric
 from tcalc.errors import DTypeError, LimitError, Span, printable, shorten
 from tcalc.graph.node import Node
+from tcalc.interpreter.sequences import limited
 from tcalc.interpreter.values import Value, describe, dtype_in
-from tcalc.ops.registry import Context
+from tcalc.ops.registry import FUNCTIONS, Context
 
 _MOST_ELEMENTS = 10_000
 _DEEPEST = 8
+_PERCENT_FIELD = re.compile(r"%(-?)([+ ]?)([0-9.]*)([%diefgEGxsr])")
 
 
 class Printer(NamedTuple):
@@ -67,6 +69,25 @@ def formatted(value: Value, spec: str, context: Context, printer: Printer) -> st
         return format(shown, spec)
     except (ValueError, OverflowError):
         raise DTypeError(f"the format {shorten(spec)} does not fit {describe(value)}") from None
+
+
+def interpolated(template: str, given: Value, context: Context, printer: Printer) -> str:
+    """`template % given`."""
+    values = list(given) if isinstance(given, tuple) else [given]
+    if len(values) != sum(found[0] != "%%" for found in _PERCENT_FIELD.finditer(template)):
+        raise DTypeError(f"{describe(template)} does not have a field for each of the {len(values)} values")
+
+    def field(found: re.Match[str]) -> str:
+        left, sign, width, kind = found.groups()
+        if kind == "%":
+            return "%"
+        value = values.pop(0)
+        if kind in "sr":
+            return formatted(formatted(value, "", context, printer), f"{'<' if left else '>'}{width}", context, printer)
+        value = FUNCTIONS["trunc"].call(value) if kind in "di" and isinstance(value, Node) else value
+        return formatted(value, f"{'<' * len(left)}{sign}{width}{kind.replace('i', 'd')}", context, printer)
+
+    return limited(_PERCENT_FIELD.sub(field, template))
 
 
 def _text(value: Value, context: Context, printer: Printer, room: list[int], depth: int) -> str:
