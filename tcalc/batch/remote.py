@@ -1,4 +1,7 @@
-"""Running items on a cluster. Each worker interprets the program itself, and reads and writes the files itself."""
+"""Running items on a cluster. A worker interprets the program itself, reads the inputs and drafts the outputs.
+
+Only this process puts drafts in place. So an item counts once however often it ran, and none lands after an interrupt.
+"""
 
 from __future__ import annotations
 
@@ -8,42 +11,43 @@ from collections.abc import Generator, Sequence
 
 from tcalc.batch.item import BatchJob, ItemResult, Size
 from tcalc.batch.pairing import Item
-from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
-from tcalc.engine.run.cluster import Cluster, unseen
+from tcalc.engine.cluster.connection import TASKS_PER_THREAD, Cluster
+from tcalc.engine.cluster.lease import Lease
+from tcalc.engine.cluster.shipping import for_workers, require_visible
+from tcalc.engine.kernels.compiler import BuildError
 from tcalc.errors import TcalcError
+from tcalc.io.outputs import Outputs, drafting
 from tcalc.io.patterns import OutputPattern
 from tcalc.storage import OpenFile
-from tcalc.storage.spill import spill_store
 
 _MOST_ITEMS_IN_A_TASK = 64
 _MOST_BYTES_IN_A_TASK = 1 << 26
-_TASKS_PER_THREAD = 4
 
-_Task = list[tuple[Item, list[OpenFile]]]
+_Stamped = tuple[Item, list[OpenFile]]
+"""An item, and its input files as this machine sees them."""
+_Drafted = tuple[ItemResult, dict[str, str]]
+"""A result, and the draft for each of its outputs."""
 
 
 def remote_results(
     cluster: Cluster, batch: BatchJob, items: Sequence[Item], outputs: Sequence[OutputPattern]
 ) -> Generator[ItemResult]:
-    # A worker that has the folder's name but not the folder would write to its own disk, and nobody would notice.
-    # So workers write only while they see these files, which also is how they are stopped.
-    markers = [spill_store((0,), BOOL, folder) for folder in {_nearest_folder(output.folder) for output in outputs}]
-    paths = [marker.file.path for marker in markers]
-    stamped = [_stamped(item) for item in items]
-    cluster.require_visible([*paths, *(file.path for _, files in stamped for file in files)])
-    most = min(_MOST_ITEMS_IN_A_TASK, len(items) // (_TASKS_PER_THREAD * cluster.threads))
-    tasks: list[_Task] = [[]]
+    most = min(_MOST_ITEMS_IN_A_TASK, len(items) // (TASKS_PER_THREAD * cluster.threads))
+    tasks: list[list[_Stamped]] = [[]]
     size = 0
-    for item, files in stamped:
+    for item, files in map(_stamped, items):
         if tasks[-1] and (len(tasks[-1]) >= most or size >= _MOST_BYTES_IN_A_TASK):
             tasks.append([])
             size = 0
         tasks[-1].append((item, files))
         size += sum(file.size for file in files)
-    with contextlib.closing(cluster.map(_ItemRunner(batch, paths), tasks, call_off=markers.clear)) as answers:
-        for results in answers:
-            yield from results
+    with contextlib.ExitStack() as stack:
+        leases = [stack.enter_context(Lease(_nearest_folder(output.folder))) for output in outputs]
+        answers = stack.enter_context(contextlib.closing(cluster.map(_ItemRunner(batch, leases), tasks)))
+        for task, drafted in zip(tasks, answers, strict=True):
+            for (item, files), (result, drafts) in zip(task, drafted, strict=True):
+                yield _published(item, files, result, drafts)
 
 
 def _nearest_folder(path: str) -> str:
@@ -53,36 +57,57 @@ def _nearest_folder(path: str) -> str:
     return path
 
 
-def _stamped(item: Item) -> tuple[Item, list[OpenFile]]:
-    """Its files as they are now. The task of a worker that died is run again, and must not take its own output."""
+def _stamped(item: Item) -> _Stamped:
     try:
         return item, [OpenFile(path) for path, _ in item.sources.values() if path != "-"]
     except TcalcError as problem:
         return item._replace(problem=item.problem or problem), []
 
 
-class _ItemRunner:
-    def __init__(self, batch: BatchJob, markers: list[str]) -> None:
-        batch.settings = batch.settings._replace(cluster=None, threads=1)
-        self._batch = batch
-        self._markers = markers
+def _published(item: Item, files: list[OpenFile], result: ItemResult, drafts: dict[str, str]) -> ItemResult:
+    try:
+        if not result.problem:
+            for file in files:
+                file.verify()
+            with Outputs() as outputs:
+                for path in item.outputs:
+                    outputs.add_draft(path, drafts[path])
+    except TcalcError as problem:
+        return ItemResult({}, result.notes, "", problem)
+    return result
 
-    def __call__(self, task: _Task) -> list[ItemResult]:
+
+class _ItemRunner:
+    """On a worker. Drafts go into the folders of the leases, one for each -o."""
+
+    def __init__(self, batch: BatchJob, leases: list[Lease]) -> None:
+        self._batch = batch
+        self._settings = for_workers(batch.settings)
+        self._leases = leases
+
+    def __call__(self, task: list[_Stamped]) -> list[_Drafted]:
+        self._batch.settings = self._settings
+        require_visible(file.path for _, files in task for file in files)
         return [self._run(item, files) for item, files in task]
 
-    def _require_markers(self, share: float = 0, moved: int = 0) -> None:
-        for path in self._markers:
-            if not os.path.exists(path):
-                raise unseen("a worker", path)
+    def _require_leases(self, share: float = 0, moved: int = 0) -> None:
+        for lease in self._leases:
+            lease.require()
 
-    def _run(self, item: Item, files: list[OpenFile]) -> ItemResult:
-        self._require_markers()
+    def _run(self, item: Item, files: list[OpenFile]) -> _Drafted:
+        self._require_leases()
         try:
             for file in files:
                 file.verify()
         except TcalcError as problem:
-            return ItemResult({}, [], "", problem)
-        return self._batch.prepare(item, self._allot).run()
+            return ItemResult({}, [], "", problem), {}
+        paths = {self._batch.files.located(path): path for path in item.outputs}
+        folders = {located: lease.path for located, lease in zip(paths, self._leases, strict=False)}
+        with drafting(folders) as drafts:
+            result = self._batch.prepare(item, self._allot).run()
+        if isinstance(result.problem, BuildError):
+            raise result.problem
+        return result, {paths[located]: draft for located, draft in drafts.items()}
 
     def _allot(self, size: Size) -> Settings:
-        return self._batch.settings._replace(progress=self._require_markers)
+        return self._settings._replace(progress=self._require_leases)

@@ -100,7 +100,7 @@ OPTIONS = (
     Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", _choice(*JIT_MODES)),
     Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
     Option("--memory", "memory", "default: half of what is available", "SIZE", _size),
-    Option("--cluster", "cluster", "run on a Dask scheduler, or on local processes", "ADDRESS|local"),
+    Option("--cluster", "cluster", "run on Dask: an address, a scheduler file, or local", "WHERE"),
     Option("--seed", "seed", "fix rand, randn and randint", "N", _whole(0)),
     Option("--precision", "precision", "significant digits to print", "DIGITS", _whole(1, 17)),
     Option("--color", "color", "auto, always or never", "WHEN", _choice("auto", "always", "never")),

@@ -89,6 +89,6 @@ def open_session(arguments: Arguments, bindings: Mapping[str, str], notify: Noti
 def cluster_connection(arguments: Arguments) -> contextlib.AbstractContextManager[object]:
     if not arguments.cluster or arguments.shapes or arguments.dry_run:
         return contextlib.nullcontext()
-    from tcalc.engine.run.cluster import connected
+    from tcalc.engine.cluster.connection import connected
 
-    return connected(arguments.settings.checked())
+    return connected(arguments.settings.checked(), notifier(arguments))

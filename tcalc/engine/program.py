@@ -143,9 +143,8 @@ def runner_class(settings: Settings) -> Callable[[Plan, Settings, Notify], Runne
         current_gpu()
         return GpuRunner
     if settings.cluster:
-        from tcalc.engine.run.cluster import ClusterRunner, cluster_at
+        from tcalc.engine.cluster.runner import ClusterRunner
 
-        cluster_at(settings.cluster)
         return ClusterRunner
     from tcalc.engine.run.cpu import CpuRunner
 

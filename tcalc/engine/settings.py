@@ -29,6 +29,8 @@ class Settings(NamedTuple):
     """Elements in a tile. Setting it forces the tiled path on small inputs too, which is how tests reach the edges."""
     progress: Callable[[float, int], None] | None = None
     """Called from any thread with the share of a run that is done and the bytes that it has moved."""
+    needs_compiler: bool = False
+    """Whether a kernel that fails to compile is an error even under `auto`, as on a cluster's workers."""
 
     def checked(self) -> Settings:
         for name, value, choices in (("engine", self.engine, ENGINES), ("jit", self.jit, JIT_MODES)):

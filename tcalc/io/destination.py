@@ -22,9 +22,11 @@ _LARGE = 1 << 23
 
 
 class Destination:
-    """An output's path, and the temporary files and folders made for it."""
+    """An output's path, and the temporary files and folders made for it, which go to `draft_folder` if given."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, draft_folder: str | None = None) -> None:
+        self.path = path
+        self._draft_folder = draft_folder
         self.is_stdout = is_stdout(path)
         self.label = "stdout" if self.is_stdout else path
         self.status: os.stat_result | None = None
@@ -54,7 +56,9 @@ class Destination:
 
     def new_file(self, size: int) -> OpenFile:
         """A hidden file of `size` bytes, beside the target so that it can be renamed."""
-        if self.is_stream:
+        if self._draft_folder:
+            folder, label = self._draft_folder, self.label
+        elif self.is_stream:
             import tempfile
 
             folder = tempfile.gettempdir()
@@ -73,6 +77,7 @@ class Destination:
         finally:
             os.close(descriptor)
         self._files.append(file := OpenFile(path, label=label, writable=True))
+        self._temporary_paths.remove(path)  # From here on the file knows its path, which a cluster may change.
         return file
 
     def _create(self, path: str) -> int:
@@ -83,7 +88,7 @@ class Destination:
             try:
                 return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             except FileNotFoundError:
-                if not (attempts := attempts - 1):
+                if self._draft_folder or not (attempts := attempts - 1):
                     raise
                 folder = missing = os.path.dirname(path)
                 while not os.path.exists(missing) and missing != os.path.dirname(missing):
@@ -108,15 +113,20 @@ class Destination:
             if self.status:
                 _inherit(file.path, self.status)
             os.replace(file.path, self.target)
-            self._temporary_paths.remove(file.path)
+            self._files.remove(file)
             self._new_folders.clear()
             file.path = self.target
+
+    def leave(self, file: OpenFile) -> str:
+        """Keeps a complete temporary file where it is."""
+        self._files.remove(file)
+        return file.path
 
     def remove_files(self) -> None:
         for file in self._files:
             with contextlib.suppress(OSError):
                 file.close()
-        for path in self._temporary_paths:
+        for path in (*self._temporary_paths, *(file.path for file in self._files)):
             with contextlib.suppress(OSError):
                 os.unlink(path)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import FileError
@@ -16,6 +17,23 @@ from tcalc.io.reading import files_behind, keys_of, open_file
 from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, Format, Spec
 from tcalc.storage import OpenFile, SparseArray, Store
 
+# Items of a batch share their sessions, so those cannot carry this.
+_DRAFTING: ContextVar[tuple[Mapping[str, str], dict[str, str]] | None] = ContextVar("drafting", default=None)
+
+
+@contextlib.contextmanager
+def drafting(folders: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Inside, each output is finished in its folder and left there, for another process's `Outputs.add_draft`.
+
+    Both `folders` and the drafts that this gives are by the outputs' paths.
+    """
+    drafts: dict[str, str] = {}
+    token = _DRAFTING.set((folders, drafts))
+    try:
+        yield drafts
+    finally:
+        _DRAFTING.reset(token)
+
 
 class Outputs:
     """A context whose clean exit puts every added file in place. After an exception nothing of them is left.
@@ -26,6 +44,7 @@ class Outputs:
     def __init__(self, inputs: Collection[tuple[str, str | None]] = (), scripts: Collection[str] = ()) -> None:
         self._inputs = inputs
         self._scripts = scripts
+        self._drafting = _DRAFTING.get()
         self._destinations: dict[str, Destination] = {}
         self._drafts: list[tuple[Destination, Callable[[], OpenFile]]] = []
 
@@ -90,11 +109,21 @@ class Outputs:
             file.write_from(0, memoryview(data))
         self._drafts.append((destination, lambda: file))
 
+    def add_draft(self, path: str, draft: str) -> None:
+        """A finished file, which is moved. See `drafting`."""
+        import shutil
+
+        destination = self._destination(path)
+        with _writing(destination.label):
+            file = destination.new_file(0)
+            shutil.move(draft, file.path)
+        self._drafts.append((destination, lambda: file))
+
     def _destination(self, path: str) -> Destination:
         if not is_possible_name(path):
             raise FileError(repr(path), "this cannot be the name of a file")
         with _writing(path):
-            destination = Destination(path)
+            destination = Destination(path, self._drafting[0][path] if self._drafting else None)
         if self._destinations.setdefault(os.path.normcase(destination.target), destination) is not destination:
             raise FileError(destination.label, "two outputs would be written to this one file")
         return destination
@@ -148,6 +177,9 @@ class Outputs:
                 file = finish()
                 file.close()
             finished.append((destination, file))
+        if self._drafting:
+            self._drafting[1].update({destination.path: destination.leave(file) for destination, file in finished})
+            return
         # Streams go first: they can still fail, and a rename cannot be taken back.
         for destination, file in sorted(finished, key=lambda pair: not pair[0].is_stream):
             with _writing(destination.label):

@@ -41,12 +41,13 @@ class OpenFile:
             raise FileError.from_os(self.label, "read", error) from None
         self.size = status.st_size
         self._status = status
+        self._is_foreign = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_descriptor": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state, _lock=threading.RLock(), _is_foreign=True)
 
     def __del__(self) -> None:
         self.close()
@@ -56,6 +57,13 @@ class OpenFile:
             descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
+
+    def flush(self) -> None:
+        """Shows other machines what was written, and this one what they wrote: NFS does so on closing and opening."""
+        try:
+            self.close()
+        except OSError as error:
+            raise FileError.from_os(self.label, "write", error) from None
 
     def read_into(self, position: int, buffer: memoryview) -> None:
         try:
@@ -79,12 +87,14 @@ class OpenFile:
         if self.writable:
             return
         try:
+            if self._is_foreign:
+                os.close(os.open(self.path, os.O_RDONLY))  # or NFS may answer from what it remembers
             status = os.stat(self.path)
         except OSError as error:
             raise FileError.from_os(self.label, "read", error) from None
-        if _has_changed(self._status, status):
+        if (_is_another if self._is_foreign else _has_changed)(self._status, status):
             raise FileError(self.label, "the file changed while it was in use", hint="load it again")
-        self._status = status
+        self._status, self._is_foreign = status, False
 
     def _open(self) -> int:
         if (descriptor := self._descriptor) is not None:
@@ -111,6 +121,11 @@ class OpenFile:
         with self._lock:
             os.lseek(self._open(), position, os.SEEK_SET)
             return os.write(self._open(), buffer)
+
+
+def _is_another(there: os.stat_result, here: os.stat_result) -> bool:
+    """For what two machines see. Each may number inodes and owners in its own way, and round times."""
+    return there.st_size != here.st_size or abs(there.st_mtime - here.st_mtime) >= 1
 
 
 def _has_changed(old: os.stat_result, new: os.stat_result) -> bool:

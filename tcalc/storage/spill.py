@@ -31,6 +31,10 @@ def spill_store(shape: Shape, dtype: DType, folder: str | None = None) -> FileSt
     os.close(descriptor)
     store = FileStore(OpenFile(path, label=label, writable=True), 0, dtype, Layout.contiguous(shape))
     weakref.finalize(store, _discard, store.file)
+    try:
+        os.truncate(path, needed)  # so that writers on several machines do not each move its end
+    except OSError as error:
+        raise FileError.from_os(label, "write", error) from None
     return store
 
 

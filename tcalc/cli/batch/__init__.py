@@ -18,7 +18,7 @@ from tcalc.cli.arguments import Arguments
 from tcalc.cli.batch.log import BatchLog
 from tcalc.cli.evaluate import evaluate, open_session
 from tcalc.cli.explain import note_new_nan
-from tcalc.cli.output import chosen_format, print_refutation
+from tcalc.cli.output import chosen_format, notifier, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
 from tcalc.errors import FileError, TcalcError
@@ -243,9 +243,9 @@ def _remote(
     if not arguments.cluster or arguments.shapes or len(items) < 2 or items[0].sinks:
         return None
     from tcalc.batch.remote import remote_results
-    from tcalc.engine.run.cluster import cluster_at
+    from tcalc.engine.cluster.connection import cluster_at
 
-    cluster = cluster_at(arguments.cluster)
+    cluster = cluster_at(arguments.cluster, notifier(arguments))
     return remote_results(cluster, batch, items, outputs) if len(items) >= cluster.threads else None
 
 

@@ -58,7 +58,7 @@ def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, 
     try:
         return [make_kernel(*each, settings) for each in tiled]
     except BuildError as error:
-        if settings.jit == "always":
+        if settings.jit == "always" or settings.needs_compiler:
             raise
         if find_compiler():
             notify(f"{error.message}; computing with NumPy instead")

@@ -1,0 +1,66 @@
+"""Every kind of stage and of file gives the bits of a local run."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from tcalc.engine import Settings
+from tcalc.engine.cluster.connection import connected
+from tcalc.storage import spill
+from tests.engine import random_programs as programs
+from tests.engine.cluster import faults
+from tests.support import assert_matches, evaluate, run
+
+
+@pytest.mark.parametrize("seed, jit", [(0, "never"), (1, "never"), (2, "never"), (3, "always")])
+def test_random_programs_give_the_same_bits(address, seed, jit):
+    source, inputs, last = programs.random_program(
+        seed, programs.FLOATS[:2], programs.SMOOTH_UNARY, programs.SMOOTH_BINARY
+    )
+    source += f"\n({', '.join(last)}, grad({last[-1]}, a))"
+    remote = Settings(jit=jit, tile=16, cluster=address)
+    with connected(remote, print):
+        got = evaluate(source, remote, **inputs)
+    assert [a.tobytes() for a in got] == [
+        a.tobytes() for a in evaluate(source, remote._replace(cluster=None), **inputs)
+    ]
+
+
+def test_files_with_a_spilled_intermediate(address):
+    np.save("x.npy", np.random.default_rng(0).random((1000, 1000)))
+    words = ["y = x.T.reshape(-1); (y - mean(y))^2", "x=x.npy", "--grad", "x", "--memory", "6MB"]
+    run(*words, "-o", "here.npz")
+    with mock.patch.object(spill, "spill_store", wraps=spill.spill_store) as spy:
+        run(*words, "-o", "there.npz", "--cluster", address)
+    assert spy.call_args.args[2] == os.getcwd()
+    assert Path("here.npz").read_bytes() == Path("there.npz").read_bytes()
+    assert sorted(os.listdir()) == ["here.npz", "there.npz", "x.npy"]
+
+
+def test_batch_items_with_relative_paths_and_a_bad_file(address, maps):
+    os.mkdir("raw")
+    for number in range(20):
+        np.save(f"raw/{number}.npy", [float(number)])
+    Path("raw/7.npy").write_bytes(b"")
+    np.save("b.npy", 0.5)
+    words = ['y = k*x + load("b.npy"); y[0]', "x=raw/{id}.npy", "k=-", "-o", "y=out/{id}.npy", "--cluster", address]
+    done = run(*words, status=2, stdin="2\n")
+    assert done.stdout.splitlines()[1:] == [f"{n}\t{2 * n}.5" for n in range(20) if n != 7]
+    assert "7.npy: the file is empty" in done.stderr and maps.call_count == 1
+    assert_matches(np.load("out/19.npy"), [38.5])
+    assert sorted(os.listdir()) == ["b.npy", "out", "raw"]
+
+
+def test_a_worker_is_killed_in_the_middle_of_a_run(farm):
+    victim, process = next(iter(farm.workers.items()))
+    np.save("x.npy", np.random.default_rng(0).random((2000, 1000)))
+    words = ["x^y", "x=x.npy", "y=linspace(1, 2, 1000)", "--grad", "y", "--jit", "never"]
+    run(*words, "-o", "here.npz")
+    farm.client.run(faults.around_write, 1, faults.die, workers=[victim])
+    run(*words, "-o", "there.npz", "--cluster", farm.address)
+    assert process.wait(5) < 0
+    assert Path("here.npz").read_bytes() == Path("there.npz").read_bytes()
+    assert sorted(os.listdir()) == ["here.npz", "there.npz", "x.npy"]
