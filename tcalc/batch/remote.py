@@ -18,6 +18,7 @@ from tcalc.engine.cluster.shipping import for_workers, require_visible
 from tcalc.engine.kernels.compiler import BuildError
 from tcalc.errors import TcalcError
 from tcalc.io.outputs import Outputs, drafting
+from tcalc.io.paths import split_output
 from tcalc.io.patterns import OutputPattern
 from tcalc.storage import OpenFile
 
@@ -70,8 +71,8 @@ def _published(item: Item, files: list[OpenFile], result: ItemResult, drafts: di
             for file in files:
                 file.verify()
             with Outputs() as outputs:
-                for path in item.outputs:
-                    outputs.add_draft(path, drafts[path])
+                for path, draft in drafts.items():
+                    outputs.add_draft(path, draft)
     except TcalcError as problem:
         return ItemResult({}, result.notes, "", problem)
     return result
@@ -101,8 +102,9 @@ class _ItemRunner:
                 file.verify()
         except TcalcError as problem:
             return ItemResult({}, [], "", problem), {}
-        paths = {self._batch.files.located(path): path for path in item.outputs}
-        folders = {located: lease.path for located, lease in zip(paths, self._leases, strict=False)}
+        outputs = [split_output(text)[0] for text in item.outputs]
+        paths = {self._batch.files.located(path): path for path in outputs}
+        folders = {self._batch.files.located(p): lease.path for p, lease in zip(outputs, self._leases, strict=False)}
         with drafting(folders) as drafts:
             result = self._batch.prepare(item, self._allot).run()
         if isinstance(result.problem, BuildError):

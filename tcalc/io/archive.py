@@ -97,6 +97,11 @@ class _Checked(DerivedStore):
         self._member, self._elements = member, elements
         self._allowance = _ALWAYS_CHECKED
 
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._member.is_checked:  # Each of many workers may read too little of it to check it.
+            self._member.check(self.file)
+        return super().__getstate__()
+
     def read_run(self, start: int, out: Array) -> None:
         if not self._member.is_checked:
             with self.lock:

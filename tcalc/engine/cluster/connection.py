@@ -59,7 +59,7 @@ class Cluster:
         self._threads, self._counted = 1, -_RECOUNT_SECONDS
         self._said: set[str] = set()
         # Dask logs tracebacks for what it recovers from, and what it cannot recover from is raised.
-        for name in ("distributed", "tornado", "asyncio"):
+        for name in ("distributed", "distributed.client", "tornado", "tornado.application", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module=r"distributed\.")
         try:
