@@ -92,7 +92,7 @@ class ClusterRunner:
         self, work: Tiles | Blocks, runs: list[range], sources: list[Store], targets: list[Store], folds: Sequence[bool]
     ) -> Generator[tuple[int, dict[int, Array]]]:
         """Those of each tile or block. Once this is exhausted, the targets that are no `folds` are written."""
-        theirs = [
+        theirs: list[Store | None] = [
             None if fold else store if isinstance(store, FileStore) else Remote(store.dtype, store.layout)
             for store, fold in zip(targets, folds, strict=True)
         ]

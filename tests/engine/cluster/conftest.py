@@ -1,10 +1,15 @@
+import shutil
+from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from tcalc.engine import Settings
 from tcalc.engine.cluster import connection, waiting
 from tests.engine.cluster import faults
 from tests.engine.cluster.farm import Farm
+from tests.support import run
 
 
 @pytest.fixture(scope="package")
@@ -48,3 +53,18 @@ def on_note(monkeypatch):
     monkeypatch.setattr("tcalc.cli.evaluate.notifier", lambda arguments: notify)
     yield actions
     assert not actions
+
+
+@pytest.fixture
+def same_files(address, monkeypatch):
+    """Runs a command here and on the cluster, in small tiles. Both must print the same, and fill `out` alike."""
+    monkeypatch.setattr("tcalc.cli.arguments.Settings", partial(Settings, tile=30_000))
+
+    def outcome(*words):
+        shutil.rmtree("out", ignore_errors=True)
+        return run(*words, "--jit", "never").stdout, {path: path.read_bytes() for path in Path("out").glob("*")}
+
+    def compare(*words):
+        assert outcome(*words) == outcome(*words, "--cluster", address)
+
+    return compare

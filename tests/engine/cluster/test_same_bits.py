@@ -1,4 +1,4 @@
-"""Every kind of stage and of file gives the bits of a local run."""
+"""Every kind of stage gives the bits of a local run."""
 
 import os
 from pathlib import Path
@@ -7,12 +7,23 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from tcalc import TcalcError
 from tcalc.engine import Settings
 from tcalc.engine.cluster.connection import connected
+from tcalc.engine.cluster.tasks import Blocks
+from tcalc.ops.shape import views
 from tcalc.storage import spill
 from tests.engine import random_programs as programs
+from tests.engine import test_loops
 from tests.engine.cluster import faults
 from tests.support import assert_matches, evaluate, run
+
+
+def assert_same_bits(source, settings, inputs):
+    with connected(settings, print):
+        got = evaluate(source, settings, **inputs)
+    want = evaluate(source, settings._replace(cluster=None), **inputs)
+    assert [array.tobytes() for array in got] == [array.tobytes() for array in want]
 
 
 @pytest.mark.parametrize("seed, jit", [(0, "never"), (1, "never"), (2, "never"), (3, "always")])
@@ -21,12 +32,48 @@ def test_random_programs_give_the_same_bits(address, seed, jit):
         seed, programs.FLOATS[:2], programs.SMOOTH_UNARY, programs.SMOOTH_BINARY
     )
     source += f"\n({', '.join(last)}, grad({last[-1]}, a))"
-    remote = Settings(jit=jit, tile=16, cluster=address)
-    with connected(remote, print):
-        got = evaluate(source, remote, **inputs)
-    assert [a.tobytes() for a in got] == [
-        a.tobytes() for a in evaluate(source, remote._replace(cluster=None), **inputs)
-    ]
+    assert_same_bits(source, Settings(jit=jit, tile=16, cluster=address), inputs)
+
+
+@pytest.mark.parametrize("number", range(len(test_loops.PROGRAMS)))
+def test_blocks_of_rows(address, maps, number):
+    source, _, inputs = test_loops.case(number)
+    assert_same_bits(source, Settings(jit="never", tile=20, cluster=address), inputs)
+    assert any(isinstance(call.args[1].__self__.work, Blocks) for call in maps.call_args_list)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "y = concatenate([x[:, 3:], -x[:, :3]], 1); (y, sum(pad(y, 1)), roll(y, 2, 0))",
+        "s = cumsum(x, 1); (s, grad(s, x, x), cumprod(x.T, 1))",
+        "w = sliding_window_view(x, 3, axis=1); (max(w, axis=-1), grad(w, x, w))",
+        "q, r = qr(reshape(x, (-1, 3, 2))); (q, r, topk(x, 2)[1])",
+    ],
+)
+def test_joins_scans_windows_and_several_results(address, maps, source, monkeypatch):
+    monkeypatch.setattr(views, "LEAST_FUSED_JOIN", 0)
+    x = np.random.default_rng(0).random((23, 60))
+    assert_same_bits(source, Settings(jit="never", tile=40 if "qr" in source else 300, cluster=address), {"x": x})
+    assert maps.called
+
+
+def test_blocks_that_read_and_write_files(address, maps):
+    np.save("q.npy", np.random.default_rng(0).random((1501, 64), "float32"))
+    words = ["o = softmax(q @ q.T) @ q; (o, grad(o, q, o))", "q=q.npy", "--memory", "16MB", "--jit", "never"]
+    run(*words, "-o", "here.npz")
+    run(*words, "-o", "there.npz", "--cluster", address)
+    assert isinstance(maps.call_args_list[0].args[1].__self__.work, Blocks)
+    assert Path("here.npz").read_bytes() == Path("there.npz").read_bytes()
+
+
+def test_an_error_in_a_block_quotes_its_source(address, maps):
+    a = np.tile(np.eye(3), (101, 1, 1))
+    a[77] = 0
+    settings = Settings(jit="never", tile=20, cluster=address)
+    with connected(settings, print), pytest.raises(TcalcError, match=r"(?s)singular.*inv\(a\)"):
+        evaluate("inv(a)", settings, a=a)
+    assert maps.called
 
 
 def test_files_with_a_spilled_intermediate(address):
