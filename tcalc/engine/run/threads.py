@@ -56,14 +56,27 @@ def limited_blas(threads: int | None) -> Iterator[None]:
     if threads is None:
         yield
         return
-    with _blas_lock:
+    with _in_control_of_blas():
         _blas_limits.append(None if _blas_limits else _blas().limit(limits=threads))
     try:
         yield
     finally:
-        with _blas_lock:
+        with _in_control_of_blas():
             if limit := _blas_limits.pop():
                 limit.restore_original_limits()
+
+
+@contextlib.contextmanager
+def _in_control_of_blas() -> Iterator[None]:
+    """threadpoolctl ignores, in silence, every thread but the one that first set OpenBLAS's limit."""
+    from threadpoolctl import OpenBLASController
+
+    with _blas_lock:
+        OpenBLASController.clear_controlling_thread(force=True)
+        try:
+            yield
+        finally:
+            OpenBLASController.clear_controlling_thread()
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import os
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import distributed
 import numpy as np
@@ -11,6 +12,7 @@ import threadpoolctl
 
 from tcalc.engine import Settings
 from tcalc.engine.cluster.connection import connected
+from tcalc.engine.run.threads import limited_blas
 from tests.engine.cluster import faults
 from tests.support import evaluate, run
 
@@ -79,6 +81,15 @@ def test_other_versions(farm, files, monkeypatch):
     assert run(*words).stderr.count("a worker has NumPy 0.9.9") == 1
     farm.client.run(faults.patch, "tcalc.__version__", "0.0.1")
     assert "has tcalc 0.0.1" in run(*words, status=2).stderr
+
+
+def test_any_thread_can_limit_blas():
+    def threads_under_a_limit():
+        with limited_blas(1):
+            return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        assert min(other.submit(threads_under_a_limit).result()) == 1
 
 
 def test_products_do_not_depend_on_the_threads_of_a_workers_blas(farm, maps):
