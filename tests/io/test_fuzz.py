@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import random
 import sys
 
@@ -14,15 +13,11 @@ import scipy.sparse
 from tcalc.errors import TcalcError
 from tcalc.io import Container, open_file, open_tensor
 from tcalc.storage import Store
+from tests.io.damage import ROUNDS, mutated
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-ROUNDS = int(os.environ.get("TCALC_FUZZ_ROUNDS", 400))
 A = np.array([[1.5, 0, -3.0, 0], [4.0, 5.5, 0, 1]])
-PIECES = [
-    *(bytes([byte]) for byte in b"\0\xff\n\r\t ,;|#\"'.-01()[]{}:\\ae"),
-    *(b"99999999999999999999", b"null", b"true", b"1e999", b"nan", b"NA", b"\xff\xff\xff\x7f", b"1,000", b"\n\n"),
-]
 
 
 def saved(save, *arrays, **named):
@@ -40,14 +35,6 @@ SAMPLES = {
     "spaces": b"# a b\n1 2\n3 4\n",
     "column": b"a\n1\n",
 }
-
-
-def mutated(content, rng):
-    content = bytearray(content)
-    for _ in range(rng.choice([1, 1, 2, 4, 8])):
-        at, piece = rng.randrange(len(content) + 1), rng.choice([*PIECES, b"", rng.randbytes(1), rng.randbytes(2)])
-        content[at : at + rng.choice([len(piece)] * 6 + [0, 1, 5])] = piece
-    return bytes(content)
 
 
 def count_tensors(content, monkeypatch, key=None):

@@ -1,5 +1,7 @@
 """HDF5, and MATLAB's files, of which the latest are HDF5."""
 
+import struct
+
 import h5py
 import numpy as np
 import pytest
@@ -117,6 +119,18 @@ def test_matlab_5(compressed):
     assert list(found) == list(want)
     for key, array in want.items():
         assert_same(found[key], array)
+
+
+def test_matlab_5_with_an_object():
+    def element(kind, data):
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    scipy.io.savemat("a.mat", {"x": X})
+    opaque = element(6, struct.pack("<II", 17, 0)) + b"".join(element(1, text) for text in (b"s", b"MCOS", b"string"))
+    with open("a.mat", "ab") as file:
+        file.write(element(14, opaque + element(14, b"")))
+    assert list(tcalc.load("a.mat")) == ["x"]
+    assert_same(tcalc.load("a.mat:x"), X)
 
 
 def test_matlab_73():

@@ -10,7 +10,7 @@ from tcalc.storage import OpenFile
 
 
 def read(file: OpenFile, notify: Notify) -> Container:
-    if read_bytes(file, 0, 10) != b"MATLAB 7.3":
+    if read_bytes(file, 512, 4) != b"\x89HDF":
         from tcalc.io.formats.matlab import v5
 
         return v5.read(on_disk(file))

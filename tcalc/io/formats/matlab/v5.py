@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from tcalc.dtypes import from_numpy
+from tcalc.dtypes import Shape, from_numpy
 from tcalc.io.binary import library_errors, no_warnings, require_memory
 from tcalc.io.container import Container, Stored
 from tcalc.storage import ArrayStore, OpenFile, SparseArray
@@ -23,12 +24,12 @@ _NUMBERS = ("double", "single", "int", "uint", "logical", "sparse")
 
 
 def read(file: OpenFile) -> Container:
-    with library_errors(file.label, _DAMAGED), no_warnings():
-        variables = scipy.io.whosmat(file.path, appendmat=False)
     members: dict[str, Callable[[], Stored]] = {}
     skipped = {}
-    for name, shape, kind in variables:
-        if kind.startswith(_NUMBERS) and not name.startswith("__"):
+    for name, shape, kind in _variables(file):
+        if name.startswith("__"):
+            continue
+        if kind.startswith(_NUMBERS):
             members[name] = partial(_open_variable, file, name, kind, math.prod(shape))
         elif kind in ("struct", "cell"):
             for key, tensor in _load(file, name, 8 * math.prod(shape)).items():
@@ -39,6 +40,16 @@ def read(file: OpenFile) -> Container:
         else:
             skipped[name] = "text" if kind == "char" else f"a MATLAB {kind}"
     return Container(file.label, members, skipped=skipped)
+
+
+def _variables(file: OpenFile) -> list[tuple[str, Shape, str]]:
+    """SciPy's listing fails on a file with an object, such as a string, table or datetime. Then it gets each alone."""
+    with library_errors(file.label, _DAMAGED), no_warnings(), open(file.path, "rb") as stream:
+        with contextlib.suppress(TypeError):
+            return scipy.io.whosmat(stream)
+        require_memory(file.label, file.size)
+        parts = scipy.io.matlab.varmats_from_mat(stream)
+        return [("(objects)", (), "object") if name == "None" else scipy.io.whosmat(part)[0] for name, part in parts]
 
 
 def _itself(tensor: Stored) -> Stored:
