@@ -12,6 +12,7 @@ PARTS = {
     "sizes": "from 2^10 to 2^26 elements, beside NumPy",
     "process": "start-up, and from files to files",
     "files": "larger than memory, and batches",
+    "checkpoints": "comparing and averaging models, beside copying their files",
     "growth": "programs, containers and batches of ten times the size",
     "diff": "tcalc diff",
     "repl": "the prompt",
