@@ -6,16 +6,20 @@ import threading
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from tcalc import io
 from tcalc.dtypes import Array, DType, promote
 from tcalc.engine import Program, Settings
 from tcalc.errors import DTypeError, ShapeError
+from tcalc.io.sliced import Sliced
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.casts import astype
 from tcalc.storage import Declared, FileStore, Layout, SparseArray, Store
 
 # A small member of an archive is unpacked anew whenever it is reopened, and a tile may take just a sliver of each.
 _COPIED_UNLESS_PLAIN = 1 << 22
+_OPENINGS_BEFORE_COPYING = 3
 
 
 def stacked(
@@ -76,7 +80,11 @@ class _Copy(FileStore):
 
 
 class Stack(Store):
-    """Members of one dtype and one layout without gaps. A file is open only while it is read: there may be many."""
+    """Members of one dtype and one layout without gaps. A file is open only while it is read: there may be many.
+
+    A member in compressed chunks would then be decoded anew for each tile. So the latest of those stays open, and one
+    that is opened again and again for slivers, as in a mean across the stack, moves to a temporary file.
+    """
 
     def __init__(self, members: list[Store]) -> None:
         inner = members[0].layout
@@ -84,6 +92,11 @@ class Stack(Store):
         self._members = members
         self._readers: Counter[Store] = Counter()
         self._lock = threading.Lock()
+        self._latest: Store | None = None
+        self._openings: Counter[Store] = Counter()
+        self._elements_read: Counter[Store] = Counter()
+        self._copies: dict[Store, Store] = {}
+        self._copying = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stack, (self._members,)
@@ -100,6 +113,8 @@ class Stack(Store):
         if member.in_memory:
             out[:] = member.read(Layout(out.shape, (1,), start))
             return
+        if isinstance(member, Sliced):
+            member = self._chunks_or_copy(member, len(out))
         with self._lock:
             self._readers[member] += 1
         try:
@@ -107,9 +122,40 @@ class Stack(Store):
         finally:
             with self._lock:
                 self._readers[member] -= 1
-                if not self._readers[member]:
-                    member.release()
+                idle: Store | None = member
+                if isinstance(member, Sliced):
+                    idle, self._latest = self._latest, member
+                if idle and idle is not self._latest and not self._readers[idle]:
+                    idle.release()
+
+    def _chunks_or_copy(self, member: Store, count: int) -> Store:
+        with self._copying:
+            if member not in self._copies:
+                self._openings[member] += member is not self._latest and not self._readers[member]
+                self._elements_read[member] += count
+                is_sliver = 2 * self._elements_read[member] < member.layout.size
+                if self._openings[member] >= _OPENINGS_BEFORE_COPYING and is_sliver:
+                    self.release()
+                    self._copies[member] = _copied(member)
+            return self._copies.get(member, member)
+
+    def release(self) -> None:
+        with self._lock:
+            if self._latest and not self._readers[self._latest]:
+                self._latest.release()
 
     def verify(self) -> None:
         for member in self._members:
             member.verify()
+
+
+def _copied(member: Store) -> Store:
+    from tcalc.storage.spill import spill_store
+
+    size = member.layout.size
+    copy, run = spill_store((size,), member.dtype), np.empty(min(size, 1 << 20), member.dtype.storage)
+    for start in range(0, size, len(run)):
+        member.read_run(start, part := run[: size - start])
+        copy.write_run(start, part)
+    member.release()
+    return copy

@@ -11,7 +11,7 @@ from typing import IO, Any, cast
 
 from tcalc.dtypes import Array
 from tcalc.errors import FileError
-from tcalc.io.binary import Reader, chunks, library_errors, read_bytes, spool, truncated
+from tcalc.io.binary import CHUNK, Reader, library_errors, read_bytes, spool, truncated
 from tcalc.io.derived import DerivedStore, Unpacked
 from tcalc.storage import OpenFile, Store
 
@@ -79,8 +79,9 @@ def members_of(file: OpenFile) -> list[Member]:
 
 
 def checksum(file: OpenFile, start: int, count: int) -> int:
-    total = 0
-    for chunk in chunks(file, start, count):
+    total, buffer = 0, memoryview(bytearray(min(count, CHUNK // 4)))
+    for done in range(0, count, CHUNK // 4):
+        file.read_into(start + done, chunk := buffer[: count - done])
         total = zlib.crc32(chunk, total)
     return total
 

@@ -41,7 +41,7 @@ class Sliced(DerivedStore):
         self._whole = Layout.contiguous(shape)
         self._block = _block_of(shape, chunk, dtype.itemsize)
         slab = math.prod((*self._block[:1], *shape[1:])) * dtype.itemsize
-        self._capacity = max(1, min(_MOST_CACHED, 3 * slab) // (math.prod(self._block) * dtype.itemsize))
+        self._capacity = max(1, min(_MOST_CACHED, 2 * slab) // (math.prod(self._block) * dtype.itemsize))
         self._open_array = open_array
         self._state = _State()
 

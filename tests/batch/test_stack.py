@@ -1,15 +1,20 @@
 import os
 from pathlib import Path
+from unittest import mock
 
+import h5py
 import numpy as np
 import psutil
 import pytest
 
+from tcalc.batch import stack
 from tcalc.batch.stack import stacked
-from tcalc.engine import Program
+from tcalc.engine import Program, Settings
+from tcalc.errors import Script
 from tcalc.io import open_tensor
 from tcalc.ops.leaves import stored
 from tcalc.ops.reduce.reductions import sum_
+from tcalc.session import Session
 from tests.support import PATHS, assert_matches, run
 
 X = np.arange(5 * 4 * 3).reshape(5, 4, 3)
@@ -59,3 +64,19 @@ def test_a_stack_with_a_bad_member_is_refused(folder):
     Path("raw/2.npy").write_bytes(b"")
     done = run("mean(x)", "x=raw/{id}.npy", "--stack", status=2)
     assert "raw/2.npy: the file is empty" in done.stderr and done.stdout == ""
+
+
+@pytest.mark.parametrize("axis", [0, (1, 2)])
+def test_chunks_are_not_decoded_for_every_tile(axis, monkeypatch):
+    volumes = np.arange(4 * 16 * 32.0).reshape(4, 16, 32)
+    for number, volume in enumerate(volumes):
+        with h5py.File(f"{number}.h5", "w") as file:
+            file.create_dataset("x", data=volume, compression="gzip")
+    monkeypatch.setattr(stack, "_COPIED_UNLESS_PLAIN", 0)
+    members = [("", open_tensor(f"{number}.h5", "x", pytest.fail)) for number in range(4)]
+    session = Session(settings := Settings(jit="never", tile=32, threads=1), pytest.fail)
+    session.bind("x", stored(stack.stacked(members, settings)))
+    with mock.patch("h5py.File", wraps=h5py.File) as opening:
+        [sums] = session.program([session.value_of(Script(f"sum(x, axis={axis})"))]).run()
+    np.testing.assert_array_equal(sums, volumes.sum(axis))
+    assert opening.call_count <= (12 if axis == 0 else 4)

@@ -18,7 +18,7 @@ from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.shape.views import reshape
 from tcalc.session import Session
-from tcalc.storage import Box, Layout, Store
+from tcalc.storage import ArrayStore, Box, Layout, Store
 
 _MOST_ORDERS = 120
 _MOST_SUMS = 8
@@ -26,6 +26,7 @@ _MOST_SHIFTS = 4
 _PROBES = 12
 _MOST_SLICES = 1 << 13
 _FINGERPRINT, _SMALLEST_SLICE, _ORDER_SHOWN = 64, 4, 8
+_READ_WHOLE = 1 << 22
 
 
 def transposed(got: Store, standard: Standard) -> Iterator[Hint]:
@@ -156,6 +157,8 @@ def _fingerprints(store: Store, axis: int, near: Index) -> Array:
     others = [extent if at != axis else 1 for at, extent in enumerate(store.shape)]
     drawn = random.Random(0).sample(range(math.prod(others)), min(math.prod(others), _FINGERPRINT))
     places = {(*near[:axis], 0, *near[axis + 1 :]), *(tuple(map(int, np.unravel_index(at, others))) for at in drawn)}
+    if store.layout.size <= _READ_WHOLE:  # A column of a file takes a call for each element.
+        store = ArrayStore(read_box(store, tuple(map(range, store.shape))))
     boxes = [(*box[:axis], range(store.shape[axis]), *box[axis + 1 :]) for box in map(box_at, sorted(places))]
     lines = widened(np.stack([read_box(store, box).reshape(-1) for box in boxes], axis=1))
     return np.nan_to_num(lines, posinf=1e300, neginf=-1e300)
