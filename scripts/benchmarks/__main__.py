@@ -15,6 +15,7 @@ PARTS = {
     "checkpoints": "comparing and averaging models, beside copying their files",
     "growth": "programs, containers and batches of ten times the size",
     "diff": "tcalc diff",
+    "verdicts": "how often tcalc check is right, beside allclose",
     "repl": "the prompt",
 }
 

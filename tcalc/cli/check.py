@@ -41,7 +41,7 @@ def run(arguments: Arguments) -> int:
     _require_use(arguments, [targets.gradients[name] for name, _ in got if name in targets.gradients])
     results = targets.nodes([name for name, _ in got], upstream)
     with Bar(wanted=not arguments.quiet):
-        findings = check(session, results, got, arguments.compute)
+        findings = check(session, results, got, arguments.compute, targets.forward)
     records, totals = check_records(findings), check_totals(findings)
     print_report(arguments, lambda page: write_findings(page, findings), CHECK_COLUMNS, records, **totals)
     return 0 if totals["equal"] else 1

@@ -63,6 +63,7 @@ class Rules(Op):
     wraps: an integer result can overflow. Sums, scans, products and elementwise ops do unless they say otherwise.
     textbook: `(*operands, **params)` gives the steps that people write and kernels take, where `expand` is more
         careful than that. `check` models their rounding, and formulas show them for an op that is no function.
+    sides: `(*operands)` gives a mask for each branch of an op that only picks among its operands, as `relu` does.
     formula: how to print an op that is not the function of its name. A template such as `slogdet({})[0]`, or
         `(*operands, **params)` gives a template, other nodes to print, or None.
     """
@@ -87,6 +88,7 @@ class Rules(Op):
         scans: bool = False,
         wraps: bool = False,
         textbook: Callable[..., Node] | None = None,
+        sides: Callable[..., Sequence[Node]] | None = None,
         formula: str | Callable[..., str | Node | None] | None = None,
     ) -> None:
         super().__init__(name)
@@ -106,6 +108,7 @@ class Rules(Op):
         self.scans = scans
         self.wraps = wraps or adds or scans
         self.textbook = textbook
+        self.sides = sides
         self.formula = formula
 
     def node(self, args: Iterable[Node], shape: Shape, dtype: DType, /, **params: Any) -> Node:

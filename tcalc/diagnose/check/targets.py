@@ -23,6 +23,11 @@ class Targets:
         self.inputs = variables.keys() - self.assigned - job.results.keys() - self.gradients.keys()
         self.results = {*self._named, *self.gradients} - self.inputs
 
+    @property
+    def forward(self) -> list[Node]:
+        """What the gradients are taken of."""
+        return [result for result in self._job.results.values() if isinstance(result, Node)]
+
     def nodes(self, names: Sequence[str], upstream: Value = None) -> list[Node]:
         job, named = self._job, self._named
         if wanted := list(dict.fromkeys(self.gradients[name] for name in names if name in self.gradients)):

@@ -1,210 +1,246 @@
-"""Bug or rounding: a kernel's error, held against what the model expects of an honest one."""
+"""Bug or rounding: a kernel's error, held against the errors of simulated honest ones."""
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.check.precision import UNBOUNDED, Precision
-from tcalc.diagnose.check.rounding import REACH, Hazard, Model
+from tcalc.diagnose.check.coverage import Blindness, blindness, untested
+from tcalc.diagnose.check.formats import BFLOAT16, COMPUTE_FORMATS, FLOAT16, FLOAT32, FORMATS, TF32, Format, format_of
+from tcalc.diagnose.check.models import Model, models_for
+from tcalc.diagnose.check.reference import Reference
+from tcalc.diagnose.check.score import Score, WithinRounding, score_of
+from tcalc.diagnose.check.simulation import RUNS, Simulation, Subject
 from tcalc.diagnose.diff.comparison import Comparison, Type, as_dense, type_of, with_mismatches
-from tcalc.diagnose.diff.distance import coarser, gaps, magnitude, measure, pooled_rms, root_mean_square, widened
+from tcalc.diagnose.diff.distance import coarser, magnitude, measure
 from tcalc.diagnose.diff.hints import hints_for_shapes
-from tcalc.diagnose.diff.mismatches import Standard
-from tcalc.diagnose.scan import scan
-from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, convert, numeric
+from tcalc.diagnose.diff.mismatches import Hint
+from tcalc.diagnose.scan import element, scan
+from tcalc.dtypes import Array, DType, numeric
+from tcalc.errors import Span, TcalcError
+from tcalc.graph.kinds import Product
 from tcalc.graph.node import Node, ancestry
 from tcalc.io import Stored
-from tcalc.ops.leaves import STORED
+from tcalc.ops.pointwise.arithmetic import abs_
+from tcalc.ops.pointwise.elementwise import CAST
+from tcalc.ops.pointwise.logic import isfinite
 from tcalc.ops.reduce.reductions import any_
+from tcalc.ops.representation.narrow_floats import NARROW
 from tcalc.session import Session
-from tcalc.storage import Box, Store
+from tcalc.storage import Store
 
-# In deviations. Honest kernels have a root mean square near 0.7, and the model leaves no element beyond its reach.
-TYPICAL_LIMIT, WORST_LIMIT = 1.8, REACH + 0.5
-_TYPICAL_IF_WRONG, _WORST_IF_WRONG = 2.5, 10.0
-# Where the error is too large only on the whole, these elements are the ones to show.
-_SUSPICIOUS = 3.5
+_MOST_RUNS, _MOST_PROBE_ROUNDS = 4 * RUNS, 8
+_WORTH_COMPILING = 10**7
+"""Elements computed in one evaluation. A check has many kernels, and runs each only a few times."""
 
 
-class Score(NamedTuple):
-    """The error in deviations, over the `judged` elements: those that rounding can affect, or that are off."""
+class Doubt(NamedTuple):
+    """Why a verdict is `inconclusive`."""
 
-    typical: float
-    worst: float
-    judged: int
-    resolution: float
-    """The deviation relative to the value, as a geometric mean."""
-    unbounded: int
-
-    @property
-    def luck(self) -> float:
-        """What the limits on `typical` grow by, since a few elements may all be unlucky."""
-        return 2.5 / math.sqrt(max(self.judged, 1))
-
-    @property
-    def verdict(self) -> str:
-        if self.typical > _TYPICAL_IF_WRONG + self.luck or self.worst > _WORST_IF_WRONG:
-            return "wrong"
-        return "inconclusive" if self.typical > TYPICAL_LIMIT + self.luck or self.worst > WORST_LIMIT else "rounding"
+    kind: str
+    """`borderline`, `blind`, `overflow`, or `unbounded` where the model met a NaN of its own."""
+    span: Span | None = None
+    blindness: Blindness | None = None
 
 
 class Finding(NamedTuple):
     comparison: Comparison
     verdict: str
-    dtype: DType
-    """What the kernel is taken to round to."""
+    stored: Format | None
+    """The format of the kernel's output, or None if that is exact."""
+    compute: Format | None = None
+    """That of the steps in the model that explains the error, or else in the last one tried."""
     score: Score | None = None
-    doubt: Hazard | str | None = None
-    """Why a large error is not called wrong: a hazard, `drift`, or `unbounded`."""
-    fits_in: DType | None = None
-    """A coarser dtype that may be the kernel's real one."""
+    doubt: Doubt | None = None
+    deviation_at_worst: float = 0.0
+    untested: tuple[Span, ...] = ()
+
+    @property
+    def is_explained(self) -> bool:
+        return bool(self.score and self.score.passes)
 
 
-class _Tally(NamedTuple):
-    judged: int
-    typical: float
-    worst: float
-    unbounded: int
-    counted: int
-    log_noise: float
-    """The sum of log(deviation / value) over the `counted` elements."""
-
-
-class _WithinRounding(Standard):
-    def __init__(self, session: Session, result: Node, precision: Precision, is_rounded: bool) -> None:
-        model = Model(result, precision)
-        super().__init__(session.stores([model.value, model.deviation]), session.settings.thread_count)
-        self.precision, self.hazards, self.is_rounded = precision, model.hazards, is_rounded
-        self.limit = WORST_LIMIT
-
-    def deviations(self, ref: Array, modelled: Array) -> Array:
-        if not self.is_rounded:
-            return modelled
-        return np.maximum(modelled, np.maximum(magnitude(ref) * self.precision.unit, self.precision.floor))
-
-    def scores(self, got: Array, ref: Array, modelled: Array) -> Array:
-        gap, precision = widened(gaps(got, ref)), self.precision
-        if self.is_rounded:
-            gap = np.where((got == 0) & (gap < precision.flushed), 0, gap)
-            if "c" not in (got.dtype.kind, ref.dtype.kind):
-                # An overflow stands for any value from the largest on.
-                overflowed = np.isinf(got) & np.isfinite(ref)
-                gap = np.where(overflowed, np.maximum(precision.largest - np.sign(got) * widened(ref), 0), gap)
-        return np.where(gap == 0, 0, gap / self.deviations(ref, modelled))
-
-    def excess(self, got: Array, ref: Array, *others: Array) -> Array:
-        return self.scores(got, ref, *others) - self.limit
-
-    def spoilt_by_overflow(self, got: Array, ref: Array, modelled: Array, as_written: Array) -> Array:
-        """Where the formula itself ends in a false NaN, inf or 0, and got in one too."""
-        is_opposite = np.isinf(got) & np.isinf(as_written) & (got != as_written)
-        is_false = self.scores(as_written, ref, modelled) > WORST_LIMIT
-        return (magnitude(got) == 0) & (magnitude(as_written) == 0) & is_false & ~is_opposite
-
-    def score(self, got: Store, excused: Callable[..., Array] | None = None, *others: Store) -> Score:
-        """Leaves out the elements that `excused(got, ref, deviation, *others)` marks."""
-
-        def look(box: Box, got: Array, ref: Array, modelled: Array, *others: Array) -> _Tally:
-            bounded, sizes = modelled < UNBOUNDED, magnitude(ref)
-            scores = np.minimum(self.scores(got, ref, modelled), UNBOUNDED)
-            judged = (scores > 0) | (bounded & ((modelled > 0) | (self.is_rounded & (sizes > 0))))
-            if excused:
-                judged &= ~excused(got, ref, modelled, *others)
-            scores, noise = scores[judged], self.deviations(ref, modelled)
-            counted = judged & (sizes > 0) & (noise > 0)
-            logs = np.log(noise[counted]) - np.log(sizes[counted])
-            worst, unbounded = float(scores.max(initial=0)), int(np.count_nonzero(~bounded))
-            return _Tally(scores.size, root_mean_square(scores), worst, unbounded, logs.size, float(logs.sum()))
-
-        parts = scan([got, *self.stores, *others], look, self.threads)
-        worst, counted = max((part.worst for part in parts), default=0.0), sum(part.counted for part in parts)
-        return Score(
-            pooled_rms([(part.typical, part.judged) for part in parts]) if worst < UNBOUNDED else math.inf,
-            worst if worst < UNBOUNDED else math.inf,
-            judged=sum(part.judged for part in parts),
-            resolution=math.exp(min(sum(part.log_noise for part in parts) / counted, 700)) if counted else 0.0,
-            unbounded=sum(part.unbounded for part in parts),
-        )
+class _Trial(NamedTuple):
+    simulation: Simulation
+    standard: WithinRounding
+    score: Score
 
 
 def check(
-    session: Session, results: Sequence[Node], got: Sequence[tuple[str, Stored]], compute: str | None = None
+    session: Session,
+    results: Sequence[Node],
+    got: Sequence[tuple[str, Stored]],
+    compute: str | None = None,
+    forward: Sequence[Node] = (),
 ) -> list[Finding]:
-    """A finding for each named tensor in `got`, against the result at its position."""
-    findings = [Checker(session, result).check(*named) for result, named in zip(results, got, strict=True)]
+    """A finding for each named tensor in `got`, against the result at its position.
+
+    `forward` has what the gradients among the results are taken of, for the branches that went untested.
+    """
+    findings = [Checker(session, r, compute, forward).check(*named) for r, named in zip(results, got, strict=True)]
     if all(finding.verdict == "rounding" for finding in findings) and not any(result.size for result in results):
         session.notify("there are no elements, so only shapes were compared")
     return findings
 
 
 class Checker:
-    """Judges any number of outputs against one result. The model is worked out once for each dtype."""
+    """Judges any number of outputs against one result. They share the reference."""
 
-    def __init__(self, session: Session, result: Node) -> None:
-        self._session, self._result = session, result
-        self._standard = functools.cache(
-            lambda dtype, lenient, rounded: _WithinRounding(session, result, Precision(dtype, lenient=lenient), rounded)
-        )
+    def __init__(
+        self, session: Session, result: Node, compute: str | None = None, forward: Sequence[Node] = ()
+    ) -> None:
+        if compute is not None and compute not in COMPUTE_FORMATS:
+            raise TcalcError(f"compute must be one of {', '.join(COMPUTE_FORMATS)}, not {compute!r}")
+        order = ancestry([result])
+        self._session, self._result, self._threads = session.fork(quiet=True), result, session.settings.thread_count
+        work = sum(node.size for node in order if node.args and node.op is not CAST and not node.op.routes)
+        if session.settings.jit == "auto" and work < _WORTH_COMPILING:
+            self._session.settings = session.settings._replace(jit="never")
+        self._compute = COMPUTE_FORMATS[compute] if compute else None
+        is_gradient = any(node.origin and node.origin.backward for node in order)
+        self._sources = [result, *(forward if is_gradient else ())]
+        self._prepared = functools.cache(self._prepare)
+
+    def _prepare(self, dtype: DType, stored: Format | None, saturates: bool) -> tuple[Subject, tuple[Span, ...]]:
+        reference = Reference(dtype, saturates=saturates)
+        (values,) = self._session.stores([reference.of(self._result)])
+        subject = Subject(self._result, reference, values, _geometric_mean(values, self._threads), stored)
+        return subject, tuple(untested(self._session, self._sources, reference))
 
     def check(self, name: str, tensor: Stored) -> Finding:
-        got, result = as_dense(tensor), self._result
-        dtype = got.dtype.real if got.dtype.is_inexact else _coarsest_input(result) or FLOAT64
-        standard = copy.copy(self._standard(dtype, False, got.dtype.is_inexact))
-        comparison = Comparison(name, type_of(got), Type(standard.ref.dtype, result.shape))
-        if got.shape != result.shape:
-            hints = tuple(hints_for_shapes(self._session, got, standard))
-            return Finding(comparison._replace(hints=hints), "wrong", dtype)
-        steps = coarser(got.dtype, standard.ref.dtype)
-        comparison = comparison._replace(distance=measure(got, standard.ref, steps, 0.0, standard.threads))
-        score = standard.score(got)
-        finding = Finding(comparison, score.verdict, dtype, score)
-        if score.verdict == "rounding":
-            is_blind = score.unbounded > score.judged
-            return finding._replace(verdict="inconclusive", doubt="unbounded") if is_blind else finding
-        standard.limit = WORST_LIMIT if score.worst > _WORST_IF_WRONG else min(_SUSPICIOUS, score.typical * 2)
-        finding = finding._replace(comparison=with_mismatches(self._session, comparison, got, standard))
-        if score.verdict == "wrong" and (doubt := self._doubt(got, dtype)):
-            return finding._replace(verdict="inconclusive", doubt=doubt)
-        return finding._replace(fits_in=_real_dtype(got, result, score, standard.threads))
+        finding = self._check(name, got := as_dense(tensor), saturates=False)
+        distance = finding.comparison.distance
+        if distance and distance.not_finite and any(node.op is NARROW for node in ancestry([self._result])):
+            other = self._check(name, got, saturates=True)
+            return other if (other.comparison.distance or distance).not_finite < distance.not_finite else finding
+        return finding
 
-    def _doubt(self, got: Store, dtype: DType) -> Hazard | str | None:
-        """A second opinion, before anything is called wrong."""
-        standard = self._standard(dtype, True, got.dtype.is_inexact)
-        if standard.score(got).verdict != "wrong":
-            return "drift"
-        kinds = ["index"]
-        if standard.score(got, lambda got, *_: magnitude(got) == 0).verdict != "wrong":
-            if standard.score(got, lambda got, *_: ~np.isfinite(got)).verdict != "wrong":
-                kinds.append("domain")
-            # The program in its own dtypes shows where an overflow on the way ends up.
-            (as_written,) = self._session.stores([self._result])
-            if standard.score(got, standard.spoilt_by_overflow, as_written).verdict != "wrong":
-                kinds.append("overflow")
-        hazards = [hazard for hazard in standard.hazards if hazard.kind in kinds]
-        occurring = self._session.arrays([any_(hazard.places()) for hazard in hazards])
-        return next((hazard for hazard, occurs in zip(hazards, occurring, strict=True) if occurs), None)
+    def _check(self, name: str, got: Store, *, saturates: bool) -> Finding:
+        stored = FORMATS.get(got.stored_as) or (format_of(got.dtype) if got.dtype.is_inexact else None)
+        subject, branches = self._prepared(got.dtype, stored, saturates)
+        ref, models = subject.values, models_for(self._result, stored, self._compute)
+        comparison = Comparison(name, type_of(got), Type(ref.dtype, ref.shape))
+        if got.shape != ref.shape:
+            deviation = Simulation(self._session, subject, models[-1]).deviation()
+            hints = hints_for_shapes(self._session, got, WithinRounding(subject, deviation, self._threads, 20))
+            return Finding(comparison._replace(hints=tuple(hints)), "wrong", stored, untested=branches)
+        comparison = comparison._replace(distance=measure(got, ref, coarser(got.dtype, ref.dtype), 0.0, self._threads))
+        for model in models:
+            if (trial := self._trial(got, subject, model)).score.passes:
+                break
+        finding = Finding(comparison, "wrong", stored, trial.simulation.model.compute, trial.score, untested=branches)
+        if trial.score.passes:
+            doubt = self._weakness(trial)
+            return finding._replace(verdict="inconclusive" if doubt else "rounding", doubt=doubt)
+        finding = self._located(finding, got, trial)
+        if doubt := Doubt("borderline") if trial.score.is_doubtful else self._overflow(got, finding, trial):
+            finding = finding._replace(verdict="inconclusive", doubt=doubt)
+        return finding
+
+    def _trial(self, got: Store, subject: Subject, model: Model) -> _Trial:
+        """One round of runs settles most cases. A near miss gets more, and so do errors that jumps may explain."""
+        simulation = Simulation(self._session, subject, model)
+
+        def scored() -> _Trial:
+            standard = WithinRounding(subject, simulation.deviation(), self._threads)
+            return _Trial(simulation, standard, score_of(got, simulation, standard))
+
+        trial, fruitless = scored(), 0
+        if trial.score.unbounded and not model.is_guarded:
+            return self._trial(got, subject, model._replace(is_guarded=True))
+        if trial.score.passes or simulation.is_exact:
+            return trial
+        for _ in range(_MOST_PROBE_ROUNDS):
+            before = trial.score
+            if not before.outliers or not (simulation.jumps or before.outliers < before.judged / 3):
+                break
+            simulation.probe()
+            trial = scored()
+            # Each round crosses most of the jumps within reach, but by chance not the last few.
+            fruitless = fruitless + 1 if trial.score.outliers > 0.8 * before.outliers else 0
+            if trial.score.passes or fruitless >= (3 if before.outliers <= 64 else 1):
+                break
+        is_near = trial.score.excess < 2 and abs(trial.score.bias) < 2 * trial.score.bias_limit + 1e-300
+        if not trial.score.passes and is_near:
+            while simulation.runs < _MOST_RUNS:
+                simulation.refine()
+            trial = scored()
+        return trial
+
+    def _weakness(self, trial: _Trial) -> Doubt | None:
+        """Why a model that explains the error is no evidence."""
+        if trial.score.unbounded:
+            span = self._first_to_overflow(trial.simulation)
+            return Doubt("overflow", span) if span else Doubt("unbounded", trial.simulation.first_to_break())
+        blind = blindness(self._session, trial.simulation, trial.standard.stores[1], trial.score)
+        return Doubt("blind", blindness=blind) if blind else None
+
+    def _located(self, finding: Finding, got: Store, trial: _Trial) -> Finding:
+        score, standard = trial.score, trial.standard
+        # Where the error is too large only on the whole, these elements are the ones to show.
+        standard.limit = score.worst_limit if score.worst > 2 * score.worst_limit else 4.0
+        comparison = with_mismatches(self._session, finding.comparison, got, standard)
+        hints = comparison.hints
+        if not any(hint.kind != "slice" for hint in hints):
+            hints += (*self._precision(got, comparison, trial), *_bias(score, comparison))
+        worst = comparison.mismatches and float(element(standard.stores[1], comparison.mismatches.worst))
+        return finding._replace(comparison=comparison._replace(hints=hints), deviation_at_worst=worst or 0.0)
+
+    def _precision(self, got: Store, comparison: Comparison, trial: _Trial) -> Iterator[Hint]:
+        """A coarser format that explains the error, and not merely allows it."""
+        own, subject, score = trial.simulation.model.compute, trial.simulation.subject, trial.score
+        if (comparison.rel_l2 or 0) > 0.1 or score.outliers < score.judged / 10:
+            return
+        has_products = any(isinstance(node.op, Product) for node in ancestry([self._result]))
+        for other in (FLOAT32, *[TF32] * has_products, FLOAT16, BFLOAT16):
+            # A kernel's steps are no coarser than its inputs and output suggest, unless it was told so.
+            is_told = self._compute is not None and other is subject.stored
+            ratio = other.epsilon / own.epsilon
+            if ratio > 1 and (is_told or ratio / 1000 < score.typical < ratio * 3):
+                found = self._trial(got, subject, models_for(self._result, subject.stored, other)[-1]).score
+                if found.excess <= 1 and found.typical > 0.1:
+                    yield Hint(
+                        "precision", f"{other} steps would give this error. If that is meant, give --compute {other}"
+                    )
+                    return
+
+    def _overflow(self, got: Store, finding: Finding, trial: _Trial) -> Doubt | None:
+        """A kernel that follows the formula may overflow on the way, and end in NaN, inf or 0."""
+        comparison, model, subject = finding.comparison, trial.simulation.model, trial.simulation.subject
+        if not comparison.worst_values or magnitude(np.atleast_1d(numeric(comparison.worst_values[0]))).any():
+            return None
+        span = self._first_to_overflow(trial.simulation)
+        if span and self._trial(got, subject, model._replace(overflows=True)).score.passes:
+            return Doubt("overflow", span)
+        return None
+
+    def _first_to_overflow(self, simulation: Simulation) -> Span | None:
+        steps = [node for node in ancestry([self._result]) if node.args and node.dtype.kind == "f" and node.size > 1]
+        values = [(simulation.subject.reference.of(node), simulation.model.format_for(node).largest) for node in steps]
+        flags = self._session.arrays([any_(isfinite(value) & (abs_(value) > largest)) for value, largest in values])
+        return next((node.span for node, flag in zip(steps, flags, strict=True) if flag), None)
 
 
-def _coarsest_input(result: Node) -> DType | None:
-    dtypes = [node.dtype.real for node in ancestry([result]) if node.op is STORED and node.dtype.is_inexact]
-    return max(dtypes, key=lambda dtype: dtype.epsilon, default=None)
+def _bias(score: Score, comparison: Comparison) -> Iterator[Hint]:
+    if score.is_biased and score.typical < 20 and comparison.distance and not comparison.distance.not_finite:
+        way = "smaller" if score.bias < 0 else "larger"
+        cause = "a wrong scale, or truncation in place of rounding" if score.bias < 0 else "a wrong scale"
+        yield Hint(
+            "biased", f"got is {way} in magnitude than it should be, by {abs(score.bias):.2g} of it: look for {cause}"
+        )
 
 
-def _real_dtype(got: Store, result: Node, score: Score, threads: int) -> DType | None:
-    """A dump is often widened for saving, and a kernel may round to the dtype of its inputs on the way."""
-    for dtype in (BFLOAT16, FLOAT16, FLOAT32):
-        ratio = dtype.epsilon / got.dtype.epsilon if got.dtype.kind == "f" else 0
-        if ratio > 8 and score.typical < ratio:
+def _geometric_mean(values: Store, threads: int) -> float:
+    """Of the magnitudes that are finite and not 0."""
 
-            def changes(box: Box, part: Array, dtype: DType = dtype) -> bool:
-                return bool(gaps(numeric(convert(part, dtype)), part).any())
+    def look(box: object, part: Array) -> tuple[float, int]:
+        sizes = magnitude(part)
+        return float(np.log(sizes[sizes > 0]).sum()), int(np.count_nonzero(sizes))
 
-            if dtype is _coarsest_input(result) or not any(scan([got], changes, threads, bool)):
-                return dtype if score.typical > ratio / 1000 else None
-    return None
+    parts = scan([values], look, threads)
+    count = sum(count for _, count in parts)
+    return max(math.exp(min(sum(total for total, _ in parts) / count, 709)), 1e-300) if count else 1.0

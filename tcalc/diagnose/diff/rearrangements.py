@@ -141,7 +141,7 @@ def permuted(got: Store, standard: Standard, worst: Index) -> Iterator[Hint]:
         order = [_nearest(fingerprint, theirs, at) for at, fingerprint in enumerate(mine)]
         repeats = len(set(order)) < extent
         # Among many short slices, some will do for any other.
-        if repeats and mine.shape[1] < _SMALLEST_SLICE:
+        if (repeats and mine.shape[1] < _SMALLEST_SLICE) or order == list(range(wanted[axis])):
             continue
         if standard.accepts(got, [_taken(store, axis, np.array(order)) for store in standard.stores]):
             how = "repeated" if repeats else "reordered" if extent == wanted[axis] else "picked"

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tcalc.diagnose.check.verdict import TYPICAL_LIMIT, WORST_LIMIT, Finding, Score
-from tcalc.display.page import Page
-from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, error_facts, type_facts, write_facts
-from tcalc.errors import shorten
+from tcalc.diagnose.check.verdict import Doubt, Finding
+from tcalc.display.page import Page, Words, index_text
+from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
+from tcalc.errors import Span, shorten
 
-CHECK_COLUMNS = (*COLUMNS, "verdict")
+CHECK_COLUMNS = (*COLUMNS, "verdict", "compute", "rel_l2", "expected_rel_l2", "error_ratio", "reason")
 _STYLES = {"rounding": "good", "inconclusive": "warning", "wrong": "bad"}
-_MEANINGS = {
-    "rounding": "the error cannot be told from {dtype} rounding",
-    "inconclusive": "the error is more than {dtype} rounding usually gathers, but need not be a bug",
-    "wrong": "{dtype} rounding cannot explain the error",
-}
-_DOUBTS = {
-    "drift": "it would fit a long sum that rounds one way throughout, flushed subnormals, or terms regrouped",
-    "unbounded": "the formula magnifies rounding beyond any bound on these inputs",
-    "overflow": "{source} overflows {dtype}, so a kernel that follows the formula may give NaN, inf or 0",
-    "domain": "rounding can push the operand of {source} out of its domain",
-    "index": "rounding may change the order or the indices in {source}, and the model cannot follow that",
-}
+_UNTESTED_SHOWN = 3
 
 
 def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
@@ -35,68 +24,130 @@ def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
 def check_totals(findings: Sequence[Finding]) -> dict[str, Any]:
     """The other keys of the JSON, with the worst verdict."""
     verdict = max((finding.verdict for finding in findings), key=list(_STYLES).index, default="rounding")
-    return {"equal": verdict == "rounding", "verdict": verdict}
+    untested = dict.fromkeys(span for finding in findings for span in finding.untested)
+    return {"equal": verdict == "rounding", "verdict": verdict, "untested": [span.text for span in untested]}
 
 
 def _record(finding: Finding) -> dict[str, Any]:
-    record = comparison_record(finding.comparison) | {"verdict": finding.verdict}
-    return record | {"status": "different"} if record["status"] == "ok" and finding.verdict != "rounding" else record
+    record, score = comparison_record(finding.comparison), finding.score
+    if record["status"] == "ok" and finding.verdict != "rounding":
+        record["status"] = "different"
+    return record | {
+        "verdict": finding.verdict,
+        "compute": str(finding.compute) if finding.is_explained else None,
+        "expected_rel_l2": score and score.expected,
+        "error_ratio": score and score.typical,
+        "reason": _reason(finding),
+        "untested": [span.text for span in finding.untested],
+    }
 
 
 def write_findings(page: Page, findings: Sequence[Finding]) -> None:
+    noted: set[Span] = set()
     for position, finding in enumerate(findings):
         if position:
             page.line()
         result, verdict = finding.comparison, finding.verdict
-        page.line((result.name, "name"), ": ", (verdict, _STYLES[verdict]), f" ({_meaning(finding)})")
-        facts = type_facts(result)
-        if finding.score:
-            errors = error_facts(page, result, "too far off")
-            facts += _score_facts(page, finding.score) + [fact for fact in errors if _matters(fact[0], finding)]
-        write_facts(page, result, facts + _remarks(finding))
+        page.line((result.name, "name"), ": ", (verdict, _STYLES[verdict]), f" ({_reason(finding)})")
+        branches = [span for span in finding.untested if span not in noted]
+        noted.update(branches)
+        write_facts(page, result, list(_facts(page, finding)), [*_advice(finding), *_untested(branches)])
 
 
-def _meaning(finding: Finding) -> str:
-    result = finding.comparison
-    if not (finding.score and result.distance and result.ref):
+def _source(span: Span | None) -> str:
+    return shorten(" ".join(span.text.split())) if span else "a step"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.1f}" if ratio < 10 else f"{float(f'{ratio:.2g}'):,.0f}" if ratio < 1e9 else "over a billion"
+
+
+def _rounding(finding: Finding) -> str:
+    """Whose rounding."""
+    compute, stored = finding.compute, finding.stored
+    is_fused = compute and stored and stored.digits < compute.digits and finding.is_explained
+    return f"{compute} steps and a {stored} result" if is_fused else f"{compute} steps"
+
+
+def _reason(finding: Finding) -> str:
+    result, score, doubt = finding.comparison, finding.score, finding.doubt
+    if not (score and result.distance):
         return "the shapes differ"
-    if finding.verdict == "rounding" and not result.distance.max_abs and not result.distance.not_finite:
-        return "there is no error"
-    if finding.verdict == "wrong" and not result.ref.dtype.is_inexact and not finding.score.resolution:
-        return "the result is exact, and got differs"
-    return _MEANINGS[finding.verdict].format(dtype=finding.dtype)
+    if doubt and doubt.kind != "borderline":
+        return _doubt(finding, doubt)
+    if finding.verdict == "rounding":
+        has_error = result.distance.max_abs or result.distance.not_finite
+        return f"{_rounding(finding)} explain the error" if has_error else "there is no error"
+    if score.worst == math.inf or score.worst > 1e200:
+        if result.distance.not_finite:
+            return "NaN or inf on one side only"
+        return "got differs where the result is exact"
+    if score.typical > score.typical_limit:
+        return f"the error is {_times(score.typical)} times what {_rounding(finding)} would give"
+    if score.is_biased:
+        return "the errors point one way, and those of rounding do not"
+    return f"the worst error is {_times(score.worst)} times what {_rounding(finding)} would give"
 
 
-def _matters(label: str, finding: Finding) -> bool:
-    distance = finding.comparison.distance
-    if label == "both NaN":
-        return bool(distance and distance.both_nan)
-    return label != "too far off" or finding.comparison.mismatches is not None
+def _doubt(finding: Finding, doubt: Doubt) -> str:
+    if doubt.kind == "overflow":
+        return f"{_source(doubt.span)} overflows {finding.compute}, so a kernel may give NaN, inf or 0"
+    if blind := doubt.blindness:
+        where = f" in {blind.rows:,} of {blind.of:,} rows" if blind.rows else ""
+        return f"with {finding.compute} steps, rounding is as large as the result{where}: zeros would pass too"
+    return f"with {finding.compute} steps, rounding alone can make {_source(doubt.span)} fail or give NaN or inf"
 
 
-def _score_facts(page: Page, score: Score) -> Facts:
-    facts: Facts = []
-    # An error beyond all measure is a NaN or an exact value that is off, and the other facts say so.
-    if 0 < score.worst < math.inf:
-        typical, worst = page.number(score.typical, 2), page.number(score.worst, 2)
-        limits = f"limits {TYPICAL_LIMIT + score.luck:.1f} and {WORST_LIMIT:g}"
-        facts.append(("error", f"rms {typical} deviations, at worst {worst} ({limits})"))
-    if score.resolution >= 0.25:
-        facts.append(("deviation", ("as large as the values, so a fault could hide in it", "warning")))
-    elif score.resolution and facts:
-        blind = "; a fault of that size would pass" if score.verdict == "rounding" else ""
-        facts.append(("deviation", f"{page.number(score.resolution, 2)} of the values{blind}"))
-    if score.unbounded:
-        facts.append(("not judged", f"{score.unbounded:,}, where rounding could give any value"))
-    return facts
+def _facts(page: Page, finding: Finding) -> Iterator[tuple[str, Words]]:
+    result, score = finding.comparison, finding.score
+    assert result.got and result.ref
+    yield "got", (f"{finding.stored if _is_narrower(finding) else result.got.dtype} {result.got.shape}", "dtype")
+    if not (score and (distance := result.distance)):
+        yield "expected", (str(result.ref.shape), "dtype")
+        return
+    if distance.max_abs:
+        largest = f"at most {page.number(distance.max_abs, 2)} in one element"
+        share = f"{page.number(distance.rel_l2, 2)} of the result, and " if distance.rel_l2 < math.inf else ""
+        yield "error", share + largest
+    if score.expected and (distance.max_abs or finding.doubt):
+        yield "rounding", f"about {page.number(score.expected, 2)} of the result"
+    if distance.both_nan:
+        yield "both NaN", f"{distance.both_nan:,}"
+    if (mismatches := result.mismatches) and result.worst_values:
+        yield "too far off", extent_of_mismatches(result)
+        got, ref = result.worst_values
+        margin = f" +- {page.number(finding.deviation_at_worst, 1)}" if finding.deviation_at_worst > 1e-37 else ""
+        expected = page.number(ref.item(), _digits(finding)) if ref.dtype.kind == "f" else page.element(ref)
+        place = f" at {index_text(mismatches.worst)}" if result.ref.shape else ""
+        yield "worst", f"got {page.element(got)}, expected {expected}{margin}{place}"
 
 
-def _remarks(finding: Finding) -> Facts:
-    doubt, remarks = finding.doubt, []
-    if doubt:
-        kind, span = (doubt, None) if isinstance(doubt, str) else (doubt.kind, doubt.span)
-        source = shorten(" ".join(span.text.split())) if span else "a step"
-        remarks.append(_DOUBTS[kind].format(source=source, dtype=finding.dtype))
-    if finding.fits_in:
-        remarks.append(f"if the kernel rounds to {finding.fits_in} on purpose, save its output as {finding.fits_in}")
-    return [("note", remark) for remark in remarks]
+def _is_narrower(finding: Finding) -> bool:
+    return bool(finding.stored and finding.stored.digits < 8)
+
+
+def _digits(finding: Finding) -> int:
+    return min(math.ceil(finding.stored.digits * math.log10(2)) + 1, 17) if finding.stored else 17
+
+
+def _advice(finding: Finding) -> Facts:
+    doubt, result = finding.doubt, finding.comparison
+    if not doubt:
+        needs_one = finding.verdict == "wrong" and finding.score and not result.hints
+        return [("try", "write what you suspect the kernel does as the program, or check its intermediates")] * bool(
+            needs_one
+        )
+    if doubt.kind == "borderline":
+        return [("try", "other or larger inputs: another algorithm may round this much, and so may a small fault")]
+    if doubt.kind == "overflow":
+        return [("try", "smaller inputs, or a formula that cannot overflow")]
+    is_half = finding.compute and finding.compute.digits < 24
+    return [("try", "a float32 build of the kernel, " * bool(is_half) + "milder inputs, or checking an earlier step")]
+
+
+def _untested(spans: Sequence[Span]) -> Facts:
+    sources = list(dict.fromkeys(map(_source, spans)))
+    more = f" and {len(sources) - _UNTESTED_SHOWN:,} more" if len(sources) > _UNTESTED_SHOWN else ""
+    return [("untested", f"these inputs leave out a branch of {', '.join(sources[:_UNTESTED_SHOWN])}{more}")] * bool(
+        spans
+    )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tcalc.diagnose.diff.comparison import Comparison
-from tcalc.diagnose.diff.distance import Distance
 from tcalc.diagnose.diff.mismatches import Map, slice_text
-from tcalc.display.page import Page, Words, index_text
+from tcalc.display.page import Page, Words
 from tcalc.display.table import write_labelled
 
 COLUMNS = ("name", "status", "mismatched", "max_abs", "max_rel", "max_ulp", "worst_index", "both_nan", "hints")
@@ -30,35 +30,18 @@ def mismatched(result: Comparison) -> int:
     return result.mismatches.total if result.mismatches else 0
 
 
-def largest_errors(page: Page, distance: Distance) -> list[str]:
-    steps = f"{distance.max_ulp:,}" if distance.max_ulp < 10**6 else f"{distance.max_ulp:.3g}"
-    return [page.number(distance.max_abs, 3), page.number(distance.max_rel, 3), steps]
-
-
-def type_facts(result: Comparison) -> Facts:
-    sides = {"got": result.got, "ref": result.ref}
-    return [(name, (f"{side.dtype} {side.shape}", "dtype") if side else "missing") for name, side in sides.items()]
-
-
-def error_facts(page: Page, result: Comparison, counted_as: str) -> Facts:
-    distance, mismatches = result.distance, result.mismatches
-    assert distance and result.ref
+def extent_of_mismatches(result: Comparison) -> str:
+    """How many there are, and where."""
+    mismatches = result.mismatches
+    assert result.ref
     shape, size, count = result.ref.shape, math.prod(result.ref.shape), mismatched(result)
     tally = f"{count:,} of {size:,}" + (f" ({_percent(count, size)})" if count else "")
     if mismatches and mismatches.got_is_zero:
-        tally += ", and got is all zeros"
-    elif mismatches and count < math.prod(map(len, mismatches.bounds)):
+        return tally + ", and got is all zeros"
+    if mismatches and count < math.prod(map(len, mismatches.bounds)):
         bounds = tuple(taken if len(taken) > 2 else range(taken.start, taken.stop) for taken in mismatches.bounds)
         tally += f", all within {slice_text(bounds, shape)}" if math.prod(map(len, bounds)) <= 0.9 * size else ""
-    errors = "abs {}, rel {}, {} ulp".format(*largest_errors(page, distance))
-    if distance.not_finite:
-        errors += f" among the finite; NaN or inf on one side: {distance.not_finite:,}"
-    facts: Facts = [(counted_as, tally), ("max error", errors)]
-    facts += [("both NaN", f"{distance.both_nan:,}")] if distance.both_nan else []
-    if mismatches and result.worst_values:
-        got, ref = map(page.element, result.worst_values)
-        facts.append(("worst", f"got {got}, ref {ref}" + (f" at {index_text(mismatches.worst)}" if shape else "")))
-    return facts
+    return tally
 
 
 def _percent(count: int, size: int) -> str:
@@ -66,10 +49,11 @@ def _percent(count: int, size: int) -> str:
     return f"{100 if count == size else min(100 * count / size, 99.9):.3g}%"
 
 
-def write_facts(page: Page, result: Comparison, facts: Facts) -> None:
-    """The facts, then the hints and the map."""
+def write_facts(page: Page, result: Comparison, facts: Facts, advice: Sequence[tuple[str, Words]] = ()) -> None:
+    """The facts, the hints, the advice and the map."""
     labelled: list[tuple[Words, Words]] = [((label, "faint"), text) for label, text in facts]
-    write_labelled(page, [*labelled, *((("hint", "hint"), hint.text) for hint in result.hints)])
+    advised = [((label, "hint"), text) for label, text in advice]
+    write_labelled(page, [*labelled, *((("hint", "hint"), hint.text) for hint in result.hints), *advised])
     mismatches = result.mismatches
     if mismatches and mismatches.map and result.ref and 1 < mismatches.total < 0.99 * math.prod(result.ref.shape):
         _write_map(page, mismatches.map, result.ref.shape[-1])

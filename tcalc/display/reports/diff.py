@@ -12,15 +12,13 @@ from typing import Any
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.distance import Distance
 from tcalc.diagnose.diff.model import Diff
-from tcalc.display.page import Page, Words
+from tcalc.display.page import Page, Words, index_text
 from tcalc.display.reports.comparison import (
     COLUMNS,
     Facts,
     comparison_record,
-    error_facts,
-    largest_errors,
+    extent_of_mismatches,
     mismatched,
-    type_facts,
     write_facts,
 )
 from tcalc.display.table import write_labelled, write_table
@@ -148,7 +146,7 @@ def _row(page: Page, result: Comparison, found: Diff) -> list[Words]:
     remarks = [f"<- {', '.join(own)}"] if (own := [mark for mark, at in marks.items() if at is result]) else []
     figures: Sequence[Words] = [""] * 5
     if distance := result.distance:
-        largest, _, steps = largest_errors(page, distance)
+        largest, _, steps = _largest_errors(page, distance)
         figures = [page.number(result.rel_l2, 2), _cosine(distance), f"{mismatched(result):,}", largest, steps]
         remarks += [f"NaN or inf on one side: {distance.not_finite:,}"] if distance.not_finite else []
         remarks += [f"NaN on both sides: {distance.both_nan:,}"] if distance.both_nan else []
@@ -169,14 +167,32 @@ def _obstacle(result: Comparison) -> str:
 
 def _write_one(page: Page, result: Comparison) -> None:
     page.line((result.name, "name"), ": ", ("different shape", "bad") if result.status == "shape" else _status(result))
-    facts = type_facts(result)
+    sides = {"got": result.got, "ref": result.ref}
+    facts: Facts = [(name, (f"{of.dtype} {of.shape}", "dtype") if of else "missing") for name, of in sides.items()]
     if result.distance and result.tolerance:
         rtol, atol = (page.number(number, 3) for number in result.tolerance)
         limit = f"rtol {rtol}, atol {atol}" if result.max_l2 is None else f"rel_l2 {page.number(result.max_l2, 3)}"
         overall = f"rel_l2 {page.number(result.rel_l2, 3)}, cosine {_cosine(result.distance)}"
-        facts += [("tolerance", limit), ("error", overall), *error_facts(page, result, "mismatched")]
+        facts += [("tolerance", limit), ("error", overall), *_error_facts(page, result, result.distance)]
         facts += _passing(result, result.distance)
     write_facts(page, result, [*facts, ("hint", _SQUEEZE)] if _differs_in_ones(result) else facts)
+
+
+def _largest_errors(page: Page, distance: Distance) -> list[str]:
+    steps = f"{distance.max_ulp:,}" if distance.max_ulp < 10**6 else f"{distance.max_ulp:.3g}"
+    return [page.number(distance.max_abs, 3), page.number(distance.max_rel, 3), steps]
+
+
+def _error_facts(page: Page, result: Comparison, distance: Distance) -> Facts:
+    errors = "abs {}, rel {}, {} ulp".format(*_largest_errors(page, distance))
+    if distance.not_finite:
+        errors += f" among the finite; NaN or inf on one side: {distance.not_finite:,}"
+    facts: Facts = [("mismatched", extent_of_mismatches(result)), ("max error", errors)]
+    facts += [("both NaN", f"{distance.both_nan:,}")] if distance.both_nan else []
+    if result.mismatches and result.worst_values:
+        (got, ref), worst = map(page.element, result.worst_values), result.mismatches.worst
+        facts.append(("worst", f"got {got}, ref {ref}" + (f" at {index_text(worst)}" if worst else "")))
+    return facts
 
 
 def _passing(result: Comparison, distance: Distance) -> Facts:

@@ -95,6 +95,7 @@ relu = elementwise(
     expand=lambda x: maximum(x, False),
     exact=lambda x: x * (x > 0),
     slope=lambda x, out: Selected(1, ~(x <= 0)),
+    sides=lambda x: [x < 0, x > 0],
     keeps_zero=True,
 )
 

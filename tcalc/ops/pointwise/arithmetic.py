@@ -14,7 +14,7 @@ from tcalc.ops.leaves import bare, scalar_value
 from tcalc.ops.pointwise import c_division
 from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number, same
-from tcalc.ops.pointwise.logic import equal, isnan, not_equal, where
+from tcalc.ops.pointwise.logic import equal, isinf, isnan, not_equal, where
 from tcalc.ops.registry import Family
 
 family = Family("arithmetic")
@@ -199,6 +199,7 @@ abs_ = elementwise(
     c_helper={"c": _C_MODULUS},
     exact=abs,
     slope=lambda x, out: conj(sign(x)),
+    sides=lambda x: [x < 0, x > 0] if x.dtype.kind in "if" else [],
     keeps_zero=True,
 )
 
@@ -243,6 +244,7 @@ def _extreme(name: str, summary: str, symbol: str) -> Elementwise:
         ufunc=name,
         c={"f": f"($a {symbol} $b) | ($a != $a) ? $a : $b", "biu": f"$a {symbol} $b ? $a : $b"},
         exact=getattr(np, name),
+        sides=lambda x, y: [x < y, x > y],
         wraps=False,
         slope=(
             lambda x, y, out: _share(equal(x, out), equal(x, y), out),
@@ -262,6 +264,7 @@ _CLIP = Elementwise(
     expand=lambda x, low, high: minimum(maximum(x, low), high),
     wraps=False,
     exact=lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    sides=lambda x, low, high: [(x < low) | isinf(low), (x > low) & (x < high), (x > high) | isinf(high)],
     slope=(
         lambda x, low, high, out: Selected(1, ~((x < low) | (x > high))),
         lambda x, low, high, out: Selected(1, (x < low) & (low <= high)),

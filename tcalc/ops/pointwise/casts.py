@@ -10,7 +10,7 @@ from tcalc.graph.broadcasting import padded
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
 from tcalc.ops.pointwise.arithmetic import trunc
-from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.pointwise.logic import not_equal
 from tcalc.ops.registry import FUNCTIONS, Family
 from tcalc.ops.shape.views import reshape
@@ -37,6 +37,8 @@ def astype(x: Node, dtype: Format) -> Node:
         raise DTypeError(message, operands=[0], hint="take real(<0>) or abs(<0>) first")
     if dtype.is_integer and x.dtype.is_inexact and x.exact is None:
         return noted(cast(x, dtype), ~_fits(x, dtype), _OUT_OF_RANGE.format(dtype))
+    if x.dtype is dtype and (dtype.is_half or dtype.is_integer) and x.args:
+        return CAST.node([x], x.shape, dtype, to=dtype)  # It tells `check` that a kernel rounds or wraps here.
     return cast(x, dtype)
 
 

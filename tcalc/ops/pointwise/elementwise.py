@@ -186,6 +186,7 @@ WHERE = Elementwise(
     cost=3,
     wraps=False,
     exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),
+    sides=lambda c, x, y: [c, ~c],
     slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
 )
 

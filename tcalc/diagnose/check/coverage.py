@@ -1,0 +1,65 @@
+"""What a check could not have seen: results that zeros would match, and branches that the inputs never took."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tcalc.diagnose.check.formats import FLOAT64
+from tcalc.diagnose.check.reference import Reference
+from tcalc.diagnose.check.score import Score
+from tcalc.diagnose.check.simulation import Simulation
+from tcalc.errors import Span
+from tcalc.graph.node import OPS, Node, ancestry
+from tcalc.ops.leaves import bare, stored
+from tcalc.ops.pointwise.logic import equal, isfinite, where
+from tcalc.ops.reduce.reductions import all_, any_, max_, sum_
+from tcalc.session import Session
+from tcalc.storage import Store
+
+_SHORTEST_ROW = 16
+
+
+class Blindness(NamedTuple):
+    rows: int
+    """How many rows zeros would match, or 0 for the whole result."""
+    of: int
+
+
+def blindness(session: Session, simulation: Simulation, deviation: Store, score: Score) -> Blindness | None:
+    subject, sigma = simulation.subject, stored(deviation)
+    if not subject.values.layout.size or simulation.is_exact:
+        return None
+    size, judged = subject.size, isfinite(sigma)
+    scores = where(equal(size, 0) | ~judged, 0, size / sigma)
+    # Zeros are right where the result underflows, or is only what float64 leaves of an exact zero.
+    residue = 100 * FLOAT64.epsilon / simulation.model.compute.epsilon if simulation.model.compute is not FLOAT64 else 0
+    is_zero = (scores <= residue) | (size <= (subject.stored.finest_gap if subject.stored else 0))
+    counted = ~is_zero | (sigma > (subject.stored.finest_gap if subject.stored else 0))
+
+    def passing(axes: tuple[int, ...] | None) -> Node:
+        typical = sum_(scores * scores, axes) / sum_(counted, axes)
+        fits = (typical <= score.typical_limit**2) & (max_(scores, axes) <= score.worst_limit)
+        return sum_(fits & ~all_(is_zero, axes) & all_(isfinite(subject.ref), axes))
+
+    has_rows = size.ndim > 1 and size.shape[-1] >= _SHORTEST_ROW
+    whole, *rows = map(int, session.arrays([passing(None), *([passing((-1,))] if has_rows else [])]))
+    return (
+        Blindness(0 if whole else rows[0], size.size // size.shape[-1] if has_rows else 1)
+        if whole or any(rows)
+        else None
+    )
+
+
+def untested(session: Session, results: Sequence[Node], reference: Reference) -> list[Span]:
+    """The calls of `relu` and its like that leave a branch untaken, over all the times that they run."""
+    functions = {op.name for op in OPS.values() if getattr(op, "sides", None)}
+    taken: dict[Span, list[Node]] = {}
+    for node in ancestry(results):
+        origin = node.origin
+        if node.op.sides and origin and origin.function in functions and not origin.backward and node.size > 1:
+            sides = list(map(any_, node.op.sides(*map(reference.of, node.args))))
+            taken[origin.span] = [a | b for a, b in zip(sides, taken.get(origin.span, sides), strict=False)]
+    flags = session.arrays([functools.reduce(Node.__and__, sides, bare(True)) for sides in taken.values()])
+    return [span for span, takes_all in zip(taken, flags, strict=True) if not takes_all]

@@ -1,0 +1,239 @@
+"""The program as a kernel runs it: each function by its textbook steps, and each step rounded.
+
+This is Monte Carlo arithmetic. What a step does follows from its op's kind and rules.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tcalc.diagnose.check.formats import FLOAT16, FLOAT64, TF32, Format, format_of
+from tcalc.diagnose.check.models import Model
+from tcalc.diagnose.check.noise import Noise
+from tcalc.diagnose.check.reference import Reference
+from tcalc.dtypes import BOOL, numeric
+from tcalc.engine.plan.lower import lower
+from tcalc.graph.kinds import ELEMENTS, Composite, Product, Reduction, View
+from tcalc.graph.node import Node, ancestry, originating
+from tcalc.ops.leaves import CONSTANT, STORED, scalar_value
+from tcalc.ops.pointwise.arithmetic import abs_, add, floor, maximum, subtract
+from tcalc.ops.pointwise.casts import is_written_cast
+from tcalc.ops.pointwise.elementwise import CAST, Elementwise, cast
+from tcalc.ops.pointwise.exponential import exp
+from tcalc.ops.pointwise.logic import isfinite, where
+from tcalc.ops.reduce.reductions import SUM
+from tcalc.ops.shape.creation import counting
+from tcalc.ops.shape.views import broadcast_to, reshape
+from tcalc.storage.generated import Counting
+
+_LIBRARY_ERROR = 3
+"""Vector math is off by this many roundings."""
+
+
+class Steps:
+    """`value` is the simulated result. With `breaks_ties`, a gradient takes a random side of each exact tie or kink."""
+
+    def __init__(self, result: Node, reference: Reference, model: Model, noise: Noise, *, breaks_ties: bool) -> None:
+        self._reference, self._model, self._noise = reference, model, noise
+        written = ancestry([result])
+        self._may_overflow = set(written)
+        """Not the statistics inside a norm or a mean, which kernels keep wide."""
+        self._tied = _sources_of_choices(written) if breaks_ties else set()
+        self.values: dict[Node, Node] = {}
+        self.jumps = False
+        """Whether a rounding error can change a comparison or an index."""
+        self._formulas: dict[Node, Node | None] = {}
+        self._held: dict[Node, Format] = {}
+        """The format that a value fits, where that is coarser than float64."""
+        self._loaded: dict[tuple[Node, Format], Node] = {}
+        self._whole: set[Node] = set()
+        self._literal: set[Node] = set()
+        """What is computed from no input, such as a mask or a table of angles."""
+        pending = [result]
+        while pending:
+            node = pending[-1]
+            if missing := [each for each in self._needs(node) if each not in self.values]:
+                pending += missing[::-1]
+            elif pending.pop() not in self.values:
+                with originating(node.origin):
+                    self.values[node] = self._untied(node, self._simulated(node))
+        self.value = self.values[result]
+
+    def _needs(self, node: Node) -> Sequence[Node]:
+        op = node.op
+        if node not in self._formulas:
+            steps = op.textbook or (op.expand if isinstance(op, Composite) and op.over != ELEMENTS else None)
+            with originating(node.origin):
+                has_steps = (
+                    steps
+                    and op is not CAST
+                    and (op.textbook or op.same_as is None)
+                    and node.size
+                    and node.dtype.is_inexact
+                    and not node.dtype.is_bare_int
+                )
+                self._formulas[node] = steps(*node.args, **node.params) if steps and has_steps else None
+            if (formula := self._formulas[node]) and op.over == ELEMENTS and node in self._may_overflow:
+                self._may_overflow.update(ancestry([formula], lambda step: step not in node.args))
+        if formula := self._formulas[node]:
+            return [*node.args, formula] if self._model.is_guarded and op.same_as is None else [formula]
+        return node.args if op.same_as is None else [node.args[op.same_as]]
+
+    def _simulated(self, node: Node) -> Node:
+        op, exact, formula = node.op, self._reference.of(node), self._formulas[node]
+        self._classify(node, self._needs(node))
+        if not node.args or not node.size or (node in self._literal and node.size == 1):
+            if node.dtype.is_inexact and not node.args:
+                self._held[node] = format_of(node.dtype)
+            return exact
+        if op.same_as is not None or formula:
+            source = formula or node.args[op.same_as]
+            self._held[node] = self._held.get(source, FLOAT64)
+            value = broadcast_to(cast(self.values[source], exact.dtype), node.shape)
+            if op.same_as is not None or not self._model.is_guarded:
+                return value
+            return where(isfinite(value), value, self._again(node, [self.values[arg] for arg in node.args]))
+        to = self._format_for(node)
+        if op is CAST and node.dtype.is_inexact and not node.dtype.is_bare_int:
+            return self._cast(node, to)
+        moves = isinstance(op, View) or (op.routes and not op.adds)
+        args = [
+            self.values[arg] if moves or at in op.indices else self._load(arg, to) for at, arg in enumerate(node.args)
+        ]
+        if not node.dtype.is_inexact or node.dtype.is_bare_int:
+            self.jumps |= any(arg.dtype.is_inexact and arg not in self._whole for arg in node.args)
+            return self._again(node, args)
+        if moves or _selects(node):
+            held = [self._held.get(arg, FLOAT64) for arg in node.args if arg.dtype.is_inexact]
+            finest = max(held, key=lambda each: each.digits, default=FLOAT64)
+            self._held[node] = finest if moves or not to or _fits(finest, to) else to
+            return self._again(node, args)
+        if to is None:
+            return self._again(node, args)
+        self._held[node] = to
+        value = self._step(node, args, to)
+        if (to is FLOAT16 or self._model.overflows) and node in self._may_overflow and node.dtype.kind == "f":
+            return where(abs_(value) > to.largest, value * math.inf, value)
+        return value
+
+    def _again(self, node: Node, args: Sequence[Node]) -> Node:
+        is_exact = all(new is self._reference.of(old) for new, old in zip(args, node.args, strict=True))
+        return self._reference.of(node) if is_exact else self._reference.again(node, args)
+
+    def _classify(self, node: Node, sources: Sequence[Node]) -> None:
+        op = node.op
+        if op is STORED:
+            is_literal = is_whole = isinstance(node.params["store"], Counting)
+        elif op is CONSTANT:
+            is_literal, numbers = True, numeric(node.params["value"])
+            is_whole = not node.dtype.is_inexact or bool((numbers == numbers.round()).all())
+        else:
+            is_literal = self._literal.issuperset(sources)
+            keeps_whole = op is CAST or op.exact or op.routes or op.same_as is not None or _selects(node)
+            is_whole = bool(keeps_whole) and self._whole.issuperset(sources)
+        if is_literal and not (node.dtype.is_half and node.size > 1):
+            self._literal.add(node)
+        if is_whole or not node.dtype.is_inexact or node.dtype.is_bare_int:
+            self._whole.add(node)
+
+    def _format_for(self, node: Node) -> Format | None:
+        """Positions are counted in integers, and tables of constants are made beforehand in a wide format."""
+        to = self._model.format_for(node)
+        if self._whole.issuperset(node.args) and node in self._whole:
+            return None if all(arg.dtype.real.itemsize == 8 or arg.dtype.kind == "b" for arg in node.args) else to.wide
+        return to.wide if node in self._literal else to
+
+    def _load(self, node: Node, to: Format | None) -> Node:
+        """An operand as a step in that format gets it."""
+        value = self.values[node]
+        if not to or not node.dtype.is_inexact or _fits(self._held.get(node, FLOAT64), to):
+            return value
+        if (node, to) not in self._loaded:
+            # An exponent must stay a constant, and a whole one whole.
+            number = scalar_value(lower([value], {})[0]) if node in self._literal and node.size == 1 else None
+            stays = isinstance(number, float) and not math.ldexp(math.frexp(number)[0], min(to.digits, 24)) % 1 > 0
+            self._loaded[node, to] = value if stays else self._noise.rounded(value, to)
+        return self._loaded[node, to]
+
+    def _cast(self, node: Node, to: Format | None) -> Node:
+        """The casts between half types and float32 that each operation makes are no part of the formula."""
+        (source,), own = node.args, format_of(node.dtype)
+        value, held = self._again(node, [self.values[source]]), self._held.get(source, FLOAT64)
+        if not source.dtype.is_inexact and source.dtype.itemsize == 1:
+            held = _SMALL_INTEGERS
+        if is_written_cast(node) and not _fits(held, own):
+            value, held = value if self._reference.rounds_an_input(node) else self._noise.rounded(value, own), own
+        self._held[node] = held
+        return value
+
+    def _step(self, node: Node, args: list[Node], to: Format) -> Node:
+        op, noise = node.op, self._noise
+
+        def apply(operands: Sequence[Node]) -> Node:
+            return self._reference.again(node, operands)
+
+        if any(not arg.size for arg in args):
+            return apply(args)
+        if isinstance(op, Product) and self._model.compute is TF32:
+            args = [self._load(arg, TF32) for arg in node.args]
+        if op is SUM or op.adds or isinstance(op, Product):
+            return noise.summed(node, apply, args, to)
+        if op.over != ELEMENTS:
+            return noise.called(node, apply, args, to)
+        if op is exp and to is to.wide:
+            # GPUs compute exp2(x*log2(e)), and round that product.
+            args = [noise.rounded(args[0] * math.log2(math.e), to) * math.log(2)]
+        if op in (add, subtract) and (terms := [self.values[term] for arg in node.args for term in _terms_of(arg)]):
+            # A chain of additions may be done in another order, in which its terms do not cancel first.
+            return noise.rounded(apply(args), to, floor=_finite(maximum(abs_(terms[0]), abs_(terms[1]))))
+        is_library = to is to.wide and (op.cost > Elementwise.CHEAP or not op.compute)
+        return noise.rounded(apply(args), to, times=_LIBRARY_ERROR if is_library else 1)
+
+    def _untied(self, node: Node, value: Node) -> Node:
+        if node not in self._tied or node.dtype.kind != "f" or node in self._literal:
+            return value
+        places = (reshape(counting(node.size), node.shape) + 1) * (self._noise.stretch * 1000)
+        return value + (abs_(_finite(value)) + 1e-100) * (places - floor(places) - 0.5) * 2e-14
+
+
+_SMALL_INTEGERS = Format("int8", 8, 1.0, 255.0)
+
+
+def _fits(held: Format, to: Format) -> bool:
+    return held.digits <= to.digits and held.largest <= to.largest
+
+
+def _finite(x: Node) -> Node:
+    return where(isfinite(x), x, 0)
+
+
+def _selects(node: Node) -> bool:
+    """Whether the result is one of the operands, up to its sign."""
+    op = node.op
+    is_real = node.args[0].dtype.kind != "c"
+    return (isinstance(op, Reduction) and op.selects) or (op.sides is not None and is_real)
+
+
+def _terms_of(node: Node) -> Sequence[Node]:
+    while node.op is CAST and not is_written_cast(node):
+        node = node.args[0]
+    return node.args if node.op in (add, subtract) and node.size > 1 else ()
+
+
+def _sources_of_choices(order: list[Node]) -> set[Node]:
+    """What gradients compare to choose a side, traced back to its source so that a maximum moves with it."""
+    compared = [
+        arg for node in order if node.origin and node.origin.backward and node.dtype is BOOL for arg in node.args
+    ]
+
+    def hands_on(node: Node) -> bool:
+        op = node.op
+        is_cast = op is CAST and not is_written_cast(node)
+        return (
+            bool(node.args)
+            and node.dtype.kind == "f"
+            and (is_cast or op.same_as is not None or op.routes or _selects(node))
+        )
+
+    return {node for node in ancestry(compared, hands_on) if not hands_on(node)}
