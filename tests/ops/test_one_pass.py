@@ -77,3 +77,11 @@ def test_a_single_quantile_of_long_lines(q, calc):
     value, gradient = calc(f"m = quantile(x, {q}, axis=1); (m, grad(m[:2], x))", x=x)
     assert_matches(value, np.quantile(x, q, axis=1))
     assert_matches((gradient[:2] * x[:2]).sum(1), value[:2])
+
+
+@pytest.mark.parametrize("q", [0.001, 0.25, 0.5])
+def test_selection_from_a_sample_that_misleads(q):
+    length = 200_000
+    x = np.stack([RNG.standard_normal(length), RNG.integers(0, 3, length), np.arange(length) % 59, np.arange(length)])
+    x = np.concatenate([x, np.where(RNG.random((1, length)) < 0.6, np.nan, 1)])
+    assert_matches(evaluate(f"quantile(x, {q}, axis=1)", x=x), np.quantile(x, q, axis=1))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, dtype_of
+from tcalc.engine.kernels.selection import sort_at
 from tcalc.engine.plan.region import Carry
 from tcalc.graph.kinds import Library, Reduction, Scan
 
@@ -16,14 +17,8 @@ class HostLibrary:
     """Besides NumPy's names, a library has `special` and what is defined here."""
 
     convert = staticmethod(convert)
+    sort_at = staticmethod(sort_at)
     asnumpy = staticmethod(np.asarray)
-
-    def sort_at(self, x: Array, axis: int, rank: int) -> Array:
-        """Lines whose elements at `rank` and `rank + 1` are those of the sorted lines."""
-        # NumPy's selection is vectorised for one rank only.
-        lines = np.partition(np.moveaxis(x, axis, -1), rank)
-        lines[..., rank + 1] = np.fmin.reduce(lines[..., rank + 1 :], -1)
-        return np.moveaxis(lines, -1, axis)
 
     def lu_factor(self, a: Array) -> tuple[Array, Array]:
         """As SciPy's, with no warning for a zero pivot."""
