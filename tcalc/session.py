@@ -71,6 +71,7 @@ class Session:
         """The paths that the program came from, which no result may replace."""
         self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         self.draws = 0
+        self.backward_pass: dict[Any, Any] = {}
         self.printer = Printer(lambda array: str(numeric(array)), _write_to_stderr)
         self.printout: Printout | None = None
         """The print that ended the last run, and whose arguments were therefore its result."""
@@ -133,6 +134,7 @@ class Session:
             statements.append(statement)
             if not (statement.value is None or isinstance(statement.value, UserFunction)):
                 self.scope.last_result = statement.value
+        self.backward_pass = {}
         return statements
 
     def value_of(self, script: Script) -> Value:
@@ -163,7 +165,7 @@ class Session:
         fork = copy.copy(self)
         fork.scope = copy.copy(self.scope)
         fork.scope.names, fork.known, fork.opened = dict(self.scope.names), dict(self.known), list(self.opened)
-        fork.scope.stale, fork.printout = dict(self.scope.stale), None
+        fork.scope.stale, fork.printout, fork.backward_pass = dict(self.scope.stale), None, {}
         fork.printer = self.printer._replace(write=lambda text: None) if quiet else self.printer
         fork._noted, fork._notify = set(), (lambda note: None) if quiet else self._notify
         return fork

@@ -5,8 +5,8 @@ The cotangent of a node is the output's gradient with respect to it. An op's `ad
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from tcalc.dtypes import FLOAT32, DType, Shape
 from tcalc.errors import DTypeError, LimitError
@@ -42,29 +42,40 @@ class _Cotangent(NamedTuple):
 
 
 def gradients(
-    output: Node, targets: Sequence[Node], upstream: Node | None = None, selected: Node | None = None
+    output: Node,
+    targets: Sequence[Node],
+    upstream: Node | None = None,
+    selected: Node | None = None,
+    memo: dict[Any, Any] | None = None,
 ) -> list[Node | None]:
     """The gradient of `sum(output * upstream)` for each target, or None where `output` does not depend on it.
 
-    With `selected`, only those elements of `output` count, as if by `where`.
+    With `selected`, only those elements of `output` count, as if by `where`. Calls in a row that have the same
+    output, upstream and `memo` share one backward pass.
     """
+    steps = {} if memo is None else memo
+    if (_seed, output, upstream) not in steps:
+        steps.clear()
+
+    def once(step: Callable[..., Any], *args: Any) -> Any:
+        key = (step, *args)
+        return steps.get(key) or steps.setdefault(key, step(*args))
+
     oldest = min(target.serial for target in targets)
     order = ancestry([output], lambda node: node.serial > oldest and node.op.adjoint is not None)
     _refuse_runaway(order)
     sources = _dependents(order, targets)
-    seed = conj(as_node(1.0) if upstream is None else upstream)
-    cotangents = {output: _Cotangent(_in_dtype(seed, _cotangent_dtype(output)), selected)}
+    cotangents = {output: _Cotangent(once(_seed, output, upstream), selected)}
     for node in reversed(order):
         if node not in cotangents or not sources.get(node):
             continue
         if node.dtype.is_integer:
             hint = "compute in floats instead, with float64(x)"
             raise DTypeError(f"there is no gradient through {node.dtype} arithmetic", at=node.span, hint=hint)
-        with originating(node.origin._replace(backward=True) if node.origin else None):
-            for position in sources[node]:
-                if ct := _pull_back(cotangents[node], node, position):
-                    operand = node.args[position]
-                    cotangents[operand] = _add(cotangents[operand], ct) if operand in cotangents else ct
+        for position in sources[node]:
+            operand = node.args[position]
+            if ct := once(_accumulate, cotangents.get(operand), cotangents[node], node, position, operand):
+                cotangents[operand] = ct
     return [
         _result(target, cotangents.get(target)) if output in sources and target in sources else None
         for target in targets
@@ -101,8 +112,21 @@ def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[i
     return sources
 
 
-def _pull_back(ct: _Cotangent, node: Node, position: int) -> _Cotangent | None:
-    op, operand = node.op, node.args[position]
+def _seed(output: Node, upstream: Node | None) -> Node:
+    return _in_dtype(conj(as_node(1.0) if upstream is None else upstream), _cotangent_dtype(output))
+
+
+def _accumulate(
+    so_far: _Cotangent | None, ct: _Cotangent, node: Node, position: int, operand: Node
+) -> _Cotangent | None:
+    """The operand's cotangent, with the share that it gets through this node."""
+    with originating(node.origin._replace(backward=True) if node.origin else None):
+        share = _pull_back(ct, node, position, operand)
+        return _add(so_far, share) if so_far and share else so_far or share
+
+
+def _pull_back(ct: _Cotangent, node: Node, position: int, operand: Node) -> _Cotangent | None:
+    op = node.op
     g = ct.value if op.local else broadcast_to(ct.total(), node.shape)
     result = op.adjoint(g, node, position, gradients) if op.takes_walker else op.adjoint(g, node, position)
     if result is None:

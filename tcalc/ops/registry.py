@@ -22,6 +22,9 @@ Callee = TypeVar("Callee", bound=Callable[..., Any])
 class Context(Protocol):
     """What a function can ask of the run. A first parameter of this type is supplied, and hidden from the user."""
 
+    backward_pass: dict[Any, Any]
+    """The steps of the last one, which a gradient of the same value for another name takes up."""
+
     def force(self, node: Node) -> Array:
         """The value of a node now, for what decides a shape."""
 

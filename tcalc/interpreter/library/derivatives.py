@@ -37,7 +37,7 @@ def gradients_for(context: Context, e: Node, targets: Sequence[Node], dy: Node |
         raise ShapeError(message, operands=(0, 2))
     if dy is not None and dy.dtype.kind == "c" and e.dtype.kind != "c":
         raise DTypeError("the upstream gradient is complex, and the value is not", operands=(0, 2))
-    results = gradients(e, targets, dy)
+    results = gradients(e, targets, dy, memo=context.backward_pass)
     return [
         gradient_of(_unconnected(context, e, x) if g is None else g, x) for x, g in zip(targets, results, strict=True)
     ]
