@@ -6,7 +6,7 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 

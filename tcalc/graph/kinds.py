@@ -146,13 +146,22 @@ class Call(Rules):
 
     piecewise: `(read, shape, *other_arrays, **params)` gives the value on the host without all of the first operand
         in memory. `shape` is that operand's, and `read(box)` gives a part of it.
+    blocks: `(**params)` says how it can go by blocks along its param `axis`, or gives None: for each operand and for
+        the result, the axis that is cut. Where the result has none, those of the blocks add up.
     """
 
     def __init__(
-        self, name: str, *, along_axis: bool = False, piecewise: Callable[..., Array] | None = None, **rules: Any
+        self,
+        name: str,
+        *,
+        along_axis: bool = False,
+        piecewise: Callable[..., Array] | None = None,
+        blocks: Callable[..., tuple[int | None, ...] | None] | None = None,
+        **rules: Any,
     ) -> None:
         super().__init__(name, **{"over": "axis" if along_axis else None, **rules})
         self.piecewise = piecewise
+        self.blocks = blocks
         self.along_axis = along_axis
 
     def nodes(self, args: Sequence[Node], results: Sequence[tuple[Shape, DType]], /, **params: Any) -> list[Node]:

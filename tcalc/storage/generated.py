@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from tcalc.dtypes import FLOAT64, Array, DType, Shape
@@ -11,7 +13,11 @@ from tcalc.storage.store import Store
 _RANDOM_BLOCK = 1 << 14
 
 
-class Counting(Store):
+class Generated(Store):
+    """It is neither in memory nor in a file."""
+
+
+class Counting(Generated):
     """0, 1, 2 and so on."""
 
     def __init__(self, length: int, dtype: DType = FLOAT64) -> None:
@@ -21,7 +27,7 @@ class Counting(Store):
         out[:] = np.arange(start, start + len(out), dtype=out.dtype)
 
 
-class Random(Store):
+class Random(Generated):
     """Draws from a method of NumPy's generator.
 
     Each fixed block has a generator of its own, so the values do not depend on tiles, threads or the engine.
@@ -34,10 +40,17 @@ class Random(Store):
         self.arguments = arguments
 
     def read_run(self, start: int, out: Array) -> None:
-        stop = start + len(out)
+        self.read_runs([start], out[None])
+
+    def read_runs(self, starts: list[int], out: Array) -> None:
+        block_at = functools.lru_cache(1)(self._block)
+        for start, run in zip(starts, out, strict=True):
+            stop = start + len(run)
+            for first in range(start - start % _RANDOM_BLOCK, stop, _RANDOM_BLOCK):
+                low, high = max(first, start), min(first + _RANDOM_BLOCK, stop)
+                run[low - start : high - start] = block_at(first)[low - first : high - first]
+
+    def _block(self, first: int) -> Array:
         seed, number = self.draw
-        for first in range(start - start % _RANDOM_BLOCK, stop, _RANDOM_BLOCK):
-            generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number, first // _RANDOM_BLOCK)))
-            block = getattr(generator, self.method)(*self.arguments, size=min(_RANDOM_BLOCK, self.layout.size - first))
-            low, high = max(first, start), min(first + _RANDOM_BLOCK, stop)
-            out[low - start : high - start] = block[low - first : high - first]
+        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number, first // _RANDOM_BLOCK)))
+        return getattr(generator, self.method)(*self.arguments, size=min(_RANDOM_BLOCK, self.layout.size - first))

@@ -13,6 +13,7 @@ from tcalc.dtypes import FLOAT64, DType, dtype_of, from_numpy
 from tcalc.engine.gpu.cuda_kernel import CudaKernel
 from tcalc.engine.gpu.device import DeviceArray, Gpu
 from tcalc.engine.gpu.scans import scanned
+from tcalc.engine.kernels.accumulating import Accumulating
 from tcalc.engine.plan.region import single_op
 from tcalc.ops.pointwise.elementwise import CONVERT
 from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
@@ -28,7 +29,7 @@ def device_library(gpu: Gpu) -> DeviceLibrary:
     return DeviceLibrary(gpu)
 
 
-class DeviceLibrary:
+class DeviceLibrary(Accumulating):
     """The names of `HostLibrary`, on the device."""
 
     def __init__(self, gpu: Gpu) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, dtype_of
+from tcalc.engine.kernels.accumulating import Accumulating
 from tcalc.engine.kernels.selection import sort_at
 from tcalc.engine.plan.region import Carry
 from tcalc.graph.kinds import Library, Reduction, Scan
 
 
-class HostLibrary:
+class HostLibrary(Accumulating):
     """Besides NumPy's names, a library has `special` and what is defined here."""
 
     convert = staticmethod(convert)

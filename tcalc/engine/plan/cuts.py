@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tcalc.engine.plan.region import Input
@@ -51,30 +51,26 @@ def _free_axes(call: CallStage) -> list[Cut]:
         for axis in free
         if all(shape[axis] == result[axis] for shape in shapes.values())
     }
-    if op.piecewise:
-        # A gather also goes by blocks of its index, each of which sees the whole table.
-        along = call.params["axis"]
-        cuts[along] = Cut(result[along], (None, 0, along))
+    if op.blocks and (axes := op.blocks(**call.params)):
+        extent = next(layout.shape[axis] for layout, axis in zip(call.layouts, axes, strict=True) if axis is not None)
+        cuts[call.params["axis"]] = Cut(extent, axes)
     return [cuts[axis] for axis in sorted(cuts)]
 
 
-def aligned_cuts(members: Sequence[Member]) -> dict[Member, Cut] | None:
-    """A cut for each stage that is the outermost axis of every buffer that passes between them."""
+def aligned_cuts(members: Sequence[Member], shared: Collection[Buffer]) -> Iterator[dict[Member, Cut]]:
+    """Choices of a cut for each stage that is the outermost axis of `shared`, and of all that passes between them."""
     passed = {buffer for stage in members for buffer in stage.writes} & {b for stage in members for b in stage.reads}
-    cuts = {}
+    passed.update(shared)
+    choices = []
     for stage in members:
-        accesses = list(zip(stage.reads + stage.writes, stage.layouts, strict=True))
-        for cut in cuts_of(stage):
-            if all(
-                _is_outermost(*access, axis)
-                for access, axis in zip(accesses, cut.axes, strict=True)
-                if access[0] in passed
-            ):
-                cuts[stage] = cut
-                break
-        else:
-            return None
-    return cuts
+        accesses = [(at, buffer) for at, buffer in enumerate(stage.reads + stage.writes) if buffer in passed]
+        layouts, cuts = stage.layouts, cuts_of(stage)
+        fitting = [cut for cut in cuts if all(_is_outermost(b, layouts[at], cut.axes[at]) for at, b in accesses)]
+        if not fitting:
+            return
+        choices.append(fitting)
+    for cut in choices[0]:
+        yield dict(zip(members, [cut, *(fitting[0] for fitting in choices[1:])], strict=True))
 
 
 def _is_outermost(buffer: Buffer, layout: Layout, axis: int | None) -> bool:

@@ -126,10 +126,12 @@ def _transposed(terms: TermBuilder, node: Node, pieces: list[Piece]) -> list[Pie
 
 
 def _reduced(terms: TermBuilder, node: Node, pieces: list[Piece]) -> Term | None:
-    """A partial result for each piece, where all of them span the axes that are kept. Short rows fuse better whole."""
+    """A partial result for each piece, where all of them span the axes that are kept. Rows fuse better whole."""
     op, shape, axes = node.op, node.args[0].shape, node.params["axes"]
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if any(len(box[axis]) < shape[axis] for box, _ in pieces for axis in kept) or node.size * 1024 > math.prod(shape):
+        return None
+    if axes == (len(shape) - 1,) and node.size > 1 and shape[-1] <= _LONGEST_ASSEMBLED_ROW:
         return None
     partials, result = Buffer((len(pieces), *node.shape), op.accumulator(node.dtype)), Buffer(node.shape, node.dtype)
     part = Layout.contiguous(node.shape)

@@ -15,6 +15,7 @@ from tcalc.engine.plan.region import copy_region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Port, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.settings import Settings
+from tcalc.ops.reduce.reductions import SUM
 from tcalc.storage import Layout
 
 _CACHED_BLOCK, _DEVICE_BLOCK = 1 << 21, 1 << 26
@@ -48,16 +49,21 @@ def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blo
     written = {buffer: None for stage in stages for buffer in stage.writes}
     large = [buffer for buffer in written if buffer.nbytes >= _FEWEST_BLOCKS * blocking.target]
     calls = [stage for stage in stages if isinstance(stage, CallStage) and _largest(stage) >= 2 * blocking.target]
-    if not large and not calls:
+    # Reading is all that a thin product costs, so in `(a @ v) @ a` the second should find a block of `a` in the cache.
+    thin = [stage for stage in stages if isinstance(stage, RegionStage) and stage.region.is_thin_product]
+    factors = {b: None for stage in thin for b in stage.reads if b.nbytes >= 4 * _FEWEST_BLOCKS * blocking.target}
+    if not large and not calls and not factors:
         return list(stages)
     graph = _Groups(stages)
-    seeds = [
-        graph.users[buffer] for buffer in sorted(large, key=lambda buffer: -buffer.nbytes) if buffer not in results
+    seeds: list[tuple[list[Member], tuple[Buffer, ...]]] = [
+        *((graph.users[b], ()) for b in sorted(large, key=lambda buffer: -buffer.nbytes) if b not in results),
+        *((graph.users[b], (b,)) for b in factors if b.source and len(graph.users[b]) > 1),
+        *(([call], ()) for call in calls),
     ]
     shapes: dict[Group, _Shape | None] = {}
-    for seed in seeds + [[call] for call in calls]:
+    for seed, shared in seeds:
         if (group := graph.closure(seed)) not in shapes:
-            shapes[group] = _shape_of(group, blocking)
+            shapes[group] = next(filter(None, (_shape_of(c, blocking) for c in aligned_cuts(group, shared))), None)
             if shapes[group]:
                 graph.merge(group)
     fused: list[Stage] = []
@@ -135,9 +141,9 @@ class _Shape(NamedTuple):
     length: int
 
 
-def _shape_of(group: Group, blocking: Blocking) -> _Shape | None:
-    """None where the stages cannot share a loop, or its blocks would be too few or too narrow."""
-    if (cuts := aligned_cuts(group)) is None or (units := common_units(cuts)) == 1:
+def _shape_of(cuts: dict[Member, Cut], blocking: Blocking) -> _Shape | None:
+    """None where the blocks would be too few or too narrow."""
+    if (units := common_units(cuts)) == 1:
         return None
     widest = whole = 0
     narrowest = _SHORTEST_RUN
@@ -149,10 +155,10 @@ def _shape_of(group: Group, blocking: Blocking) -> _Shape | None:
                 widest = max(widest, size // units)
                 if abs(stride) * cut.extent <= len(layout.reach()) // 2:
                     narrowest = min(narrowest, abs(stride) * cut.extent // units * buffer.dtype.itemsize)
-            elif at or blocking.streams or not (isinstance(stage, CallStage) and stage.op.piecewise):
-                whole = max(whole, size)
+            elif at or blocking.streams or isinstance(stage, RegionStage):
+                whole = max(whole, size)  # but a gather touches only what it takes of a table in memory
     # Many intermediates share the cache. What every block reads or adds to must not outweigh the block.
-    intermediates = len({buffer for stage in group for buffer in stage.writes if buffer.nbytes >= widest * units // 4})
+    intermediates = len({buffer for stage in cuts for buffer in stage.writes if buffer.nbytes >= widest * units // 4})
     target = max(min(blocking.target, 4 * blocking.target // max(intermediates, 1)), blocking.target // 8)
     length = max(min(max(target, 2 * whole), blocking.most) // widest, -(-_SHORTEST_RUN // narrowest), 1)
     if length * widest < whole or (length > 1 and length * _FEWEST_BLOCKS > units + length // 2):
@@ -184,7 +190,6 @@ def _loop(shape: _Shape, outside: Collection[Buffer], blocking: Blocking) -> Loo
                 elif output < 0 or step:
                     buffers.append(port(reads if output < 0 else writes, buffer, layouts[at], step))
                 else:
-                    assert isinstance(stage, RegionStage)
                     fold = writes.setdefault((stage, at), (buffer, _fold_port(stage, output)))[1]
                     buffers.append(fold.inner)
                     layouts[at] = Layout.contiguous(fold.inner.shape).broadcast(layouts[at].shape)
@@ -201,8 +206,10 @@ def _loop(shape: _Shape, outside: Collection[Buffer], blocking: Blocking) -> Loo
     return LoopStage(bodies, -(-units // length), buffers[: len(reads)], buffers[len(reads) :], [p for _, p in ports])
 
 
-def _fold_port(stage: RegionStage, position: int) -> Port:
+def _fold_port(stage: Member, position: int) -> Port:
     """Partial results stay in their accumulator. BLAS has none, so those of a product keep its dtype."""
+    if isinstance(stage, CallStage):
+        return Port(Buffer(stage.layouts[-1].shape, stage.writes[0].dtype), stage.layouts[-1], 0, SUM)
     dtype, layout, _, fold = stage.region.outputs[position]
     assert fold
     part = layout.unbroadcast()

@@ -84,10 +84,15 @@ class Region(NamedTuple):
         return isinstance(self.instructions[-1].op, Product)
 
     @property
+    def is_thin_product(self) -> bool:
+        """Whether reading takes longer than multiplying."""
+        return self.is_product and min(self.shape[-3:]) <= 16
+
+    @property
     def work(self) -> int:
         """In additions of one element."""
         ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
-        return self.size * (sum(op.cost for op in ops) + _TRANSPOSING_COST * len(self._crossings))
+        return self.size * (max(sum(op.cost for op in ops), 1) + _TRANSPOSING_COST * len(self._crossings))
 
     @property
     def crossing(self) -> int | None:

@@ -10,6 +10,7 @@ from tcalc.engine.plan.builder import Task, TermBuilder
 from tcalc.engine.plan.cuts import Member
 from tcalc.engine.plan.fusion import Fusion
 from tcalc.engine.plan.loops import Blocking, fuse_loops
+from tcalc.engine.plan.redrawing import drawn_once
 from tcalc.engine.plan.region import fused_region
 from tcalc.engine.plan.stages import Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer, Computed, Load, Term, Write, expression
@@ -31,7 +32,7 @@ def make_plan(
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
     steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms.producers))
-    return Plan(fuse_loops(_stages(steps, terms), results, blocking), buffers)
+    return Plan(fuse_loops(drawn_once(_stages(steps, terms)), results, blocking), buffers)
 
 
 def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iterator[Member | list[Write]]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
 from tcalc.engine.kernels.compiler import BuildError, find_compiler
-from tcalc.engine.kernels.library import HOST, results_of
+from tcalc.engine.kernels.library import HOST, HostLibrary, results_of
 from tcalc.engine.plan.memory import HostMemory, call_scratch, loop_memory, ports_in_memory
 from tcalc.engine.plan.region import Input, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
@@ -27,6 +28,7 @@ _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20
 _COMPILED_TILE = 1 << 22
 _WHOLE_PRODUCT = 1 << 24
 """BLAS blocks better than we do, but an interrupt waits for it."""
+_TINY_PRODUCT = 256
 _TRANSPOSED_BYTES = 1 << 21
 _SCRATCH_PER_THREAD = 24 << 20
 
@@ -45,6 +47,11 @@ def make_kernel(region: Region, grid: Grid, repeats: int, settings: Settings) ->
         from tcalc.engine.kernels.c.kernel import CKernel
 
         return CKernel(region, grid.tile)
+    is_stack = region.is_product and grid.tile[-3:] == region.shape[-3:]
+    if is_stack and _is_tiny(region) and settings.compiles(region.work * repeats, region.size * repeats):
+        from tcalc.engine.kernels.c.routines import TinyProductKernel
+
+        return TinyProductKernel(region)
     return (
         ProductKernel(HOST) if region.is_product else ArrayKernel(region, HOST, compiled_math=settings.jit != "never")
     )
@@ -117,7 +124,7 @@ class CpuRunner:
 
     def tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
         if region.is_product:
-            elements = _MEMORY_TILE if _is_thin(region) else _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
+            elements = _MEMORY_TILE if region.is_thin_product else _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
         elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
         elif not wants_compiling(region, self.settings, repeats):
@@ -129,7 +136,7 @@ class CpuRunner:
             elements = min(_COMPILED_TILE, region.size // shares)
         else:
             elements = _FILE_TILE
-        budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not _is_thin(region) else 1)
+        budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not region.is_thin_product else 1)
         budget = min(budget, (self.settings.memory or 4 * budget) // 4)
         while elements > 1024 and self._scratch_of(region, Grid(region, elements), in_memory, repeats) > budget:
             elements //= 2
@@ -198,22 +205,31 @@ class CpuRunner:
             ]
         arrays = [store.read(whole), *rest]
         with np.errstate(all="ignore"), limited_blas(self.settings.threads):
-            results = results_of(HOST, op, arrays, stage.params)
+            results = results_of(self._library(stage), op, arrays, stage.params)
             for pick, buffer in zip(stage.picks, stage.writes, strict=True):
                 result = HOST.convert(np.asarray(results[pick]), buffer.dtype)
                 is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, other) for other in arrays)
                 arrays.append(result if is_own else result.copy())
         return [ArrayStore(array) for array in arrays[len(sources) :]]
 
+    def _library(self, stage: CallStage) -> HostLibrary:
+        size = stage.layouts[0].size * self._repeats.get(stage, 1)
+        if not self.settings.compiles(size * stage.op.cost, size):
+            return HOST
+        from tcalc.engine.kernels.c.routines import COMPILED
+
+        return COMPILED
+
     def _useful_threads(self, region: Region, grid: Grid) -> int:
-        if region.is_product and not _is_thin(region):
+        if region.is_product and not region.is_thin_product:
             return 1  # BLAS has threads of its own
         return len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
 
 
-def _is_thin(product: Region) -> bool:
-    """Whether reading takes longer than multiplying, so that threads of ours do more good than those of BLAS."""
-    return min(product.shape[-3:]) <= 16
+def _is_tiny(product: Region) -> bool:
+    """Whether it is a stack of real matrices, so small that the calls of BLAS are all that counts."""
+    *stack, rows, columns, inner = product.shape
+    return product.outputs[0].dtype.kind == "f" and rows * columns * inner <= min(_TINY_PRODUCT, math.prod(stack))
 
 
 def _is_dense(operand: Input) -> bool:

@@ -12,13 +12,14 @@ from tcalc.storage import Box, Layout
 _WIDEST_PARTIAL = 1 << 13
 # A scan down the columns is shared among threads by strips of them.
 _WIDEST_CARRY = 1 << 11
+_ROW_WORTH = 256
 
 
 class Grid:
     def __init__(self, region: Region, elements: int) -> None:
         """Tiles of about that many elements, or for a product, with about that many in each matrix."""
         self.shape = region.shape
-        self.tile = _product_tile(region.shape, elements) if region.is_product else _tile(region, elements)
+        self.tile = _product_tile(region, elements) if region.is_product else _tile(region, elements)
         self.counts = tuple(-(-extent // step) for extent, step in zip(self.shape, self.tile, strict=True))
         # The tiles of one sum follow each other, so that the largest output is finished a part at a time.
         folds = [output.layout for output in region.outputs if output.fold]
@@ -83,11 +84,14 @@ def _tile(region: Region, elements: int) -> Shape:
     return tuple(tile)
 
 
-def _product_tile(shape: Shape, elements: int) -> Shape:
-    """Halves the longest side until each of the three matrices fits."""
-    sides = list(shape[-3:])
+def _product_tile(region: Region, elements: int) -> Shape:
+    """Halves the longest side until each of the three matrices fits. A thin product keeps the rows of its largest."""
+    shape, sides = region.shape, list(region.shape[-3:])
+    layouts = [access.layout for access in region.inputs] + [region.outputs[0].layout]
+    strides = max(layouts, key=lambda layout: layout.unbroadcast().size).strides[-3:]
+    worth = [_ROW_WORTH if stride == 1 and region.is_thin_product else 1 for stride in strides]
     while (largest := math.prod(sides) // min(sides)) > elements:
-        longest = sides.index(max(sides))
+        longest = max(range(3), key=lambda side: (sides[side] > 1, sides[side] / worth[side]))
         sides[longest] = -(-sides[longest] // 2)
     batch: list[int] = []
     for extent in reversed(shape[:-3]):

@@ -19,6 +19,8 @@ from tcalc.ops.shape.views import reshape, swapaxes, transpose
 
 family = Family("linear algebra")
 
+_LEAST_FUSED_OUTER = 1 << 16
+
 
 class MatrixCall(Call):
     """A call on stacks of matrices, all with the same leading axes, that treats each matrix alone."""
@@ -55,7 +57,19 @@ def _exact_product(a: Array, b: Array) -> Any:
     return a @ b
 
 
-MATMUL = Product("matmul", compute=lambda xp, a, b: xp.matmul(a, b), exact=_exact_product, adjoint=_product_adjoint)
+def _expand_outer(a: Node, b: Node) -> Node | None:
+    """An outer product fuses. As in any sum, the 0 turns -0 into 0."""
+    is_large = max(a.size * b.shape[-1], b.size * a.shape[-2]) >= _LEAST_FUSED_OUTER
+    return a * b + 0 if a.shape[-1] == 1 and a.dtype.kind == "f" and is_large else None
+
+
+MATMUL = Product(
+    "matmul",
+    compute=lambda xp, a, b: xp.matmul(a, b),
+    expand=_expand_outer,
+    exact=_exact_product,
+    adjoint=_product_adjoint,
+)
 
 
 @family.function("The matrix product, a @ b.", example="[[1, 2], [3, 4]] @ [1, 1]", operators=("@",))

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import INT64, Array, Shape
+from tcalc.dtypes import FLOAT32, FLOAT64, INT64, Array, Shape, dtype_of
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import ELEMENTS, Call, Library
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import tensor_dtype
-from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.elementwise import CONVERT, cast
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.reductions import sum_
-from tcalc.ops.shape.creation import counting_along
+from tcalc.ops.shape.creation import counting, counting_along
 from tcalc.ops.shape.views import flatten, reshape
 from tcalc.storage import Box
 
 _ELEMENTS_IN_A_READ = 1 << 18
+_LARGE_TABLE, _LONG_ROW = 1 << 20, 16
 
 
 def valid_positions(xp: Library, index: Any, length: int, what: str) -> Any:
@@ -29,12 +30,13 @@ def valid_positions(xp: Library, index: Any, length: int, what: str) -> Any:
         index = index.astype("float64")  # holds every length exactly
         if (broken := index != xp.floor(index)).any():
             raise DTypeError(f"an index must be a whole number, not {index[broken][0].item()}")
-    for extreme in (index.min().item(), index.max().item()) if index.size else ():
+    extremes = (index.min().item(), index.max().item()) if index.size else ()
+    for extreme in extremes:
         if not -length <= extreme < length:
             shown = int(extreme) if abs(extreme) < 1e20 else extreme
             raise ShapeError(f"index {shown} is out of range for {what} of length {length}")
     positions = index.astype("int64")
-    return xp.where(positions < 0, positions + length, positions)
+    return xp.where(positions < 0, positions + length, positions) if extremes and extremes[0] < 0 else positions
 
 
 POSITIONS = Call("positions", compute=valid_positions, over=ELEMENTS)
@@ -66,6 +68,11 @@ def _resized(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
+def _take(xp: Library, x: Any, index: Any, axis: int, distinct: bool = False) -> Any:
+    """The method is quicker than an index, but first copies an array that is not contiguous."""
+    return x.take(index, axis) if x.flags.c_contiguous else x[(slice(None),) * axis + (index,)]
+
+
 def _take_adjoint(g: Node, node: Node, position: int) -> Node | None:
     x, index = node.args
     return None if position else scatter(g, index, x.shape[node.params["axis"]], **node.params)
@@ -73,7 +80,8 @@ def _take_adjoint(g: Node, node: Node, position: int) -> Node | None:
 
 TAKE = Call(
     "take",
-    compute=lambda xp, x, index, axis, distinct: x[(slice(None),) * axis + (index,)],
+    compute=_take,
+    blocks=lambda axis, distinct: (None, 0, axis),
     piecewise=_take_from_file,
     adjoint=_take_adjoint,
     drops=True,
@@ -90,24 +98,43 @@ def take(x: Node, index: Node, axis: int = 0, *, distinct: bool = False) -> Node
     return reshape(taken, x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 
 
-def add_at(xp: Library, out: Any, index: Any, x: Any, axis: int) -> None:
-    """Adds each slice of x into `out`, which is contiguous and has the same dtype, an accumulator."""
-    # `add.at` is quick only on vectors, and CuPy's takes no complex numbers.
-    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    totals, terms = out.reshape(-1), xp.ascontiguousarray(x).reshape(-1)
-    if x.dtype.kind == "c":
-        totals, terms, inner = totals.view("float64"), terms.view("float64"), 2 * inner
-    places = (xp.arange(outer)[:, None, None] * out.shape[axis] + index[:, None]) * inner + xp.arange(inner)
-    xp.add.at(totals, places.reshape(-1), terms)
-
-
 def _scatter(xp: Library, x: Any, index: Any, length: int, axis: int, distinct: bool) -> Any:
-    out = xp.zeros(_resized(x.shape, axis, length), x.dtype)
+    out = xp.zeros(_resized(x.shape, axis, length), x.dtype if distinct else dtype_of(x).accumulator.storage)
     if distinct:
         out[(slice(None),) * axis + (index,)] = x
     else:
-        add_at(xp, out, index, x, axis)
+        xp.add_at(out, index, x, axis)
     return out
+
+
+def _scatter_rows(xp: Library, x: Any, index: Any, rows: Any, axis: int, distinct: bool) -> Any:
+    places = index - rows[:1]
+    (inside,) = xp.nonzero((places >= 0) & (places < len(rows)))
+    return _scatter(xp, _take(xp, x, inside, axis), places[inside], len(rows), axis, distinct)
+
+
+# Some consecutive rows of a scatter's result, so that a large table is filled a block at a time.
+_SCATTER_ROWS = Call(
+    "scatter_rows",
+    compute=_scatter_rows,
+    blocks=lambda axis, distinct: (None, None, 0, axis),
+    routes=True,
+    adds=True,
+    over="axis",
+    indices=(1, 2),
+)
+
+
+def _expand_scatter(x: Node, index: Node, length: int, axis: int, distinct: bool) -> Node | None:
+    """Terms are widened as they are added, and not in a copy."""
+    shape = _resized(x.shape, axis, length)
+    terms = x.args[0] if x.op is CONVERT and x.args[0].dtype is FLOAT32 and x.dtype is FLOAT64 and not distinct else x
+    dtype = x.dtype if distinct else x.dtype.accumulator
+    if math.prod(shape) >= _LARGE_TABLE and math.prod(shape[axis + 1 :]) >= _LONG_ROW and index.size < 4 * length:
+        return _SCATTER_ROWS.node([terms, index, counting(length, INT64)], shape, dtype, axis=axis, distinct=distinct)
+    return (
+        None if terms is x else SCATTER.node([terms, index], shape, dtype, length=length, axis=axis, distinct=distinct)
+    )
 
 
 def _scatter_adjoint(g: Node, node: Node, position: int) -> Node | None:
@@ -123,6 +150,8 @@ def _scatter_formula(x: Node, index: Node, length: int, axis: int, distinct: boo
 SCATTER = Call(
     "scatter",
     compute=_scatter,
+    expand=_expand_scatter,
+    blocks=lambda length, axis, distinct: None if distinct else (axis, 0, None),
     adjoint=_scatter_adjoint,
     routes=True,
     adds=True,

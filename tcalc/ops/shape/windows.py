@@ -18,7 +18,6 @@ from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.reductions import SUM, reduce
 from tcalc.ops.shape.triangles import diagonal
 from tcalc.ops.shape.views import (
-    as_slices,
     concatenate,
     family,
     place,
@@ -138,10 +137,15 @@ def _taps(shape: Shape, axes: Shape, steps: Shape, dilations: Shape) -> Iterator
         yield tuple(source), tuple(target)
 
 
-def _add_taps(xp: Library, g: Any, **params: Shape) -> Any:
-    total = xp.zeros(_added_shape(g.shape, **params), dtype_of(g).accumulator.storage)
-    for source, target in _taps(g.shape, **params):
-        total[as_slices(target)] += g[as_slices(source)]
+def _add_taps(xp: Library, g: Any, axes: Shape, steps: Shape, dilations: Shape) -> Any:
+    count, rank = len(steps), g.ndim - len(steps)
+    total = xp.zeros(_added_shape(g.shape, axes, steps, dilations), dtype_of(g).accumulator.storage)
+    sums = total.reshape(total.shape[:rank])
+    places = _window_array(xp, sums, axes=axes[:count], sizes=g.shape[rank:], steps=steps, dilations=dilations)
+    # All taps of one signal or image in a row, while its sums are in the cache.
+    first = min(axes)
+    order = (*range(first), *range(rank, g.ndim), *range(first, rank))
+    xp.add_overlapping(places.transpose(order), g.transpose(order), range(first, first + count))
     return total
 
 
@@ -163,6 +167,8 @@ def _overlap_adjoint(g: Node, node: Node, position: int) -> Node:
 
 def _expand_long(g: Node, axes: Shape, steps: Shape, dilations: Shape) -> Node | None:
     """Long signals as a reduction over a skewed view of the windows, which fuses with whatever computes them."""
+    if math.prod(g.shape[axis] for axis in axes[len(steps) :]) == max(steps) == 1:
+        return g
     count, axis, size, step, dilation = len(steps), axes[len(steps) - 1], g.shape[-1], steps[-1], dilations[-1]
     reach = _span(size, dilation) - 1
     is_long = math.prod(g.shape[at] for at in axes) > _MOST_HELD and g.shape[axis] > 4 * reach // step

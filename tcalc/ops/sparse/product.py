@@ -16,7 +16,6 @@ from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.products import matmul
 from tcalc.ops.pointwise.elementwise import cast, same
-from tcalc.ops.shape.gather import add_at
 from tcalc.ops.shape.repeating import pad
 from tcalc.ops.shape.views import broadcast_to, reshape, swapaxes, transpose
 from tcalc.ops.sparse.tensor import Sparse
@@ -32,7 +31,7 @@ def _batches(count: int, width: int) -> Iterator[slice]:
 def _multiply(xp: Library, values: Any, matrix: Any, rows: Any, columns: Any, height: int) -> Any:
     out = xp.zeros((height, matrix.shape[1]), values.dtype)
     for batch in _batches(len(values), matrix.shape[1]):
-        add_at(xp, out, rows[batch], values[batch, None] * matrix[columns[batch]], 0)
+        xp.add_at(out, rows[batch], values[batch, None] * matrix[columns[batch]], 0)
     return out
 
 

@@ -1,0 +1,113 @@
+"""C for what is no fused region, and slow in NumPy: scatter-add, overlap-add, and stacks of tiny matrix products."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tcalc.dtypes import Array, DType, Shape, dtype_of
+from tcalc.engine.kernels import compiler
+from tcalc.engine.kernels.library import HostLibrary
+from tcalc.engine.kernels.scalar_code import memory_type
+from tcalc.engine.plan.region import Region
+from tcalc.engine.run.tiles import TileFunction
+
+_ADD_ROW = """
+if (out_step{last} == 1 && x_step{last} == 1) {{
+    #pragma omp simd
+    for (long long j = 0; j < n{last}; j++) out[j] += x[j];
+}} else for (long long j = 0; j < n{last}; j++) out[j * out_step{last}] += x[j * x_step{last}];"""
+
+_MULTIPLY = """
+{kind} left[{m}][{k}], right[{k}][{n}];
+EACH(p, {k}) EACH(i, {m}) left[i][p] = a[i * a_step{rows} + p * a_step{inner}];
+EACH(p, {k}) EACH(j, {n}) right[p][j] = b[j * b_step{columns} + p * b_step{inner}];
+EACH(i, {m}) EACH(j, {n}) {{
+    {kind} total = 0;
+    EACH(p, {k}) total += left[i][p] * right[p][j];
+    out[i * out_step{rows} + j * out_step{columns}] = total;
+}}"""
+
+
+class CompiledLibrary(HostLibrary):
+    """It gives the bits of `HostLibrary`, whose code it also uses where it has no C."""
+
+    def add_at(self, out: Array, index: Array, x: Array, axis: int) -> None:
+        spread = (..., None) if axis == x.ndim - 1 else ...
+        if adder := _adder(dtype_of(x), x[spread].ndim, axis, axis == x.ndim - 1):
+            _call(adder, x[spread].shape, [out[spread], x[spread]], np.ascontiguousarray(index, np.int64))
+        else:
+            super().add_at(out, index, x, axis)
+
+    def add_overlapping(self, out: Array, x: Array, axes: range) -> None:
+        if adder := _adder(dtype_of(x), x.ndim, None, False):
+            _call(adder, x.shape, [out, x])
+        else:
+            super().add_overlapping(out, x, axes)
+
+
+COMPILED = CompiledLibrary()
+
+
+@functools.cache
+def _adder(dtype: DType, rank: int, indexed: int | None, is_scalar: bool) -> Callable[..., None] | None:
+    if dtype.kind not in "fiu" or dtype.is_half:
+        return None
+    # Unsigned sums wrap around, which for signed ones C leaves undefined.
+    kinds = {"out": "double" if dtype.kind == "f" else "unsigned long long", "x": memory_type(dtype)}
+    body = "*out += *x;" if is_scalar else _ADD_ROW.format(last=rank - 1)
+    try:
+        return compiler.load(_nest(kinds, rank, rank - 1, body, indexed))
+    except compiler.BuildError:
+        return None
+
+
+class TinyProductKernel:
+    """A call of BLAS takes longer than multiplying two such matrices. Raises a `BuildError` if it cannot be built."""
+
+    def __init__(self, region: Region) -> None:
+        rank, kind, (m, n, k) = len(region.shape), memory_type(region.outputs[0].dtype), region.shape[-3:]
+        self._dtype = region.outputs[0].dtype
+        body = _MULTIPLY.format(kind=kind, m=m, n=n, k=k, rows=rank - 3, columns=rank - 2, inner=rank - 1)
+        self._function = compiler.load(_nest(dict.fromkeys(["out", "a", "b"], kind), rank, rank - 3, body))
+
+    def for_thread(self) -> TileFunction:
+        return self._run
+
+    def _run(self, shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
+        if outputs[0] is None:
+            outputs[0] = np.empty((*shape[:-1], 1), self._dtype.storage)
+        _call(self._function, shape, [outputs[0], *inputs])
+
+
+def _nest(kinds: dict[str, str], rank: int, loops: int, body: str, indexed: int | None = None) -> str:
+    """Loops over the first axes of some arrays, around a body that has a pointer to each.
+
+    Along the axis that is `indexed`, the first array is walked in the order of an index.
+    """
+    lines = [
+        '#define EACH(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < n; i++)',
+        "void kernel(const long long *arguments, const long long *index, void *unused) {",
+        *(f"const long long n{axis} = *arguments++;" for axis in range(rank)),
+    ]
+    for name, kind in kinds.items():
+        lines.append(f"{kind} *const {name}_start = ({kind} *)*arguments++;")
+        lines += [f"const long long {name}_step{axis} = *arguments++;" for axis in range(rank)]
+    lines += [*(f"for (long long i{axis} = 0; i{axis} < n{axis}; i{axis}++)" for axis in range(loops)), "{"]
+    for at, (name, kind) in enumerate(kinds.items()):
+        counts = [f"index[i{axis}]" if axis == indexed and not at else f"i{axis}" for axis in range(loops)]
+        moves = "".join(f" + {count} * {name}_step{axis}" for axis, count in enumerate(counts))
+        lines.append(f"{kind} *const {name} = {name}_start{moves};")
+    return "\n".join([*lines, body, "}}"])
+
+
+def _call(function: Callable[..., None], shape: Shape, arrays: Sequence[Array], index: Array | None = None) -> None:
+    arguments = list(shape)
+    for array in arrays:
+        arguments.append(array.ctypes.data)
+        arguments += [step // array.itemsize * (n > 1) for n, step in zip(array.shape, array.strides, strict=True)]
+    function(struct.pack(f"{len(arguments)}q", *arguments), None if index is None else index.ctypes.data, None)
