@@ -119,7 +119,10 @@ class Program:
         from tcalc.engine.plan.schedule import make_plan
 
         stores = {source: feeds[source] if feeds else source for source in self.sources}
-        streams = any(store and not store.in_memory and store.device is None for store in (*stores.values(), *sinks))
+        streams = any(
+            store and not (store.in_memory or store.is_generated) and store.device is None
+            for store in (*stores.values(), *sinks)
+        )
         layouts = {source: store.layout for source, store in stores.items()}
         return make_plan(self._order, self._outputs, layouts, blocking_for(self._settings, streams=streams))
 

@@ -6,8 +6,7 @@ import importlib
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -40,14 +39,17 @@ def next_serial() -> int:
     return next(_serials)
 
 
-@contextmanager
-def originating(origin: Origin | None) -> Iterator[None]:
-    """Every node made inside gets this origin."""
-    token = _origin.set(origin)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+class originating:
+    """Every node made inside gets this origin. A generator would take longer than making the node."""
+
+    def __init__(self, origin: Origin | None) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._origin)
+
+    def __exit__(self, *exception: object) -> None:
+        _origin.reset(self._token)
 
 
 class Op:
@@ -159,14 +161,19 @@ def ancestry(roots: Iterable[Node], descend: Callable[[Node], bool] = lambda nod
     """A topological sort of the roots and all that they are computed from. The walk stops where `descend` is false."""
     order: list[Node] = []
     seen: set[Node] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        node, operands_done = pending.pop()
-        if operands_done:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            if descend(node):
-                pending += [(arg, False) for arg in reversed(node.args) if arg not in seen]
+    path: list[Node] = []
+    unvisited = [iter(list(roots))]
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen:
+                seen.add(node)
+                if descend(node) and node.args:
+                    path.append(node)
+                    unvisited.append(iter(node.args))
+                    break
+                order.append(node)
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order

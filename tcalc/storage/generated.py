@@ -13,12 +13,10 @@ from tcalc.storage.store import Store
 _RANDOM_BLOCK = 1 << 14
 
 
-class Generated(Store):
-    """It is neither in memory nor in a file."""
-
-
-class Counting(Generated):
+class Counting(Store):
     """0, 1, 2 and so on."""
+
+    is_generated = True
 
     def __init__(self, length: int, dtype: DType = FLOAT64) -> None:
         super().__init__(dtype, Layout.contiguous((length,)))
@@ -27,11 +25,13 @@ class Counting(Generated):
         out[:] = np.arange(start, start + len(out), dtype=out.dtype)
 
 
-class Random(Generated):
+class Random(Store):
     """Draws from a method of NumPy's generator.
 
     Each fixed block has a generator of its own, so the values do not depend on tiles, threads or the engine.
     """
+
+    is_generated = True
 
     def __init__(self, shape: Shape, dtype: DType, draw: tuple[int, int], method: str, *arguments: int) -> None:
         super().__init__(dtype, Layout.contiguous(shape))

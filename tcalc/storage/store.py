@@ -29,6 +29,8 @@ class Store:
     """Whether `read` gives a view that costs nothing, and that may be written through."""
     device: int | None = None
     """The number of the GPU that holds the elements. `read` then copies them to the host."""
+    is_generated = False
+    """Whether its elements come from a formula, and not from a file."""
     stored_as = ""
     """The type that a file holds the elements in, if that is not `dtype`: `float8_e4m3fn`, `Q4_0`."""
     labels: tuple[str, ...] = ()

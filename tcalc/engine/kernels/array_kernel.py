@@ -56,11 +56,12 @@ class ArrayKernel:
         """A buffer for each ufunc's result, shared between values whose lives do not overlap."""
         instructions = self._region.instructions
         last_use = {arg: position for position, step in enumerate(instructions) for arg in step.args}
+        last_use |= {output.value: len(instructions) for output in self._region.outputs}
         for position, step in reversed(list(enumerate(instructions))):
             if not _is_ufunc(step.op):
                 # It may give a view of its operand, which must then live as long.
                 for arg in step.args:
-                    last_use[arg] = max(last_use[arg], self._end_of_life(position, last_use))
+                    last_use[arg] = max(last_use[arg], last_use[position])
         registers: dict[int, tuple[Any, int]] = {}
         free: dict[Any, list[int]] = {}
         expiring: dict[int, list[tuple[Any, int]]] = {}
@@ -70,12 +71,8 @@ class ArrayKernel:
             if _is_ufunc(step.op) and position not in self._direct:
                 kind = (step.dtype, self._varies[position])
                 registers[position] = kind, (free.setdefault(kind, []) or [position]).pop()
-                expiring.setdefault(self._end_of_life(position, last_use), []).append(registers[position])
+                expiring.setdefault(last_use[position], []).append(registers[position])
         return registers
-
-    def _end_of_life(self, value: int, last_use: dict[int, int]) -> int:
-        is_output = any(output.value == value for output in self._region.outputs)
-        return len(self._region.instructions) if is_output else last_use[value]
 
     def for_thread(self) -> TileFunction:
         xp, region = self._xp, self._region

@@ -159,7 +159,8 @@ def _shape_of(cuts: dict[Member, Cut], blocking: Blocking) -> _Shape | None:
                 whole = max(whole, size)  # but a gather touches only what it takes of a table in memory
     # Many intermediates share the cache. What every block reads or adds to must not outweigh the block.
     intermediates = len({buffer for stage in cuts for buffer in stage.writes if buffer.nbytes >= widest * units // 4})
-    target = max(min(blocking.target, 4 * blocking.target // max(intermediates, 1)), blocking.target // 8)
+    share = 4 * blocking.target // (intermediates + 1)
+    target = max(min(share, max(widest * units // (2 * _FEWEST_BLOCKS), blocking.target)), blocking.target // 8)
     length = max(min(max(target, 2 * whole), blocking.most) // widest, -(-_SHORTEST_RUN // narrowest), 1)
     if length * widest < whole or (length > 1 and length * _FEWEST_BLOCKS > units + length // 2):
         return None

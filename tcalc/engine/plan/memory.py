@@ -50,7 +50,9 @@ class HostMemory:
         calls = [stage for stage in plan.stages if isinstance(stage, CallStage)]
         whole = {buffer for call in calls for buffer in call.reads[bool(call.op.piecewise) :] + call.writes}
         spillable = {buffer for stage in plan.stages for buffer in stage.writes} - whole - set(plan.results)
-        streams = any(not store.in_memory and store.nbytes > _LARGE for store in stores.values())
+        streams = any(
+            not (store.in_memory or store.is_generated) and store.nbytes > _LARGE for store in stores.values()
+        )
         self._spills = {buffer for buffer in spillable if streams and buffer.nbytes > _LARGE}
         given = {*stores, *elsewhere}
         needed = peak_memory(plan, self._spills | given, scratch)

@@ -41,7 +41,8 @@ def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iter
     pending = goals[::-1]
     while pending:
         if (task := pending.pop()) not in waiting_for:
-            needs = list(dict.fromkeys(need for buffer in _reads(task) for need in producers.get(buffer, ())))
+            reads = task.value.reads if isinstance(task, Write) else task.reads
+            needs = list(dict.fromkeys(need for buffer in reads for need in producers.get(buffer, ())))
             waiting_for[task] = set(needs)
             for need in needs:
                 readers.setdefault(need, []).append(task)
@@ -65,12 +66,6 @@ def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iter
                 waiting_for[reader].discard(task)
                 if not waiting_for[reader]:
                     release(reader)
-
-
-def _reads(task: Task) -> list[Buffer]:
-    if isinstance(task, Write):
-        return [term.buffer for term in expression([task.value]) if isinstance(term, Load)]
-    return task.reads
 
 
 def _passes(writes: list[Write]) -> Iterator[list[Write]]:

@@ -36,6 +36,8 @@ class Term:
     """If it holds an op along the last axis, that op's domain: the term can only be computed on whole rows of it."""
     members: frozenset[Computed] = frozenset()
     """The computed terms below this one."""
+    reads: Mapping[Buffer, None] = {}
+    """The buffers that it loads, in order."""
     is_costly = False
     """It calls a math library."""
 
@@ -56,6 +58,7 @@ class Load(Term):
         super().__init__(layout.shape, buffer.dtype)
         self.buffer = buffer
         self.layout = layout
+        self.reads = {buffer: None}
 
     @property
     def is_whole(self) -> bool:
@@ -76,7 +79,11 @@ class Computed(Term):
         self.args = args
         self.params = params
         self.rows = rows
-        self.members = frozenset().union(*(arg.members | {arg} for arg in args if isinstance(arg, Computed)))
+        computed = [arg for arg in args if isinstance(arg, Computed)]
+        self.members = frozenset(computed).union(*(arg.members for arg in computed))
+        self.reads = reads = {}
+        for arg in args:
+            reads.update(arg.reads)
         self.is_costly = op.cost > Elementwise.CHEAP or any(arg.is_costly for arg in args)
 
 
