@@ -1,9 +1,14 @@
-"""Plans for inputs that have a shape and no data."""
+"""Plans for inputs that have a shape and no data, and the plans of large inputs for small ones."""
+
+import contextlib
+from unittest import mock
 
 from tcalc.dtypes import FLOAT32
 from tcalc.engine import Settings
 from tcalc.errors import Script
 from tcalc.ops.leaves import stored
+from tcalc.ops.linalg import products
+from tcalc.ops.shape import gather, views
 from tcalc.session import Session, named_results
 from tcalc.storage import Declared
 
@@ -13,3 +18,13 @@ def plan_of(source, settings=None, /, **shapes):
     for name, shape in shapes.items():
         session.bind(name, stored(Declared(shape, FLOAT32)))
     return session.program(list(named_results(session.last_statement(Script(source))).values())).plan()
+
+
+@contextlib.contextmanager
+def as_if_large():
+    with (
+        mock.patch.object(views, "LEAST_FUSED_JOIN", 1),
+        mock.patch.object(gather, "_LARGE_TABLE", 1),
+        mock.patch.object(products, "_LEAST_FUSED_OUTER", 1),
+    ):
+        yield

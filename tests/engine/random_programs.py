@@ -70,3 +70,50 @@ def _broadcasts(a, b):
         all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False))
         and np.prod(np.broadcast_shapes(a, b)) < 6000
     )
+
+
+# Each keeps the shape of the matrices x and y. The input e breaks ties, which rounding would break differently.
+STAGED = [
+    "tanh({x} @ w)",
+    "tanh({x} @ w[:, :2]) @ w[:2]",
+    "softmax({x} @ {y}[:50].T / 9) @ {y}[:50]",
+    "{x} + tanh({y} @ w[0]) @ {y} / len(a)",
+    "{x} + {y}[:, :1] @ w[:1]",
+    "tanh({x}.reshape(-1, 2, 2) @ {y}.reshape(-1, 2, 2)).reshape(a.shape)",
+    "{x} - mean({y}, axis=0)",
+    "softmax({x}) * {y}",
+    "sin({x}) * {y}[::-1]",
+    "{x}.T.reshape(a.shape)",
+    "{x} - roll({y}, (3, -1), (0, 1))",
+    "pad({x}, 1)[2:, :-2]",
+    "concatenate([{x}[5:], exp(-{y}[:5]^2)])",
+    "log_softmax(concatenate([{x}, {y}], axis=1))[:, ::2]",
+    "{x}[i]",
+    "{x}[:, i[: len(w)] % len(w)]",
+    "index_add({x}, 0, i, {y})",
+    "index_add(zeros((3, len(w)), dtype=a.dtype), 0, i % 3, {x})[i % 2] / len(a) + {y}",
+    "sort({x} + e, axis=0)",
+    "sort({x} + e)",
+    "cumsum({x}, axis=0) / len(a) + {y}",
+    "real(fft({x}, axis=0)) / sqrt(len(a))",
+    "conv1d({x}[:, None], w[:1, None, :3], padding=1)[:, 0]",
+    "conv2d({x}[None], w[None, None, :3, :3], padding=2, dilation=2)[0]",
+    "avg_pool1d({x}, 3, 2, 1).repeat(2, axis=1)",
+    "max_pool1d({x} + e, 3, 1, 1)",
+    "{x} * randn(a.shape[::-1]).T",
+]
+
+
+def staged_program(seed, rows, columns, steps=4):
+    """A value and its gradients through products, joins, gathers, windows and library calls, and its inputs."""
+    rng = np.random.default_rng(seed)
+    inputs = {name: rng.standard_normal((rows, columns)) for name in "abe"}
+    inputs |= {"w": rng.standard_normal((columns, columns)) / columns**0.5, "i": rng.integers(-rows, rows, rows)}
+    inputs["b"] = scattered(rng, inputs["b"])
+    names, lines = ["b", "a"], []
+    # Consecutive seeds go through the whole list.
+    for number, form in enumerate([STAGED[seed % len(STAGED)], *rng.choice(STAGED, steps - 1)]):
+        lines.append(f"t{number} = {form.format(x=names[-1], y=rng.choice(names))}")
+        names.append(f"t{number}")
+    results = [names[-1], rng.choice(names[2:]), *(f"grad({names[-1]}, {name}, e)" for name in "aw")]
+    return "\n".join([*lines, f"({', '.join(results)})"]), inputs

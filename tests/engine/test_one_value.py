@@ -9,7 +9,7 @@ from tcalc.errors import Script
 from tcalc.ops.leaves import stored
 from tcalc.session import Session
 from tcalc.storage import ArrayStore
-from tests.engine.plans import plan_of
+from tests.engine.plans import as_if_large, plan_of
 from tests.support import CUPY, evaluate, run
 
 SHAPE = (61, 203)
@@ -58,6 +58,27 @@ def test_a_term_equals_itself(mode, seed, request):
     order = np.random.default_rng(seed).permutation(ROUTES)
     for routes in [order, *order[:, None]] if mode == "numpy" else [order[:7]]:
         y, *found = evaluate(f"y = {TERMS[seed]}; (y, {', '.join(routes)})", MODES[mode], **inputs(seed))
+        for route, got in zip(routes, found, strict=True):
+            assert (got == eval(route, {**vars(np), "y": y})).all(), route
+
+
+STAGED_TERMS = [
+    "exp(x @ x[:40, :40].T.repeat(6, axis=0)[:203] / 99)",
+    "softmax(concatenate([exp(x), tan(x)], axis=1))",
+    "exp(pad(x, 1)) * roll(sin(pad(x, 1)), 2, 0)",
+    "tanh(cumsum(exp(x), axis=0) / 99)[::-1]",
+    "abs(fft(exp(x), axis=0))",
+    "exp(x)[argsort(x[:, 0]) // 2] / sum(x, axis=1, keepdims=True)",
+]
+
+
+@pytest.mark.parametrize("mode, seed", [*(("numpy", seed) for seed in range(6)), ("mixed", 0), ("mixed", 2)])
+def test_a_term_equals_itself_in_blocks_and_pieces(mode, seed):
+    """Tiles this small make loops, in whose shorter last block less is compiled."""
+    for routes in np.random.default_rng(seed).permutation(ROUTES)[: 12 if mode == "numpy" else 4].reshape(-1, 4):
+        with as_if_large():
+            source = f"y = {STAGED_TERMS[seed]}; (y, {', '.join(routes)})"
+            y, *found = evaluate(source, MODES[mode]._replace(tile=400), **inputs(seed))
         for route, got in zip(routes, found, strict=True):
             assert (got == eval(route, {**vars(np), "y": y})).all(), route
 
