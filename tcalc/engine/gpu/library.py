@@ -71,6 +71,9 @@ class DeviceLibrary(Accumulating):
     def sort_at(self, x: DeviceArray, axis: int, rank: int) -> DeviceArray:
         return self.sort(x, axis)
 
+    def as_strided(self, x: DeviceArray, shape: tuple[int, ...], strides: tuple[int, ...]) -> DeviceArray:
+        return self._cupy.ndarray(shape, x.dtype, x.data, strides)
+
     def _with_one_nan(self, x: DeviceArray) -> DeviceArray:
         """CuPy sorts a vector by its bits, so a NaN whose sign bit is set, such as x86's 0/0, would come first."""
         return self._cupy.where(self._cupy.isnan(x), np.nan, x) if x.ndim == 1 and x.dtype.kind == "f" else x

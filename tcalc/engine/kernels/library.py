@@ -17,6 +17,7 @@ from tcalc.graph.kinds import Library, Reduction, Scan
 class HostLibrary(Accumulating):
     """Besides NumPy's names, a library has `special` and what is defined here."""
 
+    as_strided = staticmethod(np.lib.stride_tricks.as_strided)
     convert = staticmethod(convert)
     sort_at = staticmethod(sort_at)
     asnumpy = staticmethod(np.asarray)

@@ -69,8 +69,8 @@ def _resized(shape: Shape, axis: int, length: int) -> Shape:
 
 
 def _take(xp: Library, x: Any, index: Any, axis: int, distinct: bool = False) -> Any:
-    """The method is quicker than an index, but first copies an array that is not contiguous."""
-    return x.take(index, axis) if x.flags.c_contiguous else x[(slice(None),) * axis + (index,)]
+    """`take` is quicker than an index, but first copies an array that is not contiguous."""
+    return xp.take(x, index, axis) if x.flags.c_contiguous else x[(slice(None),) * axis + (index,)]
 
 
 def _take_adjoint(g: Node, node: Node, position: int) -> Node | None:

@@ -49,7 +49,7 @@ def _span(size: int, dilation: int) -> int:
 
 def _window_array(xp: Library, x: Any, **params: Shape) -> Any:
     layout = _window_layout(Layout(x.shape, x.strides), **params)
-    return xp.lib.stride_tricks.as_strided(x, layout.shape, layout.strides)
+    return xp.as_strided(x, layout.shape, layout.strides)
 
 
 def _window_formula(x: Node, axes: Shape, sizes: Shape, steps: Shape, dilations: Shape) -> str:
