@@ -55,7 +55,7 @@ def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blo
     if not large and not calls and not factors:
         return list(stages)
     graph = _Groups(stages)
-    seeds: list[tuple[list[Member], tuple[Buffer, ...]]] = [
+    seeds: list[tuple[Sequence[Member], tuple[Buffer, ...]]] = [
         *((graph.users[b], ()) for b in sorted(large, key=lambda buffer: -buffer.nbytes) if b not in results),
         *((graph.users[b], (b,)) for b in factors if b.source and len(graph.users[b]) > 1),
         *(([call], ()) for call in calls),

@@ -81,9 +81,10 @@ class Computed(Term):
         self.rows = rows
         computed = [arg for arg in args if isinstance(arg, Computed)]
         self.members = frozenset(computed).union(*(arg.members for arg in computed))
-        self.reads = reads = {}
+        reads: dict[Buffer, None] = {}
         for arg in args:
             reads.update(arg.reads)
+        self.reads = reads
         self.is_costly = op.cost > Elementwise.CHEAP or any(arg.is_costly for arg in args)
 
 

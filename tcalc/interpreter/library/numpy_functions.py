@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from tcalc.dtypes import FLOAT64, INT64, DType, Shape
 from tcalc.errors import DTypeError, LimitError, ShapeError, TcalcError
@@ -60,7 +62,7 @@ def _shuffle(context: Context, x: Node) -> Node:
     return own(context, "permutation", x)
 
 
-IN_PLACE = {
+IN_PLACE: dict[str, Callable[..., Any]] = {
     "numpy.ndarray.fill": _fill,
     "numpy.fill_diagonal": _fill_diagonal,
     "numpy.ndarray.fill_diagonal_": _fill_diagonal,
@@ -176,7 +178,7 @@ def _minimize(
     return search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)  # type: ignore[arg-type]
 
 
-PURE = {
+PURE: dict[str, Callable[..., Any]] = {
     "scipy.optimize.minimize": _minimize,
     **dict.fromkeys(("numpy.random.seed", "torch.manual_seed"), _seed),
     **dict.fromkeys(("numpy.random.default_rng", "numpy.random.RandomState"), _default_rng),
