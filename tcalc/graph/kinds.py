@@ -183,7 +183,8 @@ class View(Rules):
     """An op that rearranges its operand without computing. `relayout` gives None where that needs a copy."""
 
     def __init__(self, name: str, relayout: Callable[..., Layout | None], compute: Callable[..., Any], **rules: Any):
-        super().__init__(name, compute=compute, exact=lambda x, **params: compute(np, x, **params), **rules)
+        rules.setdefault("exact", lambda x, **params: compute(np, x, **params))
+        super().__init__(name, compute=compute, **rules)
         self.relayout = relayout
 
 

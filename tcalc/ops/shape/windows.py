@@ -9,6 +9,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from numpy.lib import stride_tricks
+
 from tcalc.dtypes import Shape, dtype_of
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axis
@@ -68,6 +70,7 @@ WINDOWS = View(
     "windows",
     _window_layout,
     _window_array,
+    exact=functools.partial(_window_array, stride_tricks),
     adjoint=_window_adjoint,
     stacked=lambda count, axes, **rest: {"axes": tuple(axis + 1 for axis in axes)},
     formula=_window_formula,
