@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tcalc.api.checking import assert_correct, check, from_torch, record
     from tcalc.api.evaluation import compile, evaluate
-    from tcalc.api.files import load, save
+    from tcalc.api.load_save import load, save
     from tcalc.api.reports import Report, assert_close, diff, explain, show, why
     from tcalc.errors import TcalcError
 
@@ -18,7 +18,7 @@ __all__ = [
 _HOMES = {
     "errors": "TcalcError",
     "api.evaluation": "compile evaluate",
-    "api.files": "load save",
+    "api.load_save": "load save",
     "api.reports": "Report assert_close diff explain show why",
     "api.checking": "assert_correct check from_torch record",
 }

@@ -16,7 +16,7 @@ from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import LimitError, TcalcError
 from tcalc.io import is_container_path
-from tcalc.storage.memory import available_memory
+from tcalc.storage.available_memory import available_memory
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from tcalc import io
-from tcalc.cli.arguments import DIFF_OPTIONS, Arguments, split_name
 from tcalc.cli.evaluate import open_session, program_and_bindings
+from tcalc.cli.options import DIFF_OPTIONS, Arguments, split_name
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
 from tcalc.diagnose.check.targets import Targets
 from tcalc.diagnose.check.verdict import check

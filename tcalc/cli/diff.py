@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tcalc.cli.arguments import Arguments
+from tcalc.cli.options import Arguments
 from tcalc.cli.output import notifier, print_error
 from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS, print_report
 from tcalc.diagnose.diff.comparison import Criteria

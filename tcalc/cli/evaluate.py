@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping
 
-from tcalc.cli.arguments import Arguments, bindings_of
 from tcalc.cli.explain import explain_before_running, note_new_nan
+from tcalc.cli.options import Arguments, bindings_of
 from tcalc.cli.output import notifier, print_refutation, print_results, print_types, printer, require_printable
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script

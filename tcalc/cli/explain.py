@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
-from tcalc.cli.arguments import Arguments
+from tcalc.cli.options import Arguments
 from tcalc.display.progress import Bar
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import as_tensor

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tcalc import __version__
-from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
 from tcalc.cli.evaluate import cluster_connection, open_session
+from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
 from tcalc.cli.output import chosen_format, print_results
 from tcalc.errors import Script, printable
 from tcalc.job import STDIN

@@ -12,7 +12,7 @@ from functools import partial
 from io import TextIOWrapper
 
 from tcalc import __version__, io
-from tcalc.cli.arguments import Arguments, split_name
+from tcalc.cli.options import Arguments, split_name
 from tcalc.cli.output import notifier, print_error
 from tcalc.errors import FileError, LimitError, TcalcError
 

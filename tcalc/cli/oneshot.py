@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tcalc.cli.arguments import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, output_of
 from tcalc.cli.evaluate import cluster_connection, evaluate, program_and_bindings
+from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, output_of
 from tcalc.job import UPSTREAM, Request
 
 

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterator, Mapping
 
-from tcalc.cli.arguments import Arguments
+from tcalc.cli.options import Arguments
 from tcalc.display.progress import Bar
 from tcalc.display.tensors.data import csv_row, csv_table, json_object, json_string, json_type
 from tcalc.display.tensors.plain import plain, plain_text

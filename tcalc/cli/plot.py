@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tcalc.cli.arguments import Arguments
-from tcalc.display.plots import files
+from tcalc.cli.options import Arguments
+from tcalc.display.plots import export
 from tcalc.display.plots.charts import figure_of
 from tcalc.display.plots.figure import Figure
 from tcalc.display.plots.subjects import subjects_of
@@ -15,7 +15,7 @@ def require_plot_target(arguments: Arguments, *, stdout_is_taken: bool = False) 
     """Refuses before the work."""
     assert arguments.plot is not None
     if arguments.plot != "-":
-        files.require_drawable(arguments.plot)
+        export.require_drawable(arguments.plot)
     elif stdout_is_taken or arguments.format in ("json", "csv"):
         raise TcalcError("stdout carries data, so --plot - has nowhere to draw", hint="use --plot figure.png")
 
@@ -29,7 +29,7 @@ def figure_of_job(job: Job) -> Figure:
 def deliver(figure: Figure, arguments: Arguments) -> None:
     assert arguments.plot is not None
     if arguments.plot != "-":
-        files.save_figure(figure, arguments.plot)
+        export.save_figure(figure, arguments.plot)
         return
     from tcalc.display.console import has_color_scale, make_console
     from tcalc.display.plots.terminal import figure_lines

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tcalc.cli.arguments import Arguments
+from tcalc.cli.options import Arguments
 from tcalc.cli.output import chosen_format
 from tcalc.display.page import Page, csv_lines, json_line
 

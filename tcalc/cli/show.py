@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from tcalc.cli.arguments import DIFF_OPTIONS, Arguments
+from tcalc.cli.options import DIFF_OPTIONS, Arguments
 from tcalc.cli.output import notifier, print_error
 from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS, print_report
 from tcalc.diagnose.sources import Entry, open_source

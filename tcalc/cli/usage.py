@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tcalc.cli.arguments import OPTIONS
+from tcalc.cli.options import OPTIONS
 
 _GUIDE = """\
 tcalc: NumPy syntax over your files, with gradients.

@@ -11,7 +11,7 @@ from tcalc.interpreter.library.modules import NUMBERS
 from tcalc.interpreter.library.python import BUILTINS
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import COMMAND, tokens
-from tcalc.syntax.layout import KEYWORDS
+from tcalc.syntax.indentation import KEYWORDS
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -115,7 +115,7 @@ class Program:
 
     def plan(self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] = ()) -> Plan:
         """The stages of a tiled run. `str` shows them."""
-        from tcalc.engine.plan.loops import blocking_for
+        from tcalc.engine.plan.loop_fusion import blocking_for
         from tcalc.engine.plan.schedule import make_plan
 
         stores = {source: feeds[source] if feeds else source for source in self.sources}

@@ -21,7 +21,7 @@ import numpy as np
 from tcalc.dtypes import DTYPES, MAX_RANK, DType, Shape
 from tcalc.errors import FileError, LimitError, TcalcError, byte_size, shorten, suggest
 from tcalc.storage import OpenFile
-from tcalc.storage.memory import available_memory
+from tcalc.storage.available_memory import available_memory
 
 CHUNK = 1 << 20
 _MOST_IN_MEMORY = 4 * CHUNK

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tcalc.errors import Script, Span
 from tcalc.syntax import COMMAND, Token, tokens
-from tcalc.syntax.layout import indentation, is_header
+from tcalc.syntax.indentation import indentation, is_header
 from tcalc.syntax.lexer import CLOSERS, OPENERS
 
 PROMPT, CONTINUATION = ">>> ", "... "

@@ -15,7 +15,7 @@ import lark
 from tcalc.cache import cache_file
 from tcalc.errors import FileError, LimitError, Script, Span, shorten
 from tcalc.syntax.builder import Builder, unquoted
-from tcalc.syntax.layout import laid_out
+from tcalc.syntax.indentation import laid_out
 from tcalc.syntax.lexer import CLOSERS, OPENERS, Token, tokens
 from tcalc.syntax.tree import Mistake, Syntax
 

@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 import pytest
 
-from tcalc.cli.arguments import OPTIONS, Arguments
+from tcalc.cli.options import OPTIONS, Arguments
 from tests.support import run
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tcalc import TcalcError
 from tcalc.engine import Settings
-from tcalc.ops.reduce import product
+from tcalc.ops.reduce import prod
 from tests.support import assert_matches, evaluate, finite_differences
 
 PATTERN = np.array([3.0, -4.0, 12.0, 1.0])
@@ -100,7 +100,7 @@ def test_products_have_every_derivative_at_zeros(x):
 
 
 def test_the_streaming_gradient_of_a_product_takes_zeros_and_infinities(monkeypatch, settings):
-    monkeypatch.setattr(product, "_MOST_ELEMENTS_TO_SCAN", 0)
+    monkeypatch.setattr(prod, "_MOST_ELEMENTS_TO_SCAN", 0)
     x = np.array([[2, 4, 6], [5, 0, -3], [0, 7, 0], [-np.inf, 2, 3], [np.inf, -np.inf, 2], [np.nan, 2, 3]])
     want = [[np.delete(row, at).prod() for at in range(3)] for row in x]
     assert_matches(evaluate("grad(prod(x, 1), x)", settings, x=x), want)

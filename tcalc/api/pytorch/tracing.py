@@ -20,9 +20,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tcalc.api.parameters import parameter_names
+from tcalc.api.pytorch.aliases import Values
 from tcalc.api.pytorch.listing import Place
 from tcalc.api.pytorch.operators import arguments_of, rule_for, updates_of
-from tcalc.api.pytorch.values import Values
 from tcalc.api.sessions import warn
 from tcalc.errors import DTypeError, TcalcError
 

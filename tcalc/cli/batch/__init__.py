@@ -14,10 +14,10 @@ from tcalc.batch.inputs import Opener, add_note, fresh_notes
 from tcalc.batch.item import BatchJob, ItemResult
 from tcalc.batch.local import LocalRun
 from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, spelled, taken_as_input, with_outputs
-from tcalc.cli.arguments import Arguments
 from tcalc.cli.batch.log import BatchLog
 from tcalc.cli.evaluate import evaluate, open_session
 from tcalc.cli.explain import note_new_nan
+from tcalc.cli.options import Arguments
 from tcalc.cli.output import chosen_format, notifier, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tcalc.batch.pairing import Item, Unpaired, spelled
-from tcalc.cli.arguments import Arguments
+from tcalc.cli.options import Arguments
 from tcalc.cli.output import notifier, print_error
 from tcalc.errors import TcalcError, printable
 

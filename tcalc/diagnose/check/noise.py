@@ -11,11 +11,11 @@ from tcalc.graph.kinds import MATRICES, Product, Reduction
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise.arithmetic import abs_, maximum, rint
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
-from tcalc.ops.pointwise.dithering import dither
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import count_along, mean, sum_
+from tcalc.ops.representation.dithering import dither
 from tcalc.ops.shape.views import broadcast_to, take_range
 
 Apply = Callable[[Sequence[Node]], Node]

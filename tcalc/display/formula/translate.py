@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tcalc.display.formula.algebra import ATOM, OR, Expr
-from tcalc.display.formula.axes import TensorAlgebra
+from tcalc.display.formula.tensor_algebra import TensorAlgebra
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import INT64, DType, numeric
 from tcalc.errors import TcalcError

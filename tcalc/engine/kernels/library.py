@@ -9,7 +9,7 @@ import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, dtype_of
 from tcalc.engine.kernels.accumulating import Accumulating
-from tcalc.engine.kernels.selection import sort_at
+from tcalc.engine.kernels.order_statistics import sort_at
 from tcalc.engine.plan.region import Carry
 from tcalc.graph.kinds import Library, Reduction, Scan
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tcalc.engine.plan import joins
-from tcalc.engine.plan.builder import TermBuilder
 from tcalc.engine.plan.lower import call_key
 from tcalc.engine.plan.region import product_region
 from tcalc.engine.plan.stages import CallStage, RegionStage
+from tcalc.engine.plan.term_builder import TermBuilder
 from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Scalar, Term, Write, stripped
 from tcalc.graph.kinds import Call, Product, Reduction, Scan, View
 from tcalc.graph.node import Node

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from tcalc.dtypes import Shape
-from tcalc.engine.plan.builder import TermBuilder
+from tcalc.engine.plan.term_builder import TermBuilder
 from tcalc.engine.plan.terms import Buffer, Joined, Piece, Term, stripped
 from tcalc.graph.kinds import Reduction
 from tcalc.graph.node import Node

@@ -10,7 +10,7 @@ from tcalc.engine.plan.terms import Buffer
 from tcalc.errors import LimitError, byte_size
 from tcalc.storage import ArrayStore, Store
 from tcalc.storage.allocator import Allocator
-from tcalc.storage.memory import available_memory
+from tcalc.storage.available_memory import available_memory
 
 # Asking the system takes longer than work of this size, and any machine has this much.
 _ALWAYS_FITS = 1 << 26

@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tcalc.dtypes import Shape
-from tcalc.engine.plan.builder import Task, TermBuilder
 from tcalc.engine.plan.cuts import Member
 from tcalc.engine.plan.fusion import Fusion
-from tcalc.engine.plan.loops import Blocking, fuse_loops
+from tcalc.engine.plan.loop_fusion import Blocking, fuse_loops
 from tcalc.engine.plan.redrawing import drawn_once
 from tcalc.engine.plan.region import fused_region
 from tcalc.engine.plan.stages import Plan, RegionStage
+from tcalc.engine.plan.term_builder import Task, TermBuilder
 from tcalc.engine.plan.terms import Buffer, Computed, Load, Term, Write, expression
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import Elementwise

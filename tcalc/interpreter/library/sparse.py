@@ -16,7 +16,7 @@ from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape.gather import take
 from tcalc.ops.shape.views import flatten
-from tcalc.ops.sparse.product import sparse_matmul
+from tcalc.ops.sparse.spmm import sparse_matmul
 from tcalc.ops.sparse.tensor import Sparse, elements_of, sparse_sum
 
 _EXCEPTIONS = {

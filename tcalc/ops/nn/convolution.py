@@ -12,8 +12,8 @@ from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.node import Node
 from tcalc.ops.linalg.products import transposed
-from tcalc.ops.nn.geometry import Axis, padded_with_zeros, per_axis, require_images, windows_of
 from tcalc.ops.nn.layers import family, layer, require_shape
+from tcalc.ops.nn.window_geometry import Axis, padded_with_zeros, per_axis, require_images, windows_of
 from tcalc.ops.pointwise.elementwise import same
 from tcalc.ops.shape.views import place, reshape, take_box, transpose
 from tcalc.ops.shape.windows import overlap_add

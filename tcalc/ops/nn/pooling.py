@@ -8,8 +8,8 @@ from tcalc.dtypes import DTYPES, INT64, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import as_node
-from tcalc.ops.nn.geometry import Axis, padded_with_zeros, per_axis, require_images, windows_of
 from tcalc.ops.nn.layers import family
+from tcalc.ops.nn.window_geometry import Axis, padded_with_zeros, per_axis, require_images, windows_of
 from tcalc.ops.pointwise.arithmetic import abs_, maximum, minimum, quotient
 from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide, require_kind
 from tcalc.ops.pointwise.logic import equal, isnan, where

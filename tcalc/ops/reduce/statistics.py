@@ -18,7 +18,7 @@ from tcalc.ops.pointwise.logic import equal, isnan
 from tcalc.ops.reduce.argmax import argmax
 from tcalc.ops.reduce.cumulative import cumprod, cumsum
 from tcalc.ops.reduce.ordering import between, checked_share, over_lines, quantile, rank_of, sort
-from tcalc.ops.reduce.product import prod
+from tcalc.ops.reduce.prod import prod
 from tcalc.ops.reduce.reductions import (
     all_,
     count_along,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 
 from tcalc import io
-from tcalc.display.plots import files as figures
+from tcalc.display.plots import export
 from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
 from tcalc.graph.node import Node
 from tcalc.interpreter.scope import ANSWER_NAMES, RESERVED
@@ -95,13 +95,13 @@ def save(transaction: Transaction, argument: Span) -> None:
         return
     # A .png can also hold a tensor, which must then be named.
     if (
-        path.lower().endswith(figures.SUFFIXES)
+        path.lower().endswith(export.SUFFIXES)
         and not names
         and (transaction.work.figure or not io.has_known_suffix(path))
     ):
         if transaction.work.figure is None:
             raise TcalcError("there is no plot to save yet", hint="draw one with :plot or :hist")
-        figures.save_figure(transaction.work.figure, path)
+        export.save_figure(transaction.work.figure, path)
         transaction.confirm(f"saved the plot to {path}")
         return
     if not io.has_known_suffix(path):

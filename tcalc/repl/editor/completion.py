@@ -21,7 +21,7 @@ from tcalc.io.natural_sort import natural_key
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.commands.registry import COMMANDS
 from tcalc.syntax import COMMAND, tokens
-from tcalc.syntax.layout import KEYWORDS
+from tcalc.syntax.indentation import KEYWORDS
 
 _KEY_OF_NAME = re.compile(r"(\w+)\s*\[\s*$")
 _KEY_OF_FILE = re.compile(r"""load\s*\(\s*["']([^"']*)["']\s*(,|\)\s*\[)\s*(key\s*=\s*)?$""")

@@ -58,7 +58,7 @@ def on_note(monkeypatch):
 @pytest.fixture
 def same_files(address, monkeypatch):
     """Runs a command here and on the cluster, in small tiles. Both must print the same, and fill `out` alike."""
-    monkeypatch.setattr("tcalc.cli.arguments.Settings", partial(Settings, tile=30_000))
+    monkeypatch.setattr("tcalc.cli.options.Settings", partial(Settings, tile=30_000))
 
     def outcome(*words):
         shutil.rmtree("out", ignore_errors=True)

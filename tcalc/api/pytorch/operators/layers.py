@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.api.pytorch.operators.table import Operand, along, call, counting, rule, updates
+from tcalc.api.pytorch.operators.registry import Operand, along, call, counting, rule, updates
 
 Sizes = tuple[int, ...]
 

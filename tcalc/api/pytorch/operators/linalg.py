@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tcalc.api.pytorch.operators.table import Operand, call, rule, straight_through, templates
+from tcalc.api.pytorch.operators.registry import Operand, call, rule, straight_through, templates
 
 templates(
     mm="{0} @ {1}",

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tcalc.api.pytorch.operators.table import Operand, along, call, cast, dtype_name, rule, templates
+from tcalc.api.pytorch.operators.registry import Operand, along, call, cast, dtype_name, rule, templates
 
 
 def promoted(operands: tuple[Any, ...], *, floating: bool = False) -> tuple[list[Any], str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tcalc.api.pytorch.operators.table import Operand, along, call, counting, rule
+from tcalc.api.pytorch.operators.registry import Operand, along, call, counting, rule
 
 
 def _axes(x: Operand, dims: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tcalc.api.pytorch.listing import ASSIGNED
 from tcalc.api.pytorch.operators.pointwise import element_of, promoted
-from tcalc.api.pytorch.operators.table import Operand, along, call, cast, counting, rule, templates
+from tcalc.api.pytorch.operators.registry import Operand, along, call, cast, counting, rule, templates
 
 templates(
     alias="{0}",

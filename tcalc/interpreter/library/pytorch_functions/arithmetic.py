@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tcalc.errors import DTypeError
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.pytorch_functions.table import listed, spelled
+from tcalc.interpreter.library.pytorch_functions.registry import listed, spelled
 from tcalc.interpreter.values import Value
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.logic import where

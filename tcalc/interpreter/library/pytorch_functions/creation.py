@@ -8,7 +8,7 @@ from tcalc.graph.node import Node
 from tcalc.interpreter import arguments
 from tcalc.interpreter.arguments import own
 from tcalc.interpreter.indexing import subscript
-from tcalc.interpreter.library.pytorch_functions.table import listed, spelled
+from tcalc.interpreter.library.pytorch_functions.registry import listed, spelled
 from tcalc.interpreter.values import Value, as_tensor, dtype_in, name_pairs
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype

@@ -8,7 +8,7 @@ from tcalc.graph.broadcasting import Axes
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
 from tcalc.interpreter.library.pytorch_functions.reductions import norm
-from tcalc.interpreter.library.pytorch_functions.table import spelled
+from tcalc.interpreter.library.pytorch_functions.registry import spelled
 from tcalc.interpreter.values import Value
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.registry import Context

@@ -8,7 +8,7 @@ from tcalc.graph.broadcasting import Axes, checked_axis
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments
 from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.pytorch_functions.table import selected, spelled
+from tcalc.interpreter.library.pytorch_functions.registry import selected, spelled
 from tcalc.interpreter.values import Value
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype

@@ -8,7 +8,7 @@ from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
 from tcalc.interpreter.indexing import replaced, subscript
-from tcalc.interpreter.library.pytorch_functions.table import Selection, selected, spelled
+from tcalc.interpreter.library.pytorch_functions.registry import Selection, selected, spelled
 from tcalc.interpreter.values import Value, blaming
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.logic import where

@@ -12,7 +12,7 @@ from tcalc.graph.node import Node
 from tcalc.interpreter import arguments, sequences
 from tcalc.interpreter.arguments import own
 from tcalc.interpreter.indexing import subscript
-from tcalc.interpreter.library.pytorch_functions.table import spelled
+from tcalc.interpreter.library.pytorch_functions.registry import spelled
 from tcalc.interpreter.values import Value, as_tensor, blaming
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.logic import where
