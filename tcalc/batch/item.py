@@ -29,6 +29,8 @@ class ItemResult(NamedTuple):
     notes: list[str]
     refuted: str = ""
     problem: TcalcError | None = None
+    prints: Sequence[str] = ()
+    """The text of the program's own calls of `print`."""
 
 
 class Size(NamedTuple):
@@ -70,6 +72,7 @@ class BatchJob:
         self.settings = session.settings
         self.files = files
         self._seed, self._shapes_only = session.seed, session.shapes_only
+        self._text_of = session.printer.text_of
         self._request = request
         self.kept = request.kept
         self._inputs = inputs
@@ -81,14 +84,15 @@ class BatchJob:
 
     def prepare(self, item: Item, allot: Allot) -> Ready:
         notes = fresh_notes()
+        prints: list[str] = []
         try:
             if item.problem:
                 raise item.problem
             opened = {name: self.files.open(*source) for name, source in item.sources.items()}
-            job, size, feeds = self._job_for(item, opened, allot)
+            job, size, feeds = self._job_for(item, opened, allot, prints)
         except TcalcError as problem:
-            return Ready(Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None)))
-        return Ready(size, partial(self._run, item, job, feeds, notes))
+            return Ready(Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None), prints))
+        return Ready(size, lambda: self._run(item, job, feeds, notes)._replace(prints=prints))
 
     def specs(self, item: Item, numbers: Sequence[int]) -> list[io.Spec]:
         """What the item would write to those outputs. Only what decides a shape is computed."""
@@ -96,18 +100,18 @@ class BatchJob:
             raise item.problem
         fresh_notes()  # Running the item will give them again.
         opened = {name: self.files.open(*source) for name, source in item.sources.items()}
-        job = self._job_for(item, opened, self._allot_all)[0]
+        job = self._job_for(item, opened, self._allot_all, [])[0]
         return [job.spec(number) for number in numbers]
 
     def _allot_all(self, size: Size) -> Settings:
         return self.settings
 
-    def own_job(self, item: Item, opened: Mapping[str, Opened] | None = None) -> Job:
+    def own_job(self, item: Item) -> Job:
         """A job on the item's very files."""
-        return self._interpret(item, opened or {name: self.files.open(*at) for name, at in item.sources.items()})[0]
+        return self._interpret(item, {name: self.files.open(*at) for name, at in item.sources.items()}, [])[0]
 
     def _job_for(
-        self, item: Item, opened: Mapping[str, Opened], allot: Allot
+        self, item: Item, opened: Mapping[str, Opened], allot: Allot, prints: list[str]
     ) -> tuple[Job, Size, dict[Store, Store] | None]:
         tensors = self._tensors(opened)
         try:
@@ -119,7 +123,7 @@ class BatchJob:
                 self._templates = {}
             self._templates[allot, _signature(tensors)] = template
         if template is None:
-            job = self.own_job(item, opened)
+            job = self._interpret(item, opened, prints)[0]
             return job, _allotted(job, allot), None
         dense = {slot: tensor for slot, tensor in tensors.items() if isinstance(tensor, Store)}
         return template.job, template.size, {declared: dense[slot] for slot, declared in template.declared.items()}
@@ -133,31 +137,36 @@ class BatchJob:
         return tensors
 
     def _make_template(self, item: Item, opened: Mapping[str, Opened], allot: Allot) -> _Template | None:
-        """None where the graph depends on more than the signature: on data, sparse indices or random numbers."""
+        """None where the graph depends on more than the signature: on data, sparse indices or random numbers.
+
+        Also where the program prints, which it must do for each item.
+        """
         if any(isinstance(found, SparseArray) for found in opened.values()):
             return None
         declared: dict[Slot, Store] = {}
+        prints: list[str] = []
 
         def declare(name: str, key: str | None, store: Store) -> Store:
             return declared.setdefault((name, key), Declared(store.shape, store.dtype))
 
         try:
             job, draws = self._interpret(
-                item, {name: with_stores(opened[name], partial(declare, name)) for name in opened}
+                item, {name: with_stores(opened[name], partial(declare, name)) for name in opened}, prints
             )
         except TcalcError:
             return None  # If it is more than the lack of data, the item's own job will raise it again.
-        if draws:
+        if draws or prints:
             return None
         for name, key in declared:
             if key is not None:
                 self._keys.setdefault(name, {})[key] = None
         return _Template(job, _allotted(job, allot), declared)
 
-    def _interpret(self, item: Item, opened: Mapping[str, Opened]) -> tuple[Job, bool]:
+    def _interpret(self, item: Item, opened: Mapping[str, Opened], prints: list[str]) -> tuple[Job, bool]:
         """The job, and whether its program draws random numbers."""
         session = _ItemSession(self.settings, add_note, self._seed)
         session.files, session.shapes_only = self.files, self._shapes_only
+        session.printer = session.printer._replace(text_of=self._text_of, write=prints.append)
         upstream = session.bind_all(self._inputs, opened)
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
         shared_draws = session.draws

@@ -74,7 +74,7 @@ def _published(item: Item, files: list[OpenFile], result: ItemResult, drafts: di
                 for path, draft in drafts.items():
                     outputs.add_draft(path, draft)
     except TcalcError as problem:
-        return ItemResult({}, result.notes, "", problem)
+        return result._replace(printed={}, refuted="", problem=problem)
     return result
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from tcalc.cli.options import Arguments
 from tcalc.display.progress import Bar
@@ -33,13 +34,13 @@ def notifier(arguments: Arguments) -> Notify:
 
 
 def printer(arguments: Arguments, *, to_stdout: bool) -> Printer:
-    """For the language's `print`."""
+    """For the language's `print`. A batch sends it to its workers, so it must pickle."""
+    return Printer(partial(plain_text, precision=arguments.precision), partial(_print, to_stdout=to_stdout))
 
-    def write(text: str) -> None:
-        with _using_stderr():
-            print(text, end="", file=sys.stdout if to_stdout else sys.stderr, flush=True)
 
-    return Printer(lambda array: plain_text(array, arguments.precision), write)
+def _print(text: str, *, to_stdout: bool) -> None:
+    with _using_stderr():
+        print(text, end="", file=sys.stdout if to_stdout else sys.stderr, flush=True)
 
 
 def print_error(error: TcalcError, arguments: Arguments) -> None:

@@ -71,6 +71,8 @@ class Destination:
         descriptor = self._create(path)
         try:
             if size >= _LARGE:
+                if not self._draft_folder:  # where a finished file outlives the process that wrote it
+                    _remove_orphans(folder)
                 _make_room(folder, size, label)
                 _reserve(descriptor, size)
             os.ftruncate(descriptor, size)
@@ -170,7 +172,6 @@ def _reserve(descriptor: int, size: int) -> None:
 def _make_room(folder: str, size: int, label: str) -> None:
     import shutil
 
-    _remove_orphans(folder)
     usage = shutil.disk_usage(folder)
     # Some network file systems report no size at all.
     if usage.total and size > usage.total - usage.used:

@@ -250,6 +250,8 @@ def _remote(
 
 
 def _print_item(item: Item, result: ItemResult, rows: Rows, log: BatchLog) -> None:
+    for text in result.prints:
+        log.print(text)
     log.add_notes(result.notes, item.sources.values())
     try:
         if result.problem:

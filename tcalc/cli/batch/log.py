@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from tcalc.batch.pairing import Item, Unpaired, spelled
 from tcalc.cli.options import Arguments
-from tcalc.cli.output import notifier, print_error
+from tcalc.cli.output import notifier, print_error, printer
 from tcalc.errors import TcalcError, printable
 
 _MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
@@ -19,6 +19,7 @@ class BatchLog:
 
     def __init__(self, arguments: Arguments) -> None:
         self.notify = notifier(arguments)
+        self.print = printer(arguments, to_stdout=False).write
         self.refuted = self.has_unpaired = False
         self._arguments = arguments
         self._noted: set[str] = set()

@@ -101,6 +101,14 @@ def test_batch_items_with_relative_paths_and_a_bad_file(address, maps):
     assert sorted(os.listdir()) == ["b.npy", "out", "raw"]
 
 
+def test_what_items_print_comes_back_once_and_in_order(address, maps):
+    np.savez("k.npz", **{f"k{number}": number / 3 for number in range(4)})
+    for program, said in [("print('a'); print(k); k", "a 0 a 0.33 a 0.67 a 1"), ("print('a'); k", "a a a a")]:
+        for where in ([], ["--cluster", address]):
+            assert run(program, "k=k.npz:{key}", "--precision", "2", *where).stderr.split() == said.split()
+    assert maps.call_count == 2
+
+
 def test_a_worker_is_killed_in_the_middle_of_a_run(farm):
     victim, process = next(iter(farm.workers.items()))
     np.save("x.npy", np.random.default_rng(0).random((2000, 1000)))
