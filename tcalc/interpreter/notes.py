@@ -11,13 +11,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, convert, numeric
+from tcalc.dtypes import FLOAT64, UINT64, Array, DType, convert, numeric
 from tcalc.errors import Span, TcalcError, shorten
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.integers import Integers
 from tcalc.interpreter.sequences import is_named_list
 from tcalc.interpreter.values import Items, Value, dtype_in
-from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.pointwise.arithmetic import divide
+from tcalc.ops.pointwise.elementwise import CAST, Elementwise
 from tcalc.ops.registry import Context, Function
 from tcalc.syntax import Syntax
 
@@ -60,6 +61,9 @@ class Notes:
                 self._outer_broadcast(function, tensors, result, span)
             if not result.dtype.bare and result.dtype.itemsize < 8:
                 self._narrow_result(function, tensors, result, span)
+            elif result.dtype is FLOAT64 and _rounds_mixed_signs(tensors, result):
+                problem = "is float64, which rounds integers above 2^53; cast both to int64, or both to uint64"
+                self.give("mix uint64 with a signed integer", span, problem)
 
     def _narrow_result(self, function: Function, tensors: list[Node], result: Node, span: Span) -> None:
         """NumPy makes a list `int64` or `float64`, where here it takes the dtype of the tensor beside it."""
@@ -191,6 +195,13 @@ class Notes:
             if owner.kind == "name" and owner.value not in ("np", "numpy", "torch", "F"):
                 remedy = f"{owner.value} does not change in place, so write {owner.value} = {shorten(span.text)}"
         self.give("have a value that goes nowhere", span, f"has a value that goes nowhere; {remedy}")
+
+
+def _rounds_mixed_signs(tensors: list[Node], result: Node) -> bool:
+    """Whether the result is a float only because no integer dtype holds both uint64 and a signed integer."""
+    dtypes = {tensor.dtype for tensor in tensors if not tensor.dtype.bare}
+    is_mixed = UINT64 in dtypes and {dtype.kind for dtype in dtypes} == {"i", "u"}
+    return is_mixed and result.op is not divide and any(arg.op is CAST for arg in result.args)
 
 
 def _has_new_axis(column: Node) -> bool:

@@ -84,16 +84,29 @@ def test_a_named_option_hides_nothing(call):
         ("1 / (1 + exp(h))", "exp made inf at [1]", "then divide made 0 of it at [1], "),
         ("tanh(h * h)[1]", "multiply made inf at [1]", "then tanh made 1 of it at [1], "),
         ("m = softmax(h + [-inf, 0]); m / sum((m * h)^2)", "pow made inf at [1]", "then divide made 0 of it at [0], "),
+        ("(h^2 > 9)[::-1]", "pow made inf at [1]", "then greater made True of it at [1], "),
+        ("int32(9 / h^2)", "pow made inf at [1]", "then divide made 0 of it at [1], "),
+        ("mean(argmax(h^2) == [0, 1])", "pow made inf at [1]", "then argmax made 1 of it, "),
+        ("argmax(sqrt(2 - h))", "sqrt made a NaN at [1]", "then argmax made 1 of it, "),
     ],
 )
-def test_an_inf_that_became_a_finite_number(program, made, absorbed):
+def test_an_inf_or_nan_that_became_a_finite_number(program, made, absorbed):
     first, second = (line for line in why(program, "h=f16([1, 300])") if line[0] != " ")
     assert first == made and second.startswith(absorbed)
 
 
 @pytest.mark.parametrize(
     "program",
-    ["tanh(h * h)[0]", "softmax(h + [0, -inf])", "softmax(where(h > 1, -inf, h))", "min(h^2)", "nanmax(h * [1, nan])"],
+    [
+        "tanh(h * h)[0]",
+        "softmax(h + [0, -inf])",
+        "softmax(where(h > 1, -inf, h))",
+        "min(h^2)",
+        "nanmax(h * [1, nan])",
+        "(h^2 > 9)[0]",
+        "grad(min(h^2), h)",
+        "where(h < 2, sqrt(2 - h), 0) > 0",
+    ],
 )
 def test_an_inf_that_was_given_or_dropped_is_not_reported(program):
     assert why(program, "h=f16([1, 300])") == ["there is no NaN or inf in the result"]

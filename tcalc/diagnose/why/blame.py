@@ -59,18 +59,21 @@ def blame(
 ) -> list[Blame]:
     """One for NaN and one for inf, where the results hold them. What was made comes before what an input held.
 
-    Results that hold neither may still have been computed from an inf, as `1/inf` is.
+    Results that hold neither may still have been computed from one, as `1/inf` and `argmax([nan, 1])` are.
 
     The graph knows a sparse tensor only as a vector of values, and `statements` show where those without a name lie.
     """
     nodes = {name: result.values if isinstance(result, Sparse) else result for name, result in results.items()}
-    nodes = {name: node for name, node in nodes.items() if node.dtype.is_inexact and node.size}
+    nodes = {name: node for name, node in nodes.items() if node.size and (node.dtype.is_inexact or not nan_only)}
     if not nodes:
         return []
     search = _Search(session, nodes, _sparse_places([*results.values(), *session.scope.names.values()], statements))
     has_nan, has_inf = (True, False) if nan_only else search.has_nan_and_inf()
+    if not has_nan and not has_inf:
+        absorbed = search.of_absorbed(search.infinities) or search.of_absorbed(search.nans)
+        return [absorbed] if absorbed else []
     of_nan = search.of_nan() if has_nan else None
-    of_inf = search.of_inf() if has_inf else None if has_nan else search.of_absorbed_inf()
+    of_inf = search.of_inf() if has_inf else None
     if of_nan and of_inf and of_nan.chain[0].origin == of_inf.chain[0].origin and len(of_nan.chain) > 1:
         return [of_nan]
     return [found for found in (of_inf, of_nan) if found]
@@ -101,6 +104,10 @@ class _Search:
     def infinities(self) -> Provenance:
         return Provenance(list(self.results.values()), isinf)
 
+    @cached_property
+    def nans(self) -> Provenance:
+        return Provenance(list(self.results.values()), isnan)
+
     def has_nan_and_inf(self) -> tuple[bool, bool]:
         tests = [any_(test(node)) for node in self.results.values() for test in (isnan, isinf)]
         found = self.session.arrays(tests)
@@ -111,7 +118,7 @@ class _Search:
         return found and Blame(found[0], (self._culprit(*found[1:]),))
 
     def of_nan(self) -> Blame | None:
-        if not (found := self._earliest(Provenance(list(self.results.values()), isnan))):
+        if not (found := self._earliest(self.nans)):
             return None
         name, node, index = found
         chain = [self._culprit(node, index)]
@@ -121,8 +128,8 @@ class _Search:
                 chain.insert(0, self._culprit(*self.infinities.source(mark.item())))
         return Blame(name, tuple(chain))
 
-    def of_absorbed_inf(self) -> Blame | None:
-        aftermath = Aftermath(list(self.results.values()), self.infinities)
+    def of_absorbed(self, causes: Provenance) -> Blame | None:
+        aftermath = Aftermath(list(self.results.values()), causes)
         if not (found := self._earliest(aftermath)):
             return None
         name, maker, index = found
@@ -163,7 +170,7 @@ class _Search:
         value, wide, *rest = self.session.arrays(wanted)
         values = iter(rest)
         operands = tuple(Operand(label, tuple(next(values) for _ in parts)) for label, parts in labelled)
-        too_large = (wide, node.dtype) if node.op is CAST else None
+        too_large = (wide, node.dtype) if node.op is CAST and node.dtype.is_inexact else None
         return Culprit(value, self._as_written(node, index), node.origin, None, operands, too_large)
 
     def _as_written(self, node: Node, index: Index) -> Index:

@@ -21,7 +21,7 @@ from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import CAST, cast
-from tcalc.ops.pointwise.logic import WHERE, equal, isinf, isnan, where
+from tcalc.ops.pointwise.logic import WHERE, equal, isnan, where
 from tcalc.ops.reduce.cumulative import CUMSUM
 from tcalc.ops.reduce.reductions import max_
 from tcalc.ops.shape.creation import counting
@@ -64,16 +64,20 @@ class Provenance:
 
     def __init__(self, roots: Sequence[Node], is_bad: Callable[[Node], Node]) -> None:
         self._is_bad = is_bad
-        order = [node for node in ancestry(roots) if node.dtype.is_inexact and node.size]
-        self._ranked = sorted(order, key=lambda node: (is_input(node), node.serial))
+        order = [node for node in ancestry(roots) if self._is_followed(node)]
+        floats = [node for node in order if node.dtype.is_inexact]
+        self._ranked = sorted(floats, key=lambda node: (is_input(node), node.serial))
         self._starts = [0, *itertools.accumulate(node.size for node in self._ranked)]
         self._positions = functools.cache(counting)
         tops = {node: self._starts[-1] - start for node, start in zip(self._ranked, self._starts, strict=False)}
         self.marks: dict[Node, Node] = {}
         """A node that has none is clean."""
         for node in order:
-            if marks := self._marks_of(node, tops[node]):
-                self.marks[node] = marks
+            if marks := self._marks_of(node, tops[node]) if node in tops else self.inherited(node):
+                self.marks[node] = marks if node in tops else broadcast_to(marks, node.shape)
+
+    def _is_followed(self, node: Node) -> bool:
+        return node.dtype.is_inexact and node.size > 0
 
     def source(self, mark: float) -> tuple[Node, Index]:
         position = self._starts[-1] - int(mark)
@@ -95,7 +99,8 @@ class Provenance:
     def _moved(self, node: Node) -> Node:
         clean = cast(0.0, FLOAT64)
         operands = [
-            self.marks.get(arg) or broadcast_to(clean, arg.shape) if arg.dtype.is_inexact else arg for arg in node.args
+            arg if position in node.op.indices else self.marks.get(arg) or broadcast_to(clean, arg.shape)
+            for position, arg in enumerate(node.args)
         ]
         return Node(node.op, tuple(operands), node.shape, FLOAT64, node.params)
 
@@ -113,7 +118,7 @@ class Provenance:
             return where(condition, *(self.marks.get(branch) or otherwise for branch in branches))
         found = []
         for position, operand in enumerate(node.args):
-            if marks := self.marks.get(operand):
+            if (marks := self.marks.get(operand)) and not _is_own_mask(node, operand):
                 marks = _gathered(node, marks, max_(marks, reaching_axes(node, position), keepdims=True))
                 found.append(reshape(marks, (*marks.shape, *(1,) * node.ndim)[: aligned_rank(node, operand)]))
         return functools.reduce(maximum, found) if found else None
@@ -122,7 +127,7 @@ class Provenance:
         """The steps of a composite pass marks on, and make none: the blame is the composite's."""
         result = node.op.expand(*node.args, **node.params)
         for step in ancestry([result], lambda step: step not in node.args):
-            if step not in node.args and step.dtype.is_inexact and step.size and (marks := self.inherited(step)):
+            if step not in node.args and self._is_followed(step) and (marks := self.inherited(step)):
                 self.marks[step] = broadcast_to(marks, step.shape)
         return self.marks.get(result)
 
@@ -134,11 +139,17 @@ class Provenance:
 
 
 class Aftermath(Provenance):
-    """Marks that stay on all that is computed from an inf, finite or not. One that was given or filled in has none."""
+    """Marks that stay on all that is computed from what `causes` marks, be it finite, an integer or a boolean.
 
-    def __init__(self, roots: Sequence[Node], infinities: Provenance) -> None:
-        self._infinities = infinities
-        super().__init__(roots, isinf)
+    A NaN or inf that was given or filled in has none.
+    """
+
+    def __init__(self, roots: Sequence[Node], causes: Provenance) -> None:
+        self._causes = causes
+        super().__init__(roots, causes._is_bad)
+
+    def _is_followed(self, node: Node) -> bool:
+        return node.size > 0
 
     def _marked(self, node: Node, own: Node, inherited: Node | None) -> Node | None:
         if is_input(node) or node.op is WHERE:
@@ -147,8 +158,13 @@ class Aftermath(Provenance):
             inherited = inherited and max_(
                 where(equal(node.args[0], node), self.marks[node.args[0]], 0.0), node.params["axes"], keepdims=True
             )
-        made = where(equal(self._infinities.marks[node], own), own, 0.0)
+        made = where(equal(self._causes.marks[node], own), own, 0.0)
         return made if inherited is None else maximum(inherited, made)
+
+
+def _is_own_mask(node: Node, operand: Node) -> bool:
+    """Whether the operand is a mask or an index that a floating function or its gradient made for itself."""
+    return node.dtype.is_inexact and not operand.dtype.is_inexact and operand.span is node.span
 
 
 def _is_finite(constant: Node) -> bool:

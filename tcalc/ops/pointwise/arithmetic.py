@@ -12,7 +12,7 @@ from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare, scalar_value
 from tcalc.ops.pointwise import c_division
-from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag
+from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag, real
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number, same
 from tcalc.ops.pointwise.logic import equal, isinf, isnan, not_equal, where
 from tcalc.ops.registry import Family
@@ -95,6 +95,24 @@ def quotient(dtype: DType) -> DType:
     return promote(dtype, BARE_FLOAT)
 
 
+_SMITH = Elementwise(
+    "complex_divide",
+    operands="x y",
+    ufunc="divide",
+    c={"c": "tc_divide_$N($a, $b)"},
+    c_helper={"c": c_division.COMPLEX},
+)
+
+
+def _complex_quotient(x: Node, y: Node) -> Node | None:
+    """Smith's method overflows beside the largest float, and under a subnormal divisor. So both are scaled first."""
+    if x.dtype is not COMPLEX128:
+        return _SMITH(cast(x, COMPLEX128), y) if x.dtype is COMPLEX64 else None
+    x_size, y_size = (abs_(real(z)) + abs_(imag(z)) for z in (x, y))
+    scale = where(y_size < 2.0**-1000, 2.0**100, where(x_size + y_size > 2.0**1022, 0.25, 1.0))
+    return _SMITH(*(complex_(real(z) * scale, imag(z) * scale) for z in (x, y)))
+
+
 divide = elementwise(
     family,
     "divide",
@@ -105,10 +123,9 @@ divide = elementwise(
     operands="x y",
     dtype=quotient,
     ufunc="divide",
-    c={"f": "$a / $b", "c": "tc_divide_$N($a, $b)"},
-    c_helper={"c": c_division.COMPLEX},
+    c="$a / $b",
     cost=2,
-    expand=lambda x, y: cast(x, COMPLEX128) / y if x.dtype is COMPLEX64 else None,  # or its steps could overflow
+    expand=_complex_quotient,
     slope=(lambda x, y, out: 1 / y, lambda x, y, out: -out / y),  # y*y could overflow
 )
 

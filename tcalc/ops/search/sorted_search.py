@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tcalc.dtypes import FLOAT64, INT64, numeric, promote
+from tcalc.dtypes import FLOAT64, INT64, UINT64, numeric, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import WHOLE, Call
 from tcalc.graph.node import Node
@@ -12,7 +12,7 @@ from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import tensor_dtype
 from tcalc.ops.pointwise.arithmetic import minimum
 from tcalc.ops.pointwise.elementwise import cast, cast_all, require_kind
-from tcalc.ops.pointwise.logic import equal
+from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.pointwise.long_integers import has_long_integers
 from tcalc.ops.reduce.ordering import argsort, sort
 from tcalc.ops.registry import Context
@@ -27,6 +27,11 @@ _SEARCH = Call("searchsorted", compute=lambda xp, x, v, side: xp.searchsorted(x,
 def require_vector(x: Node, what: str, position: int) -> None:
     if x.ndim != 1:
         raise ShapeError(f"{what} must be a vector, and the shape is {x.shape}", operands=[position])
+
+
+def _has_mixed_signs(x: Node, y: Node) -> bool:
+    """Whether they are uint64 and a signed integer. No dtype holds both."""
+    return has_long_integers(x, y) and promote(x.dtype, y.dtype) is FLOAT64
 
 
 def comparable(x: Node, y: Node) -> list[Node]:
@@ -44,6 +49,11 @@ def comparable(x: Node, y: Node) -> list[Node]:
 def searchsorted(x: Node, v: Node, side: str = "left", sorter: Node | None = None) -> Node:
     require_vector(x, "the sorted tensor", 0)
     table = x if sorter is None else take(x, flatten(sorter))
+    if _has_mixed_signs(table, v):
+        # Each is searched for in the table's dtype. What that cannot hold lies beyond one of the ends.
+        own = cast(table, UINT64 if table.dtype is UINT64 else INT64)
+        found = searchsorted(own, cast(v, own.dtype), side)
+        return where(cast(v, INT64) >= 0, found, 0 if own.dtype is UINT64 else table.size)
     return _SEARCH.node(comparable(table, v), v.shape, INT64, side=one_of("side", side, "left", "right"))
 
 
@@ -66,8 +76,8 @@ def digitize(context: Context, x: Node, bins: Node, right: bool = False) -> Node
     "Whether each element is among the others.", example="isin([1, 2, 3], [3, 1])", ignores="assume_unique kind"
 )
 def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
-    if has_long_integers(element, test_elements) and promote(element.dtype, test_elements.dtype) is FLOAT64:
-        # No dtype holds both uint64 and a signed integer, but int64 holds all that they can share.
+    if _has_mixed_signs(element, test_elements):
+        # int64 holds all that they can share.
         x = cast(element, INT64)
         found = isin(x, cast(test_elements, INT64)) & (x >= 0)
         return ~found if invert else found

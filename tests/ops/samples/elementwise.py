@@ -112,6 +112,8 @@ EXTREMES = [
     Extreme(
         "[gcd(3^50, 6^30) % 1000, lcm(2^60 + 1, 3) % 1000, fmod(-3^40, 7)]", [3**30 % 1000, 3 * (2**60 + 1) % 1000, -4]
     ),
+    Extreme("x / x[0]", [1, 0.5 - 0.5j], x=[1e308 + 1e308j, 1e308]),
+    Extreme("x / x[0]", [1, -2j], x=[1e-320j, 2e-320]),
     Extreme("fmod(x, -1)", [0], x=[-(2**63)]),
     Extreme("float32(nan_to_num(bfloat16(x)))", [0, -(2 - 2.0**-7) * 2.0**127], x=[np.nan, -np.inf], ulp=0),
     Extreme("stack([fmax(x, -inf), fmin(x, nan)])", [[-np.inf, 1], [np.nan, 1]], x=[np.nan, 1]),

@@ -78,5 +78,7 @@ EXTREMES = [
     Extreme("interp([0, nan, inf], x, x)", [0, np.nan, 1.7e308], x=[-1.7e308, 1.7e308]),
     Extreme("diff(x, prepend=0)", [200, -197], x=np.uint8([200, 3])),
     Extreme("isin(x, y)", [False, True, False], x=[2**60, 2**60 + 1, -1], y=np.uint64([2**60 + 1, 2**64 - 1])),
+    Extreme("searchsorted(x, y)", [2, 3], x=[-1, 2**60, 2**60 + 1], y=np.uint64([2**60 + 1, 2**64 - 1])),
+    Extreme("searchsorted(x, y, 'right')", [0, 1], x=np.uint64([2**60, 2**60 + 1, 2**64 - 1]), y=[-1, 2**60]),
     Extreme("setxor1d(x, [1, nan])", [2, np.nan, np.nan], x=[1, 2, np.nan]),
 ]
