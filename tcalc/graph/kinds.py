@@ -66,6 +66,7 @@ class Rules(Op):
     sides: `(*operands)` gives a mask for each branch of an op that only picks among its operands, as `relu` does.
     formula: how to print an op that is not the function of its name. A template such as `slogdet({})[0]`, or
         `(*operands, **params)` gives a template, other nodes to print, or None.
+    symbolic: `(algebra, node, *expressions)` gives its formula through a method of `TensorAlgebra`, which simplifies.
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class Rules(Op):
         textbook: Callable[..., Node] | None = None,
         sides: Callable[..., Sequence[Node]] | None = None,
         formula: str | Callable[..., str | Node | None] | None = None,
+        symbolic: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(name)
         self.adjoint = adjoint
@@ -110,6 +112,7 @@ class Rules(Op):
         self.textbook = textbook
         self.sides = sides
         self.formula = formula
+        self.symbolic = symbolic
 
     def node(self, args: Iterable[Node], shape: Shape, dtype: DType, /, **params: Any) -> Node:
         """A node of this op, with nothing checked or cast. Params are hashable unless the op always expands."""

@@ -1,13 +1,15 @@
-"""Symbolic expressions that move or reduce axes."""
+"""Symbolic expressions that move, reduce or cast tensors."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from tcalc.display.formula.algebra import ATOM, MIXED, UNARY, Algebra, Expr
+from tcalc.display.formula.algebra import ATOM, MIXED, OR, UNARY, Algebra, Expr
 from tcalc.dtypes import Shape
 from tcalc.graph.broadcasting import broadcast_shapes, padded
+from tcalc.graph.node import Node
+from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.storage import Box
 
 
@@ -136,6 +138,22 @@ class TensorAlgebra(Algebra):
         while len(items) > 1 and items[-1] == ":":
             items.pop()
         return self.expr(f"{{}}[{', '.join(items)}]", [expr], tuple(new), needs=[ATOM])
+
+    def take(self, expr: Expr, shape: Shape, index: Expr, axis: int, new: Shape) -> Expr:
+        parts = [self.exactly(expr, shape), self.exactly(index, (new[axis],))]
+        return self.expr(f"{{}}[{':, ' * axis}{{}}]", parts, new, needs=(ATOM, OR))
+
+    def cast(self, expr: Expr, node: Node) -> Expr:
+        """Only one that the user wrote, or that changes what arithmetic means."""
+        old, new = node.args[0].dtype, node.dtype
+        if new.kind == "b":
+            return expr if old.kind == "b" else self.compare("!=", expr, self.number(0))
+        if not is_written_cast(node):
+            if expr.value is not None and not (new.is_integer and old.counts_as == "f"):
+                return self.number(expr.value + 0)
+            if old.kind == new.kind and new.is_inexact:
+                return expr
+        return self.call(new.name, [expr])
 
     def place(self, expr: Expr, shape: Shape, box: Box, new: Shape) -> Expr:
         """Zeros with the expression in the box."""

@@ -5,25 +5,21 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
-from tcalc.display.formula.algebra import ATOM, OR, Expr
+from tcalc.display.formula.algebra import Expr
 from tcalc.display.formula.tensor_algebra import TensorAlgebra
 from tcalc.display.tensors.plain import plain
-from tcalc.dtypes import INT64, DType, numeric
+from tcalc.dtypes import numeric
 from tcalc.errors import TcalcError
-from tcalc.graph.node import Node, Op, originating
+from tcalc.graph.kinds import Leaf
+from tcalc.graph.node import Node, originating
 from tcalc.interpreter import Value
-from tcalc.ops.leaves import CONSTANT, STORED
-from tcalc.ops.linalg.products import MATMUL
-from tcalc.ops.pointwise.casts import is_written_cast
-from tcalc.ops.pointwise.elementwise import CAST, CONVERT, EXACT_CAST, Elementwise
-from tcalc.ops.pointwise.logic import WHERE, isnan
+from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.pointwise.logic import isnan
 from tcalc.ops.reduce.reductions import kept_shape
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS
-from tcalc.ops.shape.gather import POSITIONS, TAKE
-from tcalc.ops.shape.views import BROADCAST, CONCATENATE, PLACE, RESHAPE, SLICE, TRANSPOSE
 from tcalc.ops.variables import DETACH, VARIABLE
 from tcalc.storage.generated import Counting, Random
 
@@ -37,21 +33,6 @@ class Translator:
         self._names = {value: name for name, value in names.items() if isinstance(value, Node)}
         self._exprs: dict[Node, Expr] = {}
         self._algebra = TensorAlgebra()
-        # The algebra's own vocabulary, which it simplifies. No other op needs an entry.
-        self._rules: dict[Op, Callable[..., Expr]] = {
-            CONSTANT: self._constant,
-            STORED: self._stored,
-            **dict.fromkeys((CAST, EXACT_CAST, CONVERT), self._cast),
-            BROADCAST: lambda node, x: x,
-            RESHAPE: lambda node, x: self._algebra.reshape(x, node.args[0].shape, node.shape),
-            TRANSPOSE: lambda node, x: self._algebra.transpose(x, node.args[0].shape, node.params["axes"]),
-            SLICE: lambda node, x: self._algebra.slice(x, node.args[0].shape, node.params["box"]),
-            PLACE: lambda node, x: self._algebra.place(x, node.args[0].shape, node.params["box"], node.shape),
-            MATMUL: lambda node, a, b: self._algebra.matmul(a, node.args[0].shape, b, node.args[1].shape),
-            CONCATENATE: self._concatenate,
-            POSITIONS: self._positions,
-            TAKE: self._take,
-        }
 
     def formula(self, node: Node) -> Expr:
         """Of a name, the formula that it was given, unless it is plain data."""
@@ -82,9 +63,14 @@ class Translator:
             elif isinstance(form, Node):
                 exprs[pending.pop()] = exprs[form]
             elif pending.pop() not in exprs:
-                rule = partial(self._filled, form) if form else self._rules.get(node.op, self._function)
-                exprs[node] = rule(node, *(exprs[arg] for arg in node.args))
+                parts = [exprs[arg] for arg in node.args]
+                exprs[node] = self._filled(form, node, *parts) if form else self._written(node, *parts)
         return exprs[root]
+
+    def _written(self, node: Node, *parts: Expr) -> Expr:
+        if isinstance(node.op, Leaf):
+            return self._constant(node) if node.op is CONSTANT else self._stored(node)
+        return node.op.symbolic(self._algebra, node, *parts) if node.op.symbolic else self._function(node, *parts)
 
     def _form(self, node: Node) -> Node | str | None:
         """Other nodes to write instead, or a template. None if the algebra or the language has a word for the op."""
@@ -93,7 +79,7 @@ class Translator:
             return form
         if op.same_as is not None and not op.textbook:
             return node.args[op.same_as]
-        if op in self._rules or (op.name in FUNCTIONS and _options(node) is not None):
+        if isinstance(op, Leaf) or op.symbolic or (op.name in FUNCTIONS and _options(node) is not None):
             return None
         if (rewrite := op.textbook or op.expand) and (other := rewrite(*node.args, **node.params)) is not None:
             return other
@@ -115,43 +101,12 @@ class Translator:
             return self._algebra.call("arange", [], node.shape, [str(node.size)])
         return self._constant(node)
 
-    def _positions(self, node: Node, index: Expr) -> Expr:
-        whole = (
-            self._typed(index, INT64) if node.args[0].dtype.is_integer and node.args[0].dtype is not INT64 else index
-        )
-        return self._algebra.binary("%", whole, self._algebra.number(node.params["length"]))
-
-    def _take(self, node: Node, x: Expr, index: Expr) -> Expr:
-        source, positions = node.args
-        # An index may count from the end, so it needs no %.
-        index = self._exprs[positions.args[0]] if positions.op is POSITIONS else index
-        parts = [self._algebra.exactly(x, source.shape), self._algebra.exactly(index, positions.shape)]
-        return self._algebra.expr(f"{{}}[{':, ' * node.params['axis']}{{}}]", parts, node.shape, needs=(ATOM, OR))
-
     def _filled(self, template: str, node: Node, *parts: Expr) -> Expr:
         form = re.sub(r"(\w+\()", r"$\1", template)
         if isinstance(node.op, Elementwise):
             return self._algebra.expr(form, parts)
         whole = [self._algebra.exactly(part, arg.shape) for part, arg in zip(parts, node.args, strict=True)]
         return self._algebra.expr(form, whole, node.shape)
-
-    def _cast(self, node: Node, x: Expr) -> Expr:
-        """Only one that the user wrote, or that changes what arithmetic means."""
-        old, new = node.args[0].dtype, node.dtype
-        if new.kind == "b":
-            return x if old.kind == "b" else self._algebra.compare("!=", x, self._algebra.number(0))
-        if not is_written_cast(node):
-            if x.value is not None and not (new.is_integer and old.counts_as == "f"):
-                return self._algebra.number(x.value + 0)
-            if old.kind == new.kind and new.is_inexact:
-                return x
-        return self._typed(x, new)
-
-    def _typed(self, expr: Expr, dtype: DType) -> Expr:
-        return self._algebra.call(dtype.name, [expr])
-
-    def _concatenate(self, node: Node, *parts: Expr) -> Expr:
-        return self._algebra.concatenate(parts, [arg.shape for arg in node.args], node.params["axis"], node.shape)
 
     def _function(self, node: Node, *parts: Expr) -> Expr:
         name, options = node.op.name, _options(node) or {}
@@ -168,8 +123,6 @@ class Translator:
     def _elementwise(self, node: Node, parts: tuple[Expr, ...], options: Mapping[str, str]) -> Expr:
         algebra, name = self._algebra, node.op.name
         symbol, kind = _SYMBOLS.get(name, ""), node.args[-1].dtype.kind
-        if node.op is WHERE:
-            return algebra.where(*parts)
         is_guard = node.op is isnan or (symbol in ("==", "!=") and parts[1] is algebra.number(math.inf))
         if is_guard and node.origin and node.origin.backward:
             return algebra.number(symbol == "!=")  # A gradient's care for NaN and inf is no part of its formula.

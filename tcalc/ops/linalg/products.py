@@ -69,6 +69,7 @@ MATMUL = Product(
     expand=_expand_outer,
     exact=_exact_product,
     adjoint=_product_adjoint,
+    symbolic=lambda algebra, node, a, b: algebra.matmul(a, node.args[0].shape, b, node.args[1].shape),
 )
 
 

@@ -174,8 +174,12 @@ def _unchanged(xp: Library, x: Any) -> Any:
     return x
 
 
+def _symbolic_cast(algebra: Any, node: Node, x: Any) -> Any:
+    return algebra.cast(x, node)
+
+
 # The engine converts every result to its node's dtype, so a cast has nothing more to do.
-CONVERT = Elementwise("convert", compute=_unchanged)
+CONVERT = Elementwise("convert", compute=_unchanged, symbolic=_symbolic_cast)
 
 
 WHERE = Elementwise(
@@ -187,6 +191,7 @@ WHERE = Elementwise(
     wraps=False,
     exact=lambda condition, x, y: np.where(condition.astype(bool), x, y),
     sides=lambda c, x, y: [c, ~c],
+    symbolic=lambda algebra, node, c, x, y: algebra.where(c, x, y),
     slope=(lambda c, x, y, out: None, lambda c, x, y, out: Selected(1, c), lambda c, x, y, out: Selected(1, ~c)),
 )
 
@@ -213,12 +218,18 @@ CAST = Composite(
     "cast",
     adjoint=lambda g, node, _: g,
     expand=_expand_cast,
+    symbolic=_symbolic_cast,
     exact=lambda x, to: x != 0 if to is BOOL else x + 0,
     local=True,
     over=ELEMENTS,
 )
 EXACT_CAST = Composite(
-    "exact_cast", adjoint=lambda g, node, _: g, expand=lambda x, value: constant(value), local=True, over=ELEMENTS
+    "exact_cast",
+    adjoint=lambda g, node, _: g,
+    expand=lambda x, value: constant(value),
+    symbolic=_symbolic_cast,
+    local=True,
+    over=ELEMENTS,
 )
 
 

@@ -234,15 +234,22 @@ _CBRT_SLOPE = Elementwise(
     textbook=lambda x: 1 / (3 * cbrt(x) ** 2),
     slope=lambda x, out: -2 * out / 3 / x,
 )
+_LIBRARY_CBRT = Elementwise("library_cbrt", ufunc="cbrt", c="cbrt$f($a)", cost=15)
+
+
+def _refined_cbrt(x: Node) -> Node:
+    """A step of Newton's method. The root of 27 in some math libraries is not 3."""
+    root = _LIBRARY_CBRT(x)
+    return where(isfinite(x) & not_equal(x, 0), root - (root - x / (root * root)) / 3, root)
+
+
 cbrt: Elementwise = elementwise(
     family,
     "cbrt",
     "The real cube root.",
     example="cbrt([8, -27])",
     accepts="f",
-    ufunc="cbrt",
-    c="cbrt$f($a)",
-    cost=15,
+    expand=_refined_cbrt,
     slope=lambda x, out: _CBRT_SLOPE(x),
     keeps_zero=True,
 )

@@ -39,7 +39,13 @@ def valid_positions(xp: Library, index: Any, length: int, what: str) -> Any:
     return xp.where(positions < 0, positions + length, positions) if extremes and extremes[0] < 0 else positions
 
 
-POSITIONS = Call("positions", compute=valid_positions, over=ELEMENTS)
+def _symbolic_positions(algebra: Any, node: Node, index: Any) -> Any:
+    is_narrow = node.args[0].dtype.is_integer and node.args[0].dtype is not INT64
+    whole = algebra.call("int64", [index]) if is_narrow else index
+    return algebra.binary("%", whole, algebra.number(node.params["length"]))
+
+
+POSITIONS = Call("positions", compute=valid_positions, over=ELEMENTS, symbolic=_symbolic_positions)
 
 
 def positions(index: Node, length: int, what: str) -> Node:
@@ -78,12 +84,23 @@ def _take_adjoint(g: Node, node: Node, position: int) -> Node | None:
     return None if position else scatter(g, index, x.shape[node.params["axis"]], **node.params)
 
 
-TAKE = Call(
+def _with_written_index(x: Node, index: Node, axis: int, distinct: bool) -> Node | None:
+    """In source an index may count from the end, so it needs no %."""
+    if index.op is not POSITIONS or index.params["length"] != x.shape[axis]:
+        return None
+    return TAKE.node([x, index.args[0]], _resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
+
+
+TAKE: Call = Call(
     "take",
     compute=_take,
     blocks=lambda axis, distinct: (None, 0, axis),
     piecewise=_take_from_file,
     adjoint=_take_adjoint,
+    formula=_with_written_index,
+    symbolic=lambda algebra, node, x, index: algebra.take(
+        x, node.args[0].shape, index, node.params["axis"], node.shape
+    ),
     drops=True,
     over="axis",
     indices=(1,),

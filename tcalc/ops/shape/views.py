@@ -28,6 +28,7 @@ RESHAPE: View = View(
     lambda xp, x, shape: x.reshape(shape),
     adjoint=lambda g, node, _: reshape(g, node.args[0].shape),
     expand=lambda x, shape: reshape(x.args[0], shape) if x.op is RESHAPE else None,
+    symbolic=lambda algebra, node, x: algebra.reshape(x, node.args[0].shape, node.shape),
     stacked=lambda count, shape: {"shape": (count, *shape)},
     routes=True,
 )
@@ -36,6 +37,7 @@ TRANSPOSE: View = View(
     Layout.transposed,
     lambda xp, x, axes: x.transpose(axes),
     adjoint=lambda g, node, _: transpose(g, tuple(np.argsort(node.params["axes"]).tolist())),
+    symbolic=lambda algebra, node, x: algebra.transpose(x, node.args[0].shape, node.params["axes"]),
     stacked=lambda count, axes: {"axes": (0, *(axis + 1 for axis in axes))},
     routes=True,
 )
@@ -45,6 +47,7 @@ BROADCAST: View = View(
     lambda xp, x, shape: xp.broadcast_to(x, shape),
     adjoint=lambda g, node, _: g,
     expand=lambda x, shape: broadcast_to(x.args[0], shape) if x.op is BROADCAST else None,
+    symbolic=lambda algebra, node, x: x,
     stacked=lambda count, shape: {"shape": (count, *shape)},
     over=ELEMENTS,
     local=True,
@@ -161,6 +164,7 @@ SLICE = View(
     Layout.sliced,
     lambda xp, x, box: x[as_slices(box)],
     adjoint=lambda g, node, _: place(g, node.params["box"], node.args[0].shape),
+    symbolic=lambda algebra, node, x: algebra.slice(x, node.args[0].shape, node.params["box"]),
     stacked=lambda count, box: {"box": (range(count), *box)},
     drops=True,
 )
@@ -169,6 +173,7 @@ PLACE = Call(
     compute=_place,
     expand=_place_as_joins,
     adjoint=lambda g, node, _: take_box(g, node.params["box"]),
+    symbolic=lambda algebra, node, x: algebra.place(x, node.args[0].shape, node.params["box"], node.shape),
     stacked=lambda count, box, shape: {"box": (range(count), *box), "shape": (count, *shape)},
     routes=True,
 )
@@ -205,6 +210,9 @@ CONCATENATE = Call(
     compute=lambda xp, *parts, axis, starts: xp.concatenate(parts, axis=axis),
     exact=lambda *parts, axis, starts: np.concatenate(parts, axis=axis),
     adjoint=_concatenate_adjoint,
+    symbolic=lambda algebra, node, *parts: algebra.concatenate(
+        parts, [arg.shape for arg in node.args], node.params["axis"], node.shape
+    ),
     over="axis",
     routes=True,
 )
