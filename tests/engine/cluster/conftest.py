@@ -19,10 +19,14 @@ def shared_farm(tmp_path_factory):
     farm.close()
 
 
-@pytest.fixture
-def farm(shared_farm, monkeypatch):
-    """Two healthy workers of two threads each."""
+@pytest.fixture(autouse=True)
+def patient_connections(monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 60)
+
+
+@pytest.fixture
+def farm(shared_farm):
+    """Two healthy workers of two threads each."""
     shared_farm.staff(2)
     shared_farm.client.run(faults.heal)
     return shared_farm
@@ -42,23 +46,38 @@ def maps():
 
 @pytest.fixture
 def on_note(monkeypatch):
-    """`on_note[words] = action` acts once, when a note of a run in this process has the words. They must come."""
+    """`on_note[words] = action` acts once, when a note of a run in this process has the words. They must come.
+
+    A function of the note may stand for the words.
+    """
     actions = {}
 
     def notify(note):
-        for words in [words for words in actions if words in note]:
+        for words in [words for words in actions if (words(note) if callable(words) else words in note)]:
             actions.pop(words)()
 
     monkeypatch.setattr(waiting, "PATIENCE", 0.4)
+    monkeypatch.setattr(waiting, "_REPEAT_SECONDS", 0)
     monkeypatch.setattr("tcalc.cli.evaluate.notifier", lambda arguments: notify)
     yield actions
     assert not actions
 
 
 @pytest.fixture
-def same_files(address, monkeypatch):
-    """Runs a command here and on the cluster, in small tiles. Both must print the same, and fill `out` alike."""
+def small_tiles(monkeypatch):
+    """The command then sends small work too, in many tasks."""
     monkeypatch.setattr("tcalc.cli.options.Settings", partial(Settings, tile=30_000))
+
+
+@pytest.fixture
+def signs(tmp_path_factory):
+    """A folder in which faults leave word."""
+    return tmp_path_factory.mktemp("signs")
+
+
+@pytest.fixture
+def same_files(address, small_tiles):
+    """Runs a command here and on the cluster. Both must print the same, and fill `out` alike."""
 
     def outcome(*words):
         shutil.rmtree("out", ignore_errors=True)

@@ -6,10 +6,9 @@ import os
 import signal
 import time
 import types
-from pathlib import Path
 from unittest import mock
 
-from distributed import Status
+from distributed import Status, get_worker
 from distributed.worker import thread_state
 
 from tests.engine.cluster.farm import until
@@ -56,15 +55,27 @@ def recorded_writes():
     return WRITES
 
 
-def around_write(number, fault, *arguments):
-    """The write of that number, counted from 0, happens inside the context `fault(*arguments)`."""
+def around_write(number, fault, signs):
+    """The first worker to come to its write of that number, counted from 0, does it inside `fault(signs)`.
+
+    Which worker gets a task is up to Dask, so all are told, and the one that is hit puts its address in `victim`.
+    """
     numbers = itertools.count()
 
+    def is_first():
+        with contextlib.suppress(FileExistsError):
+            (signs / "victim").symlink_to(get_worker().address)
+            return True
+
     def pwrite(*details, real=os.pwrite):
-        with fault(*arguments) if next(numbers) == number else contextlib.nullcontext():
+        with fault(signs) if next(numbers) == number and is_first() else contextlib.nullcontext():
             return real(*details)
 
     patch("os.pwrite", pwrite)
+
+
+def victim(signs):
+    return until(lambda: (signs / "victim").is_symlink() and os.readlink(signs / "victim"))
 
 
 def die(*ignored):
@@ -72,15 +83,17 @@ def die(*ignored):
 
 
 @contextlib.contextmanager
-def stall(folder, freezes):
-    """Until `go` appears in the folder. The files `stalled` and `written` tell how far it is."""
-    Path(folder, "stalled").touch()
-    if freezes:
-        os.kill(os.getpid(), signal.SIGSTOP)
-    else:
-        until(Path(folder, "go").exists)
+def freeze(signs):
+    os.kill(os.getpid(), signal.SIGSTOP)
     yield
-    Path(folder, "written").touch()
+    (signs / "written").touch()
+
+
+@contextlib.contextmanager
+def stall(signs):
+    until((signs / "go").exists)
+    yield
+    (signs / "written").touch()
 
 
 def nap(number):

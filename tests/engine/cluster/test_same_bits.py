@@ -16,6 +16,7 @@ from tcalc.storage import spill
 from tests.engine import random_programs as programs
 from tests.engine import test_loops
 from tests.engine.cluster import faults
+from tests.engine.cluster.farm import until
 from tests.support import assert_matches, evaluate, run
 
 
@@ -109,13 +110,12 @@ def test_what_items_print_comes_back_once_and_in_order(address, maps):
     assert maps.call_count == 2
 
 
-def test_a_worker_is_killed_in_the_middle_of_a_run(farm):
-    victim, process = next(iter(farm.workers.items()))
-    np.save("x.npy", np.random.default_rng(0).random((2000, 1000)))
+def test_a_worker_is_killed_in_the_middle_of_a_run(farm, small_tiles, signs):
+    np.save("x.npy", np.random.default_rng(0).random((400, 1000)))
     words = ["x^y", "x=x.npy", "y=linspace(1, 2, 1000)", "--grad", "y", "--jit", "never"]
     run(*words, "-o", "here.npz")
-    farm.client.run(faults.around_write, 1, faults.die, workers=[victim])
+    farm.client.run(faults.around_write, 1, faults.die, signs)
     run(*words, "-o", "there.npz", "--cluster", farm.address)
-    assert process.wait(5) < 0
+    assert until(farm.losses) == [faults.victim(signs)]
     assert Path("here.npz").read_bytes() == Path("there.npz").read_bytes()
     assert sorted(os.listdir()) == ["here.npz", "there.npz", "x.npy"]

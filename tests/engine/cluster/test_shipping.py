@@ -35,20 +35,20 @@ def test_an_operand_in_memory_is_not_copied(address, maps):
 
 
 def test_the_only_worker_that_holds_an_operand_dies(farm, monkeypatch):
-    (victim, process), (spare, _) = farm.workers.items()
+    victim, spare = farm.workers
     farm.client.run(faults.set_paused, True, workers=[spare])
     farm.client.run(faults.patch, "tcalc.engine.run.tiles.TileWorker.compute", faults.die, workers=[victim])
     monkeypatch.setattr("tcalc.engine.cluster.waiting.PATIENCE", 0.4)
 
     def notify(note):
-        if "paused" in note and process.poll():
+        if "paused" in note and farm.losses():
             farm.client.run(faults.set_paused, False, workers=[spare])
 
     monkeypatch.setattr("tcalc.engine.cluster.waiting._REPEAT_SECONDS", 0)
     settings = Settings(jit="never", cluster=farm.address)
     with connected(settings, notify):
         assert evaluate("sum(x * 2)", settings, x=np.ones(2_000_000)) == 4e6
-    assert process.wait(5) < 0
+    assert farm.losses() == [victim]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
 import subprocess
@@ -82,13 +83,12 @@ def test_an_adaptive_cluster_starts_from_no_workers_and_grows():
 def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory, on_note, monkeypatch):
     farm = Farm(tmp_path_factory.mktemp("idle"))
     try:
-        farm.staff(0)
         assert run("1 + 1", "--cluster", farm.file).stdout == "2\n"
 
-        on_note["has no workers"] = lambda: farm.scheduler.send_signal(signal.SIGSTOP)
+        on_note["has no workers"] = lambda: os.kill(farm.scheduler.pid, signal.SIGSTOP)
         on_note["which does not answer"] = lambda: monkeypatch.setattr(waiting, "SCHEDULER_SECONDS", 0)
         assert f"{farm.address} has not answered" in run(*JOB, farm.file, status=2).stderr
-        farm.scheduler.send_signal(signal.SIGCONT)
+        os.kill(farm.scheduler.pid, signal.SIGCONT)
 
         def tasks():
             return farm.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))

@@ -16,12 +16,7 @@ from tests.support import COMMAND, run
 
 
 @pytest.fixture
-def signs(tmp_path_factory):
-    return tmp_path_factory.mktemp("signs")
-
-
-@pytest.fixture
-def x():
+def x(small_tiles):
     np.save("x.npy", array := np.random.default_rng(0).random((1001, 997)))
     return array
 
@@ -54,7 +49,7 @@ def test_no_page_has_two_writers(farm, x, program, least_by_workers):
     assert Path("here.npz").read_bytes() == Path("there.npz").read_bytes()
 
 
-def test_workers_read_what_the_client_has_spilled_although_it_caches_writes(address, x):
+def test_workers_read_what_the_client_has_spilled_although_it_caches_writes(address, x, maps):
     cached = defaultdict(list)
 
     def pwrite(descriptor, data, position):
@@ -70,7 +65,7 @@ def test_workers_read_what_the_client_has_spilled_although_it_caches_writes(addr
     run(*words, "-o", "here.npy")
     with mock.patch("os.pwrite", pwrite), mock.patch("os.close", close):
         run(*words, "-o", "there.npy", "--cluster", address)
-    assert Path("here.npy").read_bytes() == Path("there.npy").read_bytes()
+    assert Path("here.npy").read_bytes() == Path("there.npy").read_bytes() and maps.called
 
 
 def test_workers_that_number_inodes_in_their_own_way(farm, x, items):
@@ -82,30 +77,31 @@ def test_workers_that_number_inodes_in_their_own_way(farm, x, items):
 
 
 def test_a_frozen_worker_is_named_and_cannot_reach_the_output_when_it_wakes(farm, x, signs, on_note):
-    victim, process = next(iter(farm.workers.items()))
-    farm.client.run(faults.around_write, 0, faults.stall, signs, True, workers=[victim])
-    on_note[f"does not hear from the worker {victim}"] = lambda: (
-        until((signs / "stalled").exists) and farm.give_up_on(victim)
-    )
+    farm.client.run(faults.around_write, 0, faults.freeze, signs)
+
+    def is_named(note):
+        return (signs / "victim").is_symlink() and f"does not hear from the worker {faults.victim(signs)}" in note
+
+    on_note[is_named] = lambda: farm.give_up_on(faults.victim(signs))
     try:
         run("x + 1", "x=x.npy", "-o", "y.npy", "--cluster", farm.address)
         assert np.array_equal(np.load("y.npy"), x + 1)
         np.save("y.npy", np.zeros_like(x))  # in the same inode
-        process.send_signal(signal.SIGCONT)
+        os.kill(farm.workers[faults.victim(signs)].pid, signal.SIGCONT)
         until((signs / "written").exists)
     finally:
-        process.kill()
-        process.wait()
+        (process := farm.workers[faults.victim(signs)]).kill()
+        process.join()
     assert not np.load("y.npy").any()
     assert sorted(os.listdir()) == ["x.npy", "y.npy"]
 
 
 def test_no_item_lands_after_the_batch_is_stopped(farm, items, signs):
-    farm.client.run(faults.around_write, 1, faults.stall, signs, False)
+    farm.client.run(faults.around_write, 1, faults.stall, signs)
     words = ["x + 1", "x=raw/{id}.npy", "-o", "raw/{id}.npy", "--cluster", farm.address]
     with subprocess.Popen([*COMMAND, *words], env=ENVIRONMENT, stderr=subprocess.PIPE) as batch:
         try:
-            until((signs / "stalled").exists)
+            faults.victim(signs)
         finally:
             batch.terminate()
         assert (batch.communicate()[1], batch.returncode) == (b"", 143)
@@ -116,9 +112,8 @@ def test_no_item_lands_after_the_batch_is_stopped(farm, items, signs):
     assert items() == when_stopped and len(os.listdir("raw")) == 64
 
 
-def test_a_worker_dies_in_a_batch_that_replaces_its_inputs(farm, items):
-    victim, process = next(iter(farm.workers.items()))
-    farm.client.run(faults.around_write, 6, faults.die, workers=[victim])
+def test_a_worker_dies_in_a_batch_that_replaces_its_inputs(farm, items, signs):
+    farm.client.run(faults.around_write, 6, faults.die, signs)
     done = run("x + 1", "x=raw/{id}.npy", "-o", "raw/{id}.npy", "--cluster", farm.address)
-    assert process.wait(5) < 0 and not done.stderr
+    assert until(farm.losses) == [faults.victim(signs)] and "error" not in done.stderr
     assert items() == [1] * 64 and len(os.listdir("raw")) == 64
