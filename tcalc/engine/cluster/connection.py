@@ -22,7 +22,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tcalc.engine.cluster.shipping import Parcel, Receiver, pack, size_of
-from tcalc.engine.cluster.waiting import Watch, Workers, in_background
+from tcalc.engine.cluster.waiting import SCHEDULER_SECONDS, Watch, Workers, in_background
 from tcalc.engine.settings import Settings
 from tcalc.errors import FileError, Notify, TcalcError, byte_size, shorten
 
@@ -38,6 +38,7 @@ _LARGEST_IN_THE_GRAPH = 1 << 20
 _MOST_LOSSES = 3
 # An adaptive cluster grows by the work that is queued, so far more is submitted than the present workers can start.
 _QUEUED, _QUEUED_PER_THREAD, _MOST_BYTES_WAITING = 64, 32, 1 << 28
+_WHERE = "give the address that `dask scheduler` prints, as tcp://HOST:PORT, a scheduler file or local"
 
 _clusters: dict[str, Cluster] = {}
 
@@ -69,14 +70,14 @@ class Cluster:
             if isinstance(error, TcalcError) or not isinstance(error, Exception):
                 raise
             action = "start a local cluster" if self._address == "local" else f"reach a scheduler at {self._address}"
-            raise TcalcError(
-                f"cannot {action}: {shorten(str(error.__cause__ or error).rpartition(': ')[2], 200) or 'no answer'}",
-                hint="give the address that `dask scheduler` prints, as tcp://HOST:PORT, a scheduler file or local",
-            ) from None
+            cause = shorten(str(error.__cause__ or error).rpartition(": ")[2], 200) or "no answer"
+            raise TcalcError(f"cannot {action}: {cause}", hint=_WHERE) from None
 
     def _connect(self, settings: Settings) -> None:
         if self._address == "local":
             self._own = _start_local(self._dask, settings)
+        elif not self._is_address():
+            raise TcalcError(f"{self._address} is neither an address nor a scheduler file", hint=_WHERE)
         if self._address.startswith(("tls://", "wss://")) and not self._dask.Security().tls_ca_file:
             raise TcalcError(
                 f"{self._address} needs certificates",
@@ -85,10 +86,17 @@ class Cluster:
         mismatch = self._dask.versions.VersionMismatchWarning
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", mismatch)
-            self._client = self._dask.Client(self._own or self._address, timeout=CONNECT_SECONDS, set_as_default=False)
+            timeout = SCHEDULER_SECONDS if self._own else CONNECT_SECONDS
+            self._client = self._dask.Client(self._own or self._address, timeout=timeout, set_as_default=False)
         for warning in caught:
             if warning.category is mismatch:
                 self.notify(f"Dask warns, and results may differ in their last bits: {warning.message}")
+
+    def _is_address(self) -> bool:
+        try:
+            return 0 < self._dask.comm.get_address_host_port(self._address)[1] < 1 << 16
+        except (ValueError, NotImplementedError):
+            return False
 
     def close(self) -> None:
         if self._client:

@@ -107,6 +107,11 @@ def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory
         farm.close()
 
 
+def test_a_local_cluster_starts_and_ends_with_the_command():
+    done = subprocess.run([*COMMAND, *JOB, "local", "--threads", "1", "--quiet"], env=ENVIRONMENT, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"4000000\n", b"")
+
+
 def test_an_unreachable_scheduler_is_an_error_even_for_a_tiny_program(monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
@@ -114,6 +119,11 @@ def test_an_unreachable_scheduler_is_an_error_even_for_a_tiny_program(monkeypatc
         place = f"127.0.0.1:{closed.getsockname()[1]}"
         assert f"cannot reach a scheduler at tcp://{place}" in run("1", "--cluster", f"tcp://{place}", status=2).stderr
         assert f"tls://{place} needs certificates" in run("1", "--cluster", f"tls://{place}", status=2).stderr
+
+
+@pytest.mark.parametrize("place", ["ftp://127.0.0.1:1", "tcp://127.0.0.1", "127.0.0.1:port", "127.0.0.1:65536"])
+def test_a_malformed_address(place):
+    assert f"{place} is neither an address nor" in run("1", "--cluster", place, status=2).stderr
 
 
 @pytest.mark.parametrize("content", [None, "", "[]", '{"type": "Scheduler"}'])
