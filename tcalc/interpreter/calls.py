@@ -11,9 +11,9 @@ from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import aliasing, arguments, pitfalls
 from tcalc.interpreter.control import in_place
 from tcalc.interpreter.expressions import operate, spread
-from tcalc.interpreter.library import dialect, missing, python
+from tcalc.interpreter.library import dialect, python
 from tcalc.interpreter.library.attributes import attribute
-from tcalc.interpreter.library.modules import builtin
+from tcalc.interpreter.library.modules import builtin, refuse_unprefixed
 from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.scope import LocalScope, as_variable
 from tcalc.interpreter.state import Evaluation, Frame, Run
@@ -44,7 +44,7 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             callee = attribute(owner, target.value, run.host, is_called=True)
     else:
         if target.kind == "name" and not frame.scope.holder(target.value).can_look_up(target.value):
-            missing.refuse_if_foreign(target.value, frame.span(target))
+            refuse_unprefixed(target.value, frame.span(target))
         callee = yield target, frame
     values = []
     for argument in given:
@@ -66,6 +66,8 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
     if callee.function is python.BUILTINS["dict"]:
         return python.dict_of(positional, named, run.host)
+    if not callee.numpy_style and callee.function.name in ("max", "min") and named.keys() == {"key"}:
+        callee = Builtin(python.BY_KEY[callee.function.name], numpy_style=True)
     if not callee.numpy_style and not named and (value := _as_in_python(run, callee, positional, span)):
         return value
     out = None if "out" in callee.function.signature.parameters else named.pop("out", None)
@@ -131,15 +133,18 @@ def _call_builtin(
         for place, parameter in enumerate(function.signature.parameters.values()):
             if parameter.annotation == "Callback" and place < len(positional):
                 positional[place] = _callback(run, positional[place], frame, span)
-            elif parameter.annotation == "Callback" and parameter.name in named:
+            elif parameter.annotation.startswith("Callback") and parameter.name in named:
                 named[parameter.name] = _callback(run, named[parameter.name], frame, span)
     with originating(Origin(span, function.name)):
         result = arguments.call(function, positional, named, run.host)
+        result = dialect.in_own_dtype(function, [*positional, *named.values()], result, run.scope.libraries)
     if isinstance(result, Printout):
         run.flush()
         run.printout = result._replace(span=span)
         return None
     run.notes.watch_call(function, positional, result, span, named)
+    if "numpy" in run.scope.libraries:
+        run.notes.watch_integers(function.name, positional, named, result, span)
     return result
 
 

@@ -14,10 +14,11 @@ from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, shorten
 from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import arguments, pitfalls, sequences
 from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.library import dialect
 from tcalc.interpreter.library.attributes import attribute
 from tcalc.interpreter.library.text import formatted, interpolated
 from tcalc.interpreter.state import Evaluation, Frame, Run
-from tcalc.interpreter.values import Items, Value, as_tensor, blaming, describe, renumber
+from tcalc.interpreter.values import Builtin, Items, Value, as_tensor, blaming, describe, renumber
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import OPERATOR_FUNCTIONS
 from tcalc.ops.shape.views import reshape
@@ -86,8 +87,11 @@ def operate(run: Run, symbol: str, operands: list[Value], span: Span) -> Value:
     pitfalls.check_operator(symbol, operands)
     if symbol == "^" and "python" in run.scope.libraries:
         run.notes.watch_caret(operands, span)
-    result = arguments.call(OPERATOR_FUNCTIONS[symbol], operands, {}, run.host)
-    run.notes.watch_call(OPERATOR_FUNCTIONS[symbol], operands, result, span)
+    result = arguments.call(function := OPERATOR_FUNCTIONS[symbol], operands, {}, run.host)
+    result = dialect.in_own_dtype(function, operands, result, run.scope.libraries)
+    run.notes.watch_call(function, operands, result, span)
+    if "numpy" in run.scope.libraries:
+        run.notes.watch_integers(function.name, operands, {}, result, span)
     return result
 
 
@@ -152,7 +156,11 @@ def _conditional(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 
 def _subscript(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     owner, index = operands
-    return subscript(owner, index if isinstance(index, tuple) else (index,), run.host)
+    index = index if isinstance(index, tuple) else (index,)
+    if isinstance(owner, Builtin) and owner.function.name.endswith("[]"):
+        with blaming():
+            return arguments.call(owner.function, index, {}, run.host)
+    return subscript(owner, index, run.host)
 
 
 def spread(parts: Sequence[Syntax], values: list[Value]) -> list[tuple[Syntax, Value]]:

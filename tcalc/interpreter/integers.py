@@ -40,7 +40,8 @@ class Integers:
         for _ in range(_LONGEST_CHAIN):
             if tensor.dtype.counts_as in "biu" or tensor.serial in self._serials:
                 return True
-            is_indexed = tensor.origin and tensor.origin.function == "subscript" and tensor.args
+            is_moved = bool(tensor.args) and tensor.args[0].dtype is tensor.dtype
+            is_indexed = is_moved and tensor.origin and tensor.origin.function == "subscript"
             if not (tensor.op is VARIABLE or isinstance(tensor.op, View) or is_indexed):
                 break
             tensor = tensor.args[0]

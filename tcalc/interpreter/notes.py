@@ -17,12 +17,28 @@ from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.integers import Integers
 from tcalc.interpreter.sequences import is_named_list
 from tcalc.interpreter.values import Items, Value, dtype_in
+from tcalc.ops.leaves import STORED
 from tcalc.ops.pointwise.arithmetic import divide
 from tcalc.ops.pointwise.elementwise import CAST, Elementwise
 from tcalc.ops.registry import Context, Function
+from tcalc.storage.generated import Counting
 from tcalc.syntax import Syntax
 
 _MOST_OF_A_KIND = 3
+_IN_DTYPE_OF_THE_FIRST = {"full_like", "pad", "insert"}
+_NOT_AS_INTEGERS = {
+    *_IN_DTYPE_OF_THE_FIRST,
+    "add",
+    "multiply",
+    "pow",
+    "prod",
+    "cumprod",
+    "floor_divide",
+    "mod",
+    "reciprocal",
+}
+_MOST_CHECKS = 64
+"""Of one place in a loop."""
 _MOST_TYPED_NUMBERS = 1 << 12
 _NEW_LAST_AXIS = re.compile(r"(None|newaxis)[\s,]*\]\)*$")
 _SIGN_OF_A_NUMBER = re.compile(r"\s+[-+]")
@@ -37,6 +53,7 @@ class Notes:
         self.integers = Integers()
         self._places: set[tuple[str, Span]] = set()
         self._counts: Counter[str] = Counter()
+        self._integer_checks: Counter[Span] = Counter()
         self._list_arithmetic: dict[int, tuple[Span, str]] = {}
         """By the serial of a result that Python would have made by repeating or joining lists."""
 
@@ -64,6 +81,30 @@ class Notes:
             elif result.dtype is FLOAT64 and _rounds_mixed_signs(tensors, result):
                 problem = "is float64, which rounds integers above 2^53; cast both to int64, or both to uint64"
                 self.give("mix uint64 with a signed integer", span, problem)
+
+    def watch_integers(
+        self, function: str, operands: Sequence[Value], named: Collection[str], result: Value, span: Span
+    ) -> None:
+        """In a program for NumPy, whose integers wrap and hold no fraction where ours are floats or exact."""
+        if function not in _NOT_AS_INTEGERS or "dtype" in named or not isinstance(result, Node):
+            return
+        tensors = [x for x in (x.tensor if isinstance(x, Items) else x for x in operands) if isinstance(x, Node)]
+        if function == "add":
+            if len(tensors) == 2 and all(x.dtype.kind == "b" and x.shape for x in tensors) and result.dtype.kind != "b":
+                self.give("add booleans", span, "counts, where NumPy's + on booleans is `or`; for that, write a | b")
+            return
+        deciding = tensors[:1] if function in _IN_DTYPE_OF_THE_FIRST else tensors
+        # Python's own integers are exact too, and those of a real integer dtype behave as NumPy's.
+        is_numpys = result.dtype.kind == "f" and any(x.shape or not x.dtype.bare for x in deciding)
+        if is_numpys and all(map(self.integers.holds, deciding)):
+            self._integer_checks[span] += 1
+            numbers = self.typed_numbers(result, arange=True) if self._integer_checks[span] <= _MOST_CHECKS else None
+            if numbers is None:
+                return
+            is_whole = (numbers == np.rint(numbers)) | (function == "pow")  # NumPy refuses a negative power
+            if not (is_whole & (np.abs(numbers) <= 2.0**53)).all():
+                problem = "is in floats here, and differs from NumPy's integers; for those, cast with int64(...) first"
+                self.give("differ from NumPy's integers", span, problem)
 
     def _narrow_result(self, function: Function, tensors: list[Node], result: Node, span: Span) -> None:
         """NumPy makes a list `int64` or `float64`, where here it takes the dtype of the tensor beside it."""
@@ -94,13 +135,14 @@ class Notes:
                     return float(lost[0])
         return None
 
-    def typed_numbers(self, tensor: Node) -> Array | None:
-        """The value, if it is a little arithmetic on numbers in the source."""
+    def typed_numbers(self, tensor: Node, *, arange: bool = False) -> Array | None:
+        """The value, if it is a little arithmetic on numbers in the source, or on those of an `arange`."""
         if self.is_muted:
             return None
         budget = iter(range(_MOST_TYPED_NUMBERS))
-        for node in ancestry([tensor], lambda node: node.dtype.bare and next(budget, None) is not None):
-            if not node.dtype.bare or node.size > _MOST_TYPED_NUMBERS:
+        for node in ancestry([tensor], lambda node: (arange or node.dtype.bare) and next(budget, None) is not None):
+            is_data = node.op is STORED and not isinstance(node.params["store"], Counting)
+            if (not node.dtype.bare and (is_data or not arange)) or node.size > _MOST_TYPED_NUMBERS:
                 return None
         try:
             return None if next(budget, None) is None else self._context.force(tensor)
@@ -142,8 +184,8 @@ class Notes:
             problem = "multiplies each item, where Python would repeat the list; for that, write tile(list, n)"
         elif symbol == "+" and (len(lists) == 2 or (is_short and result.dtype.bare and result.ndim == 1 < result.size)):
             problem = "adds item by item, where Python would join the lists; for that, write concatenate([a, b])"
-        elif symbol in ("==", "!=") and len(lists) == 2 and is_python:
-            problem = "compares item by item, where Python would compare the lists; for that, write array_equal(a, b)"
+        elif symbol in ("==", "!=", "<", "<=", ">", ">=") and len(lists) == 2 and is_python:
+            problem = "compares item by item, where Python would compare the lists as wholes, as array_equal does"
         else:
             return
         self._list_arithmetic[result.serial] = (span, problem)

@@ -30,6 +30,8 @@ A list stays a list until a tensor is needed, since `concatenate` takes one whos
 """
 
 _MOST_EXACT_IN_A_RANGE = 1 << 16
+_DTYPE_CODES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+"""With the size in bytes, as in NumPy's "f4"."""
 _PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "bool_": "bool", "double": "float64"}
 
 
@@ -169,6 +171,8 @@ def spelled_dtype(name: str) -> DType | None:
 def dtype_in(value: Value) -> DType | None:
     """The dtype that a value names: as itself, as its cast, or in a string."""
     name = value.function.name if isinstance(value, Builtin) else value.name if isinstance(value, DType) else value
+    if isinstance(value, str) and (code := re.fullmatch("[<=|]?([fiuc])(1|2|4|8|16)", value)) and code[0] != "f16":
+        name = f"{_DTYPE_CODES[code[1]]}{8 * int(code[2])}"
     return spelled_dtype(name) if isinstance(name, str) else None
 
 

@@ -131,6 +131,37 @@ from scipy.special import softmax
 np.testing.assert_allclose(LA.inv(A) @ A, np.eye(5), atol=1e-9)
 assert A.shape == (5, 5), "square"
 grow(A), softmax(B), math.log(8, 2) + math.comb(5, 2) + math.factorial(4), float("-inf")
+
+np.add.reduce(A), np.multiply.reduce(A, axis=1), np.logaddexp.reduce(v), np.gcd.reduce(n * 6), np.fmin.reduce(T, (0, 2))
+
+np.maximum.accumulate(v), np.add.accumulate(A), np.minimum.accumulate(A, axis=1), np.logical_xor.accumulate(n)
+
+np.subtract.outer(A, v), np.equal.outer(n, n), np.add.reduceat(W, [0, 4, 1, 5], axis=1)
+
+np.r_[v, 0, 1:4, 0:1:3j], np.r_[A, A], np.c_[np.ones(7), B], np.mgrid[-1:1:5j, 0:3], np.mgrid[2:5], A[np.s_[1:, ::2]]
+
+y, x = np.ogrid[:5, :4]
+z, w = np.mgrid[-1:1:5j, 0:4]
+(x - 2)**2 + y < 4, z * w
+
+np.block([[A, np.zeros((5, 2))], [np.ones((1, 6)), 3]]), np.block([v, 1]), np.resize(v, (5, 5)), np.kaiser(8, 14)
+
+A[np.diag_indices_from(A)], B[np.triu_indices_from(B, k=1)], np.fix(v), np.ones(2, "<i2").itemsize, np.isscalar(v)
+
+np.sort(np.roots([0, 1, -3, 2, 0])), np.roots([2]), np.polyder(v, 2), np.linalg.multi_dot([A, A, v[:5]])
+
+sum(A[at] * x * at[0] for at, x in np.ndenumerate(A.T)), np.fromiter((i * j for i, j in np.ndindex(2, 3)), float)
+
+max(range(5), key=lambda i: v[i]), min(B, key=lambda row: row[0]), np.array(sorted(v, key=abs))
+
+x, y, z = v.copy(), v.copy(), v.copy()
+np.copyto(x, u, where=u > 0)
+np.putmask(y, y > 0, [7, 8, 9])
+np.subtract.at(z, n, 1.0)
+x, y, z
+
+from scipy.linalg import block_diag, cholesky, solve_triangular
+block_diag(A, v, 2), cholesky(A @ A.T), solve_triangular(A, v[:5], lower=True)
 '''
 
 
@@ -160,6 +191,12 @@ def test_as_in_python(text):
         ("a = [1, 2]\nnp.sum(len(a * 2))", "would repeat the list"),
         ("import numpy as np\nsum(B)", "Python's own sum"),
         ("import numpy as np\nn ^ 3", "exclusive or"),
+        ("import numpy as np\n[1, 2] < [1, 3]", "compares item by item"),
+        ("np.array([k**40 % 10000 for k in np.arange(8)])", "differs from NumPy's integers"),
+        ("np.prod(np.arange(1, 26))", "differs from NumPy's integers"),
+        ("np.full_like(np.arange(4), 0.5)", "differs from NumPy's integers"),
+        ("np.reciprocal(np.array([1, 2]))", "differs from NumPy's integers"),
+        ("np.array([True, False]) + np.array([True, True])", "counts, where"),
     ],
 )
 def test_what_differs_from_python_has_a_note(text, words):
@@ -176,6 +213,7 @@ def test_what_differs_from_python_has_a_note(text, words):
         "y = v; y[0] = 5; y",
         "a, b = np.split(v, 2); a[0] = 1; b",
         "v[0], v[1] = v[1], v[0]; v",
+        "np.arange(20) ** 3 % 7 * np.arange(20) // 2 + 3**50 % 7 + np.arange(1, 21) ** -1",
         "x = np.arange(3.0); x[0] = 2.5; x",
         "x = np.arange(3, dtype=float); x[0] = 2.5; x",
         "x = [1, 2]\ny = x * 2\ngrad(sum(np.outer(y, y)), x)",
@@ -222,6 +260,8 @@ def test_gradients_pass_through_assignments():
         ("np.random.gamma(2)", "NumPy has np.random.gamma"),
         ("scipy.special.jv(0, v)", "SciPy has scipy.special.jv"),
         ("F.ctc_loss(v)", "PyTorch has F.ctc_loss"),
+        ("nll_loss(A, n)", "write F.nll_loss"),
+        ("np.subtract.reduce(v)", "tcalc has no np.subtract.reduce"),
         ("savgol_filter(v)", "SciPy has scipy.signal.savgol_filter"),
         ("[[1. 2.]\n ...\n [3. 4.]]", "elements are missing"),
     ],

@@ -170,6 +170,39 @@ torch.broadcast_tensors(v[:, None], u)
 torch.round(torch.tensor([0.5, 1.5, 2.5])), torch.sign(torch.tensor(float('nan')))
 
 torch.ones(3, dtype=torch.uint8).sum() - 4
+
+n / 2, n * 0.1, n.sqrt(), n * v[:1].half(), v.float() * u[0], torch.where(v > 0, 1, v.float()), torch.exp(n[0])
+
+torch.hann_window(8), torch.hamming_window(5, False), torch.hann_window(1), torch.logspace(0, 1, 3), v.sgn()
+
+torch.cummax(n, 0).indices, torch.tensor([1, float("nan"), 0, 5]).cummin(0).indices, A.shape == torch.Size([5, 5])
+
+torch.testing.assert_close(A.float(), A.float() + 1e-6)
+F.mse_loss(v.half(), u.half()), F.mish(v.half()), F.nll_loss(A, torch.full((5,), -100))
+
+x = v.clone().requires_grad_()
+torch.autograd.grad((x ** 3).sum(), x)[0], torch.autograd.grad([x.exp()][0], [x], u)[0]
+"""
+WITH_GRADIENTS = """
+F.nll_loss(X, n[:16].view(2, 8), u[:5].abs(), ignore_index=1)
+F.nll_loss(A, n[:5], reduction="none")
+F.binary_cross_entropy(A.sigmoid(), A.T.sigmoid(), u[:5])
+F.binary_cross_entropy_with_logits(A * 50, A.T.sigmoid(), pos_weight=u[:5].abs(), reduction="sum")
+F.kl_div(A.log_softmax(1), A.T.softmax(1), reduction="batchmean") + F.kl_div(A, A.T, log_target=True, reduction="sum")
+F.smooth_l1_loss(v, u, beta=0.5) + F.huber_loss(v, u, delta=0.5) + F.l1_loss(v, u) + F.mse_loss(v, u)
+F.relu6(A * 5) + F.hardtanh(A) + F.hardswish(A * 4) + F.mish(A) + F.selu(A) + F.softsign(A)
+F.softplus(A * 9, beta=2) + F.prelu(A, v[:5]) + F.pairwise_distance(A, A.T)
+F.glu(X) + F.instance_norm(X)[..., :4]
+F.embedding(n, W, padding_idx=2)
+F.interpolate(X[None], scale_factor=1.7) + F.interpolate(X[None], size=(8, 13))
+F.interpolate(X[None], size=[7, 5], mode="bilinear") + F.interpolate(X[None], (7, 5), None, "bilinear", True)
+F.interpolate(X, scale_factor=1.3, mode="linear")
+F.adaptive_avg_pool2d(X, (3, None)) + F.adaptive_avg_pool1d(X, 1).sum()
+F.pixel_shuffle(X.view(1, 8, 2, 5), 2)
+F.unfold(X[None], (2, 3), dilation=(2, 1), padding=1, stride=2)
+torch.cummax(A, 1).values + torch.logcumsumexp(A, 0) + torch.dist(v, u, 3)
+torch.block_diag(A, v) @ torch.block_diag(torch.linalg.solve_triangular(A, A.T, upper=True), u[:, None])
+torch.linalg.multi_dot([A, A.T, v[:5]]) * torch.linalg.cond(A)
 """
 
 
@@ -185,6 +218,17 @@ def test_as_in_pytorch(text):
     assert not notes
     for ours, theirs in zip(got, want, strict=True) if isinstance(got, tuple) else [(got, want)]:
         assert not torch.is_tensor(theirs) or ours.dtype == theirs.numpy().dtype
+
+
+@pytest.mark.parametrize("text", WITH_GRADIENTS.strip().split("\n"), ids=short)
+def test_values_and_gradients(text):
+    leaves = {name: torch.tensor(x, requires_grad=True) for name, x in inputs().items() if name in "AXWv"}
+    want = in_pytorch(text, **leaves)
+    want.sin().sum().backward()
+    used = {name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
+    got, notes = in_tcalc(f"import torch\ny = {text}\nloss = y.sin()\ny, {', '.join(f'grad(loss, {x})' for x in used)}")
+    assert_same(got, (want, *used.values()))
+    assert not notes
 
 
 @pytest.mark.parametrize(
@@ -203,7 +247,8 @@ def test_never_numpys_meaning(text):
 
 
 def test_gradients_through_changes_in_place():
-    text = "z = A * 1\nz.masked_fill_(z > 1, 0).mul_(A.T)\nz[1].add_(A[2] ** 2)\nz.scatter_add_(1, n[:5, None], A)\nz"
+    text = "z = A * 1\nz.masked_fill_(z > 1, 0).mul_(A.T)\nz[1].add_(A[2] ** 2)\n"
+    text += "z.scatter_add_(1, n[:5, None], A[:, :1])\nz"
     leaf = torch.tensor(inputs()["A"], requires_grad=True)
     in_pytorch(text, A=leaf).square().sum().backward()
     np.testing.assert_allclose(in_tcalc(f"{text[:-1]}grad(z^2, A)")[0], leaf.grad, rtol=1e-12)

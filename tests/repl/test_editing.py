@@ -22,7 +22,7 @@ def work(repl):
     [
         ("1 + wei", ["weights"]),
         ("log1", ["log10", "log1p"]),
-        ("weights.sh", ["shape"]),
+        ("weights.sh", ["shape", "short"]),
         (":f", [":formula"]),
         (":del w", ["weights"]),
         (":engine c", ["cupy"]),

@@ -39,13 +39,17 @@ def assign(run: Run, scope: Scope, name: str, value: Value) -> Value:
 def _assignment(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     (expression,) = syntax.children
     value = yield expression, frame
-    if expression.kind == "list":
-        with originating(Origin(frame.span(syntax), "assignment")):
-            value = stacked_if_written(value)
-        with originating(Origin(frame.span(syntax), sequences.LIST)):
-            return assign(run, frame.scope, syntax.value, value)
-    with originating(Origin(frame.span(syntax), "assignment")), aliasing.copying(_is_copy(value, expression, frame)):
-        return assign(run, frame.scope, syntax.value, value)
+    return _assign_from(run, frame, syntax.value, value, expression, frame.span(syntax))
+
+
+def _assign_from(run: Run, frame: Frame, name: str, value: Value, source: Syntax | None, span: Span) -> Value:
+    """The variable's origin tells whether Python would have a list there, or a copy."""
+    with originating(Origin(span, "assignment")):
+        if source and source.kind == "list" and isinstance(value := stacked_if_written(value), Node) and value.shape:
+            with originating(Origin(span, sequences.LIST)):
+                return assign(run, frame.scope, name, value)
+        with aliasing.copying(bool(source and _is_copy(value, source, frame))):
+            return assign(run, frame.scope, name, value)
 
 
 def _is_copy(value: Value, expression: Syntax, frame: Frame) -> bool:
@@ -77,14 +81,13 @@ def bind(
             frame.scope.names[target.value] = value
             frame.scope.stale.pop(target.value, None)
             return value
-        with originating(Origin(span, "assignment")), aliasing.copying(bool(source and _is_copy(value, source, frame))):
-            return assign(run, frame.scope, target.value, value)
+        return _assign_from(run, frame, target.value, value, source, span)
     if target.kind == "subscript":
         name, indices = yield from _place(target, frame)
         return _store(run, name, indices, value, frame, span, later)
     with originating(Origin(span, "subscript")):
         items = _unpacked(target, value, span)
-    is_pairwise = source and source.kind == "tuple" and len(source.children) == len(items)
+    is_pairwise = source and source.kind in ("tuple", "list") and len(source.children) == len(items)
     held = []
     for at, (part, item) in enumerate(zip(target.children, items, strict=True)):
         own_source = source.children[at] if source and is_pairwise else source

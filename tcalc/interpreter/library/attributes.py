@@ -8,14 +8,15 @@ from tcalc.dtypes import DType
 from tcalc.errors import shorten, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments, pitfalls
-from tcalc.interpreter.library import dialect, missing, numpy_functions, python
-from tcalc.interpreter.library.modules import member
+from tcalc.interpreter.library import dialect, missing, python
+from tcalc.interpreter.library.modules import at_path, member
 from tcalc.interpreter.values import Builtin, Module, Value, blaming, dense_or_sparse, describe, dtype_in
 from tcalc.io import Container
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS, Context
 
 PROPERTIES = ("T", "mT", "shape", "ndim", "size", "dtype", "real", "imag", "itemsize", "nbytes")
+_UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 _COMPUTED = {
     "T": ["transpose"],
     "mT": ["matrix_transpose"],
@@ -38,10 +39,13 @@ def attribute(owner: Value, name: str, context: Context, *, is_called: bool = Fa
         methods = python.STRING_METHODS if isinstance(owner, str) else python.MAPPING_METHODS
         if name in methods:
             return Builtin(methods[name], numpy_style=True, owner=owner)
-        if isinstance(owner, dict):
-            raise missing.UnknownName(f"a dict has no method {shorten(name)}", hint=suggest(name, methods))
-    if isinstance(owner, Builtin) and (at := numpy_functions.at_path(f"numpy.{owner.function.name}.{name}")):
-        return at
+        if not isinstance(owner, Container):
+            kind = "dict" if isinstance(owner, dict) else "string"
+            raise missing.UnknownName(f"a {kind} has no method {shorten(name)} here", hint=suggest(name, methods))
+    if isinstance(owner, Builtin) and name in _UFUNC_METHODS:
+        if found := at_path(f"numpy.{owner.function.name}.{name}"):
+            return found
+        raise missing.UnknownName(f"tcalc has no np.{owner.function.name}.{name}")
     if isinstance(owner, DType | Builtin) and (dtype := dtype_in(owner)):
         if name not in ("itemsize", "name", "type"):
             raise missing.UnknownName(f"{describe(dtype)} has no attribute {shorten(name)}")
@@ -66,8 +70,8 @@ def attribute(owner: Value, name: str, context: Context, *, is_called: bool = Fa
             return tensor.dtype.concrete
         case "device":
             return "cpu"
-    if filling := numpy_functions.at_path(f"numpy.ndarray.{name}", tensor):
-        return filling
+    if name in ("fill", "fill_diagonal_"):
+        return at_path(f"numpy.ndarray.{name}", tensor)
     if name.endswith("_") and name in missing.names_in("torch.Tensor") and (pure := dialect.pytorch().in_place(name)):
         return Builtin(pure, numpy_style=True, owner=tensor, spelling=f"torch.{name}", in_place=True)
     if not (method := dialect.method_named(name)):

@@ -72,6 +72,12 @@ def libraries_in(text: str, start: int, end: int, bound: Container[str]) -> froz
     return frozenset(found + ["python"] * is_python + ["statements"] * bool(_STATEMENT.search(text[start:end])))
 
 
+def in_own_dtype(function: Function, operands: list[Value], result: Value, libraries: frozenset[str]) -> Value:
+    """A script for PyTorch alone promotes as PyTorch does."""
+    is_pytorch = "torch" in libraries and "python" in libraries and "numpy" not in libraries
+    return pytorch().promoted(function, operands, result) if is_pytorch else result
+
+
 def method_named(name: str) -> Function | None:
     return FUNCTIONS[name] if name in FUNCTIONS and name not in _ONLY_IN_PYTORCH else pytorch().method(name)
 

@@ -9,10 +9,12 @@ from tcalc.errors import Span, TcalcError
 
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "torch": "PyTorch", "math": "Python"}
 _REMEDIES = {
-    "backward grad zero_grad autograd": "write grad(y, x); nothing needs marking first",
+    "backward grad zero_grad": "write grad(y, x); nothing needs marking first",
     "optim": "write a step, w -= 0.1 * grad(loss, w), or use minimize(f, x0)",
     "toarray todense to_dense": "write dense(x)",
     "vectorize frompyfunc": "write the formula on whole tensors, or a comprehension",
+    "poly1d": "keep the coefficients, and write polyval(p, x)",
+    "as_strided": "write sliding_window_view(x, shape)",
     "save savez savetxt": "results are written with -o FILE, or in the REPL with :save",
     "loadtxt genfromtxt fromfile": 'write load("FILE")',
     "curve_fit least_squares": "write a loss, and use minimize(loss, x0)",
@@ -33,10 +35,13 @@ def _names() -> dict[str, set[str]]:
     return {module.rstrip(":"): set(names) for module, *names in sections}
 
 
-def _lacking(module: str, name: str, at: Span | None = None) -> UnknownName:
-    hint = REMEDIES.get(name, "")
-    path = f"{module.replace('numpy', 'np').replace('torch.nn.functional', 'F')}.{name}"
-    return UnknownName(f"{_LIBRARIES[module.split('.')[0]]} has {path}, and tcalc does not", hint=hint, at=at)
+def written(module: str) -> str:
+    return module.replace("numpy", "np").replace("torch.nn.functional", "F")
+
+
+def lacking(module: str, name: str, at: Span | None = None) -> UnknownName:
+    message = f"{_LIBRARIES[module.split('.')[0]]} has {written(module)}.{name}, and tcalc does not"
+    return UnknownName(message, hint=REMEDIES.get(name, ""), at=at)
 
 
 def names_in(module: str) -> set[str]:
@@ -45,7 +50,7 @@ def names_in(module: str) -> set[str]:
 
 def refuse_member(module: str, name: str) -> None:
     if name in names_in(module):
-        raise _lacking(module, name)
+        raise lacking(module, name)
 
 
 def refuse_method(name: str) -> None:
@@ -53,8 +58,7 @@ def refuse_method(name: str) -> None:
         refuse_member(module, name)
 
 
-def refuse_if_foreign(name: str, at: Span) -> None:
-    """For an unknown name that is called. One or two letters are more likely a function of the user's."""
-    for module, names in _names().items() if len(name) > 2 else ():
-        if name in names and module not in ("numpy.ndarray", "torch.Tensor"):
-            raise _lacking(module, name, at)
+def modules_with(name: str) -> list[str]:
+    """Those with a function of this name. One or two letters are more likely a function of the user's."""
+    found = [module for module, names in _names().items() if name in names and len(name) > 2]
+    return [module for module in found if module not in ("numpy.ndarray", "torch.Tensor")]

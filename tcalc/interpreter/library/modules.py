@@ -5,12 +5,14 @@ A module is only a prefix that says whose spelling follows. Nothing is imported 
 
 from __future__ import annotations
 
+import contextlib
 import math
+from importlib import import_module
 
-from tcalc.errors import TcalcError, shorten
+from tcalc.errors import Span, TcalcError, shorten
 from tcalc.interpreter import pitfalls
-from tcalc.interpreter.library import dialect, missing, numpy_functions, python
-from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype
+from tcalc.interpreter.library import dialect, missing, prefixed, python
+from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype, unlisted
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
 
@@ -26,15 +28,16 @@ ROOTS = {
 MODULES = {
     *ROOTS.values(),
     *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks", "numpy.testing"),
-    *("torch.linalg", "torch.fft", "torch.special", "torch.nn", "torch.cuda"),
+    *("torch.linalg", "torch.fft", "torch.special", "torch.nn", "torch.cuda", "torch.autograd", "torch.testing"),
     *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.optimize"),
 }
-_CONSTANTS = {"None": None, "newaxis": None, "...": ..., "__name__": "__main__"}
-_NUMPY_DTYPES = {"half": "float16", "single": "float32", "int_": "int64", "intp": "int64", "cdouble": "complex128"}
+_CONSTANTS = {"None": None, "newaxis": None, "Ellipsis": ..., "...": ..., "__name__": "__main__"}
+_NUMPY_ALIASES = name_pairs("""half=float16 single=float32 int_=int64 intp=int64 uint=uint64 cdouble=complex128 fabs=abs
+    fix=trunc""")
 
 # Only what means the same there as here. `a=b` is their name for our function.
 _SHARED = {
-    "math": """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
+    "math": """sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
         atanh erf erfc gamma lgamma hypot pow fabs=abs copysign isnan isinf isfinite prod degrees=rad2deg
         radians=deg2rad""",
     "scipy.special": """erf erfc erfinv gamma digamma polygamma i0 i1 i0e i1e expm1 log1p exp2 cbrt sinc logsumexp
@@ -73,8 +76,6 @@ def member(module: str, name: str) -> Value:
         return Module(f"{module}.{name}")
     if module in ("numpy", "torch", "math") and name in NUMBERS:
         return builtin(name)
-    if own := numpy_functions.at_path(f"{module}.{name}"):
-        return own
     try:
         if module.startswith("numpy"):
             return _of_numpy(module.removeprefix("numpy").lstrip("."), name)
@@ -82,6 +83,8 @@ def member(module: str, name: str) -> Value:
             return dialect.pytorch().member(module, name)
         return builtin(name_pairs(_SHARED.get(module, ""))[name], numpy_style=True)
     except KeyError:
+        if found := at_path(f"{module}.{name}") or at_path(f"{module}.{name}[]"):
+            return found
         missing.refuse_member(module, name)
         hint = pitfalls.hint_for(name, builtin_names(), is_attribute=True)
         raise missing.UnknownName(f"there is no function {shorten(name)}", hint=hint) from None
@@ -92,15 +95,38 @@ def _of_numpy(part: str, name: str) -> Value:
         return builtin(f"{part}.{name}", numpy_style=True)
     if part == "random" and not (name in FUNCTIONS and FUNCTIONS[name].module == FUNCTIONS["rand"].module):
         raise KeyError(name)  # np.random.gamma is not the gamma function
-    return spelled_dtype(_NUMPY_DTYPES[name]) if name in _NUMPY_DTYPES else builtin(name, numpy_style=True)
+    return builtin(_NUMPY_ALIASES.get(name, name), numpy_style=True)
+
+
+def at_path(path: str, owner: Value = None) -> Builtin | None:
+    """A function of `prefixed`."""
+    import_module(f"{__package__}.numpy_functions")
+    if not (call := prefixed.TABLE.get(path)):
+        return None
+    function = unlisted(call, path.rpartition(".")[2])
+    return Builtin(function, numpy_style=True, owner=owner, in_place=path in prefixed.IN_PLACE)
+
+
+def refuse_unprefixed(name: str, at: Span) -> None:
+    """For an unknown name that is called."""
+    if not (holders := missing.modules_with(name)):
+        return
+    for module in holders:
+        with contextlib.suppress(missing.UnknownName):
+            member(module, name)
+            break
+    else:
+        raise missing.lacking(holders[0], name, at)
+    raise missing.UnknownName(f"{name} needs its prefix", hint=f"write {missing.written(module)}.{name}", at=at)
 
 
 def members_of(module: str) -> list[str]:
     """For completion."""
-    paths = (*MODULES, *numpy_functions.PURE, *numpy_functions.IN_PLACE)
-    names = [name for path in paths for within, _, name in [path.rpartition(".")] if within == module]
+    names = [name for path in MODULES for within, _, name in [path.rpartition(".")] if within == module]
     if module.startswith("torch"):
         return sorted(names + dialect.pytorch().members_of(module))
+    import_module(f"{__package__}.numpy_functions")
+    names += [name.removesuffix("[]") for name in prefixed.names_under(module)]
     if module.startswith("numpy"):
         return sorted(names + [name for name in missing.names_in(module) if name in FUNCTIONS or name in NUMBERS])
     return sorted(names + list(name_pairs(_SHARED.get(module, ""))))

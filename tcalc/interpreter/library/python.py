@@ -142,15 +142,26 @@ def _join(text: str, parts: Value) -> str:
     return text.join(items)
 
 
-def _sorted(context: Context, items: Value, *, reverse: bool = False) -> list[Value]:
+def _sorted(context: Context, items: Value, *, key: Callback | None = None, reverse: bool = False) -> list[Value]:
     """The numbers or strings in a list, in order."""
     found = list(limited(items_of(items)))
-    if all(isinstance(item, str) for item in found):
+    if not key and all(isinstance(item, str) for item in found):
         return built(sorted(found, reverse=reverse))
-    if not all(isinstance(item, Node) and not item.shape and item.dtype.kind != "c" for item in found):
-        raise DTypeError("sorted takes real numbers, or strings", hint="for a tensor, write sort(x, axis)")
-    keys = numeric(context.force(as_tensor(found))).tolist()
+    ranks = [*map(key, found)] if key else found
+    if not all(isinstance(rank, Node) and not rank.shape and rank.dtype.kind != "c" for rank in ranks):
+        raise DTypeError("this puts real numbers or strings in order", hint="for a tensor, write sort(x, axis)")
+    keys = numeric(context.force(as_tensor(ranks))).tolist()
     return built([found[at] for at in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)])
+
+
+def _min(context: Context, items: Value, *, key: Callback, reverse: bool = False) -> Value:
+    if not (ordered := _sorted(context, items, key=key, reverse=reverse)):
+        raise ShapeError("there are no items to choose from")
+    return ordered[0]
+
+
+def _max(context: Context, items: Value, *, key: Callback) -> Value:
+    return _min(context, items, key=key, reverse=True)
 
 
 def _map(function: Callback, *sequences: Value) -> list[Value]:
@@ -184,5 +195,6 @@ def _table(*calls: Callable[..., Value]) -> dict[str, Function]:
 
 
 BUILTINS = _table(_len, _range, _print, _enumerate, _zip, _reversed, _list, _tuple, _slice, _str, _sorted, _map, _dict)
+BY_KEY = _table(_min, _max)
 MAPPING_METHODS = _table(_keys, _values, _items, _get)
 STRING_METHODS = _table(_startswith, _endswith, _replace, _format, _split, _join)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
+import functools
 
-from tcalc.dtypes import DTYPES
-from tcalc.interpreter.library import pytorch_functions
+from tcalc.dtypes import DTYPES, FLOAT32, promote
+from tcalc.graph.node import Node
+from tcalc.interpreter.library import numpy_functions, prefixed, pytorch_functions  # noqa: F401 (they fill the table)
 from tcalc.interpreter.values import Builtin, Value, name_pairs, unlisted
+from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import FUNCTIONS, Function
 
 # What means the same in both. `a=b` is PyTorch's name for our function.
@@ -26,10 +28,10 @@ _SHARED = {
         square stack swapaxes take_along_dim=take_along_axis tan tanh tensor_split=array_split tile topk
         trace tril triu true_divide trunc unbind=unstack unsqueeze=expand_dims vdot vstack where zeros_like
         conv1d conv2d conv3d diagflat dsplit float_power gcd heaviside hsplit isneginf isposinf isreal lcm nanquantile
-        positive vsplit""",
+        positive sgn=sign vsplit""",
     "torch.Tensor": "bfloat16 bool cholesky qr",
-    "torch.linalg": """cholesky det eig eigh eigvals eigvalsh inv matmul matrix_norm matrix_power norm qr slogdet solve
-        svdvals vecdot""",
+    "torch.linalg": """cholesky cond det eig eigh eigvals eigvalsh inv matmul matrix_norm matrix_power norm qr slogdet
+        solve svdvals vecdot""",
     "torch.fft": """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift
         ifftshift""",
     "torch.special": """digamma erf erfc erfinv exp2 expit=sigmoid expm1 gammaln=lgamma i0 i0e i1 i1e log1p log_softmax
@@ -37,7 +39,7 @@ _SHARED = {
     "torch.nn.functional": """avg_pool1d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d conv_transpose1d
         conv_transpose2d conv_transpose3d cross_entropy elu gelu group_norm layer_norm leaky_relu linear
         logsigmoid=log_sigmoid max_pool1d max_pool2d max_pool3d one_hot relu rms_norm scaled_dot_product_attention
-        sigmoid silu softplus tanh""",
+        sigmoid silu tanh""",
 }
 _DTYPES = name_pairs("float=float32 double=float64 half=float16 long=int64 int=int32 short=int16 cfloat=complex64")
 _RENAMED = {
@@ -53,11 +55,13 @@ _RENAMED = {
 }
 _WITHOUT_EFFECT = {"device", "requires_grad", "grad_fn", "layout", "pin_memory", "non_blocking", "memory_format"}
 _WITHOUT_EFFECT |= {"inplace", "generator", "stable", "copy"}
+_PROMOTING = {*name_pairs("add subtract sub multiply divide div floor_divide mod pow outer where maximum minimum clip")}
+_PROMOTING |= {*name_pairs("sqrt rsqrt exp log log2 log10 log1p sin cos tanh sigmoid reciprocal")}
 
 
-@cache
+@functools.cache
 def _in(module: str, name: str) -> Function | None:
-    if own := pytorch_functions.TABLE.get(f"{module}.{name}"):
+    if own := prefixed.TABLE.get(f"{module}.{name}"):
         return unlisted(own, name)
     return FUNCTIONS.get(name_pairs(_SHARED.get(module, "")).get(name, ""))
 
@@ -85,8 +89,7 @@ def member(module: str, name: str) -> Value:
 
 
 def members_of(module: str) -> list[str]:
-    own = [name for path in pytorch_functions.TABLE for within, _, name in [path.rpartition(".")] if within == module]
-    return [name for name in (*own, *name_pairs(_SHARED.get(module, ""))) if _in(module, name)]
+    return [name for name in (*prefixed.names_under(module), *name_pairs(_SHARED.get(module, ""))) if _in(module, name)]
 
 
 def keywords(called: Function, named: dict[str, Value]) -> dict[str, Value]:
@@ -98,3 +101,12 @@ def keywords(called: Function, named: dict[str, Value]) -> dict[str, Value]:
             own = (each for each in (name, *_RENAMED.get(name, ()), *places.get(name, ())) if each in parameters)
             renamed[name if (found := next(own, name)) in named else found] = value
     return renamed
+
+
+def promoted(called: Function, operands: list[Value], result: Value) -> Value:
+    """The result in PyTorch's dtype: integers do not widen a float, nor does a tensor with no axes."""
+    if called.name not in _PROMOTING or not isinstance(result, Node) or result.dtype.bare or result.dtype.kind != "f":
+        return result
+    floats = [x for x in operands if isinstance(x, Node) and x.dtype.kind == "f" and not x.dtype.bare]
+    deciding = [x.dtype for x in floats if x.shape] or [x.dtype for x in floats] or [FLOAT32]
+    return cast(result, functools.reduce(promote, deciding))

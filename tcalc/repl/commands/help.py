@@ -18,7 +18,11 @@ from tcalc.dtypes import Shape
 from tcalc.errors import Script, Span, TcalcError, shorten, suggest
 from tcalc.graph.kinds import ELEMENTS
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter.values import UserFunction
+from tcalc.interpreter.library.attributes import attribute
+from tcalc.interpreter.library.dialect import pytorch
+from tcalc.interpreter.library.modules import ROOTS, builtin
+from tcalc.interpreter.library.python import BUILTINS
+from tcalc.interpreter.values import Builtin, Module, UserFunction
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Function
 from tcalc.ops.variables import VARIABLE
 from tcalc.repl.commands.dispatch import find_command
@@ -33,19 +37,54 @@ _TOUR = {
     "grad(f(x), x)": "a gradient, for any name and to any order",
     "ans * 2": "ans and _ are the last result",
 }
+_STATEMENTS = {
+    "= += -= *= /=": (
+        "x = zeros(3); a, b = 1, 2; x[1:] += a + b; x",
+        "Binds a name. An assignment into a tensor binds its name to a new one, so gradients pass through it.",
+    ),
+    "def return lambda": (
+        "def scaled(x, by=2):\n    return x * by\nscaled([1, 2])",
+        "A function with defaults, keywords and local names. It cannot call itself. f(x) = x^2 is the short form.",
+    ),
+    "for break continue in while": (
+        "w = 0\nfor i in range(50):\n    w -= 0.25 * grad((w - 3)^2, w)\nround(w, 6)",
+        "Runs over a range, a tuple, a list or the first axis; so does a comprehension. There is no while.",
+    ),
+    "if elif else and or not": (
+        "x = [1, -2]\nif any(x < 0):\n    x = abs(x)\nx",
+        "A condition is a single value. To choose for each element, write where(condition, a, b).",
+    ),
+    "import from np numpy torch F": (
+        "import torch\ntorch.tensor([1, 2, 3]).float().std()",
+        "np, torch, F, math and scipy say whose spelling follows, with or without an import. Nothing reaches Python.",
+    ),
+    "assert raise": ('x = [1, 2]\nassert all(x > 0), "not positive"\nlog2(x)', "Ends the program with an error."),
+    "with": (
+        "w = 3\nwith torch.no_grad():\n    c = w^2\ngrad(c * w, w)",
+        "What is assigned under torch.no_grad() is a constant to gradients. np.errstate changes nothing.",
+    ),
+}
+"""By the words that ask for it: an example, and what it does."""
 _MOST_LINES, _LONGEST_LINE = 6, 120
 
 
 def help_(transaction: Transaction, argument: Span) -> None:
-    word = re.sub(r"^(np|numpy)\.((linalg|fft|random)\.)?|\(\)?$", "", argument.text)
-    function = FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(f"unary {word}")
+    word = re.sub(r"\(\)?$", "", argument.text)
+    function = OPERATOR_FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(f"unary {word}") or _function_at(word)
+    statement = next((about for words, about in _STATEMENTS.items() if word in words.split()), None)
     command = COMMANDS.get(f":{word}")
     if not word:
         _overview(transaction)
     elif isinstance(own := transaction.work.names.get(word), UserFunction):
         transaction.say(words_for(own))
-    elif function:
+    elif function and function.example:
         _describe(transaction, function)
+    elif function:
+        transaction.say(highlighted(word + function.usage.removeprefix(function.name)))
+        _say_rows(transaction, [(Text(), function.summary or "As in its own library, with these arguments.")])
+    elif statement:
+        _say_rows(transaction, [(Text(), statement[1])])
+        _show_example(transaction, statement[0])
     elif command or word.startswith(":"):
         command = command or find_command(word)
         _say_rows(transaction, [(Text(command.usage, "command"), command.summary)])
@@ -54,6 +93,17 @@ def help_(transaction: Transaction, argument: Span) -> None:
     else:
         hint = suggest(word, [*FUNCTIONS, *COMMANDS]) or ":help lists them all"
         raise TcalcError(f"there is no function or command {shorten(word)}", hint=hint)
+
+
+def _function_at(path: str) -> Function | None:
+    """Such as `sum`, `len`, `np.block`, `F.nll_loss` or PyTorch's method `masked_fill`."""
+    root, *names = path.split(".")
+    if not names and root not in FUNCTIONS and root not in BUILTINS:
+        return pytorch().function(root) or pytorch().method(root)
+    value = builtin(root) if root in ROOTS or not names else None
+    for name in names:
+        value = attribute(value, name, None) if isinstance(value, Module | Builtin) else None  # type: ignore[arg-type]
+    return value.function if isinstance(value, Builtin) else None
 
 
 def _say_rows(transaction: Transaction, rows: list[tuple[Text, str]]) -> None:
@@ -68,6 +118,7 @@ def _overview(transaction: Transaction) -> None:
     sections = {
         "Functions": [(Text(family, "faint"), " ".join(names)) for family, names in sorted(families.items())],
         "Lines": [(highlighted(source), about) for source, about in _TOUR.items()],
+        "Statements": [(Text(":help", "faint"), " ".join(words.split()[0] for words in _STATEMENTS))],
         "Commands": [(Text(command.usage, "command"), command.summary) for command in COMMANDS.values()],
     }
     for heading, rows in sections.items():
@@ -79,22 +130,27 @@ def _describe(transaction: Transaction, function: Function) -> None:
     transaction.say(highlighted(function.usage))
     also = f" Also called {', '.join(function.aliases)}." if function.aliases else ""
     _say_rows(transaction, [(Text(), function.summary + also)])
+    _show_example(transaction, function.example, runs=function.family != "files")
+    if derivatives := _derivatives(transaction, function):
+        transaction.say(Text("Derivative", "heading"))
+        for line in derivatives:
+            transaction.say(Text("  ") + line)
+
+
+def _show_example(transaction: Transaction, source: str, *, runs: bool = True) -> None:
     transaction.say(Text("Example", "heading"))
-    transaction.say(Text("  ") + highlighted(function.example))
-    if function.family != "files":
+    for row in source.split("\n"):
+        transaction.say(Text("  ") + highlighted(row))
+    if runs:
         example = Transaction(
             Workspace(_fresh_session(transaction)), transaction.run_file, transaction.screen._replace(pretty=True)
         )
-        if statement := example.run(Span(Script(function.example), 0, len(function.example))):
+        if statement := example.run(Span(Script(source), 0, len(source))):
             example.show_statement(statement)
         for output in example.output:
             if isinstance(output, Pretty | Text):
                 for line in output.lines(transaction.screen.width - 2) if isinstance(output, Pretty) else [output]:
                     transaction.say(Text("  ") + line)
-    if derivatives := _derivatives(transaction, function):
-        transaction.say(Text("Derivative", "heading"))
-        for line in derivatives:
-            transaction.say(Text("  ") + line)
 
 
 def _fresh_session(transaction: Transaction) -> Session:

@@ -1,6 +1,14 @@
-"""PyTorch's functions that differ from NumPy's, or that NumPy lacks, as a few lines over the language's own."""
+"""PyTorch's functions that differ from NumPy's, or that NumPy lacks. Importing this enters them in `prefixed.TABLE`."""
 
-from tcalc.interpreter.library.pytorch_functions import arithmetic, creation, layers, reductions, selection, shapes
-from tcalc.interpreter.library.pytorch_functions.registry import TABLE
+from tcalc.interpreter.library.pytorch_functions import (
+    arithmetic,
+    creation,
+    layers,
+    losses,
+    reductions,
+    resampling,
+    selection,
+    shapes,
+)
 
-__all__ = ["TABLE", "arithmetic", "creation", "layers", "reductions", "selection", "shapes"]
+__all__ = ["arithmetic", "creation", "layers", "losses", "reductions", "resampling", "selection", "shapes"]

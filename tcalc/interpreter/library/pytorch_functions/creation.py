@@ -14,7 +14,7 @@ from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import FUNCTIONS, Context
-from tcalc.ops.shape.views import broadcast_to, reshape
+from tcalc.ops.shape.views import broadcast_to, reshape, take_range
 
 
 @spelled("tensor", "as_tensor", "from_numpy")
@@ -202,3 +202,36 @@ def _element_size(input: Node) -> Node:
 @spelled("x.requires_grad_")
 def _requires_grad(input: Node, mode: bool = True) -> Node:
     return input
+
+
+@spelled("Size")
+def _size(lengths: Shape) -> tuple[Node, ...]:
+    return tuple(map(bare, lengths))
+
+
+@spelled()
+def _logspace(
+    context: Context, start: Node, end: Node, steps: int, base: float = 10.0, *, dtype: DType = FLOAT32
+) -> Node:
+    return astype(own(context, "logspace", start, end, steps, base=base), dtype)
+
+
+def _define_window(name: str, ours: str) -> None:
+    @spelled(f"{name}_window")
+    def window(context: Context, window_length: int, periodic: bool = True, *, dtype: DType = FLOAT32) -> Node:
+        symmetric = own(context, ours, window_length + (periodic and window_length > 1))
+        return astype(take_range(symmetric, 0, range(window_length)), dtype)
+
+
+for _name, _ours in name_pairs("hann=hanning hamming blackman bartlett").items():
+    _define_window(_name, _ours)
+
+
+@spelled("x.normal_")
+def _normal(context: Context, input: Node, mean: float = 0.0, std: float = 1.0) -> Node:
+    return own(context, "normal", mean, std, input.shape)
+
+
+@spelled("x.uniform_")
+def _uniform(context: Context, input: Node, a: float = 0.0, b: float = 1.0) -> Node:
+    return own(context, "uniform", a, b, input.shape)

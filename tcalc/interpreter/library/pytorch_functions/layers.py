@@ -1,15 +1,17 @@
-"""Layers and losses."""
+"""Softmax, norms and distances."""
 
 from __future__ import annotations
 
 from tcalc.dtypes import DType
-from tcalc.errors import DTypeError, TcalcError
-from tcalc.graph.broadcasting import Axes
+from tcalc.errors import DTypeError, ShapeError, TcalcError
+from tcalc.graph.broadcasting import Axes, checked_axis
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
+from tcalc.interpreter.library.derivatives import gradients_for
 from tcalc.interpreter.library.pytorch_functions.reductions import norm
 from tcalc.interpreter.library.pytorch_functions.registry import spelled
-from tcalc.interpreter.values import Value
+from tcalc.interpreter.sequences import is_named_list
+from tcalc.interpreter.values import Value, as_tensor
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.registry import Context
 
@@ -46,17 +48,32 @@ def _dropout(input: Node, p: float = 0.5, training: bool = True) -> Node:
     return input
 
 
-def _define_loss(name: str, of_error: str) -> None:
-    @spelled(f"F.{name}")
-    def loss(context: Context, input: Node, target: Node, *, reduction: str = "mean") -> Node:
-        """The mean, or by `reduction` the sum or each, of the errors."""
-        if reduction not in ("none", "mean", "sum"):
-            raise DTypeError('the reduction is "mean", "sum" or "none"')
-        if input.shape != target.shape:
-            context.notify(f"{name} broadcasts an input of {input.shape} with a target of {target.shape}")
-        errors = own(context, of_error, input - target)
-        return errors if reduction == "none" else own(context, reduction, errors)
+@spelled("F.pairwise_distance")
+def _pairwise_distance(
+    context: Context, x1: Node, x2: Node, p: Value = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Node:
+    return norm(context, x1 - x2 + eps, p, (-1,), keepdim)
 
 
-_define_loss("mse_loss", "square")
-_define_loss("l1_loss", "abs")
+@spelled("F.instance_norm")
+def _instance_norm(
+    context: Context, input: Node, *, weight: Node | None = None, bias: Node | None = None, eps: float = 1e-5
+) -> Node:
+    return own(context, "group_norm", input, input.shape[checked_axis(1, input.ndim)], weight, bias, eps)
+
+
+@spelled("autograd.grad")
+def _grad(
+    context: Context,
+    outputs: Node,
+    inputs: Value,
+    grad_outputs: Node | None = None,
+    retain_graph: Value = None,
+    create_graph: bool = False,
+) -> tuple[Node, ...]:
+    if grad_outputs is None and outputs.size != 1:
+        raise ShapeError("the gradient of several elements needs grad_outputs", operands=[0])
+    if is_named_list(inputs):
+        raise DTypeError("a list with a name is one tensor here", operands=[1], hint="write the list in the call")
+    targets = [*map(as_tensor, inputs if isinstance(inputs, tuple | list) else [inputs])]
+    return tuple(gradients_for(context, outputs, targets, grad_outputs))

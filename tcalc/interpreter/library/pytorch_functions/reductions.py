@@ -8,12 +8,15 @@ from tcalc.graph.broadcasting import Axes, checked_axis
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments
 from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.pytorch_functions.registry import selected, spelled
+from tcalc.interpreter.library.numpy_functions.ufuncs import accumulated
+from tcalc.interpreter.library.pytorch_functions.registry import Selection, selected, spelled
 from tcalc.interpreter.values import Value
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.registry import Context
+from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.views import flatten, take_range
 
 
@@ -118,3 +121,28 @@ def _cov(context: Context, input: Node, *, correction: int = 1) -> Node:
 @spelled()
 def _corrcoef(context: Context, input: Node) -> Node:
     return astype(own(context, "corrcoef", input), input.dtype.floating)
+
+
+@spelled()
+def _dist(context: Context, input: Node, other: Node, p: Value = 2) -> Node:
+    return norm(context, input - other, p)
+
+
+@spelled()
+def _logcumsumexp(context: Context, input: Node, dim: int) -> Node:
+    return cast(accumulated(context, "logaddexp", cast(input, input.dtype.floating.wide), dim), input.dtype.floating)
+
+
+def _define_running(name: str) -> None:
+    @spelled(f"cum{name}")
+    def running(context: Context, input: Node, dim: int) -> Selection:
+        """Of equal elements, the last counts."""
+        records = own(context, "equal", input, accumulated(context, f"{name}imum", input, dim))
+        places = where(
+            records | own(context, "isnan", input), counting_along(input.shape, checked_axis(dim, input.ndim)), 0
+        )
+        return selected(context, input, accumulated(context, "maximum", places, dim), dim, keepdim=True)
+
+
+for _name in ("max", "min"):
+    _define_running(_name)

@@ -1,4 +1,4 @@
-"""The table of these functions, and what they share."""
+"""Entering these functions in the table, and what they share."""
 
 from __future__ import annotations
 
@@ -8,24 +8,19 @@ from typing import Any, NamedTuple
 from tcalc.dtypes import INT64
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
+from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.values import Value
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import Context
 
-TABLE: dict[str, Callable[..., Value]] = {}
-"""By dotted path. A function of `torch` is also a method."""
-
 
 def spelled(*paths: str) -> Callable[[Any], Any]:
-    """By default it is `torch.` and its own name. `F.` and `x.` are short for functional and for a method."""
+    """By default it is `torch.` and its own name. `F.` and `x.` are short for functional and for a method.
 
-    def register(call: Any) -> Any:
-        for path in paths or (call.__name__.strip("_"),):
-            path = path.replace("F.", "nn.functional.") if not path.startswith("x.") else f"Tensor{path[1:]}"
-            TABLE[f"torch.{path}"] = call
-        return call
-
-    return register
+    A function of `torch` is also a method.
+    """
+    whole = [f"Tensor{path[1:]}" if path.startswith("x.") else path.replace("F.", "nn.functional.") for path in paths]
+    return under(*(f"torch.{path}" for path in whole or [""]))
 
 
 class Selection(NamedTuple):

@@ -59,10 +59,14 @@ def _take(context: Context, input: Node, index: Node) -> Node:
 
 
 @spelled("F.embedding")
-def _embedding(context: Context, input: Node, weight: Node) -> Node:
+def _embedding(context: Context, input: Node, weight: Node, padding_idx: int | None = None) -> Node:
     """The rows of weight at these indices."""
     with blaming():
-        return subscript(weight, (input,), context)
+        rows = subscript(weight, (input,), context)
+    if padding_idx is None:
+        return rows
+    is_padding = own(context, "equal", input, padding_idx + weight.shape[0] * (padding_idx < 0))
+    return where(reshape(is_padding, (*input.shape, 1)), own(context, "detach", rows), rows)
 
 
 @spelled()

@@ -1,0 +1,93 @@
+"""What a script does around its arithmetic: assertions, seeds and settings."""
+
+from __future__ import annotations
+
+from tcalc.dtypes import DType
+from tcalc.errors import ShapeError, TcalcError
+from tcalc.graph.node import Node
+from tcalc.interpreter.arguments import own
+from tcalc.interpreter.library.prefixed import under
+from tcalc.interpreter.values import Module, Value, describe
+from tcalc.ops.leaves import bare
+from tcalc.ops.registry import Context
+
+_PYTORCHS_TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    **dict.fromkeys(("float32", "complex64"), (1.3e-6, 1e-5)),
+    **dict.fromkeys(("float64", "complex128"), (1e-7, 1e-7)),
+}
+
+
+@under("numpy.testing.")
+def _assert_allclose(
+    context: Context, actual: Node, desired: Node, rtol: float = 1e-7, atol: float = 0, *, err_msg: str = ""
+) -> None:
+    if actual.shape and desired.shape and actual.shape != desired.shape:
+        raise ShapeError(f"this assertion is false: the shapes are {actual.shape} and {desired.shape}")
+    _assert_close_everywhere(context, own(context, "isclose", actual, desired, rtol, atol, True), err_msg)
+
+
+@under("numpy.testing.")
+def _assert_array_equal(context: Context, actual: Node, desired: Node, *, err_msg: str = "") -> None:
+    if not context.force(own(context, "array_equal", *own(context, "broadcast_arrays", actual, desired), True)):
+        raise TcalcError("this assertion is false", hint=err_msg)
+    _assert_allclose(context, actual, desired, err_msg=err_msg)
+
+
+@under("torch.testing.")
+def _assert_close(
+    context: Context, actual: Node, expected: Node, *, rtol: float | None = None, atol: float | None = None
+) -> None:
+    if (actual.shape, actual.dtype.concrete) != (expected.shape, expected.dtype.concrete):
+        raise ShapeError(f"this assertion is false: {describe(actual)} is compared with {describe(expected)}")
+    if rtol is None or atol is None:
+        rtol, atol = _PYTORCHS_TOLERANCES.get(actual.dtype.name, (0, 0))
+    _assert_close_everywhere(context, own(context, "isclose", actual, expected, rtol, atol), "")
+
+
+def _assert_close_everywhere(context: Context, close: Node, hint: str) -> None:
+    if wrong := int(context.force(own(context, "count_nonzero", ~close))):
+        raise TcalcError(f"this assertion is false for {wrong:,} of {close.size:,} elements", hint=hint)
+
+
+@under("numpy.", "torch.")
+def _set_printoptions(
+    context: Context,
+    precision: Value = None,
+    *,
+    suppress: Value = None,
+    threshold: Value = None,
+    linewidth: Value = None,
+    sci_mode: Value = None,
+) -> None:
+    context.notify("set_printoptions changes nothing here; --precision sets the digits")
+
+
+@under("numpy.random.", "torch.manual_seed")
+def _seed(context: Context, seed: int | None = None) -> None:
+    context.notify("the random numbers are tcalc's own, so a seed repeats them but does not give NumPy's or PyTorch's")
+    if seed is not None:
+        context.reseed(abs(seed))  # type: ignore[attr-defined]
+
+
+@under("numpy.random.", "numpy.random.RandomState")
+def _default_rng(context: Context, seed: int | None = None) -> Module:
+    if seed is not None:
+        _seed(context, seed)
+    return Module("numpy.random")
+
+
+@under("numpy.")
+def _dtype(dtype: DType) -> Value:
+    return dtype
+
+
+@under("numpy.")
+def _isscalar(element: Value) -> Node:
+    return bare(isinstance(element, Node) and not element.shape)
+
+
+@under("numpy.", "torch.is_complex")
+def _iscomplexobj(x: Node) -> Node:
+    return bare(x.dtype.kind == "c")

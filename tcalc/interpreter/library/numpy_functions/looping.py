@@ -1,0 +1,57 @@
+"""Loops over a tensor's elements or lines. They are unrolled, so they suit small tensors."""
+
+from __future__ import annotations
+
+import math
+
+from tcalc.dtypes import FLOAT64, DType, Shape
+from tcalc.errors import ShapeError
+from tcalc.graph.broadcasting import checked_axis
+from tcalc.graph.node import Node
+from tcalc.interpreter.arguments import own
+from tcalc.interpreter.library.derivatives import Callback
+from tcalc.interpreter.library.prefixed import under
+from tcalc.interpreter.sequences import Lazy, items_of, limited
+from tcalc.interpreter.values import Value, as_tensor
+from tcalc.ops.leaves import bare
+from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.registry import Context
+from tcalc.ops.shape.views import flatten, reshape, stack
+
+
+@under("numpy.")
+def _apply_along_axis(context: Context, func1d: Callback, axis: int, arr: Node) -> Node:
+    axis = checked_axis(axis, arr.ndim)
+    moved = own(context, "moveaxis", arr, axis, -1)
+    rows = limited(items_of(reshape(moved, (math.prod(moved.shape[:-1]), moved.shape[-1]))))
+    if not rows:
+        raise ShapeError(f"there is nothing to apply it to in the shape {arr.shape}")
+    results = stack([func1d(row) for row in rows])
+    new = tuple(range(arr.ndim - 1, arr.ndim + results.ndim - 2))
+    whole = reshape(results, moved.shape[:-1] + results.shape[1:])
+    return own(context, "moveaxis", whole, new, tuple(range(axis, axis + len(new))))
+
+
+@under("numpy.")
+def _fromfunction(context: Context, function: Callback, shape: Shape, *, dtype: DType = FLOAT64) -> Node:
+    axes = [own(context, "arange", length, dtype=dtype) for length in shape]
+    return function(*own(context, "meshgrid", *axes, indexing="ij"))
+
+
+@under("numpy.")
+def _fromiter(iter: Value, dtype: DType) -> Node:
+    return astype(as_tensor(list(limited(items_of(iter)))), dtype)
+
+
+@under("numpy.")
+def _ndindex(shape: Shape) -> Lazy:
+    if min(shape, default=0) < 0 or (count := math.prod(shape)) > 2**62:
+        raise ShapeError(f"{shape} is no shape to loop over")
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return Lazy(count, lambda at: tuple(bare(at // step % n) for step, n in zip(strides, shape, strict=True)))
+
+
+@under("numpy.")
+def _ndenumerate(arr: Node) -> Lazy:
+    places, elements = _ndindex(arr.shape), items_of(flatten(arr))
+    return Lazy(arr.size, lambda at: (places[at], elements[at]))
