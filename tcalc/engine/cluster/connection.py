@@ -87,7 +87,9 @@ class Cluster:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", mismatch)
             timeout = SCHEDULER_SECONDS if self._own else CONNECT_SECONDS
-            self._client = self._dask.Client(self._own or self._address, timeout=timeout, set_as_default=False)
+            # The timeout does not cover the handshake with a scheduler that is frozen.
+            connect = partial(self._dask.Client, self._own or self._address, timeout=timeout, set_as_default=False)
+            self._client = self._watch.wait(connect, "the scheduler")
         for warning in caught:
             if warning.category is mismatch:
                 self.notify(f"Dask warns, and results may differ in their last bits: {warning.message}")
@@ -197,6 +199,8 @@ class Cluster:
         return False
 
     def _workers(self) -> Workers:
+        if not self._client:
+            raise ConnectionError
         return self._client.sync(self._client.scheduler.identity)["workers"]
 
     @contextlib.contextmanager

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import distributed
@@ -105,6 +106,17 @@ def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory
             )
     finally:
         farm.close()
+
+
+def test_a_scheduler_that_is_frozen_from_the_start():
+    # The system accepts connections for a frozen process too.
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        impatient = "from tcalc.engine.cluster import waiting as w; w.PATIENCE, w.SCHEDULER_SECONDS = 0.1, 1"
+        command = [sys.executable, "-c", f"{impatient}; from tcalc.cli import launch; launch()", "1", "--cluster"]
+        address = f"tcp://127.0.0.1:{mute.getsockname()[1]}"
+        done = subprocess.run([*command, address], env=ENVIRONMENT, capture_output=True, text=True, timeout=90)
+    assert done.returncode == 2 and f"error: the scheduler at {address} has not answered" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_local_cluster_starts_and_ends_with_the_command():
