@@ -145,7 +145,7 @@ def _check(job: Job, got: Any, upstream: Any, compute: Any) -> Report:
         raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
     nodes = targets.nodes([name for name, _ in outputs], weights)
     steps = None if compute is None else getattr(compute, "__name__", str(compute)).removeprefix("torch.")
-    findings = verdict.check(job.session, nodes, outputs, steps)
+    findings = verdict.check(job.session, nodes, outputs, steps, targets.forward)
     totals = check_totals(findings)
     data = {**totals, "tensors": check_records(findings)}
     return Report(lambda page: write_findings(page, findings), totals["equal"], data)

@@ -28,6 +28,10 @@ def run(arguments: Arguments) -> int:
     arguments.refuse(DIFF_OPTIONS, "in check, which works out the tolerance from the formula")
     if not arguments.got or not (arguments.plain or arguments.scripts):
         raise TcalcError("check needs a program, and a kernel's output after --got", hint=_USAGE)
+    if arguments.plot is not None:
+        from tcalc.cli import plot
+
+        plot.require_plot_target(arguments)
     scripts, bindings = program_and_bindings(arguments)
     expressions = [text for text in (arguments.upstream or "", *bindings.values()) if not io.is_path(text)]
     strays = _results_among(bindings, [*(script.text for script in scripts), *expressions])
@@ -41,9 +45,12 @@ def run(arguments: Arguments) -> int:
     _require_use(arguments, [targets.gradients[name] for name, _ in got if name in targets.gradients])
     results = targets.nodes([name for name, _ in got], upstream)
     with Bar(wanted=not arguments.quiet):
-        findings = check(session, results, got, arguments.compute, targets.forward)
+        is_mapped = arguments.plot is not None and len(got) <= plot.MOST_MAPPED
+        findings = check(session, results, got, arguments.compute, targets.forward, keeps_stores=is_mapped)
     records, totals = check_records(findings), check_totals(findings)
     print_report(arguments, lambda page: write_findings(page, findings), CHECK_COLUMNS, records, **totals)
+    if arguments.plot is not None:
+        plot.deliver_errors(session, findings, arguments)
     return 0 if totals["equal"] else 1
 
 

@@ -20,9 +20,13 @@ def run(arguments: Arguments) -> int:
         raise TcalcError(f"diff takes two files or folders, not {len(arguments.plain)}", hint="tcalc diff GOT REF")
     if arguments.plain == ["-", "-"]:
         raise TcalcError("stdin can be read only once")
+    if arguments.plot is not None:
+        from tcalc.cli import plot
+
+        plot.require_plot_target(arguments)
     session = Session(arguments.settings, notifier(arguments))
     got, ref = (open_source(text, session.notify) for text in arguments.plain)
-    criteria = Criteria(arguments.rtol, arguments.atol, arguments.max_l2, arguments.squeeze)
+    criteria = Criteria(arguments.rtol, arguments.atol, arguments.max_l2, arguments.squeeze, arguments.plot is not None)
     with Bar(wanted=not arguments.quiet, items=len(ref.entries)) as bar:
         found = diff(
             session,
@@ -36,4 +40,6 @@ def run(arguments: Arguments) -> int:
         return 2
     records, totals = diff_records(found), diff_totals(found)
     print_report(arguments, lambda page: write_diff(page, found), DIFF_COLUMNS, records, **totals)
+    if arguments.plot is not None:
+        plot.deliver_errors(session, found, arguments)
     return 2 if found.unread else 0 if found.equal else 1

@@ -12,7 +12,7 @@ from tcalc.cli.output import chosen_format
 from tcalc.display.page import Page, csv_lines, json_line
 
 EVALUATION_OPTIONS = (
-    "-i -o --store --keep --plot --shapes --assert --explain --why --stack --dry-run --skip-existing --cluster"
+    "-i -o --store --keep --shapes --assert --explain --why --stack --dry-run --skip-existing --cluster"
 )
 PROGRAM_OPTIONS = "-f --grad --upstream --got --compute --seed --engine --jit"
 

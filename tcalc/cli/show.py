@@ -18,7 +18,7 @@ from tcalc.storage import ArrayStore, Store
 
 
 def run(arguments: Arguments) -> int:
-    arguments.refuse(f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} {DIFF_OPTIONS}", "in show")
+    arguments.refuse(f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} {DIFF_OPTIONS} --plot", "in show")
     if not arguments.plain:
         raise TcalcError("show needs a file or a folder", hint="tcalc show FILE ...")
     threads, bins = arguments.settings.thread_count, 0 if arguments.format in ("json", "csv") else BINS

@@ -27,7 +27,7 @@ class Model(NamedTuple):
 
 
 def models_for(result: Node, stored: Format | None, compute: Format | None) -> list[Model]:
-    """Fused, then stepwise. Between them is the program as written, where that mixes half types with wider ones.
+    """Fused, then stepwise. Between them is the program as written, where that mixes narrow types with wider ones.
 
     `stored` is the format of the kernel's output, or None if that is exact.
     """
@@ -36,13 +36,11 @@ def models_for(result: Node, stored: Format | None, compute: Format | None) -> l
     inputs = [format_of(node.dtype) for node in forward if node.op is STORED and not node.dtype.bare]
     own = stored if stored and stored.digits >= 8 else min(inputs, key=_digits, default=FLOAT32 if stored else FLOAT64)
     fused = own.wide if own is stored or not stored else FLOAT32
-    rounded = [node for node in forward if node.dtype.is_half and node.op is CAST and not is_written_cast(node)]
-    half = min((format_of(node.dtype) for node in rounded), key=_digits, default=None)
     models = [Model(compute or fused, _after_widening(forward, compute or fused))]
-    if half and compute in (None, half) and (half is own or compute or not result.dtype.is_half):
-        narrow = {node.span for node in forward if node.dtype.is_half}
-        wider = {node.span: fused for node in forward if node.span not in narrow and _is_step(node)}
-        models.insert(0 if compute else 1, Model(half, wider))
+    if written := _as_written(forward, fused):
+        is_meant = written.compute is own or result.dtype.epsilon < written.compute.epsilon
+        if compute is written.compute or (not compute and is_meant):
+            models.insert(0 if compute else 1, written)
     if not compute and own.digits < fused.digits:
         models.append(Model(own, _after_widening(forward, own)))
     return [model for at, model in enumerate(models) if model not in models[:at]]
@@ -52,8 +50,21 @@ def _digits(each: Format) -> int:
     return each.digits
 
 
+def _as_written(forward: list[Node], fused: Format) -> Model | None:
+    """Each operation in the dtype that the program gives it, where some are narrower than the fused kernel's."""
+    made = [node for node in forward if node.args and not node.dtype.bare and not is_written_cast(node)]
+    # An operation on a half type is a step in float32 and a cast back.
+    narrow = [node for node in made if (node.op is CAST if node.dtype.is_half else _is_step(node))]
+    coarsest = min((format_of(node.dtype) for node in narrow), key=_digits, default=fused)
+    if coarsest.digits >= fused.digits:
+        return None
+    spans = {node.span for node in forward if node.dtype.is_half or format_of(node.dtype) is coarsest}
+    return Model(coarsest, {node.span: fused for node in forward if node.span not in spans and _is_step(node)})
+
+
 def _is_step(node: Node) -> bool:
-    return node.size > 1 and not (node.op is CAST or node.op.routes or node.op.same_as is not None or not node.args)
+    moves = node.op is CAST or node.op.routes or node.op.same_as is not None
+    return bool(node.args) and not moves and not node.dtype.bare
 
 
 def _after_widening(forward: list[Node], compute: Format) -> dict[Span | None, Format]:

@@ -49,6 +49,11 @@ class Score(NamedTuple):
         return self.excess <= 1 and not self.is_biased
 
     @property
+    def is_close(self) -> bool:
+        """Whether more runs are likely to make it pass."""
+        return self.passes or self.outliers <= self.judged / 200
+
+    @property
     def is_doubtful(self) -> bool:
         return self.excess <= _DOUBTFUL and not self.is_biased
 

@@ -33,6 +33,8 @@ from tcalc.ops.representation.narrow_floats import NARROW
 from tcalc.session import Session
 from tcalc.storage import Store
 
+VERDICTS = ("rounding", "inconclusive", "wrong")
+"""From the best to the worst."""
 _MOST_RUNS, _MOST_PROBE_ROUNDS = 4 * RUNS, 8
 _WORTH_COMPILING = 10**7
 """Elements computed in one evaluation. A check has many kernels, and runs each only a few times."""
@@ -76,12 +78,17 @@ def check(
     got: Sequence[tuple[str, Stored]],
     compute: str | None = None,
     forward: Sequence[Node] = (),
+    *,
+    keeps_stores: bool = False,
 ) -> list[Finding]:
     """A finding for each named tensor in `got`, against the result at its position.
 
     `forward` has what the gradients among the results are taken of, for the branches that went untested.
     """
-    findings = [Checker(session, r, compute, forward).check(*named) for r, named in zip(results, got, strict=True)]
+    findings = []
+    for result, named in zip(results, got, strict=True):
+        finding = Checker(session, result, compute, forward).check(*named)
+        findings.append(finding if keeps_stores else finding._replace(comparison=finding.comparison._replace(stores=())))
     if all(finding.verdict == "rounding" for finding in findings) and not any(result.size for result in results):
         session.notify("there are no elements, so only shapes were compared")
     return findings
@@ -129,29 +136,47 @@ class Checker:
             hints = hints_for_shapes(self._session, got, WithinRounding(subject, deviation, self._threads, 20))
             return Finding(comparison._replace(hints=tuple(hints)), "wrong", stored, untested=branches)
         comparison = comparison._replace(distance=measure(got, ref, coarser(got.dtype, ref.dtype), 0.0, self._threads))
-        for model in models:
-            if (trial := self._trial(got, subject, model)).score.passes:
-                break
+        trial, doubt = self._explanation(got, subject, models)
+        comparison = comparison._replace(stores=(got, *trial.standard.stores))
         finding = Finding(comparison, "wrong", stored, trial.simulation.model.compute, trial.score, untested=branches)
         if trial.score.passes:
-            doubt = self._weakness(trial)
             return finding._replace(verdict="inconclusive" if doubt else "rounding", doubt=doubt)
         finding = self._located(finding, got, trial)
         if doubt := Doubt("borderline") if trial.score.is_doubtful else self._overflow(got, finding, trial):
             finding = finding._replace(verdict="inconclusive", doubt=doubt)
         return finding
 
+    def _explanation(self, got: Store, subject: Subject, models: Sequence[Model]) -> tuple[_Trial, Doubt | None]:
+        """The tightest model that explains the error, or else the loosest. A model that is far off waits its turn."""
+        waiting: list[_Trial] = []
+        for model in models:
+            trial = self._first_round(got, subject, model)
+            if model is not models[-1] and not trial.score.is_close:
+                waiting.append(trial)
+            elif (trial := self._settled(got, trial)).score.passes:
+                break
+        doubt = self._weakness(trial) if trial.score.passes else None
+        for tighter in waiting if doubt or not trial.score.passes else ():
+            if (tighter := self._settled(got, tighter)).score.passes:
+                return tighter, self._weakness(tighter)
+        return trial, doubt
+
     def _trial(self, got: Store, subject: Subject, model: Model) -> _Trial:
-        """One round of runs settles most cases. A near miss gets more, and so do errors that jumps may explain."""
-        simulation = Simulation(self._session, subject, model)
+        return self._settled(got, self._first_round(got, subject, model))
 
-        def scored() -> _Trial:
-            standard = WithinRounding(subject, simulation.deviation(), self._threads)
-            return _Trial(simulation, standard, score_of(got, simulation, standard))
-
-        trial, fruitless = scored(), 0
+    def _first_round(self, got: Store, subject: Subject, model: Model) -> _Trial:
+        trial = self._scored(got, Simulation(self._session, subject, model))
         if trial.score.unbounded and not model.is_guarded:
-            return self._trial(got, subject, model._replace(is_guarded=True))
+            return self._first_round(got, subject, model._replace(is_guarded=True))
+        return trial
+
+    def _scored(self, got: Store, simulation: Simulation) -> _Trial:
+        standard = WithinRounding(simulation.subject, simulation.deviation(), self._threads)
+        return _Trial(simulation, standard, score_of(got, simulation, standard))
+
+    def _settled(self, got: Store, trial: _Trial) -> _Trial:
+        """One round of runs settles most cases. A near miss gets more, and so do errors that jumps may explain."""
+        simulation, fruitless = trial.simulation, 0
         if trial.score.passes or simulation.is_exact:
             return trial
         for _ in range(_MOST_PROBE_ROUNDS):
@@ -159,7 +184,7 @@ class Checker:
             if not before.outliers or not (simulation.jumps or before.outliers < before.judged / 3):
                 break
             simulation.probe()
-            trial = scored()
+            trial = self._scored(got, simulation)
             # Each round crosses most of the jumps within reach, but by chance not the last few.
             fruitless = fruitless + 1 if trial.score.outliers > 0.8 * before.outliers else 0
             if trial.score.passes or fruitless >= (3 if before.outliers <= 64 else 1):
@@ -168,7 +193,7 @@ class Checker:
         if not trial.score.passes and is_near:
             while simulation.runs < _MOST_RUNS:
                 simulation.refine()
-            trial = scored()
+            trial = self._scored(got, simulation)
         return trial
 
     def _weakness(self, trial: _Trial) -> Doubt | None:
@@ -203,9 +228,7 @@ class Checker:
             if ratio > 1 and (is_told or ratio / 1000 < score.typical < ratio * 3):
                 found = self._trial(got, subject, models_for(self._result, subject.stored, other)[-1]).score
                 if found.excess <= 1 and found.typical > 0.1:
-                    yield Hint(
-                        "precision", f"{other} steps would give this error. If that is meant, give --compute {other}"
-                    )
+                    yield Hint("precision", _precision_advice(got, other, subject.stored, self._threads))
                     return
 
     def _overflow(self, got: Store, finding: Finding, trial: _Trial) -> Doubt | None:
@@ -223,6 +246,16 @@ class Checker:
         values = [(simulation.subject.reference.of(node), simulation.model.format_for(node).largest) for node in steps]
         flags = self._session.arrays([any_(isfinite(value) & (abs_(value) > largest)) for value, largest in values])
         return next((node.span for node, flag in zip(steps, flags, strict=True) if flag), None)
+
+
+def _precision_advice(got: Store, steps: Format, stored: Format | None, threads: int) -> str:
+    def is_finer(box: object, part: Array) -> bool:
+        return bool((np.ldexp(np.frexp(magnitude(part.real))[0], steps.digits) % 1).any())
+
+    if steps is stored or any(scan([got], is_finer, threads, bool)):
+        return f"{steps} steps would give this error. If that is meant, give --compute {steps}"
+    dtype = FLOAT16 if steps is TF32 else steps
+    return f"every value of got fits {dtype}. If the kernel gives that, save its output as {dtype}"
 
 
 def _bias(score: Score, comparison: Comparison) -> Iterator[Hint]:

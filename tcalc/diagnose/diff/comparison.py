@@ -36,6 +36,7 @@ class Criteria(NamedTuple):
     """The relative L2 error up to which a tensor matches, whatever its elements do."""
     squeeze: bool = False
     """Whether axes of length 1 are ignored."""
+    keeps_stores: bool = False
 
 
 class Tolerance(NamedTuple):
@@ -58,6 +59,8 @@ class Comparison(NamedTuple):
     hints: tuple[Hint, ...] = ()
     max_l2: float | None = None
     ref_name: str | None = None
+    stores: tuple[Store, ...] = ()
+    """For a map of the error, if one was asked for: got, ref, and in a check the deviation."""
 
     @property
     def status(self) -> str:
@@ -106,7 +109,7 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     if isinstance(got, SparseArray) and isinstance(ref, SparseArray):
         return _compare_sparse(session, name, got, ref, criteria)
     got, ref, threads = as_dense(got), as_dense(ref), session.settings.thread_count
-    dtype, (rtol, atol, max_l2, _) = coarser(got.dtype, ref.dtype), criteria
+    dtype, (rtol, atol, max_l2, *_) = coarser(got.dtype, ref.dtype), criteria
     if rtol is None:
         rtol = DEFAULT_RTOL.get(dtype, 0.0) if max_l2 is None else max_l2
     distance = measure(got, ref, dtype, rtol, threads) if got.shape == ref.shape else None
@@ -117,7 +120,7 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     standard = _WithinTolerance(ref, tolerance, threads)
     if distance is None:
         return result._replace(hints=tuple(hints_for_shapes(session, got, standard)))
-    result = result._replace(tolerance=tolerance, distance=distance)
+    result = result._replace(tolerance=tolerance, distance=distance, stores=(got, ref) * criteria.keeps_stores)
     elements_pass = not distance.not_finite and distance.needed_atol <= tolerance.atol and distance.max_abs < math.inf
     if (elements_pass and max_l2 is None) or (max_l2 is not None and result.status == "ok"):
         return result._replace(hints=tuple(hint for hint in hints_for_errors(distance, dtype) if hint.kind == "biased"))
@@ -171,6 +174,7 @@ def _compare_sparse(session: Session, name: str, got: SparseArray, ref: SparseAr
         worst = tuple(indices[mismatches.worst].tolist())
         mismatches = mismatches._replace(worst=worst, bounds=tuple(map(range, got.shape)), map=None)
     hints = tuple(hint for hint in result.hints if hint.kind == "scaled")
+    result = result._replace(stores=(as_dense(got), as_dense(ref)) * criteria.keeps_stores)
     return result._replace(got=type_of(got), ref=type_of(ref), distance=distance, mismatches=mismatches, hints=hints)
 
 

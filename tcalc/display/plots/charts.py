@@ -90,8 +90,11 @@ def error_map(title: str, subtitle: str, errors: Store, threads: int = 1) -> Fig
     return _frame(title, [title], summaries)._replace(subtitle=subtitle, chart=chart)
 
 
-def errors_along(title: str, label: str, errors: Mapping[str, float], flagged: str | None) -> Figure:
-    """One error for each tensor of a model, on a logarithmic axis. An exact tensor is drawn at the bottom."""
+def errors_along(title: str, label: str, errors: Mapping[str, float], flagged: str | None, remark: str) -> Figure:
+    """One error for each tensor of a model, on a logarithmic axis. An exact tensor is drawn at the bottom.
+
+    `remark` leads up to the name of the `flagged` one.
+    """
     values = np.array(list(errors.values()), float)
     is_finite = np.isfinite(values)
     exponents = np.log10(values[is_finite & (values > 0)])
@@ -102,7 +105,7 @@ def errors_along(title: str, label: str, errors: Mapping[str, float], flagged: s
     places = x.shares(np.arange(len(values)))
     marked = [number for number, name in enumerate(errors) if name == flagged or not is_finite[number]]
     alarms = (
-        [f"the error jumps at tensor {list(errors).index(flagged)}, {flagged}"] if flagged and flagged in errors else []
+        [f"{remark} tensor {list(errors).index(flagged)}, {flagged}"] if flagged and flagged in errors else []
     )
     chart = Lines(x, y, [Series(label, places, heights)], places[marked].tolist())
     return Figure(title, f"{len(values):,} tensors", chart, [f"{exact:,} exact, at the bottom"] * bool(exact), alarms)

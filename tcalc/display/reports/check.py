@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tcalc.diagnose.check.verdict import Doubt, Finding
+from tcalc.diagnose.check.verdict import VERDICTS, Doubt, Finding
 from tcalc.display.page import Page, Words, index_text
 from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.errors import Span, shorten
@@ -23,7 +24,7 @@ def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
 
 def check_totals(findings: Sequence[Finding]) -> dict[str, Any]:
     """The other keys of the JSON, with the worst verdict."""
-    verdict = max((finding.verdict for finding in findings), key=list(_STYLES).index, default="rounding")
+    verdict = max((finding.verdict for finding in findings), key=VERDICTS.index, default="rounding")
     untested = dict.fromkeys(span for finding in findings for span in finding.untested)
     return {"equal": verdict == "rounding", "verdict": verdict, "untested": [span.text for span in untested]}
 
@@ -55,7 +56,11 @@ def write_findings(page: Page, findings: Sequence[Finding]) -> None:
 
 
 def _source(span: Span | None) -> str:
-    return shorten(" ".join(span.text.split())) if span else "a step"
+    """With the place in the user's Python, which `from_torch` writes at the end of a line."""
+    if not span:
+        return "a step"
+    place = re.match(r"[^\n#]*# (\S[^\n]*:\d+)$", span.script.text[span.end :], re.MULTILINE)
+    return shorten(" ".join(span.text.split())) + (f" at {shorten(place[1])}" if place else "")
 
 
 def _times(ratio: float) -> str:

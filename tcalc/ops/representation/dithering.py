@@ -20,9 +20,14 @@ def _dither(xp: Library, x: Any, floor: Any, stretch: Any, gain: Any) -> Any:
     # Adding a far larger number pushes the low bits out.
     size = xp.maximum(xp.abs(x), floor)
     large = size * xp.maximum(gain, _LEAST_GAIN_TO_FIT)
-    moves = xp.abs((x + large) - large - x) > 0
+    change = x + large
+    change -= large
+    change -= x
     large = size * (gain * stretch)
-    return xp.where(moves, ((x * stretch + large) - large) / stretch, x)
+    rounded = x * stretch + large
+    rounded -= large
+    rounded /= stretch
+    return xp.where(xp.abs(change) > 0, rounded, x)
 
 
 _DITHER = """
