@@ -108,3 +108,14 @@ def test_pytorch_is_never_imported_unasked():
         "tcalc.assert_correct(lambda x: x, 'x', x); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("compute", ["float8_e5m2", "fp32", np.int32, 32])
+def test_an_unknown_compute_is_refused(compute):
+    with pytest.raises(tcalc.TcalcError, match="compute must be one of float64, float32, tf32, float16, bfloat16"):
+        tcalc.check("x", {"x": X}, X, compute=compute)
+
+
+def test_compute_may_be_a_dtype():
+    for compute in ("float32", np.float32, X.dtype):
+        assert tcalc.check("x * x", {"x": X}, X * X, compute=compute).json["tensors"][0]["compute"] == "float32"

@@ -73,7 +73,7 @@ def test_a_gradient_that_was_not_summed():
 
 def test_the_dtype_of_got_decides_and_a_widened_dump_is_noticed():
     save(half=RESULTS["out"].astype(BFLOAT16), widened=RESULTS["out"].astype(BFLOAT16).astype(np.float32))
-    assert "cannot be told from bfloat16 rounding" in run("check", *LAYER, "--got", "half.npy").stdout
+    assert "float32 steps and a bfloat16 result explain" in run("check", *LAYER, "--got", "half.npy").stdout
     assert "save its output as bfloat16" in run("check", *LAYER, "--got", "widened.npy", status=1).stdout
 
 
@@ -84,11 +84,35 @@ def test_inconclusive_does_not_pass_and_says_why():
     assert "exp(x) overflows float16" in run("check", *words, status=1).stdout
 
 
-def test_a_pass_that_could_hide_a_fault_says_so():
+def test_a_result_that_zeros_would_match_does_not_pass():
     x = (100 + normal(6, 20)).astype(np.float16)
     save(near=x, got=(x * x).mean(-1) - x.mean(-1) ** 2)
-    outcome = run("check", "mean(x^2, axis=-1) - mean(x, axis=-1)^2", "x=near.npy", "--got", "got.npy")
-    assert "a fault could hide" in outcome.stdout
+    outcome = run("check", "mean(x^2, axis=-1) - mean(x, axis=-1)^2", "x=near.npy", "--got", "got.npy", status=1)
+    assert outcome.stdout.startswith("out: inconclusive") and "zeros would pass too" in outcome.stdout
+
+
+def test_compute_allows_only_its_own_steps():
+    x, w = X.astype(BFLOAT16), W.astype(BFLOAT16)
+    save(a=x, b=w, stepwise=x * w + x, fused=(x.astype("f") * w.astype("f") + x.astype("f")).astype(BFLOAT16))
+    words = ["x * w + x", "x=a.npy", "w=b.npy", "--got"]
+    assert [check(*words, got)["out"]["compute"] for got in ("fused.npy", "stepwise.npy")] == ["float32", "bfloat16"]
+    told = check(*words, "stepwise.npy", "--compute", "float32")["out"]
+    assert (told["verdict"], told["hints"][0]["kind"]) == ("wrong", "precision")
+
+
+def test_an_untested_branch_is_named_with_its_place_in_python():
+    save(size=abs(X))
+    words = ["y = relu(x)  # layers.py:12\nabs(y - 1)", "x=size.npy", "--got", "y=size.npy"]
+    assert check(*words)["y"]["untested"] == ["relu(x)"]
+    assert "a branch of relu(x) at layers.py:12" in run("check", *words).stdout
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_an_eight_bit_result_is_judged_as_one(name):
+    for path, program in (("good", "x * w"), ("bad", "x * w * 1.2")):
+        run(program, *LAYER[1:], "--store", name, "-o", f"{path}.safetensors")
+    assert f"float32 steps and a {name} result" in run("check", "x * w", *LAYER[1:], "--got", "good.safetensors").stdout
+    assert verdicts("x * w", *LAYER[1:], "--got", "bad.safetensors") == {"out": "wrong"}
 
 
 def test_large_integers_are_exact():

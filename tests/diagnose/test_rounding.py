@@ -23,7 +23,10 @@ def verdict(*arguments, **inputs):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_honest_kernels_pass_and_faulty_ones_fail(kernel, dtype):
-    assert verdicts_on_kernel(kernel, dtype) == ["rounding"] * len(STYLES) + ["wrong"]
+    expected = ["rounding"] * len(STYLES) + ["wrong"]
+    if kernel == "matmul" and dtype != "float32":
+        expected[STYLES.index("each op, pairwise")] = "wrong"  # A matrix product must accumulate in float32.
+    assert verdicts_on_kernel(kernel, dtype) == expected
 
 
 @pytest.mark.parametrize("row", [row for row in all_rows() if {"f", "c"} & set(row.kinds)], ids=str)
@@ -34,10 +37,11 @@ def test_every_function_and_gradient_is_modelled(row):
     source = "".join(f"{name} = {name} * 0.9731; " for name in row.varied) + f"result = dense({row.source})"
     programs = [source]
     if row.orders and row.varied and evaluate(source, **inputs).dtype.kind in "fc":
-        programs.append(f"{source}; grad(result * result, {row.varied[0]})")
+        programs.append(f"{source}; grad(result * (result + 1), {row.varied[0]})")
     for program in programs:
         honest, check = evaluate(program, **inputs), checker(program, **inputs)
-        assert check(honest).verdict == "rounding"
+        # spacing is the difference of two neighbours, which no model of rounding can bound.
+        assert check(honest).verdict == ("inconclusive" if row.source.startswith("spacing") else "rounding")
         if honest.dtype.kind in "fc" and np.isfinite(honest).any():
             step = 0.01 * (1 + abs(honest[np.isfinite(honest)]).max())
             assert check(honest + step).verdict != "rounding"
@@ -92,7 +96,7 @@ def test_got_sets_the_precision_unless_the_program_casts():
     a, b = a.astype(BFLOAT16), b.astype(BFLOAT16)
     assert verdict("a @ b", a.astype(F32) @ b.astype(F32), a=a, b=b) == "rounding"
     widened = finding("a * b", (a * b).astype(F32), a=a, b=b)
-    assert (widened.verdict, widened.fits_in.name) == ("wrong", "bfloat16")
+    assert widened.verdict == "wrong" and "save its output as bfloat16" in widened.comparison.hints[0].text
 
 
 def test_float64_kernels_over_the_whole_range():
@@ -140,13 +144,13 @@ def test_a_root_of_what_rounding_made_negative_is_inconclusive():
     program = "sqrt(mean(x^2, 1) - mean(x, 1)^2)"
     got = evaluate(program, x=x)
     assert np.isnan(got).any()
-    assert finding(program, got, x=x).doubt.kind == "domain"
+    assert finding(program, got, x=x).doubt.kind == "unbounded"
     assert verdict("sqrt(x * x - 1) + 100", np.float16([np.nan, 0]), x=np.float16([1, 5])) == "wrong"
 
 
 def test_a_sum_that_rounds_one_way_is_not_called_wrong():
     x = np.full(60_000, 0.1, F32)
-    assert finding("sum(x)", np.cumsum(x)[-1], x=x).doubt == "drift"
+    assert verdict("sum(x)", np.cumsum(x)[-1], x=x) == "rounding"
     assert verdict("sum(x)", x[:-600].sum(), x=x) == "wrong"
 
 
@@ -165,7 +169,37 @@ def test_integers_are_exact_but_for_what_rounding_may_flip():
     assert verdict("x * w > 0.3", x * w > BFLOAT16.type(0.3), x=x, w=w) == "rounding"
     assert verdict("x * w > 0.3", x * w > 0.5, x=x, w=w) == "wrong"
     order = np.argsort((x * w).astype(F32), kind="stable")
-    assert finding("argsort(x * w)", order, x=x, w=w).doubt.kind == "index"
+    assert verdict("argsort(x * w)", order, x=x, w=w) == "rounding"
+    assert verdict("argsort(x * w)", np.roll(order, 1, 1), x=x, w=w) == "wrong"
+
+
+def test_a_sort_may_order_ties_either_way():
+    x = np.round(4 * normal(30, 64))
+    last_first = 63 - np.argsort(-x[:, ::-1], kind="stable")
+    assert verdict("topk(x, 4)[1]", last_first[:, :4], x=x) == "rounding"
+    assert verdict("topk(x, 4)[1]", last_first[:, 1:5], x=x) == "wrong"
+
+
+def test_taking_one_side_of_every_kink_is_no_bias():
+    x, dy = np.round(2 * normal(16, 64)).astype(BFLOAT16), normal(16, 64, dtype=BFLOAT16, seed=1)
+    check = checker("clip(x, -1, 1) + x", "grad_x", x=x, dy=dy)
+    for inside in (abs(x) < 1, abs(x) <= 1):
+        assert check(np.where(inside, dy + dy, dy)).verdict == "rounding"
+    assert check(np.where(abs(x) <= 2, dy + dy, dy)).verdict == "wrong"
+
+
+def test_a_formula_that_cancels_in_small_elements_gets_a_hint():
+    x = 6 * normal(500)
+    assert verdict("-log_sigmoid(x)", np.logaddexp(0, -x), x=x) == "rounding"
+    assert checker("-log_sigmoid(x)", "grad_x", x=x)(1 / (1 + np.exp(-x)) - 1).verdict == "rounding"
+    found = finding("expm1(x)", np.exp(x / 6) - 1, x=x / 6)
+    assert (found.verdict, [hint.kind for hint in found.comparison.hints]) == ("wrong", ["cancellation"])
+
+
+def test_float32_steps_pass_under_a_float64_result_only_if_the_program_has_them():
+    x, y = normal(2, 300)
+    got = np.exp((x * y).astype(float))
+    assert [verdict(program, got, x=x, y=y) for program in ("exp(f64(x * y))", "exp(x * y)")] == ["rounding", "wrong"]
 
 
 def test_one_bad_element_among_many_is_found():

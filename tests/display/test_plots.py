@@ -83,7 +83,7 @@ def test_a_histogram_of_integers_has_a_bar_for_each():
 
 
 def test_errors_along_a_model_are_logarithmic():
-    drawn = errors_along("", "rel_l2", {"a": 0, "b": 1e-7, "c": 1e-2, "d": np.nan}, "c")
+    drawn = errors_along("", "rel_l2", {"a": 0, "b": 1e-7, "c": 1e-2, "d": np.nan}, "c", "the error jumps at")
     np.testing.assert_allclose(values(drawn.chart.y, drawn.chart.series[0].y), [-8, -7, -2, np.nan])
     assert drawn.alarms == ["the error jumps at tensor 2, c"]
 

@@ -14,6 +14,7 @@ from tcalc.diagnose.scan import scan
 from tcalc.dtypes import Array
 from tcalc.storage import Box, Store
 
+_NOWHERE = np.zeros((), bool)
 _OUTLYING = 4.0
 _DOUBTFUL = 1.4
 """Up to this multiple of a limit, an error is too large to pass and too small to condemn."""
@@ -93,21 +94,22 @@ class WithinRounding(Standard):
         return self.scores(got, ref, *others) - self.limit
 
 
-def score_of(got: Store, simulation: Simulation, standard: WithinRounding) -> Score:
+def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jumped: Store) -> Score:
     subject = simulation.subject
     is_wide, may_break = (subject.stored or simulation.model.compute).digits >= 24, _is_unbounded(standard)
     # Kernels in a wide format differ by their algorithms, and faults dwarf that. A fused one can only round its result.
     slack = 1.0 if simulation.model.compute.digits < 24 else 1.8 if is_wide else 0.75
     is_wide &= slack > 1
 
-    def look(box: Box, got: Array, ref: Array, deviation: Array) -> _Tally:
+    def look(box: Box, got: Array, ref: Array, deviation: Array, jumped: Array = _NOWHERE) -> _Tally:
         bounded, sizes, scores = deviation < np.inf, magnitude(ref), standard.scores(got, ref, deviation)
         if may_break:
             scores = np.where(np.isfinite(got), scores, 0)
         finest = subject.stored.finest_gap if subject.stored else 0.0
         judged = (scores > 0) | (bounded & ((deviation > finest) | (bool(subject.stored) & (sizes > 0))))
         counts = bounded & (sizes > 0) & (scores > 0)
-        weights = np.where(bounded & (sizes > 0), 1 / np.maximum(sizes, subject.typical_size), 0)
+        # A kernel takes the same side of every kink, which is no bias.
+        weights = np.where(bounded & (sizes > 0) & ~jumped, 1 / np.maximum(sizes, subject.typical_size), 0)
         deviation = np.where(bounded, deviation, 0)
         along = ((widened(got) - ref) * np.conj(np.sign(widened(ref)))).real
         # A few elements that crossed a kink are no bias.
@@ -123,7 +125,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding) -> Sc
             *(root_mean_square(part) * math.sqrt(part.size) for part in (deviation, sizes)),
         )
 
-    parts = scan([got, *standard.stores], look, standard.threads)
+    parts = scan([got, *standard.stores, *jumped], look, standard.threads)
     total = _Tally(*map(sum, zip(*parts, strict=True))) if parts else _Tally(*[0] * len(_Tally._fields))
     judged, worst = max(total.judged, 1), max((part.worst for part in parts), default=0.0)
     # Where few roundings decide all the errors, whole runs differ in size, and so may the kernel's.

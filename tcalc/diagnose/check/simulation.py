@@ -175,17 +175,17 @@ class Simulation:
         except TcalcError:
             return
 
-    def deviation(self) -> Store:
-        """Infinite where a run met a NaN or inf of its own."""
+    def deviations(self) -> list[Store]:
+        """Each element's, infinite where a run met a NaN or inf of its own. After a probe, also where that jumped."""
         deviation = self.subject.last_rounding + (math.inf if self.failure else 0)
         if self._norm:
             deviation = maximum(deviation, stored(self._norm) / math.sqrt(self.runs))
-        if self._reach:
-            # Smooth errors reach two or three times the coarseness in deviations. What lies beyond is a jump.
-            reach, smooth = stored(self._reach), 3 * _PROBE_COARSENESS
-            jump = where(isfinite(deviation), reach - smooth * deviation, 0)
-            deviation = maximum(deviation, maximum(reach / smooth, jump))
-        return self._session.stores([deviation])[0]
+        if not self._reach:
+            return self._session.stores([deviation])
+        # Smooth errors reach two or three times the coarseness in deviations. What lies beyond is a jump.
+        reach, smooth = stored(self._reach), 3 * _PROBE_COARSENESS
+        jump = where(isfinite(deviation), reach - smooth * deviation, 0)
+        return self._session.stores([maximum(deviation, maximum(reach / smooth, jump)), jump > smooth * deviation])
 
     def first_to_break(self) -> Span | None:
         """The first operation that is finite in the reference, and not in some run."""

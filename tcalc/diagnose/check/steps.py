@@ -14,7 +14,7 @@ from tcalc.diagnose.check.noise import Noise
 from tcalc.diagnose.check.reference import Reference
 from tcalc.dtypes import BOOL, numeric
 from tcalc.engine.plan.lower import lower
-from tcalc.graph.kinds import ELEMENTS, Composite, Product, Reduction, View
+from tcalc.graph.kinds import ELEMENTS, Call, Composite, Product, Reduction, View
 from tcalc.graph.node import Node, ancestry, originating
 from tcalc.ops.leaves import CONSTANT, STORED, scalar_value
 from tcalc.ops.pointwise.arithmetic import abs_, add, floor, maximum, subtract
@@ -32,7 +32,7 @@ _LIBRARY_ERROR = 3
 
 
 class Steps:
-    """`value` is the simulated result. With `breaks_ties`, a gradient takes a random side of each exact tie or kink."""
+    """`value` is the simulated result. With `breaks_ties`, each exact tie or kink falls to a random side."""
 
     def __init__(self, result: Node, reference: Reference, model: Model, noise: Noise, *, breaks_ties: bool) -> None:
         self._reference, self._model, self._noise = reference, model, noise
@@ -222,10 +222,13 @@ def _terms_of(node: Node) -> Sequence[Node]:
 
 
 def _sources_of_choices(order: list[Node]) -> set[Node]:
-    """What gradients compare to choose a side, traced back to its source so that a maximum moves with it."""
-    compared = [
-        arg for node in order if node.origin and node.origin.backward and node.dtype is BOOL for arg in node.args
-    ]
+    """What sorts and gradients compare, traced back to its source so that a maximum moves with it."""
+
+    def chooses(node: Node) -> bool:
+        is_ranking = node.dtype.is_integer and isinstance(node.op, Call) and node.op.along_axis
+        return is_ranking or bool(node.origin and node.origin.backward and node.dtype is BOOL)
+
+    compared = [arg for node in order if chooses(node) for arg in node.args]
 
     def hands_on(node: Node) -> bool:
         op = node.op

@@ -88,7 +88,9 @@ def check(
     findings = []
     for result, named in zip(results, got, strict=True):
         finding = Checker(session, result, compute, forward).check(*named)
-        findings.append(finding if keeps_stores else finding._replace(comparison=finding.comparison._replace(stores=())))
+        findings.append(
+            finding if keeps_stores else finding._replace(comparison=finding.comparison._replace(stores=()))
+        )
     if all(finding.verdict == "rounding" for finding in findings) and not any(result.size for result in results):
         session.notify("there are no elements, so only shapes were compared")
     return findings
@@ -132,7 +134,7 @@ class Checker:
         ref, models = subject.values, models_for(self._result, stored, self._compute)
         comparison = Comparison(name, type_of(got), Type(ref.dtype, ref.shape))
         if got.shape != ref.shape:
-            deviation = Simulation(self._session, subject, models[-1]).deviation()
+            (deviation,) = Simulation(self._session, subject, models[-1]).deviations()
             hints = hints_for_shapes(self._session, got, WithinRounding(subject, deviation, self._threads, 20))
             return Finding(comparison._replace(hints=tuple(hints)), "wrong", stored, untested=branches)
         comparison = comparison._replace(distance=measure(got, ref, coarser(got.dtype, ref.dtype), 0.0, self._threads))
@@ -171,8 +173,9 @@ class Checker:
         return trial
 
     def _scored(self, got: Store, simulation: Simulation) -> _Trial:
-        standard = WithinRounding(simulation.subject, simulation.deviation(), self._threads)
-        return _Trial(simulation, standard, score_of(got, simulation, standard))
+        deviation, *jumped = simulation.deviations()
+        standard = WithinRounding(simulation.subject, deviation, self._threads)
+        return _Trial(simulation, standard, score_of(got, simulation, standard, *jumped))
 
     def _settled(self, got: Store, trial: _Trial) -> _Trial:
         """One round of runs settles most cases. A near miss gets more, and so do errors that jumps may explain."""
@@ -212,6 +215,7 @@ class Checker:
         hints = comparison.hints
         if not any(hint.kind != "slice" for hint in hints):
             hints += (*self._precision(got, comparison, trial), *_bias(score, comparison))
+            hints += () if hints else tuple(_cancellation(score, comparison))
         worst = comparison.mismatches and float(element(standard.stores[1], comparison.mismatches.worst))
         return finding._replace(comparison=comparison._replace(hints=hints), deviation_at_worst=worst or 0.0)
 
@@ -265,6 +269,13 @@ def _bias(score: Score, comparison: Comparison) -> Iterator[Hint]:
         yield Hint(
             "biased", f"got is {way} in magnitude than it should be, by {abs(score.bias):.2g} of it: look for {cause}"
         )
+
+
+def _cancellation(score: Score, comparison: Comparison) -> Iterator[Hint]:
+    distance = comparison.distance
+    if distance and (comparison.rel_l2 or 0) < 2 * score.expected and distance.max_abs < 30 * distance.rms_error:
+        cause = "the kernel may use a formula that cancels there, as 1 - sigmoid(x) does, or flush them"
+        yield Hint("cancellation", f"only small elements are too far off: {cause}")
 
 
 def _geometric_mean(values: Store, threads: int) -> float:

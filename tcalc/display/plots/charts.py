@@ -104,9 +104,7 @@ def errors_along(title: str, label: str, errors: Mapping[str, float], flagged: s
     heights = y.shares(np.log10(values, out=np.where(is_finite, y.low, np.nan), where=is_finite & (values > 0)))
     places = x.shares(np.arange(len(values)))
     marked = [number for number, name in enumerate(errors) if name == flagged or not is_finite[number]]
-    alarms = (
-        [f"{remark} tensor {list(errors).index(flagged)}, {flagged}"] if flagged and flagged in errors else []
-    )
+    alarms = [f"{remark} tensor {list(errors).index(flagged)}, {flagged}"] if flagged and flagged in errors else []
     chart = Lines(x, y, [Series(label, places, heights)], places[marked].tolist())
     return Figure(title, f"{len(values):,} tensors", chart, [f"{exact:,} exact, at the bottom"] * bool(exact), alarms)
 

@@ -27,7 +27,9 @@ def figure_of_diff(session: Session, found: Diff) -> Figure | None:
     measured = [result for result in found.comparisons if result.distance]
     if len(measured) > 1:
         figure = _along(measured, found.jump if found.first else None)
-        return figure._replace(remarks=[*figure.remarks, *["in the order of their names"] * (not found.in_execution_order)])
+        return figure._replace(
+            remarks=[*figure.remarks, *["in the order of their names"] * (not found.in_execution_order)]
+        )
     return _map(session, measured[0], measured[0].status, "|got - ref|") if measured else None
 
 
@@ -43,12 +45,14 @@ def figure_of_check(session: Session, findings: Sequence[Finding]) -> Figure | N
     if not worst.stored:
         return _map(session, worst.comparison, worst.verdict, "|got - expected|")
     unit = stored(worst.comparison.stores[2])
-    return _map(session, worst.comparison, worst.verdict, "the error, in multiples of what rounding would give", unit)
+    return _map(session, worst.comparison, worst.verdict, "error / rounding", unit)
 
 
 def _along(results: Sequence[Comparison], flagged: Comparison | None, remark: str = "the error jumps at") -> Figure:
     errors = {result.name: result.rel_l2 or 0.0 for result in results}
-    return errors_along("the relative error of each tensor", "rel_l2", errors, flagged.name if flagged else None, remark)
+    return errors_along(
+        "the relative error of each tensor", "rel_l2", errors, flagged.name if flagged else None, remark
+    )
 
 
 def _map(session: Session, result: Comparison, status: str, meaning: str, unit: Operand = 1) -> Figure | None:
@@ -59,4 +63,4 @@ def _map(session: Session, result: Comparison, status: str, meaning: str, unit: 
     long = [extent for extent in ref.shape if extent != 1]
     (matrix,) = session.stores([reshape(errors, (ref.size // long[-1], long[-1])) if len(long) > 2 else errors])
     figure = error_map(f"{result.name}: {status}", meaning, matrix, session.settings.thread_count)
-    return figure._replace(remarks=[f"{ref.shape}, with all axes but the last running down"] * (len(long) > 2))
+    return figure._replace(remarks=[f"the rows of {ref.shape}"] * (len(long) > 2))

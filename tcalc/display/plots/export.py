@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import io
+import textwrap
 import warnings
 from typing import Any
 
@@ -53,8 +54,9 @@ def save_figure(figure: Figure, path: str) -> None:
             case None:
                 axes.set_axis_off()
                 axes.text(0.5, 0.5, "no value is finite", ha="center")
-        axes.set_title(_text(figure.title), loc="left", fontweight="bold", pad=20)
         facts = _text(" · ".join([figure.subtitle, *figure.remarks, *figure.alarms]), 120)
+        facts = textwrap.fill(facts, 80)  # A line wider than the figure would squeeze the axes.
+        axes.set_title(_text(figure.title), loc="left", fontweight="bold", pad=20 + 11 * facts.count("\n"))
         axes.annotate(facts, (0, 1), (0, 6), "axes fraction", "offset points", color="0.4", fontsize=9)
         drawn = io.BytesIO()
         canvas.savefig(drawn, format=path[-3:].lower(), bbox_inches="tight")

@@ -11,7 +11,7 @@ from typing import Any
 
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.distance import Distance
-from tcalc.diagnose.diff.model import Diff
+from tcalc.diagnose.diff.model import JUMP, Diff
 from tcalc.display.page import Page, Words, index_text
 from tcalc.display.reports.comparison import (
     COLUMNS,
@@ -70,7 +70,9 @@ def write_diff(page: Page, found: Diff) -> None:
     if detailed:
         page.line()
         _write_one(page, detailed)
-    for result in [result for result in failed if result.hints and result is not detailed][:_ROWS_OF_A_KIND]:
+    # The few elements that rounding takes past the tolerance may form a slice by chance.
+    hinted = [result for result in failed if result.hints and (result.rel_l2 or math.inf) >= JUMP * result.epsilon]
+    for result in [result for result in hinted if result is not detailed][:_ROWS_OF_A_KIND]:
         page.line()
         page.line((result.name, "name"), ":")
         write_labelled(page, [(("hint", "hint"), hint.text) for hint in result.hints])
@@ -124,7 +126,7 @@ def _rows(page: Page, found: Diff) -> Iterator[list[Words]]:
             continue
         errors, failed = [r.rel_l2 for r in run if r.rel_l2 is not None], sum(r.status != "ok" for r in run)
         cells = [f"... {len(run):,} more", f"{failed:,} differ" if failed else "ok"]
-        cells += [f"<= {page.number(max(errors), 2)}" if errors else "", *[""] * (len(_TITLES) - 3)]
+        cells += ["<= " * any(errors) + page.number(max(errors), 2) if errors else "", *[""] * (len(_TITLES) - 3)]
         yield [(cell, "faint") for cell in cells]
 
 

@@ -11,7 +11,16 @@ from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise import exponential
 from tcalc.ops.pointwise.arithmetic import abs_, clip, maximum, minimum
 from tcalc.ops.pointwise.complex_numbers import real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, floating, in_wide, require_kind, same
+from tcalc.ops.pointwise.elementwise import (
+    Elementwise,
+    careful,
+    cast,
+    elementwise,
+    floating,
+    in_wide,
+    require_kind,
+    same,
+)
 from tcalc.ops.pointwise.exponential import decay, exp, expm1, log, log1p
 from tcalc.ops.pointwise.formulas import bounded, gap
 from tcalc.ops.pointwise.logic import where
@@ -72,7 +81,7 @@ log_sigmoid = elementwise(
     accepts="f",
     expand=lambda x: minimum(x, 0) - _softplus_excess(x),
     textbook=lambda x: -log(1 + exp(-x)),
-    slope=lambda x, out: sigmoid(-x),
+    slope=lambda x, out: careful(sigmoid(-x), 1 - sigmoid(x)),
 )
 logaddexp = elementwise(
     exponential.family,

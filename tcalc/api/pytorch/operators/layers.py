@@ -208,7 +208,8 @@ rule("mse_loss")(lambda x, y, reduction: _reduced(f"({x} - {y}) ** 2", reduction
 
 @rule("binary_cross_entropy_with_logits")
 def _logistic_loss(x: Operand, y: Operand, weight: Any, positive: Any, reduction: int) -> str:
-    losses = f"-{f'{positive} * ' if positive else ''}{y} * log_sigmoid({x}) - (1 - {y}) * log_sigmoid(-{x})"
+    # PyTorch's own formula, which cancels where the prediction is confident.
+    losses = f"(1 - {y}) * {x} - {f'(1 + ({positive} - 1) * {y}) * ' if positive else ''}log_sigmoid({x})"
     return _reduced(f"{weight} * ({losses})" if weight else losses, reduction)
 
 
