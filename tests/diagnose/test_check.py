@@ -92,9 +92,9 @@ def test_a_result_that_zeros_would_match_does_not_pass():
 
 
 def test_compute_allows_only_its_own_steps():
-    x, w = X.astype(BFLOAT16), W.astype(BFLOAT16)
-    save(a=x, b=w, stepwise=x * w + x, fused=(x.astype("f") * w.astype("f") + x.astype("f")).astype(BFLOAT16))
-    words = ["x * w + x", "x=a.npy", "w=b.npy", "--got"]
+    x, w = X.astype(BFLOAT16), (8 * W).astype(BFLOAT16)
+    save(a=x, b=w, stepwise=(x + w) - w, fused=x)
+    words = ["(x + w) - w", "x=a.npy", "w=b.npy", "--got"]
     assert [check(*words, got)["out"]["compute"] for got in ("fused.npy", "stepwise.npy")] == ["float32", "bfloat16"]
     told = check(*words, "stepwise.npy", "--compute", "float32")["out"]
     assert (told["verdict"], told["hints"][0]["kind"]) == ("wrong", "precision")

@@ -43,7 +43,8 @@ def test_every_function_and_gradient_is_modelled(row):
         # spacing is the difference of two neighbours, which no model of rounding can bound.
         assert check(honest).verdict == ("inconclusive" if row.source.startswith("spacing") else "rounding")
         if honest.dtype.kind in "fc" and np.isfinite(honest).any():
-            step = 0.01 * (1 + abs(honest[np.isfinite(honest)]).max())
+            # A value of that histogram lies on the edge of a bin, so an honest kernel may count it in either.
+            step = (0.3 if "density=True" in row.source else 0.01) * (1 + abs(honest[np.isfinite(honest)]).max())
             assert check(honest + step).verdict != "rounding"
 
 

@@ -111,6 +111,8 @@ class _Runs:
         return Program(self._outputs, settings, lambda note: None, self._session.known)
 
     def round(self) -> Iterator[tuple[Store, list[Array]]]:
+        if self.is_exact:
+            return
         count, first = self._stretches.shape[0], self._outputs[0]
         for _ in range(RUNS // count):
             sink = (ArrayStore.empty if self._session.is_small(first.nbytes) else spill_store)(first.shape, FLOAT64)
@@ -151,7 +153,7 @@ class Simulation:
         """Another round of runs."""
         self.runs += RUNS
         try:
-            for norm, (biases, logs) in () if self.is_exact else self._plain.round():
+            for norm, (biases, logs) in self._plain.round():
                 self._norm = self._session.stores([hypot(stored(self._norm), stored(norm))])[0] if self._norm else norm
                 self.biases += biases.tolist()
                 self.log_errors += logs.tolist()

@@ -180,7 +180,7 @@ class Checker:
     def _settled(self, got: Store, trial: _Trial) -> _Trial:
         """One round of runs settles most cases. A near miss gets more, and so do errors that jumps may explain."""
         simulation, fruitless = trial.simulation, 0
-        if trial.score.passes or simulation.is_exact:
+        if trial.score.passes or (simulation.is_exact and not simulation.jumps):
             return trial
         for _ in range(_MOST_PROBE_ROUNDS):
             before = trial.score
@@ -222,7 +222,7 @@ class Checker:
     def _precision(self, got: Store, comparison: Comparison, trial: _Trial) -> Iterator[Hint]:
         """A coarser format that explains the error, and not merely allows it."""
         own, subject, score = trial.simulation.model.compute, trial.simulation.subject, trial.score
-        if (comparison.rel_l2 or 0) > 0.1 or score.outliers < score.judged / 10:
+        if (comparison.rel_l2 or 0) > 0.1 or (score.outliers < score.judged / 10 and not self._compute):
             return
         has_products = any(isinstance(node.op, Product) for node in ancestry([self._result]))
         for other in (FLOAT32, *[TF32] * has_products, FLOAT16, BFLOAT16):

@@ -46,12 +46,12 @@ class Standard:
 
 
 class Map(NamedTuple):
-    """The last axis runs across, and all others down."""
+    """The last axis runs across, and down runs the one along which the mismatches vary most."""
 
     shares: Array
     """The share of mismatches in each cell."""
-    row_starts: list[Index]
-    """The index at which each row of cells begins, without its last axis."""
+    row_labels: list[str]
+    """The index at which each row of cells begins."""
 
 
 class Mismatches(NamedTuple):
@@ -72,11 +72,12 @@ class _Part(NamedTuple):
 
 def locate(got: Store, standard: Standard) -> Mismatches | None:
     shape = got.shape or (1,)
-    rows, columns = math.prod(shape[:-1]), shape[-1]
-    if not rows * columns:
+    if 0 in shape:
         return None
-    row_edges, column_edges = _edges(rows, _MAP_ROWS), _edges(columns, _MAP_COLUMNS)
-    counts = np.zeros((len(row_edges) - 1, len(column_edges) - 1), np.int64)
+    edges = [_edges(extent, _MAP_ROWS) for extent in shape[:-1] or (1,)]
+    column_edges = _edges(shape[-1], _MAP_COLUMNS)
+    counts = [np.zeros((len(row_edges) - 1, len(column_edges) - 1)) for row_edges in edges]
+    """A map for each axis that could run down."""
     lock, got_is_zero = threading.Lock(), True
 
     def look(box: Box, got: Array, *others: Array) -> _Part | None:
@@ -87,20 +88,21 @@ def locate(got: Store, standard: Standard) -> Mismatches | None:
         if not (wrong := excess > 0).any():
             return None
         wrong = on_host(wrong)
-        tally = _tally(box or (range(1),), wrong, shape, row_edges, column_edges)
+        padded = (*[range(1)] * (2 - len(box)), *box)
+        tallies = [_tally(padded, wrong, axis, down, column_edges) for axis, down in enumerate(edges)]
         with lock:
-            counts[...] += tally
-        return _Part(int(tally.sum()), float(excess.max()), index_in(box, excess.argmax()), _bounds(box, wrong))
+            for count, tally in zip(counts, tallies, strict=True):
+                count += tally
+        return _Part(int(tallies[0].sum()), float(excess.max()), index_in(box, excess.argmax()), _bounds(box, wrong))
 
     parts = [part for part in scan([got, *standard.stores], look, standard.threads, on_device=True) if part]
     if not parts:
         return None
-    starts = [index_in(tuple(map(range, shape[:-1])), row) for row in row_edges[:-1]]
     return Mismatches(
         total=sum(part.total for part in parts),
         worst=min(parts, key=lambda part: (-part.excess, part.worst)).worst,
         bounds=tuple(map(_cover, zip(*(part.bounds for part in parts), strict=True))),
-        map=Map(counts / np.outer(np.diff(row_edges), np.diff(column_edges)), starts),
+        map=_most_telling(counts, edges, column_edges, shape),
         got_is_zero=got_is_zero,
     )
 
@@ -110,13 +112,23 @@ def _edges(extent: int, most: int) -> Array:
     return np.array([*range(0, extent, -(-extent // most)), extent])
 
 
-def _tally(box: Box, wrong: Array, shape: Shape, row_edges: Array, column_edges: Array) -> Array:
-    rows = np.zeros((), np.int64)
-    for taken, extent in zip(box[:-1], shape, strict=False):
-        rows = rows[..., None] * extent + np.arange(taken.start, taken.stop)
-    across = len(column_edges) - 1
-    cells = rows[..., None] // row_edges[1] * across + np.arange(box[-1].start, box[-1].stop) // column_edges[1]
-    return np.bincount(cells[wrong], minlength=(len(row_edges) - 1) * across).reshape(-1, across)
+def _tally(box: Box, wrong: Array, axis: int, row_edges: Array, column_edges: Array) -> Array:
+    others = tuple(other for other in range(len(box) - 1) if other != axis)
+    counts, across = wrong.reshape(tuple(map(len, box))).sum(others), len(column_edges) - 1
+    rows, columns = (np.arange(taken.start, taken.stop) for taken in (box[axis], box[-1]))
+    cells = rows[:, None] // row_edges[1] * across + columns // column_edges[1]
+    return np.bincount(cells.ravel(), counts.ravel(), (len(row_edges) - 1) * across).reshape(-1, across)
+
+
+def _most_telling(counts: Sequence[Array], edges: Sequence[Array], column_edges: Array, shape: Shape) -> Map:
+    rows = math.prod(shape[:-1])
+    maps = [
+        count / np.outer(np.diff(down) * (rows // down[-1]), np.diff(column_edges))
+        for count, down in zip(counts, edges, strict=True)
+    ]
+    axis = max(range(len(maps)), key=lambda axis: (round(maps[axis].mean(1).std(), 12), len(maps[axis])))
+    places = [[str(start) if at == axis else ":" for at in range(len(shape) - 1)] for start in edges[axis][:-1]]
+    return Map(maps[axis], [f"[{', '.join([*place, ':'])}]" for place in places])
 
 
 def _bounds(box: Box, wrong: Array) -> Box:

@@ -45,14 +45,22 @@ def _record(finding: Finding) -> dict[str, Any]:
 
 def write_findings(page: Page, findings: Sequence[Finding]) -> None:
     noted: set[Span] = set()
+    advised: Facts = []
+    is_mapped = False
     for position, finding in enumerate(findings):
         if position:
             page.line()
         result, verdict = finding.comparison, finding.verdict
         page.line((result.name, "name"), ": ", (verdict, _STYLES[verdict]), f" ({_reason(finding)})")
+        if is_mapped and result.mismatches:
+            # A fault in the forward pass shows in every gradient too.
+            result = result._replace(mismatches=result.mismatches._replace(map=None))
+        is_mapped |= verdict == "wrong" and bool(result.mismatches)
         branches = [span for span in finding.untested if span not in noted]
         noted.update(branches)
-        write_facts(page, result, list(_facts(page, finding)), [*_advice(finding), *_untested(branches)])
+        advice = [each for each in _advice(finding) if each not in advised]
+        advised += advice
+        write_facts(page, result, list(_facts(page, finding)), [*advice, *_untested(branches)])
 
 
 def _source(span: Span | None) -> str:

@@ -61,7 +61,7 @@ def write_facts(page: Page, result: Comparison, facts: Facts, advice: Sequence[t
 
 def _write_map(page: Page, chart: Map, length: int) -> None:
     clean, levels = ("·", "░▒▓█") if page.pretty else (".", "+*%#")
-    labels = [f"[{', '.join([*map(str, start), ':'])}]" for start in chart.row_starts]
+    labels = chart.row_labels
     margin, grid = max(map(len, labels)), chart.shares
     while page.width and margin + 4 + grid.shape[1] > page.width and grid.shape[1] > 8:
         grid = (grid + grid[:, [*range(1, grid.shape[1]), -1]])[:, ::2] / 2
@@ -70,4 +70,6 @@ def _write_map(page: Page, chart: Map, length: int) -> None:
     for label, shares in zip(labels, grid.tolist(), strict=True):
         cells = [(levels[int(share * (len(levels) - 1))], "bad") if share else (clean, "faint") for share in shares]
         page.line((f"  {label:>{margin}}  ", "faint"), *cells)
-    page.line((f"  {'':{margin}}  {clean} no mismatches  {levels[0]} few  {levels[-1]} all", "faint"))
+    page.line(
+        (f"  {'':{margin}}  {clean} no mismatches  {levels[0]} few  {levels[1:3]} many  {levels[-1]} all", "faint")
+    )
