@@ -72,11 +72,33 @@ def test_equal_elements_give_equal_results_wherever_they_lie():
         assert len(set(values.tolist())) == 1
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
 def test_transposed_operands(dtype):
     t = np.random.default_rng(0).integers(0, 100, (2, 131, 83)).astype(dtype)
     x = np.ones((2, 83, 131), dtype)
     assert_matches(evaluate("x + t.swapaxes(1, 2)", COMPILED, x=x, t=t), x + t.swapaxes(1, 2), rtol=0)
+
+
+def test_patches_of_transposed_operands_under_reductions_and_scans():
+    rng = np.random.default_rng(0)
+    t, u, x = (rng.integers(0, 9, shape) * 1.0 for shape in [(600, 2, 150), (600, 2, 300), (150, 2, 600)])
+    y = x + t.T + u[..., ::-2].T
+    for source, want in {
+        "y": y,
+        "sum(y, 0)": y.sum(0),
+        "sum(y)": y.sum(),
+        "y - max(y, axis=2, keepdims=True)": y - y.max(2, keepdims=True),
+        "cumsum(y, 0)": y.cumsum(0),
+    }.items():
+        got = evaluate(f"y = x + t.T + u[..., ::-2].T; {source}", Settings(jit="always"), x=x, t=t, u=u)
+        assert_matches(got, want, rtol=0)
+
+
+def test_sums_down_wide_columns():
+    x = np.random.default_rng(0).integers(0, 9, (3, 7, 1100)).astype("float32")
+    got = evaluate("(sum(x, 1), max(x, axis=(0, 1)))", Settings(jit="always"), x=x)
+    assert_matches(got[0], x.sum(1), rtol=0)
+    assert_matches(got[1], x.max((0, 1)), rtol=0)
 
 
 def test_long_float64_sums_stay_accurate():
@@ -159,6 +181,14 @@ def test_integer_division_through_floats_is_exact(dtype):
         want = a // b, a % b
     for got, expected in zip(evaluate("(a // b, a % b)", COMPILED, a=a, b=b), want, strict=True):
         assert_matches(got, expected)
+
+
+def test_every_division_of_bytes():
+    a, b = np.mgrid[:256, :256].astype("uint8")
+    got = evaluate("(a // b, a % b, b // a[:, :1])", COMPILED, a=a, b=b)
+    with np.errstate(all="ignore"):
+        for ours, theirs in zip(got, (a // b, a % b, b // a), strict=True):
+            assert_matches(ours, theirs)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -29,9 +29,7 @@ def calc(request, monkeypatch):
 @pytest.mark.parametrize("shape", [(3000, 5000), (300, 1_000_003)])
 def test_the_operand_is_read_once(source, shape):
     plan = plan_of(source, x=shape)
-    reads = [
-        (buffer, layout) for stage in plan.stages for buffer, layout in zip(stage.reads, stage.layouts, strict=True)
-    ]
+    reads = [(buffer, stage.layouts[at]) for stage in plan.stages for at, buffer in enumerate(stage.reads)]
     size = np.prod(shape)
     assert size <= sum(layout.unbroadcast().size for buffer, layout in reads if buffer.size == size) < 1.01 * size
     assert max(buffer.size for stage in plan.stages for buffer in stage.writes) < size / 100

@@ -24,9 +24,14 @@ _FLAGS = (
     "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd "
     "-fno-math-errno -fno-trapping-math -ffp-contract=off -fno-strict-aliasing"
 )
-# Four passes move work into the branches of a `?:`, after which GCC cannot vectorise the loop. Peeling lets a block
-# stay in registers from one loop to the next. Clang lacks the flags.
-_GCC_FLAGS = "-fno-tree-sink -fno-thread-jumps -fno-tree-pre -fno-split-paths -fpeel-loops"
+_GCC_FLAGS = (
+    # These passes move work into the branches of a `?:`, after which GCC cannot vectorise the loop.
+    "-fno-tree-sink -fno-thread-jumps -fno-tree-pre -fno-split-paths "
+    # A block stays in registers from one loop to the next. As a memcpy, its narrow stores would stall the wide loads.
+    "-fpeel-loops -fno-tree-loop-distribute-patterns "
+    # The vectors of a block take turns, which hides the latency of a long chain such as exp's.
+    "-fschedule-insns -fsched-pressure"
+)
 _PREAMBLE = """#define TC_INLINE static inline __attribute__((always_inline))
 #define TC_INFINITY __builtin_inf()
 #define memcpy __builtin_memcpy"""

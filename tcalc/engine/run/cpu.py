@@ -29,7 +29,6 @@ _COMPILED_TILE = 1 << 22
 _WHOLE_PRODUCT = 1 << 24
 """BLAS blocks better than we do, but an interrupt waits for it."""
 _TINY_PRODUCT = 256
-_TRANSPOSED_BYTES = 1 << 21
 _SCRATCH_PER_THREAD = 24 << 20
 
 
@@ -129,11 +128,9 @@ class CpuRunner:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
         elif not wants_compiling(region, self.settings, repeats):
             elements = _ARRAY_TILE
-        elif in_memory and region.crossing is not None:
-            return _TRANSPOSED_BYTES // max(access.dtype.itemsize for access in region.inputs + region.outputs)
         elif in_memory:
-            shares = 1 if repeats > 1 else min(max(region.work // _WORTH_A_THREAD, 1), 16)
-            elements = min(_COMPILED_TILE, region.size // shares)
+            shares = max(_shares(region.work) if repeats == 1 else 1, -(-region.size // _COMPILED_TILE))
+            elements = region.size * 17 // (16 * shares)  # with room to spare, so that no sliver is left over
         else:
             elements = _FILE_TILE
         budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not region.is_thin_product else 1)
@@ -224,6 +221,11 @@ class CpuRunner:
         if region.is_product and not region.is_thin_product:
             return 1  # BLAS has threads of its own
         return len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
+
+
+def _shares(work: int) -> int:
+    """Each tile costs a fixed time and feeds one more thread, which a square root weighs. Threads come in pairs."""
+    return 1 << max(math.isqrt(2 * work // _WORTH_A_THREAD).bit_length() - 1, 0)
 
 
 def _is_tiny(product: Region) -> bool:

@@ -13,6 +13,8 @@ _WIDEST_PARTIAL = 1 << 13
 # A scan down the columns is shared among threads by strips of them.
 _WIDEST_CARRY = 1 << 11
 _ROW_WORTH = 256
+# Rows are cut between whole blocks of a kernel, which keeps its vectors aligned.
+_BLOCK = 64
 
 
 class Grid:
@@ -78,10 +80,18 @@ def _tile(region: Region, elements: int) -> Shape:
         width = max(min(elements, _WIDEST_PARTIAL), elements * shape[last] // region.size)
     else:
         width = elements
-    tile = [1] * last + [min(width, shape[last])]
+    tile = [1] * last + [_evened(shape[last], width, _BLOCK if width >= 4 * _BLOCK else 1)]
     for axis in sorted(range(last), key=lambda axis: (axis != crossing, -axis)):
-        tile[axis] = max(1, min(shape[axis], elements // math.prod(tile)))
+        tile[axis] = _evened(shape[axis], max(1, elements // math.prod(tile)))
     return tuple(tile)
+
+
+def _evened(extent: int, most: int, multiple: int = 1) -> int:
+    """A step that cuts an extent into nearly equal parts."""
+    if extent <= most:
+        return extent
+    count = -(-extent // (most - most % multiple))
+    return -(-extent // (count * multiple)) * multiple
 
 
 def _product_tile(region: Region, elements: int) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import functools
 import itertools
@@ -31,21 +32,25 @@ def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]],
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = []
+    def help_out(is_busy: threading.Lock) -> None:
+        with is_busy:
+            if not is_over:
+                work()
+
+    helpers, is_over = [threading.Lock() for _ in range(min(threads, count // chain) - 1)], False
     try:
-        for _ in range(min(threads, count // chain) - 1):
-            helper = threading.Thread(target=work, daemon=True)
-            try:
-                helper.start()
-            except RuntimeError:
-                break  # the system has no more threads to give, and those that run will do it all
-            helpers.append(helper)
+        # `threading.Thread.start` would wait for each to wake. If the system has no more, those that run do it all.
+        with contextlib.suppress(RuntimeError):
+            for is_busy in helpers:
+                _thread.start_new_thread(help_out, (is_busy,))
         work()
     except BaseException as failure:
         failures.append(failure)
     finally:
-        for helper in helpers:
-            helper.join()
+        is_over = True
+        for is_busy in helpers:
+            with is_busy:
+                pass
     if failures:
         raise failures[0]
 

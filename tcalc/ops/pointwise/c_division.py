@@ -24,6 +24,12 @@ FLOORED_INTEGERS = """
 /* There is no vector division of integers. (a + 1/2)/b has the same floor as a/b, and lies further from a whole number
    than rounding can move it. Adding 1.5 times a large power of 2 leaves the nearest whole number in the low bits. */
 TC_INLINE $T tc_quick_floor_divide_$N($T a, $T b) {
+    if (sizeof a == 1 && ($T)-1 > 0) {
+        /* For unsigned bytes (a + 1)*floor(65535/b) >> 16 is exact. In two halves it needs only 16-bit lanes. */
+        const unsigned short reciprocal = (int)((b ? 65535.0f : 0) / (b + !b)), next = a + 1;
+        const unsigned short low = next * (reciprocal & 255), high = next * (reciprocal >> 8) + (low >> 8);
+        return high >> 8;
+    }
     if (sizeof a < 4) {
         const float rounded = ((float)a + (b < 0 ? -0.5f : 0.5f)) * (1 / (float)b) - 0.5f + 12582912.0f;
         return b ? ($T)tc_bits(rounded) : 0;

@@ -7,7 +7,8 @@ typedef struct { double x, y; } double2;
 #define TC_PARTIALS 16
 #define TC_VECTOR_LOOP(count) _Pragma("omp simd") for (int l = 0; l < count; l++)
 #define TC_EACH_LANE TC_VECTOR_LOOP(LANES)
-#define TC_EACH_STRIP(width) for (long long start = 0, end; end = n - start < width ? n : start + width, start < n; start = end)
+#define TC_EACH_RANGE(from, to, length, total) \
+    for (long long from = 0, to; to = total - from < length ? total : from + length, from < total; from = to)
 #define TC_EACH_BLOCK for (long long j = start; j < end; j += LANES)
 #define TC_LIVE (n - j < LANES ? n - j : LANES)
 /* An optimisation barrier: the compiler forgets what an array holds. */
@@ -29,6 +30,14 @@ TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_w
 
 #define TC_ROW_BUFFER ((n + LANES - 1) / LANES * LANES)
 
+/* Done four times, this perfect shuffle transposes a square. It compiles to vector permutes. */
+#define TC_SIDE 16
+#define TC_EACH_SIDE _Pragma("GCC unroll 1") for (int i = 0; i < TC_SIDE; i++)
+#define TC_SHUFFLE(from, to) TC_VECTOR_LOOP(TC_SIDE * TC_SIDE / 2) { \
+    to[2 * l] = from[l]; \
+    to[2 * l + 1] = from[l + TC_SIDE * TC_SIDE / 2]; \
+}
+
 #define TC_MOVERS(T, size) \
     TC_MOVER tc_gather_##size(T *restrict block, const T *restrict row, long long step, int live) { \
         const T first = *row; \
@@ -38,6 +47,22 @@ TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_w
     TC_MOVER tc_scatter_##size(const T *restrict block, T *restrict row, long long step, int live) { \
         if (step == 1) { TC_EACH_LANE if (l < live) row[l] = block[l]; } \
         else for (int l = 0; l < live; l++) row[l * step] = block[l]; \
+    } \
+    TC_MOVER tc_transpose_##size(T *restrict patch, long long pitch, const T *restrict from, long long down, \
+                                 long long across, long long rows, long long columns, long long ahead) { \
+        for (long long c = 0; c < columns; c += TC_SIDE) for (long long r = 0; r < rows; r += TC_SIDE) { \
+            const T *const source = from + r * down + c * across; \
+            T *const target = patch + r * pitch + c, a[TC_SIDE * TC_SIDE], b[TC_SIDE * TC_SIDE]; \
+            if (down == 1 && r + TC_SIDE <= rows && c + TC_SIDE <= columns) { \
+                TC_EACH_SIDE { \
+                    TC_VECTOR_LOOP(TC_SIDE) a[i * TC_SIDE + l] = source[i * across + l]; \
+                    __builtin_prefetch(source + i * across + ahead, 0, 2); \
+                } \
+                for (int twice = 0; twice < 2; twice++) { TC_SHUFFLE(a, b) TC_SHUFFLE(b, a) } \
+                TC_EACH_SIDE { TC_VECTOR_LOOP(TC_SIDE) target[i * pitch + l] = a[i * TC_SIDE + l]; } \
+            } else for (int i = 0; i < TC_SIDE && r + i < rows; i++) \
+                for (int l = 0; l < TC_SIDE && c + l < columns; l++) target[i * pitch + l] = source[i * down + l * across]; \
+        } \
     }
 
 #define TC_READ_BLOCK(T, size, row) \

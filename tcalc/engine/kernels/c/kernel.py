@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import struct
 from collections.abc import Callable
@@ -12,10 +11,9 @@ import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.engine.kernels import compiler, scalar_code
-from tcalc.engine.kernels.c.long_rows import LongRows
+from tcalc.engine.kernels.c.long_rows import LongRows, patch_of
 from tcalc.engine.kernels.c.short_rows import ShortRows
 from tcalc.engine.kernels.c.source import KernelSource
-from tcalc.engine.kernels.c.transposer import Transposer
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.tiles import TileFunction
 
@@ -23,7 +21,7 @@ _WIDE_BLOCK, _NARROW_BLOCK = 64, 16
 # The columns of a block of short rows lie on the stack, which for a thread may be as small as 512 kB.
 _MOST_STACK = 1 << 17
 _MOST_REMEMBERED = 1024
-_sources: dict[Any, tuple[str, int]] = {}
+_sources: dict[Any, tuple[str, KernelSource]] = {}
 
 
 class CKernel:
@@ -32,32 +30,28 @@ class CKernel:
     def __init__(self, region: Region, tile: Shape) -> None:
         self._region = region
         self._axes, is_short = _loop_order(region, tile)
-        *_, width, length = 1, *(tile[axis] for axis in self._axes)
-        self._lanes = _WIDE_BLOCK if length % _WIDE_BLOCK == 0 or length > 512 else _NARROW_BLOCK
-        turned = region.transposed(self._axes)
+        turned, sides = region.transposed(self._axes), tuple(tile[axis] for axis in self._axes)
+        self._lanes = _WIDE_BLOCK if sides[-1] % _WIDE_BLOCK == 0 or sides[-1] > 512 else _NARROW_BLOCK
         if is_short:
-            self._function, buffers = _built(ShortRows, turned, LANES=self._lanes, WIDTH=width)
+            self._function, source = _built(ShortRows, turned, LANES=self._lanes, WIDTH=sides[-2])
         else:
-            self._function, buffers = _built(LongRows, turned, LANES=self._lanes)
-        self._row_bytes = buffers * scalar_code.WIDEST * (width * self._lanes if is_short else length + self._lanes)
+            self._function, source = _built(LongRows, turned, LANES=self._lanes, **patch_of(turned, sides))
+        self._scratch = source.scratch(sides[-1])
         self._constants = scalar_code.constants(region).tobytes()
-        self._transposers: dict[int, Callable[[Array], Array]] = {}
-        for position, access in enumerate(turned.inputs):
-            strides, crossing = access.layout.strides, access.layout.crossing
-            if is_short and all(strides[-2:]) and _is_repeated(strides, turned.shape):
-                self._transposers[position] = self._in_loop_order
-            elif not is_short and turned is region and crossing is not None and tile[crossing] >= _NARROW_BLOCK:
-                self._transposers[position] = Transposer(access.dtype, crossing)
+        self._reordered = [
+            position
+            for position, (_, layout) in enumerate(turned.inputs)
+            if is_short and all(layout.strides[-2:]) and _is_repeated(layout.strides, turned.shape)
+        ]
 
     def for_thread(self) -> TileFunction:
-        rows = _aligned(self._row_bytes)
+        rows = _aligned(self._scratch)
         region, axes, carry = self._region, self._axes, self._region.carry
-        transposers = {position: copy.copy(transposer) for position, transposer in self._transposers.items()}
         folds = [(position, output) for position, output in enumerate(region.outputs) if output.fold]
 
         def run(shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
-            for position, transposer in transposers.items():
-                inputs[position] = transposer(inputs[position])
+            for position in self._reordered:
+                inputs[position] = self._in_region_order(np.ascontiguousarray(inputs[position].transpose(axes)))
             for position, (dtype, layout, _, fold) in folds:
                 assert fold
                 dtype = fold.accumulator(dtype)
@@ -85,9 +79,6 @@ class CKernel:
         room.fill(start)
         return self._in_region_order(room.reshape(*outer, padded)[..., :length])
 
-    def _in_loop_order(self, tile: Array) -> Array:
-        return self._in_region_order(np.ascontiguousarray(tile.transpose(self._axes)))
-
     def _in_region_order(self, array: Array) -> Array:
         return array.transpose([self._axes.index(axis) for axis in range(array.ndim)])
 
@@ -104,7 +95,7 @@ def _loop_order(region: Region, tile: Shape) -> tuple[list[int], bool]:
     elif crossing is not None and tile[crossing] < _NARROW_BLOCK <= tile[last] and not region.whole_rows:
         short, lanes = crossing, last
     else:
-        return axes, False
+        return sorted(axes, key=lambda axis: (axis == last, axis == crossing)), False
     turned = [*(axis for axis in axes if axis not in (short, lanes)), short, lanes]
     stack = (len(region.inputs) + len(region.outputs)) * tile[short] * _WIDE_BLOCK * scalar_code.WIDEST
     if region.carry or stack > _MOST_STACK:
@@ -126,25 +117,25 @@ def _is_repeated(strides: Shape, shape: Shape) -> bool:
     return any(not stride and extent >= _NARROW_BLOCK for stride, extent in zip(strides, shape, strict=True))
 
 
-def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Callable[..., None], int]:
-    """The kernel, and how many row buffers it takes. Writing its text again would take as long as a short run."""
+def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Callable[..., None], KernelSource]:
+    """Writing a kernel's text again would take as long as a short run."""
     key = (
         nest,
-        *defines.values(),
+        *defines.items(),
         region.carry,
         region.whole_rows,
         *(
             (op, args, dtype, params.get("input"), params.get("backward"))
             for op, args, dtype, params in region.instructions
         ),
-        *((dtype, *map(bool, layout.strides)) for dtype, layout in region.inputs),
+        *((dtype, layout.crossing, *map(bool, layout.strides)) for dtype, layout in region.inputs),
         *((dtype, value, fold, *map(bool, layout.strides)) for dtype, layout, value, fold in region.outputs),
     )
     if (known := _sources.get(key)) is None:
         if len(_sources) > _MOST_REMEMBERED:
             _sources.clear()
         source = nest(region, **defines)
-        known = _sources[key] = source.text(), source.buffers
+        known = _sources[key] = source.text(), source
     return compiler.load(known[0]), known[1]
 
 

@@ -80,25 +80,23 @@ def uniform(region: Region, value: int, source: str = "") -> Iterator[str]:
     if quick != full:
         yield f"{{ {quick.text} uniform{value} = v{value}; }}"
     yield "if (unusual) {"
-    yield from _own_loop(region, value, full.text, dict.fromkeys(step.args, False), declares=True)
+    yield f"{value_type(step.dtype)} lanes{value}[TC_PARTIALS];"
+    yield from _own_loop(region, value, full.text, dict.fromkeys(step.args, False), "TC_PARTIALS")
     yield f"TC_OPAQUE(lanes{value}); uniform{value} = lanes{value}[0]; }} }}"
     yield definition(region, value, f"uniform{value}")
 
 
-def _own_loop(
-    region: Region, value: int, text: str, in_lanes: Mapping[int, bool], *, declares: bool = False
-) -> Iterator[str]:
+def _own_loop(region: Region, value: int, text: str, in_lanes: Mapping[int, bool], count: str) -> Iterator[str]:
     """A loop with nothing but one call of libm always gets the same vector variant of it, and so the same bits."""
     kinds = {at: value_type(region.instructions[at].dtype) for at in (*in_lanes, value)}
-    if declares:
-        yield f"{kinds[value]} lanes{value}[LANES];"
+    loop = f"TC_VECTOR_LOOP({count})"
     yield "{"
     for arg, is_there in in_lanes.items():
         if not is_there:
-            yield f"{kinds[arg]} lanes{arg}[LANES]; {SIMD} lanes{arg}[l] = v{arg};"
+            yield f"{kinds[arg]} lanes{arg}[{count}]; {loop} lanes{arg}[l] = v{arg};"
         yield f"TC_OPAQUE(lanes{arg});"
     operands = "".join(f"const {kinds[arg]} v{arg} = lanes{arg}[l];" for arg in in_lanes)
-    yield f"{SIMD} {{ {operands} {text} lanes{value}[l] = v{value}; }} }}"
+    yield f"{loop} {{ {operands} {text} lanes{value}[l] = v{value}; }} }}"
 
 
 def _lane_loops(
@@ -113,7 +111,7 @@ def _lane_loops(
     for value, form in forms.items():
         step = steps[value]
         if form.calls_libm:
-            cuts[value] = list(_own_loop(region, value, form.text, {arg: arg in forms for arg in step.args}))
+            cuts[value] = list(_own_loop(region, value, form.text, {arg: arg in forms for arg in step.args}, "LANES"))
         elif step.op is CONVERT and args[value] and step.args[0] in forms:
             macro = _BLOCK_CONVERSIONS.get((steps[step.args[0]].dtype, step.dtype))
             cuts |= {value: [f"{macro}(lanes{step.args[0]}, lanes{value});"]} if macro else {}

@@ -1,21 +1,81 @@
-"""The loop nest whose lanes run along a row: for each row, for each phase, for each block."""
+"""The loop nest whose lanes run along a row: for each row, for each phase, for each block.
+
+Loop tiling cuts the rows into *patches* where an operand is transposed, or where sums run down the columns.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tcalc.dtypes import Shape
 from tcalc.engine.kernels.c import lanes
 from tcalc.engine.kernels.c.lanes import SIMD
 from tcalc.engine.kernels.c.source import KernelSource
-from tcalc.engine.kernels.scalar_code import converted, memory_type, value_type
+from tcalc.engine.kernels.scalar_code import WIDEST, converted, memory_type, value_type
+from tcalc.engine.plan.region import Region
 from tcalc.graph.kinds import Reduction, Scan
+
+SIDE = 16
+"""A transposed operand is turned in squares of this size."""
+_STRIP, _SUMMED_ROWS = 128, 4
+_LONGEST_UNCUT_ROW, _LARGEST_PATCH = 1 << 10, 1 << 16
+
+
+def patch_of(region: Region, tile: Shape) -> dict[str, int]:
+    """The height and width of a patch, where there are any. A width of 0 means whole rows."""
+    if len(tile) < 2:
+        return {}
+    kept = [bool(out.layout.strides[-1]) for out in region.outputs if out.fold]
+    may_cut = all(kept) and not (region.whole_rows or region.carry)
+    if region.crossing == len(tile) - 2 and tile[-2] >= SIDE and (may_cut or tile[-1] <= _LARGEST_PATCH // 2):
+        is_low = not may_cut and tile[-1] * _STRIP > _LARGEST_PATCH
+        return {"HEIGHT": 2 * SIDE if is_low else _STRIP, "STRIP": _STRIP * may_cut}
+    # The partial sums of a strip stay in the L1 cache, and a few streams at once keep memory busier than one.
+    return {"HEIGHT": _SUMMED_ROWS, "STRIP": _STRIP} if kept and may_cut and tile[-1] > _LONGEST_UNCUT_ROW else {}
 
 
 class LongRows(KernelSource):
     row_axis = -1
 
+    def __init__(self, region: Region, **defines: int) -> None:
+        super().__init__(region, **defines)
+        crossing = len(region.shape) - 2 if defines.get("HEIGHT", 0) >= SIDE else -1
+        self.turned = [f"in{at}" for at, access in enumerate(region.inputs) if access.layout.crossing == crossing]
+        """The operands that are read from a transposed copy of their patch."""
+
+    def scratch(self, length: int) -> int:
+        patch = self.defines.get("HEIGHT", 0) * ((self.defines.get("STRIP") or length + self.defines["LANES"]) + SIDE)
+        rows = len(self.phases.saved) * WIDEST * (length + self.defines["LANES"])
+        return rows + patch * sum(self.operands[name].itemsize for name in self.turned)
+
+    def outer_loops(self) -> Iterator[str]:
+        if "HEIGHT" not in self.defines:
+            yield from super().outer_loops()
+            return
+        axis, before = len(self.region.shape) - 2, 0
+        # At a power of two, the rows of a patch would compete for the same lines of the cache.
+        yield "const long long width = STRIP ? STRIP : TC_ROW_BUFFER, pitch = width + TC_SIDE;"
+        for name in self.turned:
+            offset = f"{len(self.phases.saved) * WIDEST} * TC_ROW_BUFFER + {before} * HEIGHT * pitch"
+            yield f"char *const {name}_patch = rows + {offset};"
+            before += self.operands[name].itemsize
+        yield from self.plain_loops(axis)
+        yield f"TC_EACH_RANGE(top, bottom, HEIGHT, arguments[{axis}]) TC_EACH_RANGE(start, end, width, n) {{"
+        for name in self.turned:
+            corner = self.address(name, [*(f"i{outer}" for outer in range(axis)), "top", "start"])
+            down, across = self.step(name, -2), self.step(name, -1)
+            yield f"tc_transpose_{self.operands[name].itemsize}((void *){name}_patch, pitch, (void *)({corner}),"
+            yield f"{down}, {across}, bottom - top, end - start, n > {_STRIP} ? TC_SIDE * {across} : HEIGHT);"
+        yield f"for (long long i{axis} = top; i{axis} < bottom; i{axis}++)"
+
+    def place(self, operand: str) -> tuple[str, str]:
+        if operand not in self.turned:
+            return super().place(operand)
+        first = f"(i{len(self.region.shape) - 2} - top) * pitch - start"
+        return f"(long long){operand}_patch + ({first}) * {self.operands[operand].itemsize}", "1"
+
     def loops(self) -> Iterator[str]:
-        for name, dtype in self.operands().items():
+        for name, dtype in self.operands.items():
             row_stride = self.stride(name, -2) if len(self.region.shape) > 1 else 0
             ahead = f"tc_ahead((end - start) * {dtype.itemsize}, {row_stride}, {int(self.phases.count > 1)})"
             yield f"const long long {name}_ahead = {ahead};"
@@ -24,11 +84,6 @@ class LongRows(KernelSource):
             yield from self._walk(phase)
             for scan in self.phases.ending(phase, Scan):
                 yield from self._scan(scan)
-
-    def strip(self) -> int | str:
-        """Loop tiling for sums down the columns, whose partial results should stay in the L1 cache."""
-        columns = sum(bool(out.fold and out.layout.strides[-1]) for out in self.region.outputs)
-        return "n" if self.region.whole_rows or not columns else 2048 if columns == 1 else 1024
 
     def _row_values(self, phase: int) -> Iterator[str]:
         values = self.phases.row_values(phase)
@@ -57,7 +112,7 @@ class LongRows(KernelSource):
         for at, name in loads.items():
             yield f"TC_READ_BLOCK({memory_type(self.steps[at].dtype)}, {self.steps[at].dtype.itemsize}, {name});"
         for name, out in outputs.items():
-            kind = memory_type(self.operands()[name])
+            kind = memory_type(self.operands[name])
             yield f"{kind} *const {name}_row = {name};" if out.fold else f"TC_START_BLOCK({kind}, {name});"
         yield from self.block(phase, {at: f"{name}_block[l]" for at, name in loads.items()}, totals, "j")
         for total in totals:
@@ -86,6 +141,8 @@ class LongRows(KernelSource):
         operands = [(f"in{at}", access.dtype, access.layout) for at, access in enumerate(region.inputs)]
         operands += [(f"out{at}", out.dtype, out.layout) for at, out in enumerate(region.outputs) if not out.fold]
         for name, dtype, layout in operands:
-            if all(layout.strides[-2:]):
-                place = f"({name} + (j + n * {phase}) / {phases})" if phases > 1 else f"({name} + j)"
+            if all(layout.strides[-2:]) and name not in self.turned:
+                place = (
+                    f"({name} + (unsigned long long)(j + n * {phase}) / {phases})" if phases > 1 else f"({name} + j)"
+                )
                 yield f"TC_PREFETCH((const char *){place} + {name}_ahead, LANES * {dtype.itemsize} / {phases});"

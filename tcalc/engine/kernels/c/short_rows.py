@@ -12,7 +12,7 @@ from tcalc.engine.kernels.c import lanes
 from tcalc.engine.kernels.c.accumulator import Accumulator
 from tcalc.engine.kernels.c.lanes import SIMD
 from tcalc.engine.kernels.c.source import KernelSource
-from tcalc.engine.kernels.scalar_code import converted, memory_type, value_type
+from tcalc.engine.kernels.scalar_code import WIDEST, converted, memory_type, value_type
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction, Scan
@@ -35,11 +35,13 @@ class ShortRows(KernelSource):
             if is_uniform:
                 self._uniform.add(at)
 
+    def scratch(self, length: int) -> int:
+        return len(self.phases.saved) * WIDEST * self.defines["WIDTH"] * self.defines["LANES"]
+
     def loops(self) -> Iterator[str]:
-        operands, phases = self.operands(), range(self.phases.count)
+        operands, phases = self.operands, range(self.phases.count)
         yield f"const int width = arguments[{len(self.region.shape) - 2}];"
-        for name, dtype in operands.items():
-            yield f"const long long {name}_column_step = {self.stride(name, -2)} / {dtype.itemsize};"
+        yield from (f"const long long {name}_column_step = {self.step(name, -2)};" for name in operands)
         scalars = self.loads(sorted(self._uniform))
         for at in sorted(self._uniform):
             yield from lanes.uniform(self.region, at, f"*{scalars[at]}" if at in scalars else "")
@@ -108,7 +110,7 @@ class ShortRows(KernelSource):
             target = (
                 f"row = {name} + k * {name}_column_step" if out.fold else f"block = {name}_columns + k * {name}_pitch"
             )
-            yield f"{memory_type(self.operands()[name])} *const {name}_{target};"
+            yield f"{memory_type(self.operands[name])} *const {name}_{target};"
         yield from self.block(phase, sources, totals, "k * LANES")
         for total in totals:
             yield from total.add_block()

@@ -7,6 +7,7 @@ one first. So every element goes through the same vector instructions, and its v
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from tcalc.dtypes import DType
 from tcalc.engine.kernels import scalar_code
@@ -24,7 +25,7 @@ class KernelSource:
     """`kernel(arguments, constants, rows)`.
 
     `arguments` holds the extent of each axis, then for each input, each output and any carry its address and a byte
-    stride for each axis. `rows` has room for `buffers` rows of `scalar_code.WIDEST` bytes an element.
+    stride for each axis. `rows` is `scratch` bytes of working memory.
     """
 
     row_axis: int
@@ -34,14 +35,13 @@ class KernelSource:
         self.region = region
         self.steps = region.instructions
         self.phases = Phases(region, self.row_axis)
-        self.buffers = len(self.phases.saved)
-        self._defines = defines
+        self.defines = defines
 
     def text(self) -> str:
         own_math = {step.dtype: None for step in self.steps if vector_math.replacement(step)}
         return "\n".join(
             [
-                *(f"#define {name} {value}" for name, value in self._defines.items()),
+                *(f"#define {name} {value}" for name, value in self.defines.items()),
                 scalar_code.header("c/blocks.h"),
                 scalar_code.helpers(self.region),
                 *map(vector_math.source, own_math),
@@ -53,39 +53,60 @@ class KernelSource:
         """What runs inside the outer loops. Each operand has a pointer, and a `_step` along the last axis."""
         raise NotImplementedError
 
-    def strip(self) -> int | str:
-        """How much of the last axis the outer loops cover at a time."""
-        return "n"
+    def scratch(self, length: int) -> int:
+        """For tiles whose last axis is this long. It starts with a row buffer for each saved value."""
+        raise NotImplementedError
 
+    def outer_loops(self) -> Iterator[str]:
+        """They open one brace, and set an index for each outer axis and the range `start`, `end` of the last."""
+        yield from self.plain_loops(len(self.region.shape) + self.row_axis)
+        yield "{ const long long start = 0, end = n;"
+
+    def plain_loops(self, count: int) -> Iterator[str]:
+        return (f"for (long long i{axis} = 0; i{axis} < arguments[{axis}]; i{axis}++)" for axis in range(count))
+
+    def place(self, operand: str) -> tuple[str, str]:
+        """Inside the outer loops: its address, and its step along the last axis."""
+        outer = [f"i{axis}" for axis in range(len(self.region.shape) + self.row_axis)]
+        return self.address(operand, outer), self.step(operand, -1)
+
+    @cached_property
     def operands(self) -> dict[str, DType]:
         found = {f"in{at}": access.dtype for at, access in enumerate(self.region.inputs)}
         for at, output in enumerate(self.region.outputs):
             found[f"out{at}"] = output.fold.accumulator(output.dtype) if output.fold else output.dtype
         return found | ({"carry": self.steps[-1].dtype.accumulator} if self.region.carry else {})
 
+    def address(self, operand: str, indices: list[str]) -> str:
+        moves = (f" + {index} * {self.stride(operand, axis)}" for axis, index in enumerate(indices))
+        return f"arguments[{self._slot(operand)}]{''.join(moves)}"
+
     def stride(self, operand: str, axis: int) -> str:
         """In bytes."""
+        return f"arguments[{self._slot(operand) + 1 + axis % len(self.region.shape)}]"
+
+    def step(self, operand: str, axis: int) -> str:
+        """In elements. The division is exact, and as a shift it takes one instruction."""
+        return f"({self.stride(operand, axis)} >> {self.operands[operand].itemsize.bit_length() - 1})"
+
+    def _slot(self, operand: str) -> int:
         rank = len(self.region.shape)
-        return f"arguments[{rank + list(self.operands()).index(operand) * (rank + 1) + 1 + axis % rank}]"
+        return rank + list(self.operands).index(operand) * (rank + 1)
 
     def _function(self) -> Iterator[str]:
-        rank = len(self.region.shape)
-        outer = range(rank + self.row_axis)
         yield "void kernel(const long long *restrict arguments, const char *restrict constants, char *rows) {"
-        yield f"const long long n = arguments[{rank - 1}];"
+        yield f"const long long n = arguments[{len(self.region.shape) - 1}];"
         for number, value in enumerate(self.phases.saved):
             kind = value_type(self.steps[value].dtype)
             yield f"{kind} *const saved{value} = ({kind} *)(rows + {scalar_code.WIDEST * number} * TC_ROW_BUFFER);"
-        yield f"TC_EACH_STRIP({self.strip()})"
-        yield from (f"for (long long i{axis} = 0; i{axis} < arguments[{axis}]; i{axis}++)" for axis in outer)
+        yield from self.outer_loops()
         yield "{"
-        for number, (name, dtype) in enumerate(self.operands().items()):
-            first = rank + number * (rank + 1)
-            moves = "".join(f" + i{axis} * arguments[{first + 1 + axis}]" for axis in outer)
-            yield f"{memory_type(dtype)} *const {name} = ({memory_type(dtype)} *)(arguments[{first}]{moves});"
-            yield f"const long long {name}_step = arguments[{first + rank}] / {dtype.itemsize};"
+        for name, dtype in self.operands.items():
+            address, step = self.place(name)
+            yield f"{memory_type(dtype)} *const {name} = ({memory_type(dtype)} *)({address});"
+            yield f"const long long {name}_step = {step};"
         yield from self.loops()
-        yield "}}"
+        yield "}}}"
 
     def loads(self, values: list[int]) -> dict[int, str]:
         """The name of the operand behind each of these that is a load."""
