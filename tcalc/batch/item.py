@@ -73,8 +73,7 @@ class BatchJob:
         self.files = files
         self._seed, self._shapes_only = session.seed, session.shapes_only
         self._text_of = session.printer.text_of
-        self._request = request
-        self.kept = request.kept
+        self.request = request
         self._inputs = inputs
         self._keys: dict[str, dict[str, None]] = {}
         self._templates: dict[Any, _Template | None] = {}
@@ -171,7 +170,7 @@ class BatchJob:
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
         shared_draws = session.draws
         session.seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
-        return Job(session, self._request, upstream), session.draws > shared_draws
+        return Job(session, self.request, upstream), session.draws > shared_draws
 
     def _run(self, item: Item, job: Job, feeds: dict[Store, Store] | None, notes: list[str]) -> ItemResult:
         if self._shapes_only:

@@ -139,3 +139,12 @@ def test_what_has_no_picture_is_refused_and_writes_nothing(words, cause):
 def test_without_matplotlib_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "pip install matplotlib" in run("ones(3)", "--plot", "a.png", status=2).stderr
+
+
+def test_a_batch_is_a_line_over_its_items():
+    np.savez("m.npz", **{f"step{step}": np.full(3, step) for step in (100, 200, 400)})
+    shown = run("(max(w), sum(w), w)", "w=m.npz:step{n}", "--plot", "a.svg", "--format", "json").stdout
+    assert len(shown.splitlines()) == 3
+    assert {"n", "400", "1200", "out_0", "out_1"} <= set(words := words_in("a.svg")) and "out_2" not in words
+    assert "item" in run("max(w)", "w=m.npz:{key}", "--plot", "-").stdout
+    assert "add --stack" in run("w", "w=m.npz:{key}", "--plot", "b.svg", status=2).stderr

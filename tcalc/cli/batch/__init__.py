@@ -99,7 +99,7 @@ def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> No
             if output.names:
                 raise TcalcError(f"--stack gives one result, so -o {output.text} cannot have a pattern")
     else:
-        arguments.refuse("--explain --why --plot", "for a whole batch: give it one item, or add --stack")
+        arguments.refuse("--explain --why", "for a whole batch: give it one item, or add --stack")
     if any(output.is_shared for output in outputs):
         arguments.refuse("--skip-existing", "for a batch into one container, which is written whole or not at all")
     if not outputs:
@@ -202,12 +202,19 @@ def _run_items(
 ) -> None:
     rows = Rows(chosen_format(arguments), names, [item.values for item in items], arguments.precision)
     done = traced = printed = 0
+    curves = None
+    if arguments.plot is not None and not arguments.shapes:
+        from tcalc.cli.batch.curves import Curves
+
+        curves = Curves(arguments, batch.request)
     with Bar(wanted=not arguments.quiet, items=len(items)) as bar:
         local = LocalRun(batch, items, lambda share: bar.update((done + share) / len(items), done))
         with contextlib.closing(_remote(batch, items, outputs, arguments) or local.results()) as results:
             for item, result in zip(items, results, strict=True):
                 if clash := result.printed.keys() & item.values.keys():
                     raise TcalcError(f"{{{min(clash)}}} has the name of a result", hint="rename it in the pattern")
+                if curves and not result.problem:
+                    curves.add(item, result.printed)
                 _print_item(item, result, rows, log)
                 if traced < _MOST_NANS_TRACED and (troubled := _holding_nan(result)):
                     traced += 1
@@ -215,6 +222,8 @@ def _run_items(
                         log.notify(f"{item.label}: {text}")
                 done, printed = done + 1, printed + len(result.printed)
                 bar.update(done / len(items), done)
+    if curves and not log.has_errors:
+        curves.draw()
     if done and not (printed or arguments.shapes or log.has_errors):
         arguments.note_unused("--precision --format", "when every result goes to a file", log.notify)
     if arguments.shapes and outputs:
