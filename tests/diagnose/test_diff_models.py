@@ -89,6 +89,14 @@ def test_patterns_select_and_reach_across_files():
     assert "no match" in run("diff", "got.npz:c{i}", "ref.npz", status=2).stderr
 
 
+def test_a_number_in_a_pattern_leaves_out_the_parts_of_a_layer():
+    np.savez("got.npz", **{"blk.0.out": 1.0, "blk.1.out": 2.0})
+    np.savez("ref.npz", **{"h.0.mlp": 5.0, "h.0": 1.0, "h.1.attn.q": 6.0, "h.1": 2.0})
+    assert len(report("got.npz:blk.{i}.out", "ref.npz:h.{i}", status=0)["tensors"]) == 2
+    np.savez("ref.npz", **{"h.0": 1.0, "h.1": 2.0, "h.2": 3.0, "h.final": 4.0})
+    assert len(report("got.npz:blk.{i}.out", "ref.npz:h.{i}", status=1)["tensors"]) == 4
+
+
 def test_squeeze_ignores_only_axes_of_length_one():
     x = normal(3, 4)
     save(got=np.asfortranarray(x)[None, :, None], ref=x, flat=x.ravel())

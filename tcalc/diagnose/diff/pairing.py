@@ -15,6 +15,7 @@ from tcalc.io.container import listing
 from tcalc.io.patterns import names_in
 
 _NUMBER = re.compile("[0-9]+")
+_SUBLAYER = re.compile("[0-9]+[./][^0-9]")
 
 
 class Pair(NamedTuple):
@@ -41,6 +42,7 @@ def paired(got: Source, ref: Source) -> list[Pair]:
     if got.kind == ref.kind == "pattern":
         if set(names_in(got.path)) != set(names_in(ref.path)):
             raise TcalcError(f"{got.path} and {ref.path} must have the same names in braces, which pair their tensors")
+        got, ref = _without_sublayers(got, ref), _without_sublayers(ref, got)
         partners = {entry.matched: entry for entry in got.entries}
         pairs = [(partners.pop(entry.matched, None), entry) for entry in ref.entries]
     else:
@@ -56,6 +58,17 @@ def paired(got: Source, ref: Source) -> list[Pair]:
     if (got.kind == "pattern") != (ref.kind == "pattern"):
         return [pair for pair in found if (pair.got if got.kind == "pattern" else pair.ref)]
     return found
+
+
+def _without_sublayers(side: Source, other: Source) -> Source:
+    """`layers.{i}` also matches `layers.0.mlp`, which is not meant where `{i}` is always a number on the other side."""
+    columns = zip(*(entry.matched for entry in other.entries), strict=False)
+    numbered = [at for at, values in enumerate(columns) if all(map(_NUMBER.fullmatch, values))]
+
+    def is_sublayer(entry: Entry) -> bool:
+        return any(at in numbered and _SUBLAYER.match(value) for at, value in enumerate(entry.matched))
+
+    return side._replace(entries=[entry for entry in side.entries if not is_sublayer(entry)] or side.entries)
 
 
 def _required(entries: Sequence[Entry]) -> list[Entry]:
