@@ -14,18 +14,19 @@ _FIT = """
 t = torch.linspace(0, 4, 200, dtype=torch.float64)
 y = 2.5 * torch.exp(-0.7 * t)
 p, m, s = torch.ones(2, dtype=t.dtype).requires_grad_(), 0, 0
-for i in range({steps}):
-    k = {rows}
-    g, = torch.autograd.grad(((p[0] * torch.exp(-p[1] * t[k]) - y[k]) ** 2).mean(), p)
-    {step}
-    p = p.detach().requires_grad_()
+for i in range({steps} // {batches}):
+    for k in range({batches}):
+        errors = p[0] * torch.exp(-p[1] * t[k::{batches}]) - y[k::{batches}]
+        g, = torch.autograd.grad((errors ** 2).mean(), p)
+        {step}
+        p = p.detach().requires_grad_()
 """
 _PLAIN = "p = p - 0.01 * g"
 _ADAM = (
     "m = 0.9 * m + 0.1 * g; s = 0.999 * s + 0.001 * g * g; "
     "p = p - 0.001 * m / (1 - 0.9 ** (i + 1)) / ((s / (1 - 0.999 ** (i + 1))).sqrt() + 1e-8)"
 )
-_LOOPS = {"plain": ("...", _PLAIN), "Adam": ("...", _ADAM), "minibatches": ("slice(i % 4, None, 4)", _PLAIN)}
+_LOOPS = {"plain": (1, _PLAIN), "Adam": (1, _ADAM), "epochs of 10 minibatches": (10, _PLAIN)}
 
 
 def run(options: Namespace) -> None:
@@ -38,14 +39,14 @@ def run(options: Namespace) -> None:
         )
 
 
-def _figures(rows: str, step: str, steps: int, rounds: int) -> list[str]:
+def _figures(batches: int, step: str, steps: int, rounds: int) -> list[str]:
     def source(count: int) -> str:
         """A step drops its history unasked."""
-        return _FIT.format(steps=count, rows=rows, step=step).replace("p = p.detach().requires_grad_()", "") + "p"
+        return _FIT.format(steps=count, batches=batches, step=step).replace("p = p.detach().requires_grad_()", "") + "p"
 
     def theirs() -> torch.Tensor:
         names = {"torch": torch}
-        exec(_FIT.format(steps=steps, rows=rows, step=step), names)
+        exec(_FIT.format(steps=steps, batches=batches, step=step), names)
         return names["p"].detach()
 
     np.testing.assert_allclose(tcalc.evaluate(source(steps)), theirs(), rtol=1e-9)

@@ -128,9 +128,10 @@ class Rules(Op):
         if self.exact is None or any(arg.exact is None for arg in args) or math.prod(shape) > _MAX_EXACT_SIZE:
             return None
         try:
-            return np.asarray(self.exact(*(arg.exact for arg in args), **params), dtype=object)
+            value = self.exact(*(arg.exact for arg in args), **params)
         except ArithmeticError:
             return None
+        return np.asarray(value.item() if isinstance(value, np.generic) else value, dtype=object)
 
 
 class Leaf(Rules):

@@ -43,6 +43,16 @@ def test_a_replayed_loop_prints_records_and_breaks_as_an_interpreted_one(monkeyp
     assert 30 < got[2] < 499 and printed == capsys.readouterr().err and printed.count("\n") == got[2] // 30 + 1
 
 
+def test_epochs_of_minibatches_are_replayed(monkeypatch):
+    step = "m = 0.5*m + grad(mean((p[0]*exp(-p[1]*t[k::10]) - y[k::10])^2), p); p -= 0.02*m"
+    source, counts, replay = f"{FIT}for i in range(18):\n  for k in range(10): {step}\np, m", [], truncation.replay
+    monkeypatch.setattr(truncation, "replay", lambda *arguments: counts.append(replay(*arguments)) or counts[-1])
+    got = evaluate(source)
+    monkeypatch.setattr(truncation, "replay", lambda *arguments: 0)
+    np.testing.assert_allclose(got, evaluate(source), rtol=1e-12)
+    assert counts == [9]
+
+
 @pytest.mark.parametrize("step", ["plain", "momentum", "batches", "random"])
 def test_steps_keep_no_history(step):
     def size(count):

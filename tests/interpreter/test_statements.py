@@ -97,7 +97,7 @@ T[tuple(index)], B.reshape(*B.shape[:-1], 2, -1), max(len(v), 3)
 a, b = 0, 1
 for _ in range(90):
     a, b = b, a + b
-a % 1000
+a % 1000, ((1 > 0) + 0) * 2**62 * 4 % 7
 
 L, S = np.zeros((5, 5)), A @ A.T
 for i in range(5):

@@ -236,6 +236,26 @@ def test_help_runs_for_every_function(repl):
         assert function.usage in shown and "error:" not in shown
 
 
+@pytest.mark.parametrize(
+    ("word", "words"),
+    [
+        ("+=", "[ 0  3  3 ]"),
+        ("def", "[ 2  4 ]"),
+        ("while", "()  3"),
+        ("else", "[ 1  2 ]"),
+        ("import", "float32 ()  1"),
+        ("assert", "[ 0  1 ]"),
+        ("with", "()  9"),
+        ("len", "len(x)"),
+        ("np.linalg.inv", "inv(a)"),
+        ("F.nll_loss", "F.nll_loss(input, target"),
+        ("np.add.reduce", "np.add.reduce(array"),
+    ],
+)
+def test_help_for_statements_and_other_spellings(repl, word, words):
+    assert words in repl(f":help {word}")
+
+
 def test_a_container_takes_one_row_of_the_variables(repl):
     np.savez("m.npz", **{f"layer.{at}.weight": np.ones(2) for at in range(40)})
     repl('m = load("m.npz");')

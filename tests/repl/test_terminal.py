@@ -66,6 +66,7 @@ def test_editing_and_history():
     terminal.type("max([10,\r", "\n...")
     terminal.enter("32]) + 10", "float64 ()  42")
     terminal.enter("\x1b[200~>>> a = 100;\r>>> a + ans\rfloat64 ()  1\r\x1b[201~", "float64 ()  200")
+    terminal.enter("for i in range(3):\r  a += 1\r\r  a *= 2\r", "a  float64 ()  814")
     assert {"green", "blue", "magenta", "cyan"} <= terminal.colors()
     terminal.leave()
 

@@ -22,7 +22,7 @@ from tcalc.interpreter.state import Frame, Host, Run
 from tcalc.interpreter.values import Items, Value, nodes_in
 from tcalc.ops import history
 from tcalc.ops.leaves import bare, constant, stored
-from tcalc.ops.variables import DETACH, variable
+from tcalc.ops.variables import DETACH, VARIABLE, variable
 from tcalc.storage import ArrayStore, Store
 from tcalc.syntax import Syntax
 
@@ -110,9 +110,9 @@ class _Trace:
         self._program = run.host.program(outputs)
 
     def _is_known(self, value: Value) -> bool:
-        """Whether it is a small tensor that has been computed, or a list, tuple or dict of such."""
+        """Whether it is a small variable that has been computed, or a list, tuple or dict of such."""
         items = [*value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-        stores = [self._host.known.get(item) if isinstance(item, Node) else None for item in items]
+        stores = [self._host.known.get(x) if isinstance(x, Node) and x.op is VARIABLE else None for x in items]
         return all(store and store.in_memory and self._host.is_small(store.nbytes) for store in stores)
 
     @staticmethod

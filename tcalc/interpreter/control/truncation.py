@@ -8,6 +8,7 @@ gradient steps their history is dropped too.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, ancestry, next_serial
@@ -73,7 +74,9 @@ class Truncation:
         changes = [_change(self._before.get(name), value) for name, value in names.items()]
         logged = [node for old, new in changes if not old for node in new if node.params.get("parameter")]
         past = set(ancestry([node for _, new in changes for node in new], lambda node: node not in host.known))
-        carried = [node for old, new in changes if past.intersection(old) for node in new]
+        # An inner loop has computed some of the bindings that lie between the old one and the new.
+        settled = _names_of(node for node in past if node in host.known)
+        carried = [x for old, new in changes if past.intersection(old) or settled & _names_of(old) for x in new]
         # What every pass reads is computed once.
         outer = nodes_in(
             value
@@ -102,6 +105,10 @@ class Truncation:
             history.release(replaced, known, live, self._rebindings)
         for node in replaced:
             del known[node]
+
+
+def _names_of(nodes: Iterable[Node]) -> set[str]:
+    return {node.params["name"] for node in nodes if node.op is VARIABLE}
 
 
 def _is_log(value: Value) -> bool:

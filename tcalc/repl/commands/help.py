@@ -20,7 +20,7 @@ from tcalc.graph.kinds import ELEMENTS
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.library.attributes import attribute
 from tcalc.interpreter.library.dialect import pytorch
-from tcalc.interpreter.library.modules import ROOTS, builtin
+from tcalc.interpreter.library.modules import ROOTS
 from tcalc.interpreter.library.python import BUILTINS
 from tcalc.interpreter.values import Builtin, Module, UserFunction
 from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS, Function
@@ -80,8 +80,9 @@ def help_(transaction: Transaction, argument: Span) -> None:
     elif function and function.example:
         _describe(transaction, function)
     elif function:
-        transaction.say(highlighted(word + function.usage.removeprefix(function.name)))
-        _say_rows(transaction, [(Text(), function.summary or "As in its own library, with these arguments.")])
+        is_indexed = function.name.endswith("[]")
+        transaction.say(highlighted(word + ("[...]" if is_indexed else function.usage.removeprefix(function.name))))
+        _say_rows(transaction, [(Text(), function.summary or "It means what it means in its own library.")])
     elif statement:
         _say_rows(transaction, [(Text(), statement[1])])
         _show_example(transaction, statement[0])
@@ -98,9 +99,9 @@ def help_(transaction: Transaction, argument: Span) -> None:
 def _function_at(path: str) -> Function | None:
     """Such as `sum`, `len`, `np.block`, `F.nll_loss` or PyTorch's method `masked_fill`."""
     root, *names = path.split(".")
-    if not names and root not in FUNCTIONS and root not in BUILTINS:
-        return pytorch().function(root) or pytorch().method(root)
-    value = builtin(root) if root in ROOTS or not names else None
+    if path in FUNCTIONS or not names:
+        return FUNCTIONS.get(path) or BUILTINS.get(path) or pytorch().function(path) or pytorch().method(path)
+    value = Module(ROOTS[root]) if root in ROOTS else None
     for name in names:
         value = attribute(value, name, None) if isinstance(value, Module | Builtin) else None  # type: ignore[arg-type]
     return value.function if isinstance(value, Builtin) else None

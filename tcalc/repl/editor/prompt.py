@@ -146,6 +146,9 @@ def _key_bindings() -> KeyBindings:
         elif is_unfinished(buffer.text):
             buffer.insert_text("\n" + next_indentation(buffer.document.text_before_cursor))
             just_indented[:] = [buffer.text]
+        elif not buffer.document.current_line.strip() and "\n" in buffer.text and _indents_next(event):
+            buffer.insert_text("\n")
+            just_indented[:] = [buffer.text]
         else:
             buffer.validate_and_handle()
 
@@ -160,6 +163,12 @@ def _key_bindings() -> KeyBindings:
         event.current_buffer.insert_text(text.expandtabs(4).removesuffix("\n"))
 
     return bindings
+
+
+def _indents_next(event: KeyPressEvent) -> bool:
+    """Without bracketed paste a script arrives as keys, and an empty line within a block must not end it."""
+    waiting = (press.data for press in event.key_processor.input_queue if press.data not in ("\r", "\n"))
+    return next(waiting, "") in (" ", "\t")
 
 
 class _Lexer(Lexer):

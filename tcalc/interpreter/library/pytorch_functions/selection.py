@@ -86,7 +86,8 @@ def _argsort(context: Context, input: Node, dim: int = -1, descending: bool = Fa
 
 @spelled()
 def _kthvalue(context: Context, input: Node, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
-    if not 1 <= k <= input.shape[dim := checked_axis(dim, input.ndim)]:
+    dim = checked_axis(dim, input.ndim)
+    if not 1 <= k <= input.shape[dim]:
         raise ShapeError(f"k counts from 1 to {input.shape[dim]}, and is {k}")
     kth = take_range(own(context, "argsort", input, dim), dim, range(k - 1, k))
     return selected(context, input, kth, dim, keepdim=keepdim)
