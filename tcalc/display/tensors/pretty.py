@@ -17,7 +17,7 @@ from tcalc.display.tensors.digits import ALL_DIGITS, column, rounded_texts, styl
 from tcalc.display.tensors.plain import complex_texts
 from tcalc.display.tensors.sparkline import sparkline
 from tcalc.dtypes import Array, Shape, dtype_of, numeric
-from tcalc.errors import byte_size, printable
+from tcalc.errors import byte_size, printable, shorten
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 
 _WHOLE_VECTOR, _WHOLE_SIZE, _WHOLE_ROWS = 64, 256, 32
@@ -52,6 +52,7 @@ class Pretty:
         self._dtype = dtype_of(source.values) if isinstance(source, SparseArray) else source.dtype
         self._size = math.prod(self._shape)
         self._sparse = source if isinstance(source, SparseArray) else None
+        self._headers = source.labels if isinstance(source, Store) and len(self._shape) == 2 else ()
         self._excerpts: list[_Excerpt] = []
         if isinstance(source, SparseArray):
             self._whole = len(source.values) <= 4 * _EDGE_ENTRIES
@@ -91,6 +92,8 @@ class Pretty:
             yield Text("empty", "faint")
         elif not self._whole:
             yield Text(f"{self._size:,} values, {byte_size(self._size * self._dtype.itemsize)}", "faint")
+        if self._headers:
+            yield Text(printable(shorten(f"columns {', '.join(self._headers)}", 70)), "faint")
         if self._remark:
             yield Text(self._remark, "faint")
 
