@@ -9,6 +9,7 @@ import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.engine.plan.lower import lower
+from tcalc.engine.residence import current_device
 from tcalc.engine.run.reference import Reference
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
@@ -96,7 +97,7 @@ class Program:
         from tcalc.engine.run.runner import execute
 
         places = ((store.layout, store.in_memory, store.device) for store in stores.values())
-        kinds = (*places, *(sink and (sink.device,) for sink in sinks))
+        kinds = (current_device(self._settings), *places, *(sink and (sink.device,) for sink in sinks))
         if kinds not in self._runners:
             self._runners[kinds] = runner_class(self._settings)(self.plan(stores, sinks), self._settings, self._notify)
         runner = self._runners[kinds]

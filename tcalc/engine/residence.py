@@ -12,6 +12,15 @@ _SMALLEST = 1 << 12
 """In bytes. What is smaller often decides a shape or a branch, on the host."""
 
 
+def current_device(settings: Settings) -> int | None:
+    """Kernels and constants belong to one GPU, and the caller may choose another between runs."""
+    if settings.engine != "cupy":
+        return None
+    from tcalc.engine.gpu.device import current_gpu
+
+    return current_gpu().number
+
+
 def fit_on_device(nodes: Collection[Node], settings: Settings) -> bool:
     """Whether some are worth keeping there, and they leave most of the free memory to work in."""
     if settings.engine != "cupy" or all(node.nbytes < _SMALLEST for node in nodes):

@@ -10,11 +10,10 @@ import numpy as np
 from tcalc.diagnose.check.simulation import RUNS, Simulation, Subject
 from tcalc.diagnose.diff.distance import gaps, magnitude, pooled_rms, root_mean_square, widened
 from tcalc.diagnose.diff.mismatches import Standard
-from tcalc.diagnose.scan import scan
+from tcalc.diagnose.scan import largest, scan
 from tcalc.dtypes import Array
 from tcalc.storage import Box, Store
 
-_NOWHERE = np.zeros((), bool)
 _OUTLYING = 4.0
 _DOUBTFUL = 1.4
 """Up to this multiple of a limit, an error is too large to pass and too small to condemn."""
@@ -101,7 +100,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
     slack = 1.0 if simulation.model.compute.digits < 24 else 1.8 if is_wide else 0.75
     is_wide &= slack > 1
 
-    def look(box: Box, got: Array, ref: Array, deviation: Array, jumped: Array = _NOWHERE) -> _Tally:
+    def look(box: Box, got: Array, ref: Array, deviation: Array, jumped: Array | np.bool_ = np.False_) -> _Tally:
         bounded, sizes, scores = deviation < np.inf, magnitude(ref), standard.scores(got, ref, deviation)
         if may_break:
             scores = np.where(np.isfinite(got), scores, 0)
@@ -118,14 +117,14 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
         return _Tally(
             scores.size,
             root_mean_square(np.minimum(scores, 1e300)),
-            float(scores.max(initial=0)),
+            largest(scores),
             int(np.count_nonzero(scores > _OUTLYING * max(slack, 1))),
             int(np.count_nonzero(~bounded)),
             *(float((weights * part).sum()) for part in (along, sizes, deviation)),
             *(root_mean_square(part) * math.sqrt(part.size) for part in (deviation, sizes)),
         )
 
-    parts = scan([got, *standard.stores, *jumped], look, standard.threads)
+    parts = scan([got, *standard.stores, *jumped], look, standard.threads, on_device=True)
     total = _Tally(*map(sum, zip(*parts, strict=True))) if parts else _Tally(*[0] * len(_Tally._fields))
     judged, worst = max(total.judged, 1), max((part.worst for part in parts), default=0.0)
     # Where few roundings decide all the errors, whole runs differ in size, and so may the kernel's.
@@ -153,4 +152,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
 
 
 def _is_unbounded(standard: WithinRounding) -> bool:
-    return any(scan(standard.stores[1:], lambda box, deviation: (deviation == np.inf).any(), standard.threads, bool))
+    def has_inf(box: Box, deviation: Array) -> bool:
+        return bool((deviation == np.inf).any())
+
+    return any(scan(standard.stores[1:], has_inf, standard.threads, bool, on_device=True))

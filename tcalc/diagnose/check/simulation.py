@@ -17,6 +17,7 @@ from tcalc.diagnose.check.reference import Reference
 from tcalc.diagnose.check.steps import Steps
 from tcalc.dtypes import FLOAT64, Array, promote
 from tcalc.engine import Program
+from tcalc.engine.residence import device_stores
 from tcalc.errors import FileError, LimitError, Span, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import stored
@@ -115,7 +116,8 @@ class _Runs:
             return
         count, first = self._stretches.shape[0], self._outputs[0]
         for _ in range(RUNS // count):
-            sink = (ArrayStore.empty if self._session.is_small(first.nbytes) else spill_store)(first.shape, FLOAT64)
+            on_host = ArrayStore.empty if self._session.is_small(first.nbytes) else spill_store
+            sink = next(iter(device_stores([first], self._session.settings)), None) or on_host(first.shape, FLOAT64)
             feeds: dict[Store, Store] = {self._stretches: ArrayStore(stretches(self._done, count))}
             arrays = self._program.run(feeds, [sink, *[None] * (len(self._outputs) - 1)])
             self._done += count

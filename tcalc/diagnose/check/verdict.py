@@ -285,6 +285,6 @@ def _geometric_mean(values: Store, threads: int) -> float:
         sizes = magnitude(part)
         return float(np.log(sizes[sizes > 0]).sum()), int(np.count_nonzero(sizes))
 
-    parts = scan([values], look, threads)
+    parts = scan([values], look, threads, on_device=True)
     count = sum(count for _, count in parts)
     return max(math.exp(min(sum(total for total, _ in parts) / count, 709)), 1e-300) if count else 1.0

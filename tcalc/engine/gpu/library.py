@@ -36,7 +36,6 @@ class DeviceLibrary(Accumulating):
         self.gpu = gpu
         self._cupy = gpu.cupy
         self._converters: dict[tuple[DType, DType], CudaKernel] = {}
-        self.add = _Add(gpu.cupy)
         self.linalg = _RaisingLinalg(gpu.cupy)
 
     def __getattr__(self, name: str) -> Any:
@@ -73,6 +72,23 @@ class DeviceLibrary(Accumulating):
 
     def as_strided(self, x: DeviceArray, shape: tuple[int, ...], strides: tuple[int, ...]) -> DeviceArray:
         return self._cupy.ndarray(shape, x.dtype, x.data, strides)
+
+    def add_at(self, out: DeviceArray, index: DeviceArray, x: DeviceArray, axis: int) -> None:
+        """A segmented scan over the sorted index. CuPy's `add.at` is atomic, in an order that differs each time."""
+        xp = self._cupy
+        order = xp.argsort(index)
+        places, totals = index[order], xp.moveaxis(out, axis, 0)
+        terms = self.convert(xp.moveaxis(x, axis, 0)[order], dtype_of(out))
+        span = 1
+        # Each round doubles the span of terms that a slice has gathered from those before it with the same place.
+        while span < places.size and (is_same := places[span:] == places[:-span]).any():
+            is_same = is_same.reshape(-1, *[1] * (x.ndim - 1))
+            terms[span:] = xp.where(is_same, terms[span:] + terms[:-span], terms[span:])
+            span *= 2
+        is_last = xp.ones(places.shape, np.bool_)
+        is_last[:-1] = places[1:] != places[:-1]
+        places = places[is_last]
+        totals[places] = totals[places] + terms[is_last]
 
     def _with_one_nan(self, x: DeviceArray) -> DeviceArray:
         """CuPy sorts a vector by its bits, so a NaN whose sign bit is set, such as x86's 0/0, would come first."""
@@ -140,29 +156,6 @@ class DeviceLibrary(Accumulating):
         result = self.gpu.empty(np.broadcast_shapes(real.shape, imag.shape), FLOAT64.complex)
         result.real[...], result.imag[...] = real, imag
         return result
-
-
-class _Add:
-    def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
-
-    def __call__(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-        return self._cupy.add(a, b)
-
-    def at(self, totals: DeviceArray, places: DeviceArray, terms: DeviceArray) -> None:
-        """For vectors, and places that are not negative. CuPy's adds atomically, in an order that differs each time."""
-        xp = self._cupy
-        order = xp.argsort(places)
-        places, terms = places[order], terms[order]
-        span = 1
-        # Each round doubles the span of terms that an element has gathered from those before it with the same place.
-        while span < places.size and (is_same := places[span:] == places[:-span]).any():
-            terms[span:] = xp.where(is_same, terms[span:] + terms[:-span], terms[span:])
-            span *= 2
-        is_last = xp.ones(places.shape, np.bool_)
-        is_last[:-1] = places[1:] != places[:-1]
-        places = places[is_last]
-        totals[places] = totals[places] + terms[is_last]
 
 
 class _RaisingLinalg:

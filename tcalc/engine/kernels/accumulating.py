@@ -14,7 +14,7 @@ class Accumulating:
 
     def add_at(self: Any, out: Any, index: Any, x: Any, axis: int) -> None:
         """Scatter-add: each slice of x goes to the slice of `out`, which is contiguous, that `index` names."""
-        # `add.at` is quick only on vectors, and CuPy's takes no complex numbers.
+        # `add.at` is quick only on vectors of real numbers.
         outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
         totals, terms = out.reshape(-1), self.ascontiguousarray(self.convert(x, dtype_of(out))).reshape(-1)
         if x.dtype.kind == "c":

@@ -234,7 +234,7 @@ _CBRT_SLOPE = Elementwise(
     textbook=lambda x: 1 / (3 * cbrt(x) ** 2),
     slope=lambda x, out: -2 * out / 3 / x,
 )
-_LIBRARY_CBRT = Elementwise("library_cbrt", ufunc="cbrt", c="cbrt$f($a)", cost=15)
+_LIBRARY_CBRT = Elementwise("library_cbrt", ufunc="cbrt", accepts="f", c="cbrt$f($a)", cost=15)
 
 
 def _refined_cbrt(x: Node) -> Node:

@@ -20,18 +20,18 @@ from tests.support import BFLOAT16, CUPY, assert_matches, evaluate
 # In CuPy's source, each of these does what NumPy's does on the dtypes that reach it. Read it before you add a name.
 # Known not to: floor_divide, remainder, rsqrt, expm1, log1p, maximum.reduce, special.i0e and i1e, anything random.
 VETTED = """
-abs absolute add add.at arange arccos arccosh arcsin arcsinh arctan arctanh argsort ascontiguousarray asarray
+abs absolute add arange arccos arccosh arcsin arcsinh arctan arctanh argsort ascontiguousarray asarray
 broadcast_arrays broadcast_to concatenate conjugate cos cosh cumprod cumsum diagonal empty empty_like equal exp exp2 eye
 fft flip floor isfinite isinf isnan log log10 log2 maximum minimum moveaxis multiply negative not_equal ones ones_like
 rint searchsorted sign sin sinh sort sqrt subtract tan tanh where zeros zeros_like
-argmax asnumpy clip frexp ldexp lib.stride_tricks.as_strided linalg.eig linalg.qr prod
+argmax asnumpy clip frexp ldexp linalg.eig linalg.qr nonzero prod take
 linalg.cholesky linalg.det linalg.eigh linalg.eigvalsh linalg.inv linalg.slogdet linalg.solve linalg.svd
 special.digamma special.erfinv special.gamma special.gammaln special.zeta
 """
 
 
 def is_vetted(name):
-    return name in VETTED.split() or name in vars(DeviceLibrary)
+    return name in VETTED.split() or hasattr(DeviceLibrary, name)
 
 
 def is_expanded(op, kind):
@@ -169,10 +169,12 @@ def test_the_cuda_forms_of_special_functions(agree, source):
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1000])
-def test_repeated_places_add_up(cupy, count):
+@pytest.mark.parametrize(("before", "after"), [((), ()), ((2,), (3,))])
+def test_repeated_places_add_up(cupy, count, before, after):
     gpu, rng = current_gpu(), np.random.default_rng(0)
-    places, terms, want = rng.integers(0, 7, count), rng.integers(-9, 9, count).astype(float), np.arange(9.0)
+    places, terms = rng.integers(0, 7, count), rng.integers(-9, 9, (*before, count, *after)).astype("float32")
+    want = rng.integers(-9, 9, (*before, 9, *after)).astype(float)
     totals = gpu.upload(want)
-    device_library(gpu).add.at(totals, gpu.upload(places), gpu.upload(terms))
-    np.add.at(want, places, terms)
+    device_library(gpu).add_at(totals, gpu.upload(places), gpu.upload(terms), len(before))
+    np.add.at(want, (*[slice(None)] * len(before), places), terms)
     assert_matches(totals.get(), want, rtol=0)

@@ -177,6 +177,14 @@ def test_work_follows_the_callers_stream_and_device(cupy):
         assert np.array_equal(got.get(), 2 * X + Y)
 
 
+@on_the_double
+def test_a_program_on_host_arrays_follows_the_current_device(cupy):
+    program = compiled("sum(x * 3, axis=0)", x=X)
+    for number in (0, 1, 0):
+        with cupy.cuda.Device(number):
+            assert np.array_equal(program({"x": X}), 3 * X.sum(0))
+
+
 @pytest.mark.parametrize("dtype", [bool, np.int64, np.uint64, np.float16, BFLOAT16, np.float32, np.complex64], ids=str)
 def test_diff_gives_the_report_of_the_host(dtype):
     ref = (X[:20] * Y[:20] - 1).astype(dtype)

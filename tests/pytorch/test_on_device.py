@@ -1,0 +1,67 @@
+"""CUDA tensors reach the GPU engine through DLPack. Here real tensors on the CPU pass for them, on CuPy's double."""
+
+import types
+
+import numpy as np
+import pytest
+import torch
+
+import tcalc
+from tests.engine.gpu.double.cuda import Stream, counted
+from tests.support import ON_A_GPU, widen
+
+pytestmark = pytest.mark.skipif(ON_A_GPU, reason="it reads the double's counters")
+X = torch.arange(1.0, 1537).reshape(32, 48) % 7
+
+
+@pytest.fixture(autouse=True)
+def streams(cupy, monkeypatch):
+    """Those that PyTorch was asked to order after its own, which is the default stream."""
+    asked, export = [], torch.Tensor.__dlpack__
+
+    def share(tensor, *, stream):
+        asked.append(stream)
+        return np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **options: export(tensor, **options)))
+
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda tensor: (2, 0))
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", share)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: pytest.fail("a copy through the host"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=0))
+    return asked
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "bfloat16", "float8_e4m3fn", "float32", "complex64"])
+def test_any_dtype_and_strides(cupy, dtype):
+    x = X.to(getattr(torch, dtype))
+    for view in (x, x.T[1::2, 3:], x[0].expand(3, -1), x[2, 3], x[:0]):
+        got = tcalc.evaluate("x", {"x": view}, engine="cupy")
+        assert isinstance(got, cupy.ndarray) and got.shape == view.shape
+        assert widen(got.get()).tolist() == view.to(torch.complex128).tolist()
+
+
+def test_tensors_that_need_gradients_or_are_lazily_conjugated():
+    inputs = {"x": X.clone().requires_grad_(), "z": (X * 1j).conj()}
+    assert tcalc.evaluate("x + z", inputs, engine="cupy").get().tolist() == (X - X * 1j).tolist()
+
+
+def test_a_call_waits_only_if_pytorch_is_on_another_stream(streams):
+    program = tcalc.compile("x * x", {"x": (X.shape, "float32")}, engine="cupy")
+    program({"x": X})
+    with counted() as counts:
+        program({"x": X})
+    assert (counts.waits, counts.bytes_in, counts.bytes_out, streams[-1]) == (0, 0, 0, 1)
+    with Stream(non_blocking=True) as other:
+        program({"x": X})
+    assert streams[-1] == other.ptr and other.epoch == 1
+
+
+def test_a_kernel_and_its_gradients_are_checked_where_they_lie():
+    def reference(x, w):
+        return torch.tanh(x @ w.T / 99)
+
+    with counted() as counts:
+        tcalc.assert_correct(reference, reference, X, X.flip(0), backward=True)
+    assert counts.products > 2 and counts.bytes_out < X.nbytes / 2
+    with pytest.raises(AssertionError, match="grad_w: wrong"):
+        tcalc.assert_correct(lambda x, w: reference(x, w.detach()), reference, X, X.flip(0), backward=True)
