@@ -1,10 +1,13 @@
 import contextlib
 import os
+import shlex
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from tcalc import TcalcError
+from tcalc.engine.kernels.compiler import find_compiler
 from tcalc.ops.registry import FUNCTIONS
 from tests.support import CUPY, ON_A_GPU, PATHS, evaluate
 
@@ -31,6 +34,21 @@ def pytest_collection_modifyitems(config, items):
     if ON_A_GPU:
         config.hook.pytest_deselected(items=[item for item in items if not uses_it(item)])
         items[:] = filter(uses_it, items)
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Pytest's own lists the folders of all earlier tests, to number the next."""
+    return Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Kernels build in a third of the time. It is for tests of what is generated, unless TCALC_TEST_OPTIMISED is set."""
+    if (command := find_compiler()) and not os.environ.get("TCALC_TEST_OPTIMISED"):
+        # The last -O counts, and tcalc puts its own after the words of CC.
+        flags = "-O0 -pipe -fno-asynchronous-unwind-tables -Dalways_inline=unused"
+        monkeypatch.setenv("CC", shlex.join(["sh", "-c", f'exec "$0" "$@" {flags}', *command]))
 
 
 @pytest.fixture(autouse=True)

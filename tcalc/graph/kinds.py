@@ -1,4 +1,4 @@
-"""The kinds of op, and the rules that an op states. Engines and transformations read these, never an op's name."""
+"""The kinds of op, and the rules that an op states. Engines and transformations read these, not tables of names."""
 
 from __future__ import annotations
 

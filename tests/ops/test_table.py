@@ -144,10 +144,11 @@ def check_empty(row, settings):
     assert [(g.shape, g.dtype) for g in gradients] == [(inputs[name].shape, dtype) for name in targets]
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_row(row, settings):
     real = COMPILED if settings.jit == "always" or settings.engine != "numpy" else REAL
-    # Complex numbers have no C form, and would take the real ones beside them off the compiled path.
+    # Some complex functions have no C form, and would take the real ones beside them off the compiled path.
     for group in (real, [C64, C128]) if row.varied else ([F64],):
         if dtypes := [dtype for dtype in group if kind(dtype) in row.kinds or not row.varied]:
             run_checks(row, dtypes, settings)

@@ -1,4 +1,4 @@
-"""List scheduling. Writes over one index space share a region, so a value and its gradients take one pass."""
+"""List scheduling. Writes over one index space share a region, as an elementwise value and its gradients do."""
 
 from __future__ import annotations
 
