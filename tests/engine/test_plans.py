@@ -7,6 +7,7 @@ import pytest
 
 from tcalc.dtypes import FLOAT64, INT64
 from tcalc.engine import Program, Settings
+from tcalc.engine.plan.memory import peak_memory
 from tcalc.engine.run.cpu import CpuRunner
 from tcalc.graph.kinds import Call
 from tcalc.graph.node import OPS
@@ -76,3 +77,22 @@ def test_calls_with_other_params_are_not_shared():
     node, types = stored(ArrayStore(np.arange(6.0))), [((6,), FLOAT64)] * 3
     plan = Program([SPLIT.nodes([node], types, unit=unit)[1] for unit in (2, 3)], Settings(), print).plan()
     assert str(plan).splitlines() == ["out0 = call[test_split](in0)", "out1 = call[test_split](in0)"]
+
+
+def held_at_once(plan):
+    return peak_memory(plan, (), dict.fromkeys(plan.stages, 0))
+
+
+def test_a_residual_stream_is_stored_and_its_branches_freed():
+    plan = plan_of("y = x\n" + "y = y + (y / sum(y, axis=1, keepdims=True)) @ w\n" * 7 + "y", x=(40, 30), w=(30, 30))
+    assert held_at_once(plan) <= 5 * 40 * 30 * 4
+
+
+def test_the_gradient_of_a_weight_in_a_loop_is_added_up_on_the_way():
+    plan = plan_of("y = h\n" + "y = tanh(y @ w)\n" * 40 + "grad(y, w)", h=(2, 100), w=(100, 100))
+    assert held_at_once(plan) < 12 * 100 * 100 * 4
+
+
+def test_a_repeated_stencil_is_not_computed_again_for_each_shift():
+    plan = plan_of("y = x\n" + "y = (roll(y, 1) + roll(y, -1)) / 2\n" * 30 + "y", x=(1 << 16,))
+    assert sum(len(stage.region.instructions) for stage in plan.stages) < 30 * 100

@@ -65,7 +65,8 @@ class Fusion:
                 for live in [at for at in uses_left if at in self._term and self._term[at] in term.members]:
                     if len(self._term[live].members) > 1:
                         self._term[live] = terms.stored(self._term[live])
-            if len(term.members) > (_MOST_OPS_UNDER_A_VIEW if node in viewed else _MOST_FUSED_OPS):
+            is_repeated = node in viewed and term.op_count > _MOST_OPS_UNDER_A_VIEW
+            if is_repeated or len(term.members) > _MOST_FUSED_OPS or terms.collects_results(term):
                 self._term[node] = terms.stored(term)
 
     def result(self, node: Node, taken: Collection[Buffer | None]) -> Buffer:

@@ -19,6 +19,7 @@ from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.storage import Layout, Store
 
 _MOST_OPS_IN_A_REGION, _OPS_FOR_AN_OUTPUT = 480, 4
+_MANY_SOURCES = 3
 
 
 def make_plan(
@@ -31,34 +32,37 @@ def make_plan(
     for node in outputs:
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
-    steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms.producers))
+    steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms))
     return Plan(fuse_loops(drawn_once(_stages(steps, terms)), results, blocking), buffers)
 
 
-def _schedule(goals: list[Task], producers: Mapping[Buffer, list[Task]]) -> Iterator[Member | list[Write]]:
+def _schedule(goals: list[Task], terms: TermBuilder) -> Iterator[Member | list[Write]]:
     waiting_for: dict[Task, set[Task]] = {}
     readers: dict[Task, list[Task]] = {}
     pending = goals[::-1]
     while pending:
         if (task := pending.pop()) not in waiting_for:
             reads = task.value.reads if isinstance(task, Write) else task.reads
-            needs = list(dict.fromkeys(need for buffer in reads for need in producers.get(buffer, ())))
+            needs = list(dict.fromkeys(need for buffer in reads for need in terms.producers.get(buffer, ())))
             waiting_for[task] = set(needs)
             for need in needs:
                 readers.setdefault(need, []).append(task)
             pending += needs
 
     ready: dict[Shape | None, list[Task]] = {}
+    freeing: list[Shape] = []
 
     def release(task: Task) -> None:
         ready.setdefault(task.domain if isinstance(task, Write) else None, []).append(task)
+        if isinstance(task, Write) and terms.collects_results(task.value) and task.domain not in freeing:
+            freeing.append(task.domain)
 
     for task, left in waiting_for.items():
         if not left:
             release(task)
     while ready:
-        # Small work first: it may be all that keeps one more write from joining a large pass.
-        group = ready.pop(min(ready, key=lambda domain: -1 if domain is None else math.prod(domain)))
+        # What frees much memory, and then small work: it may be all that keeps a write from joining a large pass.
+        group = ready.pop(freeing.pop() if freeing else min(ready, key=lambda at: -1 if at is None else math.prod(at)))
         yield from (task for task in group if not isinstance(task, Write))
         yield from _passes([task for task in group if isinstance(task, Write)])
         for task in group:
@@ -104,10 +108,18 @@ def _stages(steps: list[Member | list[Write]], builder: TermBuilder) -> list[Mem
             term for term in terms if isinstance(term, Computed) and not isinstance(term.op, Elementwise)
         ]
         shared += [w.value for w in step if (w.value.is_costly or w.value.rows) and builder.holds(w.buffer, w.value)]
+        shared += [term for term in terms if step and not step[0].carry and _has_many_sources(term, step[0].domain)]
         first_pass |= {term: step for term in shared if term not in first_pass}
         written.update(step)
         passes += [(step, loaded)] if step else []
     return [_region_stage(*each) if isinstance(each, tuple) else each for each in passes]
+
+
+def _has_many_sources(term: Term, domain: Shape) -> bool:
+    """Whether storing it moves less than computing it again. A residual stream would keep every layer's branch."""
+    if not isinstance(term, Computed) or term.shape != domain or len(term.reads) < _MANY_SOURCES:
+        return False
+    return sum(buffer.size >= term.size and not buffer.source for buffer in term.reads) >= _MANY_SOURCES
 
 
 def _region_stage(writes: list[Write], loaded: Mapping[Term, Load]) -> RegionStage:

@@ -15,6 +15,7 @@ from tcalc.storage import Box, Layout
 Task = Write | RegionStage | CallStage
 
 _MANY_USES = 1 << 20
+_MANY_RESULTS = 8
 
 
 class TermBuilder:
@@ -77,6 +78,13 @@ class TermBuilder:
     def holds(self, buffer: Buffer, term: Term) -> bool:
         """Whether the term is stored, and in this buffer."""
         return term in self._stored and self._stored[term].buffer is buffer
+
+    def collects_results(self, term: Term) -> bool:
+        """Whether it keeps many results of products or calls alive, as the gradient of a weight used in a loop does."""
+        if len(term.reads) < _MANY_RESULTS:
+            return False
+        large = [self.producers[buffer][0] for buffer in term.reads if not buffer.source and buffer.size >= term.size]
+        return sum(not isinstance(task, Write) for task in large) >= _MANY_RESULTS
 
     def copy(self, term: Term, shape: Shape) -> Load:
         """A new buffer of this shape, filled with the term."""

@@ -46,6 +46,10 @@ class Term:
         self.dtype = dtype
         self.size = math.prod(shape)
 
+    @property
+    def op_count(self) -> int:
+        return len(self.members)
+
 
 class Scalar(Term):
     def __init__(self, value: Array, dtype: DType) -> None:
@@ -103,6 +107,10 @@ class Joined(Term):
         row = math.prod(self.shape[max(self.cut_axes, default=0) :])
         self.has_short_runs = row < _SHORT_ROW < self.size // row
         """Its pieces alternate all along the buffer."""
+
+    @property
+    def op_count(self) -> int:
+        return sum(piece.op_count for _, piece in self.pieces)
 
 
 class Write(NamedTuple):
