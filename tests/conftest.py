@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shlex
 import tempfile
@@ -31,6 +32,7 @@ def pytest_collection_modifyitems(config, items):
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         return "cupy" in item.fixturenames or parameters.get("settings") == "cupy"
 
+    gc.freeze()  # or each collection of garbage would go through every test and module
     if ON_A_GPU:
         config.hook.pytest_deselected(items=[item for item in items if not uses_it(item)])
         items[:] = filter(uses_it, items)
@@ -44,7 +46,7 @@ def tmp_path(tmp_path_factory):
 
 @pytest.fixture
 def unoptimised(monkeypatch):
-    """Kernels build in a third of the time. It is for tests of what is generated, unless TCALC_TEST_OPTIMISED is set."""
+    """Kernels build in a third of the time. For tests of what is generated, unless TCALC_TEST_OPTIMISED is set."""
     if (command := find_compiler()) and not os.environ.get("TCALC_TEST_OPTIMISED"):
         # The last -O counts, and tcalc puts its own after the words of CC.
         flags = "-O0 -pipe -fno-asynchronous-unwind-tables -Dalways_inline=unused"

@@ -32,6 +32,7 @@ def random_joins(seed):
     return "\n".join(["t0 = x", *lines, "(t4, t2, sum(t3), grad(t4, x, x))"]), rng.standard_normal((6, 7))
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("path, seed", [*(("tiles", n) for n in range(40)), ("c", 0), ("cupy", 1)])
 def test_random_joins(path, seed, monkeypatch, request):
     source, x = random_joins(seed)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tcalc.engine import Settings
+from tcalc.engine.plan import rematerialising
 from tcalc.engine.plan.stages import LoopStage
-from tests.engine.plans import plan_of
+from tests.engine.plans import as_if_large, plan_of
 from tests.support import CUPY, PATHS, assert_matches, evaluate, run
 
 ATTENTION = "o = softmax(q @ swapaxes(k, -1, -2) / 3) @ v; (o, grad(o, q, o), grad(o, k, o), grad(o, v, o))"
@@ -90,3 +91,34 @@ def test_short_rows_are_assembled_before_they_are_written(monkeypatch):
     run("stack([x, -x, x + 1], -1)", "x=x.npy", "-o", "o.npy", "--memory", "4MB", "--jit", "never")
     assert_matches(np.load("o.npy"), np.stack([x, -x, x + 1], -1))
     assert len(calls) < 200
+
+
+ATTENTION = "p = softmax(q @ k.mT); o = p @ v; loss = norm(o); (grad(loss, q), grad(loss, k), grad(loss, v))"
+
+
+def test_scores_are_computed_again_where_no_loop_can_hold_both_passes():
+    plan = plan_of(ATTENTION, **dict.fromkeys("qkv", (8, 4096, 64)))
+    assert max(buffer.size for stage in plan.stages for buffer in stage.writes) == 8 * 4096 * 64
+
+
+@pytest.mark.parametrize("shape", [(101, 4), (3, 64, 4)])
+def test_what_is_computed_again_has_the_same_bits(shape, monkeypatch):
+    verdicts, verify = [], rematerialising._have_equal_blocks
+    monkeypatch.setattr(rematerialising, "_have_equal_blocks", lambda *a: verdicts.append(verify(*a)) or verdicts[-1])
+    inputs = dict(zip("qkv", np.random.default_rng(0).standard_normal((3, *shape)), strict=True))
+    settings = Settings(jit="never", tile=100)
+    for got, want in zip(evaluate(ATTENTION, settings, **inputs), evaluate(ATTENTION, **inputs), strict=True):
+        assert_matches(got, want, 1e-9, 1e-13)
+    source = "p = softmax(q @ k.mT); top = max(p, axis=-2, keepdims=True); sum(p == top, axis=-2)"
+    assert (evaluate(source, settings, **inputs) == 1).all()
+    assert verdicts[0]
+
+
+def test_a_loop_takes_every_writer_of_a_join_that_it_reads():
+    source = "p = avg_pool1d(a, 3, 2, 1).repeat(2, axis=1); m = max_pool1d(p + e, 3, 1, 1); y = m - mean(p, axis=0)"
+    source += "; (y, m, grad(y, a, e))"
+    inputs = dict(zip("ae", np.random.default_rng(0).standard_normal((2, 64, 16)), strict=True))
+    with as_if_large():
+        found = evaluate(source, Settings(jit="never", tile=50), **inputs)
+    for got, want in zip(found, evaluate(source, **inputs), strict=True):
+        assert_matches(got, want, 1e-9, 1e-13)

@@ -35,6 +35,8 @@ class Blocking(NamedTuple):
     streams: bool
     fewest_long_rows: int = 0
     """A fused row goes to one block of a GPU's threads, so the sums of fewer rows take a stage of their own."""
+    is_uniform: bool = False
+    """Blocks do not shrink as intermediates grow in number, so two loops over one tensor cut it alike."""
 
 
 def blocking_for(settings: Settings, *, streams: bool) -> Blocking:
@@ -99,10 +101,16 @@ class _Groups:
                 writers.setdefault(buffer, []).append(stage)
 
     def closure(self, seed: Sequence[Member]) -> Group:
-        """These stages, with their groups and all that must run between two of them."""
-        members = {member for stage in seed for member in self._group[stage]}
-        if len(members) > len(self._group[seed[0]]):
+        """These stages, with their groups and all that must run between two of them.
+
+        What passes between them will hold only a block, so if it is written in pieces, every writer belongs too.
+        """
+        members, new = set(self._group[seed[0]]), set(seed)
+        while not new <= members:
+            members.update(*(self._group[stage] for stage in new))
             members |= self._reached(members, self._after) & self._reached(members, self._before)
+            passed = {b for stage in members for b in stage.writes} & {b for stage in members for b in stage.reads}
+            new = {stage for buffer in passed for stage in self.users[buffer] if buffer in stage.writes}
         return tuple(sorted(members, key=self._place.__getitem__))
 
     def _reached(self, start: set[Member], edges: Mapping[Member, set[Member]]) -> set[Member]:
@@ -159,7 +167,7 @@ def _shape_of(cuts: dict[Member, Cut], blocking: Blocking) -> _Shape | None:
                 whole = max(whole, size)  # but a gather touches only what it takes of a table in memory
     # Many intermediates share the cache. What every block reads or adds to must not outweigh the block.
     intermediates = len({buffer for stage in cuts for buffer in stage.writes if buffer.nbytes >= widest * units // 4})
-    share = 4 * blocking.target // (intermediates + 1)
+    share = blocking.target if blocking.is_uniform else 4 * blocking.target // (intermediates + 1)
     target = max(min(share, max(widest * units // (2 * _FEWEST_BLOCKS), blocking.target)), blocking.target // 8)
     length = max(min(max(target, 2 * whole), blocking.most) // widest, -(-_SHORTEST_RUN // narrowest), 1)
     if length * widest < whole or (length > 1 and length * _FEWEST_BLOCKS > units + length // 2):

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from tcalc.dtypes import Shape
 from tcalc.engine.plan.cuts import Member
 from tcalc.engine.plan.fusion import Fusion
-from tcalc.engine.plan.loop_fusion import Blocking, fuse_loops
+from tcalc.engine.plan.loop_fusion import Blocking
 from tcalc.engine.plan.redrawing import drawn_once
 from tcalc.engine.plan.region import fused_region
+from tcalc.engine.plan.rematerialising import fuse_or_recompute
 from tcalc.engine.plan.stages import Plan, RegionStage
 from tcalc.engine.plan.term_builder import Task, TermBuilder
 from tcalc.engine.plan.terms import Buffer, Computed, Load, Term, Write, expression
@@ -33,7 +34,7 @@ def make_plan(
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
     steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms))
-    return Plan(fuse_loops(drawn_once(_stages(steps, terms)), results, blocking), buffers)
+    return Plan(fuse_or_recompute(drawn_once(_stages(steps, terms)), results, blocking), buffers)
 
 
 def _schedule(goals: list[Task], terms: TermBuilder) -> Iterator[Member | list[Write]]:

@@ -34,10 +34,11 @@ def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]],
 
     def help_out(is_busy: threading.Lock) -> None:
         with is_busy:
-            if not is_over:
-                work()
+            for job in jobs[:]:
+                job()
 
-    helpers, is_over = [threading.Lock() for _ in range(min(threads, count // chain) - 1)], False
+    # A helper that wakes too late finds no job, and so keeps no tensor alive.
+    helpers, jobs = [threading.Lock() for _ in range(min(threads, count // chain) - 1)], [work]
     try:
         # `threading.Thread.start` would wait for each to wake. If the system has no more, those that run do it all.
         with contextlib.suppress(RuntimeError):
@@ -47,7 +48,7 @@ def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]],
     except BaseException as failure:
         failures.append(failure)
     finally:
-        is_over = True
+        jobs.clear()
         for is_busy in helpers:
             with is_busy:
                 pass

@@ -82,7 +82,7 @@ def compileProgram(prog, options):
     sizes, arguments = (f"sizeof({kind})" for kind in kinds), (f"*({kind} *)a[{at}]" for at, kind in enumerate(kinds))
     text = _HEADER + prog.source.replace('extern "C"', "static") + _ENTRY % (", ".join(sizes), ", ".join(arguments))
     with tempfile.TemporaryDirectory() as folder:
-        prog.log = _build(text, f"{folder}/kernel.so", "-O0", "-nostdlib")
+        prog.log = _build(text, f"{folder}/kernel.so", "-O0", "-nostdlib", "-fno-asynchronous-unwind-tables")
         if prog.log:
             raise NVRTCError("NVRTC_ERROR_COMPILATION (6)")
         prog.cubin = Path(folder, "kernel.so").read_bytes() + b"end\0"
