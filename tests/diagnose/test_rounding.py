@@ -1,8 +1,10 @@
 """The model of rounding: honest kernels pass, and planted faults do not."""
 
+import functools
+
 import numpy as np
 import pytest
-from scipy import fft, linalg
+from scipy import fft, linalg, special
 
 from tests.diagnose.checking import checker, finding, verdicts_on_kernel
 from tests.diagnose.kernels import DTYPES, KERNELS, STYLES
@@ -158,6 +160,25 @@ def test_a_sum_that_rounds_one_way_is_not_called_wrong():
 def test_a_half_accumulator_is_a_fault():
     x = np.ones(3000, BFLOAT16)
     assert verdict("sum(x)", np.array(256, BFLOAT16), x=x) == "wrong"
+    x = normal(1000, 40, dtype=BFLOAT16)
+    found = finding("sum(x, 0)", functools.reduce(np.add, x), x=x)
+    assert found.verdict == "wrong" and "an accumulator in bfloat16" in found.comparison.hints[0].text
+
+
+def test_the_gradient_of_logsumexp_may_start_from_its_rounded_result():
+    x = (30 * normal(16, 200)).astype(BFLOAT16)
+    total = special.logsumexp(widen(x), -1, keepdims=True).astype(BFLOAT16)
+    check = checker("logsumexp(x, -1)", "grad_x", x=x)
+    assert [check(got).verdict for got in (np.exp(x - total), np.exp(x - total)[::-1])] == ["rounding", "wrong"]
+
+
+def test_a_gradient_may_go_to_any_of_equal_maxima():
+    x = np.round(2 * normal(40, 50))
+    is_top = (x == x.max(1, keepdims=True)).astype(F32)
+    check = checker("take_along_axis(x, argmax(x, 1, keepdims=True), 1)", "grad_x", x=x)
+    assert [check(got).verdict for got in (is_top / is_top.sum(1, keepdims=True), 1 - is_top)] == ["rounding", "wrong"]
+    assert check(is_top * (is_top.sum(1, keepdims=True) == 1)).verdict == "inconclusive"
+    assert verdict("argmax(x, 1)", 49 - x[:, ::-1].argmax(1), x=x) == "wrong"
 
 
 def test_integers_are_exact_but_for_what_rounding_may_flip():
@@ -193,6 +214,8 @@ def test_a_formula_that_cancels_in_small_elements_gets_a_hint():
     x = 6 * normal(500)
     assert verdict("-log_sigmoid(x)", np.logaddexp(0, -x), x=x) == "rounding"
     assert checker("-log_sigmoid(x)", "grad_x", x=x)(1 / (1 + np.exp(-x)) - 1).verdict == "rounding"
+    half = (2 * x).astype(np.float16)
+    assert verdict("x - log_sigmoid(x)", half + np.logaddexp(0, -half), x=half) == "rounding"
     found = finding("expm1(x)", np.exp(x / 6) - 1, x=x / 6)
     assert (found.verdict, [hint.kind for hint in found.comparison.hints]) == ("wrong", ["cancellation"])
 

@@ -27,7 +27,7 @@ class Blindness(NamedTuple):
     of: int
 
 
-def blindness(session: Session, simulation: Simulation, deviation: Store, score: Score) -> Blindness | None:
+def blindness(session: Session, got: Store, simulation: Simulation, deviation: Store, score: Score) -> Blindness | None:
     subject, sigma = simulation.subject, stored(deviation)
     if not subject.values.layout.size or simulation.is_exact:
         return None
@@ -41,6 +41,9 @@ def blindness(session: Session, simulation: Simulation, deviation: Store, score:
     def passing(axes: tuple[int, ...] | None) -> Node:
         typical = sum_(scores * scores, axes) / sum_(counted, axes)
         fits = (typical <= score.typical_limit**2) & (max_(scores, axes) <= score.worst_limit)
+        if axes:
+            # In a sparse row, such as the gradient of a tied maximum, any one element may be 0, but not all.
+            fits &= (sum_(counted, axes) >= _SHORTEST_ROW // 2) | all_(equal(stored(got), 0), axes)
         return sum_(fits & ~all_(is_zero, axes) & all_(isfinite(subject.ref), axes))
 
     has_rows = size.ndim > 1 and size.shape[-1] >= _SHORTEST_ROW

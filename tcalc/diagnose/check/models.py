@@ -21,6 +21,8 @@ class Model(NamedTuple):
     """Whether steps overflow in the formats with a long range too. Those in float16 always do."""
     is_guarded: bool = False
     """Whether a function stays finite where its textbook formula does not, as softplus does in every library."""
+    has_narrow_sums: bool = False
+    """Whether sums go term by term into a half accumulator. That is a fault, and modelled only to name it."""
 
     def format_for(self, node: Node) -> Format:
         return self.wider.get(node.span) or (FLOAT32 if self.compute is TF32 else self.compute)

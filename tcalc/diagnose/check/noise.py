@@ -49,9 +49,9 @@ class Noise:
         shift = size * (0.1 + 0.1j if x.dtype.kind == "c" else 0.1)
         return self.rounded(x + shift, to, floor=size) - shift
 
-    def summed(self, node: Node, apply: Apply, args: Sequence[Node], to: Format) -> Node:
-        """A sum or a matrix product, added term by term in the wide format, which is the worst usual order."""
-        op, wide, total, terms = node.op, to.wide, apply(args), args[0]
+    def summed(self, node: Node, apply: Apply, args: Sequence[Node], to: Format, wide: Format) -> Node:
+        """A sum or a matrix product, added term by term in the `wide` format, which is the worst usual order."""
+        op, total, terms = node.op, apply(args), args[0]
         factors = 2 if isinstance(op, Product) else 1
         squares = real(apply([*(cast(_square(arg), arg.dtype) for arg in args[:factors]), *args[factors:]]))
         own = _square(total)

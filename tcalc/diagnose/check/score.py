@@ -49,6 +49,11 @@ class Score(NamedTuple):
         return self.excess <= 1 and not self.is_biased
 
     @property
+    def is_clear(self) -> bool:
+        """Whether it passes beyond doubt. A handful of elements has a wide limit, which more runs would narrow."""
+        return self.passes and (self.judged > 16 or self.typical < self.typical_limit / 2)
+
+    @property
     def is_close(self) -> bool:
         """Whether more runs are likely to make it pass."""
         return self.passes or self.outliers <= self.judged / 200
@@ -130,6 +135,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
     # Where few roundings decide all the errors, whole runs differ in size, and so may the kernel's.
     swing = float(np.std(simulation.log_errors or [0])) / judged
     typical_limit = 1.7 * math.exp(1.5 * min(swing, 0.6)) + 2 / math.sqrt(judged)
+    typical_limit = typical_limit if simulation.runs == RUNS else min(typical_limit, _OUTLYING)
     # A deviation from few runs may be far too low, as in Student's t.
     worst_limit = max((1e5 * judged) ** (1 / RUNS), 6.0) if simulation.runs == RUNS else 10.0
     usual_bias = math.sqrt(float(np.mean(np.square(simulation.biases or [0]))))

@@ -93,7 +93,8 @@ class Steps:
             value = broadcast_to(cast(self.values[source], exact.dtype), node.shape)
             if op.same_as is not None or not self._model.is_guarded:
                 return value
-            return where(isfinite(value), value, self._again(node, [self.values[arg] for arg in node.args]))
+            guarded = self._again(node, [self.values[arg] for arg in node.args])
+            return where(isfinite(value), value, self._noise.rounded(guarded, self._model.format_for(node)))
         to = self._format_for(node)
         if op is CAST and node.dtype.is_inexact and not node.dtype.is_bare_int:
             return self._cast(node, to)
@@ -178,7 +179,7 @@ class Steps:
         if isinstance(op, Product) and self._model.compute is TF32:
             args = [self._load(arg, TF32) for arg in node.args]
         if op is SUM or op.adds or isinstance(op, Product):
-            return noise.summed(node, apply, args, to)
+            return noise.summed(node, apply, args, to, to if self._model.has_narrow_sums else to.wide)
         if op.over != ELEMENTS:
             return noise.called(node, apply, args, to)
         if op is exp and to is to.wide:
@@ -223,10 +224,13 @@ def _terms_of(node: Node) -> Sequence[Node]:
 
 def _sources_of_choices(order: list[Node]) -> set[Node]:
     """What sorts and gradients compare, traced back to its source so that a maximum moves with it."""
+    is_gradient = any(node.origin and node.origin.backward for node in order)
 
     def chooses(node: Node) -> bool:
-        is_ranking = node.dtype.is_integer and isinstance(node.op, Call) and node.op.along_axis
-        return is_ranking or bool(node.origin and node.origin.backward and node.dtype is BOOL)
+        if node.dtype.is_integer and len(node.args) == 1 and node.op.over in ("axis", "axes"):
+            # argmax gives the first of equals, but its gradient may go to any.
+            return is_gradient or isinstance(node.op, Call)
+        return bool(node.origin and node.origin.backward and node.dtype is BOOL)
 
     compared = [arg for node in order if chooses(node) for arg in node.args]
 

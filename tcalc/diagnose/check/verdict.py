@@ -22,7 +22,7 @@ from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.diagnose.scan import element, scan
 from tcalc.dtypes import Array, DType, numeric
 from tcalc.errors import Span, TcalcError
-from tcalc.graph.kinds import Product
+from tcalc.graph.kinds import ELEMENTS, Product
 from tcalc.graph.node import Node, ancestry
 from tcalc.io import Stored
 from tcalc.ops.pointwise.arithmetic import abs_
@@ -157,10 +157,10 @@ class Checker:
                 waiting.append(trial)
             elif (trial := self._settled(got, trial)).score.passes:
                 break
-        doubt = self._weakness(trial) if trial.score.passes else None
+        doubt = self._weakness(got, trial) if trial.score.passes else None
         for tighter in waiting if doubt or not trial.score.passes else ():
             if (tighter := self._settled(got, tighter)).score.passes:
-                return tighter, self._weakness(tighter)
+                return tighter, self._weakness(got, tighter)
         return trial, doubt
 
     def _trial(self, got: Store, subject: Subject, model: Model) -> _Trial:
@@ -180,11 +180,11 @@ class Checker:
     def _settled(self, got: Store, trial: _Trial) -> _Trial:
         """One round of runs settles most cases. A near miss gets more, and so do errors that jumps may explain."""
         simulation, fruitless = trial.simulation, 0
-        if trial.score.passes or (simulation.is_exact and not simulation.jumps):
+        if trial.score.is_clear or (simulation.is_exact and not simulation.jumps):
             return trial
         for _ in range(_MOST_PROBE_ROUNDS):
             before = trial.score
-            if not before.outliers or not (simulation.jumps or before.outliers < before.judged / 3):
+            if before.passes or not before.outliers or not (simulation.jumps or before.outliers < before.judged / 3):
                 break
             simulation.probe()
             trial = self._scored(got, simulation)
@@ -193,18 +193,18 @@ class Checker:
             if trial.score.passes or fruitless >= (3 if before.outliers <= 64 else 1):
                 break
         is_near = trial.score.excess < 2 and abs(trial.score.bias) < 2 * trial.score.bias_limit + 1e-300
-        if not trial.score.passes and is_near:
+        if not trial.score.is_clear and is_near:
             while simulation.runs < _MOST_RUNS:
                 simulation.refine()
             trial = self._scored(got, simulation)
         return trial
 
-    def _weakness(self, trial: _Trial) -> Doubt | None:
+    def _weakness(self, got: Store, trial: _Trial) -> Doubt | None:
         """Why a model that explains the error is no evidence."""
         if trial.score.unbounded:
             span = self._first_to_overflow(trial.simulation)
             return Doubt("overflow", span) if span else Doubt("unbounded", trial.simulation.first_to_break())
-        blind = blindness(self._session, trial.simulation, trial.standard.stores[1], trial.score)
+        blind = blindness(self._session, got, trial.simulation, trial.standard.stores[1], trial.score)
         return Doubt("blind", blindness=blind) if blind else None
 
     def _located(self, finding: Finding, got: Store, trial: _Trial) -> Finding:
@@ -220,20 +220,28 @@ class Checker:
         return finding._replace(comparison=comparison._replace(hints=hints), deviation_at_worst=worst or 0.0)
 
     def _precision(self, got: Store, comparison: Comparison, trial: _Trial) -> Iterator[Hint]:
-        """A coarser format that explains the error, and not merely allows it."""
-        own, subject, score = trial.simulation.model.compute, trial.simulation.subject, trial.score
+        """A coarser kernel that explains the error, and not merely allows it."""
+        model, subject, score = trial.simulation.model, trial.simulation.subject, trial.score
         if (comparison.rel_l2 or 0) > 0.1 or (score.outliers < score.judged / 10 and not self._compute):
             return
-        has_products = any(isinstance(node.op, Product) for node in ancestry([self._result]))
+
+        def fits(coarser: Model, least: float) -> bool:
+            found = self._trial(got, subject, coarser).score
+            return found.excess <= 1 and found.typical > least
+
+        ops = {node.op for node in ancestry([self._result])}
+        has_products = any(isinstance(op, Product) for op in ops)
         for other in (FLOAT32, *[TF32] * has_products, FLOAT16, BFLOAT16):
             # A kernel's steps are no coarser than its inputs and output suggest, unless it was told so.
             is_told = self._compute is not None and other is subject.stored
-            ratio = other.epsilon / own.epsilon
-            if ratio > 1 and (is_told or ratio / 1000 < score.typical < ratio * 3):
-                found = self._trial(got, subject, models_for(self._result, subject.stored, other)[-1]).score
-                if found.excess <= 1 and found.typical > 0.1:
-                    yield Hint("precision", _precision_advice(got, other, subject.stored, self._threads))
-                    return
+            ratio = other.epsilon / model.compute.epsilon
+            is_likely = ratio > 1 and (is_told or ratio / 1000 < score.typical < ratio * 3)
+            if is_likely and fits(models_for(self._result, subject.stored, other)[-1], 0.1):
+                yield Hint("precision", _precision_advice(got, other, subject.stored, self._threads))
+                return
+        may_add_narrowly = model.compute in (FLOAT16, BFLOAT16) and any(op.wraps and op.over != ELEMENTS for op in ops)
+        if may_add_narrowly and fits(model._replace(has_narrow_sums=True), 0.25):
+            yield Hint("precision", f"an accumulator in {model.compute} would give this error: add in float32")
 
     def _overflow(self, got: Store, finding: Finding, trial: _Trial) -> Doubt | None:
         """A kernel that follows the formula may overflow on the way, and end in NaN, inf or 0."""

@@ -102,8 +102,11 @@ def _gradual_growth(page: Page, results: Sequence[Comparison], errors: Sequence[
     epsilon = max(result.epsilon for result in results)
     before = itertools.accumulate(errors, max, initial=epsilon or math.inf)
     growth, at = max((error / most, at) for at, (error, most) in enumerate(zip(errors, before, strict=False)))
+    where = f"It grows most at {results[at].name}, {growth:.0f} times"
+    if not any(errors[:at]):
+        where = f"It begins at {results[at].name}, with {growth:.0f} times the dtype's epsilon"
     if max(errors) > min(1000 * epsilon, 0.05):
-        return text + (f", and grows most at {results[at].name}, {growth:.0f} times" if growth >= 2 else "")
+        return text + (f". {where}" if growth >= 2 else "")
     return f"{text}, which rounding can gather. To accept that, give --max-l2 {_rounded_up(max(errors)):g}"
 
 

@@ -13,10 +13,10 @@ from tcalc.ops.pointwise.arithmetic import abs_, clip, maximum, minimum
 from tcalc.ops.pointwise.complex_numbers import real
 from tcalc.ops.pointwise.elementwise import (
     Elementwise,
-    careful,
     cast,
     elementwise,
     floating,
+    in_kernels,
     in_wide,
     require_kind,
     same,
@@ -81,7 +81,7 @@ log_sigmoid = elementwise(
     accepts="f",
     expand=lambda x: minimum(x, 0) - _softplus_excess(x),
     textbook=lambda x: -log(1 + exp(-x)),
-    slope=lambda x, out: careful(sigmoid(-x), 1 - sigmoid(x)),
+    slope=lambda x, out: in_kernels(sigmoid(-x), 1 - sigmoid(x)),
 )
 logaddexp = elementwise(
     exponential.family,

@@ -10,7 +10,7 @@ from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.activations import family
-from tcalc.ops.pointwise.elementwise import careful, cast, floating, in_wide, require_kind
+from tcalc.ops.pointwise.elementwise import careful, cast, floating, in_kernels, in_wide, require_kind
 from tcalc.ops.pointwise.exponential import exp, log, log1p
 from tcalc.ops.pointwise.formulas import gap
 from tcalc.ops.pointwise.logic import equal, where
@@ -107,7 +107,7 @@ def _log_softmax_adjoint(g: Node, node: Node, position: int) -> Node:
 
 def _logsumexp_adjoint(g: Node, node: Node, position: int) -> Node:
     x, axis = node.args[0], node.params["axis"]
-    return g * careful(_along(_SHARES, x, axis), _along(SOFTMAX, x, axis))
+    return g * in_kernels(careful(_along(_SHARES, x, axis), _along(SOFTMAX, x, axis)), exp(x - node))
 
 
 def _textbook_softmax(x: Node, axis: Along) -> Node:

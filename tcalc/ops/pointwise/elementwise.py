@@ -282,6 +282,16 @@ careful = Elementwise(
 )
 """A value with its textbook formula beside it. The first is computed and differentiated, the second only shown."""
 
+in_kernels = Elementwise(
+    "in_kernels",
+    operands="value steps",
+    same_as=0,
+    textbook=lambda value, steps: steps,
+    formula=lambda value, steps: value,
+    slope=(lambda value, steps, out: 1, lambda value, steps, out: None),
+)
+"""A value, and the less accurate steps that kernels usually take to it. Only `check` reads those."""
+
 _EVALUATED_AS = Elementwise(
     "evaluated_as",
     operands="plain value",
