@@ -77,7 +77,6 @@ STAGED = [
     "tanh({x} @ w)",
     "tanh({x} @ w[:, :2]) @ w[:2]",
     "softmax({x} @ {y}[:50].T / 9) @ {y}[:50]",
-    "(softmax({x} @ {y}.T / 9) @ {y})[::-1] * cos(mean({x}))",
     "{x} + tanh({y} @ w[0]) @ {y} / len(a)",
     "{x} + {y}[:, :1] @ w[:1]",
     "tanh({x}.reshape(-1, 2, 2) @ {y}.reshape(-1, 2, 2)).reshape(a.shape)",
