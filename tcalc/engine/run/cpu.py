@@ -28,7 +28,7 @@ _ARRAY_TILE, _FILE_TILE, _MEMORY_TILE, _PRODUCT_TILE = 1 << 16, 1 << 18, 1 << 20
 _COMPILED_TILE = 1 << 22
 _WHOLE_PRODUCT = 1 << 24
 """BLAS blocks better than we do, but an interrupt waits for it."""
-_TINY_PRODUCT = 256
+_TINY_PRODUCT, _TINY_INNER = 2048, 32
 _SCRATCH_PER_THREAD = 24 << 20
 
 
@@ -122,8 +122,12 @@ class CpuRunner:
             self._scratch[stage] = scratch * self._threads[stage]
 
     def tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
-        if region.is_product:
-            elements = _MEMORY_TILE if region.is_thin_product else _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
+        if region.is_thin_product:
+            largest = max(access.layout.unbroadcast().size for access in region.inputs + region.outputs)
+            share = largest // (1 if repeats > 1 else 4)
+            elements = min(max(share, _MEMORY_TILE), _COMPILED_TILE) if in_memory else _MEMORY_TILE
+        elif region.is_product:
+            elements = _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
         elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
         elif not wants_compiling(region, self.settings, repeats):
@@ -141,8 +145,11 @@ class CpuRunner:
 
     def _scratch_of(self, region: Region, grid: Grid, in_memory: bool, repeats: int) -> int:
         """The bytes that one thread works in: its inputs and outputs, partial results, and a few temporaries."""
-        if in_memory and region.is_product and grid.counts[-1] == 1 and all(map(_is_dense, region.inputs)):
-            return 0
+        if in_memory and region.is_product and all(map(_is_dense, region.inputs)):
+            if grid.counts[-1] == 1:
+                return 0
+            if region.is_thin_product:
+                return 24 * grid.elements_of(region.outputs[0].layout)
         inputs = [grid.elements_of(access.layout) * access.dtype.itemsize for access in region.inputs]
         outputs = [grid.elements_of(out.layout) * (24 if out.fold else out.dtype.itemsize) for out in region.outputs]
         if in_memory and not self.settings.memory and wants_compiling(region, self.settings, repeats):
@@ -231,12 +238,15 @@ def _shares(work: int) -> int:
 def _is_tiny(product: Region) -> bool:
     """Whether it is a stack of real matrices, so small that the calls of BLAS are all that counts."""
     *stack, rows, columns, inner = product.shape
-    return product.outputs[0].dtype.kind == "f" and rows * columns * inner <= min(_TINY_PRODUCT, math.prod(stack))
+    is_small = inner <= _TINY_INNER and rows * columns * inner <= min(_TINY_PRODUCT, math.prod(stack))
+    return is_small and product.outputs[0].dtype.kind == "f"
 
 
 def _is_dense(operand: Input) -> bool:
-    """Whether BLAS can read these matrices where they lie."""
+    """Whether BLAS can read these matrices or vectors where they lie."""
     axes = sorted(
         (stride, n) for stride, n in zip(operand.layout.strides[-3:], operand.layout.shape[-3:], strict=True) if stride
     )
-    return len(axes) == 2 and axes[0][0] == 1 and axes[1][0] >= axes[0][1]
+    steps = [stride for stride, _ in axes]
+    is_whole = len(axes) + operand.layout.shape[-3:].count(1) >= 2
+    return is_whole and steps[:1] == [1] and all(step >= axes[0][1] for step in steps[1:])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tcalc.dtypes import FLOAT64
+from tcalc.dtypes import FLOAT64, INT64
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
@@ -36,20 +36,22 @@ class _Shifted(NamedTuple):
         terms = exp(gaps)
         return cls(peak, gaps, terms, reduce(SUM, terms, axis))
 
-    def others(self, axis: Along) -> Node:
-        """The peak's own term is 1, and adding it would round away what the others contribute."""
-        return reduce(SUM, where(self.gaps < 0, self.terms, 0), axis)
+    def excess(self, axis: Along, of_terms: Node | None = None) -> Node:
+        """total - 1, without adding the peak's own 1, which would round away what the others contribute.
+
+        Where each term stands for a block, `of_terms` is the excess within that.
+        """
+        is_below = self.gaps < 0
+        parts = (self.terms, 0) if of_terms is None else (self.terms * (1 + of_terms), of_terms)
+        ties = reduce(SUM, ~is_below, axis, INT64) - 1
+        return reduce(SUM, where(is_below, *parts), axis) + cast(ties, self.terms.dtype)
 
     def log_total(self, axis: Along) -> Node:
-        return _log_total(self.total, self.others(axis))
+        return careful(log1p(self.excess(axis)), log(self.total))
 
     def unless_masked(self, value: Node) -> Node:
         """A row of nothing but -inf has no probabilities."""
         return where(equal(self.peak, -math.inf), math.nan, value)
-
-
-def _log_total(total: Node, others: Node) -> Node:
-    return careful(log1p(where(total < 2, others, total - 1)), log(total))
 
 
 def _expand_softmax(x: Node, axis: Along) -> Node:
@@ -76,13 +78,11 @@ def _expand_logsumexp(x: Node, axis: Along, keepdims: bool) -> Node:
 
     def summarise(block: Node, along: Along) -> tuple[Node, ...]:
         shifted = _Shifted.of(block, along)
-        return shifted.peak, shifted.total, shifted.others(along)
+        return shifted.peak, shifted.excess(along)
 
-    peaks, totals, others = (cast(part, FLOAT64) for part in summaries(summarise, x))
+    peaks, excesses = (cast(part, FLOAT64) for part in summaries(summarise, x))
     merged = _Shifted.of(peaks, axis)
-    rescaled = totals * merged.terms
-    others = reduce(SUM, where(merged.gaps < 0, rescaled, others), axis)
-    return merged.peak + _log_total(reduce(SUM, rescaled, axis), others)
+    return merged.peak + log1p(merged.excess(axis, excesses))
 
 
 def _softmax_adjoint(g: Node, y: Node, position: int) -> Node:

@@ -35,6 +35,8 @@ from tcalc.ops.shape.views import broadcast_to, take_box
 
 # Squares of float64 that overflow, or whose sum is below the floor, are in range after one of these exact scalings.
 _SHRINK, _GROW, _FLOOR = 2.0**-600, 2.0**600, 2.0**-900
+# Processors are slow to underflow. This keeps shrunk squares normal, and is lost in a sum that needed shrinking.
+_LIFT = 2.0**100
 _SAMPLE, _LEAST_TO_SAMPLE = 256, 32
 
 
@@ -43,8 +45,9 @@ def _is_single(x: Node) -> bool:
     return x.dtype.real.itemsize < 8
 
 
-def _squares(x: Node, scale: float = 1) -> Node:
-    parts = [cast(part, FLOAT64) * scale for part in ([real(x), imag(x)] if x.dtype.kind == "c" else [x])]
+def _squares(x: Node, scale: float = 1, lift: float = 0) -> Node:
+    parts = [cast(part, FLOAT64) for part in ([real(x), imag(x)] if x.dtype.kind == "c" else [x])]
+    parts = [(part + lift if lift else part) * scale for part in parts]
     return sum((part * part for part in parts[1:]), parts[0] * parts[0])
 
 
@@ -54,7 +57,8 @@ def scaled_squares(x: Node, axes: tuple[int, ...], residual: Node | None = None)
         return reduce(UNCOMPENSATED_SUM, _squares(x), axes), 1.0
     # All three sums, since choosing the scale first would take another pass over the data.
     plain = reduce(SUM, _squares(x), axes)
-    shrunk, grown = (reduce(UNCOMPENSATED_SUM, _squares(x, scale), axes) for scale in (_SHRINK, _GROW))
+    shrunk = reduce(UNCOMPENSATED_SUM, _squares(x, _SHRINK, _LIFT), axes)
+    grown = reduce(UNCOMPENSATED_SUM, _squares(x, _GROW), axes)
     huge, tiny = plain >= math.inf, plain < _FLOOR
     total, scale = where(huge, shrunk, where(tiny, grown, plain)), where(huge, _SHRINK, where(tiny, _GROW, 1.0))
     if residual is not None:

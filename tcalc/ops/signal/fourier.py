@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
 from tcalc.graph.kinds import Call, Library
@@ -26,6 +28,9 @@ _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "fo
 
 def _compute(name: str, xp: Library, x: Any, axis: int, norm: str | None) -> Any:
     transform = partial(getattr(xp.fft, name), axis=axis, norm=norm)
+    if isinstance(x, np.ndarray) and x.dtype == np.complex64:
+        # NumPy widens some of these itself, but more slowly. Nothing overflows in double precision.
+        return transform(wide := x.astype(np.complex128), out=wide)
     result = transform(x)
     if xp.isfinite(result).all():
         return result

@@ -22,14 +22,19 @@ if (out_step{last} == 1 && x_step{last} == 1) {{
     for (long long j = 0; j < n{last}; j++) out[j] += x[j];
 }} else for (long long j = 0; j < n{last}; j++) out[j * out_step{last}] += x[j * x_step{last}];"""
 
+# Rows that are contiguous get a loop of their own, whose moves are vectors.
 _MULTIPLY = """
-{kind} left[{m}][{k}], right[{k}][{n}];
-EACH(p, {k}) EACH(i, {m}) left[i][p] = a[i * a_step{rows} + p * a_step{inner}];
-EACH(p, {k}) EACH(j, {n}) right[p][j] = b[j * b_step{columns} + p * b_step{inner}];
-EACH(i, {m}) EACH(j, {n}) {{
-    {kind} total = 0;
-    EACH(p, {k}) total += left[i][p] * right[p][j];
-    out[i * out_step{rows} + j * out_step{columns}] = total;
+#define ROW(step, move) if (step == 1) {{ enum {{ s = 1 }}; LANES move; }} else {{ const long long s = step; LANES move; }}
+#define LANES _Pragma("omp simd") for (int j = 0; j < {n}; j++)
+{kind} right[{k}][{n}];
+for (int p = 0; p < {k}; p++) ROW(b_step{columns}, right[p][j] = b[j * s + p * b_step{inner}])
+for (int i = 0; i < {m}; i++) {{
+    {kind} total[{n}] = {{0}};
+    _Pragma("GCC unroll 16") for (int p = 0; p < {k}; p++) {{
+        const {kind} left = a[i * a_step{rows} + p * a_step{inner}];
+        LANES total[j] += left * right[p][j];
+    }}
+    ROW(out_step{columns}, out[i * out_step{rows} + j * s] = total[j])
 }}"""
 
 
@@ -90,7 +95,6 @@ def _nest(kinds: dict[str, str], rank: int, loops: int, body: str, indexed: int 
     Along the axis that is `indexed`, the first array is walked in the order of an index.
     """
     lines = [
-        '#define EACH(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < n; i++)',
         "void kernel(const long long *arguments, const long long *index, void *unused) {",
         *(f"const long long n{axis} = *arguments++;" for axis in range(rank)),
     ]
