@@ -94,6 +94,16 @@ def test_patches_of_transposed_operands_under_reductions_and_scans():
         assert_matches(got, want, rtol=0)
 
 
+@pytest.mark.parametrize("length", [49, 188, 1100])
+def test_spaced_operands_and_a_last_block_that_overlaps(length):
+    x = np.random.default_rng(0).integers(0, 9, (5, length, 4)).astype("float32")
+    y = x[..., 1] + x[:, ::-1, 0]
+    source = "y = x[..., 1] + x[:, ::-1, 0]; (y, sum(y, 1), cumsum(y, 1), cumsum(y), x[..., 2::-1] + 1)"
+    got = evaluate(source, Settings(jit="always", tile=3000), x=x)
+    for ours, theirs in zip(got, (y, y.sum(1), y.cumsum(1), y.cumsum(), x[..., 2::-1] + 1), strict=True):
+        assert_matches(ours, theirs, rtol=0)
+
+
 def test_sums_down_wide_columns():
     x = np.random.default_rng(0).integers(0, 9, (3, 7, 1100)).astype("float32")
     got = evaluate("(sum(x, 1), max(x, axis=(0, 1)))", Settings(jit="always"), x=x)

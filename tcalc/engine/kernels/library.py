@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, dtype_of
 from tcalc.engine.kernels.accumulating import Accumulating
 from tcalc.engine.kernels.order_statistics import sort_at
-from tcalc.engine.plan.region import Carry
 from tcalc.graph.kinds import Library, Reduction, Scan
+
+if TYPE_CHECKING:
+    from tcalc.engine.plan.region import Carry
 
 
 class HostLibrary(Accumulating):

@@ -50,8 +50,8 @@ class Accumulator:
             yield self._added()
             return
         # As two branches, since masking the block in place would keep it out of registers.
-        yield f"if (__builtin_expect(live == LANES, 1)) {{ {self._added()} }} else {{"
-        yield f"{SIMD} {self.name}_block[l] = l < live ? {self.name}_block[l] : {identity(self.fold, self.operand)};"
+        yield f"if (__builtin_expect(TC_ALL_COUNT, 1)) {{ {self._added()} }} else {{"
+        yield f"{SIMD} {self.name}_block[l] = TC_COUNTS(l) ? {self.name}_block[l] : {identity(self.fold, self.operand)};"
         yield f"{self._added()} }}"
 
     def _added(self) -> str:

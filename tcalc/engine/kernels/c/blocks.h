@@ -1,5 +1,6 @@
-/* A kernel's last axis has `n` elements. A block holds LANES of them from `j` on, of which `live` exist. Where WIDTH is
-   defined, each lane has a short row of `width` columns, at most WIDTH. */
+/* A kernel's last axis has `n` elements. A block holds LANES of them from `j` on, of which `live` exist, and the first
+   `repeated` were in the block before. Where WIDTH is defined, each lane has a short row of `width` columns, at most
+   WIDTH. STEP and COLUMN_STEP are the strides that an operand is expected to have: constants make a loop permutes. */
 
 typedef struct { float x, y; } float2;
 typedef struct { double x, y; } double2;
@@ -9,8 +10,13 @@ typedef struct { double x, y; } double2;
 #define TC_EACH_LANE TC_VECTOR_LOOP(LANES)
 #define TC_EACH_RANGE(from, to, length, total) \
     for (long long from = 0, to; to = total - from < length ? total : from + length, from < total; from = to)
-#define TC_EACH_BLOCK for (long long j = start; j < end; j += LANES)
-#define TC_LIVE (n - j < LANES ? n - j : LANES)
+#define TC_EACH_BLOCK for (long long next = start; next < end; next += LANES)
+/* Where it `overlaps`, the last block moves back until it is full, which spares it the copies. */
+#define TC_PLACE_BLOCK(overlaps) \
+    const long long j = (overlaps) && end - next < LANES && end - start >= LANES ? end - LANES : next; \
+    const int live = n - j < LANES ? n - j : LANES, repeated = next - j
+#define TC_ALL_COUNT (end - next >= LANES)
+#define TC_COUNTS(l) ((l >= repeated) & (l < live))
 /* An optimisation barrier: the compiler forgets what an array holds. */
 #define TC_OPAQUE(array) __asm__("" : "+m"(array))
 #define TC_PREFETCH(address, bytes) \
@@ -42,6 +48,7 @@ TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_w
     TC_MOVER tc_gather_##size(T *restrict block, const T *restrict row, long long step, int live) { \
         const T first = *row; \
         if (step == 1) { TC_EACH_LANE block[l] = l < live ? row[l] : first; } \
+        else if (live == LANES) { TC_EACH_LANE block[l] = row[l * step]; } \
         else for (int l = 0; l < LANES; l++) block[l] = l < live ? row[l * step] : first; \
     } \
     TC_MOVER tc_scatter_##size(const T *restrict block, T *restrict row, long long step, int live) { \
@@ -65,10 +72,13 @@ TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_w
         } \
     }
 
-#define TC_READ_BLOCK(T, size, row) \
+#define TC_READ_BLOCK(T, size, row, STEP) \
     T row##_copy[LANES]; \
     const T *row##_block = row + j * row##_step; \
-    if (__builtin_expect((live < LANES) | (row##_step != 1), 0)) { \
+    if (STEP != 1 && live == LANES && row##_step == STEP) { \
+        TC_EACH_LANE row##_copy[l] = row##_block[l * STEP]; \
+        row##_block = row##_copy; \
+    } else if (__builtin_expect((live < LANES) | (row##_step != 1), 0)) { \
         tc_gather_##size((void *)row##_copy, (const void *)row##_block, row##_step, live); \
         row##_block = row##_copy; \
     }
@@ -109,13 +119,20 @@ TC_INLINE long long tc_ahead(long long row_bytes, long long row_stride, int is_w
     T *const rows##_columns = rows##_in_place ? rows + j : rows##_copy; \
     const long long rows##_pitch = rows##_in_place ? rows##_column_step : LANES
 
-#define TC_READ_COLUMNS(T, size, rows, width) \
+#define TC_IS_SPACED(rows, STEP, COLUMN_STEP) \
+    (STEP && live == LANES && width == WIDTH && rows##_step == STEP && rows##_column_step == COLUMN_STEP)
+
+#define TC_READ_COLUMNS(T, size, rows, width, STEP, COLUMN_STEP) \
     TC_START_COLUMNS(T, size, rows, width); \
-    if (!rows##_in_place) tc_deinterleave_##size( \
+    if (TC_IS_SPACED(rows, STEP, COLUMN_STEP)) \
+        TC_EACH_PACKED rows##_copy[k * LANES + l] = (rows + j * STEP)[l * STEP + k * COLUMN_STEP]; \
+    else if (!rows##_in_place) tc_deinterleave_##size( \
         (void *)rows##_copy, (void *)(rows + j * rows##_step), rows##_step, rows##_column_step, width, live)
 
-#define TC_FINISH_COLUMNS(T, size, rows, width) \
-    if (!rows##_in_place) tc_interleave_##size( \
+#define TC_FINISH_COLUMNS(T, size, rows, width, STEP, COLUMN_STEP) \
+    if (TC_IS_SPACED(rows, STEP, COLUMN_STEP)) \
+        TC_EACH_PACKED (rows + j * STEP)[l * STEP + k * COLUMN_STEP] = rows##_copy[k * LANES + l]; \
+    else if (!rows##_in_place) tc_interleave_##size( \
         (void *)rows##_copy, (void *)(rows + j * rows##_step), rows##_step, rows##_column_step, width, live)
 
 #endif

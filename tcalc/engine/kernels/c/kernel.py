@@ -13,7 +13,7 @@ from tcalc.dtypes import Array, DType, Shape
 from tcalc.engine.kernels import compiler, scalar_code
 from tcalc.engine.kernels.c.long_rows import LongRows, patch_of
 from tcalc.engine.kernels.c.short_rows import ShortRows
-from tcalc.engine.kernels.c.source import KernelSource
+from tcalc.engine.kernels.c.source import KernelSource, short_strides
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.tiles import TileFunction
 
@@ -31,7 +31,7 @@ class CKernel:
         self._region = region
         self._axes, is_short = _loop_order(region, tile)
         turned, sides = region.transposed(self._axes), tuple(tile[axis] for axis in self._axes)
-        self._lanes = _WIDE_BLOCK if sides[-1] % _WIDE_BLOCK == 0 or sides[-1] > 512 else _NARROW_BLOCK
+        self._lanes = _WIDE_BLOCK if -sides[-1] % _WIDE_BLOCK <= sides[-1] // 8 else _NARROW_BLOCK
         if is_short:
             self._function, source = _built(ShortRows, turned, LANES=self._lanes, WIDTH=sides[-2])
         else:
@@ -128,8 +128,8 @@ def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Ca
             (op, args, dtype, params.get("input"), params.get("backward"))
             for op, args, dtype, params in region.instructions
         ),
-        *((dtype, layout.crossing, *map(bool, layout.strides)) for dtype, layout in region.inputs),
-        *((dtype, value, fold, *map(bool, layout.strides)) for dtype, layout, value, fold in region.outputs),
+        *((dtype, layout.crossing, *short_strides(layout)) for dtype, layout in region.inputs),
+        *((dtype, value, fold, *short_strides(layout)) for dtype, layout, value, fold in region.outputs),
     )
     if (known := _sources.get(key)) is None:
         if len(_sources) > _MOST_REMEMBERED:

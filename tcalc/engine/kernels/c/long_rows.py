@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from tcalc.dtypes import Shape
 from tcalc.engine.kernels.c import lanes
 from tcalc.engine.kernels.c.lanes import SIMD
-from tcalc.engine.kernels.c.source import KernelSource
+from tcalc.engine.kernels.c.source import WHOLE_ROWS, KernelSource, short_strides
 from tcalc.engine.kernels.scalar_code import WIDEST, converted, memory_type, value_type
 from tcalc.engine.plan.region import Region
 from tcalc.graph.kinds import Reduction, Scan
 
 SIDE = 16
 """A transposed operand is turned in squares of this size."""
-_STRIP, _SUMMED_ROWS = 128, 4
+_STRIP, _SUMMED_ROWS, _SCANNED_STRIP = 128, 4, 512
 _LONGEST_UNCUT_ROW, _LARGEST_PATCH = 1 << 10, 1 << 16
 
 
@@ -42,6 +42,10 @@ class LongRows(KernelSource):
         crossing = len(region.shape) - 2 if defines.get("HEIGHT", 0) >= SIDE else -1
         self.turned = [f"in{at}" for at, access in enumerate(region.inputs) if access.layout.crossing == crossing]
         """The operands that are read from a transposed copy of their patch."""
+        is_along_rows = not region.carry or region.carry.axis == len(region.shape) - 1
+        self._row_scans = [at for at, step in enumerate(self.steps) if is_along_rows and isinstance(step.op, Scan)]
+        # A carry also joins the strips of a row, whose buffer then stays in the cache.
+        self._cuts_scan = bool(region.carry and self._row_scans and not region.carry.backward)
 
     def scratch(self, length: int) -> int:
         patch = self.defines.get("HEIGHT", 0) * ((self.defines.get("STRIP") or length + self.defines["LANES"]) + SIDE)
@@ -50,7 +54,8 @@ class LongRows(KernelSource):
 
     def outer_loops(self) -> Iterator[str]:
         if "HEIGHT" not in self.defines:
-            yield from super().outer_loops()
+            yield from self.plain_loops(len(self.region.shape) - 1)
+            yield f"TC_EACH_RANGE(start, end, {_SCANNED_STRIP}, n) {{" if self._cuts_scan else WHOLE_ROWS
             return
         axis, before = len(self.region.shape) - 2, 0
         # At a power of two, the rows of a patch would compete for the same lines of the cache.
@@ -75,9 +80,10 @@ class LongRows(KernelSource):
         return f"(long long){operand}_patch + ({first}) * {self.operands[operand].itemsize}", "1"
 
     def loops(self) -> Iterator[str]:
+        is_walked_again = self.phases.count > 1 and not self._cuts_scan
         for name, dtype in self.operands.items():
             row_stride = self.stride(name, -2) if len(self.region.shape) > 1 else 0
-            ahead = f"tc_ahead((end - start) * {dtype.itemsize}, {row_stride}, {int(self.phases.count > 1)})"
+            ahead = f"tc_ahead((end - start) * {dtype.itemsize}, {row_stride}, {int(is_walked_again)})"
             yield f"const long long {name}_ahead = {ahead};"
         for phase in range(self.phases.count):
             yield from self._row_values(phase)
@@ -105,16 +111,19 @@ class LongRows(KernelSource):
             return
         for total in totals:
             yield from total.start()
-        yield "TC_EACH_BLOCK {"
-        yield "const int live = TC_LIVE;"
-        yield from self._prefetches(phase)
+        sums_columns = any(out.fold and out.layout.strides[-1] for out in outputs.values())
+        yield f"TC_EACH_BLOCK {{ TC_PLACE_BLOCK({int(not sums_columns)});"
+        if not self._row_scans:
+            yield from self._prefetches(phase, self.phases.count)
         loads = self.loads(self.phases.bodies[phase])
         for at, name in loads.items():
-            yield f"TC_READ_BLOCK({memory_type(self.steps[at].dtype)}, {self.steps[at].dtype.itemsize}, {name});"
+            dtype, layout = region.inputs[self.steps[at].params["input"]]
+            step = 1 if name in self.turned else short_strides(layout)[-1] or 1
+            yield f"TC_READ_BLOCK({memory_type(dtype)}, {dtype.itemsize}, {name}, {step});"
         for name, out in outputs.items():
             kind = memory_type(self.operands[name])
             yield f"{kind} *const {name}_row = {name};" if out.fold else f"TC_START_BLOCK({kind}, {name});"
-        yield from self.block(phase, {at: f"{name}_block[l]" for at, name in loads.items()}, totals, "j")
+        yield from self.block(phase, {at: f"{name}_block[l]" for at, name in loads.items()}, totals, "j - start")
         for total in totals:
             yield from total.add_block()
         yield from (f"TC_FINISH_BLOCK({out.dtype.itemsize}, {name});" for name, out in outputs.items() if not out.fold)
@@ -127,22 +136,24 @@ class LongRows(KernelSource):
     def _scan(self, scan: int) -> Iterator[str]:
         """In order, so that the sums are those of a plain loop."""
         step, carry = self.steps[scan], self.region.carry
-        if carry and carry.axis < len(self.region.shape) - 1:
-            yield f"TC_EACH_BLOCK {{ {SIMD} {self.scan_step(scan, 'carry[j + l]', 'j + l')} }}"
+        if not self._row_scans:
+            yield f"TC_EACH_BLOCK {{ {SIMD} {self.scan_step(scan, 'carry[next + l]', 'next + l')} }}"
             return
         yield f"{{ {value_type(step.dtype.accumulator)} total = {'*carry' if carry else self.scan_start(scan)};"
-        yield "for (long long j = n; j--;)" if step.params.get("backward") else "for (long long j = 0; j < n; j++)"
-        yield self.scan_step(scan, "total", "j")
-        yield "*carry = total; }" if carry else "}"
+        # Each addition waits for the one before, and memory has that time to fetch the next row.
+        yield "TC_EACH_BLOCK { TC_PLACE_BLOCK(0);"
+        yield from self._prefetches(self._row_scans.index(scan), len(self._row_scans))
+        yield '_Pragma("GCC unroll 4") for (int l = 0; l < live; l++)'
+        yield self.scan_step(scan, "total", "n - 1 - j - l" if step.params.get("backward") else "j - start + l")
+        yield "} *carry = total; }" if carry else "} }"
 
-    def _prefetches(self, phase: int) -> Iterator[str]:
+    def _prefetches(self, phase: int, phases: int) -> Iterator[str]:
         """Each phase fetches its share of the next row, so that memory stays busy while this one is walked again."""
-        region, phases = self.region, self.phases.count
+        region = self.region
         operands = [(f"in{at}", access.dtype, access.layout) for at, access in enumerate(region.inputs)]
         operands += [(f"out{at}", out.dtype, out.layout) for at, out in enumerate(region.outputs) if not out.fold]
+        share = f"(long long)((unsigned long long)(j + n * {phase}) / {phases})"
         for name, dtype, layout in operands:
-            if all(layout.strides[-2:]) and name not in self.turned:
-                place = (
-                    f"({name} + (unsigned long long)(j + n * {phase}) / {phases})" if phases > 1 else f"({name} + j)"
-                )
-                yield f"TC_PREFETCH((const char *){place} + {name}_ahead, LANES * {dtype.itemsize} / {phases});"
+            if all(layout.strides[-2:]) and (step := short_strides(layout)[-1]) and name not in self.turned:
+                place = f"(const char *)({name} + {share} * {step}) + {name}_ahead"
+                yield f"TC_PREFETCH({place}, {abs(step)} * LANES * {dtype.itemsize} / {phases});"

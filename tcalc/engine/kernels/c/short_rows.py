@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from tcalc.engine.kernels.c import lanes
 from tcalc.engine.kernels.c.accumulator import Accumulator
 from tcalc.engine.kernels.c.lanes import SIMD
-from tcalc.engine.kernels.c.source import KernelSource
+from tcalc.engine.kernels.c.source import KernelSource, short_strides
 from tcalc.engine.kernels.scalar_code import WIDEST, converted, memory_type, value_type
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.terms import LOAD
@@ -47,24 +47,33 @@ class ShortRows(KernelSource):
             yield from lanes.uniform(self.region, at, f"*{scalars[at]}" if at in scalars else "")
         folds = [self.folds_across_lanes(phase, each_column=True) for phase in phases]
         yield from (line for phase in phases for total in folds[phase].values() for line in total.start())
-        yield "TC_EACH_BLOCK {"
-        yield "const int live = TC_LIVE;"
+        yield "TC_EACH_BLOCK { TC_PLACE_BLOCK(0);"
         moved = {
             name: f"{memory_type(operands[name])}, {operands[name].itemsize}, {name}, "
             + ("width" if layout.strides[-2] else "1")
             for name, layout in self._layouts.items()
             if layout.strides[-1] or name.startswith("out")
         }
-        yield from (f"TC_{'READ' if name.startswith('in') else 'START'}_COLUMNS({moved[name]});" for name in moved)
+        for name, move in moved.items():
+            is_read = name.startswith("in")
+            yield f"TC_READ_COLUMNS({move}, {self._spacing(name)});" if is_read else f"TC_START_COLUMNS({move});"
         for phase in phases:
             yield from self._row_values(phase)
             yield from self._walk(phase, folds[phase])
             for scan in self.phases.ending(phase, Scan):
                 yield from self._scan(scan)
-        yield from (f"TC_FINISH_COLUMNS({moved[name]});" for name in moved if name.startswith("out"))
+        for name in moved:
+            if name.startswith("out"):
+                yield f"TC_FINISH_COLUMNS({moved[name]}, {self._spacing(name)});"
         yield "}"
         for at, total in (item for phase in phases for item in folds[phase].items()):
             yield from ("TC_EACH_COLUMN {", *total.added_to(f"out{at}[k * out{at}_column_step]"), "}")
+
+    def _spacing(self, operand: str) -> str:
+        """The strides of rows that are close together but not packed, such as flipped pixels, or 3 channels of 4."""
+        *_, column_step, step = short_strides(self._layouts[operand])
+        is_spaced = column_step and step not in (None, 1) and (step, column_step) != (self.defines["WIDTH"], 1)
+        return f"{step}, {column_step}" if is_spaced else "0, 0"
 
     def _kept(self, values: list[int]) -> dict[int, str]:
         """Where to read those of these that were computed once for each row."""

@@ -19,6 +19,15 @@ from tcalc.engine.kernels.scalar_code import combined, converted, memory_type, v
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction, Scan
+from tcalc.storage import Layout
+
+WHOLE_ROWS = "{ const long long start = 0, end = n;"
+_LONGEST_PERMUTED_STEP = 8
+
+
+def short_strides(layout: Layout) -> tuple[int | None, ...]:
+    """All that a kernel's text may know of a layout."""
+    return tuple(stride if abs(stride) <= _LONGEST_PERMUTED_STEP else None for stride in layout.strides)
 
 
 class KernelSource:
@@ -60,7 +69,7 @@ class KernelSource:
     def outer_loops(self) -> Iterator[str]:
         """They open one brace, and set an index for each outer axis and the range `start`, `end` of the last."""
         yield from self.plain_loops(len(self.region.shape) + self.row_axis)
-        yield "{ const long long start = 0, end = n;"
+        yield WHOLE_ROWS
 
     def plain_loops(self, count: int) -> Iterator[str]:
         return (f"for (long long i{axis} = 0; i{axis} < arguments[{axis}]; i{axis}++)" for axis in range(count))
