@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import os
 import stat
-from pathlib import Path
-
-import platformdirs
+import sys
+from collections.abc import Iterator
 
 
 def cache_file(name: str) -> str | None:
@@ -29,15 +28,33 @@ def cache_file(name: str) -> str | None:
 
 def cache_folder() -> str | None:
     """`TCALC_CACHE`, or where that is unset or open to other users, the default folder. It is made if need be."""
-    for folder in filter(None, (os.environ.get("TCALC_CACHE"), platformdirs.user_cache_dir("tcalc", appauthor=False))):
+    for folder in _candidates():
         try:
             os.makedirs(folder, mode=0o700, exist_ok=True)
-            resolved = Path(folder).resolve()
-            if _is_private(resolved.stat()) and all(_guards_entries(above.stat()) for above in resolved.parents):
-                return str(resolved)
+            resolved = os.path.realpath(folder)
+            if _is_private(os.stat(resolved)) and all(_guards_entries(os.stat(above)) for above in _parents(resolved)):
+                return resolved
         except OSError:
             return None
     return None
+
+
+def _candidates() -> Iterator[str]:
+    if chosen := os.environ.get("TCALC_CACHE"):
+        yield chosen
+    if sys.platform == "linux":
+        # What platformdirs would say. Importing it takes a twentieth of a small run.
+        base = os.environ.get("XDG_CACHE_HOME", "")
+        yield os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "tcalc")
+    else:
+        import platformdirs
+
+        yield platformdirs.user_cache_dir("tcalc", appauthor=False)
+
+
+def _parents(path: str) -> Iterator[str]:
+    while (above := os.path.dirname(path)) != path:
+        yield (path := above)
 
 
 def _is_private(status: os.stat_result) -> bool:

@@ -13,10 +13,11 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a fil
 
 @pytest.fixture(autouse=True)
 def default(tmp_path, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_, **__: str(tmp_path / "default"))
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_, **__: str(tmp_path / "tcalc"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TCALC_CACHE", "above/chosen")
     os.makedirs("above/chosen", 0o700)
-    return str(tmp_path / "default")
+    return str(tmp_path / "tcalc")
 
 
 @pytest.mark.parametrize("folder, mode", [("above/chosen", 0o755), ("above", 0o1777)])
