@@ -24,7 +24,8 @@ if (out_step{last} == 1 && x_step{last} == 1) {{
 
 # Rows that are contiguous get a loop of their own, whose moves are vectors.
 _MULTIPLY = """
-#define ROW(step, move) if (step == 1) {{ enum {{ s = 1 }}; LANES move; }} else {{ const long long s = step; LANES move; }}
+#define ROW(step, move) if (step == 1) {{ enum {{ s = 1 }}; LANES move; }} \\
+    else {{ const long long s = step; LANES move; }}
 #define LANES _Pragma("omp simd") for (int j = 0; j < {n}; j++)
 {kind} right[{k}][{n}];
 for (int p = 0; p < {k}; p++) ROW(b_step{columns}, right[p][j] = b[j * s + p * b_step{inner}])
