@@ -35,7 +35,7 @@ def launch() -> None:
 
 
 def _skip_teardown(status: list[int]) -> None:
-    """Files are closed and threads have ended. All that is left is to free each object, which the system does at once."""
+    """Files are closed and threads have ended. What is left is to free each object, which the system does faster."""
     if status:
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()

@@ -49,9 +49,10 @@ class Accumulator:
         if self._each_lane:
             yield self._added()
             return
+        term = f"{self.name}_block[l]"
         # As two branches, since masking the block in place would keep it out of registers.
         yield f"if (__builtin_expect(TC_ALL_COUNT, 1)) {{ {self._added()} }} else {{"
-        yield f"{SIMD} {self.name}_block[l] = TC_COUNTS(l) ? {self.name}_block[l] : {identity(self.fold, self.operand)};"
+        yield f"{SIMD} {term} = TC_COUNTS(l) ? {term} : {identity(self.fold, self.operand)};"
         yield f"{self._added()} }}"
 
     def _added(self) -> str:
