@@ -45,6 +45,7 @@ def evaluate(
 
     def prepare(declared: dict[str, Declared], notify: Notify) -> tuple[Session, Compiled, int]:
         session = open_session(settings, {name: given[name] for name in given if name not in declared}, seed, notify)
+        session.printer = session.printer._replace(write=notify)  # Like a note, a print is owed to every call.
         for name, store in declared.items():
             session.bind(name, stored(store))
         program = Compiled(session, source, declared)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -132,7 +132,7 @@ class BatchJob:
         for name, found in opened.items():
             tensors[name, None] = found
             if isinstance(found, io.Container):
-                tensors |= {(name, key): found.get(key) for key in tuple(self._keys.get(name, ()))}
+                tensors |= {(name, key): found.get(key) for key in tuple(self._keys.get(name, ())) if key in found}
         return tensors
 
     def _make_template(self, item: Item, opened: Mapping[str, Opened], allot: Allot) -> _Template | None:
@@ -169,8 +169,9 @@ class BatchJob:
         upstream = session.bind_all(self._inputs, opened)
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
         shared_draws = session.draws
-        session.seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
-        return Job(session, self.request, upstream), session.draws > shared_draws
+        session.seed = seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
+        job = Job(session, self.request, upstream)
+        return job, session.draws > shared_draws or session.seed != seed  # A new seed resets the count.
 
     def _run(self, item: Item, job: Job, feeds: dict[Store, Store] | None, notes: list[str]) -> ItemResult:
         if self._shapes_only:
@@ -188,7 +189,14 @@ class BatchJob:
 
 
 def _signature(tensors: Mapping[Slot, Opened]) -> tuple[Any, ...]:
-    return tuple([(slot, (t.shape, t.dtype) if isinstance(t, Store) else type(t)) for slot, t in tensors.items()])
+    return tuple([(slot, _type_of(tensor)) for slot, tensor in tensors.items()])
+
+
+def _type_of(opened: Opened) -> Hashable:
+    """A container's keys are part of its type, since a program can count them, test them and loop over them."""
+    if isinstance(opened, io.Container):
+        return tuple(opened.keys())
+    return (opened.shape, opened.dtype) if isinstance(opened, Store) else None
 
 
 def _allotted(job: Job, allot: Allot) -> Size:

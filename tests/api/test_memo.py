@@ -51,6 +51,13 @@ def test_every_call_gives_its_own_notes():
             tcalc.evaluate("m + m", {"m": np.ones(2, bool)})
 
 
+@pytest.mark.parametrize("program", ["print('x is', x.shape); x + 1", "print('x is', x.shape); x[x > 0]"])
+def test_every_call_prints_once(program, capsys):
+    for _ in range(4):
+        tcalc.evaluate(program, {"x": np.ones(1)})
+    assert capsys.readouterr().out == "x is (1,)\n" * 4
+
+
 def test_no_input_is_kept_alive():
     inputs = []
     for _ in range(3):

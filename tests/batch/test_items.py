@@ -62,7 +62,21 @@ def test_containers_as_items_share_a_job_and_a_missing_key_costs_one(jobs):
         np.savez(f"{number}.npz", a=number, b=[1, 2], unused=np.zeros(number))
     np.savez("3.npz", a=3, c=0)
     assert results('d["a"] * d["b"]', "d={id}.npz", status=2) == {"1": [1, 2], "2": [2, 4], "4": [4, 8]}
-    assert jobs.call_count == 1
+    assert jobs.call_count == 3  # one for the three alike, and two tries for the odd one
+
+
+def test_a_program_sees_the_keys_of_each_item():
+    np.savez("1.npz", a=1, b=2)
+    np.savez("2.npz", a=1, b=2, c=4)
+    np.savez("3.npz", b=2, a=8)
+    np.savez("4.npz", b=16, z=32)
+    assert results("sum([d[key] for key in d])", "d={id}.npz") == {"1": 3, "2": 7, "3": 10, "4": 48}
+    assert results("d.values()[0]", "d={id}.npz") == {"1": 1, "2": 1, "3": 2, "4": 16}
+    assert results("len(d) + d.get('c', 0)", "d={id}.npz") == {"1": 2, "2": 7, "3": 2, "4": 2}
+
+
+def test_numbers_drawn_before_a_seed_differ_by_item(folder):
+    assert len(set(results("a = rand(); np.random.seed(0); a", "x=raw/{id}.npy").values())) == 3
 
 
 def test_a_shape_that_depends_on_data_is_that_of_each_item(folder):
