@@ -22,7 +22,19 @@ _COPY = "copy"
 _VIEWS = {
     *("asarray", "reshape", "ravel", "view", "transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims", "flip"),
     *("split", "array_split", "unstack", "atleast_1d", "atleast_2d", "permute", "unsqueeze", "chunk", "t", "detach"),
-    *("contiguous", "numpy", "from_numpy", "fliplr", "flipud", "rot90"),
+    *("contiguous", "numpy", "from_numpy", "fliplr", "flipud", "rot90", "broadcast_to", "sliding_window_view"),
+    *(
+        "diagonal",
+        "einsum",
+        "asanyarray",
+        "ascontiguousarray",
+        "hsplit",
+        "vsplit",
+        "matrix_transpose",
+        "real",
+        "expand",
+    ),
+    *("expand_as", "view_as", "narrow", "select", "unbind", "unflatten", "unfold", "to", "float", "cpu", "as_tensor"),
 }
 _LONGEST_CHAIN = 100
 
@@ -36,10 +48,13 @@ def is_copy(expression: Syntax, scope: Scope) -> bool:
             named = scope.holder(owner.value).names.get(owner.value) if owner.kind == "name" else None
             if first is owner and isinstance(named, UserFunction):
                 return False
-            if first.kind not in ("name", "attribute") or not (first.value in _VIEWS or first.value.endswith("_")):
+            if first.kind not in ("name", "attribute"):
+                return True
+            may_share = any(part.kind == "keyword" and part.value == "copy" for part in rest)
+            if not (may_share or first.value in _VIEWS or first.value.endswith("_")):
                 return True
             is_function = first is owner or isinstance(named, Module) or (owner.kind == "name" and named is None)
-            first = rest[0] if is_function and rest else owner
+            first = rest[first.value == "einsum" and len(rest) > 1] if is_function and rest else owner
         expression = first
     return expression.kind == "operator"
 

@@ -129,6 +129,8 @@ def is_true(run: Run, value: Value, span: Span, remedy: str) -> bool:
     try:
         if not isinstance(value, Node):
             return bool(value)
+        if sequences.is_named_list(value):
+            return bool(value.shape[0])
         if value.size != 1 and (value.size or not value.dtype.bare):
             raise ShapeError(f"a condition is a single value, and this is {describe(value)}", hint=remedy)
         return bool(value.size) and bool(numeric(run.host.force(value)).item())
@@ -152,6 +154,14 @@ def _conditional(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     condition, chosen, otherwise = syntax.children
     holds = is_true(run, (yield condition, frame), frame.span(condition), "write where(condition, a, b)")
     return (yield chosen if holds else otherwise, frame)
+
+
+def _attribute(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
+    (owner,) = operands
+    is_numpys = syntax.value == "dtype" and "numpy" in run.scope.libraries and isinstance(owner, Node)
+    if is_numpys and owner.dtype.kind == "f" and run.notes.integers.holds(owner):
+        run.notes.give("differ from NumPy's integers", frame.span(syntax), "is float64 here, where NumPy has int64")
+    return attribute(owner, syntax.value, run.host)
 
 
 def _subscript(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
@@ -237,7 +247,7 @@ HANDLERS = {
     "logical": _logical,
     "not": _strict(_not),
     "conditional": _conditional,
-    "attribute": _strict(lambda run, syntax, frame, operands: attribute(operands[0], syntax.value, run.host)),
+    "attribute": _strict(_attribute),
     "subscript": _strict(_subscript),
     "slice": _strict(lambda run, syntax, frame, operands: slice(*operands)),
     "keyword": _strict(lambda run, syntax, frame, operands: operands[0]),

@@ -13,21 +13,25 @@ from tcalc.ops.variables import VARIABLE
 
 _SOURCES = {"arange", "full"}
 _LIKE_THE_FIRST = {
-    "zeros_like",
-    "ones_like",
-    "empty_like",
-    "full_like",
-    "tile",
-    "repeat",
-    "roll",
-    "sort",
-    "diag",
-    "pad",
+    *("zeros_like", "ones_like", "empty_like", "full_like", "tile", "repeat", "roll", "sort", "diag", "pad", "unique"),
+    *("insert", "delete", "take", "take_along_axis", "diagonal", "resize", "permutation"),
 }
 _CLOSED = {
     *("add", "subtract", "multiply", "negative", "floor_divide", "mod", "remainder", "pow", "abs", "square", "matmul"),
     *("dot", "outer", "sum", "prod", "cumsum", "cumprod", "max", "min", "maximum", "minimum", "clip", "where", "diff"),
-    *("concatenate", "stack", "vstack", "hstack", "array", "copy", "tril", "triu"),
+    *(
+        "concatenate",
+        "stack",
+        "vstack",
+        "hstack",
+        "array",
+        "copy",
+        "tril",
+        "triu",
+        "append",
+        "meshgrid",
+        "column_stack",
+    ),
 }
 _LONGEST_CHAIN = 100
 

@@ -39,7 +39,7 @@ _NOT_AS_INTEGERS = {
 }
 _MOST_CHECKS = 64
 """Of one place in a loop."""
-_MOST_TYPED_NUMBERS = 1 << 12
+_MOST_TYPED_NUMBERS, _MOST_COUNTED = 1 << 12, 1 << 20
 _NEW_LAST_AXIS = re.compile(r"(None|newaxis)[\s,]*\]\)*$")
 _SIGN_OF_A_NUMBER = re.compile(r"\s+[-+]")
 
@@ -71,8 +71,10 @@ class Notes:
     ) -> None:
         stacked = [operand.tensor if isinstance(operand, Items) else operand for operand in operands]
         tensors = [tensor for tensor in stacked if isinstance(tensor, Node)]
-        if isinstance(result, Node) and "dtype" not in named and all(dtype_in(x) is None for x in operands):
-            self.integers.watch(function.name, tensors, result)
+        if "dtype" not in named and all(dtype_in(x) is None for x in operands):
+            for part in result if isinstance(result, tuple) else [result]:
+                if isinstance(part, Node):
+                    self.integers.watch(function.name, tensors, part)
         if len(tensors) > 1 and isinstance(result, Node):
             if result.ndim == 2:
                 self._outer_broadcast(function, tensors, result, span)
@@ -97,8 +99,9 @@ class Notes:
         # Python's own integers are exact too, and those of a real integer dtype behave as NumPy's.
         is_numpys = result.dtype.kind == "f" and any(x.shape or not x.dtype.bare for x in deciding)
         if is_numpys and all(map(self.integers.holds, deciding)):
-            self._integer_checks[span] += 1
-            numbers = self.typed_numbers(result, arange=True) if self._integer_checks[span] <= _MOST_CHECKS else None
+            is_due = self._integer_checks[span] < _MOST_CHECKS
+            self._integer_checks[span] += 1 + max(x.size for x in tensors) // _MOST_TYPED_NUMBERS
+            numbers = self.typed_numbers(result, arange=True) if is_due else None
             if numbers is None:
                 return
             is_whole = (numbers == np.rint(numbers)) | (function == "pow")  # NumPy refuses a negative power
@@ -139,10 +142,11 @@ class Notes:
         """The value, if it is a little arithmetic on numbers in the source, or on those of an `arange`."""
         if self.is_muted:
             return None
+        most = _MOST_COUNTED if arange else _MOST_TYPED_NUMBERS
         budget = iter(range(_MOST_TYPED_NUMBERS))
         for node in ancestry([tensor], lambda node: (arange or node.dtype.bare) and next(budget, None) is not None):
             is_data = node.op is STORED and not isinstance(node.params["store"], Counting)
-            if (not node.dtype.bare and (is_data or not arange)) or node.size > _MOST_TYPED_NUMBERS:
+            if (not node.dtype.bare and (is_data or not arange)) or node.size > most:
                 return None
         try:
             return None if next(budget, None) is None else self._context.force(tensor)
@@ -194,13 +198,13 @@ class Notes:
 
     def watch_pythons_own(self, name: str, operands: Sequence[Value], span: Span) -> None:
         """A function of NumPy's with no prefix, in a program that is plainly Python."""
-        if name == "sum" and operands:
+        if name in ("sum", "max", "min", "any", "all") and operands:
             first = operands[0]
             parts = first if isinstance(first, tuple | list) else []
             is_nested = first.ndim > 1 if isinstance(first, Node) else any(getattr(x, "shape", True) for x in parts)
             if is_nested or len(operands) > 1:
-                problem = "is np.sum; Python's own sum would add along the first axis only, from a start"
-                self.give("call np.sum for Python's sum", span, problem)
+                problem = f"is np.{name}; Python's own {name} would go along the first axis only"
+                self.give("call NumPy's function for Python's", span, problem)
 
     def watch_caret(self, operands: Sequence[Value], span: Span) -> None:
         if all(isinstance(x, Node) and self.integers.holds(x) for x in operands):

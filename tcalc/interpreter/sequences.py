@@ -133,9 +133,9 @@ def are_equal(a: Value, b: Value) -> Node | None:
 def contains(whole: Value, part: Value) -> Node:
     if isinstance(whole, dict | Container | str) and isinstance(part, str):
         return bare(part in whole)
-    if isinstance(whole, Node | range):
+    if isinstance(whole, Node | range) and not (is_named_list(whole) and len(as_tensor(whole).shape) > 1):
         return any_(equal(as_tensor(whole), as_tensor(part)))
-    found = [bare(False)]
+    found, part = [bare(False)], as_tensor(part) if isinstance(part, list) and _is_numeric(part) else part
     for item in items_of(whole):
         same = all_(equal(item, part)) if isinstance(item, Node) and isinstance(part, Node) else are_equal(item, part)
         found += [same] if same else []

@@ -103,11 +103,19 @@ def test_what_would_not_end_is_refused_at_once(source):
         "x = 0.5\nfor i in range(9999): x = sin(x)",
         "x = 0.5\nfor i in range(9999):\n  if i >= 0: x = sin(x)",
         "def f(x):\n  for i in range(9999): x = sin(x)\n  return x\nf(0.5)",
+        "x = arange(9999); t = 0\nfor i in range(99):\n  if i >= 0: t += sum(x[x > i])",
         "[sin(sin(i)) for i in range(9999)]",
     ],
 )
 def test_a_growing_graph_meets_its_limit(source, monkeypatch):
     monkeypatch.setattr(limits, "MAX_NODES", 1000)
-    monkeypatch.setattr(limits, "_FIRST_CENSUS", 200)
+    monkeypatch.setattr(limits, "_FIRST_FORECAST", 200)
     with pytest.raises(LimitError, match="a graph of more than 1,000"):
         evaluate(source)
+
+
+def test_copying_a_dict_counts_as_work(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EVALUATIONS", 20_000)
+    evaluate("d = {}\nfor i in range(999): d[0] = i\nlen(d)")
+    with pytest.raises(LimitError, match="operations"):
+        evaluate("d = {}\nfor i in range(999): d[i] = i\nlen(d)")

@@ -141,12 +141,13 @@ np.subtract.outer(A, v), np.equal.outer(n, n), np.add.reduceat(W, [0, 4, 1, 5], 
 np.r_[v, 0, 1:4, 0:1:3j], np.r_[A, A], np.c_[np.ones(7), B], np.mgrid[-1:1:5j, 0:3], np.mgrid[2:5], A[np.s_[1:, ::2]]
 
 y, x = np.ogrid[:5, :4]
+y = y + np.indices((5, 4))[1]
 z, w = np.mgrid[-1:1:5j, 0:4]
 (x - 2)**2 + y < 4, z * w
 
 np.block([[A, np.zeros((5, 2))], [np.ones((1, 6)), 3]]), np.block([v, 1]), np.resize(v, (5, 5)), np.kaiser(8, 14)
 
-A[np.diag_indices_from(A)], B[np.triu_indices_from(B, k=1)], np.fix(v), np.ones(2, "<i2").itemsize, np.isscalar(v)
+A[np.diag_indices_from(A)], B[np.triu_indices_from(B, k=1)], np.fix(v), np.ones(2, "<i2").nbytes, math.isclose(1, 2)
 
 np.sort(np.roots([0, 1, -3, 2, 0])), np.roots([2]), np.polyder(v, 2), np.linalg.multi_dot([A, A, v[:5]])
 
@@ -159,6 +160,11 @@ np.copyto(x, u, where=u > 0)
 np.putmask(y, y > 0, [7, 8, 9])
 np.subtract.at(z, n, 1.0)
 x, y, z
+
+mask, pairs, one = np.array([True, False, True]), [[1, 3], [4, 2]], [0]
+mask[1] = 5
+mask[0] = 0
+v[:3][mask], [1, 2] in pairs, [4, 2] in pairs, 1 if one else 2, A[np.ix_([True, False, True, False, False], [2, 4])]
 
 from scipy.linalg import block_diag, cholesky, solve_triangular
 block_diag(A, v, 2), cholesky(A @ A.T), solve_triangular(A, v[:5], lower=True)
@@ -183,6 +189,16 @@ def test_as_in_python(text):
         ("d = {'a': v + 1}\nfor k, p in d.items():\n  p += 1\nd['a']", "would change d too"),
         ("np.fill_diagonal(A.T, 0); A", "would change A too"),
         ("A[0], A[1] = A[1], A[0]; A", "is exchanged here"),
+        ("a = b = np.zeros(3); b[0] = 1; a", "would change a too"),
+        ("d = A.diagonal(); A[0, 0] = 5; d", "would change d too"),
+        ("y = v.astype(float, copy=False); y[0] = 1; v", "would change v too"),
+        ("y = np.broadcast_to(v, (2, 12)); v[0] = 1; y", "would change y too"),
+        ("v[v > 0][0] = 7; v", "only a copy"),
+        ("import math\na = [[0] * 3] * 2; a[0][1] = 5; np.array(a)", "each repetition"),
+        ("import numpy as np\nmax([(1, 2), (0, 5)])", "Python's own max"),
+        ("x = np.meshgrid(np.arange(2), np.arange(2))[0]; x[0] = 0.5; x", "keeps a fraction"),
+        ("v.astype(np.arange(3).dtype)", "NumPy has int64"),
+        ("(np.arange(100000) ** 4).sum() % 1000", "differs from NumPy's integers"),
         ("v.sort()\nv", "v = v.sort()"),
         ("x = np.arange(3); x[0] = 2.5; x", "keeps a fraction"),
         ("x = np.zeros_like(np.arange(3) * 2); x[:] = v[:3]; x", "keeps a fraction"),

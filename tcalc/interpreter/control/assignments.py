@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from tcalc.dtypes import promote
+from tcalc.dtypes import BOOL, promote
 from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, plural
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, Origin, originating
@@ -32,6 +32,7 @@ Index = tuple[Value, ...]
 def assign(run: Run, scope: Scope, name: str, value: Value) -> Value:
     held, is_step = scope.rebind(name, value)
     run.steps += is_step
+    run.budget.count_copy(held)
     run.notes.watch_name(held)
     return held
 
@@ -63,7 +64,7 @@ def _binding(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     for target in syntax.value:
         held = yield from bind(run, target, value, frame, expression)
         # The names of `a = b = zeros(3)` are one array.
-        value = held if target.kind == "name" else value
+        value, expression = (held, target) if target.kind == "name" else (value, expression)
     return held
 
 
@@ -145,6 +146,7 @@ def _store(
     try:
         with originating(Origin(span, "assignment")), blaming():
             owners = _owners(run, name, indices[:-1], frame)
+            _watch_chain(run, owners, indices, span)
             changed = owners[-1]
             if isinstance(changed, Node) and all(_is_basic(item) for item in indices[-1]):
                 changed = subscript(changed, indices[-1], run.host)
@@ -159,6 +161,17 @@ def _store(
     except TcalcError as error:
         error.locate(span)
         raise
+
+
+def _watch_chain(run: Run, owners: list[Value], indices: list[Index], span: Span) -> None:
+    """In `x[i][j] = v`, Python writes into whatever `x[i]` is: perhaps a copy, or an item that the list holds twice."""
+    for owner, part, index in zip(owners, owners[1:], indices, strict=False):
+        if isinstance(owner, Node) and any(isinstance(x, list) or getattr(x, "shape", ()) for x in index):
+            run.notes.give("assign into a copy", span, "changes the tensor, where NumPy would change only a copy")
+        elif isinstance(owner, list) and sum(item is part for item in owner) > 1:
+            run.notes.give(
+                "change a repeated item", span, "changes one item, where Python would change each repetition"
+            )
 
 
 def _is_basic(item: Value) -> bool:
@@ -197,6 +210,8 @@ def _in_dtype_of(run: Run, tensor: Node, value: Node, span: Span) -> Node:
             run.notes.give("put fractions among integers", span, problem)
     if not dtype.bare:
         return astype(value, dtype)
+    if dtype.kind == "b" and not sequences.is_named_list(tensor):
+        return cast(astype(value, BOOL), dtype)
     kind = {"b": True, "i": 1, "u": 1, "f": 1.0, "c": 1j}[value.dtype.counts_as]
     return cast(value, promote(dtype, value.dtype if value.dtype.bare else bare(kind).dtype))
 
@@ -257,7 +272,9 @@ def _append(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     with originating(Origin(span, "assignment")):
         items = sequences.limited(sequences.items_of(value)) if extends else [value]
         added = [as_variable(item, name, parameter=True) for item in items]
-        new = holder.names[name] = sequences.built([*sequences.limited(sequences.items_of(old)), *added])
+        new = holder.names[name] = sequences.built(sequences.limited(sequences.items_of(old)))
+    new += added
+    sequences.limited(new)
     new.is_hidden = getattr(old, "is_hidden", False)
     return new
 

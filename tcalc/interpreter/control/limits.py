@@ -20,7 +20,10 @@ MAX_EVALUATIONS = 20_000_000
 MAX_EVALUATIONS_IN_CALLS = 1 << 18
 """Between two passes of a loop. Functions that call each other twice can double the work at every line."""
 _NODE_BYTES = 512
-_FIRST_CENSUS = 50_000
+_LEAST_BETWEEN_CENSUSES = 500
+_FIRST_FORECAST = 50_000
+"""Fewer nodes say too little about what a whole loop will make."""
+_ITEMS_PER_EVALUATION = 16
 _REMEDY = "work on whole tensors, as in sum(x * y), or use cumsum"
 
 
@@ -33,7 +36,7 @@ class Budget:
         """Of the loops that are running."""
         self._held: list[Any] = []
         self._first = next_serial()
-        self._census_at = self._first + _FIRST_CENSUS
+        self._census_at = self._first + _LEAST_BETWEEN_CENSUSES
 
     @property
     def is_in_loop(self) -> bool:
@@ -50,6 +53,11 @@ class Budget:
             raise LimitError(
                 f"the loops take more than {MAX_EVALUATIONS:,} operations, which is the limit", hint=_REMEDY
             )
+
+    def count_copy(self, value: Any) -> None:
+        """Lists and dicts never change, so a change to one is a pass over its items."""
+        if isinstance(value, list | dict):
+            self.evaluations += len(value) // _ITEMS_PER_EVALUATION
 
     @contextlib.contextmanager
     def looping(self, length: int) -> Iterator[None]:
@@ -89,10 +97,11 @@ class Budget:
             values += holder if isinstance(holder, list) else holder.names.values()
         live = ancestry(nodes_in(values), lambda node: node.serial > self._first)
         size = sum(_weight(node) for node in live if node.serial > self._first)
-        if size > MAX_NODES or size * growth > 2 * MAX_NODES:
+        if size > MAX_NODES or (now - self._first > _FIRST_FORECAST and size * growth > 2 * MAX_NODES):
             message = f"the loop would make a graph of more than {MAX_NODES:,} operations, which is the limit"
             raise LimitError(message, hint=f"{_REMEDY}; only a gradient step drops its history")
-        self._census_at = now + max(_FIRST_CENSUS, min(size, MAX_NODES - size))
+        room = (MAX_NODES - size) * len(live) // max(size, 1)
+        self._census_at = now + max(_LEAST_BETWEEN_CENSUSES, min(len(live), room))
 
 
 def _weight(node: Node) -> int:

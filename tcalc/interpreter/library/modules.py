@@ -39,7 +39,7 @@ _NUMPY_ALIASES = name_pairs("""half=float16 single=float32 int_=int64 intp=int64
 _SHARED = {
     "math": """sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
         atanh erf erfc gamma lgamma hypot pow fabs=abs copysign isnan isinf isfinite prod degrees=rad2deg
-        radians=deg2rad""",
+        radians=deg2rad fmod""",
     "scipy.special": """erf erfc erfinv gamma digamma polygamma i0 i1 i0e i1e expm1 log1p exp2 cbrt sinc logsumexp
         softplus expit=sigmoid log_expit=log_sigmoid gammaln=lgamma psi=digamma""",
     "scipy.linalg": "inv solve det svd svdvals eigvals eigvalsh eigh norm pinv qr kron",
@@ -93,6 +93,8 @@ def member(module: str, name: str) -> Value:
 def _of_numpy(part: str, name: str) -> Value:
     if f"{part}.{name}" in FUNCTIONS:
         return builtin(f"{part}.{name}", numpy_style=True)
+    if name == "indices":
+        raise KeyError(name)  # ours is of a sparse tensor
     if part == "random" and not (name in FUNCTIONS and FUNCTIONS[name].module == FUNCTIONS["rand"].module):
         raise KeyError(name)  # np.random.gamma is not the gamma function
     return builtin(_NUMPY_ALIASES.get(name, name), numpy_style=True)

@@ -17,7 +17,8 @@ from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.exponential import log10
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.pointwise.trigonometric import cos
-from tcalc.ops.search.picking import index_tensor, require_room
+from tcalc.ops.registry import Context
+from tcalc.ops.search.picking import flatnonzero, index_tensor, require_room
 from tcalc.ops.shape.axes import broadcast_arrays, moveaxis
 from tcalc.ops.shape.creation import counting, counting_along, evenly_spaced, eye, family, full, ones, zeros, zeros_like
 from tcalc.ops.shape.triangles import diag, tril
@@ -68,8 +69,14 @@ _define_triangle("triu_indices", "upper")
 
 
 @family.function(
-    "Vectors, each along an axis of its own, to index every combination.", example="ix_([0, 1], [2, 3])", name="ix_"
+    "Vectors, each along an axis of its own, to index every combination. A mask stands for its positions.",
+    example="ix_([0, 1], [2, 3])",
+    name="ix_",
 )
+def index_grid(context: Context, *vectors: Node) -> tuple[Node, ...]:
+    return open_grid(*(flatnonzero(context, v) if v.dtype.kind == "b" else v for v in vectors))
+
+
 def open_grid(*vectors: Node) -> tuple[Node, ...]:
     return tuple(reshape(v, (1,) * at + (v.size,) + (1,) * (len(vectors) - at - 1)) for at, v in enumerate(vectors))
 

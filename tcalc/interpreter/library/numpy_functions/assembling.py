@@ -16,6 +16,7 @@ from tcalc.interpreter.values import Value, as_tensor
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import reshape
+from tcalc.ops.sparse.tensor import Sparse
 
 
 def _counted(context: Context, part: Value) -> Node:
@@ -57,6 +58,13 @@ def _mgrid(context: Context, *parts: Value) -> Node:
 def _ogrid(context: Context, *parts: Value) -> Value:
     axes = _axes(context, parts, sparse=True)
     return axes[0] if len(parts) == 1 else axes
+
+
+@under("numpy.")
+def _indices(context: Context, dimensions: Value) -> Node:
+    if isinstance(dimensions, Sparse):
+        return dimensions.indices
+    return as_tensor(_axes(context, tuple(slice(n) for n in limited(items_of(dimensions))), sparse=False))
 
 
 @under("numpy.s_[]")

@@ -83,11 +83,6 @@ def _dtype(dtype: DType) -> Value:
     return dtype
 
 
-@under("numpy.")
-def _isscalar(element: Value) -> Node:
-    return bare(isinstance(element, Node) and not element.shape)
-
-
 @under("numpy.", "torch.is_complex")
 def _iscomplexobj(x: Node) -> Node:
     return bare(x.dtype.kind == "c")

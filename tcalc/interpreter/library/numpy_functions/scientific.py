@@ -46,6 +46,12 @@ def _comb(n: int, k: int) -> Node:
 
 
 @under("math.")
+def _isclose(context: Context, a: Node, b: Node, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Node:
+    tests = [(a, b, rel_tol, 0), (b, a, rel_tol, 0), (a, b, 0, abs_tol)]
+    return functools.reduce(Node.__or__, (own(context, "isclose", *test) for test in tests))
+
+
+@under("math.")
 def _gcd(*integers: int) -> Node:
     return bare(math.gcd(*integers))
 
@@ -103,6 +109,8 @@ def _coefficients(p: Node) -> Node:
 
 @under("numpy.")
 def _polyder(context: Context, p: Node, m: int = 1) -> Node:
+    if not 0 <= m <= 1000:
+        raise LimitError("the order of polyder is from 0 to 1,000")
     for _ in range(min(m, _coefficients(p).size)):
         p = take_range(p, 0, range(p.size - 1)) * own(context, "arange", p.size - 1, 0, -1, dtype=INT64)
     return p
