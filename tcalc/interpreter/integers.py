@@ -11,14 +11,14 @@ from tcalc.graph.kinds import View
 from tcalc.graph.node import Node
 from tcalc.ops.variables import VARIABLE
 
-_SOURCES = {"arange", "full"}
+_SOURCES = {"arange", "full", "where"}
 _LIKE_THE_FIRST = {
     *("zeros_like", "ones_like", "empty_like", "full_like", "tile", "repeat", "roll", "sort", "diag", "pad", "unique"),
     *("insert", "delete", "take", "take_along_axis", "diagonal", "resize", "permutation"),
 }
 _CLOSED = {
     *("add", "subtract", "multiply", "negative", "floor_divide", "mod", "remainder", "pow", "abs", "square", "matmul"),
-    *("dot", "outer", "sum", "prod", "cumsum", "cumprod", "max", "min", "maximum", "minimum", "clip", "where", "diff"),
+    *("dot", "outer", "sum", "prod", "cumsum", "cumprod", "max", "min", "maximum", "minimum", "clip", "diff"),
     *(
         "concatenate",
         "stack",

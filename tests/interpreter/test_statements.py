@@ -199,6 +199,7 @@ def test_as_in_python(text):
         ("x = np.meshgrid(np.arange(2), np.arange(2))[0]; x[0] = 0.5; x", "keeps a fraction"),
         ("v.astype(np.arange(3).dtype)", "NumPy has int64"),
         ("(np.arange(100000) ** 4).sum() % 1000", "differs from NumPy's integers"),
+        ("y = np.where(v > 0, 1, -1); y[0] = 0.5; y", "keeps a fraction"),
         ("v.sort()\nv", "v = v.sort()"),
         ("x = np.arange(3); x[0] = 2.5; x", "keeps a fraction"),
         ("x = np.zeros_like(np.arange(3) * 2); x[:] = v[:3]; x", "keeps a fraction"),

@@ -48,7 +48,7 @@ def _comb(n: int, k: int) -> Node:
 @under("math.")
 def _isclose(context: Context, a: Node, b: Node, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Node:
     tests = [(a, b, rel_tol, 0), (b, a, rel_tol, 0), (a, b, 0, abs_tol)]
-    return functools.reduce(Node.__or__, (own(context, "isclose", *test) for test in tests))
+    return own(context, "any", [own(context, "isclose", *test) for test in tests], 0)
 
 
 @under("math.")
