@@ -16,7 +16,7 @@ from tcalc.interpreter.library.loading import by_label
 from tcalc.interpreter.sequences import as_key, built, items_of
 from tcalc.interpreter.values import Items, Value, as_tensor, blaming, describe, from_stored, whole_number
 from tcalc.io import Container
-from tcalc.ops.leaves import stored
+from tcalc.ops.leaves import exact_constant, is_past_float64, stored
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.registry import Context
@@ -179,6 +179,11 @@ def _gather(x: Node, picks: list[_Pick], *, in_place: bool) -> Node:
 def replaced(x: Node, given: tuple[Value, ...], value: Node, context: Context) -> Node:
     """x with `value`, whose dtype the result has, at the index. Where a position repeats, the last value stays."""
     dtype, items = value.dtype, [_as_index(item, at) for at, item in enumerate(given)]
+    numbers = reshape(stored(Counting(x.size, INT64)), x.shape)
+    if x.exact is not None and value.exact is not None and (is_past_float64(x) or is_past_float64(value)):
+        targets, whole = context.force(_index_tensor(numbers, tuple(items), context)), x.exact.copy()
+        whole.flat[targets.reshape(-1)] = np.reshape(_fitted(value, targets.shape).exact, -1)  # type: ignore[arg-type]
+        return exact_constant(whole, dtype)
     x, value = cast(cast(x, dtype), dtype.wide), cast(value, dtype.wide)
     mask = items[0] if len(items) == 1 and _is_mask(items[0]) else None
     if mask and mask.shape == x.shape[: mask.ndim] and value.ndim <= x.ndim - mask.ndim:
@@ -186,7 +191,6 @@ def replaced(x: Node, given: tuple[Value, ...], value: Node, context: Context) -
         chosen = reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim))
         value = _fitted(value, x.shape[mask.ndim :])
     else:
-        numbers = reshape(stored(Counting(x.size, INT64)), x.shape)
         part = _index_tensor(numbers, tuple(items), context)
         value = _fitted(value, part.shape)
         if not part.size:
@@ -197,6 +201,8 @@ def replaced(x: Node, given: tuple[Value, ...], value: Node, context: Context) -
             lengths = tuple(map(len, box))
             chosen = views.place(broadcast_to(cast(True, BOOL), lengths), box, x.shape)
             value = views.place(reshape(value, lengths), box, x.shape)
+        elif (axis := _only_indexed_axis(items)) is not None and items[axis].size < part.size:
+            chosen, value = _whole_slices(x.shape, axis, items[axis], value, context)
         else:
             chosen, value = _scattered(context.force(part).reshape(-1), reshape(value, (-1,)), x.shape)
     return cast(where(cast(chosen, BARE_BOOL) if dtype.bare else chosen, value, x), dtype)
@@ -208,6 +214,22 @@ def _fitted(value: Node, shape: Shape) -> Node:
         return broadcast_to(reshape(value, value.shape[extra:]), shape)
     except ShapeError:
         raise ShapeError(f"a value of shape {value.shape} does not fit the indexed part, which is {shape}") from None
+
+
+def _only_indexed_axis(items: list[Value]) -> int | None:
+    """That of an array of positions, if all else is `:`."""
+    others = [at for at, item in enumerate(items) if not (isinstance(item, slice) and item == slice(None))]
+    return others[0] if len(others) == 1 and not _is_mask(items[others[0]]) else None
+
+
+def _whole_slices(shape: Shape, axis: int, index: Node, values: Node, context: Context) -> tuple[Node, Node]:
+    """As `_scattered`, by a gather along one axis. So it lists no single elements, and streams."""
+    targets = context.force(_positions(index, shape[axis], axis, context)).reshape(-1)
+    last = np.full(shape[axis], -1, np.int64)
+    np.maximum.at(last, targets, np.arange(len(targets)))
+    chosen = reshape(stored(ArrayStore(last >= 0)), (-1,) + (1,) * (len(shape) - axis - 1))
+    slices = reshape(values, (*shape[:axis], -1, *shape[axis + 1 :]))
+    return chosen, take(slices, stored(ArrayStore(np.maximum(last, 0))), axis)
 
 
 def _scattered(targets: Array, values: Node, shape: Shape) -> tuple[Node, Node]:

@@ -56,3 +56,14 @@ def test_what_cannot_fit_is_refused_with_its_size(words):
     assert "the limit is 4 MB" in complaint and not os.path.exists("o.npy")
     needed = float(complaint.split("needs ")[1].split(" MB")[0])
     assert 8 <= needed < 50
+
+
+@pytest.mark.parametrize("place", ["i", ":, i", "i.reshape(2, -1), :"])
+def test_assigning_to_rows_or_columns_streams(place):
+    rng = np.random.default_rng(0)
+    x, i = rng.standard_normal((600, 600)), rng.integers(-600, 600, 400)
+    np.savez("in.npz", x=x, i=i)
+    source = f"y = x * 1; y[{place}] = x[::-1][{place}] + i.size"
+    run(f"{source}; y", "x=in.npz:x", "i=in.npz:i", "-o", "y.npy", "--memory", "2MB", "--jit", "never")
+    exec(source, names := {"x": x, "i": i})
+    np.testing.assert_array_equal(np.load("y.npy"), names["y"])

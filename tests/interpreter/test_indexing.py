@@ -124,3 +124,10 @@ def test_a_gather_reads_only_the_stretches_that_it_needs(axis):
 def test_jacobians_pass_through_gathers():
     got = evaluate("x = [3, 1, 2]; jacobian(x[[0, 0, 2]] * sort(x), x)")
     assert got.tolist() == [[1, 3, 0], [2, 0, 3], [2, 0, 3]]
+
+
+@pytest.mark.parametrize("place", ["0, 1", ":, [1]", "[0], [1]"])
+def test_an_assignment_keeps_long_integers_exact(place):
+    source = f"x = np.array([[2**70 + 1, 2], [3, 4]]); x[{place}] = 2**61 + 1"
+    exec(source, names := {"np": np})
+    assert evaluate(f"{source}; x % 10").tolist() == (names["x"] % 10).tolist()

@@ -21,6 +21,6 @@ def index_add(input: Node, dim: int, index: Node, source: Node, alpha: float = 1
     if index.ndim != 1 or source.shape != wanted:
         raise ShapeError(f"index_add takes a vector of indices and a source of shape {wanted}, not {source.shape}")
     length = input.shape[axis]
-    source = cast(source, tensor_dtype(source)) if input.dtype.bare else source
+    source = cast(source, tensor_dtype(input, source)) if input.dtype.bare and source.dtype.bare else source
     terms = source if alpha == 1 else source * (int(alpha) if alpha % 1 == 0 else alpha)
     return input + scatter(terms, positions(index, length, "an axis"), length, axis)

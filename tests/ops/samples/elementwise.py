@@ -115,6 +115,7 @@ EXTREMES = [
     Extreme("x / x[0]", [1, 0.5 - 0.5j], x=[1e308 + 1e308j, 1e308]),
     Extreme("x / x[0]", [1, -2j], x=[1e-320j, 2e-320]),
     Extreme("cbrt(x^3)", lambda x: x, x=np.arange(-99.0, 100), ulp=0),
+    Extreme("index_add([2^60 + 1, 2], 0, [0], [2]) % 10", [9, 2]),
     Extreme("fmod(x, -1)", [0], x=[-(2**63)]),
     Extreme("float32(nan_to_num(bfloat16(x)))", [0, -(2 - 2.0**-7) * 2.0**127], x=[np.nan, -np.inf], ulp=0),
     Extreme("stack([fmax(x, -inf), fmin(x, nan)])", [[-np.inf, 1], [np.nan, 1]], x=[np.nan, 1]),
