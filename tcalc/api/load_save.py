@@ -14,8 +14,8 @@ from tcalc.api.tensors import Tensors, container_of, exported
 from tcalc.dtypes import SPELLINGS
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, FileError, suggest
+from tcalc.float_formats import NARROW_FLOATS
 from tcalc.interpreter.values import from_stored
-from tcalc.io.narrow import NARROW_FLOATS
 from tcalc.io.paths import format_of
 from tcalc.job import save_results
 from tcalc.session import as_result

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from tcalc.dtypes import SPELLINGS
 from tcalc.engine import ENGINES, JIT_MODES, Settings
 from tcalc.errors import Notify, TcalcError, shorten, suggest
+from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.io import at_home
-from tcalc.ops.representation.narrow_floats import FORMATS as _NARROW_FLOATS
 
 SUBCOMMANDS = ("show", "diff", "check")
 DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute"
@@ -53,8 +53,8 @@ def _tolerance(text: str) -> float:
 
 
 def _stored_type(text: str) -> str:
-    if text not in (*SPELLINGS, *_NARROW_FLOATS):
-        raise ValueError(f"a dtype such as bfloat16, or one of {', '.join(_NARROW_FLOATS)}")
+    if text not in (*SPELLINGS, *ROUNDING_FUNCTIONS):
+        raise ValueError(f"a dtype such as bfloat16, or one of {', '.join(ROUNDING_FUNCTIONS)}")
     return text
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, TcalcError, plural
+from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.graph.broadcasting import AxisError
 from tcalc.graph.node import Node
 from tcalc.interpreter import pitfalls
@@ -84,7 +85,7 @@ def _dtype(value: Value, context: Context) -> DType:
 
 def _format(value: Value, context: Context) -> DType | str:
     name = value.function.name if isinstance(value, Builtin) else value
-    if isinstance(name, str) and name.startswith(("float8_", "float4_", "tf32")) and name in FUNCTIONS:
+    if isinstance(name, str) and name in ROUNDING_FUNCTIONS:
         return name
     return _dtype(value, context)
 

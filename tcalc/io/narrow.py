@@ -1,41 +1,20 @@
-"""Floats of 8 bits or fewer. They are ways to store numbers: a store of them reads and writes float32."""
+"""Decoding and encoding floats of 8 bits or fewer. A store of them reads and writes float32."""
 
 from __future__ import annotations
 
 import math
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from tcalc.dtypes import DTYPES, FLOAT32, Array
 from tcalc.errors import FileError
+from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.derived import Decoded
 from tcalc.io.registry import Spec
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
 BYTE = DTYPES["uint8"]
-
-
-class NarrowFloat(NamedTuple):
-    bits: int
-    mantissa: int
-    bias: int
-    nans: tuple[int, ...] = ()
-    """The codes that are NaN. The first is the one to write."""
-    infinity: int | None = None
-
-
-NARROW_FLOATS = {
-    "float8_e4m3fn": NarrowFloat(8, 3, 7, (0x7F, 0xFF)),
-    "float8_e5m2": NarrowFloat(8, 2, 15, (0x7E, 0x7D, 0x7F, 0xFD, 0xFE, 0xFF), 0x7C),
-    "float8_e4m3fnuz": NarrowFloat(8, 3, 8, (0x80,)),
-    "float8_e5m2fnuz": NarrowFloat(8, 2, 16, (0x80,)),
-    "float8_e8m0fnu": NarrowFloat(8, 0, 127, (0xFF,)),
-    "float6_e2m3fn": NarrowFloat(6, 3, 1),
-    "float6_e3m2fn": NarrowFloat(6, 2, 3),
-    "float4_e2m1fn": NarrowFloat(4, 1, 1),
-}
 # How many bytes hold how many elements. The first element takes the lowest bits.
 _BLOCKS = {8: (1, 1), 6: (3, 4), 4: (1, 2)}
 

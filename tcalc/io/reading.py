@@ -7,9 +7,9 @@ import re
 
 from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, Notify, printable
+from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
 from tcalc.io.container import Container, Stored, listing
-from tcalc.io.narrow import NARROW_FLOATS
 from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile

@@ -13,11 +13,11 @@ from tcalc import io
 from tcalc.dtypes import SPELLINGS, numeric
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, FileError, Script, TcalcError, suggest
+from tcalc.float_formats import NARROW_FLOATS
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
 from tcalc.io.binary import is_stdout
-from tcalc.io.narrow import NARROW_FLOATS
 from tcalc.job.writing import Target, as_stored, deliver
 from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.reduce.reductions import sum_

@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 import tcalc
-from tcalc.io.narrow import NARROW_FLOATS
+from tcalc.float_formats import NARROW_FLOATS
 from tests.io.writers import SAVED_BY_PYTORCH, X, assert_same, refusal, rezipped, write_gguf, write_shards
 from tests.support import run
 

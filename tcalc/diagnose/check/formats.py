@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from typing import NamedTuple
 
 from tcalc.dtypes import DType
-from tcalc.ops.representation.narrow_floats import FORMATS as NARROW_FORMATS
+from tcalc.float_formats import FLOAT_FORMATS
 
 
 class Format(NamedTuple):
@@ -34,21 +33,11 @@ class Format(NamedTuple):
         return self.smallest_normal * (self.epsilon if self.smallest_normal > 1e-30 else 1)
 
 
-FLOAT64 = Format("float64", 53, sys.float_info.min, sys.float_info.max)
-FLOAT32 = Format("float32", 24, 2.0**-126, (2 - 2.0**-23) * 2.0**127)
-TF32 = Format("tf32", 11, 2.0**-126, (2 - 2.0**-10) * 2.0**127)
-FLOAT16 = Format("float16", 11, 2.0**-14, 65504.0)
-BFLOAT16 = Format("bfloat16", 8, 2.0**-126, (2 - 2.0**-7) * 2.0**127)
-COMPUTE_FORMATS = {each.name: each for each in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16)}
-
-_STORAGE_ONLY = (
-    *(Format(name, of.mantissa_bits + 1, 2.0**of.min_exponent, of.largest) for name, of in NARROW_FORMATS.items()),
-    Format("float8_e4m3fnuz", 4, 2.0**-7, 240.0),
-    Format("float8_e5m2fnuz", 3, 2.0**-15, 57344.0),
-    Format("float6_e2m3fn", 4, 1.0, 7.5),
-    Format("float6_e3m2fn", 3, 2.0**-2, 28.0),
-)
-FORMATS = {each.name: each for each in _STORAGE_ONLY} | COMPUTE_FORMATS
+FORMATS = {
+    name: Format(name, of.mantissa_bits + 1, 2.0**of.min_exponent, of.largest) for name, of in FLOAT_FORMATS.items()
+}
+COMPUTE_FORMATS = {name: FORMATS[name] for name in ("float64", "float32", "tf32", "float16", "bfloat16")}
+FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16 = COMPUTE_FORMATS.values()
 
 
 def format_of(dtype: DType) -> Format:

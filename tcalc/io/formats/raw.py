@@ -6,8 +6,9 @@ import math
 
 from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, Notify, shorten, suggest
+from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import checked_shape
-from tcalc.io.narrow import NARROW_FLOATS, bytes_of, store_at
+from tcalc.io.narrow import bytes_of, store_at
 from tcalc.io.paths import RAW_KEY
 from tcalc.io.registry import Draft, NewFile, Spec, Tensors
 from tcalc.storage import OpenFile, Store

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.dtypes import BFLOAT16, DTYPES, FLOAT32, DType, promote
+from tcalc.dtypes import DTYPES, FLOAT32, DType, promote
 from tcalc.errors import DTypeError
+from tcalc.float_formats import FLOAT_FORMATS
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import Format, family
 from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.representation.narrow_floats import FORMATS, FloatFormat
 
 _KINDS = {
     "bool": "b",
@@ -45,21 +45,14 @@ class IntegerInfo(NamedTuple):
     min: Node
 
 
-def _layout(dtype: DType) -> FloatFormat:
-    if dtype is BFLOAT16:
-        return FloatFormat(16, 7, -126, (2 - 2.0**-7) * 2.0**127, math.inf)
-    if not dtype.is_inexact:
-        raise DTypeError(f"finfo takes a float dtype, not {dtype}", hint="for integers there is iinfo")
-    known = np.finfo(dtype.storage)
-    return FloatFormat(known.bits, known.nmant, known.minexp, float(known.max), math.inf)
-
-
 @family.function(
     "The limits of a float format: .eps, .max, .min, .tiny, .smallest_subnormal, .bits and others.",
     example="finfo(float16)[2]",
 )
 def finfo(dtype: Format) -> FloatInfo:
-    form, held_in = (_layout(dtype), dtype.real) if isinstance(dtype, DType) else (FORMATS[dtype], FLOAT32)
+    name, held_in = (dtype.real.name, dtype.real) if isinstance(dtype, DType) else (dtype, FLOAT32)
+    if not (form := FLOAT_FORMATS.get(name)):
+        raise DTypeError(f"finfo takes a float dtype, not {dtype}", hint="for integers there is iinfo")
     eps, tiny = 2.0**-form.mantissa_bits, 2.0**form.min_exponent
     digits, lowest = int(-math.log10(eps)), -form.largest if form.mantissa_bits else tiny
     limits = (cast(float(value), held_in) for value in (eps, form.largest, lowest, tiny, tiny * eps, tiny, 10**-digits))

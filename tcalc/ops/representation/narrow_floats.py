@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from tcalc.dtypes import FLOAT32, FLOAT64
+from tcalc.float_formats import FLOAT_FORMATS, FloatFormat
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
 from tcalc.ops.pointwise.arithmetic import abs_, maximum, rint, sign
@@ -15,25 +15,6 @@ from tcalc.ops.pointwise.float_parts import exponent, ldexp
 from tcalc.ops.pointwise.logic import isnan, where
 
 
-class FloatFormat(NamedTuple):
-    """`overflow` is what a magnitude that rounds past `largest` becomes."""
-
-    bits: int
-    mantissa_bits: int
-    min_exponent: int
-    largest: float
-    overflow: float
-
-
-FORMATS = {
-    "float8_e4m3fn": FloatFormat(8, 3, -6, 448, math.nan),
-    "float8_e5m2": FloatFormat(8, 2, -14, 57344, math.inf),
-    "float8_e8m0fnu": FloatFormat(8, 0, -127, 2.0**127, math.nan),
-    "float4_e2m1fn": FloatFormat(4, 1, 0, 6, 6),
-    "tf32": FloatFormat(19, 10, -126, (2 - 2.0**-10) * 2.0**127, math.inf),
-}
-
-
 def _nearest(x: Node, form: FloatFormat) -> Node:
     """Ties go to even, and there is no largest value yet."""
     spacing = ldexp(cast(1, x.dtype), maximum(exponent(x) - 1, form.min_exponent) - form.mantissa_bits)
@@ -41,7 +22,7 @@ def _nearest(x: Node, form: FloatFormat) -> Node:
 
 
 def _expand(x: Node, to: str, saturate: bool) -> Node:
-    form = FORMATS[to]
+    form = FLOAT_FORMATS[to]
     rounded = _nearest(x, form)
     rounded = where(abs_(rounded) > form.largest, sign(x) * (form.largest if saturate else form.overflow), rounded)
     if not form.mantissa_bits:
@@ -61,7 +42,7 @@ NARROW = Elementwise(
 
 
 def narrowed(x: Node, to: str, *, saturate: bool = False) -> Node:
-    """x rounded once to one of the `FORMATS`. With `saturate`, what overflows becomes the largest value."""
+    """x rounded once to the format of that name. With `saturate`, what overflows becomes the largest value."""
     require_kind(to, x.dtype, "biuf", [x])
     return NARROW(cast(x, FLOAT32 if x.dtype.itemsize < 4 or x.dtype is FLOAT32 else FLOAT64), to=to, saturate=saturate)
 

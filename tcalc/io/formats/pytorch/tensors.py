@@ -11,13 +11,14 @@ import numpy as np
 
 from tcalc.dtypes import DTYPES, Array, DType, convert, numeric
 from tcalc.errors import FileError, LimitError, shorten
+from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.archive import Member
 from tcalc.io.binary import checked_shape, library_errors, member_of, require_memory
 from tcalc.io.container import Container, Stored
 from tcalc.io.derived import Decoded
 from tcalc.io.formats.npz import scipy_sparse
 from tcalc.io.formats.pytorch.pickles import PERSISTENT, Object
-from tcalc.io.narrow import BYTE, NARROW_FLOATS, NarrowStore
+from tcalc.io.narrow import BYTE, NarrowStore
 from tcalc.storage import ArrayStore, FileStore, Layout, OpenFile, SparseArray, Store
 
 DAMAGED = "its pickle is damaged"
