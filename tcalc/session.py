@@ -65,7 +65,7 @@ class Session:
         self.scope = AnsweringScope()
         self.known: dict[Node, Store] = {}
         """Values that need not be computed again."""
-        self.opened: list[tuple[str, str | None]] = []
+        self.opened: list[io.Location] = []
         """The path and key of every file that was read."""
         self.scripts: Sequence[str] = ()
         """The paths that the program came from, which no result may replace."""
@@ -102,7 +102,7 @@ class Session:
             self._noted.add(note)
             self._notify(note)
 
-    def open(self, path: str, key: str | None) -> io.Stored | io.Container:
+    def open(self, path: str, key: str | None) -> io.Opened:
         self.opened.append((path, key))
         return io.open_tensor(path, key, self.notify)
 

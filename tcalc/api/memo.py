@@ -1,4 +1,4 @@
-"""A cache of prepared programs, so that `evaluate` in a loop does not parse and plan at every turn."""
+"""A cache of prepared programs, so that `evaluate` in a loop does not parse and plan every time."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from tcalc.errors import Notify, TcalcError
 from tcalc.session import Session
 from tcalc.storage import Declared, Layout, Store
 
-Call = Callable[[Mapping[str, Any]], Any]
-Prepare = Callable[[dict[str, Declared], Notify], tuple[Session, Call, int]]
+Prepared = Callable[[Mapping[str, Any]], Any]
+Prepare = Callable[[dict[str, Declared], Notify], tuple[Session, Prepared, int]]
 """For declared arrays: the session, the program, and the bytes of its results."""
 
 _MOST_PROGRAMS, _MOST_SIGNATURES = 16, 256
@@ -33,7 +33,7 @@ class _Watched(Declared):
 
 
 class _Entry(NamedTuple):
-    call: Call
+    call: Prepared
     nbytes: int
 
 
@@ -47,7 +47,7 @@ class Memo:
         self._programs: dict[Hashable, _Entry] = {}
         """The least recently used first."""
 
-    def find(self, options: tuple[Any, ...], inputs: Mapping[str, Any], prepare: Prepare) -> Call | None:
+    def find(self, options: tuple[Any, ...], inputs: Mapping[str, Any], prepare: Prepare) -> Prepared | None:
         """What to call with the inputs that are arrays, or None if the program must be prepared with their values."""
         if (key := _signature(options, inputs)) is None:
             return None

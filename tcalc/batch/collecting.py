@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tcalc import io
 from tcalc.batch.item import BatchJob
-from tcalc.batch.pairing import Item, Location, Unpaired
+from tcalc.batch.pairing import Item, Unpaired
 from tcalc.errors import TcalcError
 from tcalc.io.binary import is_same_file
 from tcalc.io.patterns import OutputPattern
@@ -35,7 +35,7 @@ def in_stored_order(items: Sequence[Item], keys_of: Callable[[str], list[str]]) 
     return sorted(items, key=lambda item: places.get(_first_source(item)[1] or "", 0))
 
 
-def _first_source(item: Item) -> Location:
+def _first_source(item: Item) -> io.Location:
     return next(iter(item.sources.values()), ("", None))
 
 

@@ -8,10 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from tcalc import io
-from tcalc.batch.pairing import Location
 from tcalc.dtypes import Array
 from tcalc.io.paths import RAW_KEY
-from tcalc.job import STDIN, CommandSession, Opened, with_stores, without_data
+from tcalc.job import STDIN, CommandSession, with_stores, without_data
 from tcalc.storage import ArrayStore, Declared, Layout, Store
 
 NOTES: ContextVar[list[str]] = ContextVar("notes")
@@ -35,10 +34,10 @@ class Opener:
     """`session` reads the shared inputs."""
 
     def __init__(self, session: CommandSession) -> None:
-        self.shared: dict[Location, Opened] = {}
+        self.shared: dict[io.Location, io.Opened] = {}
         self._session = session
         self._folder = ""
-        self._stdin: Opened | None = None
+        self._stdin: io.Opened | None = None
         self._whole = lru_cache(_MOST_CONTAINERS)(self._open_whole)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,15 +54,15 @@ class Opener:
         container = self._container(path)
         return io.keys_of(path) if container is None else container.keys()
 
-    def open(self, path: str, key: str | None) -> Opened:
+    def open(self, path: str, key: str | None) -> io.Opened:
         """An input of one item."""
         if key is not None and not RAW_KEY.fullmatch(key) and (container := self._container(path)) is not None:
-            found: Opened = container.get(key)
+            found: io.Opened = container.get(key)
         else:
             found = io.open_tensor(self.located(path), key, add_note)
         return without_data(found) if self._session.shapes_only else found
 
-    def open_shared(self, path: str, key: str | None) -> Opened:
+    def open_shared(self, path: str, key: str | None) -> io.Opened:
         if (path, key) not in self.shared:
             self.shared[path, key] = with_stores(self._session.open(self.located(path), key), _shareable)
         return self.shared[path, key]
@@ -72,7 +71,7 @@ class Opener:
         whole = self._whole(path) if io.is_container_path(path) or path in STDIN or os.path.isdir(path) else None
         return whole if isinstance(whole, io.Container) else None
 
-    def _open_whole(self, path: str) -> Opened:
+    def _open_whole(self, path: str) -> io.Opened:
         if path not in STDIN:
             return io.open_file(self.located(path), add_note)
         if self._stdin is None:

@@ -12,7 +12,7 @@ from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
 from tcalc.graph.node import ancestry
-from tcalc.job import CommandSession, Job, Opened, Printed, Request, with_stores
+from tcalc.job import CommandSession, Job, Printed, Request, with_stores
 from tcalc.ops.sparse.tensor import elements_of
 from tcalc.storage import Declared, SparseArray, Store
 
@@ -60,7 +60,7 @@ class Ready(NamedTuple):
 class _ItemSession(CommandSession):
     files: Opener
 
-    def open(self, path: str, key: str | None) -> Opened:
+    def open(self, path: str, key: str | None) -> io.Opened:
         self.opened.append((self.files.located(path), key))
         return self.files.open_shared(path, key)
 
@@ -110,7 +110,7 @@ class BatchJob:
         return self._interpret(item, {name: self.files.open(*at) for name, at in item.sources.items()}, [])[0]
 
     def _job_for(
-        self, item: Item, opened: Mapping[str, Opened], allot: Allot, prints: list[str]
+        self, item: Item, opened: Mapping[str, io.Opened], allot: Allot, prints: list[str]
     ) -> tuple[Job, Size, dict[Store, Store] | None]:
         tensors = self._tensors(opened)
         try:
@@ -127,15 +127,15 @@ class BatchJob:
         dense = {slot: tensor for slot, tensor in tensors.items() if isinstance(tensor, Store)}
         return template.job, template.size, {declared: dense[slot] for slot, declared in template.declared.items()}
 
-    def _tensors(self, opened: Mapping[str, Opened]) -> dict[Slot, Opened]:
-        tensors: dict[Slot, Opened] = {}
+    def _tensors(self, opened: Mapping[str, io.Opened]) -> dict[Slot, io.Opened]:
+        tensors: dict[Slot, io.Opened] = {}
         for name, found in opened.items():
             tensors[name, None] = found
             if isinstance(found, io.Container):
                 tensors |= {(name, key): found.get(key) for key in tuple(self._keys.get(name, ())) if key in found}
         return tensors
 
-    def _make_template(self, item: Item, opened: Mapping[str, Opened], allot: Allot) -> _Template | None:
+    def _make_template(self, item: Item, opened: Mapping[str, io.Opened], allot: Allot) -> _Template | None:
         """None where the graph depends on more than the signature: on data, sparse indices or random numbers.
 
         Also where the program prints, which it must do for each item.
@@ -161,7 +161,7 @@ class BatchJob:
                 self._keys.setdefault(name, {})[key] = None
         return _Template(job, _allotted(job, allot), declared)
 
-    def _interpret(self, item: Item, opened: Mapping[str, Opened], prints: list[str]) -> tuple[Job, bool]:
+    def _interpret(self, item: Item, opened: Mapping[str, io.Opened], prints: list[str]) -> tuple[Job, bool]:
         """The job, and whether its program draws random numbers."""
         session = _ItemSession(self.settings, add_note, self._seed)
         session.files, session.shapes_only = self.files, self._shapes_only
@@ -188,11 +188,11 @@ class BatchJob:
         return ItemResult(printed, notes, refuted)
 
 
-def _signature(tensors: Mapping[Slot, Opened]) -> tuple[Any, ...]:
+def _signature(tensors: Mapping[Slot, io.Opened]) -> tuple[Any, ...]:
     return tuple([(slot, _type_of(tensor)) for slot, tensor in tensors.items()])
 
 
-def _type_of(opened: Opened) -> Hashable:
+def _type_of(opened: io.Opened) -> Hashable:
     """A container's keys are part of its type, since a program can count them, test them and loop over them."""
     if isinstance(opened, io.Container):
         return tuple(opened.keys())

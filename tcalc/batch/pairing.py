@@ -7,15 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from tcalc import io
 from tcalc.errors import FileError, TcalcError, printable, shorten, suggest
 from tcalc.io.binary import is_same_file
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import split_output
 from tcalc.io.patterns import Match, OutputPattern, Pattern, fill
 from tcalc.storage import Store
-
-Location = tuple[str, str | None]
-"""A path and a key."""
 
 
 class Unpaired(TcalcError):
@@ -25,7 +23,7 @@ class Unpaired(TcalcError):
 class Item(NamedTuple):
     values: Mapping[str, str]
     """Of the patterns' names."""
-    sources: Mapping[str, Location]
+    sources: Mapping[str, io.Location]
     """By the name of the input."""
     outputs: Sequence[str] = ()
     problem: TcalcError | None = None

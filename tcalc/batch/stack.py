@@ -22,9 +22,7 @@ _COPIED_UNLESS_PLAIN = 1 << 22
 _OPENINGS_BEFORE_COPYING = 3
 
 
-def stacked(
-    members: list[tuple[str, io.Stored | io.Container]], settings: Settings, *, shapes_only: bool = False
-) -> Store:
+def stacked(members: list[tuple[str, io.Opened]], settings: Settings, *, shapes_only: bool = False) -> Store:
     """Each member comes with its name for messages. Dtypes promote, as in `stack`."""
     stores = []
     for label, member in members:

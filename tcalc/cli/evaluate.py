@@ -22,12 +22,12 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         from tcalc.cli import plot
 
         plot.require_plot_target(arguments, stdout_is_taken=stdout_is_taken)
-        request = request._replace(prints_value=arguments.format in ("json", "csv"))
+        request = request._replace(prints_value=arguments.prints_data)
     with Bar(wanted=not arguments.quiet) as bar:
         session = open_session(arguments, {})
         if bar.is_live:
             session.settings = session.settings._replace(progress=bar.update)
-        is_data = stdout_is_taken or arguments.format in ("json", "csv")
+        is_data = stdout_is_taken or arguments.prints_data
         session.printer = printer(arguments, to_stdout=not is_data)
         is_only_printed = not (request.outputs or request.grad or request.asserts or arguments.plot or arguments.shapes)
         request = request._replace(prints_prose=is_only_printed and not (is_data or arguments.explain or arguments.why))

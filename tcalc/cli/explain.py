@@ -21,7 +21,7 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
 
         root = explain(job.session, job.statements, None if upstream is None else as_tensor(upstream))
         with Bar.out_of_the_way():
-            stderr = stdout_is_taken or arguments.format in ("json", "csv")
+            stderr = stdout_is_taken or arguments.prints_data
             print_page(arguments, lambda page: write_tree(page, root), stderr=stderr)
     if arguments.why and job.results:
         from tcalc.display.reports.why import why_text

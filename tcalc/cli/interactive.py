@@ -134,7 +134,7 @@ def _repl(work: Workspace, arguments: Arguments) -> Repl:
         *consoles,
         None if chosen_format(arguments) == "pretty" else print_data,
         quiet=arguments.quiet,
-        prints_to_stdout=arguments.format not in ("json", "csv"),
+        prints_to_stdout=not arguments.prints_data,
     )
 
 

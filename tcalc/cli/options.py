@@ -190,6 +190,11 @@ class Arguments:
                 notify(f"{flag} has no effect {where}")
 
     @property
+    def prints_data(self) -> bool:
+        """Whether stdout is for another program, so that nothing else may go there."""
+        return self.format in ("json", "csv")
+
+    @property
     def settings(self) -> Settings:
         return Settings(self.engine, self.jit, self.threads, self.memory, self.cluster)
 

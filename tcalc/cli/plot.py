@@ -21,7 +21,7 @@ def require_plot_target(arguments: Arguments, *, stdout_is_taken: bool = False) 
     assert arguments.plot is not None
     if arguments.plot != "-":
         export.require_drawable(arguments.plot)
-    elif stdout_is_taken or arguments.format in ("json", "csv"):
+    elif stdout_is_taken or arguments.prints_data:
         raise TcalcError("stdout carries data, so --plot - has nowhere to draw", hint="use --plot figure.png")
 
 

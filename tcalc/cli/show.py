@@ -21,7 +21,7 @@ def run(arguments: Arguments) -> int:
     arguments.refuse(f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} {DIFF_OPTIONS} --plot", "in show")
     if not arguments.plain:
         raise TcalcError("show needs a file or a folder", hint="tcalc show FILE ...")
-    threads, bins = arguments.settings.thread_count, 0 if arguments.format in ("json", "csv") else BINS
+    threads, bins = arguments.settings.thread_count, 0 if arguments.prints_data else BINS
     summaries: list[tuple[str, Summary]] = []
     status = 0
     with Bar(wanted=not arguments.quiet):

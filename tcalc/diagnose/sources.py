@@ -77,7 +77,7 @@ def open_source(text: str, notify: Notify) -> Source:
     return source_of(text, found)
 
 
-def _note_skipped(found: io.Stored | io.Container, notify: Notify) -> None:
+def _note_skipped(found: io.Opened, notify: Notify) -> None:
     if isinstance(found, io.Container) and found.skipped:
         notify(printable(found.note_on_skipped()))
 
@@ -89,7 +89,7 @@ def _note_strays(folder: str, notify: Notify) -> None:
         notify(printable(f"{folder} is read as one checkpoint, without {listing(strays)}"))
 
 
-def source_of(label: str, found: io.Stored | io.Container | Mapping[str, io.Stored]) -> Source:
+def source_of(label: str, found: io.Opened | Mapping[str, io.Stored]) -> Source:
     """What is already open, or in memory."""
     if isinstance(found, Mapping):
         found = io.Container(label, {key: partial(_itself, tensor) for key, tensor in found.items()})

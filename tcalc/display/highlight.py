@@ -1,4 +1,4 @@
-"""Syntax highlighting. The prompt needs them before rich is loaded, so that is imported on use."""
+"""Syntax highlighting. The prompt needs it before rich is loaded, so rich is imported on use."""
 
 from __future__ import annotations
 

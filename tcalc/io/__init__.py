@@ -1,8 +1,9 @@
 """Tensors in files: one module a format, imported on use, and atomic writing."""
 
-from tcalc.io.container import Container, Stored
+from tcalc.io.container import Container, Opened, Stored
 from tcalc.io.outputs import Outputs
 from tcalc.io.paths import (
+    Location,
     at_home,
     has_known_suffix,
     is_container_output,
@@ -20,6 +21,8 @@ __all__ = [
     "SUFFIXES",
     "WRITTEN_SUFFIXES",
     "Container",
+    "Location",
+    "Opened",
     "Outputs",
     "Spec",
     "Stored",

@@ -83,6 +83,10 @@ class Container:
         return f"{self.path}: skipping what is no tensor: {listing(self.skipped)}" if self.skipped else ""
 
 
+Opened = Stored | Container
+"""What a path can stand for."""
+
+
 def refusal(label: str, problem: str, hint: str = "") -> Callable[[], Stored]:
     """A member that is a tensor, but cannot be read."""
     return partial(_refuse, label, problem, hint)

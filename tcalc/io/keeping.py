@@ -7,14 +7,14 @@ import numpy as np
 from tcalc.errors import FileError, shorten
 from tcalc.io.container import Container
 from tcalc.io.narrow import NarrowStore
-from tcalc.io.registry import Draft, Format, NewFile, Spec, Tensors
+from tcalc.io.registry import Draft, Format, NewFile, Spec, Specs
 from tcalc.io.sliced import boxes_in
 from tcalc.storage import OpenFile, Store
 
 _AT_ONCE = 1 << 22
 
 
-def draft_keeping(known: Format, path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
+def draft_keeping(known: Format, path: str, tensors: Specs, new_file: NewFile, kept: Container) -> Draft:
     """The keys of `kept` come first, in its order. Its tensors are copied when the others are complete."""
     if hasattr(codec := known.codec, "draft_copying") and kept.file:
         return codec.draft_copying(path, tensors, new_file, kept.file)

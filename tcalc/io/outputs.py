@@ -12,7 +12,7 @@ from tcalc.errors import FileError
 from tcalc.io.binary import is_possible_name, is_same_file
 from tcalc.io.container import Container, listing
 from tcalc.io.destination import Destination
-from tcalc.io.paths import format_of
+from tcalc.io.paths import Location, format_of
 from tcalc.io.reading import files_behind, keys_of, open_file
 from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, Format, Spec
 from tcalc.storage import OpenFile, SparseArray, Store
@@ -41,7 +41,7 @@ class Outputs:
     `inputs` are the (path, key) pairs that were read. They are looked at in `add`, so the collection may still grow.
     """
 
-    def __init__(self, inputs: Collection[tuple[str, str | None]] = (), scripts: Collection[str] = ()) -> None:
+    def __init__(self, inputs: Collection[Location] = (), scripts: Collection[str] = ()) -> None:
         self._inputs = inputs
         self._scripts = scripts
         self._drafting = _DRAFTING.get()

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from tcalc.errors import ShapeError
 from tcalc.io.registry import FORMATS, SUFFIXES, ZARR, Format
 
+Location = tuple[str, str | None]
+"""A path, and perhaps a key in that file."""
+
 RAW_KEY = re.compile(r"(\w+)\[([-0-9, ]{0,400})\](?:@([0-9]{1,19}))?")
 """What raw bytes do not tell: `float32[-1,128]`, and after an `@` the bytes to skip."""
 
@@ -46,7 +49,7 @@ def at_home(path: str) -> str:
     return os.path.expanduser(path) if path.startswith("~/") else path
 
 
-def split_key(text: str) -> tuple[str, str | None]:
+def split_key(text: str) -> Location:
     """`path:key` as its parts. The path ends at its first known suffix, so both parts may hold colons."""
     found = _END_OF_PATH.search(text) or (_END_OF_OTHER_PATH.match(text) if ":" in text else None)
     if not found or found.end() == len(text):
@@ -54,7 +57,7 @@ def split_key(text: str) -> tuple[str, str | None]:
     return text[: found.end()], text[found.end() + 1 :]
 
 
-def split_output(text: str) -> tuple[str, str | None]:
+def split_output(text: str) -> Location:
     """`merged.npz:w` as its parts. `a.npz:w.npy` is the name of a file."""
     path, key = split_key(text)
     is_whole = not key or ((known := format_of(text)) is not None and known.is_basic)

@@ -9,7 +9,7 @@ from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, Notify, printable
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
-from tcalc.io.container import Container, Stored, listing
+from tcalc.io.container import Container, Opened, listing
 from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
@@ -29,12 +29,12 @@ WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
 _PLAIN_TEXT = re.compile(rb"(\xff\xfe|\xfe\xff)[ -~\0]{4}|(?!\W*\{)(?=.*\d)[^\0-\x08\x0e-\x1f]+\Z", re.DOTALL)
 
 
-def open_file(path: str, notify: Notify) -> Stored | Container:
+def open_file(path: str, notify: Notify) -> Opened:
     """What a file holds. Of a binary file only the headers are read; `-` is stdin."""
     return _open(path, None, notify)
 
 
-def open_tensor(path: str, key: str | None, notify: Notify) -> Stored | Container:
+def open_tensor(path: str, key: str | None, notify: Notify) -> Opened:
     """What `path:key` means: a member or a column. Without a key, a container of one tensor is that tensor."""
     found = _open(path, key, notify)
     return (found.lone() if isinstance(found, Container) else None) or found
@@ -93,7 +93,7 @@ def _open_input(path: str) -> tuple[OpenFile, Format | None]:
     return open_input(_checkpoint_in(path) or path), None
 
 
-def _open(path: str, key: str | None, pass_on: Notify) -> Stored | Container:
+def _open(path: str, key: str | None, pass_on: Notify) -> Opened:
     def notify(note: str) -> None:
         """A note may have several lines, but a name or a key must not start one."""
         pass_on(printable(note))

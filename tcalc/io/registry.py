@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import Notify, TcalcError
-from tcalc.io.container import Container, Stored
+from tcalc.io.container import Container, Opened, Stored
 from tcalc.storage import OpenFile, SparseArray, Store
 
 
@@ -20,7 +20,7 @@ class Spec(NamedTuple):
     stored_as: str = ""
 
 
-Tensors = Mapping[str, Spec]
+Specs = Mapping[str, Spec]
 
 NewFile = Callable[[int], OpenFile]
 """Makes a temporary file of so many bytes, which can take the output's place."""
@@ -36,9 +36,9 @@ class Draft(NamedTuple):
 class Codec(Protocol):
     """What the module of a format defines. Only `read` is required."""
 
-    def read(self, file: OpenFile, notify: Notify) -> Stored | Container: ...
+    def read(self, file: OpenFile, notify: Notify) -> Opened: ...
 
-    def draft(self, path: str, tensors: Tensors, new_file: NewFile) -> Draft: ...
+    def draft(self, path: str, tensors: Specs, new_file: NewFile) -> Draft: ...
 
     def read_key(self, file: OpenFile, key: str, notify: Notify) -> Stored:
         """Where a key is more than a member of what `read` gives."""
@@ -46,10 +46,10 @@ class Codec(Protocol):
     def keys(self, file: OpenFile) -> list[str]:
         """Those that `read_key` takes."""
 
-    def draft_like(self, path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
+    def draft_like(self, path: str, tensors: Specs, new_file: NewFile, kept: Container) -> Draft:
         """With the metadata of `kept`."""
 
-    def draft_copying(self, path: str, tensors: Tensors, new_file: NewFile, kept: OpenFile) -> Draft:
+    def draft_copying(self, path: str, tensors: Specs, new_file: NewFile, kept: OpenFile) -> Draft:
         """With all else that `kept`, a file of this same format, holds."""
 
     def draft_sparse(self, path: str, array: SparseArray, new_file: NewFile) -> Draft: ...

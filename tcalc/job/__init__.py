@@ -1,7 +1,7 @@
 """One evaluation as the command line asks for it: inputs in, and each result to its file or back to the caller."""
 
 from tcalc.job.evaluation import Job, Outcome, Printed, Request, holds_nan, takes_stdout
-from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, Opened, explaining_file_names, with_stores, without_data
+from tcalc.job.inputs import STDIN, UPSTREAM, CommandSession, explaining_file_names, with_stores, without_data
 from tcalc.job.writing import open_kept, save_results
 
 __all__ = [
@@ -9,7 +9,6 @@ __all__ = [
     "UPSTREAM",
     "CommandSession",
     "Job",
-    "Opened",
     "Outcome",
     "Printed",
     "Request",

@@ -154,7 +154,7 @@ class Job:
         self,
         feeds: Mapping[Store, Store] | None = None,
         paths: Sequence[str | Store] | None = None,
-        inputs: Collection[tuple[str, str | None]] = (),
+        inputs: Collection[io.Location] = (),
     ) -> Outcome:
         """Writes the files, all or none.
 

@@ -18,8 +18,6 @@ from tcalc.ops.leaves import stored
 from tcalc.session import Session
 from tcalc.storage import Declared, Store
 
-Opened = io.Stored | io.Container
-
 STDIN = ("-", "/dev/stdin")
 UPSTREAM = "--upstream"
 """Among the inputs, this stands for the upstream gradient, which has no name."""
@@ -32,7 +30,7 @@ class CommandSession(Session):
     shapes_only = False
     stdin_taken = False
 
-    def bind_all(self, inputs: Mapping[str, str], opened: Mapping[str, Opened] | None = None) -> Value:
+    def bind_all(self, inputs: Mapping[str, str], opened: Mapping[str, io.Opened] | None = None) -> Value:
         """Binds the inputs in order, and returns the upstream gradient. Those that are `opened` are not read again."""
         upstream = None
         for name, text in inputs.items():
@@ -58,7 +56,7 @@ class CommandSession(Session):
             raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
         return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
 
-    def open(self, path: str, key: str | None) -> Opened:
+    def open(self, path: str, key: str | None) -> io.Opened:
         if path in STDIN:
             self.claim_stdin()
         found = super().open(path, key)
@@ -85,11 +83,11 @@ def explaining_file_names(text: str, names: Collection[str] = ()) -> Iterator[No
         raise FileError(path, "its suffix names no format", hint=hint) from None
 
 
-def without_data(opened: Opened) -> Opened:
+def without_data(opened: io.Opened) -> io.Opened:
     return with_stores(opened, lambda key, store: Declared(store.shape, store.dtype).standing_for(store))
 
 
-def with_stores(opened: Opened, replace: Callable[[str | None, Store], Store]) -> Opened:
+def with_stores(opened: io.Opened, replace: Callable[[str | None, Store], Store]) -> io.Opened:
     """With `replace(key, store)` in the place of each dense tensor. Members are still opened only on demand."""
     if isinstance(opened, io.Container):
         return opened.mapped(partial(_replaced, replace))

@@ -60,7 +60,7 @@ def deliver(
     results: Sequence[Result],
     targets: Sequence[Target | None],
     feeds: Mapping[Store, Store] | None = None,
-    inputs: Collection[tuple[str, str | None]] = (),
+    inputs: Collection[io.Location] = (),
     *,
     stored_as: str | Mapping[str, str] = "",
     kept: io.Container | None = None,

@@ -45,7 +45,7 @@ class Values:
     def __init__(self) -> None:
         self.place: Place | None = None
         self.is_differentiated = True
-        self.notes: dict[str, None] = {}
+        self.notes: list[str] = []
         self._of: Any = WeakIdKeyDictionary()
         self._declared: dict[int, str] = {}
         self._names = Names()
@@ -94,7 +94,7 @@ class Values:
     def note_reading(self, tensors: Sequence[Any]) -> None:
         if any(map(self.is_from_inputs, tensors)):
             where = f" at {self.place}" if self.place else ""
-            self.notes[f"the reference reads a tensor's value{where}, so the program holds for what it read"] = None
+            self.notes.append(f"the reference reads a tensor's value{where}, so the program holds for what it read")
 
     def define(self, func: Any, results: Any, expressions: Any, args: Any, again: Callable[[Operand], Any]) -> None:
         """`again` gives the expressions for another first operand."""
@@ -117,8 +117,8 @@ class Values:
 
     def drawn(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Random numbers become an input."""
-        self.notes[f"the reference draws random numbers ({func.overloadpacket}); the program has those of this run"] = (
-            None
+        self.notes.append(
+            f"the reference draws random numbers ({func.overloadpacket}); the program has those of this run"
         )
         if func._schema.is_mutable:
             self.overwrite(args[0], func(args[0].clone(), *args[1:], **kwargs), "random")

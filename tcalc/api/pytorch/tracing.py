@@ -102,7 +102,7 @@ def _trace(function: Callable[..., Any], inputs: Sequence[Any], keywords: Mappin
     if not results:
         raise DTypeError(f"the reference must give PyTorch tensors, and gave {type(output).__name__}")
     source, bound = values.program(results, arguments)
-    for note in values.notes:
+    for note in dict.fromkeys(values.notes):
         warn(note)
     keys = list(output) if isinstance(output, Mapping) else []
     return Traced(source, bound, arguments, {name: path for name, path in paths.items() if name in bound}, keys)
@@ -152,9 +152,9 @@ class _Tracer(TorchDispatchMode):
 
     def _is_in_custom_function(self) -> bool:
         if inside := any(frame.f_code.co_qualname == "Function.apply" for frame in _user_frames()):
-            self._values.notes[
+            self._values.notes.append(
                 "the reference has an autograd.Function, whose gradients are taken from its forward, not its backward"
-            ] = None
+            )
         return inside
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:

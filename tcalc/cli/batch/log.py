@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from tcalc import io
 from tcalc.batch.pairing import Item, Unpaired, spelled
 from tcalc.cli.options import Arguments
 from tcalc.cli.output import notifier, print_error, printer
@@ -30,7 +31,7 @@ class BatchLog:
     def has_errors(self) -> bool:
         return bool(self._errors)
 
-    def add_notes(self, notes: Sequence[str], sources: Iterable[tuple[str, str | None]]) -> None:
+    def add_notes(self, notes: Sequence[str], sources: Iterable[io.Location]) -> None:
         for text in notes:
             if text not in self._noted:
                 self._noted.add(text)

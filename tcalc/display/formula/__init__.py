@@ -1,6 +1,6 @@
 """From a graph back to source, as a person would write it.
 
-`translate` turns nodes into symbolic expressions, `algebra` and `axes` simplify each, and `printer` writes them out.
+`translate` turns nodes into symbolic expressions, the two algebras simplify each, and `printer` writes them out.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""Plots. `charts` describes a `Figure` once, and `terminal` and `files` only draw it."""
+"""Plots. `charts` describes a `Figure` once, and `terminal` and `export` only draw it."""

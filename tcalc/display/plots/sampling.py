@@ -39,12 +39,12 @@ def bin_edges(extent: int, count: int) -> Array:
 
 
 def envelope(vector: Store, count: int, threads: int) -> Envelope:
-    def look(box: Box, array: Array) -> tuple[Array, ...]:
+    def visit(box: Box, array: Array) -> tuple[Array, ...]:
         values, (bins, starts) = reals(array), _bins(box[0], vector.shape[0], count)
         return bins, *(fold.reduceat(values, starts) for fold in (np.fmin, np.fmax, np.maximum))
 
     lows, highs, broken = np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, bool)
-    for bins, least, greatest, or_nan in scan([vector], look, threads):
+    for bins, least, greatest, or_nan in scan([vector], visit, threads):
         lows[bins], highs[bins] = np.fmin(lows[bins], least), np.fmax(highs[bins], greatest)
         broken[bins] |= np.isnan(or_nan)
     return Envelope(lows, highs, broken)
@@ -54,11 +54,11 @@ def occupied_cells(xs: Store, ys: Store, x: Axis, y: Axis, threads: int) -> tupl
     """The points of a scatter plot, as one for each cell of a fine grid that holds any."""
     grid = np.zeros((_CELLS + 1, _CELLS + 1), bool)
 
-    def look(box: Box, across: Array, up: Array) -> None:
+    def visit(box: Box, across: Array, up: Array) -> None:
         shares = np.stack([x.shares(reals(across)), y.shares(reals(up))])
         grid[tuple(np.rint(shares[:, ~np.isnan(shares).any(axis=0)] * _CELLS).astype(int))] = True
 
-    scan([xs, ys], look, threads)
+    scan([xs, ys], visit, threads)
     columns, rows = np.nonzero(grid)
     return columns / _CELLS, rows / _CELLS
 
@@ -69,13 +69,13 @@ def pooled(store: Store, counts: tuple[int, int], threads: int = 1, *, peaks: bo
     sizes = np.outer(*(np.diff(bin_edges(length, n)) for length, n in zip(store.shape, counts, strict=False)))
     divisor = 1 if peaks else 1 << int(sizes.max() - 1).bit_length()  # so that no sum overflows
 
-    def look(box: Box, array: Array) -> tuple[tuple[Array, ...], Array]:
+    def visit(box: Box, array: Array) -> tuple[tuple[Array, ...], Array]:
         (rows, downs), (columns, acrosses) = map(_bins, box, store.shape, counts)
         return np.ix_(rows, columns, *map(np.array, box[2:])), fold.reduceat(
             fold.reduceat(reals(array) / divisor, downs), acrosses, 1
         )
 
     totals = np.full((*counts, *store.shape[2:]), -np.inf if peaks else 0.0)
-    for place, blocks in scan([store], look, threads):
+    for place, blocks in scan([store], visit, threads):
         totals[place] = fold(totals[place], blocks)
     return totals if peaks else (totals.T / sizes.T * divisor).T

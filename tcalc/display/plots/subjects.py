@@ -9,22 +9,22 @@ from tcalc.interpreter import Evaluated
 from tcalc.interpreter.values import as_tensor
 
 
-def source_of(step: Evaluated) -> str:
-    return " ".join(step.span.text.split())
+def title_of(statement: Evaluated) -> str:
+    return " ".join(statement.span.text.split())
 
 
-def subjects_of(step: Evaluated) -> tuple[str, list[str], list[Node]]:
+def subjects_of(statement: Evaluated) -> tuple[str, list[str], list[Node]]:
     """The title, and the label and the node of each tensor."""
-    title = source_of(step)
-    values = step.value if isinstance(step.value, tuple) else (step.value,)
-    if step.syntax.kind == "tuple" and len(step.children) == len(values):
-        labels = [source_of(child) for child in step.children]
+    title = title_of(statement)
+    values = statement.value if isinstance(statement.value, tuple) else (statement.value,)
+    if statement.syntax.kind == "tuple" and len(statement.children) == len(values):
+        labels = [title_of(child) for child in statement.children]
     else:
         labels = [f"{title}[{position}]" for position in range(len(values))]
     try:
         nodes = [as_tensor(value) for value in values]
         require_plottable([node.shape for node in nodes])
     except TcalcError as error:
-        error.locate(step.span)
+        error.locate(statement.span)
         raise
     return title, labels, nodes

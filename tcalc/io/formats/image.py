@@ -13,7 +13,7 @@ from PIL import Image, ImageMode
 from tcalc.dtypes import DTYPES, Array, from_numpy
 from tcalc.errors import FileError, LimitError, Notify
 from tcalc.io.binary import byte_count, library_errors, no_warnings, on_disk, require_memory
-from tcalc.io.registry import Draft, NewFile, Tensors
+from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.io.sliced import Sliced
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
@@ -71,7 +71,7 @@ def _pixels(file: OpenFile) -> Iterator[Array]:
         yield _decoded(file) // _STRETCH[packing] if packing in _STRETCH else _decoded(file)
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     [(name, (shape, dtype, _))] = tensors.items()
     if len(shape) < 2 or shape[2:] not in ((), (2,), (3,), (4,)) or 0 in shape:
         hint = "it needs height by width, or that by 2, 3 or 4 channels"

@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 from tcalc.dtypes import BFLOAT16, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import Reader, byte_count, checked_shape, no_warnings, truncated
-from tcalc.io.registry import Draft, NewFile, Tensors
+from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
 _LONGEST_HEADER = 1 << 18
@@ -106,7 +106,7 @@ def header_for(shape: Shape, dtype: DType) -> bytes:
     return stream.getvalue()
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     [(name, (shape, dtype, _))] = tensors.items()
     header = header_for(shape, dtype)
     file = new_file(len(header) + byte_count(shape, dtype))

@@ -10,7 +10,7 @@ from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import checked_shape
 from tcalc.io.narrow import bytes_of, store_at
 from tcalc.io.paths import RAW_KEY
-from tcalc.io.registry import Draft, NewFile, Spec, Tensors
+from tcalc.io.registry import Draft, NewFile, Spec, Specs
 from tcalc.storage import OpenFile, Store
 
 
@@ -45,7 +45,7 @@ def read_key(file: OpenFile, key: str, notify: Notify) -> Store:
     return store_at(file, offset, Spec(shape, SPELLINGS["float32" if narrow else name], name if narrow else ""))
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     [(name, spec)] = tensors.items()
     file = new_file(bytes_of(spec))
     return Draft({name: store_at(file, 0, spec)}, lambda: file)

@@ -14,7 +14,7 @@ from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import checked_shape, member_of, read_bytes, truncated
 from tcalc.io.container import Container
 from tcalc.io.narrow import bytes_of, store_at
-from tcalc.io.registry import Draft, NewFile, Spec, Tensors
+from tcalc.io.registry import Draft, NewFile, Spec, Specs
 from tcalc.storage import OpenFile, Store
 
 _LONGEST_HEADER = 100_000_000
@@ -115,11 +115,11 @@ def _open_member(container: OpenFile, entry: _Entry) -> Store:
     return store_at(file, entry.start, spec, swapped=sys.byteorder == "big")
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     return draft_like(path, tensors, new_file, Container(path, {}))
 
 
-def draft_like(path: str, tensors: Tensors, new_file: NewFile, kept: Container) -> Draft:
+def draft_like(path: str, tensors: Specs, new_file: NewFile, kept: Container) -> Draft:
     if sys.byteorder == "big":
         raise FileError(path, "a big-endian machine cannot write this format", hint="write to an .npz")
     for key, (_, dtype, _) in tensors.items():

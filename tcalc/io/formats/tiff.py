@@ -17,7 +17,7 @@ from tcalc.dtypes import BFLOAT16, BOOL, Array, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import byte_count, checked_shape, library_errors, member_of, no_warnings, on_disk, truncated
 from tcalc.io.container import Container
-from tcalc.io.registry import Draft, NewFile, Tensors
+from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.io.sliced import Sliced
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
@@ -106,7 +106,7 @@ class _Pages:
             return np.stack([page.asarray(maxworkers=1).ravel() for page in pages])
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     [(name, (shape, dtype, _))] = tensors.items()
     if len(shape) < 2 or 0 in shape:
         raise FileError(path, f"a TIFF cannot hold the shape {shape}", hint="it needs a height and a width")

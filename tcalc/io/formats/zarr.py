@@ -13,7 +13,7 @@ import zarr
 from tcalc.dtypes import from_numpy
 from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import checked_shape, library_errors, no_warnings
-from tcalc.io.container import Container, Stored, refusal
+from tcalc.io.container import Container, Opened, Stored, refusal
 from tcalc.io.reading import marker_in
 from tcalc.io.registry import ZARR
 from tcalc.io.sliced import Sliced
@@ -40,7 +40,7 @@ _HARMLESS = {
 }
 
 
-def read(file: OpenFile, notify: Notify) -> Stored | Container:
+def read(file: OpenFile, notify: Notify) -> Opened:
     if os.path.basename(file.path) not in ZARR.markers:
         raise FileError(file.label, "a Zarr store is a folder, and this is a file")
     if isinstance(root := _node(file), zarr.Array):

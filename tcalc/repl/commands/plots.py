@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tcalc.display.plots.charts import figure_of, histogram_of
 from tcalc.display.plots.figure import Figure
-from tcalc.display.plots.subjects import source_of, subjects_of
+from tcalc.display.plots.subjects import subjects_of, title_of
 from tcalc.display.plots.terminal import figure_lines
 from tcalc.errors import Span
 from tcalc.interpreter.values import as_tensor
@@ -22,7 +22,7 @@ def plot(transaction: Transaction, argument: Span) -> None:
 def hist(transaction: Transaction, argument: Span) -> None:
     session, statements = transaction.try_out(argument)
     store = store_of(session, as_tensor(statements[-1].value))
-    _show(transaction, histogram_of(source_of(statements[-1]), store, session.settings.thread_count))
+    _show(transaction, histogram_of(title_of(statements[-1]), store, session.settings.thread_count))
 
 
 def _show(transaction: Transaction, figure: Figure) -> None:

@@ -10,15 +10,15 @@ from tcalc.dtypes import BFLOAT16
 from tcalc.errors import FileError, shorten
 from tcalc.io.binary import library_errors
 from tcalc.io.formats.hdf5.datasets import opened, walk
-from tcalc.io.registry import Draft, NewFile, Spec, Tensors
+from tcalc.io.registry import Draft, NewFile, Spec, Specs
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     return draft_copying(path, tensors, new_file, None)
 
 
-def draft_copying(path: str, tensors: Tensors, new_file: NewFile, kept: OpenFile | None) -> Draft:
+def draft_copying(path: str, tensors: Specs, new_file: NewFile, kept: OpenFile | None) -> Draft:
     for key, (_, dtype, _) in tensors.items():
         if dtype is BFLOAT16:
             raise FileError(path, "HDF5 cannot hold bfloat16", hint="use float32(x), or write to a .safetensors file")
@@ -52,7 +52,7 @@ def _create(path: str, root: Any, key: str, spec: Spec) -> int:
     return dataset.id.get_offset() if dataset.size else 0
 
 
-def _copy(path: str, kept: OpenFile, root: Any, tensors: Tensors) -> dict[str, int]:
+def _copy(path: str, kept: OpenFile, root: Any, tensors: Specs) -> dict[str, int]:
     """Every object as it is, with its compression. Those among `tensors` get new room, and keep their attributes."""
     starts = {}
     with opened(kept) as source:

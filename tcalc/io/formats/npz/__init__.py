@@ -12,16 +12,16 @@ from tcalc.dtypes import dtype_of
 from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.archive import Member, checksum, members_of
 from tcalc.io.binary import byte_count, library_errors, member_of
-from tcalc.io.container import Container, Stored
+from tcalc.io.container import Container, Opened
 from tcalc.io.formats import npy
 from tcalc.io.formats.npz import scipy_sparse
-from tcalc.io.registry import Draft, NewFile, Spec, Tensors
+from tcalc.io.registry import Draft, NewFile, Spec, Specs
 from tcalc.storage import FileStore, Layout, OpenFile, SparseArray, Store
 
 _SPARSE_MEMBERS = {"format", "shape", "data"}
 
 
-def read(file: OpenFile, notify: Notify) -> Stored | Container:
+def read(file: OpenFile, notify: Notify) -> Opened:
     members: dict[str, Member] = {}
     for member in members_of(file):
         if (key := member.name.removesuffix(".npy")) in members:
@@ -49,7 +49,7 @@ def _open_member(archive: OpenFile, key: str, member: Member, notify: Notify) ->
         file.close()
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile, ready: dict[str, bytes] | None = None) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile, ready: dict[str, bytes] | None = None) -> Draft:
     """An uncompressed archive whose members are filled in place. `ready` are further members, each a whole .npy."""
     members = [(key, npy.header_for(*tensor[:2]), byte_count(*tensor[:2])) for key, tensor in tensors.items()]
     members += [(key, content, 0) for key, content in (ready or {}).items()]

@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 from tcalc.errors import FileError, LimitError, Notify
 from tcalc.io.archive import members_of
 from tcalc.io.binary import Reader, library_errors, no_warnings, read_bytes, truncated
-from tcalc.io.container import Container, Stored
+from tcalc.io.container import Container, Opened
 from tcalc.io.formats.pytorch import pickles
 from tcalc.io.formats.pytorch.nesting import Flattening, described, tensor_in
 from tcalc.io.formats.pytorch.pickles import Object
@@ -25,7 +25,7 @@ from tcalc.storage import OpenFile
 _LONGEST_PICKLE = 1 << 27
 
 
-def read(file: OpenFile, notify: Notify) -> Stored | Container:
+def read(file: OpenFile, notify: Notify) -> Opened:
     start = read_bytes(file, 0, 2)
     if start != b"PK" and start[:1] != b"\x80":
         raise FileError(file.label, f"this is not what torch.save writes: it starts with {read_bytes(file, 0, 8)!r}")

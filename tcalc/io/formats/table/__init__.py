@@ -17,7 +17,7 @@ from tcalc.io.container import Container, Stored, listing, position_of, spelling
 from tcalc.io.formats.table.cells import Cells, parse
 from tcalc.io.formats.table.notation import is_number, is_text
 from tcalc.io.formats.table.sheet import Sheet
-from tcalc.io.registry import Draft, NewFile, Tensors
+from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.storage import ArrayStore, FileStore, Layout, OpenFile, Store
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
@@ -114,7 +114,7 @@ def _note_holes(sheet: Sheet, holes: list[tuple[int, int]]) -> None:
         sheet.note(f"{count} read as NaN, {place} line {holes[0][0]}, column {holes[0][1] + 1}")
 
 
-def draft(path: str, tensors: Tensors, new_file: NewFile) -> Draft:
+def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
     [(name, (shape, dtype, _))] = tensors.items()
     if dtype.kind == "c":
         raise FileError(
