@@ -95,4 +95,4 @@ def test_the_gradient_of_a_weight_in_a_loop_is_added_up_on_the_way():
 
 def test_a_repeated_stencil_is_not_computed_again_for_each_shift():
     plan = plan_of("y = x\n" + "y = (roll(y, 1) + roll(y, -1)) / 2\n" * 30 + "y", x=(1 << 16,))
-    assert sum(len(stage.region.instructions) for stage in plan.stages) < 30 * 100
+    assert sum(len(stage.region.instructions) for stage in plan.stages) < 30 * 33
