@@ -166,8 +166,8 @@ mask[1] = 5
 mask[0] = 0
 v[:3][mask], [1, 2] in pairs, [4, 2] in pairs, 1 if one else 2, A[np.ix_([True, False, True, False, False], [2, 4])]
 
-from scipy.linalg import block_diag, cholesky, solve_triangular
-block_diag(A, v, 2), cholesky(A @ A.T), solve_triangular(A, v[:5], lower=True)
+from scipy.linalg import block_diag, cholesky, pinv, qr, solve_triangular
+block_diag(A, v, 2), cholesky(A @ A.T), solve_triangular(A, v[:5], lower=True), qr(B)[1], pinv(B)
 '''
 
 
@@ -279,6 +279,7 @@ def test_gradients_pass_through_assignments():
         ("F.ctc_loss(v)", "PyTorch has F.ctc_loss"),
         ("nll_loss(A, n)", "write F.nll_loss"),
         ("np.subtract.reduce(v)", "tcalc has no np.subtract.reduce"),
+        ("torch.testing.assert_close(v, v, rtol=0)", "both rtol and atol"),
         ("savgol_filter(v)", "SciPy has scipy.signal.savgol_filter"),
         ("[[1. 2.]\n ...\n [3. 4.]]", "elements are missing"),
     ],

@@ -138,6 +138,8 @@ torch.linalg.lstsq(B, v[:7, None]).solution
 (torch.fft.rfft(v), torch.fft.fft(A, dim=0), torch.fft.irfft(torch.fft.rfft(v, n=16), n=16), torch.fft.fftfreq(8),
  torch.fft.fftshift(A, dim=0))
 
+torch.linalg.solve(X[:, :2, :2], A[:2, :2]), torch.linalg.solve(A, W[:5]), torch.linalg.pinv(B), v.log().sgn()
+
 torch.cov(B), torch.corrcoef(B)
 
 torch.cross(B[:3,:3], A[:3,:3], dim=1)

@@ -42,7 +42,7 @@ _SHARED = {
         radians=deg2rad fmod""",
     "scipy.special": """erf erfc erfinv gamma digamma polygamma i0 i1 i0e i1e expm1 log1p exp2 cbrt sinc logsumexp
         softplus expit=sigmoid log_expit=log_sigmoid gammaln=lgamma psi=digamma""",
-    "scipy.linalg": "inv solve det svd svdvals eigvals eigvalsh eigh norm pinv qr kron",
+    "scipy.linalg": "inv solve det svd svdvals eigvals eigvalsh eigh norm kron",
     "scipy.fft": """fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft fftfreq rfftfreq
         fftshift ifftshift""",
 }

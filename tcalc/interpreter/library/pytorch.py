@@ -28,10 +28,10 @@ _SHARED = {
         square stack swapaxes take_along_dim=take_along_axis tan tanh tensor_split=array_split tile topk
         trace tril triu true_divide trunc unbind=unstack unsqueeze=expand_dims vdot vstack where zeros_like
         conv1d conv2d conv3d diagflat dsplit float_power gcd heaviside hsplit isneginf isposinf isreal lcm nanquantile
-        positive sgn=sign vsplit""",
+        positive vsplit""",
     "torch.Tensor": "bfloat16 bool cholesky qr",
     "torch.linalg": """cholesky cond det eig eigh eigvals eigvalsh inv matmul matrix_norm matrix_power norm qr slogdet
-        solve svdvals vecdot""",
+        svdvals vecdot""",
     "torch.fft": """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift
         ifftshift""",
     "torch.special": """digamma erf erfc erfinv exp2 expit=sigmoid expm1 gammaln=lgamma i0 i0e i1 i1e log1p log_softmax

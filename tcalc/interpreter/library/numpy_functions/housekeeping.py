@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tcalc.dtypes import DType
-from tcalc.errors import ShapeError, TcalcError
+from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
 from tcalc.interpreter.library.prefixed import under
@@ -41,7 +41,9 @@ def _assert_close(
 ) -> None:
     if (actual.shape, actual.dtype.concrete) != (expected.shape, expected.dtype.concrete):
         raise ShapeError(f"this assertion is false: {describe(actual)} is compared with {describe(expected)}")
-    if rtol is None or atol is None:
+    if (rtol is None) != (atol is None):
+        raise DTypeError("assert_close takes both rtol and atol, or neither")
+    if rtol is None:
         rtol, atol = _PYTORCHS_TOLERANCES.get(actual.dtype.name, (0, 0))
     _assert_close_everywhere(context, own(context, "isclose", actual, expected, rtol, atol), "")
 

@@ -12,6 +12,7 @@ from tcalc.interpreter.arguments import own
 from tcalc.interpreter.library.derivatives import Callback
 from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.values import Value, whole_number
+from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import flatten, reshape, take_range
@@ -82,6 +83,17 @@ def _minimize(
 @under("scipy.linalg.")
 def _cholesky(context: Context, a: Node, lower: bool = False) -> Node:
     return own(context, "cholesky", a, upper=not lower)
+
+
+@under("scipy.linalg.")
+def _qr(context: Context, a: Node, *, mode: str = "full") -> Value:
+    return own(context, "qr", a, "complete" if one_of("mode", mode, "full", "economic") == "full" else "reduced")
+
+
+@under("scipy.linalg.", "torch.linalg.")
+def _pinv(context: Context, a: Node) -> Node:
+    """The cut-off is higher than NumPy's."""
+    return own(context, "pinv", a, rtol=max(a.shape[-2:], default=1) * a.dtype.floating.epsilon)
 
 
 @under("scipy.linalg.")

@@ -69,7 +69,7 @@ def _frac(context: Context, input: Node) -> Node:
     return input - own(context, "trunc", input)
 
 
-@spelled()
+@spelled("sign", "sgn")
 def _sign(context: Context, input: Node) -> Node:
     """That of NaN is 0."""
     return own(context, "sign", own(context, "nan_to_num", input))
@@ -126,9 +126,12 @@ def _lstsq(context: Context, A: Node, B: Node) -> Solution:
     return Solution(own(context, "lstsq", A, B)[0])
 
 
-@spelled("linalg.pinv")
-def _pinv(context: Context, A: Node) -> Node:
-    return own(context, "pinv", A, rtol=max(A.shape[-2:], default=1) * A.dtype.floating.epsilon)
+@spelled("linalg.solve")
+def _solve(context: Context, A: Node, B: Node) -> Node:
+    """A B that could be a matrix or a stack of vectors is the latter."""
+    if B.shape == A.shape[:-1]:
+        return own(context, "squeeze", own(context, "solve", A, own(context, "expand_dims", B, -1)), -1)
+    return own(context, "solve", A, B)
 
 
 @spelled("linalg.matrix_rank")
