@@ -2,8 +2,11 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import re
 
-from scripts.benchmarks.measure import machine
+from scripts.benchmarks.measure import ROOT, machine, printed_tables
+
+PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/race.svg"
 
 PARTS = {
     "race": "every kind of work in memory, beside NumPy, PyTorch, JAX and torch.compile",
@@ -28,12 +31,27 @@ def main() -> None:
     parser.add_argument("--only", default="", help="just the workloads whose name holds this text")
     parser.add_argument("--quick", action="store_true", help="small sizes: checks the benchmark, and measures nothing")
     parser.add_argument("--chart", metavar="SVG", help="also draw the race")
+    parser.add_argument("--write", action="store_true", help="put the figures in docs/performance.md and its chart")
     options = parser.parse_args()
+    if options.write:
+        if options.only or options.quick or options.engine == "cupy":
+            parser.error("--write needs whole tables of the CPU at full size")
+        options.chart = options.chart or str(CHART)
+        options.parts = options.parts or list(dict.fromkeys(re.findall(r"<!-- bench (\w+) -->", PAGE.read_text())))
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     print(machine())
     for part in ["gpu"] if options.engine == "cupy" else options.parts or PARTS:
+        printed_tables.clear()
         importlib.import_module(f"scripts.benchmarks.{part}").run(options)
+        if options.write:
+            PAGE.write_text(with_tables(PAGE.read_text(), part, printed_tables))
+
+
+def with_tables(page: str, part: str, tables: list[str]) -> str:
+    """The page with a part's tables, in order, in place of those under its marks."""
+    first, *rest = re.split(rf"(?<=<!-- bench {part} -->\n\n)(?:\|.*\n)+", page)
+    return first + "".join(table + text for table, text in zip(tables, rest, strict=True)) if rest else page
 
 
 if __name__ == "__main__":

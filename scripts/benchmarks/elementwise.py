@@ -9,22 +9,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from scripts.benchmarks.contestants import PEERS, THREADS, Call, Inputs, with_compiled_program, with_tcalc
+from scripts.benchmarks.contestants import PEERS, THREADS, Call, Inputs, with_tcalc, with_tcalc_once
 from scripts.benchmarks.heats import Heat, describe_peers, print_leads, run_heat
 from scripts.benchmarks.measure import print_table
 from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
 
-COLUMNS = [*PEERS, "floor", "no compiler", "reusing", "tcalc"]
+COLUMNS = [*PEERS, "floor", "no compiler", "once", "tcalc"]
 _TOLERANCE = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _OURS = {
     "tcalc": with_tcalc,
     "no compiler": functools.partial(with_tcalc, jit="never"),
-    "reusing": with_compiled_program,
+    "once": with_tcalc_once,
 }
 
 
 def run(options: Namespace) -> None:
-    power = 16 if options.quick else 25
+    power = 16 if options.quick else 24
     print(describe_peers())
     heats: list[Heat] = []
 

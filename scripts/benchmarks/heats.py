@@ -49,7 +49,7 @@ def run_heat(name: str, workload: Workload, inputs: Inputs, field: Mapping[str, 
         for got, want in zip(results, expected, strict=True):
             if not np.abs(got - want).max() <= tolerance * np.abs(want).max():
                 sys.exit(f"{who} and tcalc disagree on {name}")
-    return Heat(name, best_times(calls, rounds=9, rest=0.02, patience=0.5))
+    return Heat(name, best_times(calls, rounds=7, rest=0.02, patience=0.25))
 
 
 def print_leads(title: str, groups: Mapping[str, tuple[list[Heat], str]]) -> None:

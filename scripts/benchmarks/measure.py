@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import platform
@@ -73,10 +74,17 @@ def scratch_folder() -> Iterator[None]:
         yield
 
 
+printed_tables: list[str] = []
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n## {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    """As Markdown, each row as soon as it is measured."""
+    print(f"\n## {title}\n")
+    lines = []
+    for row in itertools.chain([header, ["---", *["--:"] * (len(header) - 1)]], rows):
+        lines.append(f"| {' | '.join(map(str, row))} |\n")
+        print(lines[-1], end="", flush=True)
+    printed_tables.append("".join(lines))
 
 
 def machine() -> str:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from unittest import mock
 
 from scripts.benchmarks.contestants import PEERS, with_tcalc, with_tcalc_once
 from scripts.benchmarks.heats import Heat, describe_peers, print_leads, run_heat
 from scripts.benchmarks.kinds import KINDS, Entry
-from scripts.benchmarks.measure import print_table
+from scripts.benchmarks.measure import best_times, print_table
 
-COLUMNS = ["NumPy", "PyTorch", "JAX", "torch.compile", "once", "tcalc"]
+COLUMNS = ["NumPy", "PyTorch", "JAX", "torch.compile", "first", "once", "tcalc"]
 # Peers that sum 2^24 float32 in float32 are this far off.
 _TOLERANCE = 5e-3
 
@@ -26,14 +29,18 @@ def run(options: Namespace) -> None:
                     heats.setdefault(kind, []).append(heat := race(entry, quick=options.quick))
                     yield heat.cells(COLUMNS)
 
-    print_table("Every kind of work in memory, ms", ["workload", *COLUMNS, "lead", "with torch.compile"], rows())
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, TCALC_CACHE=empty):
+        print_table("Every kind of work in memory, ms", ["workload", *COLUMNS, "lead", "with torch.compile"], rows())
     if heats:
         summarise(heats, options.chart)
 
 
 def race(entry: Entry, *, quick: bool = False) -> Heat:
     field = {"tcalc": with_tcalc, "once": with_tcalc_once} | {name: PEERS[name] for name in COLUMNS if name in PEERS}
-    return run_heat(entry.name, entry.workload(), entry.inputs(quick=quick), field, _TOLERANCE)
+    workload, inputs = entry.workload(), entry.inputs(quick=quick)
+    first = best_times({"first": with_tcalc(workload, inputs)}, rounds=1)
+    heat = run_heat(entry.name, workload, inputs, field, _TOLERANCE)
+    return heat._replace(seconds=heat.seconds | first)
 
 
 def summarise(heats: dict[str, list[Heat]], chart: str | None) -> None:
