@@ -37,7 +37,7 @@ def main() -> None:
         if options.only or options.quick or options.engine == "cupy":
             parser.error("--write needs whole tables of the CPU at full size")
         options.chart = options.chart or str(CHART)
-        options.parts = options.parts or list(dict.fromkeys(re.findall(r"<!-- bench (\w+) -->", PAGE.read_text())))
+        options.parts = options.parts or list(dict.fromkeys(re.findall(r"<!-- bench (\w+)", PAGE.read_text())))
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     print(machine())
@@ -49,9 +49,8 @@ def main() -> None:
 
 
 def with_tables(page: str, part: str, tables: list[str]) -> str:
-    """The page with a part's tables, in order, in place of those under its marks."""
-    first, *rest = re.split(rf"(?<=<!-- bench {part} -->\n\n)(?:\|.*\n)+", page)
-    return first + "".join(table + text for table, text in zip(tables, rest, strict=True)) if rest else page
+    """The page with each of a part's tables in place of the one under the mark with its number."""
+    return re.sub(rf"(<!-- bench {part} (\d) -->\n\n)(\|.*\n)+", lambda mark: mark[1] + tables[int(mark[2]) - 1], page)
 
 
 if __name__ == "__main__":
