@@ -104,6 +104,15 @@ def test_spaced_operands_and_a_last_block_that_overlaps(length):
         assert_matches(ours, theirs, rtol=0)
 
 
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(3, 3, 1), (2, 5, 11)])
+def test_stacks_of_tiny_products(rows, inner, columns):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, (300, *shape)).astype("float32") for shape in [(rows, inner), (inner, columns)])
+    got = evaluate("(a @ b, a @ t.mT, a[:1] @ b[::-1])", Settings(jit="always"), a=a, b=b, t=b.mT.copy())
+    for ours, theirs in zip(got, (a @ b, a @ b, a[:1] @ b[::-1]), strict=True):
+        assert_matches(ours, theirs, rtol=0)
+
+
 def test_sums_down_wide_columns():
     x = np.random.default_rng(0).integers(0, 9, (3, 7, 1100)).astype("float32")
     got = evaluate("(sum(x, 1), max(x, axis=(0, 1)))", Settings(jit="always"), x=x)

@@ -57,6 +57,12 @@ def test_variance_where_the_first_elements_are_unlike_the_rest(calc):
         assert_matches(calc("var(x, 0)", x=x), x.astype(float).var(0), 7e-8, dtype="float32")
 
 
+def test_logsumexp_of_peaks_that_tie_within_and_across_blocks(calc):
+    x = np.full((3, 2 * BLOCK), -200, "float32")
+    x[0, [1, 2]] = x[1, [1, BLOCK]] = x[2, [1, 2, BLOCK, -1]] = 0
+    assert_matches(calc("logsumexp(x, 1)", x=x), np.log([2, 2, 4]), 1e-7, dtype="float32")
+
+
 def test_logsumexp_across_blocks(calc):
     x = RNG.standard_normal((6, 2 * BLOCK + 9)).astype("float32")
     x[1] -= 60
