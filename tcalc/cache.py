@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import stat
-import sys
 from collections.abc import Iterator
 
 
@@ -42,14 +41,9 @@ def cache_folder() -> str | None:
 def _candidates() -> Iterator[str]:
     if chosen := os.environ.get("TCALC_CACHE"):
         yield chosen
-    if sys.platform == "linux":
-        # What platformdirs would say. Importing it takes a twentieth of a small run.
-        base = os.environ.get("XDG_CACHE_HOME", "")
-        yield os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "tcalc")
-    else:
-        import platformdirs
+    import platformdirs
 
-        yield platformdirs.user_cache_dir("tcalc", appauthor=False)
+    yield platformdirs.user_cache_dir("tcalc", appauthor=False)
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -14,7 +14,6 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a fil
 @pytest.fixture(autouse=True)
 def default(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_, **__: str(tmp_path / "tcalc"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TCALC_CACHE", "above/chosen")
     os.makedirs("above/chosen", 0o700)
     return str(tmp_path / "tcalc")

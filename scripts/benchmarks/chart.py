@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scripts.benchmarks.heats import EAGER_OR_JAX, Heat
 
-_TICKS = (0.25, 0.5, 1, 2, 4, 8)
+_TICKS = (0.5, 1, 2, 4, 8, 16)
 
 
 def draw(kinds: dict[str, list[Heat]], path: str) -> None:
