@@ -21,6 +21,7 @@ STEPS = {
     "batches": "k = i % 4; p -= 0.1*grad(mean((p[0]*exp(-p[1]*t[k::4]) - y[k::4])^2), p)",
     "one sample": "p -= 0.05*grad((p[0]*exp(-p[1]*t[i % 20]) - y[i % 20])^2, p)",
     "random": "p -= 0.1*grad(loss(p), p) + 0.01*randn(2)",
+    "an infinite count": "n = n // 0 if i else 2; p -= 0.2*grad(loss(p), p)",
     "record": "m[i % 2] = loss(p); p -= 0.2*grad(loss(p), p)",
 }
 

@@ -124,7 +124,7 @@ A.var(-1, unbiased=False, keepdim=True), A.var(1, False), A.std(dim=1, correctio
 
 torch.unique(n, return_counts=True), n.unique(), torch.bincount(n), n.bincount(minlength=7)
 
-torch.nonzero(A > 1), (A > 1).nonzero(as_tuple=True), torch.count_nonzero(A > 0)
+torch.nonzero(A > 1), (A > 1).nonzero(as_tuple=True), torch.count_nonzero(A > 0), (T > 0).count_nonzero(0, 1)
 
 torch.clamp(v, min=0), v.clamp(-1, 1), v.clamp(max=0.5), v.clamp_min(0), v.clamp_max(0), v.clip(0)
 

@@ -139,7 +139,7 @@ class _Trace:
             past = ancestry(node.args, lambda part: part not in self._bound and part.op is not DETACH)
             sources = [new[x].placeholder if x in new else x for x in past if x in self._bound] + (also or [])
             store = ArrayStore(values[node].load())
-            is_exact = also is not None and node.dtype is BARE_INT and not node.shape
+            is_exact = also is not None and node.dtype is BARE_INT and not node.shape and np.isfinite(store.load())
             leaf = bare(int(store.load())) if is_exact else stored(store, node.dtype)
             new[node] = _Carried(node, store, history.without_past(node, leaf, sources))
         return [new[node] for node in values]

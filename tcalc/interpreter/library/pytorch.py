@@ -17,7 +17,7 @@ _SHARED = {
         arctan2 arctanh argmax argmin argwhere asin asinh atan atan2 atanh atleast_1d atleast_2d bincount
         bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm=matmul broadcast_to
         cat=concatenate ceil clamp=clip clip column_stack complex concat concatenate conj copysign cos cosh
-        count_nonzero cumprod cumsum deg2rad det detach diag diagonal diff digamma dot dstack eq=equal
+        cumprod cumsum deg2rad det detach diag diagonal diff digamma dot dstack eq=equal
         erf erfc erfinv exp exp2 expm1 finfo flip fliplr flipud floor floor_divide fmax fmin fmod frexp full_like
         ge=greater_equal greater greater_equal gt=greater hstack hypot i0 iinfo imag index_add inner inverse=inv isclose
         isfinite isin isinf isnan kron ldexp le=less_equal less less_equal lgamma log log10 log1p log2 logaddexp

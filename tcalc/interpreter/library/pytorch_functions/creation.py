@@ -161,7 +161,12 @@ def _item(input: Node) -> Node:
     return FUNCTIONS["detach"].call(cast(reshape(input, ()), bare(kind).dtype))
 
 
-@spelled("x.to", "x.type", "x.type_as")
+@spelled("x.type")
+def _type(input: Node, dtype: Value) -> Node:
+    return _to(input, dtype)
+
+
+@spelled("x.to", "x.type_as")
 def _to(input: Node, *targets: Value, dtype: DType | None = None) -> Node:
     for target in targets:
         dtype = dtype or (target.dtype.concrete if isinstance(target, Node) else dtype_in(target))

@@ -146,3 +146,8 @@ def _define_running(name: str) -> None:
 
 for _name in ("max", "min"):
     _define_running(_name)
+
+
+@spelled()
+def _count_nonzero(context: Context, input: Node, dim: Axes = None) -> Node:
+    return own(context, "count_nonzero", input, dim)
