@@ -152,6 +152,14 @@ class DeviceLibrary(Accumulating):
         at_zero = xp.where(exponent.real > 0, 0j, complex(np.nan, np.nan))
         return xp.where((base == 0) & (exponent != 0), at_zero, result)
 
+    def sign(self, x: DeviceArray) -> DeviceArray:
+        """CuPy's complex sign is `x / abs(x)` at the ends of the axes too."""
+        xp = self._cupy
+        if x.dtype.kind != "c":
+            return xp.sign(x)
+        direction = self._complex(*(xp.where(xp.isinf(part), xp.sign(part), 0) for part in (x.real, x.imag)))
+        return xp.where(xp.isinf(x.real) != xp.isinf(x.imag), direction, xp.sign(x))
+
     def _complex(self, real: DeviceArray, imag: DeviceArray) -> DeviceArray:
         result = self.gpu.empty(np.broadcast_shapes(real.shape, imag.shape), FLOAT64.complex)
         result.real[...], result.imag[...] = real, imag

@@ -26,13 +26,14 @@ from tcalc.graph.node import OPS
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.storage import Layout
-from tests.engine.gpu import double
+from tests.engine.gpu import double, test_checking, test_on_device, test_stages
 from tests.engine.gpu.double import arrays, cuda, kernels
 from tests.ops import test_table
 from tests.support import COMMAND, CUPY, evaluate
 
 REAL = [dtype for dtype in DTYPES.values() if dtype.kind != "c"]
 FUNCTIONS.load_all()
+real_cupy.cuda.nvrtc.getVersion()  # Loading NVRTC imports from CuPy, which the double stands in for at times.
 FOLDS = [op for op in OPS.values() if isinstance(op, Reduction)]
 
 
@@ -139,7 +140,28 @@ def assert_takes(function, count, keywords, dtypes=()):
         assert any("D" in loop.partition("->")[0] for loop in function.types), f"{function} takes no complex numbers"
 
 
-def test_every_call_that_the_samples_make_exists(monkeypatch):
+def exercise(cupy):
+    """Every function with its gradients, every kind of stage, and the reports."""
+    for row in test_table.ROWS:
+        test_table.test_row(row, CUPY)
+    for name, tile in itertools.product(test_stages.PROGRAMS, (None, 100)):
+        test_stages.test_stage(cupy, name, tile)
+    for name in test_checking.CASES:
+        test_checking.test_check(cupy, name)
+    for dtype in (bool, np.uint64, np.float32, np.complex64):
+        test_on_device.test_diff_gives_the_report_of_the_host(dtype)
+
+
+def covering(sources):
+    """Few of the kernels that between them have every line of all, but for its numbers."""
+    seen = set()
+    for source in sorted(sources, key=lambda source: (-len(source), source)):
+        if lines := set(re.sub(r"\b(v|in|out|fold|row|i|n)?\d+(?=\b|_)", r"\1", source).splitlines()) - seen:
+            seen |= lines
+            yield source
+
+
+def test_all_that_runs_on_the_double_compiles_and_calls_only_what_cupy_has(sources, monkeypatch):
     """With those arguments, and for a ufunc with a loop for complex numbers where it gets some."""
     calls, modules = set(), double.make_modules()
 
@@ -171,14 +193,15 @@ def test_every_call_that_the_samples_make_exists(monkeypatch):
         return types.MethodType(record, array)
 
     monkeypatch.setattr(arrays.ndarray, "__getattr__", recorded_method)
-    with double.installed({name: Recorder(name, module) for name, module in modules.items()}):
-        for row in test_table.ROWS:
-            test_table.test_row(row, CUPY)
+    with double.installed({name: Recorder(name, module) for name, module in modules.items()}) as cupy:
+        exercise(cupy)
     real = types.SimpleNamespace(cupy=real_cupy, cupyx=cupyx)
     assert {"cupy.linalg.svd", "cupy.fft.fft", "cupy.cuda.nvrtc.getVersion"} <= {path for path, *_ in calls}
     for path, *arguments in calls:
         if not path.startswith("cupyx.scipy.linalg"):  # importing it needs cuBLAS, which these wheels lack
             assert_takes(attrgetter(path)(real), *arguments)
+    for source in covering(sources):
+        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ VETTED = """
 abs absolute add arange arccos arccosh arcsin arcsinh arctan arctanh argsort ascontiguousarray asarray
 broadcast_arrays broadcast_to concatenate conjugate cos cosh cumprod cumsum diagonal empty empty_like equal exp exp2 eye
 fft flip floor isfinite isinf isnan log log10 log2 maximum minimum moveaxis multiply negative not_equal ones ones_like
-rint searchsorted sign sin sinh sort sqrt subtract tan tanh where zeros zeros_like
+rint searchsorted sin sinh sort sqrt subtract tan tanh where zeros zeros_like
 argmax asnumpy clip frexp ldexp linalg.eig linalg.qr nonzero prod take
 linalg.cholesky linalg.det linalg.eigh linalg.eigvalsh linalg.inv linalg.slogdet linalg.solve linalg.svd
 special.digamma special.erfinv special.gamma special.gammaln special.zeta
@@ -83,11 +83,12 @@ def test_complex_functions_near_zero(agree, source, dtype):
     agree(source, tolerance, z=z[2:])
 
 
-def test_complex_powers_and_quotients_at_their_special_points(agree):
+def test_complex_powers_signs_and_quotients_at_their_special_points(agree):
     z = np.array([0, 1j, 1 + 1j, -2, 4j])
     for exponent in (0, 1, 2, 7, -1, -2):
         agree("z ^ n", z=z[exponent < 0 :], n=np.complex128(exponent))
     agree("z ^ n", 1e-14, z=z[:, None], n=np.array([0.5, 2 + 1j, -1.5, 1j]))
+    agree("sign(z)", 1e-15, z=np.array([0, 3 - 4j, complex(-np.inf, 1), complex(2, np.inf), complex(np.inf, np.inf)]))
     agree("z / w", 1e-15, z=z[:, None], w=np.array([0, np.inf, 3, 1e300 + 2e300j, 1 - 2j]))
 
 

@@ -118,6 +118,7 @@ UNLIKE_NUMPY = {
     "argsort": on_device(_argsort),
     "divide": _if_complex(_scaled_quotient, np.divide),
     "power": _if_complex(lambda a, b: np.where(b == 0, 1, np.exp(b * np.log(a))), _real_power),
+    "sign": _if_complex(lambda z: np.where(z == 0, 0, z.real / abs(z) + 1j * (z.imag / abs(z))), np.sign),
     "expm1": _if_complex(lambda z: np.exp(z) - 1, np.expm1),
     "log1p": _if_complex(lambda z: np.log(1 + z), np.log1p),
     "floor_divide": on_device(_floor_divide, flushes=True),
