@@ -65,3 +65,13 @@ def test_a_kernel_and_its_gradients_are_checked_where_they_lie():
     assert counts.products > 2 and counts.bytes_out < X.nbytes / 2
     with pytest.raises(AssertionError, match="grad_w: wrong"):
         tcalc.assert_correct(lambda x, w: reference(x, w.detach()), reference, X, X.flip(0), backward=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "bfloat16", "float8_e5m2", "float32"])
+def test_jax_keeps_its_streams_to_itself_so_a_call_waits(dtype, monkeypatch):
+    x = pytest.importorskip("jax.numpy").asarray(X.numpy()).astype(dtype)
+    monkeypatch.setattr(type(x), "__dlpack_device__", lambda array: (2, 0))
+    monkeypatch.setattr(type(x), "__dlpack__", lambda array, stream: np.array(array))
+    with Stream(non_blocking=True) as stream:
+        got = tcalc.evaluate("x", {"x": x}, engine="cupy")
+        assert stream.epoch and np.array_equal(widen(got.get()), widen(x))
