@@ -42,8 +42,10 @@ TC_INLINE $T tc_quick_floor_divide_$N($T a, $T b) {
 TC_INLINE int tc_divides_quickly_$N($T a, $T b) { return (fabs((double)a) < 1e14) & (fabs((double)b) < 1e14); }
 TC_INLINE $T tc_floor_divide_$N($T a, $T b) {
     if (sizeof a < 8) return tc_quick_floor_divide_$N(a, b);
-    if (b < 0 && b + 1 == 0) return ($T)(0 - ($U)a);
-    return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0;
+    /* 0 and -1 would trap, and as factors they give the quotient. With a branch for each, NVRTC can take minutes. */
+    const int traps = ($U)b + (($T)-1 < 0) <= (($T)-1 < 0);
+    const $T d = traps ? 1 : b, q = a / d;
+    return ($T)(($U)(q - ((q * d != a) & ((a < 0) != (d < 0)))) * ($U)(traps ? b : 1));
 }
 TC_INLINE $T tc_left_over_$N($T a, $T b, $T q) { return b ? ($T)(($U)a - ($U)q * ($U)b) : 0; }
 TC_INLINE $T tc_quick_mod_$N($T a, $T b) { return tc_left_over_$N(a, b, tc_quick_floor_divide_$N(a, b)); }

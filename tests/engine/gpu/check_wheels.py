@@ -1,10 +1,12 @@
 """Against the real CuPy and NVRTC, which need no GPU for this. pytest runs this file only when it is named."""
 
+import faulthandler
 import inspect
 import itertools
 import os
 import re
 import subprocess
+import sys
 import types
 from operator import attrgetter
 from pathlib import Path
@@ -37,12 +39,21 @@ real_cupy.cuda.nvrtc.getVersion()  # Loading NVRTC imports from CuPy, which the 
 FOLDS = [op for op in OPS.values() if isinstance(op, Reduction)]
 
 
+def assert_compiles(source):
+    """NVRTC's optimiser can take exponential time, and cannot be interrupted. That ends this process."""
+    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
+    try:
+        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90).startswith(b"\x7fELF")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def compiled(region, final=False):
     layouts = [access.layout for access in (*region.inputs, *region.outputs)]
     stored = tuple(output.dtype for output in region.outputs)
     launch = plan_launch(region, layouts, [0] * len(layouts), stored, final=final)
     source = CudaSource(region, launch.variant).text()
-    assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90).startswith(b"\x7fELF")
+    assert_compiles(source)
     return source
 
 
@@ -117,8 +128,9 @@ def test_whole_programs_compile(sources):
     evaluate(" + ".join(f"x[{index}, :, ::2]" for index in range(140)), CUPY, x=x)
     evaluate("y = softmax(x * w) ^ x; (y, grad(y, x), grad(y, w))", CUPY, x=x, w=x[0, 0])
     evaluate("gelu(bfloat16(x)) * float16(x) + float16(x)", CUPY, x=x)
+    evaluate("unravel_index(i, (3, 4, 5, 6))", CUPY, i=np.arange(64))  # many divisions by constants
     for source in sources:
-        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90)
+        assert_compiles(source)
 
 
 def signature_of(function):
@@ -201,7 +213,7 @@ def test_all_that_runs_on_the_double_compiles_and_calls_only_what_cupy_has(sourc
         if not path.startswith("cupyx.scipy.linalg"):  # importing it needs cuBLAS, which these wheels lack
             assert_takes(attrgetter(path)(real), *arguments)
     for source in covering(sources):
-        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90)
+        assert_compiles(source)
 
 
 @pytest.mark.parametrize(
