@@ -130,7 +130,9 @@ def _job(source: str, inputs: Any, settings: Settings, *, is_generated: bool = F
         if job or not is_generated:
             warn(note)
 
-    job = Job(open_session(settings, by_name(inputs), notify=notify), Request([script_of(source)]))
+    session = open_session(settings, by_name(inputs), notify=notify)
+    session.keeps_history = True  # The reference has to do every step again.
+    job = Job(session, Request([script_of(source)]))
     return job
 
 

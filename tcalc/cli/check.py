@@ -37,6 +37,7 @@ def run(arguments: Arguments) -> int:
     strays = _results_among(bindings, [*(script.text for script in scripts), *expressions])
     words = [*arguments.got, *(f"{name}={bindings.pop(name)}" for name in strays)]
     session = open_session(arguments, bindings)
+    session.keeps_history = True  # The reference has to do every step again.
     upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
     job = Job(session, Request(scripts))
     targets = Targets(job)

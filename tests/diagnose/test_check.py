@@ -155,3 +155,16 @@ def test_hostile_names_stay_text(name, others):
 def test_a_lone_tensor_is_checked_against_the_variable_of_its_name():
     np.savez("lone.npz", y=RESULTS["y"])
     assert verdicts(*LAYER, "--got", "lone.npz") == {"y": "rounding"}
+
+
+def test_the_reference_of_a_long_descent_is_exact_from_its_start():
+    save(got=(X.astype(float) * 0.98**60).astype("f"))
+    row = check("for i in range(60): x = x - 0.01 * grad(sum(x^2), x)\nx", "x=x.npy", "--got", "got.npy")["out"]
+    assert row["verdict"] == "rounding" and row["max_ulp"] == 0
+
+
+def test_a_result_that_is_lost_whole_is_no_evidence():
+    save(zeros=np.zeros(X.shape, np.float16), nan=X * np.nan)
+    assert verdicts("x * 1e-9", "x=x.npy", "--got", "zeros.npy") == {"out": "inconclusive"}
+    assert verdicts("relu(-abs(x))", "x=x.npy", "--got", "zeros.npy") == {"out": "rounding"}
+    assert verdicts("log(-abs(x))", "x=x.npy", "--got", "nan.npy") == {"out": "inconclusive"}

@@ -13,6 +13,7 @@ from tcalc.diagnose.check.simulation import Simulation
 from tcalc.errors import Span
 from tcalc.graph.node import OPS, Node, ancestry
 from tcalc.ops.leaves import bare, stored
+from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.logic import equal, isfinite, where
 from tcalc.ops.reduce.reductions import all_, any_, max_, sum_
 from tcalc.session import Session
@@ -33,18 +34,22 @@ def blindness(session: Session, got: Store, simulation: Simulation, deviation: S
         return None
     size, judged = subject.size, isfinite(sigma)
     scores = where(equal(size, 0) | ~judged, 0, size / sigma)
-    # Zeros are right where the result underflows, or is only what float64 leaves of an exact zero.
+    finest = subject.stored.finest_gap if subject.stored else 0
+    # Zeros are right where the result is only what float64 leaves of an exact zero, and in a row that underflows.
     residue = 100 * FLOAT64.epsilon / simulation.model.compute.epsilon if simulation.model.compute is not FLOAT64 else 0
-    is_zero = (scores <= residue) | (size <= (subject.stored.finest_gap if subject.stored else 0))
-    counted = ~is_zero | (sigma > (subject.stored.finest_gap if subject.stored else 0))
+    is_zero = (scores <= residue) | (size <= finest)
+    counted = ~is_zero | (sigma > finest)
 
     def passing(axes: tuple[int, ...] | None) -> Node:
-        typical = sum_(scores * scores, axes) / sum_(counted, axes)
+        typical = sum_(scores * scores, axes) / maximum(sum_(counted, axes), 1)
         fits = (typical <= score.typical_limit**2) & (max_(scores, axes) <= score.worst_limit)
         if axes:
             # In a sparse row, such as the gradient of a tied maximum, any one element may be 0, but not all.
             fits &= (sum_(counted, axes) >= _SHORTEST_ROW // 2) | all_(equal(stored(got), 0), axes)
-        return sum_(fits & ~all_(is_zero, axes) & all_(isfinite(subject.ref), axes))
+            fits &= ~all_(is_zero, axes)
+        else:
+            fits = (fits | all_(is_zero)) & ~all_(scores <= residue)
+        return sum_(fits & all_(isfinite(subject.ref), axes))
 
     has_rows = size.ndim > 1 and size.shape[-1] >= _SHORTEST_ROW
     whole, *rows = map(int, session.arrays([passing(None), *([passing((-1,))] if has_rows else [])]))

@@ -44,7 +44,7 @@ class Doubt(NamedTuple):
     """Why a verdict is `inconclusive`."""
 
     kind: str
-    """`borderline`, `blind`, `overflow`, or `unbounded` where the model met a NaN of its own."""
+    """`borderline`, `blind`, `overflow`, `vacuous` where all is NaN, or `unbounded` where the model met a NaN of its own."""
     span: Span | None = None
     blindness: Blindness | None = None
 
@@ -137,9 +137,10 @@ class Checker:
             (deviation,) = Simulation(self._session, subject, models[-1]).deviations()
             hints = hints_for_shapes(self._session, got, WithinRounding(subject, deviation, self._threads, 20))
             return Finding(comparison._replace(hints=tuple(hints)), "wrong", stored, untested=branches)
-        comparison = comparison._replace(distance=measure(got, ref, coarser(got.dtype, ref.dtype), 0.0, self._threads))
+        distance = measure(got, ref, coarser(got.dtype, ref.dtype), 0.0, self._threads)
         trial, doubt = self._explanation(got, subject, models)
-        comparison = comparison._replace(stores=(got, *trial.standard.stores))
+        doubt = Doubt("vacuous") if distance.both_nan == ref.layout.size > 0 else doubt
+        comparison = comparison._replace(distance=distance, stores=(got, *trial.standard.stores))
         finding = Finding(comparison, "wrong", stored, trial.simulation.model.compute, trial.score, untested=branches)
         if trial.score.passes:
             return finding._replace(verdict="inconclusive" if doubt else "rounding", doubt=doubt)
@@ -215,7 +216,7 @@ class Checker:
         hints = comparison.hints
         if not any(hint.kind != "slice" for hint in hints):
             hints += (*self._precision(got, comparison, trial), *_bias(score, comparison))
-            hints += () if hints else tuple(_cancellation(score, comparison))
+            hints += () if hints or not finding.stored else tuple(_cancellation(score, comparison))
         worst = comparison.mismatches and float(element(standard.stores[1], comparison.mismatches.worst))
         return finding._replace(comparison=comparison._replace(hints=hints), deviation_at_worst=worst or 0.0)
 

@@ -78,7 +78,7 @@ def _times(ratio: float) -> str:
 def _rounding(finding: Finding) -> str:
     """Whose rounding."""
     compute, stored = finding.compute, finding.stored
-    is_fused = compute and stored and stored.digits < compute.digits and finding.is_explained
+    is_fused = compute and stored and stored.digits < compute.digits
     return f"{compute} steps and a {stored} result" if is_fused else f"{compute} steps"
 
 
@@ -94,7 +94,7 @@ def _reason(finding: Finding) -> str:
     if score.worst == math.inf or score.worst > 1e200:
         if result.distance.not_finite:
             return "NaN or inf on one side only"
-        return "got differs where the result is exact"
+        return "got differs where rounding cannot change the result"
     if score.typical > score.typical_limit:
         return f"the error is {_times(score.typical)} times what {_rounding(finding)} would give"
     if score.is_biased:
@@ -105,6 +105,8 @@ def _reason(finding: Finding) -> str:
 def _doubt(finding: Finding, doubt: Doubt) -> str:
     if doubt.kind == "overflow":
         return f"{_source(doubt.span)} overflows {finding.compute}, so a kernel may give NaN, inf or 0"
+    if doubt.kind == "vacuous":
+        return "the whole result is NaN on both sides, which shows nothing"
     if blind := doubt.blindness:
         where = f" in {blind.rows:,} of {blind.of:,} rows" if blind.rows else ""
         return f"with {finding.compute} steps, rounding is as large as the result{where}: zeros would pass too"
@@ -147,15 +149,21 @@ def _advice(finding: Finding) -> Facts:
     doubt, result = finding.doubt, finding.comparison
     if not doubt:
         needs_one = finding.verdict == "wrong" and finding.score and not result.hints
-        return [("try", "write what you suspect the kernel does as the program, or check its intermediates")] * bool(
-            needs_one
-        )
+        advice = "checking the kernel's intermediates, or a reference with the mistake that you suspect"
+        return [("try", advice)] if needs_one else []
     if doubt.kind == "borderline":
         return [("try", "other or larger inputs: another algorithm may round this much, and so may a small fault")]
+    if doubt.kind == "vacuous":
+        return [("try", "other inputs: --why finds where the NaN began")]
     if doubt.kind == "overflow":
         return [("try", "smaller inputs, or a formula that cannot overflow")]
     is_half = finding.compute and finding.compute.digits < 24
-    return [("try", "a float32 build of the kernel, " * bool(is_half) + "milder inputs, or checking an earlier step")]
+    return [
+        (
+            "try",
+            "a float32 build of the kernel, " * bool(is_half) + "inputs of another scale, or checking an earlier step",
+        )
+    ]
 
 
 def _untested(spans: Sequence[Span]) -> Facts:
