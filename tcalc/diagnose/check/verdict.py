@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tcalc.diagnose.check.causes import hints_for_rounding
 from tcalc.diagnose.check.coverage import Blindness, blindness, untested
-from tcalc.diagnose.check.formats import BFLOAT16, COMPUTE_FORMATS, FLOAT16, FLOAT32, FORMATS, TF32, Format, format_of
+from tcalc.diagnose.check.formats import COMPUTE_FORMATS, FORMATS, Format, format_of
 from tcalc.diagnose.check.models import Model, models_for
 from tcalc.diagnose.check.reference import Reference
 from tcalc.diagnose.check.score import Score, WithinRounding, score_of
@@ -18,11 +19,9 @@ from tcalc.diagnose.check.simulation import RUNS, Simulation, Subject
 from tcalc.diagnose.diff.comparison import Comparison, Type, as_dense, type_of, with_mismatches
 from tcalc.diagnose.diff.distance import coarser, magnitude, measure
 from tcalc.diagnose.diff.hints import hints_for_shapes
-from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.diagnose.scan import element, scan
 from tcalc.dtypes import Array, DType, numeric
 from tcalc.errors import Span, TcalcError
-from tcalc.graph.kinds import ELEMENTS, Product
 from tcalc.graph.node import Node, ancestry
 from tcalc.io import Stored
 from tcalc.ops.pointwise.arithmetic import abs_
@@ -215,34 +214,17 @@ class Checker:
         comparison = with_mismatches(self._session, finding.comparison, got, standard)
         hints = comparison.hints
         if not any(hint.kind != "slice" for hint in hints):
-            hints += (*self._precision(got, comparison, trial), *_bias(score, comparison))
-            hints += () if hints or not finding.stored else tuple(_cancellation(score, comparison))
+            hints += hints_for_rounding(
+                got,
+                comparison,
+                trial.simulation,
+                score,
+                lambda model: self._trial(got, standard.subject, model).score,
+                self._threads,
+                is_told=self._compute is not None,
+            )
         worst = comparison.mismatches and float(element(standard.stores[1], comparison.mismatches.worst))
         return finding._replace(comparison=comparison._replace(hints=hints), deviation_at_worst=worst or 0.0)
-
-    def _precision(self, got: Store, comparison: Comparison, trial: _Trial) -> Iterator[Hint]:
-        """A coarser kernel that explains the error, and not merely allows it."""
-        model, subject, score = trial.simulation.model, trial.simulation.subject, trial.score
-        if (comparison.rel_l2 or 0) > 0.1 or (score.outliers < score.judged / 10 and not self._compute):
-            return
-
-        def fits(coarser: Model, least: float) -> bool:
-            found = self._trial(got, subject, coarser).score
-            return found.excess <= 1 and found.typical > least
-
-        ops = {node.op for node in ancestry([self._result])}
-        has_products = any(isinstance(op, Product) for op in ops)
-        for other in (FLOAT32, *[TF32] * has_products, FLOAT16, BFLOAT16):
-            # A kernel's steps are no coarser than its inputs and output suggest, unless it was told so.
-            is_told = self._compute is not None and other is subject.stored
-            ratio = other.epsilon / model.compute.epsilon
-            is_likely = ratio > 1 and (is_told or ratio / 1000 < score.typical < ratio * 3)
-            if is_likely and fits(models_for(self._result, subject.stored, other)[-1], 0.1):
-                yield Hint("precision", _precision_advice(got, other, subject.stored, self._threads))
-                return
-        may_add_narrowly = model.compute in (FLOAT16, BFLOAT16) and any(op.wraps and op.over != ELEMENTS for op in ops)
-        if may_add_narrowly and fits(model._replace(has_narrow_sums=True), 0.25):
-            yield Hint("precision", f"an accumulator in {model.compute} would give this error: add in float32")
 
     def _overflow(self, got: Store, finding: Finding, trial: _Trial) -> Doubt | None:
         """A kernel that follows the formula may overflow on the way, and end in NaN, inf or 0."""
@@ -259,32 +241,6 @@ class Checker:
         values = [(simulation.subject.reference.of(node), simulation.model.format_for(node).largest) for node in steps]
         flags = self._session.arrays([any_(isfinite(value) & (abs_(value) > largest)) for value, largest in values])
         return next((node.span for node, flag in zip(steps, flags, strict=True) if flag), None)
-
-
-def _precision_advice(got: Store, steps: Format, stored: Format | None, threads: int) -> str:
-    def is_finer(box: object, part: Array) -> bool:
-        return bool((np.ldexp(np.frexp(magnitude(part.real))[0], steps.digits) % 1).any())
-
-    if steps is stored or any(scan([got], is_finer, threads, bool)):
-        return f"{steps} steps would give this error. If that is meant, give --compute {steps}"
-    dtype = FLOAT16 if steps is TF32 else steps
-    return f"every value of got fits {dtype}. If the kernel gives that, save its output as {dtype}"
-
-
-def _bias(score: Score, comparison: Comparison) -> Iterator[Hint]:
-    if score.is_biased and score.typical < 20 and comparison.distance and not comparison.distance.not_finite:
-        way = "smaller" if score.bias < 0 else "larger"
-        cause = "a wrong scale, or truncation in place of rounding" if score.bias < 0 else "a wrong scale"
-        yield Hint(
-            "biased", f"got is {way} in magnitude than it should be, by {abs(score.bias):.2g} of it: look for {cause}"
-        )
-
-
-def _cancellation(score: Score, comparison: Comparison) -> Iterator[Hint]:
-    distance = comparison.distance
-    if distance and (comparison.rel_l2 or 0) < 2 * score.expected and distance.max_abs < 30 * distance.rms_error:
-        cause = "the kernel may use a formula that cancels there, as 1 - sigmoid(x) does, or flush them"
-        yield Hint("cancellation", f"only small elements are too far off: {cause}")
 
 
 def _geometric_mean(values: Store, threads: int) -> float:
