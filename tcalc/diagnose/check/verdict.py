@@ -43,7 +43,7 @@ class Doubt(NamedTuple):
     """Why a verdict is `inconclusive`."""
 
     kind: str
-    """`borderline`, `blind`, `overflow`, `vacuous` where all is NaN, or `unbounded` where the model met a NaN of its own."""
+    """`borderline`, `blind`, `overflow`, `vacuous` where all is NaN, or `unbounded` where a run met a NaN."""
     span: Span | None = None
     blindness: Blindness | None = None
 
