@@ -12,7 +12,7 @@ PARTS = {
     "race": "every kind of work in memory, beside NumPy, PyTorch, JAX and torch.compile",
     "elementwise": "fused formulas and their gradients, beside those and numexpr",
     "convolution": "the layers of a ResNet with their gradients, beside PyTorch",
-    "descent": "3,000 gradient steps on a small fit, beside PyTorch",
+    "descent": "3,000 gradient steps on a small fit, and the gradient of a 300-step chain, beside PyTorch",
     "sizes": "from 2^10 to 2^26 elements, beside NumPy",
     "process": "start-up, and from files to files",
     "files": "larger than memory, and batches",

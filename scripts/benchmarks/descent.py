@@ -1,7 +1,8 @@
-"""A loop of gradient steps on a small fit, where the cost is all overhead, beside the same loop in PyTorch."""
+"""Long programs beside PyTorch: a loop of gradient steps on a small fit, and the gradient of a long chain."""
 
 from __future__ import annotations
 
+import itertools
 from argparse import Namespace
 
 import numpy as np
@@ -27,6 +28,12 @@ _ADAM = (
     "p = p - 0.001 * m / (1 - 0.9 ** (i + 1)) / ((s / (1 - 0.999 ** (i + 1))).sqrt() + 1e-8)"
 )
 _LOOPS = {"plain": (1, _PLAIN), "Adam": (1, _ADAM), "epochs of 10 minibatches": (10, _PLAIN)}
+_CHAINS = {
+    "sin(y) + x": (100_000,),
+    "y + 0.01 * tanh(y * x)": (100_000,),
+    "y + 0.1 * (roll(y, 1) - y) * x": (100_000,),
+    "y + tanh(y @ x) / 10": (256, 256),
+}
 
 
 def run(options: Namespace) -> None:
@@ -37,6 +44,34 @@ def run(options: Namespace) -> None:
             ["loop", "PyTorch, ms", "tcalc, ms", "ratio", "peak, MB", "with 5 times the steps"],
             ([name, *_figures(*_LOOPS[name], steps, rounds)] for name in names),
         )
+    length = 10 if options.quick else 300
+    if steps_taken := [step for step in _CHAINS if options.only in f"chain {step}"]:
+        print_table(
+            f"The gradient of a chain of {length} steps in float32 (target: within 4 of PyTorch)",
+            ["y =", "shape", "PyTorch, ms", "tcalc, ms", "ratio", "already planned, ms", "ratio"],
+            ([step, _CHAINS[step], *_chain_figures(step, length, rounds)] for step in steps_taken),
+        )
+
+
+def _chain_figures(step: str, length: int, rounds: int) -> list[str]:
+    inputs = {"x": np.random.default_rng(0).uniform(-0.01, 0, _CHAINS[step]).astype(np.float32)}
+    forward = f"y = x\nfor _ in range({length}):\n    y = {step}\n"
+    source, serials = f"{forward}grad(sum(y), x)", itertools.count()
+
+    def theirs() -> torch.Tensor:
+        names = vars(torch) | {"range": range, "x": torch.from_numpy(inputs["x"]).requires_grad_()}
+        exec(forward, names)
+        return torch.autograd.grad(names["y"].sum(), names["x"])[0]
+
+    planned, want = tcalc.compile(source, {"x": (_CHAINS[step], "float32")}), theirs()
+    np.testing.assert_allclose(planned(inputs), want, atol=1e-2 * float(want.abs().max()))
+    calls = {
+        "PyTorch": theirs,
+        "tcalc": lambda: tcalc.evaluate(f"{source} # {next(serials)}", inputs),  # a text that was not planned before
+        "planned": lambda: planned(inputs),
+    }
+    peer, *ours = best_times(calls, rounds).values()
+    return [f"{peer * 1e3:.0f}", *(text for time in ours for text in (f"{time * 1e3:.0f}", f"{time / peer:.1f}"))]
 
 
 def _figures(batches: int, step: str, steps: int, rounds: int) -> list[str]:
