@@ -13,7 +13,7 @@ from tcalc.engine.residence import current_device
 from tcalc.engine.run.reference import Reference
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
-from tcalc.graph.kinds import View
+from tcalc.graph.kinds import Product, View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.checks import listener
 from tcalc.ops.leaves import STORED
@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 # Planning and tiling cost more than they save on this few elements, or on this few additions' worth of work.
 _TINY, _LITTLE_WORK = 1 << 11, 10**6
 _FITS_THE_CACHE = 1 << 16
+# NumPy computes a node of this many elements in less time than it takes to plan one. A long program notices.
+_QUICKER_THAN_PLANNING, _LONG_PROGRAM = 1 << 17, 2000
+_MOST_UNPROJECTED = 1 << 30
+"""The elements of all its nodes together. Only a plan projects its memory."""
 
 
 class Program:
@@ -60,6 +64,9 @@ class Program:
             return False
         largest = self._largest
         if largest <= _TINY or max(self._work, largest) <= _LITTLE_WORK:
+            return True
+        is_long = len(self._order) > _LONG_PROGRAM and not any(isinstance(node.op, Product) for node in self._order)
+        if is_long and largest * settings.runs <= min(_QUICKER_THAN_PLANNING, _MOST_UNPROJECTED // len(self._order)):
             return True
         return largest <= _FITS_THE_CACHE and not settings.compiles(self._work, largest)
 
