@@ -21,7 +21,6 @@ STEPS = {
     "batches": "k = i % 4; p -= 0.1*grad(mean((p[0]*exp(-p[1]*t[k::4]) - y[k::4])^2), p)",
     "one sample": "p -= 0.05*grad((p[0]*exp(-p[1]*t[i % 20]) - y[i % 20])^2, p)",
     "random": "p -= 0.1*grad(loss(p), p) + 0.01*randn(2)",
-    "an infinite count": "n = n // 0 if i else 2; p -= 0.2*grad(loss(p), p)",
     "record": "m[i % 2] = loss(p); p -= 0.2*grad(loss(p), p)",
 }
 
@@ -120,3 +119,7 @@ def test_copying_a_dict_counts_as_work(monkeypatch):
     evaluate("d = {}\nfor i in range(999): d[0] = i\nlen(d)")
     with pytest.raises(LimitError, match="operations"):
         evaluate("d = {}\nfor i in range(999): d[i] = i\nlen(d)")
+
+
+def test_a_replayed_whole_number_may_become_infinite():
+    assert evaluate(f"{FIT}n = 2\nfor i in range(24):\n  n //= 0\n  {STEPS['plain']}\nn") == np.inf
