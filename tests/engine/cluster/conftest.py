@@ -20,7 +20,9 @@ def shared_farm(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def patient_connections(monkeypatch):
+def patience(monkeypatch):
+    """So that a busy machine causes no errors and no notes."""
+    monkeypatch.setattr(waiting, "PATIENCE", 60)
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 60)
 
 

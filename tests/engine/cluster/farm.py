@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -22,6 +23,12 @@ def until(condition, seconds=90):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return found
+
+
+def command(*words, setup="pass"):
+    """The command in a process of its own, which a busy machine does not make give up or print notes."""
+    patience = "from tcalc.engine.cluster import connection, waiting; connection.CONNECT_SECONDS = 60"
+    return [sys.executable, "-c", f"{patience}; {setup}; from tcalc.cli import launch; launch()", *words, "--quiet"]
 
 
 def serve(folder, kind, options):

@@ -79,7 +79,7 @@ def test_an_error_in_a_block_quotes_its_source(address, maps):
 
 def test_files_with_a_spilled_intermediate(address):
     np.save("x.npy", np.random.default_rng(0).random((1000, 1000)))
-    words = ["y = x.T.reshape(-1); (y - mean(y))^2", "x=x.npy", "--grad", "x", "--memory", "6MB"]
+    words = ["y = x.T.reshape(-1); (y - mean(y))^2", "x=x.npy", "--grad", "x", "--memory", "6MB", "--jit", "never"]
     run(*words, "-o", "here.npz")
     with mock.patch.object(spill, "spill_store", wraps=spill.spill_store) as spy:
         run(*words, "-o", "there.npz", "--cluster", address)

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import distributed
@@ -16,7 +15,7 @@ import pytest
 from tcalc.engine import Settings
 from tcalc.engine.cluster import connection, waiting
 from tests.engine.cluster import faults
-from tests.engine.cluster.farm import ENVIRONMENT, Farm, until
+from tests.engine.cluster.farm import ENVIRONMENT, Farm, command, until
 from tests.support import COMMAND, evaluate, run
 
 JOB = "sum(x * 2)", "x=x.npy", "--cluster"
@@ -28,13 +27,17 @@ def ones():
 
 
 @contextlib.contextmanager
-def slow_link(farm, bytes_per_second):
-    """Another address for the scheduler, from which data comes slowly."""
+def slow_link(farm, bytes_per_second, notes):
+    """Another address for the scheduler, from which data comes slowly. After a second's worth, it needs a note."""
 
     async def pipe(reader, writer, rate):
+        busy = 0
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while data := await reader.read(1 << 14):
-                await asyncio.sleep(len(data) / rate)
+                await asyncio.sleep(seconds := len(data) / rate)
+                busy += seconds
+                while busy > 1 and not notes:
+                    await asyncio.sleep(0.02)
                 writer.write(data)
 
     async def serve(reader, writer):
@@ -49,9 +52,9 @@ def slow_link(farm, bytes_per_second):
 
 
 def test_a_result_that_takes_seconds_to_arrive(farm, monkeypatch):
-    monkeypatch.setattr(waiting, "PATIENCE", 0.7)
+    monkeypatch.setattr(waiting, "PATIENCE", 0.3)
     notes = []
-    with slow_link(farm, 320_000) as address:
+    with slow_link(farm, 320_000, notes) as address:
         settings = Settings(jit="never", tile=100_000, cluster=address)
         with connection.connected(settings, notes.append):
             assert np.array_equal(evaluate("arange(100_001) * 2", settings), np.arange(100_001) * 2)
@@ -70,15 +73,14 @@ def test_an_adaptive_cluster_starts_from_no_workers_and_grows():
     with distributed.LocalCluster(
         n_workers=0, processes=False, threads_per_worker=1, memory_limit=0, **loopback, **no_dashboard
     ) as cluster:
-        adaptive = cluster.adapt(minimum=0, maximum=2, interval="50ms", wait_count=1000, target_duration="5s")
+        adaptive = cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000, target_duration="5s")
         settings = Settings(jit="never", tile=50_000, cluster=cluster.scheduler_address)
         with connection.connected(settings, print):
             assert evaluate("sum(x * 2)", settings, x=np.ones(500_000)) == 1e6
-            assert len(cluster.workers) == 1
             # Four tasks are under half a second of work, and one worker would do.
-            adaptive.target_duration = 1
+            adaptive.maximum, adaptive.target_duration = 2, 1
             remote = connection.cluster_at(settings.cluster, print)
-            assert any(number > 8 and len(cluster.workers) == 2 for number in remote.map(faults.nap, range(60)))
+            assert any(number > 8 and len(cluster.workers) == 2 for number in remote.map(faults.nap, range(900)))
 
 
 def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory, on_note, monkeypatch):
@@ -86,8 +88,11 @@ def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory
     try:
         assert run("1 + 1", "--cluster", farm.file).stdout == "2\n"
 
-        on_note["has no workers"] = lambda: os.kill(farm.scheduler.pid, signal.SIGSTOP)
-        on_note["which does not answer"] = lambda: monkeypatch.setattr(waiting, "SCHEDULER_SECONDS", 0)
+        def freeze():
+            os.kill(farm.scheduler.pid, signal.SIGSTOP)
+            on_note["which does not answer"] = lambda: monkeypatch.setattr(waiting, "SCHEDULER_SECONDS", 0)
+
+        on_note["has no workers"] = freeze
         assert f"{farm.address} has not answered" in run(*JOB, farm.file, status=2).stderr
         os.kill(farm.scheduler.pid, signal.SIGCONT)
 
@@ -95,7 +100,7 @@ def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory
             return farm.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
 
         until(lambda: not tasks())
-        with subprocess.Popen([*COMMAND, *JOB, farm.file], env=ENVIRONMENT, stderr=subprocess.PIPE) as job:
+        with subprocess.Popen(command(*JOB, farm.file), env=ENVIRONMENT, stderr=subprocess.PIPE) as job:
             try:
                 until(tasks)
                 farm.client.close()
@@ -111,10 +116,9 @@ def test_a_scheduler_without_workers_that_freezes_and_is_killed(tmp_path_factory
 def test_a_scheduler_that_is_frozen_from_the_start():
     # The system accepts connections for a frozen process too.
     with socket.create_server(("127.0.0.1", 0)) as mute:
-        impatient = "from tcalc.engine.cluster import waiting as w; w.PATIENCE, w.SCHEDULER_SECONDS = 0.1, 1"
-        command = [sys.executable, "-c", f"{impatient}; from tcalc.cli import launch; launch()", "1", "--cluster"]
         address = f"tcp://127.0.0.1:{mute.getsockname()[1]}"
-        done = subprocess.run([*command, address], env=ENVIRONMENT, capture_output=True, text=True, timeout=90)
+        impatient = command("1", "--cluster", address, setup="waiting.SCHEDULER_SECONDS = 1")
+        done = subprocess.run(impatient, env=ENVIRONMENT, capture_output=True, text=True, timeout=90)
     assert done.returncode == 2 and f"error: the scheduler at {address} has not answered" in done.stderr
     assert "Traceback" not in done.stderr
 

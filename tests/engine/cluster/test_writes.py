@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from tests.engine.cluster import faults
-from tests.engine.cluster.farm import ENVIRONMENT, until
-from tests.support import COMMAND, run
+from tests.engine.cluster.farm import ENVIRONMENT, command, until
+from tests.support import run
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_frozen_worker_is_named_and_cannot_reach_the_output_when_it_wakes(farm
 def test_no_item_lands_after_the_batch_is_stopped(farm, items, signs):
     farm.client.run(faults.around_write, 1, faults.stall, signs)
     words = ["x + 1", "x=raw/{id}.npy", "-o", "raw/{id}.npy", "--cluster", farm.address]
-    with subprocess.Popen([*COMMAND, *words], env=ENVIRONMENT, stderr=subprocess.PIPE) as batch:
+    with subprocess.Popen(command(*words), env=ENVIRONMENT, stderr=subprocess.PIPE) as batch:
         try:
             faults.victim(signs)
         finally:
@@ -115,5 +115,5 @@ def test_no_item_lands_after_the_batch_is_stopped(farm, items, signs):
 def test_a_worker_dies_in_a_batch_that_replaces_its_inputs(farm, items, signs):
     farm.client.run(faults.around_write, 6, faults.die, signs)
     done = run("x + 1", "x=raw/{id}.npy", "-o", "raw/{id}.npy", "--cluster", farm.address)
-    assert until(farm.losses) == [faults.victim(signs)] and "error" not in done.stderr
+    assert until(farm.losses) == [faults.victim(signs)] and not done.stderr
     assert items() == [1] * 64 and len(os.listdir("raw")) == 64
