@@ -112,7 +112,7 @@ def why(source: str, inputs: Mapping[str, Any] | None = None) -> Report:
     found = blame(job.session, job.results, job.statements)
 
     def write(page: Page) -> None:
-        for line in blame_text(found, job.results).split("\n"):
+        for line in f"why: {blame_text(found, job.results)}".split("\n"):
             page.line(line)
 
     return Report(write, not found)
