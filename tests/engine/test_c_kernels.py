@@ -113,6 +113,13 @@ def test_stacks_of_tiny_products(rows, inner, columns):
         assert_matches(ours, theirs, rtol=0)
 
 
+def test_the_magnitude_of_complex64_at_every_scale():
+    rng = np.random.default_rng(0)
+    parts = rng.uniform(-1, 1, (20_000, 2)) * np.logspace(-44, 38, 20_000)[:, None]
+    z = parts.astype("float32").view("complex64")[:, 0]
+    assert_within_ulps(evaluate("abs(z)", Settings(jit="always"), z=z), abs(z.astype(complex)), 1.3)
+
+
 def test_sums_down_wide_columns():
     x = np.random.default_rng(0).integers(0, 9, (3, 7, 1100)).astype("float32")
     got = evaluate("(sum(x, 1), max(x, axis=(0, 1)))", Settings(jit="always"), x=x)

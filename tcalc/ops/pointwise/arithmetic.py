@@ -194,7 +194,14 @@ def positive(x: Node) -> Node:
 
 
 _C_MODULUS = """
+/* Where the squares stay in range, the plain formula is within 1.3 ULP, and in complex64 far quicker than widening. */
+TC_INLINE $R tc_quick_abs_$N($T z) { return sqrt$f(z.x * z.x + z.y * z.y); }
+TC_INLINE int tc_abs_is_quick_$N($T z) {
+    const $R square = z.x * z.x + z.y * z.y;
+    return (square < ($R)1e38) & ((square > ($R)1e-30) | ((z.x == 0) & (z.y == 0)));
+}
 TC_INLINE $R tc_abs_$N($T z) {
+    if (sizeof z == 8 && tc_abs_is_quick_$N(z)) return tc_quick_abs_$N(z);
     const double x = fabs$f(z.x), y = fabs$f(z.y), longer = x > y ? x : y;
     /* 2^600 and its reciprocal, to keep the squares of float64 in range. */
     const double up = 4.149515568880993e180, down = 2.409919865102884e-181;
@@ -214,6 +221,7 @@ abs_ = elementwise(
     ufunc="absolute",
     c={"f": "fabs$f($a)", "i": "$a < 0 ? 0 - ($U)$a : ($U)$a", "bu": "$a", "c": "tc_abs_$N($a)"},
     c_helper={"c": _C_MODULUS},
+    c_quick={"complex64": ("tc_quick_abs_$N($a)", "tc_abs_is_quick_$N($a)")},
     exact=abs,
     slope=lambda x, out: conj(sign(x)),
     sides=lambda x: [x < 0, x > 0] if x.dtype.kind in "if" else [],

@@ -54,7 +54,7 @@ class Elementwise(Rules):
         the operands, `$T` their type, `$U` an unsigned type at least as wide, `$N` its name, and `$f` the suffix of
         libm's float32 functions. `c_helper` holds the functions that it calls, in the same notation. A complex number
         has the parts `.x` and `.y` of type `$R`, and `$C(x, y)` makes one.
-    c_quick: by the name of a dtype, a fast path: an expression, and the condition under which `c` gives just that.
+    c_quick: by the name of the operands' dtype, a fast path: an expression, and the condition under which `c` gives it.
     c_vector: the same pair from the CPU's own vector math, in place of libm's call. No condition means everywhere.
     cuda: for floats where there is no `c`, `(**params)` gives a CUDA expression and the functions that it calls.
     cost: time for an element, in additions. Above `CHEAP` the last bit may differ from one library to the next.

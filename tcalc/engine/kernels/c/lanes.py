@@ -38,7 +38,8 @@ def _forms(region: Region, value: int) -> tuple[_Form, _Form]:
     step = region.instructions[value]
     is_costly = step.op.cost > Elementwise.CHEAP
     general = _Form(definition(region, value), is_costly)
-    forms = vector_math.replacement(step) or (isinstance(step.op, Elementwise) and step.op.c_quick.get(step.dtype.name))
+    operand = region.instructions[step.args[-1]].dtype if step.args else step.dtype
+    forms = vector_math.replacement(step) or (isinstance(step.op, Elementwise) and step.op.c_quick.get(operand.name))
     if not forms:
         return general, general
     expression, holds = (scalar_code.instantiated(region, value, form) for form in forms)
@@ -46,7 +47,7 @@ def _forms(region: Region, value: int) -> tuple[_Form, _Form]:
     if not holds:
         return _Form(quick), _Form(quick)
     # Both sides are computed before the choice: a call inside a branch would not vectorise.
-    slow = scalar_code.instantiated(region, value, step.op.c[step.dtype.kind])
+    slow = scalar_code.instantiated(region, value, step.op.c[operand.kind])
     both = f"const {value_type(step.dtype)} quick{value} = {expression}, slow{value} = {slow};"
     full = both + definition(region, value, f"({holds}) ? quick{value} : slow{value}")
     return _Form(f"{quick} unusual |= !({holds});"), _Form(full, is_costly)
