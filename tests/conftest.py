@@ -46,7 +46,7 @@ def tmp_path(tmp_path_factory):
 
 @pytest.fixture
 def unoptimised(monkeypatch):
-    """Kernels build in a third of the time. For tests of what is generated, unless TCALC_TEST_OPTIMISED is set."""
+    """Kernels build in under half the time. For tests of what is generated, unless TCALC_TEST_OPTIMISED is set."""
     if (command := find_compiler()) and not os.environ.get("TCALC_TEST_OPTIMISED"):
         # The last -O counts, and tcalc puts its own after the words of CC.
         flags = "-O0 -pipe -fno-asynchronous-unwind-tables -Dalways_inline=unused"
