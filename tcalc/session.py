@@ -19,8 +19,9 @@ from tcalc.engine.residence import device_stores, fit_on_device
 from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Scope, Value, run_statements
+from tcalc.interpreter.library.host import Printer
 from tcalc.interpreter.library.sparse import gradients
-from tcalc.interpreter.library.text import Printer, Printout
+from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.scope import ANSWER_NAMES, as_variable
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
 from tcalc.ops.leaves import CONSTANT
@@ -110,7 +111,7 @@ class Session:
         self.draws += 1
         return self.seed, self.draws
 
-    # What the interpreter asks for beyond that: see tcalc.interpreter.state.Host.
+    # What the interpreter asks for beyond that: see tcalc.interpreter.library.host.Host.
 
     def has_noted(self, note: str) -> bool:
         return note in self._noted
@@ -122,7 +123,7 @@ class Session:
         """Prints what a last print was given, where that is no result after all."""
         if printout := self.printout:
             self.printout = None
-            self.printer.write(printout.text(self, self.printer))
+            self.printer.write(printout.text(self))
 
     def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Evaluated]:
         """Interprets each statement. Nothing is computed but what decides a shape or a branch, or is printed."""

@@ -14,7 +14,7 @@ from tcalc.api.tensors import value_of
 from tcalc.display.tensors.plain import plain_text
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, Notify, Script, TcalcError
-from tcalc.interpreter.library.text import Printer
+from tcalc.interpreter.library.host import Printer
 from tcalc.session import Session
 
 

@@ -12,7 +12,7 @@ from tcalc.display.progress import Bar
 from tcalc.display.tensors.data import csv_row, csv_table, json_object, json_string, json_type
 from tcalc.display.tensors.plain import plain, plain_text
 from tcalc.errors import Notify, TcalcError, printable
-from tcalc.interpreter.library.text import Printer
+from tcalc.interpreter.library.host import Printer
 from tcalc.job import Job, Printed
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.storage import SparseArray

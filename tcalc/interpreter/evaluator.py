@@ -13,9 +13,10 @@ from tcalc.errors import Script, Span, TcalcError
 from tcalc.interpreter import calls, expressions
 from tcalc.interpreter.control import assignments, loops, statements
 from tcalc.interpreter.library.dialect import libraries_in
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.missing import UnknownName
 from tcalc.interpreter.scope import ANSWER_NAMES, Scope
-from tcalc.interpreter.state import Evaluated, Evaluation, Frame, Host, Run
+from tcalc.interpreter.state import Evaluated, Evaluation, Frame, Run
 from tcalc.interpreter.values import Builtin, Module, Value
 from tcalc.syntax import Syntax, tokens
 

@@ -69,7 +69,7 @@ def _operator(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> 
     written = [part.kind == "list" for part in syntax.children]
     libraries = run.scope.libraries
     if syntax.value == "%" and isinstance(operands[0], str):
-        return interpolated(operands[0], operands[1], run.host, run.host.printer)
+        return interpolated(operands[0], operands[1], run.host)
     joined = sequences.joined(syntax.value, operands, written, run.host, short_lists="statements" in libraries)
     if joined is not None:
         return joined
@@ -234,9 +234,7 @@ def _rectangular(rows: list[Any]) -> np.ndarray[Any, Any]:
 
 def _field(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     value, spec = operands
-    return formatted(
-        repr(value) if isinstance(value, str) and syntax.value == "r" else value, spec, run.host, run.host.printer
-    )
+    return formatted(repr(value) if isinstance(value, str) and syntax.value == "r" else value, spec, run.host)
 
 
 HANDLERS = {

@@ -17,7 +17,7 @@ _LIKE_THE_FIRST = {
     *("insert", "delete", "take", "take_along_axis", "diagonal", "resize", "permutation"),
 }
 _CLOSED = {
-    *("add", "subtract", "multiply", "negative", "floor_divide", "mod", "remainder", "pow", "abs", "square", "matmul"),
+    *("add", "subtract", "multiply", "negative", "floor_divide", "mod", "pow", "abs", "square", "matmul"),
     *("dot", "outer", "sum", "prod", "cumsum", "cumprod", "max", "min", "maximum", "minimum", "clip", "diff"),
     *(
         "concatenate",

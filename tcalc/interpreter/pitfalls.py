@@ -26,7 +26,7 @@ _ADVICE = {
 }
 _HINTS = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
 _FILE_NAME = re.compile(r"[\w./-]{1,200}(\.\w+)")
-_OTHER_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".dat", ".pkl", ".h5", ".mat", ".gguf", ".parquet", ".xlsx", ".json")
+_OTHER_SUFFIXES = (".dat", ".pkl", ".parquet", ".xlsx", ".json")
 _KEYWORD_HINTS = {"dim": "write axis", "dims": "write axis"}
 
 

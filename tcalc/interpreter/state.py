@@ -2,42 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Generator
+from typing import NamedTuple
 
-from tcalc.dtypes import Array
-from tcalc.engine import Program
 from tcalc.errors import Script, Span, TcalcError
-from tcalc.graph.node import Node
 from tcalc.interpreter.control.limits import Budget
-from tcalc.interpreter.library.text import Printer, Printout
+from tcalc.interpreter.library.host import Host
+from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.notes import Notes
 from tcalc.interpreter.scope import Scope
 from tcalc.interpreter.values import UserFunction, Value
-from tcalc.ops.registry import Context
-from tcalc.storage import Store
 from tcalc.syntax import Syntax
-
-
-class Host(Context, Protocol):
-    """What the interpreter needs of a session. See `tcalc.session.Session`."""
-
-    known: dict[Node, Store]
-    printer: Printer
-    keeps_history: bool
-    long_forces: int
-
-    def has_noted(self, note: str) -> bool: ...
-
-    def reseed(self, seed: int) -> None: ...
-
-    def is_small(self, nbytes: int) -> bool: ...
-
-    def keep(self, nodes: Sequence[Node], *, whole: Collection[Node] = ()) -> None: ...
-
-    def arrays(self, nodes: Sequence[Node]) -> list[Array]: ...
-
-    def program(self, results: Sequence[Node]) -> Program: ...
 
 
 class Evaluated(NamedTuple):
@@ -97,7 +72,7 @@ class Run:
         if printout := self.printout:
             self.printout = None
             try:
-                self.host.printer.write(printout.text(self.host, self.host.printer))
+                self.host.printer.write(printout.text(self.host))
             except TcalcError as error:
                 error.locate(printout.span)
                 raise

@@ -28,6 +28,8 @@ Value = Any
 
 A list stays a list until a tensor is needed, since `concatenate` takes one whose items differ in shape.
 """
+Callback = Callable[..., Node]
+"""A function of the language, wrapped so that the library can call it."""
 
 _MOST_EXACT_IN_A_RANGE = 1 << 16
 _DTYPE_CODES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}

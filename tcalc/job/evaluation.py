@@ -64,7 +64,7 @@ class Job:
             raise TcalcError("the program is empty")
         self.last_statement = self.statements[-1]
         if request.prints_prose and (printout := session.printout) and printout.is_prose:
-            *earlier, last = printout.text(session, session.printer).removesuffix("\n").split("\n")
+            *earlier, last = printout.text(session).removesuffix("\n").split("\n")
             session.printer.write("".join(f"{line}\n" for line in earlier))
             self.last_statement = self.last_statement._replace(value=last.expandtabs())
         named = named_values(self.last_statement, _printable)

@@ -20,7 +20,7 @@ Callee = TypeVar("Callee", bound=Callable[..., Any])
 
 
 class Context(Protocol):
-    """What a function can ask of the run. A first parameter of this type is supplied, and hidden from the user."""
+    """What a function can ask of the run. A first parameter named `context` gets it, and is hidden from the user."""
 
     backward_pass: dict[Any, Any]
     """The steps of the last one, which a gradient of the same value for another name takes up."""
@@ -65,7 +65,7 @@ class Function:
     def signature(self) -> inspect.Signature:
         """As the user sees it."""
         signature = inspect.signature(self.call)
-        return signature.replace(parameters=[p for p in signature.parameters.values() if p.annotation != "Context"])
+        return signature.replace(parameters=[p for p in signature.parameters.values() if p.name != "context"])
 
     @cached_property
     def takes_context(self) -> bool:

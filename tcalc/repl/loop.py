@@ -14,7 +14,7 @@ from tcalc.display.progress import Bar
 from tcalc.display.tensors.plain import plain_text
 from tcalc.engine import Settings
 from tcalc.errors import FileError, LimitError, Script, TcalcError
-from tcalc.interpreter.library.text import Printer
+from tcalc.interpreter.library.host import Printer
 from tcalc.repl.commands.dispatch import run_command
 from tcalc.repl.interrupts import run_interruptibly
 from tcalc.repl.lines import CONTINUATION, PROMPT, Line, is_unfinished, lines_of

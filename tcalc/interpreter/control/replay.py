@@ -16,9 +16,9 @@ from tcalc.dtypes import BARE_INT, Array
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, Origin, ancestry, next_serial, originating
 from tcalc.interpreter import sequences
-from tcalc.interpreter.library.text import Printer
+from tcalc.interpreter.library.host import Host, Printer
 from tcalc.interpreter.scope import Hidden, Scope
-from tcalc.interpreter.state import Frame, Host, Run
+from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import Items, Value, nodes_in
 from tcalc.ops import history
 from tcalc.ops.leaves import bare, constant, stored

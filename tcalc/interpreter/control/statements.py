@@ -85,7 +85,7 @@ def _jump(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 def _assert(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     condition, *messages = syntax.children
     if not is_true(run, (yield condition, frame), frame.span(condition), "write all(...)"):
-        why = f": {formatted((yield messages[0], frame), '', run.host, run.host.printer)}" if messages else ""
+        why = f": {formatted((yield messages[0], frame), '', run.host)}" if messages else ""
         raise TcalcError(f"this assertion is false{shorten(why, 300)}", at=frame.span(condition))
 
 

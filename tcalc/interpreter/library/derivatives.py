@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tcalc.autodiff.jacobian import jacobian_of
 from tcalc.autodiff.reverse import gradients
 from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter.values import Value
+from tcalc.interpreter.library.host import Host
+from tcalc.interpreter.values import Callback, Value
 from tcalc.ops import variables
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.elementwise import cast
@@ -18,7 +19,6 @@ from tcalc.ops.shape.views import broadcast_to
 from tcalc.ops.variables import VARIABLE, gradient_of
 
 family = Family("derivatives")
-Callback = Callable[..., Node]
 
 
 @family.function(
@@ -112,7 +112,7 @@ def detach(x: Node) -> Node:
     "The x at which the function f is least, by L-BFGS from x0, in float64. bounds has a (low, high) for each element.",
     example="f(p) = (p[0] - 3)^2 + (p[1] - p[0]/2)^2; minimize(f, [0, 0])",
 )
-def minimize(context: Context, f: Callback, x0: Node, *, bounds: Value = None, maxfun: int = 15000) -> Node:
+def minimize(context: Host, f: Callback, x0: Node, *, bounds: Value = None, maxfun: int = 15000) -> Node:
     from tcalc.interpreter.library.minimizing import search
 
-    return search(context, f, x0, (), bounds, maxfun).x  # type: ignore[arg-type]
+    return search(context, f, x0, (), bounds, maxfun).x

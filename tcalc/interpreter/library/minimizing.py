@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,31 +11,18 @@ from tcalc.autodiff.reverse import gradients
 from tcalc.dtypes import FLOAT64, Array
 from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter.values import Value, as_tensor, describe
+from tcalc.interpreter.library.host import Host
+from tcalc.interpreter.values import Callback, Value, as_tensor, describe
 from tcalc.ops.leaves import bare, constant
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import flatten, reshape
 from tcalc.ops.variables import VARIABLE, depending_on, variable
-from tcalc.storage import Store
-
-Callback = Callable[..., Node]
 
 _FLAT = 1e-5
 """At a minimum the slope is below this share of that at the start, or of the value over the size of x."""
 _STEP = 1e-6
 _RESTARTS = 5
-
-
-class Host(Context, Protocol):
-    """What the search needs of a session, beyond what every function gets."""
-
-    known: dict[Node, Store]
-
-    def keep(self, nodes: Sequence[Node]) -> None: ...
-
-    def arrays(self, nodes: Sequence[Node]) -> list[Array]: ...
 
 
 class _Objective:

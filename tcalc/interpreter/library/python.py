@@ -10,10 +10,10 @@ from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.node import Node
 from tcalc.interpreter.indexing import subscript
-from tcalc.interpreter.library.derivatives import Callback
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.text import Printout, formatted
 from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, limited
-from tcalc.interpreter.values import Value, as_tensor, describe, unlisted
+from tcalc.interpreter.values import Callback, Value, as_tensor, describe, unlisted
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.sparse.tensor import Sparse
@@ -81,9 +81,9 @@ def _slice(start: Value, stop: Value = ..., step: Value = None) -> slice:
     return slice(start) if stop is ... else slice(start, stop, step)
 
 
-def _str(context: Context, x: Value) -> str:
+def _str(context: Host, x: Value) -> str:
     """The text that print would write."""
-    return formatted(x, "", context, context.printer)  # type: ignore[attr-defined]
+    return formatted(x, "", context)
 
 
 def _keys(mapping: Value) -> list[Value]:
@@ -116,14 +116,14 @@ def _replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
-def _format(context: Context, text: str, *values: Value) -> str:
+def _format(context: Host, text: str, *values: Value) -> str:
     pieces, count = [], itertools.count()
     try:
         for literal, field, spec, _ in string.Formatter().parse(text):
             pieces.append(literal)
             if field is not None:
                 value = values[int(field) if field else next(count)]
-                pieces.append(formatted(value, spec or "", context, context.printer))  # type: ignore[attr-defined]
+                pieces.append(formatted(value, spec or "", context))
     except (ValueError, IndexError):
         hint = 'write an f-string, as in f"h.{i}.weight"'
         raise DTypeError(f"these values do not fit the fields of {describe(text)}", hint=hint) from None

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
-from tcalc.dtypes import Array, numeric
+from tcalc.dtypes import numeric
 from tcalc.errors import DTypeError, LimitError, Span, printable, shorten
 from tcalc.graph.node import Node
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.sequences import limited
 from tcalc.interpreter.values import Value, describe, dtype_in
-from tcalc.ops.registry import FUNCTIONS, Context
+from tcalc.ops.registry import FUNCTIONS
 
 _MOST_ELEMENTS = 10_000
 _DEEPEST = 8
 _PERCENT_FIELD = re.compile(r"%(-?)([+ ]?)([0-9.]*)([%diefgEGxsr])")
-
-
-class Printer(NamedTuple):
-    """How a session writes a tensor, and where its prints go."""
-
-    text_of: Callable[[Array], str]
-    write: Callable[[str], object]
 
 
 class Printout(NamedTuple):
@@ -43,35 +36,35 @@ class Printout(NamedTuple):
         """Whether a person would rather see its line than its arguments as results."""
         return self.is_nested or any(isinstance(argument, str) for argument in self.arguments)
 
-    def text(self, context: Context, printer: Printer) -> str:
-        line = self.sep.join(formatted(argument, "", context, printer) for argument in self.arguments) + self.end
+    def text(self, host: Host) -> str:
+        line = self.sep.join(formatted(argument, "", host) for argument in self.arguments) + self.end
         # Strings have no escapes, for the sake of paths, but these two are what a print means by them.
         line = line.replace("\\n", "\n").replace("\\t", "\t")
         return re.sub("[^\n\t]+", lambda found: printable(found[0]), line)
 
 
-def formatted(value: Value, spec: str, context: Context, printer: Printer) -> str:
+def formatted(value: Value, spec: str, host: Host) -> str:
     """`spec` is in Python's format mini-language."""
     if not spec:
-        return _text(value, context, printer, [_MOST_ELEMENTS], 0)
+        return _text(value, host, [_MOST_ELEMENTS], 0)
     if re.search("[0-9]{4}", spec):
         raise LimitError(f"the format {shorten(spec)} is too wide")
     if isinstance(value, Node) and value.size == 1:
         is_exact = value.exact is not None and value.dtype.is_bare_int
-        shown = value.exact.item() if value.exact is not None and is_exact else numeric(context.force(value)).item()
+        shown = value.exact.item() if value.exact is not None and is_exact else numeric(host.force(value)).item()
         is_whole = isinstance(shown, float) and shown.is_integer() and spec[-1] not in "eEfFgG%" and "." not in spec
         shown = int(shown) if is_whole else shown
     elif isinstance(value, Node):
         raise DTypeError(f"a format is for a single number, not {describe(value)}", hint="write {round(x, 3)}")
     else:
-        shown = formatted(value, "", context, printer)
+        shown = formatted(value, "", host)
     try:
         return format(shown, spec)
     except (ValueError, OverflowError):
         raise DTypeError(f"the format {shorten(spec)} does not fit {describe(value)}") from None
 
 
-def interpolated(template: str, given: Value, context: Context, printer: Printer) -> str:
+def interpolated(template: str, given: Value, host: Host) -> str:
     """`template % given`."""
     values = list(given) if isinstance(given, tuple) else [given]
     if len(values) != sum(found[0] != "%%" for found in _PERCENT_FIELD.finditer(template)):
@@ -83,14 +76,14 @@ def interpolated(template: str, given: Value, context: Context, printer: Printer
             return "%"
         value = values.pop(0)
         if kind in "sr":
-            return formatted(formatted(value, "", context, printer), f"{'<' if left else '>'}{width}", context, printer)
+            return formatted(formatted(value, "", host), f"{'<' if left else '>'}{width}", host)
         value = FUNCTIONS["trunc"].call(value) if kind in "di" and isinstance(value, Node) else value
-        return formatted(value, f"{'<' * len(left)}{sign}{width}{kind.replace('i', 'd')}", context, printer)
+        return formatted(value, f"{'<' * len(left)}{sign}{width}{kind.replace('i', 'd')}", host)
 
     return limited(_PERCENT_FIELD.sub(field, template))
 
 
-def _text(value: Value, context: Context, printer: Printer, room: list[int], depth: int) -> str:
+def _text(value: Value, host: Host, room: list[int], depth: int) -> str:
     """`room` holds the number of elements that may still be written."""
     room[0] -= 1
     if isinstance(value, str):
@@ -101,12 +94,12 @@ def _text(value: Value, context: Context, printer: Printer, room: list[int], dep
         if value.size > room[0]:
             return f"<{describe(value)}>"
         room[0] -= value.size
-        return printer.text_of(context.force(value))
+        return host.printer.text_of(host.force(value))
     if isinstance(value, tuple | list | dict):
         if depth > _DEEPEST or len(value) > room[0]:
             return f"<{describe(value)}>"
         items = value.values() if isinstance(value, dict) else value
-        texts = [_text(item, context, printer, room, depth + 1) for item in items]
+        texts = [_text(item, host, room, depth + 1) for item in items]
         if isinstance(value, dict):
             return f"{{{', '.join(f'{key!r}: {text}' for key, text in zip(value, texts, strict=True))}}}"
         return f"[{', '.join(texts)}]" if isinstance(value, list) else f"({', '.join(texts)}{',' * (len(texts) == 1)})"

@@ -6,6 +6,7 @@ from tcalc.dtypes import DType
 from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.values import Module, Value, describe
 from tcalc.ops.leaves import bare
@@ -67,14 +68,14 @@ def _set_printoptions(
 
 
 @under("numpy.random.", "torch.manual_seed")
-def _seed(context: Context, seed: int | None = None) -> None:
+def _seed(context: Host, seed: int | None = None) -> None:
     context.notify("the random numbers are tcalc's own, so a seed repeats them but does not give NumPy's or PyTorch's")
     if seed is not None:
-        context.reseed(abs(seed))  # type: ignore[attr-defined]
+        context.reseed(abs(seed))
 
 
 @under("numpy.random.", "numpy.random.RandomState")
-def _default_rng(context: Context, seed: int | None = None) -> Module:
+def _default_rng(context: Host, seed: int | None = None) -> Module:
     if seed is not None:
         _seed(context, seed)
     return Module("numpy.random")

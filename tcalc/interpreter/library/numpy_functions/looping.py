@@ -9,10 +9,9 @@ from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.derivatives import Callback
 from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.sequences import Lazy, items_of, limited
-from tcalc.interpreter.values import Value, as_tensor
+from tcalc.interpreter.values import Callback, Value, as_tensor
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.registry import Context

@@ -9,9 +9,9 @@ from tcalc.dtypes import INT64
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.derivatives import Callback
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.prefixed import under
-from tcalc.interpreter.values import Value, whole_number
+from tcalc.interpreter.values import Callback, Value, whole_number
 from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context
@@ -72,12 +72,12 @@ for _name in ("softmax", "log_softmax"):
 
 @under("scipy.optimize.")
 def _minimize(
-    context: Context, fun: Callback, x0: Node, args: Value = (), method: Value = None, *, bounds: Value = None
+    context: Host, fun: Callback, x0: Node, args: Value = (), method: Value = None, *, bounds: Value = None
 ) -> Value:
     """minimize, with its result in .x. Every method is L-BFGS."""
     from tcalc.interpreter.library.minimizing import search
 
-    return search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)  # type: ignore[arg-type]
+    return search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)
 
 
 @under("scipy.linalg.")

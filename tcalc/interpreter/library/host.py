@@ -1,0 +1,40 @@
+"""What the interpreter and its library ask of the session that they run in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, Protocol
+
+from tcalc.dtypes import Array
+from tcalc.engine import Program
+from tcalc.graph.node import Node
+from tcalc.ops.registry import Context
+from tcalc.storage import Store
+
+
+class Printer(NamedTuple):
+    """How a session writes a tensor, and where its prints go."""
+
+    text_of: Callable[[Array], str]
+    write: Callable[[str], object]
+
+
+class Host(Context, Protocol):
+    """A `Context` with what printing, loops and `minimize` need. `tcalc.session.Session` is one."""
+
+    known: dict[Node, Store]
+    printer: Printer
+    keeps_history: bool
+    long_forces: int
+
+    def has_noted(self, note: str) -> bool: ...
+
+    def reseed(self, seed: int) -> None: ...
+
+    def is_small(self, nbytes: int) -> bool: ...
+
+    def keep(self, nodes: Sequence[Node], *, whole: Collection[Node] = ()) -> None: ...
+
+    def arrays(self, nodes: Sequence[Node]) -> list[Array]: ...
+
+    def program(self, results: Sequence[Node]) -> Program: ...
