@@ -43,6 +43,11 @@ class DType:
         return DTYPES[self.name]
 
     @property
+    def as_bare(self) -> DType:
+        """That of a Python number of the same kind."""
+        return {"b": BARE_BOOL, "i": BARE_INT, "u": BARE_INT, "f": BARE_FLOAT, "c": BARE_COMPLEX}[self.counts_as]
+
+    @property
     def wide(self) -> DType:
         """What arithmetic on this dtype is done in."""
         return FLOAT32 if self.is_half else self

@@ -11,7 +11,7 @@ from tcalc.graph.kinds import ELEMENTS, WHOLE, Composite, Product
 from tcalc.graph.node import Node, ancestry, originating
 from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import Elementwise, cast
-from tcalc.ops.shape.views import broadcast_to, reshape, stack, take_range
+from tcalc.ops.shape.views import broadcast_to, reshape, stack, take_item
 from tcalc.ops.variables import variable
 
 
@@ -65,12 +65,8 @@ def _at_once(node: Node, new: Mapping[Node, Node], count: int) -> Node | None:
     return op.node(args, shape, node.dtype, **params | (op.stacked(count, **node.params) if op.stacked else {}))
 
 
-def _item(stacked: Node, at: int) -> Node:
-    return reshape(take_range(stacked, 0, range(at, at + 1)), stacked.shape[1:])
-
-
 def _one_by_one(node: Node, new: Mapping[Node, Node], count: int) -> Node:
-    operands = ([_item(new[arg], at) if arg in new else arg for arg in node.args] for at in range(count))
+    operands = ([take_item(new[arg], at) if arg in new else arg for arg in node.args] for at in range(count))
     return stack([node.op.node(args, node.shape, node.dtype, **node.params) for args in operands])
 
 
@@ -79,7 +75,7 @@ def _placeholders(operands: Sequence[Node], item: Node) -> tuple[list[Node], dic
     fresh, stacks = [], {}
     for operand, single in zip(operands, item.args, strict=True):
         is_stack = operand.ndim > single.ndim
-        fresh.append(variable(_item(operand, 0) if is_stack else operand, "item", parameter=True))
+        fresh.append(variable(take_item(operand, 0) if is_stack else operand, "item", parameter=True))
         if is_stack:
             stacks[fresh[-1]] = operand
     return fresh, stacks
@@ -92,7 +88,7 @@ def _expand_mapped(*operands: Node, item: Node) -> Node:
 
 
 def _mapped_adjoint(g: Node, node: Node, position: int) -> Node | None:
-    item, upstream = node.params["item"], variable(_item(g, 0), "item", parameter=True)
+    item, upstream = node.params["item"], variable(take_item(g, 0), "item", parameter=True)
     fresh, stacks = _placeholders(node.args, item)
     (slope,) = gradients(item.op.node(fresh, item.shape, item.dtype, **item.params), [fresh[position]], conj(upstream))
     return slope and batched(conj(slope), {upstream: g, **stacks})

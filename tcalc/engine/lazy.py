@@ -9,6 +9,7 @@ from tcalc.engine.plan.lower import Inlined, lower
 from tcalc.engine.program import Program, is_approximated, work_of
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
+from tcalc.graph.broadcasting import squeezed
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.pointwise.elementwise import Elementwise
@@ -44,8 +45,7 @@ def _can_be_sliced(node: Node) -> bool:
     if node.op is not RESHAPE:
         return isinstance(node.op, Elementwise | View)
     # A reshape that merges axes may need its whole operand copied.
-    lengths = [[extent for extent in each.shape if extent != 1] for each in (node, *node.args)]
-    return lengths[0] == lengths[1] or len(lengths[1]) == 1
+    return squeezed(node.shape) == (old := squeezed(node.args[0].shape)) or len(old) == 1
 
 
 class LazyStore(Inlined):

@@ -36,6 +36,15 @@ def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
+def stripped(shape: Shape) -> Shape:
+    """Without the leading 1s that broadcasting would put back."""
+    return shape[next((axis for axis, extent in enumerate(shape) if extent != 1), len(shape)) :]
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
 def _check_pair(shapes: Sequence[Shape], first: int, second: int) -> None:
     a, b = shapes[first], shapes[second]
     for back, (m, n) in enumerate(zip(reversed(a), reversed(b), strict=False), 1):

@@ -15,7 +15,7 @@ from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.logic import equal
 from tcalc.ops.reduce.reductions import all_, any_
 from tcalc.ops.registry import Context
-from tcalc.ops.shape.views import reshape, take_range
+from tcalc.ops.shape.views import take_item
 from tcalc.ops.variables import VARIABLE
 
 LIST = "list"
@@ -47,7 +47,7 @@ def items_of(value: Value) -> Sequence[Value]:
     if isinstance(value, range):
         return Lazy(len(value), lambda position: bare(value[position]))
     if isinstance(value, Node) and value.shape:
-        return Lazy(value.shape[0], lambda at: reshape(take_range(value, 0, range(at, at + 1)), value.shape[1:]))
+        return Lazy(value.shape[0], lambda at: take_item(value, at))
     if isinstance(value, dict | Container):
         return [key if isinstance(key, str) else bare(key) for key in value.keys()]  # noqa: SIM118
     if isinstance(value, tuple | list | str | Lazy):

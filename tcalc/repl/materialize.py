@@ -9,7 +9,6 @@ from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session
 from tcalc.storage import ArrayStore, SparseArray, Store
-from tcalc.storage.generated import Counting, Random
 
 
 def value_at_hand(session: Session, node: Node) -> Store | None:
@@ -25,7 +24,7 @@ def value_at_hand(session: Session, node: Node) -> Store | None:
 def existing_store(session: Session, node: Node) -> Store | None:
     """The store that holds a node's elements already."""
     store = value_at_hand(session, node)
-    return None if isinstance(store, Counting | Random | LazyStore) else store
+    return None if not store or store.is_generated or isinstance(store, LazyStore) else store
 
 
 def readable(session: Session, result: Result) -> Store | SparseArray:
@@ -39,7 +38,7 @@ def readable(session: Session, result: Result) -> Store | SparseArray:
 
 def store_of(session: Session, node: Node) -> Store:
     store = value_at_hand(session, node)
-    if not store or isinstance(store, Counting | Random):
+    if not store or store.is_generated:
         session.keep([node])
         return session.known[node]
     return store

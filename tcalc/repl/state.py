@@ -17,7 +17,6 @@ from tcalc.ops import history
 from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.repl.materialize import existing_store
 from tcalc.session import Session
-from tcalc.storage.generated import Counting, Random
 
 if TYPE_CHECKING:
     from tcalc.display.plots.figure import Figure
@@ -82,7 +81,7 @@ class Workspace:
             if node.op is not STORED or node.serial <= self._newest:
                 continue
             store = node.params["store"]
-            is_file = not (store.in_memory or store.device is not None or isinstance(store, Counting | Random))
+            is_file = not (store.in_memory or store.device is not None or store.is_generated)
             if is_file and self.session.is_small(node.nbytes) and node.nbytes <= room:
                 history.copy_into_memory(node)
                 room -= node.nbytes

@@ -15,6 +15,7 @@ from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, locate
 from tcalc.diagnose.diff.typical import typical_size
 from tcalc.diagnose.scan import Index, element, scan
 from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, Shape, dtype_of
+from tcalc.graph.broadcasting import squeezed
 from tcalc.io import Stored
 from tcalc.session import Session
 from tcalc.storage import ArrayStore, Layout, SparseArray, Store
@@ -102,7 +103,7 @@ def type_of(tensor: Stored) -> Type:
 
 def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Criteria) -> Comparison:
     result = Comparison(name, type_of(got), type_of(ref), max_l2=criteria.max_l2)
-    if criteria.squeeze and got.shape != ref.shape and _long_axes(got.shape) == _long_axes(ref.shape):
+    if criteria.squeeze and got.shape != ref.shape and squeezed(got.shape) == squeezed(ref.shape):
         got = _reshaped(as_dense(got), ref.shape)
     if got.shape != ref.shape and SparseArray in (type(got), type(ref)):
         return result
@@ -127,10 +128,6 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     result = with_mismatches(session, result, got, standard)
     hints = result.hints or tuple(hints_for_errors(distance, dtype))
     return result._replace(needed_rtol=_needed_rtol(got, standard, atol or 0.0, size), hints=hints)
-
-
-def _long_axes(shape: Shape) -> list[int]:
-    return [extent for extent in shape if extent != 1]
 
 
 def _reshaped(store: Store, shape: Shape) -> Store:

@@ -13,6 +13,7 @@ from tcalc.diagnose.diff.distance import widened
 from tcalc.diagnose.diff.mismatches import Hint, Standard
 from tcalc.diagnose.scan import TILE, Index, OnDemand, box_at, read_box
 from tcalc.dtypes import Array, Shape
+from tcalc.graph.broadcasting import squeezed
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.reductions import sum_
@@ -72,11 +73,11 @@ def unreduced(session: Session, got: Store, standard: Standard) -> Iterator[Hint
 def _summable_axes(shape: Shape, wanted: Shape) -> Iterator[tuple[int, ...]]:
     """Those that broadcasting would have made come first."""
     axes = [axis for axis, extent in enumerate(shape) if extent != 1]
-    kept = [extent for extent in wanted if extent != 1]
+    kept = squeezed(wanted)
     if len(axes) <= len(kept) or len(axes) > 12:
         return
     for summed in itertools.combinations(axes, len(axes) - len(kept)):
-        if [shape[axis] for axis in axes if axis not in summed] == kept:
+        if tuple(shape[axis] for axis in axes if axis not in summed) == kept:
             yield summed
 
 

@@ -7,19 +7,10 @@ from collections.abc import Sequence
 
 from tcalc.display.formula.algebra import ATOM, MIXED, OR, UNARY, Algebra, Expr
 from tcalc.dtypes import Shape
-from tcalc.graph.broadcasting import broadcast_shapes, padded
+from tcalc.graph.broadcasting import broadcast_shapes, padded, squeezed, stripped
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.storage import Box
-
-
-def _lengths(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
-
-
-def _trimmed(shape: Shape) -> Shape:
-    """Without the leading axes that broadcasting would put back."""
-    return shape[next((axis for axis, extent in enumerate(shape) if extent != 1), len(shape)) :]
 
 
 class TensorAlgebra(Algebra):
@@ -43,9 +34,9 @@ class TensorAlgebra(Algebra):
         coefficient, expr = self.split(expr)
         if not expr.shape:
             result = expr
-        elif _lengths(shape) == _lengths(new):
+        elif squeezed(shape) == squeezed(new):
             own = iter(mine for mine, whole in zip(padded(expr.shape, len(shape)), shape, strict=True) if whole != 1)
-            result = self._with_units(expr, _trimmed(tuple(1 if extent == 1 else next(own) for extent in new)))
+            result = self._with_units(expr, stripped(tuple(1 if extent == 1 else next(own) for extent in new)))
         else:
             whole = expr if math.prod(expr.shape) == math.prod(shape) else self.exactly(expr, shape)
             source = whole.parts[0] if whole.head in ("reshape", "units") else whole
@@ -62,7 +53,7 @@ class TensorAlgebra(Algebra):
                     return folded
         if expr.shape == shape:
             return expr
-        if expr.shape != _lengths(shape):
+        if expr.shape != squeezed(shape):
             return self.expr(f"$reshape({{}}, {shape})", [expr], shape, head="units")
         index = ", ".join("None" if extent == 1 else ":" for extent in shape)
         return self.expr(f"{{}}[{index}]", [expr], shape, head="units", needs=[ATOM])
@@ -71,8 +62,8 @@ class TensorAlgebra(Algebra):
         coefficient, expr = self.split(expr)
         own = padded(expr.shape, len(shape))
         new = tuple(own[axis] for axis in axes)
-        if len(_lengths(own)) < 2:
-            return self.scaled(self._with_units(expr, _trimmed(new)), coefficient)
+        if len(squeezed(own)) < 2:
+            return self.scaled(self._with_units(expr, stripped(new)), coefficient)
         expr = self.exactly(expr, own)
         if expr.head == "transpose":
             expr, axes = expr.parts[0], tuple(expr.data[axis] for axis in axes)
@@ -116,9 +107,9 @@ class TensorAlgebra(Algebra):
         if len(shape) == 2:
             a = self._with_units(a, (inner,)) if rows == 1 else a
             b = self._with_units(b, (inner,)) if columns == 1 else b
-        own = _lengths(shape) if len(shape) == 2 else shape
+        own = squeezed(shape) if len(shape) == 2 else shape
         product = self.expr("{} @ {}", [a, b], own, level=MIXED, needs=(UNARY, UNARY))
-        return self.scaled(self._with_units(product, _trimmed(shape)) if own != shape else product, first * second)
+        return self.scaled(self._with_units(product, stripped(shape)) if own != shape else product, first * second)
 
     def slice(self, expr: Expr, shape: Shape, box: Box) -> Expr:
         if not expr.shape and all(box):

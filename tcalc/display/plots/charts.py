@@ -13,6 +13,7 @@ from tcalc.display.plots.figure import Axis, Bars, Figure, Lines, Raster, Series
 from tcalc.display.plots.sampling import Envelope, bin_edges, envelope, occupied_cells, pooled
 from tcalc.dtypes import Array, Shape
 from tcalc.errors import LimitError, ShapeError
+from tcalc.graph.broadcasting import squeezed
 from tcalc.storage import Box, Layout, Store
 
 _LARGEST = 1 << 34
@@ -25,7 +26,7 @@ Named = tuple[str, Store]
 def require_plottable(shapes: Sequence[Shape]) -> None:
     """Refuses, before anything is computed, what has no picture."""
     for shape in shapes:
-        extents = [extent for extent in shape if extent != 1]
+        extents = squeezed(shape)
         _require_elements(shape)
         if len(shapes) > 1 and len(extents) != 1:
             raise ShapeError(f"a tuple is plotted as lines, and one item has the shape {shape}", hint="give vectors")
@@ -126,7 +127,7 @@ def _squeezed(store: Store) -> Store:
         whole = tuple(range(1) if extent == 1 else next(taken) for extent in store.shape)
         return read_box(store, whole).reshape(tuple(map(len, box)))
 
-    shape = tuple(extent for extent in store.shape if extent != 1) or (1,)
+    shape = squeezed(store.shape) or (1,)
     return store if shape == store.shape else OnDemand(store.dtype, Layout.contiguous(shape), [store], make)
 
 

@@ -10,6 +10,7 @@ from tcalc.diagnose.diff.model import Diff
 from tcalc.display.plots.charts import error_map, errors_along
 from tcalc.display.plots.figure import Figure
 from tcalc.dtypes import FLOAT64, promote
+from tcalc.graph.broadcasting import squeezed
 from tcalc.graph.node import Operand
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.arithmetic import abs_
@@ -60,7 +61,7 @@ def _map(session: Session, result: Comparison, status: str, meaning: str, unit: 
     if not ref.size:
         return None
     errors = where(equal(got, ref) | (isnan(got) & isnan(ref)), 0, abs_(got - ref) / unit)
-    long = [extent for extent in ref.shape if extent != 1]
+    long = squeezed(ref.shape)
     (matrix,) = session.stores([reshape(errors, (ref.size // long[-1], long[-1])) if len(long) > 2 else errors])
     figure = error_map(f"{result.name}: {status}", meaning, matrix, session.settings.thread_count)
     return figure._replace(remarks=[f"the rows of {ref.shape}"] * (len(long) > 2))

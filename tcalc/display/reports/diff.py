@@ -22,6 +22,7 @@ from tcalc.display.reports.comparison import (
     write_facts,
 )
 from tcalc.display.table import write_labelled, write_table
+from tcalc.graph.broadcasting import squeezed
 from tcalc.io.natural_sort import natural_key
 
 DIFF_COLUMNS = (*COLUMNS, "rtol", "atol", "rel_l2", "cosine", "ref_name")
@@ -111,7 +112,7 @@ def _gradual_growth(page: Page, results: Sequence[Comparison], errors: Sequence[
 
 
 def _differs_in_ones(result: Comparison) -> bool:
-    shapes = [[extent for extent in side.shape if extent != 1] for side in (result.got, result.ref) if side]
+    shapes = [squeezed(side.shape) for side in (result.got, result.ref) if side]
     return result.status == "shape" and shapes[0] == shapes[1]
 
 

@@ -11,7 +11,8 @@ from tcalc.engine.plan.lower import call_key
 from tcalc.engine.plan.region import product_region
 from tcalc.engine.plan.stages import CallStage, RegionStage
 from tcalc.engine.plan.term_builder import TermBuilder
-from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Scalar, Term, Write, stripped
+from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Scalar, Term, Write
+from tcalc.graph.broadcasting import stripped
 from tcalc.graph.kinds import Call, Product, Reduction, Scan, View
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import CONSTANT, STORED

@@ -10,7 +10,8 @@ import math
 
 from tcalc.dtypes import Shape
 from tcalc.engine.plan.term_builder import TermBuilder
-from tcalc.engine.plan.terms import Buffer, Joined, Piece, Term, stripped
+from tcalc.engine.plan.terms import Buffer, Joined, Piece, Term
+from tcalc.graph.broadcasting import stripped
 from tcalc.graph.kinds import Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import Elementwise

@@ -8,7 +8,8 @@ from typing import Any
 
 from tcalc.dtypes import DType, Shape
 from tcalc.engine.plan.stages import CallStage, RegionStage
-from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Term, Write, expression, stripped
+from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Term, Write, expression
+from tcalc.graph.broadcasting import stripped
 from tcalc.graph.kinds import Reduction, Rules
 from tcalc.storage import Box, Layout
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import Array, DType, Shape
-from tcalc.graph.broadcasting import broadcast_shapes
+from tcalc.graph.broadcasting import broadcast_shapes, stripped
 from tcalc.graph.kinds import Leaf, Reduction, Rules
 from tcalc.graph.node import ancestry
 from tcalc.ops.pointwise.elementwise import Elementwise
@@ -126,10 +126,6 @@ class Write(NamedTuple):
     @property
     def domain(self) -> Shape:
         return self.layout.shape
-
-
-def stripped(shape: Shape) -> Shape:
-    return shape[next((axis for axis, extent in enumerate(shape) if extent != 1), len(shape)) :]
 
 
 def expression(roots: Iterable[Term], ends: Container[Any] = ()) -> list[Term]:

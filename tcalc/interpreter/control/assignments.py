@@ -19,7 +19,6 @@ from tcalc.interpreter.indexing import replaced, subscript
 from tcalc.interpreter.scope import Scope, as_variable, stacked_if_written
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Value, as_tensor, blaming, describe, whole_number
-from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import OPERATOR_FUNCTIONS
@@ -212,8 +211,7 @@ def _in_dtype_of(run: Run, tensor: Node, value: Node, span: Span) -> Node:
         return astype(value, dtype)
     if dtype.kind == "b" and not sequences.is_named_list(tensor):
         return cast(astype(value, BOOL), dtype)
-    kind = {"b": True, "i": 1, "u": 1, "f": 1.0, "c": 1j}[value.dtype.counts_as]
-    return cast(value, promote(dtype, value.dtype if value.dtype.bare else bare(kind).dtype))
+    return cast(value, promote(dtype, value.dtype if value.dtype.bare else value.dtype.as_bare))
 
 
 def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:

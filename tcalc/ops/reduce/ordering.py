@@ -9,7 +9,7 @@ import numpy as np
 
 from tcalc.dtypes import FLOAT64, INT64
 from tcalc.errors import DTypeError
-from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
+from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Call
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.checks import checked, one_of
@@ -30,7 +30,7 @@ from tcalc.ops.reduce.reductions import (
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter, take
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import broadcast_to, flatten, reshape, swapaxes, transpose
+from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, swapaxes, transpose
 from tcalc.ops.variables import detach
 
 _WORTH_SELECTING = 256
@@ -62,16 +62,11 @@ SORT = Call(
 )
 
 
-def _lines(x: Node, axis: int | None) -> tuple[Node, int]:
-    x = cast(x, x.dtype.wide)
-    return (flatten(x), 0) if axis is None else (x, checked_axis(axis, x.ndim))
-
-
 @along_an_axis.function(
     "Each line in rising order, with NaN last.", example="sort([3, nan, 1, 2])", ignores="kind stable"
 )
 def sort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node:
-    lines, axis = _lines(x, axis)
+    lines, axis = flat_or_along(cast(x, x.dtype.wide), axis)
     if descending:
         return flip(sort(flip(cast(lines, x.dtype), (axis,)), axis), (axis,))
     return cast(SORT.node([lines], lines.shape, lines.dtype, axis=axis), x.dtype)
@@ -81,7 +76,7 @@ def sort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node:
     "The indices that sort each line. Ties keep their order.", example="argsort([30, 10, 20])", ignores="kind stable"
 )
 def argsort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node:
-    lines, axis = _lines(x, axis)
+    lines, axis = flat_or_along(cast(x, x.dtype.wide), axis)
     if descending:
         return lines.shape[axis] - 1 - flip(argsort(flip(lines, (axis,)), axis), (axis,))
     return ARGSORT.node([lines], lines.shape, count_dtype(x), axis=axis)

@@ -19,7 +19,7 @@ from tcalc.ops.search.picking import family, forced_integers, require_room
 from tcalc.ops.search.sorted_search import require_vector, searchsorted
 from tcalc.ops.shape.creation import evenly_spaced
 from tcalc.ops.shape.gather import scatter
-from tcalc.ops.shape.views import broadcast_to, flatten, reshape, stack, take_box, take_range
+from tcalc.ops.shape.views import broadcast_to, flatten, reshape, stack, take_box, take_item
 from tcalc.ops.signal.differences import diff, neighbours
 
 _ESTIMATORS = ("auto", "fd", "doane", "scott", "stone", "rice", "sturges", "sqrt")
@@ -31,10 +31,6 @@ def _tally(index: Node, weights: Node | None, length: int) -> Node:
         raise ShapeError(f"weights of shape {weights.shape} do not fit data of shape {index.shape}")
     terms = broadcast_to(cast(1, INT64), index.shape) if weights is None else cast(weights, total_dtype(weights.dtype))
     return scatter(flatten(terms), flatten(index), length)
-
-
-def _item(x: Node, at: int) -> Node:
-    return reshape(take_range(x, 0, range(at, at + 1)), x.shape[1:])
 
 
 @family.function("How often each of 0, 1, 2, ... occurs, or the sum of its weights.", example="bincount([0, 1, 1, 3])")
@@ -54,7 +50,7 @@ def _limits(x: Node, limits: Node | None) -> tuple[Node, Node]:
         limits = stack([min_(x), max_(x)]) if x.size else bare([0, 1])
     if limits.shape != (2,):
         raise ShapeError(f"range must be (low, high), and its shape is {limits.shape}")
-    low, high = (cast(_item(limits, at), dtype) for at in (0, 1))
+    low, high = (cast(take_item(limits, at), dtype) for at in (0, 1))
     is_valid = isfinite(low) & isfinite(high) & (low <= high)
     hint = "give range=(low, high), or leave out what is not finite with x[isfinite(x)]"
     margin = cast(equal(low, high), dtype) / 2
@@ -94,7 +90,7 @@ def histogram_bin_edges(context: Context, x: Node, bins: Operand | str = 10, ran
 
 def _bin_numbers(x: Node, edges: Node) -> Node:
     """From 1 up. 0 is below the edges, and their count above them or NaN. The last bin includes its upper edge."""
-    return where(equal(x, _item(edges, edges.size - 1)), edges.size - 1, searchsorted(edges, x, "right"))
+    return where(equal(x, take_item(edges, edges.size - 1)), edges.size - 1, searchsorted(edges, x, "right"))
 
 
 def _binned(samples: list[Node], edges: list[Node], weights: Node | None, density: bool) -> Node:
@@ -145,5 +141,5 @@ def histogram2d(
     if range is not None and range.shape != (2, 2):
         raise ShapeError(f"range must be a (low, high) for x and one for y, and its shape is {range.shape}")
     pair = bins if isinstance(bins, list) and len(bins) == 2 else [stack(bins) if isinstance(bins, list) else bins] * 2
-    edges = [histogram_bin_edges(context, v, pair[at], range and _item(range, at)) for at, v in enumerate((x, y))]
+    edges = [histogram_bin_edges(context, v, pair[at], range and take_item(range, at)) for at, v in enumerate((x, y))]
     return cast(_binned([x, y], edges, weights, density), FLOAT64), *edges

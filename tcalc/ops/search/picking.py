@@ -22,7 +22,7 @@ from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape import gather
 from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.repeating import along_an_axis
-from tcalc.ops.shape.views import broadcast_to, flatten, reshape, take_range
+from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, take_range
 from tcalc.storage import ArrayStore
 
 family = Family("searching")
@@ -43,11 +43,6 @@ def forced_integers(context: Context, x: Node, function: str) -> Array:
 def require_room(count: float) -> None:
     if count > _MOST_INDICES:
         raise LimitError(f"this would need {count:.3g} indices in memory, and the limit is {_MOST_INDICES:,}")
-
-
-def flat_or_along(x: Node, axis: int | None) -> tuple[Node, int]:
-    """What NumPy means by axis=None in a function that keeps the axis."""
-    return (flatten(x), 0) if axis is None else (x, checked_axis(axis, x.ndim))
 
 
 def _positions(index: Node, length: int, axis: int) -> Node:

@@ -12,10 +12,10 @@ from tcalc.graph.broadcasting import checked_axis, padded
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.casts import as_array, as_element_of
 from tcalc.ops.registry import Context
-from tcalc.ops.search.picking import flat_or_along, forced_integers, index_tensor
+from tcalc.ops.search.picking import forced_integers, index_tensor
 from tcalc.ops.shape.axes import moveaxis, with_rank
 from tcalc.ops.shape.gather import take, valid_positions
-from tcalc.ops.shape.views import broadcast_to, concatenate, family, reshape, squeeze, take_range
+from tcalc.ops.shape.views import broadcast_to, concatenate, family, flat_or_along, reshape, squeeze, take_range
 
 _MOST_PARTS = 1 << 16
 

@@ -193,6 +193,16 @@ def take_range(x: Node, axis: int, taken: range) -> Node:
     return take_box(x, tuple(taken if at == axis else range(extent) for at, extent in enumerate(x.shape)))
 
 
+def take_item(x: Node, at: int) -> Node:
+    """`x[at]`."""
+    return reshape(take_range(x, 0, range(at, at + 1)), x.shape[1:])
+
+
+def flat_or_along(x: Node, axis: int | None) -> tuple[Node, int]:
+    """What NumPy means by axis=None in a function that keeps the axis."""
+    return (flatten(x), 0) if axis is None else (x, checked_axis(axis, x.ndim))
+
+
 def place(x: Node, box: Box, shape: Shape) -> Node:
     """Zeros of `shape`, with x in the box."""
     if x.shape == shape:

@@ -16,7 +16,7 @@ from tcalc.ops.pointwise.elementwise import cast, in_wide, same
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.norms import norm
 from tcalc.ops.registry import Family
-from tcalc.ops.shape.views import broadcast_to, reshape, stack, take_range
+from tcalc.ops.shape.views import broadcast_to, reshape, stack, take_item, take_range
 from tcalc.ops.variables import detach
 
 family = Family("fitting")
@@ -34,7 +34,7 @@ def _require_few(count: int) -> None:
 )
 def polyval(p: Node, x: Node) -> Node:
     def by_horner(p: Node, x: Node) -> Node:
-        terms = [reshape(take_range(p, 0, range(at, at + 1)), p.shape[1:]) for at in range(p.shape[0])]
+        terms = [take_item(p, at) for at in range(p.shape[0])]
         total = terms[0] if terms else cast(False, x.dtype)
         for term in terms[1:]:
             total = total * x + term

@@ -157,8 +157,7 @@ def _item(input: Node) -> Node:
     """As a Python number, it is bare and has no gradient."""
     if input.size != 1:
         raise ShapeError(f"item takes a tensor of one element, and the shape is {input.shape}")
-    kind = {"b": True, "i": 1, "u": 1, "f": 1.0, "c": 1j}[input.dtype.counts_as]
-    return FUNCTIONS["detach"].call(cast(reshape(input, ()), bare(kind).dtype))
+    return FUNCTIONS["detach"].call(cast(reshape(input, ()), input.dtype.as_bare))
 
 
 @spelled("x.type")
