@@ -48,6 +48,7 @@ ROWS = [
 EXTREMES = [
     Extreme("isclose(x, x[0], rtol=0, atol=5)", [True, False, True, False], x=LONG),
     Extreme("isclose(x, x[0], rtol=0, atol=5)", [True, False, False, False], x=WIDE),
+    Extreme("isclose(x, -x, rtol=[1.5, 2.5])", [False, True], x=np.float64([1.7e308, 1.7e308])),
     Extreme("isclose(x, 2^64 - 2, rtol=0, atol=1)", [True, False], x=np.uint64([2**64 - 1, 2**64 - 4])),
     Extreme("[2^53 + 1 == 2^53, 2^53 + 1 > 2^53, isclose(2^80, 2^80 + 9, 0, 5)]", [False, True, False]),
     Extreme("int64(where([1, 2] > 1 & True, 2^53 + 1, 0))", [0, 2**53 + 1]),
