@@ -6,46 +6,52 @@ import re
 
 from scripts.benchmarks.measure import ROOT, machine, printed_tables
 
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/race.svg"
+PAGES, CHART = (ROOT / "docs/performance.md", ROOT / "docs/check.md"), ROOT / "docs/race.svg"
 
-PARTS = {
-    "race": "every kind of work in memory, beside NumPy, PyTorch, JAX and torch.compile",
-    "elementwise": "fused formulas and their gradients, beside those and numexpr",
-    "convolution": "the layers of a ResNet with their gradients, beside PyTorch",
-    "descent": "3,000 gradient steps on a small fit, and the gradient of a 300-step chain, beside PyTorch",
-    "sizes": "from 2^10 to 2^26 elements, beside NumPy",
-    "process": "start-up, and from files to files",
-    "files": "larger than memory, and batches",
-    "checkpoints": "comparing and averaging models, beside copying their files",
-    "growth": "programs, containers and batches of ten times the size",
-    "diff": "tcalc diff",
+_MODULES = {
+    "peers.race": "every kind of work in memory, beside NumPy, PyTorch, JAX and torch.compile",
+    "peers.elementwise": "fused formulas and their gradients, beside those and numexpr",
+    "peers.convolution": "the layers of a ResNet with their gradients, beside PyTorch",
+    "peers.descent": "3,000 gradient steps on a small fit, and the gradient of a long chain, beside PyTorch",
+    "peers.sizes": "from 2^10 to 2^26 elements, beside NumPy",
+    "processes.process": "start-up, and from files to files",
+    "processes.files": "larger than memory, and batches",
+    "processes.checkpoints": "comparing and averaging models, beside copying their files",
+    "processes.growth": "programs, containers and batches of ten times the size",
+    "processes.diff": "tcalc diff",
     "verdicts": "how often tcalc check is right, beside allclose",
-    "repl": "the prompt",
+    "processes.repl": "the prompt",
 }
+PARTS = {module.rpartition(".")[2]: module for module in _MODULES}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench", description="Times tcalc beside its peers.")
-    parser.add_argument("parts", nargs="*", help="; ".join(f"{name}: {what}" for name, what in PARTS.items()))
+    parser.add_argument("parts", nargs="*", help="; ".join(f"{name}: {_MODULES[PARTS[name]]}" for name in PARTS))
     parser.add_argument("--engine", choices=["numpy", "cupy"], default="numpy", help="cupy runs the GPU's race alone")
     parser.add_argument("--only", default="", help="just the workloads whose name holds this text")
     parser.add_argument("--quick", action="store_true", help="small sizes: checks the benchmark, and measures nothing")
     parser.add_argument("--chart", metavar="SVG", help="also draw the race")
-    parser.add_argument("--write", action="store_true", help="put the figures in docs/performance.md and its chart")
+    parser.add_argument("--write", action="store_true", help="put the figures and the chart in the manual")
     options = parser.parse_args()
     if options.write:
         if options.only or options.quick or options.engine == "cupy":
             parser.error("--write needs whole tables of the CPU at full size")
         options.chart = options.chart or str(CHART)
-        options.parts = options.parts or list(dict.fromkeys(re.findall(r"<!-- bench (\w+)", PAGE.read_text())))
+        marked = re.findall(r"<!-- bench (\w+)", "".join(page.read_text() for page in PAGES))
+        options.parts = options.parts or list(dict.fromkeys(marked))
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     print(machine())
-    for part in ["gpu"] if options.engine == "cupy" else options.parts or PARTS:
+    if options.engine == "cupy":
+        importlib.import_module("scripts.benchmarks.peers.gpu").run(options)
+        return
+    for part in options.parts or PARTS:
         printed_tables.clear()
-        importlib.import_module(f"scripts.benchmarks.{part}").run(options)
+        importlib.import_module(f"scripts.benchmarks.{PARTS[part]}").run(options)
         if options.write:
-            PAGE.write_text(with_tables(PAGE.read_text(), part, printed_tables))
+            for page in PAGES:
+                page.write_text(with_tables(page.read_text(), part, printed_tables))
 
 
 def with_tables(page: str, part: str, tables: list[str]) -> str:

@@ -3,7 +3,7 @@ from argparse import Namespace
 
 import pytest
 
-from scripts.benchmarks import gpu
+from scripts.benchmarks.peers import gpu
 
 
 @pytest.mark.parametrize("only", ["x^y, both gradients", "reductions: column mean"])

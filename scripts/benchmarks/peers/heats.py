@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scripts.benchmarks.contestants import PEERS, THREADS, Call, Inputs, as_float64
 from scripts.benchmarks.measure import best_times, print_table
-from scripts.benchmarks.workloads import Workload
+from scripts.benchmarks.peers.contestants import PEERS, THREADS, Call, Inputs, as_float64
+from scripts.benchmarks.peers.workloads import Workload
 
 Contestant = Callable[[Workload, Inputs], Call | None]
 EAGER_OR_JAX = [name for name in PEERS if name != "torch.compile"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from scripts.benchmarks.contestants import with_compiled_program, with_numpy
 from scripts.benchmarks.measure import best_times, print_table
-from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
+from scripts.benchmarks.peers.contestants import with_compiled_program, with_numpy
+from scripts.benchmarks.peers.workloads import WORKLOADS, Workload, make_inputs
 
 _ADDITION = Workload("x + y", "x + y", "x y", lambda xp, x, y: x + y, by_hand=lambda f, x, y: x + y)
 

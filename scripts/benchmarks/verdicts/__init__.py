@@ -12,7 +12,7 @@ import torch
 
 import tcalc
 from scripts.benchmarks.measure import print_table
-from scripts.benchmarks.verdict_cases import Case, Kernel, cases
+from scripts.benchmarks.verdicts.cases import Case, Kernel, cases
 
 # The defaults of torch.testing.assert_close, and what tests of kernels commonly widen them to.
 _STRICT = {torch.float32: (1.3e-6, 1e-5), torch.float16: (1e-3, 1e-5), torch.bfloat16: (1.6e-2, 1e-5)}

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 
 import tcalc
-from scripts.benchmarks import contestants
-from scripts.benchmarks.contestants import Call, Inputs
-from scripts.benchmarks.kinds import KINDS, Draw
 from scripts.benchmarks.measure import TCALC, print_table, process_usage, scratch_folder
-from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
+from scripts.benchmarks.peers import contestants
+from scripts.benchmarks.peers.contestants import Call, Inputs
+from scripts.benchmarks.peers.kinds import KINDS, Draw
+from scripts.benchmarks.peers.workloads import WORKLOADS, Workload, make_inputs
 
 ON_DEVICE = ("CuPy", "PyTorch", "torch.compile", "evaluate", "tcalc")
 ON_HOST = ("CuPy", "tcalc on the CPU", "tcalc")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from scripts.benchmarks.heats import EAGER_OR_JAX, Heat
+from scripts.benchmarks.peers.heats import EAGER_OR_JAX, Heat
 
 _TICKS = (0.5, 1, 2, 4, 8, 16)
 

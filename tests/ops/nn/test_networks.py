@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tcalc import TcalcError
-from tests.ops.test_decompositions import with_notes
+from tests.ops.linalg.test_decompositions import with_notes
 from tests.support import assert_matches, evaluate
 
 

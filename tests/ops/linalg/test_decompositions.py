@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tcalc
-from tests.ops.test_linalg import assert_derivative, random, with_singular_values
+from tests.ops.linalg.test_linalg import assert_derivative, random, with_singular_values
 from tests.support import assert_matches, evaluate
 
 

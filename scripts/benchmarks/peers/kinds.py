@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tcalc
-from scripts.benchmarks.workloads import Workload
+from scripts.benchmarks.peers.workloads import Workload
 
 
 class Draw(NamedTuple):

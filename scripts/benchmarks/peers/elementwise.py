@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from scripts.benchmarks.contestants import PEERS, THREADS, Call, Inputs, with_tcalc, with_tcalc_once
-from scripts.benchmarks.heats import Heat, describe_peers, print_leads, run_heat
 from scripts.benchmarks.measure import print_table
-from scripts.benchmarks.workloads import WORKLOADS, Workload, make_inputs
+from scripts.benchmarks.peers.contestants import PEERS, THREADS, Call, Inputs, with_tcalc, with_tcalc_once
+from scripts.benchmarks.peers.heats import Heat, describe_peers, print_leads, run_heat
+from scripts.benchmarks.peers.workloads import WORKLOADS, Workload, make_inputs
 
 COLUMNS = [*PEERS, "floor", "no compiler", "once", "tcalc"]
 _TOLERANCE = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import tcalc
-from scripts.benchmarks.workloads import Workload
+from scripts.benchmarks.peers.workloads import Workload
 
 Inputs = dict[str, np.ndarray]
 Call = Callable[[], Any]

@@ -8,10 +8,10 @@ from argparse import Namespace
 from collections.abc import Iterator
 from unittest import mock
 
-from scripts.benchmarks.contestants import PEERS, with_tcalc, with_tcalc_once
-from scripts.benchmarks.heats import Heat, describe_peers, print_leads, run_heat
-from scripts.benchmarks.kinds import KINDS, Entry
 from scripts.benchmarks.measure import best_times, print_table
+from scripts.benchmarks.peers.contestants import PEERS, with_tcalc, with_tcalc_once
+from scripts.benchmarks.peers.heats import Heat, describe_peers, print_leads, run_heat
+from scripts.benchmarks.peers.kinds import KINDS, Entry
 
 COLUMNS = ["NumPy", "PyTorch", "JAX", "torch.compile", "first", "once", "tcalc"]
 # Peers that sum 2^24 float32 in float32 are this far off.
@@ -48,6 +48,6 @@ def summarise(heats: dict[str, list[Heat]], chart: str | None) -> None:
     judged = {kind: (group, "tcalc") for kind, group in groups.items()}
     print_leads("Lead over the fastest peer", judged | {"all, called once": (groups["all"], "once")})
     if chart:
-        from scripts.benchmarks.chart import draw
+        from scripts.benchmarks.peers.chart import draw
 
         draw(heats, chart)

@@ -1,0 +1,1 @@
+"""Work in memory, timed beside NumPy, PyTorch and JAX."""

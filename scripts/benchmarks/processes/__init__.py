@@ -1,0 +1,1 @@
+"""Whole processes: their time and peak memory."""
