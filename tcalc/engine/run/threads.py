@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import functools
 import itertools
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
@@ -40,10 +44,10 @@ def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]],
     # A helper that wakes too late finds no job, and so keeps no tensor alive.
     helpers, jobs = [threading.Lock() for _ in range(min(threads, count // chain) - 1)], [work]
     try:
-        # `threading.Thread.start` would wait for each to wake. If the system has no more, those that run do it all.
+        # If the system has no more threads, those that run do it all.
         with contextlib.suppress(RuntimeError):
             for is_busy in helpers:
-                _thread.start_new_thread(help_out, (is_busy,))
+                _pool(os.getpid()).submit(help_out, is_busy)
         work()
     except BaseException as failure:
         failures.append(failure)
@@ -54,6 +58,17 @@ def run_in_threads(count: int, make_worker: Callable[[], Callable[[int], None]],
                 pass
     if failures:
         raise failures[0]
+
+
+@functools.cache
+def _pool(process: int) -> Executor:
+    """One for each process, since threads do not survive a fork. It grows only when none is idle.
+
+    Linux wakes a sleeping thread on an idle core, but often starts a new one behind its parent, for milliseconds.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(sys.maxsize, "tcalc")
 
 
 @contextlib.contextmanager
