@@ -190,7 +190,10 @@ def _wraps(result: Node, span: Span) -> list[Node]:
             counts += _wraps(steps, span) if steps else []
         elif op is CAST or (op.wraps and node.args[0].dtype.is_integer):
             operands = tuple(arg if at in op.indices else cast(arg, FLOAT64) for at, arg in enumerate(node.args))
-            true = operands[0] if op is CAST else Node(op, operands, node.shape, FLOAT64, node.params)
+            if op.unwrapped:
+                true = op.unwrapped(*operands)
+            else:
+                true = operands[0] if op is CAST else Node(op, operands, node.shape, FLOAT64, node.params)
             if op.over == ELEMENTS:
                 true = where(isfinite(true) | truth(operands[-1]), true, 0)  # An integer over 0 is 0: no wrapping.
             # Wrapping moves a value by a multiple of the dtype's range, and rounding moves it by far less.

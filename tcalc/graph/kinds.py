@@ -61,6 +61,7 @@ class Rules(Op):
     adds: each element of the result is a sum of some elements of the first operand.
     scans: each element of the result depends on those up to it along the param `axis`.
     wraps: an integer result can overflow. Sums, scans, products and elementwise ops do unless they say otherwise.
+    unwrapped: for such an op that takes no floats, `(*operands)` gives its true value from operands in float64.
     textbook: `(*operands, **params)` gives the steps that people write and kernels take, where `expand` is more
         careful than that. `check` models their rounding, and formulas show them for an op that is no function.
     sides: `(*operands)` gives a mask for each branch of an op that only picks among its operands, as `relu` does.
@@ -88,6 +89,7 @@ class Rules(Op):
         adds: bool = False,
         scans: bool = False,
         wraps: bool = False,
+        unwrapped: Callable[..., Node] | None = None,
         textbook: Callable[..., Node] | None = None,
         sides: Callable[..., Sequence[Node]] | None = None,
         formula: str | Callable[..., str | Node | None] | None = None,
@@ -108,7 +110,8 @@ class Rules(Op):
         self.same_as = same_as
         self.adds = adds
         self.scans = scans
-        self.wraps = wraps or adds or scans
+        self.wraps = wraps or adds or scans or unwrapped is not None
+        self.unwrapped = unwrapped
         self.textbook = textbook
         self.sides = sides
         self.formula = formula

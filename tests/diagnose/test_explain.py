@@ -76,6 +76,7 @@ def test_digits_lost_are_those_against_float64():
         ("a @ a", {"a @ a": "wraps around"}),
         ("a // -1", {"a // -1": "wraps around in 1 of 3"}),
         ("int64(a) * 2^57", {"int64(a) * 2^57": "wraps around in 1 of 3"}),
+        ("a << 4", {"a << 4": "wraps around in 2 of 3"}),
         ("a // 0 + a // 2", {}),
         ("sum(a) + 2^60", {}),
     ],

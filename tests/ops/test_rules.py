@@ -15,6 +15,7 @@ from tcalc.errors import Script, TcalcError
 from tcalc.graph.kinds import ELEMENTS, MATRICES, WHOLE, Composite, Leaf
 from tcalc.graph.node import OPS, Node, ancestry
 from tcalc.interpreter.values import Builtin
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.registry import Function
@@ -91,3 +92,8 @@ def test_a_composite_without_rules_wraps_around_where_its_expansion_does():
     session, _ = session_with(x=np.int8([100, 100, 1, 2]), w=np.ones(4, "int8"))
     session.bind("pairs", Builtin(Function("pair_sums", pair_sums, "", "", "", (), False)))
     assert explain(session, session.run(Script("pairs(x, w)"))).wrapped == 1
+
+
+def test_every_op_that_wraps_has_a_value_in_floats():
+    wrapping = [op for op in OPS.values() if isinstance(op, Elementwise) and op.wraps]
+    assert wrapping and [op.name for op in wrapping if "f" not in op.accepts and not op.unwrapped] == []

@@ -13,7 +13,7 @@ from tcalc.interpreter.library.derivatives import gradients_for
 from tcalc.interpreter.values import Value
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import truth
-from tcalc.ops.registry import Context, Function
+from tcalc.ops.registry import FUNCTIONS, Context, Function
 from tcalc.ops.shape.gather import take
 from tcalc.ops.shape.views import flatten
 from tcalc.ops.sparse.spmm import sparse_matmul
@@ -24,6 +24,7 @@ _EXCEPTIONS = {
     "divide": ", except by a single number",
     "pow": ", though square, sqrt and cbrt do",
     "dot": ", though @ does",
+    "sum": ", except as sum(x, axis)",
 }
 
 
@@ -33,7 +34,8 @@ def apply(function: Function, arguments: list[Any], context: Context) -> Value:
     first = arguments[places[0]]
     if function.keeps_zero and places == [0]:
         return first.holding(function.apply([first.values, *arguments[1:]], context))
-    match function.name:
+    # A namesake under a prefix, such as torch.autograd.grad, has other parameters.
+    match function.name if FUNCTIONS.get(function.name) is function else None:
         case "sum" if all(option is None for option in arguments[4:]):
             return sparse_sum(*arguments[:4])
         case "matmul":

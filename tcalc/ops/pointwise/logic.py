@@ -170,7 +170,7 @@ def _shift(name: str, symbol: str, summary: str, c: dict[str, str]) -> Binary:
         accepts="iu",
         ufunc=name,
         c=c,
-        wraps=symbol == "<<",
+        unwrapped=(lambda x, y: x * 2.0 ** where(y < 64, y, 64)) if symbol == "<<" else None,
         formula=f"{name}({{}}, {{}})",
     )
 
