@@ -1,6 +1,6 @@
 """Convolutions as matrix products of windows (im2col), and their transposes by overlap-add (col2im).
 
-The engine runs both in blocks of the batch, so the windows of a whole batch are never held.
+The engine runs both in blocks of the batch, so the windows of a whole batch are held only for small images.
 """
 
 from __future__ import annotations
@@ -49,6 +49,12 @@ def _correlated(x: Node, weight: Node, axes: list[Axis], groups: int) -> Node:
     rank, counts = len(axes), tuple(axis.windows for axis in axes)
     taps = windows_of(padded_with_zeros(x, axes), axes)
     filters = reshape(weight, (groups, weight.shape[0] // groups, math.prod(weight.shape[1:])))
+    batch, (_, count, depth), positions = x.shape[0], filters.shape, math.prod(counts)
+    if groups == 1 and 2 * positions <= count:
+        # Small images share one product, or each would read all the filters and make a gradient of their size.
+        columns = transpose(taps, (1, *range(2 + rank, 2 + 2 * rank), 0, *range(2, 2 + rank)))
+        product = reshape(filters, (count, depth)) @ reshape(columns, (depth, batch * positions))
+        return reshape(transpose(reshape(product, (count, batch, positions)), (1, 0, 2)), (batch, count, *counts))
     columns = transpose(taps, (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)))
     product = filters @ reshape(columns, (x.shape[0], groups, filters.shape[-1], math.prod(counts)))
     return reshape(product, (x.shape[0], weight.shape[0], *counts))

@@ -68,6 +68,13 @@ ROWS = [
         w=block(4, 1, 3, 2),
         **FLOATS,
     ),
+    Row(
+        "conv2d(x, w)",  # more filters than windows, so that the batch shares one product
+        lambda x, w: conv(x, w, [2, 1]),
+        x=block(3, 2, 3, 2),
+        w=block(4, 2, 2, 2),
+        **FLOATS,
+    ),
     Row("conv3d(x, w)", lambda x, w: conv(x, w, [1, 2, 2]), x=block(2, 2, 2, 3), w=block(1, 2, 2, 1, 2), **FLOATS),
     Row(
         "conv_transpose1d(x, w, stride=3, padding=1, output_padding=2)",
