@@ -2,6 +2,7 @@ import contextlib
 import gc
 import os
 import shlex
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,8 @@ FUNCTIONS.load_all()  # Some tests go through every op.
 
 
 def pytest_sessionstart():
+    # A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would then wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if ON_A_GPU:
         try:
             evaluate("sum(arange(3))", CUPY)
