@@ -48,16 +48,17 @@ def _with_bias(product: Callable[[Node, Node], Node], x: Node, weight: Node, bia
 def _correlated(x: Node, weight: Node, axes: list[Axis], groups: int) -> Node:
     rank, counts = len(axes), tuple(axis.windows for axis in axes)
     taps = windows_of(padded_with_zeros(x, axes), axes)
-    filters = reshape(weight, (groups, weight.shape[0] // groups, math.prod(weight.shape[1:])))
-    batch, (_, count, depth), positions = x.shape[0], filters.shape, math.prod(counts)
-    if groups == 1 and 2 * positions <= count:
+    batch, channels, depth, positions = x.shape[0], weight.shape[0], math.prod(weight.shape[1:]), math.prod(counts)
+    place_axes, tap_axes = range(2, 2 + rank), range(2 + rank, 2 + 2 * rank)
+    if groups == 1 and 2 * positions <= channels:
         # Small images share one product, or each would read all the filters and make a gradient of their size.
-        columns = transpose(taps, (1, *range(2 + rank, 2 + 2 * rank), 0, *range(2, 2 + rank)))
-        product = reshape(filters, (count, depth)) @ reshape(columns, (depth, batch * positions))
-        return reshape(transpose(reshape(product, (count, batch, positions)), (1, 0, 2)), (batch, count, *counts))
-    columns = transpose(taps, (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)))
-    product = filters @ reshape(columns, (x.shape[0], groups, filters.shape[-1], math.prod(counts)))
-    return reshape(product, (x.shape[0], weight.shape[0], *counts))
+        columns = reshape(transpose(taps, (1, *tap_axes, 0, *place_axes)), (depth, batch * positions))
+        product = reshape(weight, (channels, depth)) @ columns
+        product = transpose(reshape(product, (channels, batch, positions)), (1, 0, 2))
+    else:
+        columns = reshape(transpose(taps, (0, 1, *tap_axes, *place_axes)), (batch, groups, depth, positions))
+        product = reshape(weight, (groups, channels // groups, depth)) @ columns
+    return reshape(product, (batch, channels, *counts))
 
 
 def _spread(x: Node, weight: Node, axes: list[Axis], groups: int) -> Node:

@@ -323,12 +323,10 @@ def isclose(x: Node, y: Node, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_
         return abs_(integer_difference(x, y)) <= atol + rtol * abs_(cast(y, promote(y.dtype, BARE_FLOAT)))
     dtype = promote(x.dtype, y.dtype, BARE_FLOAT)
     x, y = (cast(node, dtype.wide) for node in cast_all([x, y], dtype))
-    # Where the difference overflows, so may the tolerance: compare quarters of both.
-    is_within = where(
-        isfinite(abs_(x - y)),
-        abs_(x - y) <= atol + rtol * abs_(y),
-        abs_(x * 0.25 - y * 0.25) <= atol * 0.25 + rtol * abs_(y * 0.25),
-    )
+    gap = abs_(x - y)
+    # Where the gap overflows, so may the tolerance: compare quarters of both.
+    in_quarters = abs_(x * 0.25 - y * 0.25) <= atol * 0.25 + rtol * abs_(y * 0.25)
+    is_within = where(isfinite(gap), gap <= atol + rtol * abs_(y), in_quarters)
     close = equal(x, y) | (isfinite(x) & isfinite(y) & is_within)
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
