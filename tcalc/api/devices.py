@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tcalc.dtypes import BFLOAT16, BOOL, DTYPES, DType
-from tcalc.storage import Layout, Store
+from tcalc.dtypes import BFLOAT16, DTYPES, DType
+from tcalc.storage import Store
 
 if TYPE_CHECKING:
     from tcalc.engine.gpu.device import Gpu
@@ -80,7 +80,6 @@ def device_store_of(given: Any) -> Store | None:
     if not (gpu := gpu_in_use()) or _gpu_of(given) != gpu.number:
         return None
     from tcalc.engine.gpu.device import explained
-    from tcalc.engine.gpu.library import device_library
     from tcalc.engine.gpu.store import BorrowedStore, DeviceStore
 
     name = str(given.dtype).removeprefix("torch.")
@@ -93,12 +92,6 @@ def device_store_of(given: Any) -> Store | None:
         if any(stride % dtype.itemsize for stride in array.strides):
             return None
         store = (DeviceStore if shares_stream else BorrowedStore)(gpu, array, dtype)
-        if dtype is BOOL and array.size:
-            # Any byte but 0 is True, and kernels rely on 1.
-            flat = store.view(Layout.contiguous((store.layout.reach().stop,)))
-            own = DeviceStore(gpu, device_library(gpu).convert(flat.view(np.uint8), BOOL), BOOL)
-            store.release()
-            own.layout, store = store.layout, own
     store.stored_as = name if is_narrow else ""
     return store
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tcalc.api.devices import device_store_of, gpu_in_use, placed
 from tcalc.api.memo import MEMO
-from tcalc.api.sessions import by_name, open_session, script_of
+from tcalc.api.sessions import by_name, open_session, script_of, warn
 from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
+from tcalc.api.warm_calls import Listing, WarmCalls
 from tcalc.dtypes import SPELLINGS, DType, from_numpy, promote
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, Notify, ShapeError, TcalcError
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from tcalc.engine.gpu.device import Gpu
 
 _EXPECTED_RUNS = 100
+_PLAIN = frozenset((str, int, type(None)))
+_WARM_CALLS = WarmCalls(warn)
 
 
 def evaluate(
@@ -41,6 +45,10 @@ def evaluate(
     Inputs are tensors of NumPy, SciPy, PyTorch, JAX or CuPy, mappings of them or numbers, and are never modified.
     With `engine="cupy"` and an input on a GPU, the dense results are CuPy arrays.
     """
+    options = source, jit, threads, seed
+    may_be_warm = engine == "cupy" and _PLAIN.issuperset(map(type, options))
+    if may_be_warm and (results := _WARM_CALLS.replay(options, inputs)) is not None:
+        return results
     settings, given = Settings(engine, jit, threads), by_name(inputs)
 
     def prepare(declared: dict[str, Declared], notify: Notify) -> tuple[Session, Compiled, int]:
@@ -53,7 +61,8 @@ def evaluate(
 
     def run(may_keep: bool) -> Any:
         if may_keep and (program := MEMO.find((source, engine, jit, threads, seed), given, prepare)):
-            return program({name: array for name, array in given.items() if type(array) not in NUMBERS})
+            arrays = {name: array for name, array in given.items() if type(array) not in NUMBERS}
+            return program._run(arrays, gpu_in_use(), partial(_WARM_CALLS.learn, options, inputs))
         return Compiled(open_session(settings, given, seed), source, {})()
 
     if engine != "cupy":
@@ -90,6 +99,7 @@ class Compiled:
         self._program = session.program(self._results)
         self._declared = declared
         self._is_for_gpu = session.settings.engine == "cupy"
+        self._warm_calls = WarmCalls(session.notify)
         self._nbytes = sum(elements_of(result).nbytes for result in self._results)
 
     @property
@@ -101,6 +111,8 @@ class Compiled:
         return self._packed([numpy_dtype(result.dtype) for result in self._results])
 
     def __call__(self, inputs: Mapping[str, Any] | None = None) -> Any:
+        if self._is_for_gpu and (results := self._warm_calls.replay(None, inputs)) is not None:
+            return results
         inputs = by_name(inputs)
         if inputs.keys() != self._declared.keys():
             expected, got = (", ".join(map(str, names)) or "none" for names in (self._declared, inputs))
@@ -108,20 +120,26 @@ class Compiled:
         if not self._is_for_gpu:
             return self._run(inputs, None)
         with placed("cupy", inputs):
-            return self._run(inputs, gpu_in_use())
+            return self._run(inputs, gpu_in_use(), partial(self._warm_calls.learn, None, inputs))
 
-    def _run(self, inputs: Mapping[str, Any], gpu: Gpu | None) -> Any:
+    def _run(self, inputs: Mapping[str, Any], gpu: Gpu | None, learn: Callable[[Listing], None] | None = None) -> Any:
         feeds: dict[Store, Store] = {store: _feed(name, inputs[name], store) for name, store in self._declared.items()}
         if not gpu:
             return self._packed(
                 [exported(t) for t in run_program(self._program, self._results, feeds) if t is not None]
             )
+        from tcalc.engine.gpu.runner import GpuRunner
         from tcalc.engine.gpu.store import DeviceStore
 
         sinks = [
             DeviceStore.empty(gpu, r.shape, r.dtype.concrete) if isinstance(r, Node) else None for r in self._results
         ]
         results: list[Any] = run_program(self._program, self._results, feeds, sinks)
+        if learn and len(dense := list(filter(None, sinks))) == len(sinks):
+            runner, stores = self._program.runner(feeds, sinks)
+            if isinstance(runner, GpuRunner) and (listed := runner.listed(stores)):
+                named = {name: feeds[store] for name, store in self._declared.items()}
+                learn(Listing(*listed, named, dense, self._is_tuple))
         for at, sink in enumerate(sinks):
             results[at] = sink.view(sink.layout).view(numpy_dtype(sink.dtype)) if sink else exported(results[at])
         return self._packed(results)

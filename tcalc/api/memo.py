@@ -15,7 +15,7 @@ from tcalc.errors import Notify, TcalcError
 from tcalc.session import Session
 from tcalc.storage import Declared, Layout, Store
 
-Prepared = Callable[[Mapping[str, Any]], Any]
+Prepared = Any
 Prepare = Callable[[dict[str, Declared], Notify], tuple[Session, Prepared, int]]
 """For declared arrays: the session, the program, and the bytes of its results."""
 

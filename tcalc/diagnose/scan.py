@@ -113,6 +113,7 @@ def _device_reader(stores: Sequence[Store]) -> Callable[[Store, Box, Array | Non
     def read(store: Store, box: Box, scratch: Array | None) -> Array:
         if isinstance(store, DeviceStore):
             array, dtype = store.view(store.layout.sliced(box)), store.dtype
+            array = xp.convert(array.view(np.uint8), dtype) if dtype.kind == "b" else array
         else:
             array, dtype = xp.gpu.upload(tile := read_box(store, box)), dtype_of(tile)
         return xp.convert(array, dtype.accumulator if dtype.is_inexact else dtype, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.engine.plan.lower import lower
-from tcalc.engine.residence import current_device
+from tcalc.engine.residence import current_device, device_memory
 from tcalc.engine.run.reference import Reference
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
@@ -22,6 +22,7 @@ from tcalc.storage import Layout, Store
 
 if TYPE_CHECKING:
     from tcalc.engine.plan.stages import Plan
+    from tcalc.engine.plan.terms import Buffer
     from tcalc.engine.run.runner import Runner
 
 # Planning and tiling cost more than they save on this few elements, or on this few additions' worth of work.
@@ -100,9 +101,9 @@ class Program:
             results.append(None if sink else array)
         return results
 
-    def _run_tiled(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
-        from tcalc.engine.run.runner import execute
-
+    def runner(self, feeds: Mapping[Store, Store], sinks: Sequence[Store | None]) -> tuple[Runner, dict[Buffer, Store]]:
+        """That of a tiled run, and the stores that it starts from."""
+        stores = {source: feeds.get(source, source) for source in self.sources}
         places = ((store.layout, store.in_memory, store.device) for store in stores.values())
         kinds = (current_device(self._settings), *places, *(sink and (sink.device,) for sink in sinks))
         if kinds not in self._runners:
@@ -110,6 +111,12 @@ class Program:
         runner = self._runners[kinds]
         held = {buffer: stores.get(source, source) for buffer, source in runner.plan.inputs.items()}
         held |= {buffer: sink for buffer, sink in zip(runner.plan.results, sinks, strict=True) if buffer and sink}
+        return runner, held
+
+    def _run_tiled(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
+        from tcalc.engine.run.runner import execute
+
+        runner, held = self.runner(stores, sinks)
         execute(runner, held, self._settings.progress)
         results: list[Array | None] = []
         for node, buffer, sink in zip(self._outputs, runner.plan.results, sinks, strict=True):
@@ -132,7 +139,9 @@ class Program:
             for store in (*stores.values(), *sinks)
         )
         layouts = {source: store.layout for source, store in stores.items()}
-        return make_plan(self._order, self._outputs, layouts, blocking_for(self._settings, streams=streams))
+        blocking = blocking_for(self._settings, streams=streams, device_memory=device_memory(self._settings))
+        gathers = blocking.on_device and not streams and all(not sink or sink.device is not None for sink in sinks)
+        return make_plan(self._order, self._outputs, layouts, blocking._replace(gathers=gathers))
 
 
 def work_of(lowered: Sequence[Node]) -> int:

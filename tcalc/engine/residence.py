@@ -21,6 +21,15 @@ def current_device(settings: Settings) -> int | None:
     return current_gpu().number
 
 
+def device_memory(settings: Settings) -> int:
+    """What the blocks of loops are sized for, or 0 on the CPU."""
+    if settings.engine != "cupy":
+        return 0
+    from tcalc.engine.gpu.device import current_gpu
+
+    return current_gpu().capacity()
+
+
 def fit_on_device(nodes: Collection[Node], settings: Settings) -> bool:
     """Whether some are worth keeping there, and they leave most of the free memory to work in."""
     if settings.engine != "cupy" or all(node.nbytes < _SMALLEST for node in nodes):

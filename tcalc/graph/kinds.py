@@ -180,7 +180,11 @@ class Call(Rules):
 
 
 class Product(Rules):
-    """The product of two stacks of matrices, which engines may split into blocks."""
+    """The product of two stacks of matrices, which engines may split into blocks.
+
+    It adds in its node's dtype. The param `operands` names the half type that both factors were widened from, or is
+    None. With one, a GPU multiplies on its tensor cores.
+    """
 
     def __init__(self, name: str, **rules: Any) -> None:
         super().__init__(name, over=MATRICES, wraps=True, **rules)

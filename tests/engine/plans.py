@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from tcalc.dtypes import FLOAT32
+from tcalc.dtypes import DTYPES
 from tcalc.engine import Settings
 from tcalc.errors import Script
 from tcalc.ops.leaves import stored
@@ -14,9 +14,13 @@ from tcalc.storage import Declared
 
 
 def plan_of(source, settings=None, /, **shapes):
+    """A shape may end in the name of a dtype."""
     session = Session(settings or Settings(), lambda note: None)
     for name, shape in shapes.items():
-        session.bind(name, stored(Declared(shape, FLOAT32)))
+        *shape, dtype = shape if shape and isinstance(shape[-1], str) else (*shape, "float32")
+        store = Declared(tuple(shape), DTYPES[dtype])
+        store.device = 0 if session.settings.engine == "cupy" else None
+        session.bind(name, stored(store))
     return session.program(list(named_results(session.last_statement(Script(source))).values())).plan()
 
 

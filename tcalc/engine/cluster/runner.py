@@ -15,7 +15,7 @@ from tcalc.engine.kernels.compiler import find_compiler
 from tcalc.engine.plan.stages import LoopStage, Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.cpu import CpuRunner
-from tcalc.engine.run.runner import BlockCollector, Done
+from tcalc.engine.run.runner import BlockCollector, Done, Runner
 from tcalc.engine.run.tiles import Collector
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
@@ -25,7 +25,7 @@ _MOST_PARTS_IN_A_TASK = 64
 _MOST_BYTES_IN_A_TASK = 1 << 25
 
 
-class ClusterRunner:
+class ClusterRunner(Runner):
     """Library calls on whole tensors, and stages that cannot be cut into tasks, stay on this machine."""
 
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:

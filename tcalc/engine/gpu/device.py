@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BFLOAT16, Array, DType, Shape
+from tcalc.dtypes import BFLOAT16, DTYPES, Array, DType, Shape
 from tcalc.engine.kernels.kernel_cache import load_cached
 from tcalc.errors import LimitError, TcalcError, shorten
+from tcalc.storage import Layout
 
 DeviceArray = Any
 """A CuPy array. It holds bfloat16 as uint16, so its dtype must be known from elsewhere."""
@@ -78,24 +79,25 @@ class Gpu:
     def __init__(self, cupy: Any, number: int) -> None:
         self.cupy = cupy
         self.number = number
-        self._architecture = int(cupy.cuda.Device(number).compute_capability)
+        self.architecture = int(cupy.cuda.Device(number).compute_capability)
         try:
             self._nvrtc_version = cupy.cuda.nvrtc.getVersion()
         except (ImportError, OSError, RuntimeError):
             raise _unusable("NVRTC, CUDA's run-time compiler, was not found", _EXTRAS) from None
-        if self._architecture not in cupy.cuda.nvrtc.getSupportedArchs():
-            problem = f"NVRTC {self._nvrtc_version[0]} cannot compile for this GPU (sm_{self._architecture})"
+        if self.architecture not in cupy.cuda.nvrtc.getSupportedArchs():
+            problem = f"NVRTC {self._nvrtc_version[0]} cannot compile for this GPU (sm_{self.architecture})"
             raise _unusable(problem, "install the extra cuda12 for an older GPU, and cuda13 for a newer one")
         self._functions: dict[str, Any] = {}
         self._building = threading.Lock()
         self._idle_streams: list[Any] = []
+        self.alarm = Alarm(self)
 
     def load(self, source: str) -> Any:
         """The function `kernel` of a CUDA text, to be called with `(grid, block, arguments)`."""
 
         def build(path: str) -> None:
             with open(path, "wb") as file:
-                file.write(compile_cubin(self.cupy.cuda.nvrtc, source, self._architecture))
+                file.write(compile_cubin(self.cupy.cuda.nvrtc, source, self.architecture))
 
         def load(path: str) -> Any:
             module = self.cupy.cuda.Module()
@@ -105,12 +107,23 @@ class Gpu:
 
         with self._building:
             if source not in self._functions:
-                key = repr((source, _OPTIONS, self._architecture, self._nvrtc_version))
+                key = repr((source, _OPTIONS, self.architecture, self._nvrtc_version))
                 self._functions[source] = load_cached(key, ".cubin", build, load)
             return self._functions[source]
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         return self.cupy.empty(shape, device_storage(dtype))
+
+    def array_at(self, address: int, dtype: DType, layout: Layout) -> DeviceArray:
+        """The elements from an address on. The array does not keep its memory alive."""
+        if not layout.size:
+            return self.empty(layout.shape, dtype)
+        cuda, size, reach = self.cupy.cuda, dtype.itemsize, layout._replace(offset=0).reach()
+        memory = cuda.UnownedMemory(address + reach.start * size, len(reach) * size, None, self.number)
+        strides = tuple(stride * size for stride in layout.strides)
+        return self.cupy.ndarray(
+            layout.shape, device_storage(dtype), cuda.MemoryPointer(memory, -reach.start * size), strides
+        )
 
     def pinned(self, size: int, dtype: DType) -> Array:
         """A flat host array that the GPU can copy to and from while the host does something else."""
@@ -125,8 +138,8 @@ class Gpu:
         return copy
 
     def download(self, array: DeviceArray, dtype: DType) -> Array:
-        """In storage form."""
-        array, copy = array if array.flags.c_contiguous else array.copy(), np.empty(array.shape, dtype.storage)
+        """A contiguous array, in storage form."""
+        copy = np.empty(array.shape, dtype.storage)
         array.data.copy_to_host_async(copy.ctypes.data, copy.nbytes)
         self.wait()
         return copy
@@ -154,10 +167,39 @@ class Gpu:
         total = self.cupy.cuda.runtime.memGetInfo()[1]
         return min(total, self.cupy.get_default_memory_pool().get_limit() or total)
 
+    def release_memory(self) -> None:
+        """What CuPy's pool holds in reserve, no other library can use."""
+        self.cupy.get_default_memory_pool().free_all_blocks()
+
     def free_memory(self) -> int:
         pool = self.cupy.get_default_memory_pool()
         free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
+class Alarm:
+    """A word in the host's memory for each thread, which a kernel sets when it meets bad data."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._own = threading.local()
+
+    def address(self) -> int:
+        own = self._own
+        if not hasattr(own, "word"):
+            own.word, own.event = self._gpu.pinned(1, DTYPES["int32"]), self._gpu.cupy.cuda.Event(disable_timing=True)
+            own.word[0], own.address = 0, own.word.ctypes.data
+        return own.address
+
+    def mark(self) -> None:
+        """`was_raised` will wait for the work that is queued by now, and for no more."""
+        self._own.event.record()
+
+    def was_raised(self) -> bool:
+        own = self._own
+        own.event.synchronize()
+        was_raised, own.word[0] = bool(own.word[0]), 0
+        return was_raised
 
 
 def compile_cubin(nvrtc: Any, source: str, architecture: int) -> bytes:

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import FLOAT64, DType, dtype_of, from_numpy
-from tcalc.engine.gpu.cuda_kernel import CudaKernel
+from tcalc.engine.gpu.cuda.fused import add_copy, add_scan
+from tcalc.engine.gpu.cuda.indexing import add_scatter
 from tcalc.engine.gpu.device import DeviceArray, Gpu
-from tcalc.engine.gpu.scans import scanned
+from tcalc.engine.gpu.launches import OnArrays
 from tcalc.engine.kernels.accumulating import Accumulating
-from tcalc.engine.plan.region import single_op
-from tcalc.ops.pointwise.elementwise import CONVERT
+from tcalc.engine.plan.region import Carry
+from tcalc.graph.kinds import Scan
 from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
 
-_MOST_INTEGER_ROWS = 65535 * 128
-"""CuPy's kernel has 128 rows in a block, and lays the blocks along an axis of the grid that ends at 65535."""
 _WHOLE_POWERS = 100
 """Below this exponent NumPy raises a complex number by multiplying, so that 1j^2 is exactly -1."""
 
@@ -35,7 +34,8 @@ class DeviceLibrary(Accumulating):
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._cupy = gpu.cupy
-        self._converters: dict[tuple[DType, DType], CudaKernel] = {}
+        self._copy = OnArrays(gpu, lambda launches, views: add_copy(launches, *views))
+        self._scan, self._scatter = OnArrays(gpu, add_scan), OnArrays(gpu, add_scatter)
         self.linalg = _RaisingLinalg(gpu.cupy)
 
     def __getattr__(self, name: str) -> Any:
@@ -51,15 +51,20 @@ class DeviceLibrary(Accumulating):
         return result
 
     def convert_into(self, array: DeviceArray, out: DeviceArray, source: DType, dtype: DType) -> None:
-        if (source, dtype) not in self._converters:
-            self._converters[source, dtype] = CudaKernel(self.gpu, single_op(CONVERT, [source], dtype, {}))
-        self._converters[source, dtype](array.shape, [array], [out])
+        """Also where the dtypes are the same: CuPy takes several times as long to compile a copy."""
+        self._copy([array, out], [source, dtype])
 
-    def cumsum(self, x: DeviceArray, axis: int, dtype: Any = None) -> DeviceArray:
-        return scanned(self.gpu, CUMSUM, self.convert(x, dtype_of(x).accumulator), axis)
+    def cumsum(self, x: DeviceArray, axis: int) -> DeviceArray:
+        return self._scanned(CUMSUM, x, axis)
 
-    def cumprod(self, x: DeviceArray, axis: int, dtype: Any = None) -> DeviceArray:
-        return scanned(self.gpu, CUMPROD, self.convert(x, dtype_of(x).accumulator), axis)
+    def cumprod(self, x: DeviceArray, axis: int) -> DeviceArray:
+        return self._scanned(CUMPROD, x, axis)
+
+    def _scanned(self, scan: Scan, x: DeviceArray, axis: int) -> DeviceArray:
+        """CuPy's scans go as a tree, and with CUB the grouping of a sum depends on timing."""
+        result = self.gpu.empty(x.shape, dtype := dtype_of(x).accumulator)
+        self._scan([x, result], [dtype_of(x), dtype], scan, Carry(axis % x.ndim, False))
+        return result
 
     def sort(self, x: DeviceArray, axis: int) -> DeviceArray:
         return self._cupy.sort(self._with_one_nan(x), axis)
@@ -67,47 +72,18 @@ class DeviceLibrary(Accumulating):
     def argsort(self, x: DeviceArray, axis: int, kind: str) -> DeviceArray:
         return self._cupy.argsort(self._with_one_nan(x), axis, kind=kind)
 
-    def sort_at(self, x: DeviceArray, axis: int, rank: int) -> DeviceArray:
-        return self.sort(x, axis)
-
     def as_strided(self, x: DeviceArray, shape: tuple[int, ...], strides: tuple[int, ...]) -> DeviceArray:
         return self._cupy.ndarray(shape, x.dtype, x.data, strides)
 
     def add_at(self, out: DeviceArray, index: DeviceArray, x: DeviceArray, axis: int) -> None:
-        """A segmented scan over the sorted index. CuPy's `add.at` is atomic, in an order that differs each time."""
-        xp = self._cupy
-        order = xp.argsort(index)
-        places, totals = index[order], xp.moveaxis(out, axis, 0)
-        terms = self.convert(xp.moveaxis(x, axis, 0)[order], dtype_of(out))
-        span = 1
-        # Each round doubles the span of terms that a slice has gathered from those before it with the same place.
-        while span < places.size and (is_same := places[span:] == places[:-span]).any():
-            is_same = is_same.reshape(-1, *[1] * (x.ndim - 1))
-            terms[span:] = xp.where(is_same, terms[span:] + terms[:-span], terms[span:])
-            span *= 2
-        is_last = xp.ones(places.shape, np.bool_)
-        is_last[:-1] = places[1:] != places[:-1]
-        places = places[is_last]
-        totals[places] = totals[places] + terms[is_last]
+        """CuPy's `add.at` is atomic, in an order that differs each time."""
+        totals = self.gpu.empty(out.shape, dtype := dtype_of(out))
+        self._scatter([x, index, totals], [dtype_of(x), dtype_of(index), dtype], axis)
+        out += totals
 
     def _with_one_nan(self, x: DeviceArray) -> DeviceArray:
         """CuPy sorts a vector by its bits, so a NaN whose sign bit is set, such as x86's 0/0, would come first."""
         return self._cupy.where(self._cupy.isnan(x), np.nan, x) if x.ndim == 1 and x.dtype.kind == "f" else x
-
-    def matmul(self, a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> DeviceArray:
-        """For integers, and for one row times one column, CuPy uses kernels of its own instead of cuBLAS."""
-        xp, dtype, rows = self._cupy, dtype_of(a), a.shape[-2]
-        if dtype.is_inexact and a.ndim == b.ndim == 2 and rows == b.shape[1] == 1:
-            wide = [self.convert(operand, dtype.accumulator) for operand in (a, b)]
-            product = self.convert(xp.matmul(*wide), dtype)
-        elif not dtype.is_inexact and rows > _MOST_INTEGER_ROWS:
-            slabs = [a[..., top : top + _MOST_INTEGER_ROWS, :] for top in range(0, rows, _MOST_INTEGER_ROWS)]
-            product = xp.concatenate([xp.matmul(slab, b) for slab in slabs], axis=-2)
-        else:
-            return xp.matmul(a, b, out=out)
-        if out is not None:
-            out[...] = product
-        return product
 
     def lu_factor(self, a: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """CuPy warns of a zero pivot, and leaves NaN after it."""

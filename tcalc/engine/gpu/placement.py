@@ -9,7 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from tcalc.engine.gpu.cuda_source import is_fusable
+from tcalc.engine.gpu.cuda.fused import is_fusable
 from tcalc.engine.gpu.device import Gpu
 from tcalc.engine.plan.memory import call_scratch, loop_memory, peak_memory, ports_in_memory
 from tcalc.engine.plan.region import Input, Output, Region
@@ -22,7 +22,10 @@ from tcalc.storage import Store
 from tcalc.storage.generated import Counting
 
 WORKERS = 4
-_STREAMED_TILE, _LIBRARY_TILE, _RESIDENT_TILE = 1 << 22, 1 << 24, 1 << 28
+_STREAMED_TILE, _LIBRARY_TILE, _RESIDENT_TILE = 1 << 22, 1 << 24, 1 << 30
+"""Kernels count the elements of a tile with 32 bits."""
+_SMALL = 1 << 20
+"""In bytes: what is copied whole, so that it does not keep a plan from being one launch list."""
 _SMALLEST_TILE = 1024
 _PINNED_PER_WORKER = 1 << 27
 _LIBRARY_TEMPORARIES = 128
@@ -55,10 +58,15 @@ class Placement:
         self.host_scratch: dict[Stage, int] = {}
         """What each stage works in on the host, most of it pinned."""
         self._device_scratch: dict[Stage, int] = {}
+        self._tables = _tables(plan)
+        self._small = min(_SMALL, settings.tile or _SMALL, memory // 1024)
         held = self._keep_intermediates(plan, stores, memory // 2)
         held += self._keep_inputs(plan, stores, memory // 2 - held)
         self.on_device |= self.resident
         self._lay_out(plan, {buffer: store.in_memory for buffer, store in stores.items()})
+        buffers = (buffer for stage in plan.nested_stages() for buffer in stage.reads + stage.writes)
+        self.is_all_in_place = self.on_device.issuperset(buffers) and all(len(g) == 1 for g in self.grids.values())
+        """Whether nothing streams or is cut into tiles."""
         self.needed = 2 * max(held, *self._device_scratch.values(), 0)
 
     def _keep_intermediates(self, plan: Plan, stores: Mapping[Buffer, Store], room: int) -> int:
@@ -66,7 +74,8 @@ class Placement:
         held = peak = 0
         for stage, dead in plan.frees.items():
             for buffer in [buffer for buffer in dict.fromkeys(stage.writes) if buffer not in self.resident]:
-                if buffer in read and buffer not in stores and held + buffer.nbytes <= room:
+                is_worth_it = (buffer in read or buffer.nbytes <= self._small) and held + buffer.nbytes <= room
+                if buffer not in stores and (is_worth_it or buffer in self._tables):
                     self.resident.add(buffer)
                     held += buffer.nbytes
             peak = max(peak, held)
@@ -84,10 +93,11 @@ class Placement:
         for buffer, count in sent.items():
             if buffer.source and buffer.size and buffer not in self.on_device:
                 size = stores[buffer].layout.reach().stop
-                is_worth_it = count > size or isinstance(stores[buffer], Counting)
-                if is_worth_it and held + size * buffer.dtype.itemsize <= room:
+                nbytes = size * buffer.dtype.itemsize
+                is_worth_it = count > size or nbytes <= self._small or isinstance(stores[buffer], Counting)
+                if (is_worth_it and held + nbytes <= room) or buffer in self._tables:
                     self.resident.add(buffer)
-                    held += size * buffer.dtype.itemsize
+                    held += nbytes
         return held
 
     def _visits(self, stage: Stage, operand: int) -> int:
@@ -118,6 +128,7 @@ class Placement:
         block = peak_memory(loop.bodies[0], set(filter(None, loop.bodies[0].results)), defaultdict(int))
         if is_resident := block <= 2 * WORKERS * self._room:
             own |= {buffer for body in loop.bodies for dead in body.frees.values() for buffer in dead}
+        own |= self._tables.intersection(b for body in loop.bodies for dead in body.frees.values() for b in dead)
         self.resident |= own
         self.on_device |= own
         for body in loop.bodies:
@@ -132,7 +143,7 @@ class Placement:
         if self._settings.tile:
             return Grid(region, self._settings.tile)
         if in_place:
-            elements, pinned = _RESIDENT_TILE if region.is_product or is_fusable(region) else _LIBRARY_TILE, math.inf
+            elements, pinned = _RESIDENT_TILE, math.inf
         else:
             elements = _LIBRARY_TILE if region.is_product else _STREAMED_TILE
             # By the most workers that there can be, so that --threads changes no sum.
@@ -144,6 +155,20 @@ class Placement:
         ):
             grid = Grid(region, elements := elements // 2)
         return grid
+
+
+def _tables(plan: Plan) -> set[Buffer]:
+    """What is gathered from, and so cannot stream."""
+    found: set[Buffer] = set()
+    for stage in plan.stages:
+        if isinstance(stage, RegionStage):
+            found.update(stage.reads[at] for at in stage.region.tables)
+        elif isinstance(stage, LoopStage):
+            found.update(*map(_tables, stage.bodies))
+            found.update(
+                [buffer for port, buffer in zip(stage.ports, stage.reads, strict=False) if port.inner in found]
+            )
+    return found
 
 
 def _operand_bytes(region: Region, grid: Grid) -> int:

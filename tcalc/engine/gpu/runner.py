@@ -1,21 +1,18 @@
-"""Running a plan on the GPU."""
+"""Running a plan on the GPU: as one launch list where all its data is there, and else stage by stage in tiles."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from tcalc.dtypes import Shape
-from tcalc.engine.gpu.cuda_kernel import CudaKernel
-from tcalc.engine.gpu.cuda_source import is_fusable
-from tcalc.engine.gpu.device import DeviceArray, current_gpu, explained
-from tcalc.engine.gpu.library import device_library
-from tcalc.engine.gpu.library_kernel import LibraryKernel, MatmulKernel, called
+from tcalc.engine.gpu.device import current_gpu, explained
+from tcalc.engine.gpu.launches import COUNTING, WORD, Launches, LaunchList, OnArrays, SlotView
 from tcalc.engine.gpu.partials import DevicePartialResults
 from tcalc.engine.gpu.placement import WORKERS, Placement, place
+from tcalc.engine.gpu.stages import add_call_stage, add_plan
 from tcalc.engine.gpu.store import DeviceStore
-from tcalc.engine.gpu.tiles import DeviceKernel, run_tiles
+from tcalc.engine.gpu.tiles import run_tiles, tile_kernel
 from tcalc.engine.plan.memory import HostMemory
-from tcalc.engine.plan.region import Region, copy_region
+from tcalc.engine.plan.region import copy_region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.runner import BlockCollector, Done, block_results, unreported
@@ -34,12 +31,17 @@ class GpuRunner:
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
         self.plan = plan
         self.settings = settings
+        self._constants: dict[Store, DeviceStore] = {}
+        inputs = [buffer for buffer, source in plan.inputs.items() if not isinstance(source, Counting)]
+        self._given = [*inputs, *filter(None, plan.results)]
+        """The buffers in the slots of its launch lists."""
+        self._lists: dict[tuple[int, ...], LaunchList] = {}
+        """By the misalignments of those."""
         self._notify = notify
         self._gpu = current_gpu()
-        self._library = device_library(self._gpu)
         self._workers = min(WORKERS, settings.thread_count)
-        self._kernels: dict[RegionStage, DeviceKernel] = {}
-        self._constants: dict[Store, Store] = {}
+        self._kernels: dict[RegionStage, OnArrays] = {}
+        self._calls = OnArrays(self._gpu, add_call_stage)
         self._memory: HostMemory | None = None
 
     @explained()
@@ -50,10 +52,34 @@ class GpuRunner:
             self._memory = HostMemory(self.plan, on_host, placed.host_scratch, self.settings.memory, placed.on_device)
         for buffer in self._placement.resident & stores.keys():
             store = stores[buffer]
-            stores[buffer] = self._constants.get(store) or self._uploaded(store)
-            if store is buffer.source and store.nbytes <= _LARGEST_KEPT and store not in self._constants:
-                self._gpu.wait()  # the next run may be on another stream
-                self._constants[store] = stores[buffer]
+            if not (self._placement.is_all_in_place and isinstance(store, Counting)):
+                stores[buffer] = copy = self._constants.get(store) or self._uploaded(store)
+                if store is buffer.source and store.nbytes <= _LARGEST_KEPT and store not in self._constants:
+                    self._gpu.wait()  # the next run may be on another stream
+                    self._constants[store] = copy
+
+    @explained()
+    def replay(self, stores: dict[Buffer, Store]) -> bool:
+        if self._placement.is_all_in_place:
+            stores |= {buffer: self.allocate(buffer) for buffer in self._given if buffer not in stores}
+        if listed := self.listed(stores):
+            launches, slots = listed
+            launches([store.address for store in slots])
+        return listed is not None
+
+    def listed(self, stores: Mapping[Buffer, Store]) -> tuple[LaunchList, list[DeviceStore]] | None:
+        """After `prepare`: the whole plan as a launch list and the stores for its slots, if all are on the device."""
+        found = [self._constants.get(stores[buffer], stores[buffer]) for buffer in self._given if buffer in stores]
+        slots = [store for store in found if isinstance(store, DeviceStore)]
+        if not self._placement.is_all_in_place or len(slots) < len(self._given):
+            return None
+        if (misalignments := tuple(store.address % WORD for store in slots)) not in self._lists:
+            launches = Launches(self._gpu, misalignments)
+            views = {buffer: SlotView(COUNTING, buffer.dtype) for buffer in self.plan.inputs}
+            views |= {buffer: launches.given(at, buffer.dtype) for at, buffer in enumerate(self._given)}
+            add_plan(launches, self.plan, views)
+            self._lists[misalignments] = launches.finish()
+        return self._lists[misalignments], slots
 
     @explained()
     def allocate(self, buffer: Buffer) -> Store:
@@ -64,7 +90,7 @@ class GpuRunner:
 
     @explained()
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        kernel = self._kernels.get(stage) or self._kernels.setdefault(stage, self._make_kernel(stage.region))
+        kernel = self._kernels.get(stage) or self._kernels.setdefault(stage, tile_kernel(self._gpu, stage.region))
         grid = self._placement.grids[stage]
         run_tiles(self._gpu, stage.region, grid, kernel, (sources, targets), self._workers, done)
 
@@ -76,11 +102,6 @@ class GpuRunner:
             collector.add(block, {at: each.view(each.layout) for at, each in partials if isinstance(each, DeviceStore)})
             done(stage.count)
 
-    def _make_kernel(self, region: Region) -> DeviceKernel:
-        if region.is_product:
-            return MatmulKernel(self._library, region)
-        return CudaKernel(self._gpu, region) if is_fusable(region) else LibraryKernel(self._library, region)
-
     @explained()
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
         gpu = self._gpu
@@ -90,27 +111,21 @@ class GpuRunner:
             else gpu.cupy.broadcast_to(gpu.upload(store.read(layout.unbroadcast())), layout.shape)
             for store, layout in zip(sources, stage.layouts, strict=False)
         ]
-        results = called(self._library, stage.op, operands, [store.dtype for store in sources], stage.params)
-        stores: list[Store] = []
-        for pick, buffer in zip(stage.picks, stage.writes, strict=True):
-            result = self._library.convert(results[pick], buffer.dtype)
-            # No store is written twice, so the result may well share memory with an operand.
-            store = DeviceStore(gpu, result if result.flags.c_contiguous else result.copy(), buffer.dtype)
-            stores.append(store if buffer in self._placement.on_device else ArrayStore(store.load()))
-        return stores
+        layouts = zip(stage.layouts[len(sources) :], stage.writes, strict=True)
+        results = [DeviceStore.empty(gpu, layout.shape, buffer.dtype) for layout, buffer in layouts]
+        arrays = [*operands, *(result.view(result.layout) for result in results)]
+        self._calls(arrays, [store.dtype for store in (*sources, *results)], stage)
+        stays = (buffer in self._placement.on_device for buffer in stage.writes)
+        return [result if next(stays) else ArrayStore(result.load()) for result in results]
 
-    def _uploaded(self, store: Store) -> Store:
+    def _uploaded(self, store: Store) -> DeviceStore:
         """A copy with the same layout, streamed so that it takes no more host memory than any other region."""
         gpu, dtype, size = self._gpu, store.dtype, store.layout.reach().stop
-        if isinstance(store, Counting):
-            copy = DeviceStore(gpu, gpu.cupy.arange(size, dtype=dtype.storage), dtype)
+        region = copy_region(size, dtype)
+        if len(grid := self._placement.grid(region, in_place=False)) == 1:
+            copy = DeviceStore(gpu, gpu.upload(store.read(region.inputs[0].layout)), dtype)
         else:
-            region, copy = copy_region(size, dtype), DeviceStore.empty(gpu, (size,), dtype)
-            grid = self._placement.grid(region, in_place=False)
-            run_tiles(gpu, region, grid, _copy, ([store], [copy]), self._workers, unreported)
+            copy = DeviceStore.empty(gpu, (size,), dtype)
+            run_tiles(gpu, region, grid, tile_kernel(gpu, region), ([store], [copy]), self._workers, unreported)
         copy.layout = store.layout
         return copy
-
-
-def _copy(shape: Shape, inputs: Sequence[DeviceArray], outputs: list[DeviceArray]) -> None:
-    outputs[0][...] = inputs[0]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 from tcalc.dtypes import DType
-from tcalc.engine.gpu.cuda_source import has_cuda_form
+from tcalc.engine.gpu.calls import working_dtype
+from tcalc.engine.gpu.cuda.fused import has_cuda_form
 from tcalc.engine.plan.region import ANY_LAYOUT, Input, Instruction, Output, Region
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction, Scan
@@ -23,11 +25,6 @@ class Segment(NamedTuple):
     """The values that later steps need. They are its first outputs."""
     outputs: list[int]
     """Which of the whole region's outputs follow."""
-
-
-def working_dtype(op: Any, dtype: DType) -> DType:
-    """Double precision, unless the op only moves elements: CuPy's own kernels flush float32's subnormals."""
-    return dtype.accumulator if isinstance(op, Scan) or (dtype.is_inexact and not op.routes) else dtype.wide
 
 
 def with_casts(region: Region) -> Region:
@@ -52,8 +49,8 @@ def with_casts(region: Region) -> Region:
     return region._replace(instructions=tuple(steps), outputs=outputs)
 
 
-def segments_and_calls(region: Region) -> list[Segment | int]:
-    """In the order in which they run. A number is the place of an op that the library computes."""
+def segments_and_calls(region: Region, filled: Collection[int]) -> list[Segment | int]:
+    """In the order in which they run. A number is the place of a call, and those write the outputs that are `filled`."""
     steps = region.instructions
     calls = [at for at, step in enumerate(steps) if not has_cuda_form(region, step)]
     depth: list[int] = []
@@ -67,7 +64,7 @@ def segments_and_calls(region: Region) -> list[Segment | int]:
     for level in range(max(depth) + 1):
         order += [at for at in calls if depth[at] == level]
         own = sorted(at for at in saved - given if depth[at] == level)
-        outputs = [at for at, output in enumerate(region.outputs) if depth[output.value] == level]
+        outputs = [at for at, output in enumerate(region.outputs) if depth[output.value] == level and at not in filled]
         if own or outputs:
             order.append(_segment(region, own, outputs, given))
             given.update(at for at in own if steps[at].op is not CONSTANT)
@@ -90,11 +87,13 @@ def _segment(whole: Region, saved: list[int], outputs: list[int], given: set[int
         else step._replace(args=tuple(place[arg] for arg in step.args))
         for value, step in ((value, whole.instructions[value]) for value in place)
     )
+    carry = whole.carry if len(whole.instructions) - 1 in needed - given else None
     region = Region(
         (),
         tuple(Input(whole.instructions[value].dtype, ANY_LAYOUT) for value in args),
         steps,
         tuple(output._replace(value=place[output.value]) for output in results),
-        whole_rows=any(isinstance(step.op, Reduction) for step in steps),
+        whole_rows=not carry and any(isinstance(step.op, Reduction | Scan) for step in steps),
+        carry=carry,
     )
     return Segment(region, tuple(args), saved, outputs)

@@ -6,8 +6,9 @@ import copy
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, Shape
+from tcalc.dtypes import BOOL, Array, DType, Shape
 from tcalc.engine.gpu.device import DeviceArray, Gpu, device_storage, explained
+from tcalc.engine.gpu.library import device_library
 from tcalc.storage import Layout, Store
 
 
@@ -22,6 +23,7 @@ class DeviceStore(Store):
     """An array on the device, shared and not copied, whatever its strides.
 
     Its elements are ready on the stream that is current when it is made. Any thread may `read` them to the host.
+    True is any byte but 0, as in the arrays of other programs.
     """
 
     def __init__(self, gpu: Gpu, array: DeviceArray, dtype: DType) -> None:
@@ -45,6 +47,11 @@ class DeviceStore(Store):
         shifted._first += distance
         return shifted
 
+    @property
+    def address(self) -> int:
+        """Of position 0."""
+        return self._array.data.ptr + self._first * self.dtype.itemsize
+
     def view(self, part: Layout) -> DeviceArray:
         return viewed(self.gpu, self._array, part._replace(offset=part.offset + self._first), self.dtype)
 
@@ -53,20 +60,26 @@ class DeviceStore(Store):
         if not part.size:
             return np.empty(part.shape, self.dtype.storage)
         with self.gpu.cupy.cuda.Device(self.device), self._stream:
-            array = self.gpu.download(self.view(part.unbroadcast()), self.dtype)
+            if not (array := self.view(part.unbroadcast())).flags.c_contiguous:
+                self._copy(array, array := self.gpu.empty(array.shape, self.dtype))
+            array = self.gpu.download(array, self.dtype)
+        array = array.view(np.uint8).astype(bool) if self.dtype is BOOL else array
         return array if array.shape == part.shape else np.broadcast_to(array, part.shape)
 
     def read_run(self, start: int, out: Array) -> None:
         out[...] = self.read(Layout(out.shape, (1,), start))
 
     def write(self, part: Layout, values: Array) -> None:
-        self.view(part)[...] = self.gpu.upload(values)
+        self._copy(self.gpu.upload(values), self.view(part))
 
     def fill(self, part: Layout, source: Store) -> None:
         if isinstance(source, DeviceStore):
-            self.view(part)[...] = source.view(Layout.contiguous(part.shape))
+            self._copy(source.view(Layout.contiguous(part.shape)), self.view(part))
         else:
             super().fill(part, source)
+
+    def _copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        device_library(self.gpu).convert_into(source, target, self.dtype, self.dtype)
 
 
 class BorrowedStore(DeviceStore):

@@ -10,26 +10,69 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, Shape
+from tcalc.dtypes import Array, DType, Shape, dtype_of
+from tcalc.engine.gpu.cuda.fused import add_copy, add_scan
 from tcalc.engine.gpu.device import DeviceArray, Gpu
-from tcalc.engine.gpu.partials import DevicePartialResults
+from tcalc.engine.gpu.launches import Launches, OnArrays, SlotView
+from tcalc.engine.gpu.partials import DevicePartialResults, add_combined
+from tcalc.engine.gpu.stages import add_region
 from tcalc.engine.gpu.store import DeviceStore, viewed
-from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.region import Instruction, Output, Region
 from tcalc.engine.run.grid import Grid
 from tcalc.engine.run.runner import Done
 from tcalc.engine.run.threads import run_in_threads
 from tcalc.engine.run.tiles import Collector
+from tcalc.ops.pointwise.elementwise import CONVERT
 from tcalc.storage import Layout, Store
 
-DeviceKernel = Callable[[Shape, Sequence[DeviceArray], list[DeviceArray]], None]
-"""`(shape, inputs, outputs)`, as `CudaKernel` takes them. A carry follows the outputs, as for a `TileFunction`."""
+
+def tile_kernel(gpu: Gpu, region: Region) -> OnArrays:
+    """It takes a tile's inputs and outputs, with length 1 on the axes that they do not vary along, and then its shape.
+
+    Where a scan runs through several tiles, the totals to hand on follow the outputs, and then any that it was handed.
+    """
+    count = len(region.inputs) + len(region.outputs)
+
+    def add(launches: Launches, views: list[SlotView], shape: Shape) -> None:
+        operands = [view.broadcast(shape) for view in views[:count]]
+        if views[count:]:
+            _add_resumed(launches, region, operands, *views[count:])
+        else:
+            add_region(launches, region, operands)
+
+    return OnArrays(gpu, add)
+
+
+def _add_resumed(
+    launches: Launches, region: Region, views: list[SlotView], after: SlotView, before: SlotView | None = None
+) -> None:
+    (*inputs, target), (*steps, scan) = views, region.instructions
+    assert region.carry
+    terms, totals = (launches.temporary(target.shape, after.dtype) for _ in range(2))
+    widened = Instruction(CONVERT, scan.args, after.dtype, {})
+    output = Output(after.dtype, terms.layout, len(steps))
+    add_region(launches, Region((), region.inputs, (*steps, widened), (output,)), [*inputs, terms])
+    length = target.shape[region.carry.axis]
+    ends = [
+        after.layout._replace(strides=terms.layout.strides, offset=at * terms.layout.strides[region.carry.axis])
+        for at in (0, length - 1)
+    ]
+    first, last = reversed(ends) if region.carry.backward else ends
+    if before:
+        add_combined(
+            launches, [before, terms.part(first), joined := launches.temporary(after.shape, after.dtype)], scan.op
+        )
+        add_copy(launches, joined, terms.part(first))
+    add_scan(launches, [terms, totals], scan.op, region.carry)
+    add_copy(launches, totals, target)
+    add_copy(launches, totals.part(last), after)
 
 
 def run_tiles(
     gpu: Gpu,
     region: Region,
     grid: Grid,
-    kernel: DeviceKernel,
+    kernel: OnArrays,
     stores: tuple[Sequence[Store], Sequence[Store]],
     workers: int,
     done: Done,
@@ -53,7 +96,7 @@ def run_tiles(
     run_in_threads(len(grid), make_worker, workers if overlaps else 1, grid.chain)
 
 
-class _Ferry:
+class _StagingBuffer:
     """A pinned buffer and its twin on the device."""
 
     def __init__(self, gpu: Gpu, size: int, dtype: DType) -> None:
@@ -96,7 +139,7 @@ class _Worker:
         gpu: Gpu,
         region: Region,
         grid: Grid,
-        kernel: DeviceKernel,
+        kernel: OnArrays,
         sources: Sequence[Store],
         targets: Sequence[Store],
     ) -> None:
@@ -106,14 +149,23 @@ class _Worker:
         self._kernel = kernel
         self._sources = sources
         self._targets = targets
-        self._carried: list[DeviceArray] = [None] if region.carry else []
-        self._ferries: dict[int, _Ferry] = {}
+        self._carried: DeviceArray = None
+        self._staging: dict[int, _StagingBuffer] = {}
         """By operand, inputs first."""
 
-    def _ferry(self, operand: int, layout: Layout, dtype: DType) -> _Ferry:
-        if operand not in self._ferries:
-            self._ferries[operand] = _Ferry(self._gpu, self._grid.elements_of(layout), dtype)
-        return self._ferries[operand]
+    def _staging_buffer(self, operand: int, layout: Layout, dtype: DType) -> _StagingBuffer:
+        if operand not in self._staging:
+            self._staging[operand] = _StagingBuffer(self._gpu, self._grid.elements_of(layout), dtype)
+        return self._staging[operand]
+
+    def _totals(self, index: int, shape: Shape) -> list[DeviceArray]:
+        """Room for those that a scan hands to the next tile, and those of the tile before."""
+        if self._grid.chain == 1 or not (carry := self._region.carry):
+            return []
+        before = [self._carried] if index % self._grid.chain else []
+        shape = (*shape[: carry.axis], 1, *shape[carry.axis + 1 :])
+        self._carried = self._gpu.empty(shape, self._region.outputs[0].dtype.accumulator)
+        return [self._carried, *before]
 
     def compute(self, index: int) -> dict[int, DeviceArray]:
         """Writes what it can of one tile, and returns the rest by output: partial results, for `Collector.add`."""
@@ -121,12 +173,12 @@ class _Worker:
         parts = [output.layout.within(box) for output in region.outputs]
         outputs: list[DeviceArray] = []
         partials: dict[int, DeviceArray] = {}
-        leaving: dict[int, _Ferry] = {}
+        leaving: dict[int, _StagingBuffer] = {}
         try:
             inputs = [
                 store.view(access.layout.within(box))
                 if isinstance(store, DeviceStore)
-                else self._ferry(at, access.layout, access.dtype).send(store, access.layout.within(box))
+                else self._staging_buffer(at, access.layout, access.dtype).send(store, access.layout.within(box))
                 for at, (access, store) in enumerate(zip(region.inputs, self._sources, strict=True))
             ]
             for at, (output, store, part) in enumerate(zip(region.outputs, self._targets, parts, strict=True)):
@@ -136,14 +188,15 @@ class _Worker:
                 elif isinstance(store, DeviceStore):
                     outputs.append(store.view(part))
                 else:
-                    leaving[at] = self._ferry(len(inputs) + at, output.layout, output.dtype)
+                    leaving[at] = self._staging_buffer(len(inputs) + at, output.layout, output.dtype)
                     outputs.append(leaving[at].room(part.shape))
-            outputs += self._carried if index % self._grid.chain else [None] * len(self._carried)
-            self._kernel(tuple(map(len, box)), inputs, outputs)
-            self._carried = outputs[len(region.outputs) :]
-            arrays = {at: ferry.fetch(parts[at].shape) for at, ferry in leaving.items()}
+            shape, dtypes = tuple(map(len, box)), [access.dtype for access in region.inputs]
+            dtypes += [dtype_of(partials[at]) if at in partials else out.dtype for at, out in enumerate(region.outputs)]
+            totals = self._totals(index, shape)
+            self._kernel([*inputs, *outputs, *totals], [*dtypes, *map(dtype_of, totals)], shape)
+            arrays = {at: buffer.fetch(parts[at].shape) for at, buffer in leaving.items()}
         finally:
-            if self._ferries:
+            if self._staging:
                 self._gpu.wait()  # after a failure too: a buffer must not go back to its pool while it is being copied
         for at, array in arrays.items():
             self._targets[at].write(parts[at], array)

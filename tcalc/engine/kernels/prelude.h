@@ -12,6 +12,7 @@ TC_INLINE double2 tc_complex128(double x, double y) { double2 z; z.x = x; z.y = 
 
 /* Half types are held as their bits. The conversions have no branches, so that they vectorise. */
 
+#ifndef TC_HAS_HALF_CONVERSIONS
 TC_INLINE float tc_from_bfloat16(unsigned h) { return tc_float(h << 16); }
 
 TC_INLINE unsigned tc_to_bfloat16(float x) {
@@ -35,6 +36,7 @@ TC_INLINE unsigned tc_to_float16(float x) {
     unsigned beyond = u > 0x7f800000u ? 0x7e00u : 0x7c00u;
     return (u >= 0x47800000u ? beyond : finite) | ((tc_bits(x) >> 16) & 0x8000u);
 }
+#endif
 
 /* There and back in one go, for the rounding between two operations. */
 

@@ -6,23 +6,27 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tcalc.dtypes import FLOAT32, FLOAT64, DType
 from tcalc.engine.plan import joins
+from tcalc.engine.plan.loop_fusion import Blocking
 from tcalc.engine.plan.lower import call_key
 from tcalc.engine.plan.region import product_region
 from tcalc.engine.plan.stages import CallStage, RegionStage
 from tcalc.engine.plan.term_builder import TermBuilder
-from tcalc.engine.plan.terms import Buffer, Computed, Joined, Load, Scalar, Term, Write
+from tcalc.engine.plan.terms import GATHER, Buffer, Computed, Joined, Load, Scalar, Term, Write
 from tcalc.graph.broadcasting import stripped
 from tcalc.graph.kinds import Call, Product, Reduction, Scan, View
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import CONSTANT, STORED
-from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.shape import views
+from tcalc.ops.shape.gather import TAKE
 from tcalc.ops.shape.views import BROADCAST, CONCATENATE, RESHAPE, TRANSPOSE
 from tcalc.storage import ArrayStore, Layout, Store
 
 LONGEST_FUSED_ROW = 1 << 18
-_LONG_ROW = 1 << 14
+# A fused row goes to one block of a GPU's threads, so the sums of a few long rows take a stage of their own.
+_LONG_ROW, _FEWEST_DEVICE_ROWS = 1 << 14, 256
 # These bound the size of a kernel, and the work that is done again when two regions share an expression.
 _MOST_FUSED_OPS = 160
 _MOST_OPS_UNDER_A_VIEW = 32
@@ -43,9 +47,15 @@ class Fusion:
     """The terms of a lowered graph. `layouts` are those of the stores that will be fed for its leaves."""
 
     def __init__(
-        self, order: Sequence[Node], layouts: Mapping[Store, Layout], terms: TermBuilder, fewest_long_rows: int
+        self,
+        order: Sequence[Node],
+        outputs: Sequence[Node],
+        layouts: Mapping[Store, Layout],
+        terms: TermBuilder,
+        blocking: Blocking,
     ) -> None:
-        self._fewest_long_rows = fewest_long_rows
+        self._blocking = blocking
+        self._rounded = _rounded_at_once(order, outputs) if blocking.on_device else {}
         self._terms = terms
         self._layouts = layouts
         self._calls: dict[Any, CallStage] = {}
@@ -91,6 +101,8 @@ class Fusion:
         args = [self._term[arg] for arg in node.args]
         if op is BROADCAST or (op is RESHAPE and stripped(node.args[0].shape) == stripped(node.shape)):
             return args[0]
+        if op is CONVERT and args[0].dtype is dtype:
+            return args[0]
         if op is CONCATENATE and node.size >= views.LEAST_FUSED_JOIN:
             return joins.concatenated(terms, node, args)
         if any(isinstance(arg, Joined) for arg in args):
@@ -100,7 +112,9 @@ class Fusion:
         if isinstance(op, View):
             # BLAS transposes for free, and overlapping windows would compute each element many times.
             repeats = node.size > node.args[0].size and args[0].is_costly
-            arg = terms.stored(args[0]) if repeats or (node in self._transposed_factors and args[0].args) else args[0]
+            is_factor = node in self._transposed_factors and args[0].args
+            is_half = self._blocking.on_device and _is_widened(args[0]) and not args[0].args[0].args
+            arg = terms.stored(args[0]) if repeats or (is_factor and not is_half) else args[0]
             return terms.viewed(arg, node.args[0].shape, lambda layout: op.relayout(layout, **node.params))
         if isinstance(op, Elementwise):
             return terms.elementwise(op, args, node.shape, dtype, node.params)
@@ -108,11 +122,24 @@ class Fusion:
             return self._along_axes(node, args[0])
         if isinstance(op, Scan):
             return self._scanned(node, terms.stored(args[0]) if args[0].rows else args[0])
+        if op is TAKE and self._blocking.gathers and node.args[0].size:
+            return self._gathered(node, terms.stored(args[0]), args[1])
+        if self._blocking.on_device and _has_half_factors(node, args):
+            args = [arg.args[0] for arg in args]
         return self._called(node, [terms.stored(arg) for arg in args])
+
+    def _gathered(self, node: Node, table: Load, index: Term) -> Term:
+        terms, axis = self._terms, node.params["axis"]
+        layout = table.layout.broadcast(node.args[0].shape)
+        first = terms.load(table.buffer, layout._replace(shape=(*node.shape[:axis], 1, *node.shape[axis + 1 :])))
+        along = (node.shape[axis], *[1] * (node.ndim - axis - 1))
+        index = terms.viewed(index, along[:1], lambda layout: layout.reshaped(along))
+        params = {"stride": layout.strides[axis], "length": layout.shape[axis]}
+        return terms.elementwise(GATHER, [first, index], node.shape, node.dtype, params)
 
     def _along_axes(self, node: Node, arg: Term) -> Term:
         domain = stripped(node.args[0].shape)
-        is_shared = domain[-1:] >= (_LONG_ROW,) and node.size < self._fewest_long_rows
+        is_shared = self._blocking.on_device and domain[-1:] >= (_LONG_ROW,) and node.size < _FEWEST_DEVICE_ROWS
         if not is_along_rows(node) or is_shared:
             buffer = Buffer(node.shape, node.dtype)
             self._terms.fold(buffer, Layout.contiguous(node.shape), arg, domain, node.op)
@@ -130,10 +157,12 @@ class Fusion:
         return self._terms.load(buffer)
 
     def _called(self, node: Node, operands: list[Load]) -> Load:
-        buffer, reads = Buffer(node.shape, node.dtype), [load.buffer for load in operands]
+        is_wide = isinstance(node.op, Product) and not operands[0].dtype.is_half
+        buffer = Buffer(node.shape, node.dtype if is_wide else self._rounded.get(node, node.dtype))
+        reads = [load.buffer for load in operands]
         layouts = [load.layout.broadcast(arg.shape) for load, arg in zip(operands, node.args, strict=True)]
         if isinstance(node.op, Product):
-            region = product_region(node.op, layouts, node.shape, node.dtype)
+            region = product_region(node.op, layouts, operands[0].dtype, buffer)
             self._terms.producers[buffer] = [RegionStage(region, reads, [buffer])]
         else:
             call = self._calls.setdefault(
@@ -144,3 +173,30 @@ class Fusion:
             call.picks.append(node.params.get("result", 0))
             self._terms.producers[buffer] = [call]
         return self._terms.load(buffer)
+
+
+def _is_widened(term: Term) -> bool:
+    return isinstance(term, Computed) and term.op is CONVERT and term.args[0].dtype.is_half
+
+
+def _has_half_factors(node: Node, args: list[Term]) -> bool:
+    """Whether it is a product that tensor cores may compute, on its operands from before they were widened."""
+    half = node.params.get("operands") if isinstance(node.op, Product) and node.dtype is FLOAT32 else None
+    return all(_is_widened(arg) and arg.args[0].dtype is half for arg in args)
+
+
+def _rounded_at_once(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, DType]:
+    """The products and scatter-adds whose one use is a cast of their totals. A GPU rounds those as it stores them."""
+    uses = Counter(arg for node in order for arg in node.args) + Counter(outputs)
+    found = {}
+    for cast in order:
+        if cast.op is CONVERT and cast.dtype.kind == "f":
+            (node,) = cast.args
+            while node.op is RESHAPE and uses[node] == 1:
+                (node,) = node.args
+            is_total = isinstance(node.op, Call) and node.op.adds and not node.op.along_axis and node.dtype is FLOAT64
+            if uses[node] == 1 and (
+                is_total or (isinstance(node.op, Product) and node.params["operands"] is cast.dtype)
+            ):
+                found[node] = cast.dtype
+    return found

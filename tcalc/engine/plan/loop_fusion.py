@@ -18,9 +18,9 @@ from tcalc.engine.settings import Settings
 from tcalc.ops.reduce.reductions import SUM
 from tcalc.storage import Layout
 
-_CACHED_BLOCK, _DEVICE_BLOCK = 1 << 21, 1 << 26
+_CACHED_BLOCK, _STREAMED_BLOCK = 1 << 21, 1 << 26
+_BLOCKS_IN_A_DEVICE = 128
 _FEWEST_BLOCKS = 4
-_DEVICE_ROWS = 256
 _SHORTEST_RUN = 256
 """In bytes. A strip of columns that is narrower wastes most of what is fetched for it."""
 
@@ -33,17 +33,21 @@ class Blocking(NamedTuple):
     target: int
     most: int
     streams: bool
-    fewest_long_rows: int = 0
-    """A fused row goes to one block of a GPU's threads, so the sums of fewer rows take a stage of their own."""
+    on_device: bool = False
+    gathers: bool = False
+    """Whether a kernel can load from any place in a tensor, since none has to stream to or from the device."""
     is_uniform: bool = False
     """Blocks do not shrink as intermediates grow in number, so two loops over one tensor cut it alike."""
 
 
-def blocking_for(settings: Settings, *, streams: bool) -> Blocking:
+def blocking_for(settings: Settings, *, streams: bool, device_memory: int = 0) -> Blocking:
     """Threads have no say, so that they change no sum."""
-    most = (settings.memory or 1 << 62) // 16
-    target = 32 * settings.tile if settings.tile else _DEVICE_BLOCK if settings.engine == "cupy" else _CACHED_BLOCK
-    return Blocking(max(min(target, most // 2), 1), most, streams, _DEVICE_ROWS if settings.engine == "cupy" else 0)
+    most, target = (settings.memory or 1 << 62) // 16, _CACHED_BLOCK
+    if device_memory:
+        target = 1 << (device_memory // _BLOCKS_IN_A_DEVICE).bit_length() >> 1
+        target = min(target, _STREAMED_BLOCK) if streams else target
+    target = 32 * settings.tile if settings.tile else target
+    return Blocking(max(min(target, most // 2), 1), most, streams, device_memory > 0)
 
 
 def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blocking: Blocking) -> list[Stage]:
@@ -216,10 +220,10 @@ def _loop(shape: _Shape, outside: Collection[Buffer], blocking: Blocking) -> Loo
 
 
 def _fold_port(stage: Member, position: int) -> Port:
-    """Partial results stay in their accumulator. BLAS has none, so those of a product keep its dtype."""
+    """Partial results stay in their accumulator. BLAS has none, so those of a product keep a wide dtype."""
     if isinstance(stage, CallStage):
-        return Port(Buffer(stage.layouts[-1].shape, stage.writes[0].dtype), stage.layouts[-1], 0, SUM)
+        return Port(Buffer(stage.layouts[-1].shape, stage.writes[0].dtype.accumulator), stage.layouts[-1], 0, SUM)
     dtype, layout, _, fold = stage.region.outputs[position]
     assert fold
     part = layout.unbroadcast()
-    return Port(Buffer(part.shape, dtype if stage.region.is_product else fold.accumulator(dtype)), part, 0, fold)
+    return Port(Buffer(part.shape, dtype.wide if stage.region.is_product else fold.accumulator(dtype)), part, 0, fold)

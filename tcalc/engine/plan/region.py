@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, Shape
-from tcalc.engine.plan.terms import LOAD, Buffer, Computed, Load, Scalar, Term, Write, expression
+from tcalc.engine.plan.terms import GATHER, LOAD, Buffer, Computed, Load, Scalar, Term, Write, expression
 from tcalc.graph.kinds import Product, Reduction
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.reduce.reductions import SUM
@@ -89,6 +89,15 @@ class Region(NamedTuple):
         return self.is_product and min(self.shape[-3:]) <= 16
 
     @property
+    def tables(self) -> dict[int, list[int]]:
+        """The inputs that it gathers from, each with the strides of the axes that its layout leaves out."""
+        found: dict[int, list[int]] = {}
+        for step in self.instructions:
+            if step.op is GATHER:
+                found.setdefault(self.instructions[step.args[0]].params["input"], []).append(step.params["stride"])
+        return found
+
+    @property
     def work(self) -> int:
         """In additions of one element."""
         ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
@@ -140,19 +149,22 @@ def fused_region(writes: Sequence[Write], stored: Mapping[Term, Load]) -> tuple[
     return region, [load.buffer for load in loads]
 
 
-def product_region(op: Product, operands: Sequence[Layout], result: Shape, dtype: DType) -> Region:
-    """A matrix product as a sum over the inner axis, so that it is cut into tiles like any other region."""
-    *batch, rows, columns = result
+def product_region(op: Product, operands: Sequence[Layout], dtype: DType, result: Buffer) -> Region:
+    """A matrix product as a sum over the inner axis, so that it is cut into tiles like any other region.
+
+    Its operands have this dtype. Half ones are multiplied and added in float32.
+    """
+    *batch, rows, columns = result.shape
     inner = operands[0].shape[-1]
-    shape = (*result, inner)
+    shape = (*result.shape, inner)
     a, b = operands[0].broadcast((*batch, rows, inner)), operands[1].broadcast((*batch, inner, columns))
     inputs = (
         Input(dtype, Layout(shape, (*a.strides[:-1], 0, a.strides[-1]), a.offset)),
         Input(dtype, Layout(shape, (*b.strides[:-2], 0, b.strides[-1], b.strides[-2]), b.offset)),
     )
     loads = [Instruction(LOAD, (), dtype, {"input": position}) for position in range(2)]
-    output = Output(dtype, Layout.contiguous((*result, 1)).broadcast(shape), 2, SUM)
-    return Region(shape, inputs, (*loads, Instruction(op, (0, 1), dtype, {})), (output,))
+    output = Output(result.dtype, Layout.contiguous((*result.shape, 1)).broadcast(shape), 2, SUM)
+    return Region(shape, inputs, (*loads, Instruction(op, (0, 1), dtype.wide, {})), (output,))
 
 
 def copy_region(size: int, dtype: DType) -> Region:

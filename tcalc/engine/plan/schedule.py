@@ -27,7 +27,7 @@ def make_plan(
     order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout], blocking: Blocking
 ) -> Plan:
     terms = TermBuilder(streams=blocking.streams)
-    fusion = Fusion(order, layouts, terms, blocking.fewest_long_rows)
+    fusion = Fusion(order, outputs, layouts, terms, blocking)
     results: dict[Buffer | None, None] = {}
     buffers = []
     for node in outputs:

@@ -14,6 +14,8 @@ from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.storage import Box, Layout, Store
 
 LOAD = Leaf("load")
+GATHER = Elementwise("gather_at", operands="table index", wraps=False)
+"""On a GPU, a load at a computed address: `index` times the param `stride` past the load `table`, within `length`."""
 _SHORT_ROW = 1 << 10
 
 

@@ -15,7 +15,7 @@ from tcalc.engine.plan.region import Input, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import BlockCollector, Done, run_block
+from tcalc.engine.run.runner import BlockCollector, Done, Runner, run_block
 from tcalc.engine.run.threads import limited_blas, run_in_threads
 from tcalc.engine.run.tiles import Collector, Kernel, TileWorker
 from tcalc.engine.settings import Settings
@@ -71,7 +71,7 @@ def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, 
         return make_kernels(tiled, settings._replace(jit="never"), notify)
 
 
-class CpuRunner:
+class CpuRunner(Runner):
     """Grids and kernels are made once, for the stages of loops too."""
 
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:

@@ -27,6 +27,10 @@ class Runner(Protocol):
     def prepare(self, stores: dict[Buffer, Store]) -> None:
         """Before each run. Refuses a plan that does not fit in memory, and may exchange the stores of inputs."""
 
+    def replay(self, stores: dict[Buffer, Store]) -> bool:
+        """Runs the whole plan at once and gives `stores` its results, if the runner can."""
+        return False
+
     def allocate(self, buffer: Buffer) -> Store: ...
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None: ...
@@ -41,7 +45,8 @@ class Runner(Protocol):
 def execute(runner: Runner, stores: dict[Buffer, Store], report: Callable[[float, int], None] | None) -> None:
     """`stores` has the inputs and the results that have a destination, and gets the other results."""
     runner.prepare(stores)
-    _walk(runner, runner.plan, stores, _progress(runner.plan, report) if report else itertools.repeat(unreported))
+    if not runner.replay(stores):
+        _walk(runner, runner.plan, stores, _progress(runner.plan, report) if report else itertools.repeat(unreported))
 
 
 def unreported(tiles: int) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 from tcalc.dtypes import Array, DType, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import broadcast_shapes
-from tcalc.graph.kinds import MATRICES, Call, Product
+from tcalc.graph.kinds import MATRICES, Call, Product, View
 from tcalc.graph.node import Node
+from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.ops.pointwise.complex_numbers import conj
-from tcalc.ops.pointwise.elementwise import cast, cast_all, same
+from tcalc.ops.pointwise.elementwise import CAST, cast, cast_all, same
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.triangles import diagonal
@@ -50,22 +51,29 @@ def _product_adjoint(g: Node, node: Node, position: int) -> Node:
     return g @ transposed(b) if position == 0 else transposed(a) @ g
 
 
-def _exact_product(a: Array, b: Array) -> Any:
+def _exact_product(a: Array, b: Array, operands: DType | None) -> Any:
     """Python's integers are slow, and repeated squaring would grow them without bound."""
     if a.size * b.shape[-1] > 1 << 20 or any(value.bit_length() > 1024 for x in (a, b) for value in x.flat):
         raise OverflowError
     return a @ b
 
 
-def _expand_outer(a: Node, b: Node) -> Node | None:
+def _expand_outer(a: Node, b: Node, operands: DType | None) -> Node | None:
     """An outer product fuses. As in any sum, the 0 turns -0 into 0."""
     is_large = max(a.size * b.shape[-1], b.size * a.shape[-2]) >= _LEAST_FUSED_OUTER
     return a * b + 0 if a.shape[-1] == 1 and a.dtype.kind == "f" and is_large else None
 
 
+def _widened_from(x: Node) -> DType | None:
+    """The half type that a function has widened. Who writes `float32(a) @ float32(b)` asks for float32's sums."""
+    while isinstance(x.op, View) or x.op.same_as is not None:
+        x = x.args[x.op.same_as or 0]
+    return x.args[0].dtype if x.op is CAST and x.args[0].dtype.is_half and not is_written_cast(x) else None
+
+
 MATMUL = Product(
     "matmul",
-    compute=lambda xp, a, b: xp.matmul(a, b),
+    compute=lambda xp, a, b, operands: xp.matmul(a, b),
     expand=_expand_outer,
     exact=_exact_product,
     adjoint=_product_adjoint,
@@ -95,7 +103,8 @@ def matmul(a: Node, b: Node) -> Node:
         a, b = reshape(a, (math.prod(a.shape[:-1]), inner)), reshape(b, (inner, math.prod(columns)))
     elif not rows:
         a = reshape(a, (1, inner))
-    product = MATMUL.node([a, b], (*(batch if b.ndim > 2 else ()), a.shape[-2], b.shape[-1]), dtype.wide)
+    shape, halves = (*(batch if b.ndim > 2 else ()), a.shape[-2], b.shape[-1]), {_widened_from(a), _widened_from(b)}
+    product = MATMUL.node([a, b], shape, dtype.wide, operands=halves.pop() if len(halves) == 1 else None)
     return cast(reshape(product, batch + rows + columns), dtype)
 
 

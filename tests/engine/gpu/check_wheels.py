@@ -16,11 +16,11 @@ import cupyx
 import cupyx.scipy.special
 import numpy as np
 import pytest
+from tcalc.engine.gpu.cuda_kernel import plan_launch
+from tcalc.engine.gpu.cuda_source import CudaSource
 
 from tcalc.dtypes import DTYPES
 from tcalc.engine.gpu import device
-from tcalc.engine.gpu.cuda_kernel import plan_launch
-from tcalc.engine.gpu.cuda_source import CudaSource
 from tcalc.engine.plan.region import Input, Instruction, Output, Region
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction

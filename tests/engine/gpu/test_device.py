@@ -64,7 +64,7 @@ def test_a_decomposition_that_does_not_converge(name):
 
 def test_a_missing_library():
     with double.installed(double.make_modules()) as cupy:
-        cupy.matmul = failing(ImportError("libcublas.so.13: cannot open shared object file"))
+        cupy.cuda.device.get_cublas_handle = failing(ImportError("libcublas.so.13: cannot open shared object file"))
         assert "library is missing: libcublas" in run("eye(2) @ eye(2)", "--engine", "cupy", status=2).stderr
 
 

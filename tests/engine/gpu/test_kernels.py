@@ -4,12 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from tcalc.engine.gpu.tiles import tile_kernel
 
 from tcalc.dtypes import DTYPES, FLOAT32, FLOAT64
-from tcalc.engine.gpu import geometry
-from tcalc.engine.gpu.cuda_kernel import CudaKernel, fold_kernel
+from tcalc.engine.gpu.cuda import geometry
 from tcalc.engine.gpu.device import current_gpu
-from tcalc.engine.plan.region import single_op
+from tcalc.engine.plan import fusion
+from tcalc.engine.plan.region import ANY_LAYOUT, Output, single_op
 from tcalc.graph.node import OPS
 from tcalc.ops.reduce.reductions import SUM
 from tests.support import BFLOAT16, CUPY, assert_matches, evaluate
@@ -39,11 +40,11 @@ def test_sizes_around_a_vector_and_a_block(dtype):
 @pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
 def test_views_at_every_offset_leave_their_neighbours_alone(dtype, cupy):
     gpu, x = current_gpu(), whole(80, dtype=dtype)
-    kernel = CudaKernel(gpu, single_op(OPS["add"], [DTYPES[dtype]] * 2, DTYPES[dtype], {}))
+    kernel = tile_kernel(gpu, single_op(OPS["add"], [DTYPES[dtype]] * 2, DTYPES[dtype], {}))
     on_device = gpu.upload(x)
     for a, b, c in itertools.product((0, 1, 16), (0, 3), (0, 2, 16)):
         out, want = gpu.upload(np.full(80, 99, dtype)), np.full(80, 99, dtype)
-        kernel((37,), [on_device[a : a + 37], on_device[b : b + 37]], [out[c : c + 37]])
+        kernel([on_device[a : a + 37], on_device[b : b + 37], out[c : c + 37]], [DTYPES[dtype]] * 3, (37,))
         want[c : c + 37] = x[a : a + 37] + x[b : b + 37]
         assert_matches(out.get(), want, rtol=0)
 
@@ -104,7 +105,8 @@ def test_complex_sums_and_products():
 def test_a_sum_takes_two_launches_and_any_layout_of_its_result():
     gpu, x = current_gpu(), whole(600, 2, 40)
     out = gpu.upload(np.zeros((40, 2, 1))).transpose(2, 1, 0)
-    fold_kernel(gpu, SUM, FLOAT32, FLOAT64)(x.shape, [gpu.upload(x)], [out])
+    region = single_op(OPS["convert"], [FLOAT32], FLOAT32, {})._replace(outputs=(Output(FLOAT64, ANY_LAYOUT, 0, SUM),))
+    tile_kernel(gpu, region)([gpu.upload(x), out], [FLOAT32, FLOAT64], x.shape)
     assert_matches(out.get(), x.sum(0, np.float64, keepdims=True), rtol=0)
 
 
@@ -134,3 +136,68 @@ def test_more_operands_than_a_launch_can_pass():
     x = whole(140, 3, 5)
     total = " + ".join(f"x[{index}, :, ::2]" for index in range(140))
     assert_exact(f"({total},)", [x[:, :, ::2].sum(0)], x=x)
+
+
+AROUND_ROWS = (2, 3, 16, 17, 31, 33, 127, 128, 132, 1023, 1024, 4100, 8192, 16383)
+"""The lengths at which a row goes to one thread, to part of a warp, to several warps, and out of registers."""
+
+
+@pytest.mark.parametrize("columns", [*AROUND_ROWS, 16388, 40000])
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float32, np.float64], ids=str)
+def test_rows_of_every_length_with_their_column_sums(columns, dtype, monkeypatch):
+    monkeypatch.setattr(fusion, "_FEWEST_DEVICE_ROWS", 0)
+    monkeypatch.setattr(geometry, "_FULL_DEVICE", 1024)
+    x, w = whole(11, columns, dtype=dtype), whole(columns, dtype=dtype, seed=1)
+    shifted = (wide := x.astype(np.float64)) * w.astype(np.float64) - wide.max(1, keepdims=True)
+    y = shifted * shifted.sum(1, keepdims=True)
+    source = "s = float64(x * w - max(x, axis=1, keepdims=True)); y = s * sum(s, axis=1, keepdims=True)"
+    assert_exact(f"{source}; (y, sum(y, axis=0), min(y, axis=1), sum(y))", [y, y.sum(0), y.min(1), y.sum()], x=x, w=w)
+
+
+@pytest.mark.parametrize("columns", [5, 40, 300, 9000])
+def test_the_threads_of_a_row_agree_on_the_sign_of_its_maximum(columns):
+    x = np.where(whole(3, columns) > 0, 0.0, -0.0)
+    signs = np.signbit(evaluate("max(x, axis=1, keepdims=True) * (x + 1)", CUPY, x=x))
+    assert (signs == signs[:, :1]).all()
+
+
+@pytest.mark.parametrize("shape", [(15, 64), (16, 16), (63, 65), (64, 128), (130, 33), (3, 70, 20)], ids=str)
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64, np.complex128])
+def test_transposes_go_through_squares(shape, dtype):
+    x, y, z = (whole(*shape, dtype=dtype, seed=seed) for seed in range(3))
+    plain = np.ascontiguousarray(z.mT)
+    total = x.mT * y.mT + z.mT - plain
+    inputs = {"x": x, "y": y, "z": z, "plain": plain}
+    assert_exact("(x.mT * y.mT + z.mT - plain, -x.mT)", [total, -x.mT], **inputs)
+    if dtype is not np.complex128:
+        assert_exact(
+            "(max(x.mT * plain, axis=-2), min(x.mT * plain))", [(x.mT * plain).max(-2), (x.mT * plain).min()], **inputs
+        )
+
+
+def backward(x, axis):
+    return np.flip(np.flip(x, axis).cumsum(axis), axis)
+
+
+@pytest.mark.parametrize("columns", [*AROUND_ROWS, 70001])
+def test_scans_within_rows(columns):
+    x, g = whole(3, columns, dtype=float), whole(3, columns, dtype=float, seed=1)
+    s = (x - x.max(1, keepdims=True)).cumsum(1)
+    source = "s = cumsum(x - max(x, axis=1, keepdims=True), 1); (s, s - min(s, axis=1, keepdims=True), cumsum(s, 1))"
+    assert_exact(source, [s, s - s.min(1, keepdims=True), s.cumsum(1)], x=x)
+    assert_exact("(grad(cumsum(x, 1), x, g),)", [backward(g, 1)], x=x, g=g)
+    assert_exact("s = cumsum(x, 1); (s, grad(s, x, s * g))", [x.cumsum(1), backward(x.cumsum(1) * g, 1)], x=x, g=g)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((300_001,), 0), ((2, 270_000), 1), ((127, 5), 0), ((129, 260), 0), ((9000, 3), 0), ((3, 700, 2, 4), 1)],
+    ids=str,
+)
+@pytest.mark.parametrize("tile", [None, 5000])
+def test_scans_in_bands(shape, axis, tile):
+    x, g = whole(*shape), whole(*shape, seed=1)
+    source = f"s = cumsum(x, {axis}); (cumsum(x * g, {axis}), grad(s, x, g), cumprod(int8(x) | 1, {axis}))"
+    wanted = (x * g).cumsum(axis), backward(g, axis), (x.astype(np.int8) | 1).cumprod(axis)
+    for got, want in zip(evaluate(source, CUPY._replace(tile=tile), x=x, g=g), wanted, strict=True):
+        assert_matches(got, want, rtol=0)

@@ -10,6 +10,7 @@ import tcalc.ops
 from tcalc import TcalcError
 from tcalc.engine.gpu.device import current_gpu
 from tcalc.engine.gpu.library import DeviceLibrary, device_library
+from tcalc.engine.plan.terms import GATHER
 from tcalc.graph.kinds import Leaf, Reduction
 from tcalc.graph.node import OPS
 from tcalc.ops.leaves import stored
@@ -30,8 +31,12 @@ special.digamma special.erfinv special.gamma special.gammaln special.zeta
 """
 
 
+# The engine has kernels of its own for the ops that call these.
+NEVER_CALLED = ("matmul", "sort_at")
+
+
 def is_vetted(name):
-    return name in VETTED.split() or hasattr(DeviceLibrary, name)
+    return name in (*VETTED.split(), *NEVER_CALLED) or hasattr(DeviceLibrary, name)
 
 
 def is_expanded(op, kind):
@@ -48,7 +53,7 @@ def test_every_op_has_a_gpu_form(op):
         needs_library = {kind for kind in kinds - set(op.c) if not is_expanded(op, kind)}
         assert not needs_library or is_vetted(op.ufunc), f"{op.ufunc} is called on {needs_library}"
     else:
-        assert isinstance(op, Leaf) or op.compute or op.expand
+        assert isinstance(op, Leaf) or op is GATHER or op.compute or op.expand
 
 
 def test_ops_call_only_functions_whose_cupy_source_was_read():
@@ -151,7 +156,7 @@ def test_running_sums_in_runs(agree, shape, dtype):
 
 def test_an_integer_product_with_more_rows_than_a_grid_has_blocks(cupy):
     gpu, column = current_gpu(), (np.arange(8_388_481, dtype=np.int32) % 11).astype(np.int8)[:, None]
-    product = device_library(gpu).matmul(gpu.upload(column), gpu.upload(np.full((1, 1), 3, np.int8)))
+    product = tcalc.evaluate("a @ b", {"a": gpu.upload(column), "b": np.full((1, 1), 3, np.int8)}, engine="cupy")
     assert np.array_equal(product.get(), 3 * column)
 
 

@@ -6,11 +6,10 @@ import pytest
 import tcalc
 from tcalc.api.devices import placed
 from tcalc.engine.gpu import placement
-from tcalc.engine.gpu.cuda_kernel import plan_launch
 from tcalc.engine.gpu.device import current_gpu
 from tests.engine import test_loops
 from tests.engine.gpu.double.cuda import MEMORY, Stream, counted
-from tests.engine.plans import plan_of
+from tests.engine.gpu.listing import launches_of
 from tests.support import BFLOAT16, CUPY, ON_A_GPU, assert_matches, evaluate, run
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -122,6 +121,7 @@ def test_evaluate_in_a_loop_neither_copies_nor_waits():
 @on_the_double
 def test_the_factors_of_a_product_go_up_once(monkeypatch):
     monkeypatch.setattr(placement, "_LIBRARY_TILE", 2048)
+    monkeypatch.setattr(placement, "_SMALL", 0)
     with counted() as counts:
         assert_matches(evaluate("x @ y.T", CUPY, x=X, y=Y), X @ Y.T, rtol=0)
     assert counts.products > 1 and counts.bytes_in == X.nbytes + Y.nbytes and counts.bytes_out == 96 * 96 * 4
@@ -138,11 +138,8 @@ def test_the_factors_of_a_product_go_up_once(monkeypatch):
 )
 def test_launches_fill_a_large_gpu(source, shape):
     """An H100 has 132 multiprocessors."""
-    for stage in plan_of(source, CUPY, x=shape).stages:
-        if stage.region.size > 10**6:
-            dtypes = tuple(output.dtype for output in stage.region.outputs)
-            launch = plan_launch(stage.region, stage.layouts, [0] * len(stage.layouts), dtypes)
-            assert np.prod(launch.threads) == 256 and 132 <= launch.blocks <= stage.region.size / 500
+    large = [launch for launch in launches_of(source, x=shape) if launch.bytes > 10**6]
+    assert large and all(132 * 256 <= each.blocks * each.threads <= np.prod(shape) / 2 for each in large)
 
 
 def test_few_long_rows():

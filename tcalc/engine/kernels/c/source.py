@@ -14,7 +14,7 @@ from tcalc.engine.kernels import scalar_code
 from tcalc.engine.kernels.c import lanes, vector_math
 from tcalc.engine.kernels.c.accumulator import Accumulator
 from tcalc.engine.kernels.c.lanes import SIMD
-from tcalc.engine.kernels.c.phases import Phases
+from tcalc.engine.kernels.phases import Phases
 from tcalc.engine.kernels.scalar_code import combined, converted, memory_type, value_type
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.terms import LOAD

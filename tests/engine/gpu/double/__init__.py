@@ -13,7 +13,9 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from tests.engine.gpu.double import arrays, cuda, functions, kernels
+from tests.engine.gpu.double import arrays, cublas, cuda, functions, kernels
+
+CUBLAS = ["gemmStridedBatchedEx", "setMathMode"]
 
 
 def _module(name, fallback=None, **members):
@@ -40,10 +42,11 @@ def make_modules():
         getDeviceCount=lambda: 1,
         getDevice=cuda.getDevice,
         getDeviceProperties=lambda device: {"name": b"no GPU"},
-        memGetInfo=lambda: (cuda.MEMORY.capacity - cuda.MEMORY.used, cuda.MEMORY.capacity),
+        memGetInfo=cuda.memGetInfo,
     )
     nvrtc = _module("nvrtc", **{name: getattr(kernels, name) for name in kernels.NVRTC})
     pool = types.SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: cuda.MEMORY.used, get_limit=lambda: 0)
+    pool.free_all_blocks = lambda: None
     cupy = _module(
         "cupy",
         np,
@@ -58,6 +61,12 @@ def make_modules():
             Module=kernels.Module,
             Device=cuda.Device,
             Stream=cuda.Stream,
+            Event=cuda.Event,
+            alloc=cuda.alloc,
+            cublas=_module("cublas", **{name: getattr(cublas, name) for name in CUBLAS}),
+            UnownedMemory=cuda.UnownedMemory,
+            MemoryPointer=cuda.pointer_into,
+            device=_module("cupy.cuda.device", get_cublas_handle=cublas.get_cublas_handle),
             get_current_stream=cuda.get_current_stream,
             alloc_pinned_memory=cuda.alloc_pinned_memory,
         ),

@@ -9,7 +9,9 @@ import weakref
 import numpy as np
 
 POISON = 0xCD
-COUNTS = types.SimpleNamespace(bytes_in=0, bytes_out=0, waits=0, launches=0, products=0, pinned_allocations=0)
+COUNTS = types.SimpleNamespace(
+    bytes_in=0, bytes_out=0, waits=0, launches=0, products=0, half_products=0, pinned_allocations=0, memory_queries=0
+)
 """What tests want to bound. A call of CuPy's that computes counts as one launch."""
 
 
@@ -69,6 +71,11 @@ class Memory:
 MEMORY = Memory()
 
 
+def memGetInfo():
+    COUNTS.memory_queries += 1
+    return MEMORY.capacity - MEMORY.used, MEMORY.capacity
+
+
 class Block:
     def __init__(self, owner):
         self.owner = weakref.ref(owner)
@@ -98,14 +105,17 @@ class Window:
 
 class MemoryPointer:
     def __init__(self, block, ptr):
-        block.use()
+        if block.device == getDevice():  # or else it is only looked at, as kernels and copies make sure
+            block.use()
         self._block, self._owner, self.ptr = block, block.owner(), ptr
+        self.device_id = block.device
 
     def __add__(self, offset):
         assert type(offset) is int
         return MemoryPointer(self._block, self.ptr + offset)
 
     def _check(self, mem, size):
+        self._block.use()
         assert type(mem) is int and type(size) is int
         assert not size or self._block.start <= self.ptr <= self._block.end - size, "a copy leaves its allocation"
 
@@ -128,9 +138,45 @@ class MemoryPointer:
         get_current_stream().pending.append(lambda: ctypes.memmove(mem, content, size))
 
 
+def alloc(size):
+    assert type(size) is int
+    array = np.full(size, POISON, np.uint8)
+    return MemoryPointer(MEMORY.block_of(array), array.ctypes.data)
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        blocks = [block for block in MEMORY.live.copy().values() if block.start <= ptr <= block.end - size]
+        assert blocks and blocks[0].device == device_id, "this is no memory of that device"
+        self.block, self.ptr = blocks[0], ptr
+
+
+def pointer_into(memory, offset):
+    return MemoryPointer(memory.block, memory.ptr + offset)
+
+
+PINNED = {}
+"""Kernels can reach it too."""
+
+
 def alloc_pinned_memory(size):
     COUNTS.pinned_allocations += 1
-    return bytearray([POISON]) * (1 << size.bit_length())  # the pool rounds up
+    array = np.full(1 << size.bit_length(), POISON, np.uint8)  # the pool rounds up
+    PINNED[id(array)] = np.lib.array_utils.byte_bounds(array)
+    weakref.finalize(array, PINNED.pop, id(array)).atexit = False
+    return array
+
+
+class Event:
+    def __init__(self, disable_timing=False):
+        self._launches = None
+
+    def record(self):
+        self._launches = COUNTS.launches
+
+    def synchronize(self):
+        """With later work in the queue, the device stays busy meanwhile."""
+        COUNTS.waits += self._launches == COUNTS.launches
 
 
 _thread = threading.local()

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from tests.engine.gpu.double.arrays import flushed, inside, ndarray, outside
-from tests.engine.gpu.double.cuda import COUNTS, MEMORY, POISON, CUDADriverError, get_current_stream
+from tests.engine.gpu.double.cuda import COUNTS, MEMORY, POISON, get_current_stream
 
 _MISSING_KEYWORDS = {"where", "initial", "stable", "mode"}
 _LAUNCH_NOTHING = {"_empty", "broadcast_to", "broadcast_arrays", "flip", "moveaxis", "atleast_1d", "ascontiguousarray"}
@@ -62,13 +62,6 @@ def _reducing(ufunc):
     return function
 
 
-def _matmul(a, b):
-    COUNTS.products += 1
-    if a.dtype.kind in "biu" and -(-a.shape[-2] // 128) > 65535:
-        raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
-    return flushed(np.matmul(flushed(a), flushed(b))) if a.shape[:-1] == b.shape[1:] == (1,) else np.matmul(a, b)
-
-
 def _as_a_tree(ufunc):
     def scan(a, axis, dtype=None):
         totals, span = np.moveaxis(np.array(a, dtype), axis, 0), 1
@@ -111,7 +104,6 @@ UNLIKE_NUMPY = {
     "from_dlpack": _from_dlpack,
     "add": _reducing(np.add),
     "multiply": _reducing(np.multiply),
-    "matmul": on_device(_matmul),
     "cumsum": _as_a_tree(np.add),
     "cumprod": _as_a_tree(np.multiply),
     "sort": on_device(lambda a, axis=-1, kind=None: np.take_along_axis(a, _argsort(a, axis), axis)),

@@ -16,7 +16,7 @@ import numpy as np
 from tcalc.engine.kernels.compiler import find_compiler
 from tcalc.engine.kernels.kernel_cache import load_cached
 from tests.engine.gpu.double.arrays import ndarray
-from tests.engine.gpu.double.cuda import COUNTS, MEMORY
+from tests.engine.gpu.double.cuda import COUNTS, MEMORY, PINNED, getDevice
 
 NVRTC = "NVRTCError getVersion getSupportedArchs createProgram compileProgram getCUBIN getProgramLog destroyProgram"
 NVRTC = NVRTC.split()
@@ -56,7 +56,7 @@ def _scheduler():
 
     ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
     launch = load_cached(text, ".so", build, lambda path: ctypes.CDLL(path, ctypes.RTLD_GLOBAL)).launch
-    launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 5, ctypes.c_void_p, ctypes.c_size_t]
+    launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 3, ctypes.c_void_p, ctypes.c_size_t]
     launch.restype = ctypes.c_char_p
     return launch
 
@@ -76,8 +76,8 @@ def createProgram(src, name, headers, include_names):
 
 def compileProgram(prog, options):
     assert {"--gpu-architecture=sm_90", "--ftz=false", "--fmad=false"} <= set(options)
-    assert "#include" not in prog.source and "atomic" not in prog.source
-    declarations = re.search(r"kernel\((.*?)\)", prog.source)[1].split(",")
+    assert "#include" not in prog.source
+    declarations = re.search(r"\bkernel\((.*?)\)", prog.source)[1].split(",")
     kinds = [re.sub(r"\w+$", "", declaration) for declaration in declarations]
     sizes, arguments = (f"sizeof({kind})" for kind in kinds), (f"*({kind} *)a[{at}]" for at, kind in enumerate(kinds))
     text = _HEADER + prog.source.replace('extern "C"', "static") + _ENTRY % (", ".join(sizes), ", ".join(arguments))
@@ -119,18 +119,19 @@ class Module:
 
     def _launch(self, grid, block, args):
         assert type(grid) is type(block) is tuple and all(type(n) is int and n > 0 for n in grid + block)
-        (blocks,), (width, height, depth) = grid, (*block, 1, 1)[:3]
-        assert blocks < 2**31 and width * height * depth <= 256 and depth <= 64
+        (blocks,), (threads,) = grid, block
+        assert blocks < 2**31 and threads <= 1024
         values = list(map(_by_value, args))
         sizes = (ctypes.c_int * (len(args) + 1)).in_dll(self._library, "sizes")
         assert [value.nbytes for value in values] + [0] == list(sizes) and sum(sizes) <= 4096
         addresses = np.array([value.ctypes.data for value in values], np.uintp)
         with _one_at_a_time:
-            memory = np.array(sorted((block.start, block.end) for block in MEMORY.live.copy().values()), np.uintp)
+            memory = [(block.start, block.end) for block in MEMORY.live.copy().values() if block.device == getDevice()]
+            memory = np.array(sorted(memory + list(PINNED.copy().values())), np.uintp)
             COUNTS.launches += 1
-            HISTORY.shapes.append((blocks, width * height * depth))
+            HISTORY.shapes.append((blocks, threads))
             HISTORY.backwards = not HISTORY.backwards
-            shape = (blocks, width, height, depth, HISTORY.backwards)
+            shape = (blocks, threads, HISTORY.backwards)
             fault = _scheduler()(self._library.entry, addresses.ctypes.data, *shape, memory.ctypes.data, len(memory))
         assert not fault, fault
 

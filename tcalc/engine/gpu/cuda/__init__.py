@@ -1,0 +1,1 @@
+"""The kernels that tcalc generates, and how their threads share the work."""
