@@ -63,10 +63,11 @@ def scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cupy():
+def cupy(monkeypatch):
     """CuPy's test double, which the engine then runs on; under scripts/test-gpu, CuPy itself."""
     from tests.engine.gpu import double
 
+    monkeypatch.setattr("tcalc.diagnose.scan.WORTH_A_DEVICE", 2)  # or small tensors would never reach its kernels
     with contextlib.nullcontext(__import__("cupy")) if ON_A_GPU else double.installed() as module:
         yield module
 

@@ -99,7 +99,7 @@ def _described(inputs: Any) -> tuple[Hashable, list[int], bool]:
         return None, [], False
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     tensors = (torch.Tensor, torch.nn.Parameter) if torch else ()
-    parts: list[Hashable] = []
+    parts: list[Any] = []
     addresses, has_pytorch = [], False
     for name, x in inputs.items():
         if (kind := type(x)) in tensors:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, Shape, convert, dtype_of, numeric
+from tcalc.dtypes import Array, DType, Shape, convert, numeric
 from tcalc.engine.run.threads import run_in_threads
 from tcalc.storage import Box, Layout, Store
 
 Index = tuple[int, ...]
 Finding = TypeVar("Finding")
+Numbers = TypeVar("Numbers", bound=tuple[Any, ...])
 
 TILE = 1 << 17
-_DEVICE_TILE = 1 << 23
+_DEVICE_TILE = 1 << 28
+WORTH_A_DEVICE = 1 << 18
+"""For fewer elements, the host has the answer before a GPU has its kernels."""
 # Each thread holds a few float64 copies of its tile, and more threads than this gain nothing on a disk.
 _MOST_THREADS = 8
 
@@ -49,21 +51,15 @@ def scan(
     visit: Callable[..., Finding],
     threads: int = 1,
     until: Callable[[Finding], bool] = lambda finding: False,
-    *,
-    on_device: bool = False,
 ) -> list[Finding]:
     """`visit(box, *arrays)` for each tile of stores of one shape, in an order that does not depend on `threads`.
 
     The arrays have at least one axis, and are reused. After a finding that meets `until`, tiles may be left out.
-
-    With `on_device`, `visit` takes CuPy arrays too, through NumPy's dispatch, and gets them if a store is on a GPU.
-    Floats then come in double precision, since CuPy's own kernels flush float32's subnormals.
     """
     shape = stores[0].shape
     if 0 in shape:
         return []
-    reader = _device_reader(stores) if on_device else None
-    tile = _tile([store.layout for store in stores], _DEVICE_TILE if reader else TILE)
+    tile = _tile([store.layout for store in stores], TILE)
     counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
     if math.prod(counts) > 1:
         # Once it has freed a block this large, glibc keeps a tile's temporaries instead of faulting them in each time.
@@ -73,9 +69,7 @@ def scan(
 
     def make_worker() -> Callable[[int], None]:
         scratch = [
-            None
-            if reader or store.in_memory or isinstance(store, OnDemand)
-            else np.empty(math.prod(tile), store.dtype.storage)
+            None if store.in_memory or isinstance(store, OnDemand) else np.empty(math.prod(tile), store.dtype.storage)
             for store in stores
         ]
 
@@ -85,7 +79,7 @@ def scan(
                 return
             box = _box(number, counts, tile, shape)
             with np.errstate(all="ignore"):
-                arrays = [(reader or read_box)(store, box, room) for store, room in zip(stores, scratch, strict=True)]
+                arrays = [read_box(store, box, room) for store, room in zip(stores, scratch, strict=True)]
                 findings[number] = visit(box, *map(np.atleast_1d, arrays))
             if until(findings[number]):
                 stopped = True
@@ -93,8 +87,7 @@ def scan(
         return work
 
     try:
-        with _explained() if reader else contextlib.nullcontext():
-            run_in_threads(math.prod(counts), make_worker, 1 if reader else min(threads, _MOST_THREADS))
+        run_in_threads(math.prod(counts), make_worker, min(threads, _MOST_THREADS))
         for store in stores:
             store.verify()
     finally:
@@ -103,56 +96,54 @@ def scan(
     return [findings[number] for number in sorted(findings)]
 
 
-def _device_reader(stores: Sequence[Store]) -> Callable[[Store, Box, Array | None], Array] | None:
-    if all(store.device is None for store in stores):
-        return None
-    from tcalc.engine.gpu.store import DeviceStore
+def statistics(
+    stores: Sequence[Store],
+    look: Callable[..., Numbers],
+    threads: int,
+    then: Callable[[Box, Numbers], Any] = lambda box, numbers: numbers,
+) -> list[Any]:
+    """`then(box, look(*tiles))` for each tile. It gets Python's numbers, and NumPy's arrays.
 
-    xp = _device_library()
+    Large tensors on a GPU are looked at there. Those tiles are a `TracedArray`, so `look` must not branch on values,
+    except through `surely`.
+    """
+    shape = stores[0].shape
+    if math.prod(shape) < WORTH_A_DEVICE or all(store.device is None for store in stores):
+        return scan(stores, lambda box, *tiles: then(box, _plain(found := look(*tiles), found)), threads)
+    from tcalc.diagnose.traced import traced_statistics
 
-    def read(store: Store, box: Box, scratch: Array | None) -> Array:
-        if isinstance(store, DeviceStore):
-            array, dtype = store.view(store.layout.sliced(box)), store.dtype
-            array = xp.convert(array.view(np.uint8), dtype) if dtype.kind == "b" else array
-        else:
-            array, dtype = xp.gpu.upload(tile := read_box(store, box)), dtype_of(tile)
-        return xp.convert(array, dtype.accumulator if dtype.is_inexact else dtype, dtype)
-
-    return read
-
-
-def _device_library() -> Any:
-    from tcalc.engine.gpu.device import current_gpu
-    from tcalc.engine.gpu.library import device_library
-
-    return device_library(current_gpu())
+    tile = _tile([store.layout for store in stores], _DEVICE_TILE)
+    counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
+    boxes = [_box(number, counts, tile, shape) for number in range(math.prod(counts))]
+    return [then(box, _plain(*traced_statistics(stores, box, look))) for box in boxes]
 
 
-def _explained() -> contextlib.AbstractContextManager[None]:
-    from tcalc.engine.gpu.device import explained
-
-    return explained()
-
-
-def converted(tile: Array, dtype: DType) -> Array:
-    """`convert`, for a tile on the host or on a GPU."""
-    return convert(tile, dtype) if isinstance(tile, np.ndarray) else _device_library().convert(tile, dtype)
+def _plain(like: Any, items: Sequence[Any]) -> Any:
+    items = [item.item() if getattr(item, "shape", None) == () else item for item in items]
+    return like._make(items) if hasattr(like, "_make") else tuple(items)
 
 
-def rounded(tile: Array, dtype: DType) -> Array:
+def is_traced(tile: Any) -> bool:
+    return hasattr(tile, "node")
+
+
+def surely(mask: Any) -> bool:
+    """Whether it is known to hold everywhere, so that work can be left out."""
+    return not is_traced(mask) and bool(np.all(mask))
+
+
+def count_of(mask: Any) -> Any:
+    return np.count_nonzero(mask)
+
+
+def converted(tile: Any, dtype: DType) -> Array:
+    """`convert`, for any tile."""
+    return tile.astype(dtype) if is_traced(tile) else convert(tile, dtype)
+
+
+def rounded(tile: Any, dtype: DType) -> Array:
     """The values that `dtype` holds for those of a tile, in a dtype to compute on."""
-    if isinstance(tile, np.ndarray):
-        return numeric(convert(tile, dtype))
-    return _device_library().convert(converted(tile, dtype), dtype.accumulator, dtype)
-
-
-def on_host(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.get()
-
-
-def largest(sizes: Array) -> float:
-    """0 for no elements. CuPy's `max` takes no `initial`."""
-    return float(sizes.max()) if sizes.size else 0.0
+    return tile.astype(dtype).astype(dtype.wide) if is_traced(tile) else numeric(convert(tile, dtype))
 
 
 def _tile(layouts: list[Layout], elements: int) -> Shape:
@@ -182,10 +173,6 @@ def index_in(box: Box, position: Any) -> Index:
     return tuple(taken[at] for taken, at in zip(box, within, strict=True))
 
 
-def first_in(box: Box, mask: Array) -> Index | None:
-    return index_in(box, mask.argmax()) if mask.any() else None
-
-
 def box_at(index: Index) -> Box:
     return tuple(range(at, at + 1) for at in index)
 
@@ -200,4 +187,9 @@ def element(store: Store, index: Index) -> Array:
 
 def unit_near(*numbers: float) -> float:
     """A power of two near the largest magnitude. In this unit neither sums nor squares leave float64's range."""
-    return math.ldexp(1.0, max(math.frexp(max(map(abs, numbers)))[1] - 1, -1022))
+    return float(unit_of(float(max(map(abs, numbers)))))
+
+
+def unit_of(size: Any) -> Any:
+    """`unit_near`, for a float that may be traced."""
+    return np.ldexp(1.0, np.maximum(np.frexp(size)[1] - 1, -1022))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, first_in, on_host, scan, unit_near
+from tcalc.diagnose.scan import Index, count_of, index_in, statistics, surely, unit_near, unit_of
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.storage import ArrayStore, Box, SparseArray, Store
 
@@ -53,7 +53,7 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     """Reads the tensor twice, or once where there are no `bins`. The zeros of a sparse tensor count."""
     values = tensor.values if isinstance(tensor, SparseArray) else tensor
     store = values if isinstance(values, Store) else ArrayStore(values)
-    parts = scan([store], _part, threads, on_device=True)
+    parts = statistics([store], _part, threads, _located)
     zeros = math.prod(tensor.shape) - store.layout.size
     counted = [part for part in (*parts, _Part(zeros)) if part.finite]
     firsts = [_earliest(part.first_nan for part in parts), _earliest(part.first_inf for part in parts)]
@@ -70,45 +70,52 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     summary = summary._replace(min=low, max=high, mean=mean, std=std)
     if not bins:
         return summary
-    counts = scan([store], lambda box, array: _histogram(_finite(array), low, high, bins), threads, on_device=True)
+    counts = statistics([store], lambda array: (_histogram(array, low, high, bins),), threads, lambda _, c: _binned(*c))
     totals = [int(count) for count in sum(counts, np.zeros(bins, np.int64))]
     if zeros:
-        totals[_histogram(np.zeros(1), low, high, bins).argmax()] += zeros
-    return summary._replace(histogram=tuple(totals))
+        totals[_binned(_histogram(np.zeros(1), low, high, bins)).argmax()] += zeros
+    return summary._replace(histogram=tuple(totals if low < high else np.roll(totals, bins // 2).tolist()))
 
 
 def _earliest(indices: Iterable[Index | None]) -> Index | None:
     return min((index for index in indices if index is not None), default=None)
 
 
-def _finite(array: Array) -> Array:
+def _real(array: Array) -> tuple[Array, Callable[[Array, Any], Array]]:
+    """The values to summarise, and a function that puts a number in place of those that are not finite."""
     if array.dtype.kind in "biu":
-        return array.view(np.uint8) if array.dtype.kind == "b" else array
-    if array.dtype == np.float16:
-        array = array.astype(np.float32)
-    if not (finite := np.isfinite(array)).all():
-        array = array[finite]
+        return array.astype(np.uint8) if array.dtype.kind == "b" else array, lambda values, fill: values
+    is_finite = surely(finite := np.isfinite(array))
     if array.dtype.kind == "c":
-        return np.minimum(np.abs(array.astype(np.complex128)), np.finfo(np.float64).max)
-    return array
+        array = np.minimum(np.abs(array.astype(np.complex128)), np.finfo(np.float64).max)
+    array = array.astype(np.float32) if array.dtype == np.float16 else array
+    return array, lambda values, fill: values if is_finite else np.where(finite, values, fill)
 
 
-def _part(box: Box, array: Array) -> _Part:
-    finite = _finite(array)
-    part = _Part(finite.size)
-    if finite.size:
-        low, high = finite.min().item(), finite.max().item()
-        unit = unit_near(low, high)
-        scaled = np.multiply(finite, 1 / unit, dtype=np.float64).reshape(-1)
-        mean = scaled.mean()
-        scaled -= mean
-        part = _Part(finite.size, low, high, float(mean) * unit, math.sqrt(np.square(scaled, scaled).mean()) * unit)
-    if finite.size == array.size:
-        return part
-    is_nan = np.isnan(array)
-    nan = int(np.count_nonzero(is_nan))
-    first_nan, first_inf = first_in(box, is_nan), first_in(box, np.isinf(array) & ~is_nan)
-    return part._replace(nan=nan, inf=array.size - finite.size - nan, first_nan=first_nan, first_inf=first_inf)
+def _part(array: Array) -> _Part:
+    """Its first NaN and inf are flat positions."""
+    values, filled = _real(array)
+    low, high = filled(values, np.inf).min(), filled(values, -np.inf).max()
+    count: Any = array.size
+    odd: list[Any] = []
+    if array.dtype.kind in "fc" and not surely(finite := np.isfinite(array)):
+        count, is_nan = count_of(finite), np.isnan(array)
+        masks = is_nan, ~finite & ~is_nan
+        odd = [*map(count_of, masks), *(mask.argmax() for mask in masks)]
+    unit = unit_of(np.maximum(np.abs(low, dtype=np.float64), np.abs(high, dtype=np.float64)))
+    scaled = np.multiply(filled(values, 0), 1 / unit, dtype=np.float64)
+    mean = scaled.sum() / count
+    scaled -= mean
+    return _Part(
+        count, low, high, mean * unit, np.sqrt(filled(np.square(scaled, scaled), 0).sum() / count) * unit, *odd
+    )
+
+
+def _located(box: Box, part: _Part) -> _Part:
+    firsts = (
+        index_in(box, at) if count else None for count, at in ((part.nan, part.first_nan), (part.inf, part.first_inf))
+    )
+    return part._replace(first_nan=next(firsts), first_inf=next(firsts))
 
 
 def _pooled(parts: list[_Part], unit: float) -> tuple[float, float]:
@@ -118,12 +125,15 @@ def _pooled(parts: list[_Part], unit: float) -> tuple[float, float]:
     return mean * unit, math.sqrt(squares / total) * unit
 
 
-def _histogram(finite: Array, low: float, high: float, bins: int) -> Array:
-    unit = unit_near(low, high)
+def _histogram(array: Array, low: float, high: float, bins: int) -> Array:
+    """With two more bins: one for the greatest value, and one for what is not finite."""
+    unit, (values, filled) = unit_near(low, high), _real(array)
     width = high / unit - low / unit
-    places = np.multiply(finite, 1 / unit, dtype=np.float64).reshape(-1)
+    places = np.multiply(values, 1 / unit, dtype=np.float64)
     places -= low / unit
     places *= bins / width if width else 0
-    counts = on_host(np.bincount(places.astype(np.intp), minlength=bins + 1))
-    counts[bins - 1] += counts[bins]
-    return counts[:bins] if width else np.roll(counts[:bins], bins // 2)
+    return np.bincount(filled(places, bins + 1).astype(np.intp).ravel(), minlength=bins + 2)
+
+
+def _binned(counts: Array) -> Array:
+    return np.append(counts[:-3], counts[-3] + counts[-2])

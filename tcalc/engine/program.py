@@ -9,7 +9,7 @@ import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.engine.plan.lower import lower
-from tcalc.engine.residence import current_device, device_memory
+from tcalc.engine.residence import SHORT_OF_MEMORY, current_device, device_memory
 from tcalc.engine.run.reference import Reference
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
@@ -132,6 +132,7 @@ class Program:
         """The stages of a tiled run. `str` shows them."""
         from tcalc.engine.plan.loop_fusion import blocking_for
         from tcalc.engine.plan.schedule import make_plan
+        from tcalc.engine.plan.stages import LoopStage
 
         stores = {source: feeds[source] if feeds else source for source in self.sources}
         streams = any(
@@ -139,9 +140,13 @@ class Program:
             for store in (*stores.values(), *sinks)
         )
         layouts = {source: store.layout for source, store in stores.items()}
-        blocking = blocking_for(self._settings, streams=streams, device_memory=device_memory(self._settings))
+        memory, is_short = device_memory(self._settings)
+        blocking = blocking_for(self._settings, streams=streams, device_memory=memory)
         gathers = blocking.on_device and not streams and all(not sink or sink.device is not None for sink in sinks)
-        return make_plan(self._order, self._outputs, layouts, blocking._replace(gathers=gathers))
+        plan = make_plan(self._order, self._outputs, layouts, blocking._replace(gathers=gathers))
+        if is_short and any(isinstance(stage, LoopStage) for stage in plan.stages):
+            self._notify(SHORT_OF_MEMORY)
+        return plan
 
 
 def work_of(lowered: Sequence[Node]) -> int:

@@ -8,6 +8,7 @@ from tcalc.engine.settings import Settings
 from tcalc.graph.node import Node
 from tcalc.storage import Store
 
+SHORT_OF_MEMORY = "the GPU is short of free memory, so it works in smaller tiles; the last bits of sums may differ"
 _SMALLEST = 1 << 12
 """In bytes. What is smaller often decides a shape or a branch, on the host."""
 
@@ -21,13 +22,17 @@ def current_device(settings: Settings) -> int | None:
     return current_gpu().number
 
 
-def device_memory(settings: Settings) -> int:
-    """What the blocks of loops are sized for, or 0 on the CPU."""
+def device_memory(settings: Settings) -> tuple[int, bool]:
+    """What the blocks of loops are sized for, or 0 on the CPU, and whether that is less than the whole device."""
     if settings.engine != "cupy":
-        return 0
+        return 0, False
     from tcalc.engine.gpu.device import current_gpu
 
-    return current_gpu().capacity()
+    gpu = current_gpu()
+    free, memory = gpu.free_memory(), (capacity := gpu.capacity())
+    while memory > 8 * free and memory > 1:
+        memory //= 2
+    return memory, memory < capacity
 
 
 def fit_on_device(nodes: Collection[Node], settings: Settings) -> bool:

@@ -36,7 +36,8 @@ def case(number):
 def test_blocks_give_what_whole_arrays_give(path, number, request):
     source, shapes, inputs = case(number)
     settings = (request.getfixturevalue("cupy") and CUPY if path == "cupy" else PATHS[path])._replace(tile=40)
-    assert "loop" in str(plan_of(source, settings._replace(tile=20), **shapes))
+    plan = str(plan_of(source, settings._replace(tile=20), **shapes))
+    assert "loop" in plan or "gather_at" in plan  # on a GPU, what is gathered needs no buffer at all
     for got, want in zip(evaluate(source, settings, **inputs), evaluate(source, **inputs), strict=True):
         assert_matches(got, want, 1e-10, 1e-11)
 

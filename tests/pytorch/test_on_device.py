@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import tcalc
+from tcalc.api import evaluation
+from tcalc.api.warm_calls import WarmCalls
 from tests.engine.gpu.double.cuda import Stream, counted
 from tests.support import ON_A_GPU, widen
 
@@ -17,13 +19,16 @@ X = torch.arange(1.0, 1537).reshape(32, 48) % 7
 @pytest.fixture(autouse=True)
 def streams(cupy, monkeypatch):
     """Those that PyTorch was asked to order after its own, which is the default stream."""
-    asked, export = [], torch.Tensor.__dlpack__
+    asked, shared, export = [], [], torch.Tensor.__dlpack__
 
     def share(tensor, *, stream):
         asked.append(stream)
-        return np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **options: export(tensor, **options)))
+        array = np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **options: export(tensor, **options)))
+        shared.append(array)  # a warm call takes its address for device memory later on
+        return array
 
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(evaluation, "_WARM_CALLS", WarmCalls(print))
     monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda tensor: (2, 0))
     monkeypatch.setattr(torch.Tensor, "__dlpack__", share)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: pytest.fail("a copy through the host"))
@@ -45,12 +50,19 @@ def test_tensors_that_need_gradients_or_are_lazily_conjugated():
     assert tcalc.evaluate("x + z", inputs, engine="cupy").get().tolist() == (X - X * 1j).tolist()
 
 
+def test_a_warm_call_tells_a_lazy_conjugate_and_another_dtype_from_the_tensor_itself():
+    z = X * 1j
+    for _ in range(3):
+        for x in (z, z.conj(), X, X.view(torch.int32), z.imag, z.conj().imag):
+            assert tcalc.evaluate("x + x", {"x": x}, engine="cupy").get().tolist() == (x + x).tolist()
+
+
 def test_a_call_waits_only_if_pytorch_is_on_another_stream(streams):
     program = tcalc.compile("x * x", {"x": (X.shape, "float32")}, engine="cupy")
     program({"x": X})
     with counted() as counts:
         program({"x": X})
-    assert (counts.waits, counts.bytes_in, counts.bytes_out, streams[-1]) == (0, 0, 0, 1)
+    assert (counts.waits, counts.bytes_in, counts.bytes_out, streams) == (0, 0, 0, [1])
     with Stream(non_blocking=True) as other:
         program({"x": X})
     assert streams[-1] == other.ptr and other.epoch == 1

@@ -20,6 +20,7 @@ Call = Callable[[], Any]
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 _IN_EVERY_LIBRARY = """abs argmax argmin atan2 concatenate cos cumsum einsum exp isnan max mean median min roll sin sort
     sqrt std sum swapaxes tanh transpose var"""
+_PYTORCH_LAYERS = ("silu", "cross_entropy", "scaled_dot_product_attention", "conv2d")
 
 
 def source_of(workload: Workload) -> str:
@@ -101,7 +102,9 @@ def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False, de
         var=lambda x, axis=None, keepdims=False: torch.var(x, axis, correction=0, keepdim=keepdims),
         gelu=lambda x: functional.gelu(x, approximate="tanh"),
         softmax=lambda x, axis=-1: torch.softmax(x, axis),
-        layer_norm=lambda x, w, b: functional.layer_norm(x, w.shape, w, b),
+        layer_norm=lambda x, *rest: functional.layer_norm(x, rest[-1].shape, *rest[-2:]),
+        rsqrt=torch.rsqrt,
+        **{name: getattr(functional, name) for name in _PYTORCH_LAYERS},
     )
     tensors = {
         name: torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
@@ -127,7 +130,7 @@ def with_torch(workload: Workload, inputs: Inputs, *, compiled: bool = False, de
     return call
 
 
-def with_jax(workload: Workload, inputs: Inputs) -> Call:
+def with_jax(workload: Workload, inputs: Inputs, *, waits: bool = True) -> Call:
     import jax
     import jax.numpy as jnp
 
@@ -137,9 +140,11 @@ def with_jax(workload: Workload, inputs: Inputs) -> Call:
         jax.scipy.special,
         gelu=jax.nn.gelu,
         softmax=jax.nn.softmax,
-        layer_norm=lambda x, w, b: (
-            (x - x.mean(1, keepdims=True)) * jax.lax.rsqrt(x.var(1, keepdims=True) + 1e-5) * w + b
+        layer_norm=lambda x, *rest: (
+            (x - x.mean(1, keepdims=True)) * jax.lax.rsqrt(x.var(1, keepdims=True) + 1e-5) * rest[-2] + rest[-1]
         ),
+        rsqrt=jax.lax.rsqrt,
+        silu=jax.nn.silu,
     )
     names = workload.grad.split()
 
@@ -155,7 +160,7 @@ def with_jax(workload: Workload, inputs: Inputs) -> Call:
         return out, *backward(jnp.ones_like(out) if dy is None else dy)
 
     arrays = {name: jax.device_put(array) for name, array in inputs.items()}
-    return lambda: jax.block_until_ready(compute(arrays))
+    return (lambda: jax.block_until_ready(compute(arrays))) if waits else lambda: compute(arrays)
 
 
 PEERS = {

@@ -1,7 +1,4 @@
-"""The CuPy engine beside its peers on every kind of work: data on the device, data on the host, and files.
-
-tcalc is called as a user calls it, through `tcalc.compile` and `tcalc.evaluate`.
-"""
+"""The CuPy engine beside PyTorch, torch.compile and JAX, with the data on the device; then from files to files."""
 
 from __future__ import annotations
 
@@ -9,6 +6,7 @@ import functools
 import importlib
 import math
 import os
+import statistics
 import sys
 import time
 from argparse import Namespace
@@ -19,13 +17,16 @@ import numpy as np
 
 import tcalc
 from scripts.benchmarks.measure import TCALC, print_table, process_usage, scratch_folder
-from scripts.benchmarks.peers import contestants
-from scripts.benchmarks.peers.contestants import Call, Inputs
-from scripts.benchmarks.peers.kinds import KINDS, Draw
-from scripts.benchmarks.peers.workloads import WORKLOADS, Workload, make_inputs
+from scripts.benchmarks.peers import contestants, gpu_workloads
+from scripts.benchmarks.peers.contestants import Call
+from scripts.benchmarks.peers.kinds import Entry
+from scripts.benchmarks.peers.workloads import WORKLOADS, make_inputs
 
-ON_DEVICE = ("CuPy", "PyTorch", "torch.compile", "evaluate", "tcalc")
-ON_HOST = ("CuPy", "tcalc on the CPU", "tcalc")
+PEERS: dict[str, Callable[..., Call]] = {
+    "PyTorch": functools.partial(contestants.with_torch, device="cuda"),
+    "torch.compile": functools.partial(contestants.with_torch, compiled=True, device="cuda"),
+    "JAX": functools.partial(contestants.with_jax, waits=False),
+}
 _ELEMENTS = 1 << 26
 # Peers that sum in float32, or that compute in half precision, are this far off.
 _TOLERANCE = 2e-2
@@ -36,132 +37,69 @@ def run(options: Namespace) -> None:
         tcalc.evaluate("sum(arange(3))", engine="cupy")
     except tcalc.TcalcError as error:
         sys.exit(f"error: {error}")
+    # No contestant may use TF32, or take all the memory.
+    os.environ.update(
+        NVIDIA_TF32_OVERRIDE="0", JAX_DEFAULT_MATMUL_PRECISION="highest", XLA_PYTHON_CLIENT_PREALLOCATE="false"
+    )
     cupy = importlib.import_module("cupy")
-    seconds = functools.partial(_seconds, cupy, quick=options.quick)
-    block = cupy.zeros(1 << 10 if options.quick else _ELEMENTS, np.float32)
-    bandwidth = 2 * block.nbytes / seconds(block.copy)
     name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
-    print(f"\n{name}, CuPy {cupy.__version__}; a copy on the device reads and writes {bandwidth / 1e9:.0f} GB/s")
-    host_rows = []
+    print(f"\n{name}, CuPy {cupy.__version__}")
 
-    def device_rows() -> Iterator[list[str]]:
-        for title, workload, inputs in _workloads(options):
-            wanted = _listed(contestants.with_tcalc(workload, inputs)())
-            on_device, on_host = (
-                _race(title, field(cupy, workload, inputs), wanted, seconds) for field in (_on_device, _on_host)
-            )
-            host_rows.append([title, *_cells(on_host, ON_HOST, ON_HOST[:2])])
-            traffic = sum(array.nbytes for array in (*inputs.values(), *wanted))
-            share = traffic / on_device["tcalc"] / bandwidth
-            yield [title, *_cells(on_device, ON_DEVICE, ("CuPy", "torch.compile")), f"{share:.0%}"]
+    def rows() -> Iterator[list[str]]:
+        leads = []
+        for entry in gpu_workloads.WORKLOADS.values():
+            if options.only in entry.name:
+                times = _race(cupy, entry, quick=options.quick)
+                fastest = min((times[peer] for peer in PEERS if peer in times), default=math.nan)
+                leads.append(fastest / times["tcalc"])
+                cells = [f"{1e3 * times[who]:.3f}" if who in times else "-" for who in (*PEERS, "tcalc")]
+                yield [entry.name, *cells, f"{leads[-1]:.2f}"]
+        yield ["geometric mean", *[""] * (len(PEERS) + 1), f"{statistics.geometric_mean(leads):.2f}"]
 
-    targets = ["lead over CuPy (target 2)", "over torch.compile (1)", "of copy bandwidth (85%)"]
-    print_table("Data on the device, ms", ["workload", *ON_DEVICE, *targets], device_rows())
-    print_table("Data on the host, ms", ["workload", *ON_HOST, "lead over CuPy", "over the CPU"], host_rows)
+    print_table("Data on the device, ms", ["workload", *PEERS, "tcalc", "lead over the fastest"], rows())
     if not options.quick and not options.only:
         _files()
 
 
-def _workloads(options: Namespace) -> Iterator[tuple[str, Workload, Inputs]]:
-    """Those of the CPU's races, made too large for a GPU's cache."""
-    for workload in WORKLOADS:
-        if options.only in (title := f"elementwise: {workload.name}, {workload.dtypes[0]}"):
-            yield title, workload, make_inputs(workload, workload.dtypes[0], 1 << 8 if options.quick else _ELEMENTS)
-    for kind, entries in KINDS.items():
-        for entry in entries:
-            if options.only in (title := f"{kind}: {entry.name}"):
-                entry = entry._replace(draws={name: _enlarged(draw) for name, draw in entry.draws.items()})
-                yield title, entry.workload(), entry.inputs(quick=options.quick)
-
-
-def _enlarged(draw: Draw) -> Draw:
-    return draw._replace(shape=tuple(2 * extent if extent >= 1024 else extent for extent in draw.shape))
-
-
-def _compiled(workload: Workload, inputs: Inputs) -> Any:
-    declared = {name: (array.shape, array.dtype) for name, array in inputs.items()}
-    return tcalc.compile(contestants.source_of(workload), declared, engine="cupy")
-
-
-def _uploaded(cupy: Any, inputs: Inputs) -> dict[str, Any]:
-    return {name: cupy.asarray(array) for name, array in inputs.items()}
-
-
-def _on_device(cupy: Any, workload: Workload, inputs: Inputs) -> dict[str, Callable[[], Call | None]]:
-    arrays = _uploaded(cupy, inputs)
-    return {
-        "CuPy": lambda: _with_cupy(cupy, workload, lambda: arrays),
-        "PyTorch": lambda: contestants.with_torch(workload, inputs, device="cuda"),
-        "torch.compile": lambda: contestants.with_torch(workload, inputs, compiled=True, device="cuda"),
-        "evaluate": lambda: functools.partial(tcalc.evaluate, contestants.source_of(workload), arrays, engine="cupy"),
-        "tcalc": lambda: functools.partial(_compiled(workload, inputs), arrays),
-    }
-
-
-def _on_host(cupy: Any, workload: Workload, inputs: Inputs) -> dict[str, Callable[[], Call | None]]:
-    plain = _with_cupy(cupy, workload, lambda: _uploaded(cupy, inputs))
-    return {
-        "CuPy": lambda: plain and (lambda: tuple(array.get() for array in _listed(plain()))),
-        "tcalc on the CPU": lambda: contestants.with_compiled_program(workload, inputs),
-        "tcalc": lambda: functools.partial(_compiled(workload, inputs), inputs),
-    }
-
-
-def _with_cupy(cupy: Any, workload: Workload, arrays: Callable[[], dict[str, Any]]) -> Call | None:
-    """It has no gradients but those that were worked out by hand."""
-    library = contestants.library_of(cupy, importlib.import_module("cupyx.scipy.special"))
-    if workload.by_hand:
-        names = {name: getattr(cupy, name) for name in ("exp", "log", "tanh")}
-        return lambda: workload.by_hand(lambda formula, **operands: eval(formula, names, operands), **arrays())
-    return None if workload.grad else lambda: workload.forward(library, **arrays())
-
-
-def _race(
-    title: str, field: dict[str, Callable[[], Call | None]], wanted: list[Any], seconds: Callable[[Call], float]
-) -> dict[str, float]:
-    """Seconds by contestant. Each must first agree with tcalc on the CPU."""
+def _race(cupy: Any, entry: Entry, *, quick: bool) -> dict[str, float]:
+    """Seconds by contestant. tcalc is called as a user calls it, and must first agree with itself on the CPU."""
+    workload, inputs = entry.workload(), entry.inputs(quick=quick)
+    on_device = {name: cupy.asarray(array) for name, array in inputs.items()}
+    ours = functools.partial(tcalc.evaluate, contestants.source_of(workload), on_device, engine="cupy")
+    wanted = contestants.with_tcalc(workload, inputs)()
     times = {}
-    for name, prepare in field.items():
+    for name, prepare in {"tcalc": lambda *_: ours, **PEERS}.items():
         try:
-            if not (call := prepare()):
-                continue
-            results = _listed(call())
+            results = (call := prepare(workload, inputs))()
         except Exception as error:  # a peer that is missing or cannot do this should not end the race
-            if name not in ("CuPy", "PyTorch", "torch.compile"):
+            if name not in PEERS:
                 raise
-            print(f"{name} sits out {title}: {error!r:.150}", file=sys.stderr)
+            print(f"{name} sits out {entry.name}: {error!r:.150}", file=sys.stderr)
             continue
-        if not all(_agrees(got, want) for got, want in zip(results, wanted, strict=True)):
-            sys.exit(f"error: {name} disagrees with tcalc on the CPU, in {title}")
-        del results
-        times[name] = seconds(call)
+        pairs = zip(
+            results if isinstance(results, tuple) else [results],
+            wanted if isinstance(wanted, tuple) else [wanted],
+            strict=True,
+        )
+        if not all(tcalc.diff(got, want, max_l2=_TOLERANCE, squeeze=True) for got, want in pairs):
+            sys.exit(f"error: {name} disagrees with tcalc on the CPU, in {entry.name}")
+        times[name] = _seconds(cupy, call, quick=quick)
     return times
 
 
-def _agrees(got: Any, want: Any) -> bool:
-    return bool(tcalc.diff(got, want, max_l2=_TOLERANCE, squeeze=True, engine="numpy"))
-
-
-def _listed(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, tuple) else [results]
-
-
-def _cells(times: dict[str, float], columns: tuple[str, ...], peers: tuple[str, ...]) -> list[str]:
-    cells = [f"{1e3 * times[column]:.3f}" if column in times else "-" for column in columns]
-    return cells + [f"{times[peer] / times['tcalc']:.2f}" if peer in times else "-" for peer in peers]
-
-
 def _seconds(cupy: Any, call: Call, *, quick: bool) -> float:
-    """The mean of calls that follow each other for about 50 ms, in the best of three rounds after a first call."""
+    """The mean of calls that follow each other, so that the host's work counts where it exceeds the device's."""
     best, repeats = math.inf, 1
-    for _ in range(1 if quick else 4):
+    for _ in range(1 if quick else 5):
         cupy.cuda.runtime.deviceSynchronize()
         start = time.perf_counter()
         for _ in range(repeats):
-            call()
+            results = call()
+        if jax := sys.modules.get("jax"):
+            jax.block_until_ready(results)
         cupy.cuda.runtime.deviceSynchronize()
         best = min(best, (time.perf_counter() - start) / repeats)
-        repeats = math.ceil(0.05 / best)
+        repeats = math.ceil(0.02 / best)
     return best
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 import tcalc
@@ -21,6 +22,8 @@ class Draw(NamedTuple):
 
     def __call__(self, rng: np.random.Generator, *, quick: bool) -> np.ndarray:
         shape = tuple(map(_shortened, self.shape)) if quick else self.shape
+        if self.dtype == "bfloat16":
+            return self._replace(dtype="float32")(rng, quick=quick).astype(ml_dtypes.bfloat16)
         dtype = np.dtype(self.dtype)
         if dtype.kind in "iu":
             return rng.integers(_shortened(int(self.scale)) if quick else self.scale, size=shape, dtype=dtype)
@@ -50,8 +53,9 @@ class Entry(NamedTuple):
         rng = np.random.default_rng(0)
         arrays = {name: draw(rng, quick=quick) for name, draw in self.draws.items()}
         if self.grad:
-            shape = tcalc.compile(self.formula, {name: (a.shape, a.dtype) for name, a in arrays.items()}).shape
-            arrays["dy"] = Draw(shape)(rng, quick=False)
+            result = tcalc.compile(self.formula, {name: (a.shape, a.dtype) for name, a in arrays.items()})
+            upstream = Draw(result.shape or (1,), "bfloat16" if result.dtype.itemsize == 2 else "float32")
+            arrays["dy"] = upstream(rng, quick=False).reshape(result.shape)
         return arrays
 
 

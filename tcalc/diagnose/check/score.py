@@ -10,9 +10,9 @@ import numpy as np
 from tcalc.diagnose.check.simulation import RUNS, Simulation, Subject
 from tcalc.diagnose.diff.distance import gaps, magnitude, pooled_rms, root_mean_square, widened
 from tcalc.diagnose.diff.mismatches import Standard
-from tcalc.diagnose.scan import largest, scan
+from tcalc.diagnose.scan import count_of, statistics, surely
 from tcalc.dtypes import Array
-from tcalc.storage import Box, Store
+from tcalc.storage import Store
 
 _OUTLYING = 4.0
 _DOUBTFUL = 1.4
@@ -89,7 +89,7 @@ class WithinRounding(Standard):
             # An overflow stands for any value from the largest on. Formats of a byte or less saturate, or give NaN.
             is_tiny, ref = stored.digits < 8, widened(ref)
             overflowed = np.isinf(got) & np.isfinite(ref) if not is_tiny else ~(np.abs(got) < stored.largest)
-            if overflowed.any():
+            if not surely(~overflowed):
                 beyond = np.where(np.isnan(got), np.abs(ref), np.sign(got) * ref)
                 gap = np.where(overflowed, np.fmin(gap, np.maximum(stored.largest - beyond, 0)), gap)
         return np.where((gap == 0) | (deviation == np.inf), 0, gap / deviation)
@@ -105,7 +105,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
     slack = 1.0 if simulation.model.compute.digits < 24 else 1.8 if is_wide else 0.75
     is_wide &= slack > 1
 
-    def look(box: Box, got: Array, ref: Array, deviation: Array, jumped: Array | np.bool_ = np.False_) -> _Tally:
+    def look(got: Array, ref: Array, deviation: Array, jumped: Array | np.bool_ = np.False_) -> _Tally:
         bounded, sizes, scores = deviation < np.inf, magnitude(ref), standard.scores(got, ref, deviation)
         if may_break:
             scores = np.where(np.isfinite(got), scores, 0)
@@ -118,18 +118,18 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
         along = ((widened(got) - ref) * np.conj(np.sign(widened(ref)))).real
         # A few elements that crossed a kink are no bias.
         along = np.where(counts & np.isfinite(along), along * np.minimum(_OUTLYING / scores, 1), 0)
-        scores = scores[judged]
+        count = count_of(judged)
         return _Tally(
-            scores.size,
-            root_mean_square(np.minimum(scores, 1e300)),
-            largest(scores),
-            int(np.count_nonzero(scores > _OUTLYING * max(slack, 1))),
-            int(np.count_nonzero(~bounded)),
-            *(float((weights * part).sum()) for part in (along, sizes, deviation)),
+            count,
+            root_mean_square(np.minimum(scores, 1e300)) * np.sqrt(scores.size / np.maximum(count, 1)),
+            scores.max(),
+            count_of(scores > _OUTLYING * max(slack, 1)),
+            count_of(~bounded),
+            *((weights * part).sum() for part in (along, sizes, deviation)),
             *(root_mean_square(part) * math.sqrt(part.size) for part in (deviation, sizes)),
         )
 
-    parts = scan([got, *standard.stores, *jumped], look, standard.threads, on_device=True)
+    parts = statistics([got, *standard.stores, *jumped], look, standard.threads)
     total = _Tally(*map(sum, zip(*parts, strict=True))) if parts else _Tally(*[0] * len(_Tally._fields))
     judged, worst = max(total.judged, 1), max((part.worst for part in parts), default=0.0)
     # Where few roundings decide all the errors, whole runs differ in size, and so may the kernel's.
@@ -158,7 +158,6 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *jump
 
 
 def _is_unbounded(standard: WithinRounding) -> bool:
-    def has_inf(box: Box, deviation: Array) -> bool:
-        return bool((deviation == np.inf).any())
-
-    return any(scan(standard.stores[1:], has_inf, standard.threads, bool, on_device=True))
+    return any(
+        found for (found,) in statistics(standard.stores[1:], lambda x: ((x == np.inf).any(),), standard.threads)
+    )

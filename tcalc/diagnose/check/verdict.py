@@ -19,7 +19,7 @@ from tcalc.diagnose.check.simulation import RUNS, Simulation, Subject
 from tcalc.diagnose.diff.comparison import Comparison, Type, as_dense, type_of, with_mismatches
 from tcalc.diagnose.diff.distance import coarser, magnitude, measure
 from tcalc.diagnose.diff.hints import hints_for_shapes
-from tcalc.diagnose.scan import element, scan
+from tcalc.diagnose.scan import count_of, element, statistics
 from tcalc.dtypes import Array, DType, numeric
 from tcalc.errors import Span, TcalcError
 from tcalc.graph.node import Node, ancestry
@@ -246,10 +246,10 @@ class Checker:
 def _geometric_mean(values: Store, threads: int) -> float:
     """Of the magnitudes that are finite and not 0."""
 
-    def look(box: object, part: Array) -> tuple[float, int]:
+    def look(part: Array) -> tuple[float, int]:
         sizes = magnitude(part)
-        return float(np.log(sizes[sizes > 0]).sum()), int(np.count_nonzero(sizes))
+        return np.log(np.where(sizes > 0, sizes, 1)).sum(), count_of(sizes)
 
-    parts = scan([values], look, threads, on_device=True)
+    parts = statistics([values], look, threads)
     count = sum(count for _, count in parts)
     return max(math.exp(min(sum(total for total, _ in parts) / count, 709)), 1e-300) if count else 1.0

@@ -13,7 +13,7 @@ from tcalc.diagnose.diff.distance import Distance, coarser, gaps, magnitude, mea
 from tcalc.diagnose.diff.hints import hints_for_errors, hints_for_shapes, hints_for_values
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, locate
 from tcalc.diagnose.diff.typical import typical_size
-from tcalc.diagnose.scan import Index, element, scan
+from tcalc.diagnose.scan import Index, element, statistics
 from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, Shape, dtype_of
 from tcalc.graph.broadcasting import squeezed
 from tcalc.io import Stored
@@ -151,11 +151,11 @@ def with_mismatches(session: Session, result: Comparison, got: Store, standard: 
 def _needed_rtol(got: Store, standard: Standard, atol: float, size: float) -> float:
     """The atol is `atol`, and rtol times `size`."""
 
-    def needed(box: object, got: Array, ref: Array) -> float:
+    def needed(got: Array, ref: Array) -> tuple[float]:
         gap = np.where(np.isfinite(got) & np.isfinite(ref), gaps(got, ref), 0) - atol
-        return float(np.where(gap > 0, gap / (magnitude(ref) + size), 0).max())
+        return (np.where(gap > 0, gap / (magnitude(ref) + size), 0).max(),)
 
-    return max(scan([got, standard.ref], needed, standard.threads, on_device=True))
+    return max(statistics([got, standard.ref], needed, standard.threads))[0]
 
 
 def _compare_sparse(session: Session, name: str, got: SparseArray, ref: SparseArray, criteria: Criteria) -> Comparison:

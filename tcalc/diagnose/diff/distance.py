@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, converted, index_in, largest, scan, unit_near
+from tcalc.diagnose.scan import Index, converted, count_of, index_in, is_traced, statistics, surely, unit_near
 from tcalc.dtypes import Array, DType
 from tcalc.storage import Box, Store
 
@@ -50,7 +50,10 @@ class _Norms(NamedTuple):
     error: float
     cosine: float
     size: int
-    directions: list[int]
+    above: int
+    smaller: int
+    below: int
+    larger: int
 
 
 def coarser(a: DType, b: DType) -> DType:
@@ -66,7 +69,7 @@ def magnitude(array: Array) -> Array:
     """0 for what is not finite, so that a tolerance made from it is always finite."""
     is_complex = array.dtype.kind == "c"
     sizes = np.minimum(np.abs(widened(array)), _LARGEST) if is_complex else np.abs(array, dtype=np.float64)
-    return sizes if (finite := np.isfinite(array)).all() else np.where(finite, sizes, 0)
+    return sizes if surely(finite := np.isfinite(array)) else np.where(finite, sizes, 0)
 
 
 def gaps(got: Array, ref: Array) -> Array:
@@ -77,7 +80,7 @@ def gaps(got: Array, ref: Array) -> Array:
     if not isinstance(lost := _lost_in_widening(got) - _lost_in_widening(ref), int):
         gap += lost
     gap = np.abs(gap)
-    if largest(gap) < np.inf:
+    if surely(gap.max() < np.inf):
         return gap
     same = (np.isinf(got) & (got == ref)) | (np.isnan(got) & np.isnan(ref))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
@@ -96,42 +99,46 @@ def _integer_gaps(got: Array, ref: Array) -> Array:
     a, b = got.astype(np.uint64), ref.astype(np.uint64)
     gap = np.where(got > ref, a - b, b - a)
     if np.result_type(got.dtype, ref.dtype).kind == "f":
-        gap[np.abs(widened(got) - widened(ref)) > 2.0 * gap + 4096] = np.iinfo(np.uint64).max
+        return np.where(np.abs(widened(got) - widened(ref)) > 2.0 * gap + 4096, np.uint64(2**64 - 1), gap)
     return gap
 
 
 def measure(got: Store, ref: Store, dtype: DType, rtol: float, threads: int) -> Distance:
     """ULPs and rounding are those of `dtype`."""
-    parts = scan([got, ref], lambda box, a, b: _measure_tile(box, a, b, dtype, rtol), threads, on_device=True)
+
+    def located(box: Box, part: Distance) -> Distance:
+        if part.max_abs:
+            return part._replace(farthest=index_in(box, part.farthest))
+        return Distance(both_nan=part.both_nan, not_finite=part.not_finite)
+
+    parts = statistics([got, ref], lambda a, b: _measure_tile(a, b, dtype, rtol), threads, located)
     if not parts:
         return Distance()
     farthest = min(parts, key=lambda part: (-part.max_abs, part.farthest or ()))
     distance = Distance(
         max_abs=farthest.max_abs,
         max_rel=max(part.max_rel for part in parts) or (math.inf if farthest.max_abs else 0.0),
-        max_ulp=max(part.max_ulp for part in parts),
+        max_ulp=int(max(part.max_ulp for part in parts)),
         farthest=farthest.farthest,
         both_nan=sum(part.both_nan for part in parts),
         not_finite=sum(part.not_finite for part in parts),
         differing=sum(part.differing for part in parts),
         needed_atol=max(part.needed_atol for part in parts),
     )
-    return (
-        _with_norms(distance, scan([got, ref], _norms_of_tile, threads, on_device=True))
-        if distance.max_abs
-        else distance
-    )
+    if not distance.max_abs:
+        return distance
+    return _with_norms(distance, statistics([got, ref], _norms_of_tile, threads))
 
 
-def _norms_of_tile(box: Box, got: Array, ref: Array) -> _Norms:
-    if not (finite := np.isfinite(got) & np.isfinite(ref)).all():
+def _norms_of_tile(got: Array, ref: Array) -> _Norms:
+    if not surely(finite := np.isfinite(got) & np.isfinite(ref)):
         got, ref = np.where(finite, got, 0), np.where(finite, ref, 0)
     a, b, error = magnitude(got), magnitude(ref), np.minimum(widened(gaps(got, ref)), _LARGEST)
     sizes = [root_mean_square(part) for part in (a, b, error)]
-    units = [size or 1.0 for size in sizes]
-    cosine = float((widened(got) / units[0] * (widened(ref) / units[1]).conj()).real.mean())
-    directions = [int(np.count_nonzero(way)) for way in (got.real > ref.real, a < b, got.real < ref.real, a > b)]
-    return _Norms(sizes[0], sizes[1], sizes[2], cosine, got.size, directions)
+    units = [np.where(size > 0, size, 1.0) for size in sizes]
+    cosine = (widened(got) / units[0] * (widened(ref) / units[1]).conj()).real.mean()
+    directions = [count_of(way) for way in (got.real > ref.real, a < b, got.real < ref.real, a > b)]
+    return _Norms._make([*sizes, cosine, got.size, *directions])
 
 
 def _with_norms(distance: Distance, parts: Sequence[_Norms]) -> Distance:
@@ -141,36 +148,28 @@ def _with_norms(distance: Distance, parts: Sequence[_Norms]) -> Distance:
     if got and ref:
         products = [part.cosine * (part.got / got) * (part.ref / ref) * part.size for part in parts]
         cosine = max(-1.0, min(math.fsum(products) / sum(part.size for part in parts), 1.0))
-    above, smaller, below, larger = map(sum, zip(*(part.directions for part in parts), strict=True))
+    above, smaller, below, larger = map(sum, zip(*(part[-4:] for part in parts), strict=True))
     distance = distance._replace(above=above, smaller=smaller, below=below, larger=larger)
     return distance._replace(rel_l2=error / ref if ref else math.inf, cosine=cosine, rms_error=error)
 
 
-def _measure_tile(box: Box, got: Array, ref: Array, dtype: DType, rtol: float) -> Distance:
-    if got.dtype == ref.dtype and (got == ref).all():
+def _measure_tile(got: Array, ref: Array, dtype: DType, rtol: float) -> Distance:
+    """Its `farthest` is a flat position."""
+    if got.dtype == ref.dtype and surely(got == ref):
         return Distance()
-    gap, both_nan, not_finite = gaps(got, ref), 0, 0
-    if not (finite := np.isfinite(got) & np.isfinite(ref)).all():
-        both_nan = int(np.count_nonzero(np.isnan(got) & np.isnan(ref)))
-        not_finite = int(np.count_nonzero(gap[~finite]))
+    gap, odd = gaps(got, ref), Distance()
+    if not surely(finite := np.isfinite(got) & np.isfinite(ref)):
+        both_nan, not_finite = np.isnan(got) & np.isnan(ref), ~finite & (gap != 0)
+        odd = Distance(both_nan=count_of(both_nan), not_finite=count_of(not_finite))
         got, ref, gap = (np.where(finite, array, 0) for array in (got, ref, gap))
-    farthest = int(gap.argmax())
-    if not (max_abs := gap.reshape(-1)[farthest].item()):
-        return Distance(both_nan=both_nan, not_finite=not_finite)
+    if surely((max_abs := gap.max()) == 0):
+        return odd
     sizes = magnitude(ref)
     steps = _steps_apart(got, ref, dtype) if dtype.is_inexact else gap
-    if not math.isfinite(max_rel := float((gap / sizes).max())):
-        max_rel = float((gap / np.where(sizes, sizes, np.inf)).max()) if max_abs < math.inf else math.inf
-    return Distance(
-        max_abs=max_abs,
-        max_rel=max_rel,
-        max_ulp=int(steps.max()),
-        farthest=index_in(box, farthest),
-        both_nan=both_nan,
-        not_finite=not_finite,
-        differing=int(np.count_nonzero(steps)),
-        needed_atol=float((gap - rtol * sizes).max()),
-    )
+    if not surely(np.isfinite(max_rel := (gap / sizes).max())):
+        max_rel = np.where(max_abs < np.inf, (gap / np.where(sizes > 0, sizes, np.inf)).max(), np.inf)
+    found = {"max_abs": max_abs, "max_rel": max_rel, "max_ulp": steps.max(), "farthest": gap.argmax()}
+    return odd._replace(**found, differing=count_of(steps), needed_atol=(gap - rtol * sizes).max())
 
 
 def _steps_apart(got: Array, ref: Array, dtype: DType) -> Array:
@@ -187,8 +186,10 @@ def _ranks(array: Array, dtype: DType) -> Array:
     return ((bits & np.iinfo(bits.dtype).max) ^ sign) - sign
 
 
-def root_mean_square(sizes: Array) -> float:
-    if not (top := largest(sizes)):
+def root_mean_square(sizes: Any) -> Any:
+    if is_traced(sizes):
+        return sizes.root_mean_square()
+    if not (top := float(sizes.max(initial=0))):
         return 0.0
     unit = unit_near(top)
     scaled = sizes * (1 / unit)

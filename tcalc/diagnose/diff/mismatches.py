@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.diagnose.scan import Index, index_in, on_host, scan
+from tcalc.diagnose.scan import Index, index_in, scan, statistics, surely
 from tcalc.dtypes import Array, Shape
 from tcalc.storage import Box, Store
 
@@ -42,7 +42,7 @@ class Standard:
         def fails(box: Box, *arrays: Array) -> bool:
             return bool((self.excess(*arrays) > 0).any())
 
-        return not any(scan(stores, fails, self.threads, bool, on_device=True))
+        return not any(scan(stores, fails, self.threads, bool))
 
 
 class Map(NamedTuple):
@@ -80,22 +80,30 @@ def locate(got: Store, standard: Standard) -> Mismatches | None:
     """A map for each axis that could run down."""
     lock, got_is_zero = threading.Lock(), True
 
-    def look(box: Box, got: Array, *others: Array) -> _Part | None:
-        nonlocal got_is_zero
-        if got_is_zero and got.any():
-            got_is_zero = False
+    def look(got: Array, *others: Array) -> tuple[Any, ...]:
         excess = standard.excess(got, *others)
-        if not (wrong := excess > 0).any():
+        if surely((most := excess.max()) <= 0):
+            return got.any(), most, None, None
+        return got.any(), most, excess.argmax(), excess > 0
+
+    def tally(box: Box, found: tuple[Any, ...]) -> _Part | None:
+        nonlocal got_is_zero
+        has_any, excess, worst, wrong = found
+        if has_any:
+            got_is_zero = False
+        if excess <= 0:
             return None
-        wrong = on_host(wrong)
-        padded = (*[range(1)] * (2 - len(box)), *box)
+        bounds = _bounds(box, wrong)
+        near = tuple(range(taken.start, taken.stop) for taken in bounds)
+        wrong = wrong[tuple(slice(n.start - b.start, n.stop - b.start) for n, b in zip(near, box, strict=True))]
+        padded = (*[range(1)] * (2 - len(near)), *near)
         tallies = [_tally(padded, wrong, axis, down, column_edges) for axis, down in enumerate(edges)]
         with lock:
-            for count, tally in zip(counts, tallies, strict=True):
-                count += tally
-        return _Part(int(tallies[0].sum()), float(excess.max()), index_in(box, excess.argmax()), _bounds(box, wrong))
+            for count, each in zip(counts, tallies, strict=True):
+                count += each
+        return _Part(int(tallies[0].sum()), excess, index_in(box, worst), bounds)
 
-    parts = [part for part in scan([got, *standard.stores], look, standard.threads, on_device=True) if part]
+    parts = list(filter(None, statistics([got, *standard.stores], look, standard.threads, tally)))
     if not parts:
         return None
     return Mismatches(
@@ -114,10 +122,14 @@ def _edges(extent: int, most: int) -> Array:
 
 def _tally(box: Box, wrong: Array, axis: int, row_edges: Array, column_edges: Array) -> Array:
     others = tuple(other for other in range(len(box) - 1) if other != axis)
-    counts, across = wrong.reshape(tuple(map(len, box))).sum(others), len(column_edges) - 1
-    rows, columns = (np.arange(taken.start, taken.stop) for taken in (box[axis], box[-1]))
-    cells = rows[:, None] // row_edges[1] * across + columns // column_edges[1]
-    return np.bincount(cells.ravel(), counts.ravel(), (len(row_edges) - 1) * across).reshape(-1, across)
+    counts, cells = wrong.reshape(tuple(map(len, box))), []
+    counts = counts.sum(others) if others else counts
+    for side, (taken, edges) in enumerate(((box[axis], row_edges), (box[-1], column_edges))):
+        cells.append(slice(taken.start // edges[1], (taken.stop - 1) // edges[1] + 1))
+        counts = np.add.reduceat(counts, np.maximum(edges[cells[-1]] - taken.start, 0), side, np.int64)
+    tallies = np.zeros((len(row_edges) - 1, len(column_edges) - 1))
+    tallies[tuple(cells)] = counts
+    return tallies
 
 
 def _most_telling(counts: Sequence[Array], edges: Sequence[Array], column_edges: Array, shape: Shape) -> Map:

@@ -11,7 +11,7 @@ import threading
 import numpy as np
 
 from tcalc.diagnose.diff.distance import magnitude
-from tcalc.diagnose.scan import on_host, rounded, scan
+from tcalc.diagnose.scan import rounded, statistics
 from tcalc.dtypes import Array, DType
 from tcalc.storage import Box, Store
 
@@ -26,18 +26,22 @@ _DOUBLE_NOISE, _SINGLE_NOISE = 48, 2.0**-19
 
 def typical_size(got: Store, ref: Store, dtype: DType, threads: int) -> float:
     """Of the finite elements of ref that are not zero. Where a good part differs from got and is smaller, of those."""
-    histogram, lock = np.zeros((2, 2 * _BINADES)), threading.Lock()
 
-    def look(box: Box, got: Array, ref: Array) -> None:
+    def look(got: Array, ref: Array) -> tuple[Array, Array]:
         coarse = [rounded(part, dtype.complex if part.dtype.kind == "c" else dtype) for part in (got, ref)]
         fractions, exponents = np.frexp(magnitude(ref).ravel())
         bins = (exponents + (_BINADE_OF_ONE - 1) + _BINADES * np.not_equal(*coarse).ravel()) * (fractions > 0)
-        counts, squares = (on_host(np.bincount(bins, each, 2 * _BINADES)) for each in (None, fractions * fractions))
-        with lock:
-            # Whole numbers add up exactly, so the order in which threads arrive changes nothing.
-            histogram[...] += counts, np.rint(squares * _FIXED_POINT)
+        counts, squares = (np.bincount(bins, each, 2 * _BINADES) for each in (None, fractions * fractions))
+        # Whole numbers add up exactly, so the order in which threads arrive changes nothing.
+        return counts, np.rint(squares * _FIXED_POINT)
 
-    scan([got, ref], look, threads, on_device=True)
+    histogram, lock = np.zeros((2, 2 * _BINADES)), threading.Lock()
+
+    def add(box: Box, counts: tuple[Array, Array]) -> None:
+        with lock:
+            histogram[...] += counts
+
+    statistics([got, ref], look, threads, add)
     histogram[:, 0] = 0
     equal, differing = np.split(histogram, 2, axis=1)
     everything = equal + differing

@@ -12,7 +12,7 @@ from tcalc.engine.cluster.lease import Lease, move_to_copy
 from tcalc.engine.cluster.shipping import for_workers
 from tcalc.engine.cluster.tasks import Blocks, Remote, StageTask, Tiles
 from tcalc.engine.kernels.compiler import find_compiler
-from tcalc.engine.plan.stages import LoopStage, Plan, RegionStage
+from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.cpu import CpuRunner
 from tcalc.engine.run.runner import BlockCollector, Done, Runner
@@ -33,9 +33,11 @@ class ClusterRunner(Runner):
         self.settings = settings
         self._notify = notify
         self._local = CpuRunner(plan, settings._replace(needs_compiler=bool(find_compiler())), notify)
-        self.run_call = self._local.run_call
         self._spill_folder: str | None = None
         self._given: set[Buffer] = set()
+
+    def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
+        return self._local.run_call(stage, sources)
 
     @property
     def _cluster(self) -> Cluster:

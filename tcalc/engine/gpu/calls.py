@@ -85,11 +85,12 @@ def _guarded(launches: Launches, call: Invocation, operand: SlotView) -> None:
 
 def _positions(launches: Launches, call: Invocation) -> None:
     index, (out,) = contiguous(launches, call.operands[0]), call.results
-    with_result(
-        launches,
-        out,
-        lambda out: (add_positions(launches, index, out, call.params["length"]), _guarded(launches, call, index)),
-    )
+
+    def fill(room: SlotView) -> None:
+        add_positions(launches, index, room, call.params["length"])
+        _guarded(launches, call, index)
+
+    _with_result(launches, out, fill)
 
 
 def _report(launches: Launches, call: Invocation, *, is_error: bool) -> None:
@@ -97,7 +98,7 @@ def _report(launches: Launches, call: Invocation, *, is_error: bool) -> None:
     _guarded(launches, call, call.operands[0])
 
 
-def with_result(launches: Launches, out: SlotView, fill: Callable[[SlotView], object]) -> None:
+def _with_result(launches: Launches, out: SlotView, fill: Callable[[SlotView], object]) -> None:
     """For kernels that write contiguous results."""
     fill(room := out if out.layout.is_contiguous else launches.temporary(out.shape, out.dtype))
     if room is not out:
@@ -110,7 +111,7 @@ def _along_lines(launches: Launches, call: Invocation, fill: Callable[[SlotView,
     axis = call.params["axis"] % rank
     order = [*range(axis), *range(axis + 1, rank), axis]
     x, out = (view.in_layout(view.layout.transposed(order)) for view in (*call.operands, *call.results))
-    with_result(launches, out, partial(fill, contiguous(launches, _for_library(launches, x, x.dtype))))
+    _with_result(launches, out, partial(fill, contiguous(launches, _for_library(launches, x, x.dtype))))
 
 
 def _sort(launches: Launches, call: Invocation, *, gives_order: bool = False) -> None:
@@ -139,7 +140,7 @@ def _scatter(launches: Launches, call: Invocation) -> None:
         _by_library(launches, call)
     else:
         axis = call.params["axis"]
-        with_result(launches, call.results[0], lambda out: add_scatter(launches, [terms, index, out], axis, *rows))
+        _with_result(launches, call.results[0], lambda out: add_scatter(launches, [terms, index, out], axis, *rows))
 
 
 def _transform(launches: Launches, call: Invocation, *, inverse: bool) -> None:

@@ -8,12 +8,15 @@ import threading
 import traceback
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tcalc.dtypes import BFLOAT16, DTYPES, Array, DType, Shape
 from tcalc.engine.kernels.kernel_cache import load_cached
+from tcalc.engine.run.threads import run_in_threads
+from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, TcalcError, shorten
 from tcalc.storage import Layout
 
@@ -67,7 +70,7 @@ def _device_number(cupy: Any) -> int:
 def _probed(cupy: Any, number: int) -> Gpu:
     gpu = Gpu(cupy, number)
     answer = gpu.upload(np.zeros(1, np.int32))
-    gpu.load(_PROBE)((1,), (1,), (answer,))
+    gpu.load(_PROBE)[0]((1,), (1,), (answer,))
     if answer.get()[0] != 42:
         raise _unusable("a test kernel gave a wrong answer", "check the GPU with nvidia-smi")
     return gpu
@@ -92,24 +95,27 @@ class Gpu:
         self._idle_streams: list[Any] = []
         self.alarm = Alarm(self)
 
-    def load(self, source: str) -> Any:
-        """The function `kernel` of a CUDA text, to be called with `(grid, block, arguments)`."""
-
-        def build(path: str) -> None:
-            with open(path, "wb") as file:
-                file.write(compile_cubin(self.cupy.cuda.nvrtc, source, self.architecture))
-
-        def load(path: str) -> Any:
-            module = self.cupy.cuda.Module()
-            with open(path, "rb") as file:
-                module.load(file.read())
-            return module.get_function("kernel")
-
+    def load(self, *sources: str) -> list[Any]:
+        """The function `kernel` of each CUDA text, to be called with `(grid, block, arguments)`."""
         with self._building:
-            if source not in self._functions:
-                key = repr((source, _OPTIONS, self.architecture, self._nvrtc_version))
-                self._functions[source] = load_cached(key, ".cubin", build, load)
-            return self._functions[source]
+            missing = [source for source in dict.fromkeys(sources) if source not in self._functions]
+            cubins: dict[int, bytes] = {}
+
+            def build(at: int) -> None:
+                cubins[at] = self._cubin(missing[at])
+
+            run_in_threads(len(missing), lambda: build, min(len(missing), Settings().thread_count))
+            for at, cubin in cubins.items():
+                (module := self.cupy.cuda.Module()).load(cubin)
+                self._functions[missing[at]] = module.get_function("kernel")
+            return [self._functions[source] for source in sources]
+
+    def _cubin(self, source: str) -> bytes:
+        def build(path: str) -> None:
+            Path(path).write_bytes(compile_cubin(self.cupy.cuda.nvrtc, source, self.architecture))
+
+        key = repr((source, _OPTIONS, self.architecture, self._nvrtc_version))
+        return load_cached(key, ".cubin", build, lambda path: Path(path).read_bytes())
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         return self.cupy.empty(shape, device_storage(dtype))

@@ -52,9 +52,9 @@ Words = Mapping[str, int | SlotView]
 
 
 class _Step(NamedTuple):
-    """A kernel with its grid and block, or else a function of the host. Either takes `words`, views as addresses."""
+    """A kernel's text with its grid and block, or a function of the host. Either takes `words`, views as addresses."""
 
-    function: Callable[..., Any]
+    function: Any
     words: Sequence[int | SlotView]
     grid: tuple[int] | None = None
     block: tuple[int] | None = None
@@ -68,7 +68,7 @@ class Launches:
         self.span: Span | None = None
         """The source that is blamed for an error in the steps that are added next."""
         self._misalignments = misalignments
-        self._steps: list[_Step] = []
+        self.steps: list[_Step] = []
         self._sizes: list[int] = []
         self._unsettled: list[_Step] = []
         self._last_guarded = 0
@@ -88,56 +88,46 @@ class Launches:
 
     def launch(self, preamble: str, body: str, blocks: int, threads: int, words: Words) -> None:
         """The body finds each word under its name in `given`, as a `long long`."""
-        by_value = len(words) <= _MOST_WORDS
-        kernel = self.gpu.load(
-            f"#define THREADS {threads}\n{preamble}\n"
-            f"typedef struct {{ long long {', '.join(words)}; }} Words;\n"
-            f'extern "C" __global__ void __launch_bounds__({threads}) '
-            + ("kernel(const Words given)" if by_value else "kernel(const Words *table)\n#define given (*table)\n")
-            + f"{{\n{body}\n}}"
+        table = "const Words given)" if len(words) <= _MOST_WORDS else "const Words *table)\n#define given (*table)\n"
+        source = (
+            f"#define THREADS {threads}\n{preamble}\ntypedef struct {{ long long {', '.join(words)}; }} Words;\n"
+            f'extern "C" __global__ void __launch_bounds__({threads}) kernel({table}{{\n{body}\n}}'
         )
-
-        def launch_with_table(*values: int) -> None:
-            kernel((blocks,), (threads,), (self.gpu.upload(np.array(values, np.int64)),))
-
-        values = list(words.values())
-        self._steps.append(
-            _Step(kernel, values, (blocks,), (threads,)) if by_value else _Step(launch_with_table, values)
-        )
+        self.steps.append(_Step(source, list(words.values()), (blocks,), (threads,)))
 
     def call(self, function: Callable[..., None], views: Sequence[SlotView]) -> None:
         """A function that takes the views' addresses and queues work, as cuBLAS does."""
-        self._steps.append(_Step(function, views))
+        self.steps.append(_Step(function, views))
 
     def compute(self, function: Callable[..., None], views: Sequence[SlotView]) -> None:
         """A function that takes the views as arrays, and may look at their values. So earlier errors come first."""
         self._settle()
-        self._steps.append(self._on_arrays(function, views))
+        self.steps.append(self._on_arrays(function, views))
 
-    def guard(self, function: Callable[..., None], views: Sequence[SlotView]) -> None:
+    def guard(self, function: Callable[..., Any], views: Sequence[SlotView]) -> None:
         """The last kernel may raise the `ALARM`. Then `function` gets the views as arrays, to say what is wrong.
 
         The host looks only after it has queued all that follows, so the device never runs dry.
         """
         self._unsettled.append(self._on_arrays(function, views))
-        self._last_guarded = len(self._steps)
+        self._last_guarded = len(self.steps)
 
     def _on_arrays(self, function: Callable[..., None], views: Sequence[SlotView]) -> _Step:
         return _Step(partial(_with_arrays, self.gpu, function, views, self.span), views)
 
     def _settle(self) -> None:
         if guards := self._unsettled:
-            self._steps.insert(self._last_guarded, _Step(self.gpu.alarm.mark, ()))
-            self._steps.append(_Step(partial(_look, self.gpu, guards), [view for g in guards for view in g.words]))
+            self.steps.insert(self._last_guarded, _Step(self.gpu.alarm.mark, ()))
+            self.steps.append(_Step(partial(_look, self.gpu, guards), [view for g in guards for view in g.words]))
             self._unsettled = []
 
     def finish(self) -> LaunchList:
         self._settle()
-        return LaunchList(self.gpu, self._steps, *self._arena())
+        return LaunchList(self.gpu, self.steps, *self._arena())
 
     def _arena(self) -> tuple[dict[int, int], int]:
         """The place of each temporary in one allocation, by first fit, and the size of that."""
-        uses = [{w.slot for w in step.words if isinstance(w, SlotView) and w.slot < 0} for step in self._steps]
+        uses = [{w.slot for w in step.words if isinstance(w, SlotView) and w.slot < 0} for step in self.steps]
         last_use = {slot: at for at, slots in enumerate(uses) for slot in slots}
         places: dict[int, int] = {}
         taken: list[tuple[int, int, int]] = []
@@ -165,6 +155,10 @@ def _with_arrays(
         raise
 
 
+def _launch_with_table(gpu: Gpu, kernel: Any, grid: Any, block: Any, *words: int) -> None:
+    kernel(grid, block, (gpu.upload(np.array(words, np.int64)),))
+
+
 def _look(gpu: Gpu, guards: Sequence[_Step], *addresses: int) -> None:
     for guard in guards if gpu.alarm.was_raised() else ():
         guard.function(*addresses[: len(guard.words)])
@@ -178,8 +172,13 @@ class LaunchList:
         self.gpu = gpu
         self._allocate = partial(gpu.cupy.cuda.alloc, arena) if arena else None
         self._steps: list[tuple[Any, ...]] = []
-        slots, table = [], []
+        slots: list[int] = []
+        table: list[int] = []
+        kernels = iter(gpu.load(*(step.function for step in steps if step.grid)))
         for function, words, grid, block in steps:
+            function = next(kernels) if grid else function
+            if grid and len(words) > _MOST_WORDS:
+                function, grid = partial(_launch_with_table, gpu, function, grid, block), None
             self._steps.append((function, grid, block, len(table), len(words), np.dtype(f"V{8 * len(words)}")))
             for word in words:
                 if isinstance(word, SlotView):

@@ -15,6 +15,7 @@ from tcalc.engine.plan.memory import call_scratch, loop_memory, peak_memory, por
 from tcalc.engine.plan.region import Input, Output, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
+from tcalc.engine.residence import SHORT_OF_MEMORY
 from tcalc.engine.run.grid import Grid
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
@@ -39,7 +40,7 @@ def place(gpu: Gpu, plan: Plan, stores: Mapping[Buffer, Store], settings: Settin
     while placement.needed > free and memory > _LEAST_MEMORY:
         placement = Placement(plan, stores, settings, memory := memory // 2)
     if any(grid.tile != usual.grids[stage].tile for stage, grid in placement.grids.items()):
-        notify("the GPU is short of free memory, so it works in smaller tiles; the last bits of sums may differ")
+        notify(SHORT_OF_MEMORY)
     return placement
 
 
@@ -149,11 +150,11 @@ class Placement:
             # By the most workers that there can be, so that --threads changes no sum.
             pinned = min(_PINNED_PER_WORKER, (self._settings.memory or 1 << 62) // (2 * WORKERS))
         room = self._room * (2 * WORKERS if in_place else 2)
-        grid = Grid(region, elements)
+        grid = Grid(region, elements, is_cached=False)
         while elements > _SMALLEST_TILE and (
             _operand_bytes(region, grid) > pinned or _device_bytes(region, grid, in_place) > room
         ):
-            grid = Grid(region, elements := elements // 2)
+            grid = Grid(region, elements := elements // 2, is_cached=False)
         return grid
 
 

@@ -50,7 +50,7 @@ def with_casts(region: Region) -> Region:
 
 
 def segments_and_calls(region: Region, filled: Collection[int]) -> list[Segment | int]:
-    """In the order in which they run. A number is the place of a call, and those write the outputs that are `filled`."""
+    """In the order in which they run. A number is the place of a call. Calls write the `filled` outputs."""
     steps = region.instructions
     calls = [at for at, step in enumerate(steps) if not has_cuda_form(region, step)]
     depth: list[int] = []

@@ -86,16 +86,17 @@ def _add_segments(launches: Launches, region: Region, views: Sequence[SlotView])
     shapes: list[Shape] = []
     for at, step in enumerate(steps):
         if isinstance(step.op, Elementwise) or not step.args:
-            operands = [values[at].shape] if at in values else [shapes[arg] for arg in step.args]
-            shapes.append(np.broadcast_shapes((1,) * len(shape), *operands))
+            sources = [values[at].shape] if at in values else [shapes[arg] for arg in step.args]
+            shapes.append(np.broadcast_shapes((1,) * len(shape), *sources))
         else:
             shapes.append((*shape[:-1], 1) if isinstance(step.op, Reduction) else shape)
-    plain = {
+    direct = {
         out.value: at
         for at, out in enumerate(region.outputs)
-        if not out.fold and targets[at].shape == shapes[out.value] == targets[at].layout.unbroadcast().shape
+        if not (out.fold or has_cuda_form(region, steps[out.value]))
+        and shapes[out.value] == shape == targets[at].layout.unbroadcast().shape
     }
-    direct = {value: at for value, at in plain.items() if not has_cuda_form(region, steps[value])}
+    """The calls that can write straight into an output."""
     for part in segments_and_calls(region, set(direct.values())):
         if isinstance(part, Segment):
             values |= {at: launches.temporary(shapes[at], steps[at].dtype) for at in part.saved}

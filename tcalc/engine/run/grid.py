@@ -18,10 +18,14 @@ _BLOCK = 64
 
 
 class Grid:
-    def __init__(self, region: Region, elements: int) -> None:
-        """Tiles of about that many elements, or for a product, with about that many in each matrix."""
-        self.shape = region.shape
-        self.tile = _product_tile(region, elements) if region.is_product else _tile(region, elements)
+    def __init__(self, region: Region, elements: int, *, is_cached: bool = True) -> None:
+        """Tiles of about that many elements, or for a product, with about that many in each matrix.
+
+        Where no cache has to hold the partial results, a region that is no larger stays whole.
+        """
+        self.shape = self.tile = region.shape
+        if is_cached or region.size > elements:
+            self.tile = _product_tile(region, elements) if region.is_product else _tile(region, elements)
         self.counts = tuple(-(-extent // step) for extent, step in zip(self.shape, self.tile, strict=True))
         # The tiles of one sum follow each other, so that the largest output is finished a part at a time.
         folds = [output.layout for output in region.outputs if output.fold]

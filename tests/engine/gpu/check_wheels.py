@@ -16,11 +16,12 @@ import cupyx
 import cupyx.scipy.special
 import numpy as np
 import pytest
-from tcalc.engine.gpu.cuda_kernel import plan_launch
-from tcalc.engine.gpu.cuda_source import CudaSource
 
+from scripts.benchmarks.peers.gpu_workloads import WORKLOADS
 from tcalc.dtypes import DTYPES
 from tcalc.engine.gpu import device
+from tcalc.engine.gpu.cuda.fused import add_fused
+from tcalc.engine.gpu.launches import Launches
 from tcalc.engine.plan.region import Input, Instruction, Output, Region
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction
@@ -28,8 +29,9 @@ from tcalc.graph.node import OPS
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.storage import Layout
-from tests.engine.gpu import double, test_checking, test_on_device, test_stages
+from tests.engine.gpu import double, test_calls, test_checking, test_on_device, test_stages
 from tests.engine.gpu.double import arrays, cuda, kernels
+from tests.engine.gpu.listing import launches_for
 from tests.ops import test_table
 from tests.support import COMMAND, CUPY, evaluate
 
@@ -48,19 +50,19 @@ def assert_compiles(source):
         faulthandler.cancel_dump_traceback_later()
 
 
-def compiled(region, final=False):
-    layouts = [access.layout for access in (*region.inputs, *region.outputs)]
-    stored = tuple(output.dtype for output in region.outputs)
-    launch = plan_launch(region, layouts, [0] * len(layouts), stored, final=final)
-    source = CudaSource(region, launch.variant).text()
-    assert_compiles(source)
-    return source
+def compiled(region):
+    accesses = (*region.inputs, *region.outputs)
+    launches = Launches(None, [0] * len(accesses))
+    add_fused(launches, region, [launches.given(at, each.dtype, each.layout) for at, each in enumerate(accesses)])
+    for step in launches.steps:
+        assert_compiles(step.function)
+    return launches.steps[0].function
 
 
-def ptx(source):
+def ptx(source, architecture=90):
     nvrtc = real_cupy.cuda.nvrtc
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
-    nvrtc.compileProgram(program, ("--gpu-architecture=compute_90", *device._OPTIONS))
+    nvrtc.compileProgram(program, (f"--gpu-architecture=compute_{architecture}", *device._OPTIONS))
     return nvrtc.getPTX(program).decode()
 
 
@@ -110,7 +112,8 @@ def test_every_reduction_compiles(dtype, whole_rows):
 def sources(monkeypatch):
     """The CUDA of whatever runs on the double."""
     found, load = set(), device.Gpu.load
-    monkeypatch.setattr(device.Gpu, "load", lambda gpu, source: (found.add(source), load(gpu, source))[1])
+    monkeypatch.setattr(device.Gpu, "load", lambda gpu, *texts: (found.update(texts), load(gpu, *texts))[1])
+    monkeypatch.setattr("tcalc.diagnose.scan.WORTH_A_DEVICE", 2)
     with double.installed(double.make_modules()):
         yield found
 
@@ -131,6 +134,30 @@ def test_whole_programs_compile(sources):
     evaluate("unravel_index(i, (3, 4, 5, 6))", CUPY, i=np.arange(64))  # many divisions by constants
     for source in sources:
         assert_compiles(source)
+
+
+# Their rows are misaligned or tiny, they go through shared memory, or they are no fused kernels.
+WITHOUT_WIDE_LOADS = ("short rows", "sort rows", "transpose", "permute", "stencil", "convolution")
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_races_kernels_spill_nothing_and_load_16_bytes(name, architecture):
+    with double.installed():
+        launches = [launch for launch in launches_for(WORKLOADS[name]) if launch.source]
+    nvrtc, wide = real_cupy.cuda.nvrtc, []
+    for source in dict.fromkeys(launch.source for launch in launches):
+        program = nvrtc.createProgram(source, "kernel.cu", (), ())
+        nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v", *device._OPTIONS))
+        assert set(re.findall(r"(\d+) bytes spill", nvrtc.getProgramLog(program))) == {"0"}
+        wide.append(b"ld.global.nc.v4" in nvrtc.getPTX(program))
+    assert any(wide) or not launches or name in WITHOUT_WIDE_LOADS
+
+
+def test_the_oldest_gpus_convert_half_types_without_an_instruction_for_it(sources):
+    evaluate("bfloat16(x) * float16(x)", CUPY, x=np.ones(64, np.float32))
+    assert all("bf16x2" not in ptx(source, 75) for source in sources)
+    assert any("bf16x2" in ptx(source, 80) for source in sources)
 
 
 def signature_of(function):
@@ -158,6 +185,8 @@ def exercise(cupy):
         test_table.test_row(row, CUPY)
     for name, tile in itertools.product(test_stages.PROGRAMS, (None, 100)):
         test_stages.test_stage(cupy, name, tile)
+    for dtype in (bool, np.int64, np.float32, np.float64):
+        test_calls.test_sorts((2, 4097), dtype)
     for name in test_checking.CASES:
         test_checking.test_check(cupy, name)
     for dtype in (bool, np.uint64, np.float32, np.complex64):
@@ -210,7 +239,9 @@ def test_all_that_runs_on_the_double_compiles_and_calls_only_what_cupy_has(sourc
     real = types.SimpleNamespace(cupy=real_cupy, cupyx=cupyx)
     assert {"cupy.linalg.svd", "cupy.fft.fft", "cupy.cuda.nvrtc.getVersion"} <= {path for path, *_ in calls}
     for path, *arguments in calls:
-        if not path.startswith("cupyx.scipy.linalg"):  # importing it needs cuBLAS, which these wheels lack
+        if not path.startswith(
+            ("cupyx.scipy.linalg", "cupy.cuda.cublas", "cupy.cuda.MemoryPointer")
+        ):  # the first two need cuBLAS, which these wheels lack
             assert_takes(attrgetter(path)(real), *arguments)
     for source in covering(sources):
         assert_compiles(source)
@@ -220,6 +251,8 @@ def test_all_that_runs_on_the_double_compiles_and_calls_only_what_cupy_has(sourc
     ("stand_in", "real"),
     [
         (cuda.Stream.__init__, "cuda.Stream.__init__"),
+        (cuda.Event.record, "cuda.Event.record"),
+        (cuda.Event.synchronize, "cuda.Event.synchronize"),
         (cuda.Stream.synchronize, "cuda.Stream.synchronize"),
         (cuda.MemoryPointer.copy_from_host_async, "cuda.MemoryPointer.copy_from_host_async"),
         (cuda.MemoryPointer.copy_to_host_async, "cuda.MemoryPointer.copy_to_host_async"),
@@ -239,7 +272,7 @@ def test_the_doubles_own_functions_are_cupys(stand_in, real):
 def test_the_doubles_other_names_are_cupys():
     cupy = double.make_modules()["cupy"]
     for ours, theirs in ((cupy.cuda, real_cupy.cuda), (cupy.cuda.runtime, real_cupy.cuda.runtime)):
-        assert [name for name in vars(ours) if not hasattr(theirs, name)] == []
+        assert [name for name in vars(ours) if name != "cublas" and not hasattr(theirs, name)] == []
     assert all(hasattr(real_cupy.get_default_memory_pool(), name) for name in vars(cupy.get_default_memory_pool()))
     assert all(hasattr(real_cupy.ndarray, name) for name in [*arrays.ATTRIBUTES, "data"])
     assert all(hasattr(real_cupy.cuda.Device, name) for name in ("compute_capability", "__enter__"))

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 from unittest import mock
 
+import tcalc
+from scripts.benchmarks.peers.contestants import source_of
 from tcalc.engine import Settings
 from tcalc.engine.gpu.device import Gpu, current_gpu
 from tcalc.engine.gpu.launches import COUNTING, Launches, SlotView
@@ -22,7 +24,7 @@ class Launch(NamedTuple):
 
 def launches_of(source, /, **shapes):
     gpu = current_gpu()
-    with mock.patch.object(Gpu, "load", lambda gpu, text: text), mock.patch.object(Gpu, "capacity", lambda _: 80 << 30):
+    with mock.patch.multiple(Gpu, capacity=lambda _: 80 << 30, free_memory=lambda _: 80 << 30):
         plan = plan_of(source, Settings("cupy"), **shapes)
         given = [buffer for buffer, store in plan.inputs.items() if not store.is_generated] + plan.results
         launches = Launches(gpu, [0] * len(given))
@@ -30,7 +32,7 @@ def launches_of(source, /, **shapes):
         add_plan(launches, plan, views | {buffer: launches.given(at, buffer.dtype) for at, buffer in enumerate(given)})
     return [
         Launch(kernel, *grid, *block, _bytes(words)) if grid else Launch("", 0, 0, _bytes(words))
-        for kernel, words, grid, block in launches._steps
+        for kernel, words, grid, block in launches.steps
         if words and (grid or not hasattr(kernel, "func") or kernel.func.__name__ != "_look")
     ]
 
@@ -44,3 +46,10 @@ def _bytes(words):
         size = next(view.dtype.itemsize for view in views if view.slot == slot)
         total += size * min(reach, sum(each.unbroadcast().size for each in layouts))
     return total
+
+
+def launches_for(entry):
+    """For a workload of the benchmarks."""
+    shapes = {name: (*draw.shape, draw.dtype) for name, draw in entry.draws.items()}
+    forward = tcalc.compile(entry.formula, {name: draw[:2] for name, draw in entry.draws.items()})
+    return launches_of(source_of(entry.workload()), **shapes, dy=(*forward.shape, forward.dtype.name))

@@ -1,3 +1,4 @@
+import os
 import sys
 from argparse import Namespace
 
@@ -6,9 +7,11 @@ import pytest
 from scripts.benchmarks.peers import gpu
 
 
-@pytest.mark.parametrize("only", ["x^y, both gradients", "reductions: column mean"])
-def test_the_benchmark_runs_and_agrees_with_plain_cupy(only, cupy, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
+@pytest.mark.parametrize("only", ["half rms norm gradient", "cross entropy", "column mean"])
+def test_the_benchmark_runs_and_agrees_with_the_cpu(only, cupy, capsys, monkeypatch):
+    for peer in ("torch", "jax"):
+        monkeypatch.setitem(sys.modules, peer, None)
+    monkeypatch.setattr("os.environ", os.environ.copy())
     gpu.run(Namespace(quick=True, only=only))
-    on_device, on_host = (line.split(" | ")[1:] for line in capsys.readouterr().out.splitlines() if only in line)
-    assert [cell != "-" for cell in on_device[:5]] == [True, False, False, True, True] and "-" not in on_host
+    (cells,) = (line.split(" | ")[1:] for line in capsys.readouterr().out.splitlines() if only in line)
+    assert cells[:3] == ["-"] * 3 and float(cells[3]) > 0

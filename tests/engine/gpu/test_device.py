@@ -74,14 +74,31 @@ def test_a_missing_library():
         ("__stcs(x + 4 + threadIdx.x, 1);", "out of bounds"),
         ("__ldg((const uint2 *)(x + 1)).x;", "misaligned"),
         ("if (threadIdx.x) __syncthreads();", "different barriers"),
+        ("__shfl_xor_sync(~0u, 1, 1);", "part of a warp"),
     ],
 )
 def test_the_double_catches_a_faulty_kernel(body, fault):
     with double.installed():
         gpu = current_gpu()
-        kernel = gpu.load(f'extern "C" __global__ void kernel(int *x) {{ {body} }}')
+        (kernel,) = gpu.load(f'extern "C" __global__ void kernel(int *x) {{ {body} }}')
         with pytest.raises(AssertionError, match=fault):
             kernel((1,), (2,), (gpu.upload(np.zeros(5, np.int32)),))
+
+
+@pytest.mark.parametrize("barrier", ["__syncthreads();", "__shfl_xor_sync(~0u, 1, 1);"])
+def test_on_the_double_a_shuffle_is_no_barrier(barrier):
+    body = (
+        f"__shared__ int cell; if (!threadIdx.x) cell = __ldg(x) + 1; {barrier} if (threadIdx.x == 63) __stcs(x, cell);"
+    )
+    with double.installed():
+        gpu = current_gpu()
+        (kernel,), x = (
+            gpu.load(f'extern "C" __global__ void kernel(int *x) {{ {body} }}'),
+            gpu.upload(np.zeros(1, "i4")),
+        )
+        for _ in range(4):
+            kernel((1,), (64,), (x,))
+        assert (x.get()[0] == 4) == ("syncthreads" in barrier)
 
 
 def test_the_double_keeps_host_and_device_apart():

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from tcalc.engine.gpu.tiles import tile_kernel
 
 from tcalc.dtypes import DTYPES, FLOAT32, FLOAT64
-from tcalc.engine.gpu.cuda import geometry
+from tcalc.engine.gpu.cuda import arrangement, geometry
 from tcalc.engine.gpu.device import current_gpu
+from tcalc.engine.gpu.tiles import tile_kernel
 from tcalc.engine.plan import fusion
 from tcalc.engine.plan.region import ANY_LAYOUT, Output, single_op
 from tcalc.graph.node import OPS
@@ -201,3 +201,14 @@ def test_scans_in_bands(shape, axis, tile):
     wanted = (x * g).cumsum(axis), backward(g, axis), (x.astype(np.int8) | 1).cumprod(axis)
     for got, want in zip(evaluate(source, CUPY._replace(tile=tile), x=x, g=g), wanted, strict=True):
         assert_matches(got, want, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(3, 127), (3, 128), (1, 129), (700, 130), (5, 2, 1000)], ids=str)
+def test_costly_code_has_one_kernel_for_most_sizes(shape, monkeypatch):
+    monkeypatch.setattr(arrangement, "_COSTLY", 0)
+    monkeypatch.setattr(geometry, "_BLOCKS", 3)
+    x, w = whole(*shape), whole(shape[-1], seed=1)
+    y = x * w - x.max(-1, keepdims=True)
+    assert_exact("(x * x, sum(x * w), sum(x * w, axis=0))", [x * x, (x * w).sum(), (x * w).sum(0)], x=x, w=w)
+    source = "y = x * w - max(x, axis=-1, keepdims=True); (cumsum(y, -1), sum(y, axis=0), sum(y))"
+    assert_exact(source, [y.cumsum(-1), y.sum(0), y.sum()], x=x, w=w)

@@ -5,8 +5,11 @@ import pytest
 
 import tcalc
 from tcalc.api.devices import placed
+from tcalc.api.tensors import store_of
+from tcalc.diagnose import scan
+from tcalc.diagnose.summary import summarize
 from tcalc.engine.gpu import placement
-from tcalc.engine.gpu.device import current_gpu
+from tcalc.engine.gpu.device import Gpu, current_gpu
 from tests.engine import test_loops
 from tests.engine.gpu.double.cuda import MEMORY, Stream, counted
 from tests.engine.gpu.listing import launches_of
@@ -191,6 +194,33 @@ def test_diff_gives_the_report_of_the_host(dtype):
     for got in others:
         want = tcalc.diff(got, ref)
         assert str(tcalc.diff(up(got), up(ref))) == str(tcalc.diff(got, up(ref))) == str(want)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, BFLOAT16, np.float64, np.complex64], ids=str)
+def test_a_summary_is_that_of_the_host(dtype):
+    x = (X[:20] * Y[:20] - 1).astype(dtype)
+    odd = x.copy()
+    if np.dtype(dtype).kind not in "biu":
+        odd[3, 5], odd[2, 7:9], odd[9, 9] = np.nan, -np.inf, np.nan
+    for array in (x, odd, odd.T[::2], np.ones_like(x), x[:0], odd[2, 7:9]):
+        with placed("cupy", there := up(array)):
+            got, want = (summarize(store_of("x", each)) for each in (there, array))
+        assert got._replace(mean=0, std=0) == want._replace(mean=0, std=0)
+        assert (got.mean or 0, got.std or 0) == pytest.approx((want.mean or 0, want.std or 0), rel=1e-14)
+
+
+@on_the_double
+def test_summaries_compile_few_kernels_and_for_small_tensors_none(monkeypatch):
+    compiled, load = set(), Gpu.load
+    monkeypatch.setattr(Gpu, "load", lambda gpu, *sources: (compiled.update(sources), load(gpu, *sources))[1])
+    monkeypatch.setattr(scan, "WORTH_A_DEVICE", 1 << 18)
+    for shape, most in (((300, 200), 0), ((600, 500), 10), ((700, 501), 10)):
+        with (
+            placed("cupy", there := up(np.random.default_rng(0).standard_normal(shape, np.float32))),
+            counted() as counts,
+        ):
+            summarize(store_of("x", there))
+        assert len(compiled) <= most and counts.launches <= most
 
 
 def test_diff_sees_subnormals_nans_and_the_last_bit_of_an_integer():

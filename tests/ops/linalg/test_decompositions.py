@@ -127,3 +127,11 @@ def test_a_nan_spares_the_rest_of_its_stack(calc, source):
 def test_errors_name_the_cause(call, message):
     with pytest.raises(tcalc.TcalcError, match=message):
         evaluate(call)
+
+
+def test_on_the_cpu_the_signs_of_vectors_are_lapacks():
+    a = np.random.default_rng(0).standard_normal((2, 4, 4))
+    u, _, vh = np.linalg.svd(a)
+    found = evaluate("(eigh(a + a.mT)[1], svd(a)[0], svd(a)[2])", a=a)
+    for got, want in zip(found, (np.linalg.eigh(a + a.mT)[1], u, vh), strict=True):
+        assert_matches(got, want, 1e-10)

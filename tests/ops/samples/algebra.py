@@ -18,6 +18,11 @@ def einsum(subscripts, **inputs):
     return Row(source, lambda **given: np.einsum(subscripts, *given.values()), **EXACT, **inputs)
 
 
+def upright(vectors):
+    """Columns that start with a positive element. A GPU's signs are not LAPACK's."""
+    return vectors * np.sign(vectors[..., :1, :])
+
+
 ROWS = [
     Row("matmul(a, b)", lambda a, b: a @ b, a=ANY, b=OTHER.T, **EXACT),
     Row("a @ b", lambda a, b: a @ b, a=STACK, b=VECTOR, **EXACT),
@@ -51,10 +56,15 @@ ROWS = [
         orders=0,
     ),
     Row("eigh(a)[0]", lambda a: np.linalg.eigh(a)[0], a=STACK, **NUMBERS),
-    Row("eigh(a)[1]", lambda a: np.linalg.eigh(a)[1], a=SQUARE, slack=10),
+    Row("eigh(a)[1] * sign(eigh(a)[1][:1])", lambda a: upright(np.linalg.eigh(a)[1]), a=SQUARE, slack=10),
     Row("svd(a)[1]", lambda a: np.linalg.svd(a)[1], a=CUBE, **NUMBERS),
-    Row("svd(a)[2]", lambda a: np.linalg.svd(a)[2], a=SQUARE, slack=10),
-    Row("svd(a, False)[0]", lambda a: np.linalg.svd(a, False)[0], a=CUBE, slack=10),
+    Row("svd(a)[2] * sign(svd(a)[2][:, :1])", lambda a: upright(np.linalg.svd(a)[2].T).T, a=SQUARE, slack=10),
+    Row(
+        "svd(a, False)[0] * sign(svd(a, False)[0][..., :1, :])",
+        lambda a: upright(np.linalg.svd(a, False)[0]),
+        a=CUBE,
+        slack=10,
+    ),
     Row("abs(svd(a)[2])", lambda a: abs(np.linalg.svd(a)[2]), a=ANY, slack=10, orders=1),
     Row("eig(a)[1]", lambda a: np.linalg.eig(a)[1], a=TURN, slack=10, empty=False),
     Row("eigvals(a)", lambda a: np.linalg.eigvals(a), a=np.triu(STACK) + 1 / 8, **NUMBERS),

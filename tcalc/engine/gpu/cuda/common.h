@@ -5,10 +5,16 @@
 #define TC_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define TC_THREAD ((long long)blockIdx.x * THREADS + threadIdx.x)
 
+/* CUDA's is infinite beside the largest double, however small the other side. */
+TC_INLINE double tc_hypot(double a, double b) {
+    const double length = hypot(a, b), longer = fmax(fabs(a), fabs(b));
+    return length == TC_INFINITY && fmin(fabs(a), fabs(b)) < longer * 1e-8 ? longer : length;
+}
+
 /* CUDA overloads these, which makes `copysign(0, x)` ambiguous. The scalar code means C's. */
 #define copysign(a, b) copysign((double)(a), (double)(b))
 #define fmod(a, b) fmod((double)(a), (double)(b))
-#define hypot(a, b) hypot((double)(a), (double)(b))
+#define hypot(a, b) tc_hypot(a, b)
 #define atan2(a, b) atan2((double)(a), (double)(b))
 
 /* Another thread's value of any type. Every thread of the warp must come here. */

@@ -19,6 +19,9 @@ _ROOTS = """
 double2 root;
 sincospi(-2.0 * TC_THREAD / given.length, &root.y, &root.x);
 if (TC_THREAD < given.length) __stcs((double2 *)given.roots + TC_THREAD, root);"""
+_TRANSFORM = """
+const double scale = __longlong_as_double(given.scale);
+tc_fft((const float2 *)given.x, (float2 *)given.out, (const double2 *)given.roots, given.count, scale);"""
 
 
 def has_kernel(length: int) -> bool:
@@ -33,5 +36,4 @@ def transformed(launches: Launches, x: SlotView, out: SlotView, *, inverse: bool
     launches.launch(preamble(), _ROOTS, -(-length // THREADS), THREADS, words)
     words |= {"x": x, "out": out, "count": count, "scale": struct.unpack("q", struct.pack("d", scale))[0]}
     start = preamble(LEVELS=length.bit_length() - 1, SIGN=-1 if inverse else 1) + header("fourier.h")
-    body = "tc_fft((const float2 *)given.x, (float2 *)given.out, (const double2 *)given.roots, given.count, __longlong_as_double(given.scale));"
-    launches.launch(start, body, -(-count // _SPAN), THREADS, words)
+    launches.launch(start, _TRANSFORM, -(-count // _SPAN), THREADS, words)

@@ -15,18 +15,18 @@ from tcalc.dtypes import Shape
 from tcalc.storage import Layout
 
 THREADS = 256
-_WARP = 32
+_WARP, WIDE = 32, 128
 _FULL_DEVICE = 132 * 2048
 """Threads. Work that is shared out evenly among so many ends at the same time on an H100."""
-_BLOCKS = 4096
+_BLOCKS = 2112
 """For a reduction: enough to fill any GPU several times, and few enough to leave the second stage little to do."""
 _RUNS = 4
 """For a thread, which pay for finding its place."""
 _SHORT_ROW = 16
 _FEW_ROWS = 16
 _SHORTEST_BAND = 32
-_REGISTERS = {128: 64, 256: 64, 512: 64, 1024: 32}
-"""By the threads of a block: what each can spend on a row. It needs about as many again to work in."""
+_REGISTERS, _WORKING_REGISTERS = 96, 2
+"""What a thread of a block of up to 512 can spend on a row, and what each element takes besides what it keeps."""
 _MOST_OF_A_ROW = 32
 _ROW_THREADS = 128
 
@@ -55,7 +55,7 @@ class Threads(NamedTuple):
     chunks: int
 
     @property
-    def count(self) -> int:
+    def in_block(self) -> int:
         return self.width * self.height * self.depth
 
     @property
@@ -133,8 +133,8 @@ def by_elements(work: Matrices, *, transposing: bool, final: bool) -> Cut:
     """With `final`, no sum is shared between blocks. With `transposing`, some operand is contiguous down the rows."""
     if work.sums_down:
         return _down_columns(work, final=final)
-    is_small = not work.folds and work.batch * work.rows * work.runs <= _FULL_DEVICE
-    chunks, is_flat = 1 if is_small else work.chunks, work.batch == work.rows == 1
+    is_flat = work.batch == work.rows == 1
+    chunks = 1 if is_flat and work.runs <= THREADS and not work.folds else work.chunks
     if is_flat:
         width = THREADS  # whatever the length, so that one kernel serves all
     else:
@@ -145,7 +145,7 @@ def by_elements(work: Matrices, *, transposing: bool, final: bool) -> Cut:
     if final or (work.folds and math.prod(work.turns(threads)) <= _RUNS):
         return work.cut(threads, work.runs, 1 if all(keeps.rows for keeps in work.folds) else work.rows)
     steps = work.share(threads, _BLOCKS)
-    steps = steps if work.folds else min(steps, max(_RUNS // chunks, 1))
+    steps = steps if work.folds else 1 if is_flat else min(steps, max(_RUNS // chunks, 1))
     turns = work.turns(threads)[0]
     across = -(-turns // -(-turns // steps))
     return work.cut(threads, across, steps // across)
@@ -156,11 +156,23 @@ def _down_columns(work: Matrices, *, final: bool) -> Cut:
     width = min(max(_WARP, THREADS // power_of_2(work.rows)), power_of_2(work.runs))
     while final and width > 4 and work.batch * work.runs // width < THREADS and work.rows * width > 2 * THREADS:
         width //= 2
-    if work.rows <= _FEW_ROWS and work.batch * work.runs >= _BLOCKS:
+    if work.rows <= _FEW_ROWS and work.batch * work.runs >= 2 * _BLOCKS:
         # The columns fill the device, so each thread can go down its rows alone.
         return work.cut(work.threads(min(THREADS, power_of_2(work.runs)), 1, height=1), 1, work.rows)
     threads = work.threads(width, 1)
     return work.cut(threads, 1, work.rows if final else max(2 * _RUNS, work.share(threads, _BLOCKS)))
+
+
+def for_any_size(work: Matrices, *, whole_rows: bool) -> Cut:
+    """For costly code, with threads that do not depend on the extents, so that it is compiled once."""
+    threads = (
+        Threads(WIDE, 1, 1, 1, 1)
+        if whole_rows or work.batch == work.rows == 1
+        else Threads(_WARP, WIDE // _WARP, 1, 1, 1)
+    )
+    steps = work.share(threads, 4 * _BLOCKS)
+    across = work.runs if whole_rows else 1 if work.sums_down else min(steps, work.turns(threads)[0])
+    return work.cut(threads, across, max(steps // min(across, work.turns(threads)[0]), _RUNS if work.sums_down else 1))
 
 
 def by_squares(work: Matrices, side: int) -> Cut:
@@ -174,8 +186,9 @@ def by_rows(work: Matrices, registers: int, *, in_order: bool) -> Cut:
     """A row stays in its threads if they have `registers` for each element. `in_order`, it has only one thread."""
     most = min(_MOST_OF_A_ROW, work.most)
 
-    def chunks_within(count: int) -> int:
-        return min(max(most, work.lanes), _REGISTERS[max(count, _ROW_THREADS)] // registers) // work.lanes
+    def chunks_within(width: int) -> int:
+        room = _REGISTERS * 512 // max(width, 512) // (registers + _WORKING_REGISTERS)
+        return min(max(most, work.lanes), room) // work.lanes
 
     narrowest = 1 if work.columns <= _SHORT_ROW else min(8, power_of_2(work.runs))
     widths = [1] if in_order else [1 << level for level in range(11) if 1 << level >= narrowest]
@@ -190,7 +203,7 @@ def by_rows(work: Matrices, registers: int, *, in_order: bool) -> Cut:
         width, chunks = 1 if in_order else 512 if most < 8 or registers > 16 else 1024, work.chunks
     threads = work.threads(width, chunks, _ROW_THREADS)
     shares_sums = any(not keeps.rows for keeps in work.folds)
-    down = work.share(threads, _FULL_DEVICE // threads.count) if shares_sums else 1
+    down = work.share(threads, _FULL_DEVICE // threads.in_block) if shares_sums else 1
     return work.cut(threads, work.runs, max(down, _RUNS) if shares_sums else 1)
 
 
@@ -204,7 +217,7 @@ def by_bands(work: Matrices, *, down: bool, in_order: bool) -> Cut:
     threads = work.threads(
         width, min(max(min(_MOST_OF_A_ROW // 2, work.most) // work.lanes, 1), -(-work.runs // width))
     )
-    band = work.share(threads, 4 * _BLOCKS)
+    band = work.share(threads, 2 * _BLOCKS)
     return work.cut(threads, work.runs if in_order or work.turns(threads)[0] <= 4 * band else band, 1)
 
 

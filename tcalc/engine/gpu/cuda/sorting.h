@@ -38,7 +38,7 @@ TC_INLINE void tc_sort_runs(const T *x, long long values, long long order, long 
     /* A block has either part of a line, or whole lines. */
     const long long before = (long long)(blockIdx.x - line * runs_of_a_line) * SPAN, first = (long long)blockIdx.x * (SPAN >> levels);
     const long long corner = (long long)line * (SPAN >> levels) * length + before;
-#define EACH_ELEMENT TC_EACH(k, 16) for (int at = threadIdx.x + k * THREADS, once = 1; once; once = 0)
+#define EACH_ELEMENT _Pragma("unroll 8") for (int k = 0, at = threadIdx.x; k < 16; k++, at += THREADS)
 #define EXISTS(at) (first + (at >> levels) < runs && before + (at & (size - 1)) < length)
 #define POSITION(at) (corner + (at >> levels) * length + (at & (size - 1)))
     EACH_ELEMENT {

@@ -7,7 +7,7 @@ from the cache. The text is C as well as CUDA.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from tcalc.dtypes import BOOL
@@ -41,7 +41,27 @@ class Variant(NamedTuple):
     """For a scan in bands: the running totals at the end of each."""
 
 
-class CudaSource:
+_TEXTS: dict[Hashable, tuple[str, str]] = {}
+_MOST_TEXTS = 1024
+
+
+def kernel_text(region: Region, variant: Variant) -> tuple[str, str]:
+    """The preamble and the body. Writing them takes longer than most kernels run, so they are kept."""
+    steps = [
+        (op, args, dtype, *(() if op in (CONSTANT, GATHER) else params.values()))
+        for op, args, dtype, params in region.instructions
+    ]
+    outputs = [(output.dtype, output.value, output.fold) for output in region.outputs]
+    key = (*steps, *outputs, region.whole_rows, region.carry, variant)
+    if (texts := _TEXTS.get(key)) is None:
+        if len(_TEXTS) > _MOST_TEXTS:
+            _TEXTS.clear()
+        source = _CudaSource(region, variant)
+        texts = _TEXTS[key] = source.preamble(), source.body()
+    return texts
+
+
+class _CudaSource:
     """For a region whose axes are those of the variant. Its extents, strides and constants arrive as words."""
 
     def __init__(self, region: Region, variant: Variant) -> None:
@@ -114,7 +134,8 @@ class CudaSource:
         for at, (keeps, total) in self._folds.items():
             if self._sums_in_memory(keeps):
                 yield from variant.outputs[at].pointer(variant.axes, "(row_block * HEIGHT + y)")
-                yield f"if (exists) for (int at = x; at < right; at += WIDTH) {self._finished(at, 'at', total.identity)}"
+                start = self._finished(at, "at", total.identity)
+                yield f"if (exists) for (int at = x; at < right; at += WIDTH) {start}"
                 yield "__syncthreads();"
             elif not keeps.rows:
                 yield from (*variant.outputs[at].pointer(variant.axes), *total.start())

@@ -31,13 +31,13 @@
 /* An operand that is contiguous down the rows is read that way, into a square of shared memory. */
 #define TC_STAGE(T, row, corner, row_step) \
     __shared__ T row##_tile[TURN][TURN + 1]; \
-    TC_EACH(s, TURN * TURN / THREADS) { \
-        const int down = threadIdx.x % TURN, across = threadIdx.x / TURN + s * (THREADS / TURN); \
-        T value = {0}; \
-        if (top + down < bottom && left + across < right) \
-            value = __ldg(corner + (top + down) * row_step + (left + across) * row##_step); \
-        row##_tile[across][down] = value; \
-    }
+    T row##_part[TURN * TURN / THREADS] = {0}; \
+    const T *const row = corner + (top + TC_DOWN_TILE) * row_step + left * row##_step; \
+    TC_EACH(s, TURN * TURN / THREADS) if (top + TC_DOWN_TILE < bottom && left + TC_ACROSS_TILE(s) < right) \
+        row##_part[s] = __ldg(row + TC_ACROSS_TILE(s) * row##_step); \
+    TC_EACH(s, TURN * TURN / THREADS) row##_tile[TC_ACROSS_TILE(s)][TC_DOWN_TILE] = row##_part[s];
+#define TC_DOWN_TILE ((int)threadIdx.x % TURN)
+#define TC_ACROSS_TILE(s) ((int)threadIdx.x / TURN + s * (THREADS / TURN))
 
 /* Combines `value` over COUNT threads that lie STEP apart, within each warp. Every thread gets the result. */
 #define TC_WITHIN_WARPS(T, value, STEP, COUNT, a_with_b) TC_EACH(level, 5) { \

@@ -13,6 +13,8 @@ from tcalc.graph.node import OPS
 from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.reduce.reductions import SUM
 
+_SHORT_SCAN = 128
+
 
 def combined(fold: Reduction | Scan, dtype: DType, a: str, b: str) -> str:
     """One step of a reduction in its accumulator `dtype`. Complex numbers take that of the elementwise op."""
@@ -23,9 +25,12 @@ def combined(fold: Reduction | Scan, dtype: DType, a: str, b: str) -> str:
     return f"({scalar_code.filled(op.c['c'], dtype, a, b)})"
 
 
-def must_go_in_order(scan: Scan, dtype: DType) -> bool:
-    """In a tree, a product could overflow before it meets an earlier zero."""
-    return dtype.is_inexact and not scan.adds
+def must_go_in_order(scan: Scan, dtype: DType, length: int) -> bool:
+    """In a tree, a product could overflow before it meets an earlier zero.
+
+    A short sum with no wider accumulator goes in order too, and so has the bits of the CPU's.
+    """
+    return dtype.is_inexact and (not scan.adds or (dtype is dtype.accumulator and length <= _SHORT_SCAN))
 
 
 class Total:

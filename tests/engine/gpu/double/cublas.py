@@ -40,8 +40,8 @@ def _matrices(address, kind, pitch, stride, count, rows, columns):
 
 
 def gemmStridedBatchedEx(
-    handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta, C, Ctype, ldc, strideC,
-    batchCount, computeType, algo,
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta, C, Ctype, ldc,
+    strideC, batchCount, computeType, algo,
 ):  # fmt: skip
     assert all(type(value) is int for value in locals().values()) and handle == get_cublas_handle()
     assert max(m, n, k, batchCount) < 2**31 and algo == -1 and {transa, transb} <= {0, 1}

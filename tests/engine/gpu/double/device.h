@@ -10,6 +10,7 @@ void *device_access(const void *address, unsigned long size);
 void device_barrier(int which);
 unsigned device_shuffle(unsigned mask, unsigned value, int lane, int which);
 unsigned device_add(unsigned *address, unsigned term);
+double hypot(double a, double b) __asm__("device_hypot");
 double erfinv(double x);
 void sincospi(double x, double *sine, double *cosine);
 

@@ -146,4 +146,16 @@ def silent(function):
     return on_device(call)
 
 
-LINALG = {name: silent(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky", "svd", "eigh")}
+def _eigh(a):
+    """cuSOLVER's signs are not LAPACK's."""
+    values, vectors = np.linalg.eigh(a)
+    return values, -vectors
+
+
+def _svd(a, **options):
+    found = np.linalg.svd(a, **options)
+    return (-found.U, found.S, -found.Vh) if isinstance(found, tuple) else found
+
+
+LINALG = {name: silent(getattr(np.linalg, name)) for name in ("inv", "solve", "cholesky")}
+LINALG |= {"eigh": silent(_eigh), "svd": silent(_svd)}

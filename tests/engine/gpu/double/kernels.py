@@ -32,7 +32,8 @@ _HEADER = (_HERE / "device.h").read_text() + "".join(
     for name, arity in _MATH.items()
     for kind, suffix in (("double", ""), ("float", "f"))
 )
-_FLAGS = "-shared -fPIC -pipe -ffp-contract=off -fno-strict-aliasing -Werror=implicit-function-declaration"
+_FLAGS = "-shared -fPIC -pipe -ffp-contract=off -fno-builtin-hypot -fno-strict-aliasing"
+_FLAGS += " -Werror=implicit-function-declaration"
 _ENTRY = "\nconst int sizes[] = {%s, 0};\nvoid entry(void **a) { kernel(%s); }"
 _one_at_a_time = threading.Lock()
 

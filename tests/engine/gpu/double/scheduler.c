@@ -1,6 +1,7 @@
 /* Runs a grid on the host: block after block, and within one each warp up to its next barrier. Threads are fibers. */
 
 #undef _FORTIFY_SOURCE /* it forbids a jump to another stack */
+#include <float.h>
 #include <math.h>
 #include <setjmp.h>
 #include <stddef.h>
@@ -36,6 +37,9 @@ double erfinv(double x) {
         y += (size < 0.5 ? size - erfl(y) : erfcl(y) - (1 - size)) * expl(y * y) / M_2_SQRTPI;
     return copysign(y, x);
 }
+
+/* CUDA's overflows too soon. */
+double device_hypot(double a, double b) { return hypot(a, b) == DBL_MAX ? INFINITY : hypot(a, b); }
 
 static void stop(int which) {
     stopped_at = which;
