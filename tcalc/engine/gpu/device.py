@@ -25,6 +25,8 @@ DeviceArray = Any
 
 # CuPy's own way to NVRTC ends every list of options with -ftz=true, so we call NVRTC ourselves.
 _OPTIONS = ("--ftz=false", "--fmad=false", "--prec-div=true", "--prec-sqrt=true")
+_ROOMY = 128
+"""Registers for a thread."""
 _PROBE = 'extern "C" __global__ void kernel(int *answer) { *answer = 42; }'
 _OUT_OF_MEMORY, _OLD_DRIVER, _NO_DEVICE = 2, 35, 100
 _OLDEST_CUPY = (14, 1)
@@ -112,7 +114,7 @@ class Gpu:
 
     def _cubin(self, source: str) -> bytes:
         def build(path: str) -> None:
-            Path(path).write_bytes(compile_cubin(self.cupy.cuda.nvrtc, source, self.architecture))
+            Path(path).write_bytes(compile_cubin(self.cupy.cuda.nvrtc, source, self.architecture)[0])
 
         key = repr((source, _OPTIONS, self.architecture, self._nvrtc_version))
         return load_cached(key, ".cubin", build, lambda path: Path(path).read_bytes())
@@ -208,12 +210,23 @@ class Alarm:
         return was_raised
 
 
-def compile_cubin(nvrtc: Any, source: str, architecture: int) -> bytes:
-    """Machine code for a GPU. This needs no driver."""
+def compile_cubin(nvrtc: Any, source: str, architecture: int) -> tuple[bytes, str]:
+    """Machine code for a GPU, and the assembler's report. This needs no driver."""
+    cubin, report = _compiled(nvrtc, source, architecture)
+    spills, registers = (re.search(pattern, report) for pattern in (r"[1-9]\d* bytes spill", r"Used (\d+) registers"))
+    if spills and registers and int(registers[1]) < _ROOMY:
+        # Left to itself, the assembler spills a few values to fit one more block on a multiprocessor.
+        bounds = f"__launch_bounds__(THREADS, (65536 / {_ROOMY} + THREADS - 1) / THREADS)"
+        return _compiled(nvrtc, source.replace("__launch_bounds__(THREADS)", bounds), architecture)
+    return cubin, report
+
+
+def _compiled(nvrtc: Any, source: str, architecture: int) -> tuple[bytes, str]:
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{architecture}", *_OPTIONS))
-        return nvrtc.getCUBIN(program) + b"\0"  # CuPy takes the last byte for the end of a string
+        nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v", *_OPTIONS))
+        # CuPy takes the last byte for the end of a string.
+        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         complaint = next((line for line in log.splitlines() if "error" in line), str(error))

@@ -91,7 +91,7 @@ class Launches:
         table = "const Words given)" if len(words) <= _MOST_WORDS else "const Words *table)\n#define given (*table)\n"
         source = (
             f"#define THREADS {threads}\n{preamble}\ntypedef struct {{ long long {', '.join(words)}; }} Words;\n"
-            f'extern "C" __global__ void __launch_bounds__({threads}) kernel({table}{{\n{body}\n}}'
+            f'extern "C" __global__ void __launch_bounds__(THREADS) kernel({table}{{\n{body}\n}}'
         )
         self.steps.append(_Step(source, list(words.values()), (blocks,), (threads,)))
 

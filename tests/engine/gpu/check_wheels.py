@@ -45,7 +45,7 @@ def assert_compiles(source):
     """NVRTC's optimiser can take exponential time, and cannot be interrupted. That ends this process."""
     faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
     try:
-        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90).startswith(b"\x7fELF")
+        assert device.compile_cubin(real_cupy.cuda.nvrtc, source, 90)[0].startswith(b"\x7fELF")
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -145,12 +145,11 @@ WITHOUT_WIDE_LOADS = ("short rows", "sort rows", "transpose", "permute", "stenci
 def test_the_races_kernels_spill_nothing_and_load_16_bytes(name, architecture):
     with double.installed():
         launches = [launch for launch in launches_for(WORKLOADS[name]) if launch.source]
-    nvrtc, wide = real_cupy.cuda.nvrtc, []
-    for source in dict.fromkeys(launch.source for launch in launches):
-        program = nvrtc.createProgram(source, "kernel.cu", (), ())
-        nvrtc.compileProgram(program, (f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v", *device._OPTIONS))
-        assert set(re.findall(r"(\d+) bytes spill", nvrtc.getProgramLog(program))) == {"0"}
-        wide.append(b"ld.global.nc.v4" in nvrtc.getPTX(program))
+    sources = dict.fromkeys(launch.source for launch in launches)
+    for source in sources:
+        _, report = device.compile_cubin(real_cupy.cuda.nvrtc, source, architecture)
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+    wide = ("ld.global.nc.v4" in ptx(source, architecture) for source in sources)
     assert any(wide) or not launches or name in WITHOUT_WIDE_LOADS
 
 
