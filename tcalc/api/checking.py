@@ -16,6 +16,7 @@ from tcalc.api.reports import Report
 from tcalc.api.sessions import by_name, open_session, script_of, warn
 from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose.check import verdict
+from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.check.targets import Targets
 from tcalc.display.reports.check import check_records, check_totals, write_findings
 from tcalc.engine import Settings
@@ -47,6 +48,7 @@ def check(
     *,
     upstream: Any = None,
     compute: Any = None,
+    allow=(),
     engine: str | None = None,
     threads: int | None = None,
 ) -> Report:
@@ -65,7 +67,7 @@ def check(
     traced = trace(reference, positional, inputs if isinstance(inputs, Mapping) else {})
     with placed(engine, got := traced.in_order(got), traced.inputs) as engine:
         job = _job(traced.source, traced.inputs, Settings(engine, threads=threads), is_generated=True)
-        return _check(job, got, upstream, compute)
+        return _check(job, got, upstream, compute, allow)
 
 
 def assert_correct(
@@ -136,7 +138,7 @@ def _job(source: str, inputs: Any, settings: Settings, *, is_generated: bool = F
     return job
 
 
-def _check(job: Job, got: Any, upstream: Any, compute: Any) -> Report:
+def _check(job: Job, got: Any, upstream: Any, compute: Any, allow=()) -> Report:
     outputs = _named_outputs(job, got)
     if isinstance(upstream, tuple | list):
         weights: Any = tuple(None if part is None else value_of("upstream", part) for part in upstream)
@@ -147,10 +149,10 @@ def _check(job: Job, got: Any, upstream: Any, compute: Any) -> Report:
         raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
     nodes = targets.nodes([name for name, _ in outputs], weights)
     steps = None if compute is None else getattr(compute, "__name__", str(compute)).removeprefix("torch.")
-    findings = verdict.check(job.session, nodes, outputs, steps, targets.forward)
-    totals = check_totals(findings)
-    data = {**totals, "tensors": check_records(findings)}
-    return Report(lambda page: write_findings(page, findings), totals["equal"], data)
+    verdicts = verdict.check(job.session, nodes, outputs, Allowance.named(steps, allow), targets.forward)
+    totals = check_totals(verdicts)
+    data = {**totals, "tensors": check_records(verdicts.findings)}
+    return Report(lambda page: write_findings(page, verdicts, as_flags=False), totals["equal"], data)
 
 
 def _named_outputs(job: Job, got: Any) -> list[tuple[str, io.Stored]]:

@@ -9,6 +9,7 @@ from tcalc import io
 from tcalc.cli.evaluate import open_session, program_and_bindings
 from tcalc.cli.options import DIFF_OPTIONS, Arguments, split_name
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
+from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.check.targets import Targets
 from tcalc.diagnose.check.verdict import check
 from tcalc.display.progress import Bar
@@ -32,6 +33,7 @@ def run(arguments: Arguments) -> int:
         from tcalc.cli import plot
 
         plot.require_plot_target(arguments)
+    allowance = Allowance.named(arguments.compute, arguments.allow)
     scripts, bindings = program_and_bindings(arguments)
     expressions = [text for text in (arguments.upstream or "", *bindings.values()) if not io.is_path(text)]
     strays = _results_among(bindings, [*(script.text for script in scripts), *expressions])
@@ -47,11 +49,13 @@ def run(arguments: Arguments) -> int:
     results = targets.nodes([name for name, _ in got], upstream)
     with Bar(wanted=not arguments.quiet):
         is_mapped = arguments.plot is not None and len(got) <= plot.MOST_MAPPED
-        findings = check(session, results, got, arguments.compute, targets.forward, keeps_stores=is_mapped)
-    records, totals = check_records(findings), check_totals(findings)
-    print_report(arguments, lambda page: write_findings(page, findings), CHECK_COLUMNS, records, **totals)
+        verdicts = check(session, results, got, allowance, targets.forward, keeps_stores=is_mapped)
+    records, totals = check_records(verdicts.findings), check_totals(verdicts)
+    print_report(
+        arguments, lambda page: write_findings(page, verdicts, as_flags=True), CHECK_COLUMNS, records, **totals
+    )
     if arguments.plot is not None:
-        plot.deliver_errors(session, findings, arguments)
+        plot.deliver_errors(session, verdicts.findings, arguments)
     return 0 if totals["equal"] else 1
 
 

@@ -17,7 +17,7 @@ from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.io import at_home
 
 SUBCOMMANDS = ("show", "diff", "check")
-DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute"
+DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute --allow"
 _STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -92,6 +92,7 @@ OPTIONS = (
     Option("--skip-existing", "skip_existing", "resume a batch: skip items whose outputs exist"),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
     Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", _choice(*_STEP_FORMATS)),
+    Option("--allow", "allow", "for check: shortcuts that the kernel may take", "NAME,NAME"),
     Option("--rtol", "rtol", "for diff: the relative tolerance", "R", _tolerance),
     Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
     Option("--max-l2", "max_l2", "for diff: judge by the relative L2 error instead", "E", _tolerance),
@@ -138,6 +139,7 @@ class Arguments:
         self.grad: list[str] = []
         self.outputs: list[str] = []
         self.got: list[str] = []
+        self.allow: list[str] = []
         self.given: set[str] = set()
         """The first name of each option that was used."""
         pending = list(reversed(words))
@@ -156,7 +158,10 @@ class Arguments:
         # With a binding beside it, -h is a program: minus h.
         self.help = self.help or (self.plain[-1:] == ["-h"] and all(word in SUBCOMMANDS for word in self.plain[:-1]))
         self.subcommand = self.plain.pop(0) if self.plain and self.plain[0] in SUBCOMMANDS else None
-        self.grad = list(dict.fromkeys(name.strip() for names in self.grad for name in names.split(",")))
+        self.grad, self.allow = (
+            list(dict.fromkeys(name.strip() for names in lists for name in names.split(",")))
+            for lists in (self.grad, self.allow)
+        )
 
     def _set(self, option: Option, flag: str, attached: str | None, pending: list[str]) -> None:
         self.given.add(option.flags.split()[0])

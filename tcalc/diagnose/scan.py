@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -175,6 +176,16 @@ def index_in(box: Box, position: Any) -> Index:
 
 def box_at(index: Index) -> Box:
     return tuple(range(at, at + 1) for at in index)
+
+
+def sample(store: Store, count: int) -> Array:
+    """About so many elements of a contiguous store, spread over all its axes. Stores of one shape give the same."""
+    size = store.layout.size
+    step = next(step for step in itertools.count(max(size // count, 1)) if math.gcd(step, size or 1) == 1)
+    try:
+        return numeric(store.read(Layout((-(-size // step),), (step,), store.layout.offset)))
+    finally:
+        store.release()
 
 
 def element(store: Store, index: Index) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 
 from tcalc.dtypes import FLOAT64, INT64, Array, DType, Shape, from_numpy, numeric
 from tcalc.engine import Program, Settings
-from tcalc.graph.node import Node
+from tcalc.engine.plan.lower import lower
+from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import as_node, constant, stored
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, where
@@ -20,7 +21,7 @@ from tcalc.ops.representation.bits import view
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter
 from tcalc.ops.shape.views import broadcast_to, flatten, reshape, take_box
-from tcalc.storage import Box, Store
+from tcalc.storage import ArrayStore, Box, Store
 
 _FEW_BINS = 64
 
@@ -101,5 +102,11 @@ def traced_statistics(stores: Sequence[Store], box: Box, look: Callable[..., Seq
     tiles = [TracedArray(cast(take_box(stored(store), box), store.dtype.wide)) for store in stores]
     found = look(*tiles)
     nodes = [item.node for item in found if isinstance(item, TracedArray)]
-    arrays = iter(Program(nodes, Settings("cupy"), lambda note: None).run())
+    # What follows from totals alone is quicker on the host than in a kernel of its own.
+    nodes = lower(nodes, {})
+    tail = ancestry(nodes, lambda node: all(arg.size == 1 for arg in node.args))
+    totals = [node for node in tail if any(arg.size > 1 for arg in node.args)]
+    found_there = Program(totals, Settings("cupy"), lambda note: None).run()
+    known = {node: ArrayStore(np.asarray(array)) for node, array in zip(totals, found_there, strict=True)}
+    arrays = iter(Program(nodes, Settings(jit="never"), lambda note: None, known).run())
     return found, [numeric(np.asarray(next(arrays))) if isinstance(item, TracedArray) else item for item in found]

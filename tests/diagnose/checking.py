@@ -3,7 +3,8 @@
 import numpy as np
 
 from tcalc.api.tensors import value_of
-from tcalc.diagnose.check.verdict import Checker
+from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.diagnose.check.verdict import check
 from tcalc.errors import Script
 from tcalc.session import Session
 from tcalc.storage import ArrayStore
@@ -19,8 +20,12 @@ def checker(program, target="out", settings=PATHS["reference"], /, **inputs):
     result = session.value_of(Script(program))
     if target != "out":
         result = session.gradients(result, [target.removeprefix("grad_")], session.scope.names.get("dy"))[target]
-    check = Checker(session, result).check
-    return lambda got: check(target, ArrayStore(np.asarray(got).view("V2" if got.dtype == BFLOAT16 else got.dtype)))
+
+    def finding_for(got):
+        store = ArrayStore(np.asarray(got).view("V2" if got.dtype == BFLOAT16 else got.dtype))
+        return check(session, [result], [(target, store)], Allowance()).findings[0]
+
+    return finding_for
 
 
 def finding(program, got, /, **inputs):

@@ -6,14 +6,15 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tcalc.diagnose.check.formats import FLOAT64
 from tcalc.diagnose.check.reference import Reference
-from tcalc.diagnose.check.score import Score
+from tcalc.diagnose.check.score import Score, WithinRounding
 from tcalc.diagnose.check.simulation import Simulation
 from tcalc.errors import Span
 from tcalc.graph.node import OPS, Node, ancestry
 from tcalc.ops.leaves import bare, stored
-from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.logic import equal, isfinite, where
 from tcalc.ops.reduce.reductions import all_, any_, max_, sum_
 from tcalc.session import Session
@@ -28,36 +29,38 @@ class Blindness(NamedTuple):
     of: int
 
 
-def blindness(session: Session, got: Store, simulation: Simulation, deviation: Store, score: Score) -> Blindness | None:
-    subject, sigma = simulation.subject, stored(deviation)
-    if not subject.values.layout.size or simulation.is_exact:
-        return None
+def blindness(
+    session: Session, got: Store, simulation: Simulation, standard: WithinRounding, score: Score
+) -> tuple[Blindness | None, Blindness | None]:
+    """Where a wrong result of ordinary size would pass, and the rows that zeros would match only since they are tiny."""
+    subject, sigma = simulation.subject, stored(standard.stores[1])
     size, judged = subject.size, isfinite(sigma)
-    scores = where(equal(size, 0) | ~judged, 0, size / sigma)
-    finest = subject.stored.finest_gap if subject.stored else 0
-    # Zeros are right where the result is only what float64 leaves of an exact zero, and in a row that underflows.
-    residue = 100 * FLOAT64.epsilon / simulation.model.compute.epsilon if simulation.model.compute is not FLOAT64 else 0
-    is_zero = (scores <= residue) | (size <= finest)
-    counted = ~is_zero | (sigma > finest)
-
-    def passing(axes: tuple[int, ...] | None) -> Node:
-        typical = sum_(scores * scores, axes) / maximum(sum_(counted, axes), 1)
-        fits = (typical <= score.typical_limit**2) & (max_(scores, axes) <= score.worst_limit)
-        if axes:
-            # In a sparse row, such as the gradient of a tied maximum, any one element may be 0, but not all.
-            fits &= (sum_(counted, axes) >= _SHORTEST_ROW // 2) | all_(equal(stored(got), 0), axes)
-            fits &= ~all_(is_zero, axes)
-        else:
-            fits = (fits | all_(is_zero)) & ~all_(scores <= residue)
-        return sum_(fits & all_(isfinite(subject.ref), axes))
-
     has_rows = size.ndim > 1 and size.shape[-1] >= _SHORTEST_ROW
-    whole, *rows = map(int, session.arrays([passing(None), *([passing((-1,))] if has_rows else [])]))
-    return (
-        Blindness(0 if whole else rows[0], size.size // size.shape[-1] if has_rows else 1)
-        if whole or any(rows)
-        else None
+    if simulation.is_exact or not score.faint or (score.faint < score.judged / 2 and not has_rows):
+        return None, None
+    scores = where(equal(size, 0) | ~judged, 0, size / sigma)
+    finest, coarsest = subject.stored.finest_gap if subject.stored else 0, simulation.model.coarsest
+    # Zeros are right where the result is only what float64 leaves of an exact zero, and in a row that underflows.
+    residue = 100 * FLOAT64.epsilon / coarsest.epsilon if coarsest is not FLOAT64 else 0
+    is_zero = (scores <= residue) | (size <= finest)
+    counted, axes = ~is_zero | (sigma > finest), (-1,) if has_rows else None
+    totals = [sum_(part, axes) for part in (scores * scores, where(judged & counted, sigma * sigma, 0), counted)]
+    peaks = [max_(part, axes) for part in (scores, size)]
+    flags = [all_(part, axes) for part in (equal(stored(got), 0), is_zero, scores <= residue, isfinite(subject.ref))]
+    squares, variances, count, worst, largest, got_zeros, are_zeros, is_residue, is_finite = session.arrays(
+        [*totals, *peaks, *flags]
     )
+    with np.errstate(all="ignore"):
+        fits = squares.sum() <= score.typical_limit**2 * count.sum() and worst.max() <= score.worst_limit
+        if (fits or are_zeros.all()) and not is_residue.all() and is_finite.all():
+            return Blindness(0, count.size), None
+        rows = (squares <= score.typical_limit**2 * count) & (worst <= score.worst_limit)
+        # In a sparse row, such as the gradient of a tied maximum, any one element may be 0, but not all.
+        counts = ((count >= _SHORTEST_ROW // 2) | got_zeros) & ~are_zeros & is_finite & has_rows
+        blind = rows & counts & (np.sqrt(variances / count) >= subject.typical_size / 2)
+    tiny = (rows | (largest <= score.typical_limit * standard.floor)) & counts & ~blind
+    found, small = (Blindness(int(each.sum()), each.size) if each.any() else None for each in (blind, tiny))
+    return found, small
 
 
 def untested(session: Session, results: Sequence[Node], reference: Reference) -> list[Span]:

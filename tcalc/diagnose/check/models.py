@@ -1,13 +1,13 @@
-"""Models of a kernel: which format each of its steps rounds to."""
+"""Models of a kernel: which format each of its steps rounds to, and what else its hardware or algorithm does."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tcalc.diagnose.check.formats import FLOAT32, FLOAT64, TF32, Format, format_of
 from tcalc.errors import Span
-from tcalc.graph.node import Node, ancestry
+from tcalc.graph.node import Node
 from tcalc.ops.leaves import STORED
 from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.ops.pointwise.elementwise import CAST
@@ -17,35 +17,89 @@ class Model(NamedTuple):
     compute: Format
     wider: Mapping[Span | None, Format]
     """The operations that round to a finer format, by their place in the source, which their gradients share."""
+    factors: Format | None = None
+    """What the factors of products are rounded to, on their way into a tensor core."""
+    truncates: bool = False
+    """Whether those are cut instead."""
+    transforms: bool = False
+    """Whether convolutions go through Winograd's or Fourier's transform."""
+    accumulator: Format | None = None
+    """A half type that holds the running totals of sums."""
+    promotes: bool = True
+    """Whether the totals of 8-bit products move on to float32 now and then."""
+    approximates: bool = False
+    """Whether functions are the hardware's fast ones."""
+    is_stochastic: bool = False
+    """Whether a number goes to either of its neighbours in a narrow format."""
     overflows: bool = False
     """Whether steps overflow in the formats with a long range too. Those in float16 always do."""
     is_guarded: bool = False
     """Whether a function stays finite where its textbook formula does not, as softplus does in every library."""
-    has_narrow_sums: bool = False
-    """Whether sums go term by term into a half accumulator. That is a fault, and modelled only to name it."""
 
     def format_for(self, node: Node) -> Format:
-        return self.wider.get(node.span) or (FLOAT32 if self.compute is TF32 else self.compute)
+        return self.wider.get(node.span) or self.compute
+
+    @property
+    def coarsest(self) -> Format:
+        """What a report calls its steps."""
+        return min(filter(None, (self.factors, self.compute)), key=_digits)
 
 
-def models_for(result: Node, stored: Format | None, compute: Format | None) -> list[Model]:
-    """Fused, then stepwise. Between them is the program as written, where that mixes narrow types with wider ones.
+class Formats(NamedTuple):
+    """What the models of some results follow from."""
 
-    `stored` is the format of the kernel's output, or None if that is exact.
-    """
-    order = ancestry([result])
-    forward = [node for node in order if node.dtype.is_inexact and not (node.origin and node.origin.backward)]
-    inputs = [format_of(node.dtype) for node in forward if node.op is STORED and not node.dtype.bare]
-    own = stored if stored and stored.digits >= 8 else min(inputs, key=_digits, default=FLOAT32 if stored else FLOAT64)
-    fused = own.wide if own is stored or not stored else FLOAT32
-    models = [Model(compute or fused, _after_widening(forward, compute or fused))]
-    if written := _as_written(forward, fused):
-        is_meant = written.compute is own or result.dtype.epsilon < written.compute.epsilon
-        if compute is written.compute or (not compute and is_meant):
-            models.insert(0 if compute else 1, written)
-    if not compute and own.digits < fused.digits:
-        models.append(Model(own, _after_widening(forward, own)))
-    return [model for at, model in enumerate(models) if model not in models[:at]]
+    order: Sequence[Node]
+    """The nodes behind them."""
+    result: Format | None
+    """Of their own dtype."""
+    stored: Format | None
+    """Of the kernel's output, or None if that is exact."""
+
+    @property
+    def forward(self) -> list[Node]:
+        return [node for node in self.order if node.dtype.is_inexact and not (node.origin and node.origin.backward)]
+
+    @property
+    def inputs(self) -> list[Format]:
+        return [format_of(node.dtype) for node in self.forward if node.op is STORED and not node.dtype.bare]
+
+    @property
+    def own(self) -> Format:
+        """That of a kernel that rounds every step."""
+        stored = self.stored
+        if stored and stored.digits >= 8:
+            return stored
+        return min(self.inputs, key=_digits, default=FLOAT32 if stored else FLOAT64)
+
+    @property
+    def fused(self) -> Format:
+        """That of a kernel that rounds only its result."""
+        return self.own.wide if self.own is self.stored or not self.stored else FLOAT32
+
+
+def models_for(formats: Formats, compute: Format | None) -> list[Model]:
+    """From the tightest to the loosest. Without `compute`, a kernel may be as coarse as its inputs and its reference."""
+    forward, own, fused = formats.forward, formats.own, formats.fused
+
+    def stepwise(steps: Format) -> Model:
+        return Model(steps, _after_widening(forward, steps))
+
+    written = _as_written(forward, fused)
+    if compute is TF32:
+        models = [stepwise(FLOAT32)._replace(factors=TF32, truncates=truncates) for truncates in (False, True)]
+    elif compute:
+        models = [*[written] * bool(written and written.compute is compute), stepwise(compute)]
+        # Told that steps are narrow, it takes them to be so after a widening cast too.
+        models += [Model(compute, {})] * (compute.digits < FLOAT32.digits)
+    else:
+        is_finer = written and formats.result and formats.result.epsilon < written.compute.epsilon
+        models = [stepwise(fused), *[written] * bool(written and (written.compute is own or is_finer))]
+        if own.digits < fused.digits:
+            models.append(stepwise(own)._replace(factors=own))
+    found = [model for at, model in enumerate(models) if model and model not in models[:at]]
+    if any(node.origin and node.origin.function.startswith("conv") for node in forward):
+        found.append(found[-1]._replace(transforms=True))
+    return found
 
 
 def _digits(each: Format) -> int:

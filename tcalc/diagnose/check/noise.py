@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tcalc.diagnose.check.formats import Format
+from tcalc.diagnose.check.hardware import TensorCore
 from tcalc.dtypes import FLOAT64
 from tcalc.graph.kinds import MATRICES, Product, Reduction
 from tcalc.graph.node import Node, Operand
@@ -24,6 +25,9 @@ Apply = Callable[[Sequence[Node]], Node]
 _SHORT_RUN = 32
 """PyTorch and XLA add this many terms one by one in a half type, and those sums in pairs."""
 _LONGEST_DRIFT = 1 << 16
+_BLOCK, _FEWEST_BLOCKS = 32, 64
+_ROUNDING = 0.21
+"""The standard deviation of a rounding error, in epsilons of the number."""
 
 
 class Noise:
@@ -31,12 +35,13 @@ class Noise:
 
     def __init__(self, stretch: Node, coarseness: float = 1) -> None:
         self.stretch, self.coarseness = stretch, coarseness
+        self._least: dict[Format, Node] = {}
 
     def rounded(self, x: Node, to: Format, *, times: float = 1, floor: Node | None = None) -> Node:
         """With a `floor`, the error is at least that of rounding a number of that size."""
         # The reference's own error is no smaller than a float64 kernel's, so that is simulated two bits coarser.
         gain = max(2.0 ** (53 - to.digits), 4.0) * times * self.coarseness
-        least: Operand = to.finest_gap / to.epsilon
+        least = self._least.get(to) or self._least.setdefault(to, cast(to.finest_gap / to.epsilon, FLOAT64))
         least = least if floor is None else floor + least
         if x.dtype.kind != "c":
             return dither(x, least, self.stretch, gain)
@@ -49,7 +54,9 @@ class Noise:
         shift = size * (0.1 + 0.1j if x.dtype.kind == "c" else 0.1)
         return self.rounded(x + shift, to, floor=size) - shift
 
-    def summed(self, node: Node, apply: Apply, args: Sequence[Node], to: Format, wide: Format) -> Node:
+    def summed(
+        self, node: Node, apply: Apply, args: Sequence[Node], to: Format, wide: Format, core: TensorCore | None = None
+    ) -> Node:
         """A sum or a matrix product, added term by term in the `wide` format, which is the worst usual order."""
         op, total, terms = node.op, apply(args), args[0]
         factors = 2 if isinstance(op, Product) else 1
@@ -60,6 +67,13 @@ class Noise:
             count = terms.shape[-1]
             # Split-K kernels store partial products in the narrow format.
             in_wide, in_narrow = _in_sequence(count, squares, own), squares
+            if wide is not wide.wide:
+                # A tensor core takes a block of terms at once, also into a half total. Like terms round one way.
+                in_wide = _in_sequence(blocks := max(count // _BLOCK, min(count, _FEWEST_BLOCKS)), squares, own)
+                total = total - total * _coherence(count, squares, own) * (math.sqrt(blocks) * wide.epsilon / 16)
+            elif core:
+                total, variance = _cut(core, count, total, squares, own)
+                in_wide = in_wide + variance / (wide.epsilon * _ROUNDING) ** 2
         elif isinstance(op, Reduction):
             count = count_along(terms, axes := node.params["axes"])
             in_wide, in_narrow = _in_sequence(count, squares, own), squares * _additions_of_a_term(count) + own
@@ -116,6 +130,21 @@ def _in_sequence(count: int, squares: Node, own: Node) -> Node:
         return squares * ((count - 1) / 2) + own * ((count - 1) / 3)
     drift = min(count, _LONGEST_DRIFT) ** 2 / 9
     return squares * (count / 2) + own * where(own > squares * (count * (1 - 1e-6)), count / 3 + drift, count / 3)
+
+
+def _coherence(count: int, squares: Node, own: Node) -> Node:
+    """1 for equal terms, and near 0 for terms of random signs."""
+    return where(squares > 0, sqrt(own / (squares * count)), 0)
+
+
+def _cut(core: TensorCore, count: int, total: Node, squares: Node, own: Node) -> tuple[Node, Node]:
+    """A tensor core's total, which has shrunk towards 0, and the variance about that.
+
+    The running total is half the last on average, and strays from that line as a random walk with a known end does.
+    """
+    of_totals, (of_like_terms, of_any_terms) = core.cut_from_totals(count), core.cut_from_terms(count)
+    lost = _coherence(count, squares, own) * of_like_terms + (of_totals / 2 + of_any_terms / 2)
+    return total - where(own < math.inf, total * lost, 0), squares * (of_totals**2 / 12 + of_any_terms**2)
 
 
 def _additions_of_a_term(count: int) -> float:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from tcalc.autodiff.vmap import batched, dependents
-from tcalc.diagnose.check.formats import Format
+from tcalc.autodiff.vmap import dependents
 from tcalc.diagnose.check.models import Model
 from tcalc.diagnose.check.noise import Noise
-from tcalc.diagnose.check.reference import Reference
 from tcalc.diagnose.check.steps import Steps
-from tcalc.dtypes import FLOAT64, Array, promote
+from tcalc.diagnose.check.subject import SAMPLE, Subject
+from tcalc.diagnose.scan import sample
+from tcalc.dtypes import FLOAT64, Array
 from tcalc.engine import Program
 from tcalc.engine.residence import device_stores
 from tcalc.errors import FileError, LimitError, Span, TcalcError
@@ -24,182 +22,187 @@ from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.arithmetic import abs_, floor, maximum, sign
 from tcalc.ops.pointwise.complex_numbers import conj, real
 from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.pointwise.exponential import exp2, log, log2
+from tcalc.ops.pointwise.exponential import log
 from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, where
-from tcalc.ops.pointwise.power import hypot, sqrt
-from tcalc.ops.reduce.reductions import any_, max_, sum_
-from tcalc.ops.shape.views import reshape
+from tcalc.ops.pointwise.power import hypot
+from tcalc.ops.reduce.reductions import any_, mean, sum_
 from tcalc.session import Session
 from tcalc.storage import ArrayStore, Store
 from tcalc.storage.spill import spill_store
 
-RUNS = 8
-"""In one round."""
+FIRST_RUNS, RUNS, MOST_RUNS = 2, 8, 32
 _PROBE_COARSENESS = 4
-_SMALL = 1 << 16
+_STOCHASTIC = math.sqrt(3)
+"""Going to either neighbour is so much further from the nearest one than that is from the number."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Subject(NamedTuple):
-    """What is checked."""
-
-    result: Node
-    reference: Reference
-    values: Store
-    """Of the reference."""
-    typical_size: float
-    stored: Format | None
-    """The format of the kernel's output, or None if that is exact."""
-
-    @property
-    def ref(self) -> Node:
-        return cast(stored(self.values), promote(self.values.dtype, FLOAT64))
-
-    @property
-    def size(self) -> Node:
-        return where(isfinite(self.ref), abs_(self.ref), 0)
-
-    @property
-    def last_rounding(self) -> Node:
-        """Its standard deviation: the error is even over the gap between two neighbours."""
-        if not self.stored:
-            return self.size * 0
-        binade = exp2(floor(log2(self.size)))
-        return maximum(binade * self.stored.epsilon, self.stored.finest_gap) / math.sqrt(12)
+def _stretch(run: int) -> Store:
+    """Spread evenly over a binade. The first is 1, the true grid, whose errors differ where inputs lie on it."""
+    return ArrayStore(np.array(2.0 ** (run * _GOLDEN % 1)))
 
 
-class _Runs:
-    """The runs of one graph. They share a program, and where weights outweigh activations also each product."""
+class Runs:
+    """The runs of one model. Results that share a graph share them, and each run adds to what those before it found.
 
-    def __init__(self, session: Session, subject: Subject, model: Model, coarseness: float) -> None:
-        self._session, self._subject, self._probes, self._done = session, subject, coarseness > 1, 0
-        self.stretch = stored(ArrayStore(np.ones(())))
-        noise = Noise(self.stretch, coarseness)
-        self.steps = Steps(subject.result, subject.reference, model, noise, breaks_ties=self._probes)
+    That is each element's norm over the runs, or for `probes`, which have larger errors, its largest error.
+    """
+
+    def __init__(self, session: Session, subjects: Sequence[Subject], model: Model, *, probes: bool = False) -> None:
+        self._session, self._probes = session, probes
+        self.stretch = stored(_stretch(0))
+        noise = Noise(self.stretch, _PROBE_COARSENESS if probes else 1)
+        self.steps = Steps([each.result for each in subjects], subjects[0].reference, model, noise, breaks_ties=probes)
+        errors = {subject: self._error(subject, noise) for subject in subjects}
+        self.errors = {subject: error for subject, error in errors.items() if dependents(error, {self.stretch})}
+        """Of the results that rounding can change."""
+        self.count = 0
+        self.found: dict[Subject, Store] = {}
+        self.totals: dict[Subject, list[tuple[float, float]]] = {subject: [] for subject in subjects}
+        """For each run: the sum of its errors in the direction of the result, each relative to it, and of their logs."""
+        self._program: Program | None = None
+        self._before: list[Store] = []
+
+    def _error(self, subject: Subject, noise: Noise) -> Node:
         ref = subject.ref
-        value = cast(self.steps.value, ref.dtype)
+        value = cast(self.steps.values[subject.result], ref.dtype)
         value = noise.rounded(value, subject.stored) if subject.stored else value
         agrees = equal(value, ref) | (isnan(value) & isnan(ref))
         if subject.stored:
             agrees |= isinf(value) & (abs_(ref) > 0.9 * subject.stored.largest)
-        self._error = where(agrees, 0, value - ref)
-        self.is_exact = not (varying := dependents(self._error, {self.stretch}))
-        room = max(_SMALL, *(node.size for node in ancestry([self._error])))
-        largest = max((node.size for node in varying), default=0)
-        at_once = next(count for count in (RUNS, 4, 2, 1) if count * largest <= room)
-        self._stretches = ArrayStore(np.ones(at_once))
+        error, dtype = where(agrees, 0, value - ref), subject.result.dtype
+        if dtype.is_integer and dtype.itemsize < 8:
+            # A step past the end of a dtype is one step. A kernel that wraps there is off by all of them.
+            span = 2.0 ** (8 * dtype.itemsize)
+            return error - floor(error / span + 0.5) * span
+        return error
 
-    @cached_property
-    def _outputs(self) -> list[Node]:
-        """Each element's norm over the runs, then each run's bias and sum of log errors. Of probes, the reach."""
-        subject, shape = self._subject, self._error.shape
-        errors = batched(self._error, {self.stretch: stored(self._stretches)})
-        finite, elements = where(isfinite(errors), errors, 0), tuple(range(1, errors.ndim))
-        sizes = abs_(finite)
+    def _outputs(self, subject: Subject, before: Node) -> list[Node]:
+        error = self.errors[subject]
+        finite = where(is_finite := isfinite(error), error, 0)
         if self._probes:
-            return [max_(sizes, (0,))]
-        largest = max_(where(isfinite(errors), sizes, math.inf), (0,), keepdims=True)
-        shares = sizes / (largest + 5e-324)
-        norm = largest * sqrt(sum_(shares * shares, (0,), keepdims=True))
-        weights = where(subject.size > 0, conj(sign(subject.ref)), 0) / maximum(subject.size, subject.typical_size)
-        logs = log(sizes + subject.last_rounding + (0 if subject.stored else 1))
-        norm = reshape(where(isnan(norm), math.inf, norm), shape)
-        return [norm, sum_(real(finite * weights), elements), sum_(logs, elements)]
+            return [maximum(before, abs_(finite))]
+        size = subject.size
+        weights = where(size > 0, conj(sign(subject.ref)), 0) / maximum(size, subject.geometric_mean)
+        logs = log(abs_(finite) + subject.last_rounding + (0 if subject.stored else 1))
+        return [where(is_finite, hypot(before, abs_(finite)), math.inf), sum_(real(finite * weights)), sum_(logs)]
 
-    @cached_property
-    def _program(self) -> Program:
-        settings = self._session.settings._replace(runs=RUNS // self._stretches.shape[0])
-        return Program(self._outputs, settings, lambda note: None, self._session.known)
+    def run_until(self, count: int) -> None:
+        session, each = self._session, 1 if self._probes else 3
+        if self._program is None and self.errors:
+            self._before = session.stores([subject.size * 0 for subject in self.errors])
+            self.found = dict(zip(self.errors, self._before, strict=True))
+            outputs = [
+                node for subject, before in self.found.items() for node in self._outputs(subject, stored(before))
+            ]
+            self._program = Program(
+                outputs, session.settings._replace(runs=FIRST_RUNS), lambda note: None, session.known
+            )
+        while self._program and self.count < count:
+            sinks = [self._sink(subject.size) for subject in self.errors]
+            feeds = dict(zip(self._before, self.found.values(), strict=True))
+            feeds[self.stretch.params["store"]] = _stretch(self.count)
+            arrays = self._program.run(feeds, [part for sink in sinks for part in (sink, None, None)[:each]])
+            self.found, self.count = dict(zip(self.errors, sinks, strict=True)), self.count + 1
+            for at, subject in enumerate(() if self._probes else self.errors):
+                self.totals[subject].append((_number(arrays[3 * at + 1]), _number(arrays[3 * at + 2])))
+        self.count = max(self.count, count)
 
-    def round(self) -> Iterator[tuple[Store, list[Array]]]:
-        if self.is_exact:
-            return
-        count, first = self._stretches.shape[0], self._outputs[0]
-        for _ in range(RUNS // count):
-            on_host = ArrayStore.empty if self._session.is_small(first.nbytes) else spill_store
-            sink = next(iter(device_stores([first], self._session.settings)), None) or on_host(first.shape, FLOAT64)
-            feeds: dict[Store, Store] = {self._stretches: ArrayStore(stretches(self._done, count))}
-            arrays = self._program.run(feeds, [sink, *[None] * (len(self._outputs) - 1)])
-            self._done += count
-            yield sink, [array for array in arrays if array is not None]
+    def _sink(self, like: Node) -> Store:
+        on_host = ArrayStore.empty if self._session.is_small(like.nbytes) else spill_store
+        return next(iter(device_stores([like], self._session.settings)), None) or on_host(like.shape, FLOAT64)
 
 
-def stretches(first: int, count: int) -> Array:
-    """Spread evenly over a binade. The first is 1, the true grid, whose errors differ where inputs lie on it."""
-    return 2.0 ** (np.arange(first, first + count) * _GOLDEN % 1)
+def _number(array: Array | None) -> float:
+    assert array is not None
+    return float(array)
 
 
 class Simulation:
-    def __init__(self, session: Session, subject: Subject, model: Model) -> None:
+    """One result under one model. Without `runs`, nothing is rounded but the result itself."""
+
+    def __init__(self, session: Session, subject: Subject, model: Model, runs: Runs | None) -> None:
         self._session, self.subject, self.model = session, subject, model
-        self._plain = _Runs(session, subject, model, 1)
-        self.runs = 0
-        self.biases: list[float] = []
-        """For each run, the sum of its errors in the direction of the result, each relative to it."""
-        self.log_errors: list[float] = []
+        self._runs = runs
+        self._probes: Runs | None = None
         self.failure: TcalcError | None = None
         """What stopped a run, such as a matrix that rounding made singular."""
-        self._norm: Store | None = None
-        self._reach: Store | None = None
-        self.refine()
+
+    @property
+    def runs(self) -> int:
+        return self._runs.count if self._runs else 0
+
+    @property
+    def totals(self) -> list[tuple[float, float]]:
+        return self._runs.totals[self.subject] if self._runs else []
 
     @property
     def jumps(self) -> bool:
-        return self._plain.steps.jumps
+        return bool(self._runs and self._runs.steps.jumps)
 
     @property
     def is_exact(self) -> bool:
-        return self._plain.is_exact
+        return self.subject not in self._runs.errors if self._runs else not self.subject.stored
 
-    def refine(self) -> None:
-        """Another round of runs."""
-        self.runs += RUNS
+    def refine(self, count: int) -> None:
+        assert self._runs
         try:
-            for norm, (biases, logs) in self._plain.round():
-                self._norm = self._session.stores([hypot(stored(self._norm), stored(norm))])[0] if self._norm else norm
-                self.biases += biases.tolist()
-                self.log_errors += logs.tolist()
+            self._runs.run_until(count)
         except (FileError, LimitError):
             raise
         except TcalcError as error:
-            self.failure = error
-
-    @cached_property
-    def _probes(self) -> _Runs:
-        return _Runs(self._session, self.subject, self.model, _PROBE_COARSENESS)
+            if len(self._runs.totals) > 1:  # it may be another result's
+                self._runs = Runs(self._session, [self.subject], self.model)
+                self.refine(count)
+            else:
+                self.failure, self._runs.count = error, count
 
     def probe(self) -> None:
         """A round with larger errors, which cross the ties and kinks that an honest kernel may cross by bad luck."""
+        self._probes = self._probes or Runs(self._session, [self.subject], self.model, probes=True)
         try:
-            for reach, _ in self._probes.round():
-                merged = self._reach and self._session.stores([maximum(stored(self._reach), stored(reach))])[0]
-                self._reach = merged or reach
+            self._probes.run_until(self._probes.count + RUNS)
         except (FileError, LimitError):
             raise
         except TcalcError:
             return
 
-    def deviations(self) -> list[Store]:
-        """Each element's, infinite where a run met a NaN or inf of its own. After a probe, also where that jumped."""
-        deviation = self.subject.last_rounding + (math.inf if self.failure else 0)
-        if self._norm:
-            deviation = maximum(deviation, stored(self._norm) / math.sqrt(self.runs))
-        if not self._reach:
-            return self._session.stores([deviation])
-        # Smooth errors reach two or three times the coarseness in deviations. What lies beyond is a jump.
-        reach, smooth = stored(self._reach), 3 * _PROBE_COARSENESS
-        jump = where(isfinite(deviation), reach - smooth * deviation, 0)
-        return self._session.stores([maximum(deviation, maximum(reach / smooth, jump)), jump > smooth * deviation])
+    def _smooth(self) -> Node:
+        deviation = self.subject.last_rounding * (_STOCHASTIC if self.model.is_stochastic else 1)
+        if self._runs and (norm := self._runs.found.get(self.subject)):
+            deviation = maximum(deviation, stored(norm) / math.sqrt(self.runs))
+        return deviation + math.inf if self.failure else deviation
+
+    def deviations(self) -> tuple[Store, float, list[Store]]:
+        """Each element's, which is infinite where a run met a NaN or inf of its own, and the typical element's.
+
+        After a probe, the list says where that jumped. After few runs, it has the deviation of each element's row.
+        """
+        smooth = self._smooth()
+        reach = self._probes and self._probes.found.get(self.subject)
+        by_rows = 0 < self.runs < RUNS and smooth.ndim > 1
+        rows = [mean(where(isfinite(smooth), smooth, 0), (-1,), keepdims=True)] * by_rows
+        deviation, *more = self._session.stores([smooth, *rows])
+        sampled = sample(deviation, SAMPLE)[self.subject.is_ordinary]
+        typical = float(np.quantile(sampled, 0.5, method="lower")) if sampled.size and self.subject.stored else 0.0
+        if reach and not self.subject.stored:
+            (deviation,) = self._session.stores([maximum(stored(deviation), stored(reach))])
+        elif reach:
+            # Smooth errors reach two or three times the coarseness in deviations. What lies beyond is a jump.
+            plain, far, most = stored(deviation), stored(reach), 3 * _PROBE_COARSENESS
+            jump = where(isfinite(plain), far - most * plain, 0)
+            deviation, *more = self._session.stores([maximum(plain, maximum(far / most, jump)), jump > most * plain])
+        return deviation, typical if typical < math.inf else 0.0, more
 
     def first_to_break(self) -> Span | None:
         """The first operation that is finite in the reference, and not in some run."""
-        if self.failure:
-            return next(iter(self.failure.spans), None)
-        values, reference, stretch = self._plain.steps.values, self.subject.reference, self._plain.stretch
+        if self.failure or not self._runs:
+            return next(iter(self.failure.spans), None) if self.failure else None
+        values, reference = self._runs.steps.values, self.subject.reference
         steps = [node for node in ancestry([self.subject.result]) if node in values and node.dtype.is_inexact]
         broken = [any_(isfinite(reference.of(node)) & ~isfinite(values[node])) for node in steps]
-        program, source = self._session.program(broken), stretch.params["store"]
-        for each in stretches(0, self.runs):
-            if found := [at for at, flag in enumerate(program.run({source: ArrayStore(np.array(each))})) if flag]:
+        program, source = self._session.program(broken), self._runs.stretch.params["store"]
+        for run in range(self.runs):
+            if found := [at for at, flag in enumerate(program.run({source: _stretch(run)})) if flag]:
                 return steps[found[0]].span
         return None

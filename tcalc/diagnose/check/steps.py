@@ -8,7 +8,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tcalc.diagnose.check.formats import FLOAT16, FLOAT64, TF32, Format, format_of
+from tcalc.diagnose.check.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, TF32, Format, format_of
+from tcalc.diagnose.check.hardware import (
+    APPROXIMATE,
+    FAST_BYTE_CORE,
+    HALF_CORE,
+    PROMOTED_BYTE_CORE,
+    TF32_CORE,
+    TRUNCATION,
+    TensorCore,
+)
 from tcalc.diagnose.check.models import Model
 from tcalc.diagnose.check.noise import Noise
 from tcalc.diagnose.check.reference import Reference
@@ -17,26 +26,31 @@ from tcalc.engine.plan.lower import lower
 from tcalc.graph.kinds import ELEMENTS, Call, Composite, Product, Reduction, View
 from tcalc.graph.node import Node, ancestry, originating
 from tcalc.ops.leaves import CONSTANT, STORED, scalar_value
-from tcalc.ops.pointwise.arithmetic import abs_, add, floor, maximum, subtract
+from tcalc.ops.pointwise.arithmetic import abs_, add, divide, floor, maximum, multiply, subtract
 from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.ops.pointwise.elementwise import CAST, Elementwise, cast
 from tcalc.ops.pointwise.exponential import exp
 from tcalc.ops.pointwise.logic import isfinite, where
 from tcalc.ops.reduce.reductions import SUM
+from tcalc.ops.representation.narrow_floats import NARROW
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.views import broadcast_to, reshape
 from tcalc.storage.generated import Counting
 
 _LIBRARY_ERROR = 3
 """Vector math is off by this many roundings."""
+_TRANSFORM_ERROR = {True: 8, False: 2}
+"""Winograd's convolution is off by so many times as much as a plain one, in wide steps and in half ones."""
 
 
 class Steps:
-    """`value` is the simulated result. With `breaks_ties`, each exact tie or kink falls to a random side."""
+    """`values` has each node as it is simulated. With `breaks_ties`, each exact tie or kink falls to a random side."""
 
-    def __init__(self, result: Node, reference: Reference, model: Model, noise: Noise, *, breaks_ties: bool) -> None:
+    def __init__(
+        self, results: Sequence[Node], reference: Reference, model: Model, noise: Noise, *, breaks_ties: bool
+    ) -> None:
         self._reference, self._model, self._noise = reference, model, noise
-        written = ancestry([result])
+        written = ancestry(results)
         self._may_overflow = set(written)
         """Not the statistics inside a norm or a mean, which kernels keep wide."""
         self._tied = _sources_of_choices(written) if breaks_ties else set()
@@ -50,7 +64,10 @@ class Steps:
         self._whole: set[Node] = set()
         self._literal: set[Node] = set()
         """What is computed from no input, such as a mask or a table of angles."""
-        pending = [result]
+        self._bytes: set[Node] = set()
+        """What holds 8-bit floats, perhaps times their scales."""
+        self._contractions = _contractions(written) if model.factors and model.factors is not TF32 else set()
+        pending = list(results)
         while pending:
             node = pending[-1]
             if missing := [each for each in self._needs(node) if each not in self.values]:
@@ -58,7 +75,6 @@ class Steps:
             elif pending.pop() not in self.values:
                 with originating(node.origin):
                     self.values[node] = self._untied(node, self._simulated(node))
-        self.value = self.values[result]
 
     def _needs(self, node: Node) -> Sequence[Node]:
         op = node.op
@@ -135,6 +151,11 @@ class Steps:
             is_whole = bool(keeps_whole) and self._whole.issuperset(sources)
         if is_literal and not (node.dtype.is_half and node.size > 1):
             self._literal.add(node)
+        if op is NARROW or op is STORED:
+            narrow = FORMATS.get(node.params["to"] if op is NARROW else node.params["store"].stored_as)
+            self._bytes.update([node] if narrow and narrow.digits < 8 else ())
+        elif (op in (CAST, multiply, divide) or op.routes or op.same_as is not None) and self._bytes & {*sources}:
+            self._bytes.add(node)
         if is_whole or not node.dtype.is_inexact or node.dtype.is_bare_int:
             self._whole.add(node)
 
@@ -176,10 +197,20 @@ class Steps:
 
         if any(not arg.size for arg in args):
             return apply(args)
-        if isinstance(op, Product) and self._model.compute is TF32:
-            args = [self._load(arg, TF32) for arg in node.args]
+        model = self._model
+        if (
+            model.factors
+            and model.factors.digits < to.digits
+            and (isinstance(op, Product) or node in self._contractions)
+        ):
+            args = [self._factor(arg, model.factors) for arg in node.args]
         if op is SUM or op.adds or isinstance(op, Product):
-            return noise.summed(node, apply, args, to, to if self._model.has_narrow_sums else to.wide)
+            is_transformed = model.transforms and node.origin and node.origin.function.startswith("conv")
+            noise = (
+                Noise(noise.stretch, noise.coarseness * _TRANSFORM_ERROR[to is to.wide]) if is_transformed else noise
+            )
+            core = self._tensor_core(node, to) if isinstance(op, Product) else None
+            return noise.summed(node, apply, args, to, model.accumulator or to.wide, core)
         if op.over != ELEMENTS:
             return noise.called(node, apply, args, to)
         if op is exp and to is to.wide:
@@ -189,7 +220,36 @@ class Steps:
             # A chain of additions may be done in another order, in which its terms do not cancel first.
             return noise.rounded(apply(args), to, floor=_finite(maximum(abs_(terms[0]), abs_(terms[1]))))
         is_library = to is to.wide and (op.cost > Elementwise.CHEAP or not op.compute)
-        return noise.rounded(apply(args), to, times=_LIBRARY_ERROR if is_library else 1)
+        value = noise.rounded(apply(args), to, times=_LIBRARY_ERROR if is_library else 1)
+        return self._approximated(node, args, value) if model.approximates else value
+
+    def _factor(self, node: Node, to: Format) -> Node:
+        value = self._load(node, to)
+        return (
+            value * (1 - TRUNCATION * to.epsilon) if self._model.truncates and value is not self.values[node] else value
+        )
+
+    def _tensor_core(self, product: Node, to: Format) -> TensorCore | None:
+        if product.dtype.kind != "f" or to.digits > FLOAT32.digits:
+            return None
+        if self._bytes.issuperset(product.args):
+            return PROMOTED_BYTE_CORE if self._model.promotes else FAST_BYTE_CORE
+        if self._model.factors is TF32:
+            return TF32_CORE
+        held = max(self._held.get(arg, FLOAT64).digits for arg in product.args)
+        return HALF_CORE if min(held, self._model.coarsest.digits) <= FLOAT16.digits else None
+
+    def _approximated(self, node: Node, args: list[Node], value: Node) -> Node:
+        """A fast function is off by an absolute amount. A power goes by a logarithm, and a sine by a product."""
+        if node.dtype.kind != "f" or not (error := APPROXIMATE.get("log" if node.op.name == "pow" else node.op.name)):
+            return value
+        size = cast(error / FLOAT32.epsilon, value.dtype)
+        if node.op.name == "pow":
+            size = size * abs_(value * args[1])
+        elif node.op.name in ("sin", "cos", "tan"):
+            size = size + abs_(args[0])
+        # Its errors follow from the operand, so they differ also where the values are all near 1.
+        return value + (self._noise.perturbed(args[0], size, FLOAT32) - args[0])
 
     def _untied(self, node: Node, value: Node) -> Node:
         if node not in self._tied or node.dtype.kind != "f" or node in self._literal:
@@ -214,6 +274,18 @@ def _selects(node: Node) -> bool:
     op = node.op
     is_real = node.args[0].dtype.kind != "c"
     return (isinstance(op, Reduction) and op.selects) or (op.sides is not None and is_real)
+
+
+def _contractions(order: list[Node]) -> set[Node]:
+    """The multiplications that a kernel may do as matrix products: outer ones, and those that are summed."""
+    found = {node for node in order if node.op is multiply and all(1 < arg.size < node.size for arg in node.args)}
+    for node in order:
+        if node.op is SUM:
+            (terms,) = node.args
+            while terms.op is CAST or isinstance(terms.op, View):
+                terms = terms.args[0]
+            found.update([terms] if terms.op is multiply and all(arg.size > 1 for arg in terms.args) else ())
+    return found
 
 
 def _terms_of(node: Node) -> Sequence[Node]:

@@ -56,6 +56,14 @@ def typical_size(got: Store, ref: Store, dtype: DType, threads: int) -> float:
     return size
 
 
+def is_ordinary(sizes: Array) -> Array:
+    """For a vector of magnitudes."""
+    binades = np.frexp(sizes)[1] + (_BINADE_OF_ONE - 1)
+    if not (is_counted := sizes > 0).any():
+        return is_counted
+    return is_counted & _ordinary_binades(np.bincount(binades[is_counted], minlength=_BINADES))[binades]
+
+
 def _ordinary_binades(counts: Array) -> Array:
     """Leaves out masks, and what float64 leaves of an exact zero."""
     used = np.flatnonzero(counts)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tcalc.diagnose.check.verdict import VERDICTS, Doubt, Finding
+from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.diagnose.check.trials import Doubt
+from tcalc.diagnose.check.verdict import VERDICTS, Finding, Verdicts
 from tcalc.display.page import Page, Words, index_text
 from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.errors import Span, shorten
@@ -22,11 +25,13 @@ def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
     return list(map(_record, findings))
 
 
-def check_totals(findings: Sequence[Finding]) -> dict[str, Any]:
+def check_totals(verdicts: Verdicts) -> dict[str, Any]:
     """The other keys of the JSON, with the worst verdict."""
+    findings, needs = verdicts
     verdict = max((finding.verdict for finding in findings), key=VERDICTS.index, default="rounding")
     untested = dict.fromkeys(span for finding in findings for span in finding.untested)
-    return {"equal": verdict == "rounding", "verdict": verdict, "untested": [span.text for span in untested]}
+    gaps = [*(span.text for span in untested), *(text for finding in findings for text in _tiny_rows(finding))]
+    return {"equal": verdict == "rounding", "verdict": verdict, "needs": needs and needs.keywords, "untested": gaps}
 
 
 def _record(finding: Finding) -> dict[str, Any]:
@@ -39,11 +44,13 @@ def _record(finding: Finding) -> dict[str, Any]:
         "expected_rel_l2": score and score.expected,
         "error_ratio": score and score.typical,
         "reason": _reason(finding),
-        "untested": [span.text for span in finding.untested],
+        "untested": [*(span.text for span in finding.untested), *_tiny_rows(finding)],
     }
 
 
-def write_findings(page: Page, findings: Sequence[Finding]) -> None:
+def write_findings(page: Page, verdicts: Verdicts, *, as_flags: bool) -> None:
+    """`as_flags` says whether the reader types options, or keywords in Python."""
+    findings, needs = verdicts
     noted: set[Span] = set()
     advised: Facts = []
     is_mapped = False
@@ -60,7 +67,25 @@ def write_findings(page: Page, findings: Sequence[Finding]) -> None:
         noted.update(branches)
         advice = [each for each in _advice(finding) if each not in advised]
         advised += advice
+        advice += [("untested", text) for text in _tiny_rows(finding)]
         write_facts(page, result, list(_facts(page, finding)), [*advice, *_untested(branches)])
+    if needs:
+        page.line()
+        page.line("If that shortcut is meant, the check passes with ", (_spelled(needs, as_flags=as_flags), "hint"))
+
+
+def _spelled(needs: Allowance, *, as_flags: bool) -> str:
+    if as_flags:
+        return " ".join(
+            f"--{name} {value if isinstance(value, str) else ','.join(value)}" for name, value in needs.keywords.items()
+        )
+    return ", ".join(f"{name}={json.dumps(value)}" for name, value in needs.keywords.items())
+
+
+def _tiny_rows(finding: Finding) -> list[str]:
+    if not (tiny := finding.tiny_rows):
+        return []
+    return [f"{tiny.rows:,} of the {tiny.of:,} rows of {finding.comparison.name} are too small to tell from zeros"]
 
 
 def _source(span: Span | None) -> str:
@@ -72,7 +97,7 @@ def _source(span: Span | None) -> str:
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:.1f}" if ratio < 10 else f"{float(f'{ratio:.2g}'):,.0f}" if ratio < 1e9 else "over a billion"
+    return f"{ratio:.1f}" if ratio < 10 else f"{float(f'{ratio:.2g}'):,.0f}"
 
 
 def _rounding(finding: Finding) -> str:
@@ -84,17 +109,22 @@ def _rounding(finding: Finding) -> str:
 
 def _reason(finding: Finding) -> str:
     result, score, doubt = finding.comparison, finding.score, finding.doubt
-    if not (score and result.distance):
-        return "the shapes differ"
+    if finding.breach or not (score and result.distance):
+        return finding.breach or "the shapes differ"
     if doubt and doubt.kind != "borderline":
         return _doubt(finding, doubt)
     if finding.verdict == "rounding":
         has_error = result.distance.max_abs or result.distance.not_finite
         return f"{_rounding(finding)} explain the error" if has_error else "there is no error"
-    if score.worst == math.inf or score.worst > 1e200:
-        if result.distance.not_finite:
-            return "NaN or inf on one side only"
-        return "got differs where rounding cannot change the result"
+    if result.distance.not_finite and score.worst > 1e200:
+        return "NaN or inf on one side only"
+    if not finding.stored:
+        return "got differs by more than rounding can change the result"
+    ratio = score.typical if score.typical > score.typical_limit else score.worst
+    if ratio > 1e9:
+        # Either the error is gross, or it lies in elements that are exact. The number would tell neither.
+        is_gross = score.expected and result.distance.rel_l2 > 1e-3
+        return "the error is far beyond rounding" if is_gross else "got differs where rounding cannot change the result"
     if score.typical > score.typical_limit:
         return f"the error is {_times(score.typical)} times what {_rounding(finding)} would give"
     if score.is_biased:
@@ -117,6 +147,9 @@ def _facts(page: Page, finding: Finding) -> Iterator[tuple[str, Words]]:
     result, score = finding.comparison, finding.score
     assert result.got and result.ref
     yield "got", (f"{finding.stored if _is_narrower(finding) else result.got.dtype} {result.got.shape}", "dtype")
+    if finding.breach:
+        yield from [("changed", extent_of_mismatches(result))] if result.mismatches else ()
+        return
     if not (score and (distance := result.distance)):
         yield "expected", (str(result.ref.shape), "dtype")
         return
@@ -148,7 +181,7 @@ def _digits(finding: Finding) -> int:
 def _advice(finding: Finding) -> Facts:
     doubt, result = finding.doubt, finding.comparison
     if not doubt:
-        needs_one = finding.verdict == "wrong" and finding.score and not result.hints
+        needs_one = finding.verdict == "wrong" and finding.score and not result.hints and not finding.breach
         advice = "checking the kernel's intermediates, or a reference with the mistake that you suspect"
         return [("try", advice)] if needs_one else []
     if doubt.kind == "borderline":
