@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.util
 import sys
 from collections.abc import Iterator, Mapping
@@ -44,6 +45,28 @@ def placed(engine: str | None, *given: Any) -> Iterator[str]:
             yield "cupy"
         finally:
             _working_on.reset(token)
+
+
+class Visit(contextlib.ExitStack):
+    """For a call that needs much memory for a while. Afterwards, all of it that is on a GPU goes back to the driver."""
+
+    engine = "numpy"
+
+    def __enter__(self) -> Visit:
+        self.callback(gc.enable if gc.isenabled() else gc.disable)
+        # Graphs are many objects. Left young, their cycles are found without a walk through the caller's heap.
+        gc.disable()
+        return self
+
+    def place(self, engine: str | None, *given: Any) -> str:
+        """As `placed`, until the visit ends."""
+        self.engine = self.enter_context(placed(engine, *given))
+        if self.engine == "cupy":
+            from tcalc.engine.gpu.device import current_gpu
+
+            self.callback(current_gpu().release_memory)
+            self.callback(gc.collect, 0)
+        return self.engine
 
 
 def gpu_in_use() -> Gpu | None:

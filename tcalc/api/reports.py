@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tcalc.api.devices import placed
+from tcalc.api.devices import Visit
 from tcalc.api.sessions import open_session, script_of, warn
 from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose import explain as explaining
@@ -18,6 +18,7 @@ from tcalc.diagnose.sources import Source, open_source, source_of
 from tcalc.diagnose.summary import summarize
 from tcalc.diagnose.why.blame import blame
 from tcalc.display.page import Page, json_line
+from tcalc.display.progress import Bar
 from tcalc.display.reports.diff import diff_records, diff_totals, write_diff
 from tcalc.display.reports.explain import write_tree
 from tcalc.display.reports.show import summary_record, write_summaries
@@ -73,8 +74,8 @@ def diff(
     threads: int | None = None,
 ) -> Report:
     """Compares two tensors, mappings or paths, as `tcalc diff` does."""
-    with placed(engine, got, ref) as engine:
-        session = open_session(Settings(engine, threads=threads))
+    with Bar(), Visit() as visit:
+        session = open_session(Settings(visit.place(engine, got, ref), threads=threads))
         found = model.diff(session, _source("got", got), _source("ref", ref), Criteria(rtol, atol, max_l2, squeeze))
     data = {**diff_totals(found), "tensors": diff_records(found)}
     return Report(lambda page: write_diff(page, found), found.equal, data)

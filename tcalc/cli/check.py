@@ -9,6 +9,7 @@ from tcalc import io
 from tcalc.cli.evaluate import open_session, program_and_bindings
 from tcalc.cli.options import DIFF_OPTIONS, Arguments, split_name
 from tcalc.cli.reports import EVALUATION_OPTIONS, print_report
+from tcalc.diagnose.check.checker import Inquiry
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.check.targets import Targets
 from tcalc.diagnose.check.verdict import check
@@ -49,7 +50,7 @@ def run(arguments: Arguments) -> int:
     results = targets.nodes([name for name, _ in got], upstream)
     with Bar(wanted=not arguments.quiet):
         is_mapped = arguments.plot is not None and len(got) <= plot.MOST_MAPPED
-        verdicts = check(session, results, got, allowance, targets.forward, keeps_stores=is_mapped)
+        verdicts = check(session, results, got, Inquiry(allowance), targets.forward, keeps_stores=is_mapped)
     records, totals = check_records(verdicts.findings), check_totals(verdicts)
     print_report(
         arguments, lambda page: write_findings(page, verdicts, as_flags=True), CHECK_COLUMNS, records, **totals

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tcalc.cli.options import Arguments
-from tcalc.diagnose.check.verdict import Finding
+from tcalc.diagnose.check.findings import Finding
 from tcalc.diagnose.diff.model import Diff
 from tcalc.display.plots import export
 from tcalc.display.plots.charts import figure_of

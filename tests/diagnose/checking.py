@@ -3,7 +3,7 @@
 import numpy as np
 
 from tcalc.api.tensors import value_of
-from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.diagnose.check.checker import Inquiry
 from tcalc.diagnose.check.verdict import check
 from tcalc.errors import Script
 from tcalc.session import Session
@@ -23,7 +23,7 @@ def checker(program, target="out", settings=PATHS["reference"], /, **inputs):
 
     def finding_for(got):
         store = ArrayStore(np.asarray(got).view("V2" if got.dtype == BFLOAT16 else got.dtype))
-        return check(session, [result], [(target, store)], Allowance()).findings[0]
+        return check(session, [result], [(target, store)], Inquiry()).findings[0]
 
     return finding_for
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -142,11 +143,14 @@ class Values:
             root = root.base
         if root.external is None or id(root.external) in self._changed:
             return
-        names = [name for name, other in self._inputs.items() if torch._C._is_alias_of(other, root.external)]
+        names = [name for name, other in self._inputs.items() if _overlap(other, root.external)]
         if len(names) > 1:
             raise TcalcError(f"the reference writes to memory that {' and '.join(names)} share", hint="pass copies")
         self._changed[id(root.external)] = root.external, (old := root.external.detach().clone())
         self._inputs[names[0]] = old
+
+    def has_changed(self, tensor: Any) -> bool:
+        return id(tensor) in self._changed
 
     def update(self, tensor: Any, expression: str) -> None:
         """Follows a write that an operator has made on the side."""
@@ -235,6 +239,16 @@ class Values:
                 raise TcalcError("tcalc cannot follow a write through a view of another dtype")
             new = self._new(written_through(value.view, base.operand, new.operand), "assigned", base.operand)
             value.taken_from, value = new.operand.name, base
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    """Slices of one buffer, such as packed queries and keys, may share no element."""
+    if a is b or not torch._C._is_alias_of(a, b) or a.dtype != b.dtype:
+        return torch._C._is_alias_of(a, b)
+    with _disable_current_modes():
+        taken = torch.zeros(a.untyped_storage().nbytes() // a.element_size(), dtype=torch.bool, device=a.device)
+        taken.as_strided(a.shape, a.stride(), a.storage_offset()).fill_(True)
+        return bool(taken.as_strided(b.shape, b.stride(), b.storage_offset()).any())
 
 
 def _operand(name: str, tensor: Any) -> Operand:

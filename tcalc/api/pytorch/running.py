@@ -1,63 +1,70 @@
-"""Running a kernel on copies of its inputs, forwards and backwards."""
+"""Running a kernel on copies of PyTorch's tensors, forwards and backwards."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
-from tcalc.api.pytorch.tracing import Traced, as_torch, module_of, tensors_in
+from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, is_tensor
+from tcalc.api.pytorch.tracing import Traced, as_torch, module_of
 from tcalc.errors import TcalcError
 
 
-def run_kernel(
-    kernel: Callable[..., Any],
-    inputs: Sequence[Any],
-    names: Sequence[str],
-    traced: Traced | None,
-    *,
-    backward: bool,
-) -> tuple[Any, Any]:
-    """What the kernel gave, and the upstream gradients. `names` has one for each tensor among the inputs."""
-    marked = [tensor.requires_grad for tensor in tensors_in(inputs)]
+def run_torch(order: Order, traced: Traced | None) -> Run:
+    given = dict(zip(order.names, filter(is_tensor, tree_leaves(order.call)), strict=True))
+    marked = {name for name, tensor in given.items() if getattr(tensor, "requires_grad", False)}
 
-    def run(wanted: Callable[[int], bool]) -> tuple[list[Any], dict[str, Any]]:
-        # A deep copy keeps the strides and the offset, which are what many kernels get wrong.
-        copies = tree_map(lambda x: copy.deepcopy(x.detach()) if isinstance(x, torch.Tensor) else copy.copy(x), inputs)
-        leaves = {
-            name: tensor.requires_grad_()
-            for at, (name, tensor) in enumerate(zip(names, tensors_in(copies), strict=False))
-            if wanted(at) and _is_inexact(tensor)
-        }
-        with torch.set_grad_enabled(backward):
-            output = kernel(*tree_map(_writable, copies))
-        return tensors_in(tree_map(as_torch, traced.in_order(output) if traced else output)), leaves
+    def run(wanted: Callable[[str], bool]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        # A deep copy keeps the strides and the offset, which are what many kernels get wrong, and shared storage.
+        memo: dict[Any, Any] = {}
+        copies = {name: copy.deepcopy(x.detach() if torch.is_tensor(x) else x, memo) for name, x in given.items()}
+        leaves = {name: x.requires_grad_() for name, x in copies.items() if wanted(name) and _is_inexact(x)}
+        with torch.set_grad_enabled(order.weighted is not None):
+            # PyTorch lets no kernel change a leaf in place, so it gets the values under a history of their own.
+            inputs = copies | {name: _Alias.apply(leaf) for name, leaf in leaves.items()}
+            pending = iter(inputs.values())
+            args, kwargs = tree_map(lambda x: next(pending) if is_tensor(x) else copy.copy(x), order.call)
+            return order.results_of(order.kernel(*args, **kwargs), inputs), inputs, leaves
 
-    if not backward:
-        return run(lambda at: False)[0], None
     try:
-        outputs, leaves = run(lambda at: True)
+        results, inputs, leaves = run(lambda name: order.weighted is not None)
     except RuntimeError:
-        if not any(marked):
+        if not marked or order.weighted is None:
             raise
-        outputs, leaves = run(marked.__getitem__)  # such as running statistics, which cannot have a gradient
-    unmarked = {name for name, is_marked in zip(names, marked, strict=False) if any(marked) and not is_marked}
-    leaves |= _parameters(kernel, traced)
-    upstream, gradients = _backward(outputs, leaves)
-    got = {f"out_{at}" if len(outputs) > 1 else "out": output for at, output in enumerate(outputs)}
-    for name, gradient in gradients.items():
-        # A gradient that the kernel forgot counts as zeros, unless the caller marked the inputs and left this one out.
-        if gradient is not None or name not in unmarked:
-            got[f"grad_{name}"] = torch.zeros_like(leaves[name]) if gradient is None else gradient
-    return got, upstream[0] if len(upstream) == 1 else tuple(upstream)
+        results, inputs, leaves = run(marked.__contains__)  # such as running statistics, which have no gradient
+    if order.weighted is None:
+        return Run(results, _changed(inputs, given))
+    leaves |= _parameters(order.kernel, traced)
+    upstream = _upstream(order, results, leaves)
+    handed = {name: weights.clone() for name, weights in upstream.items()}
+    # A backward pass may reuse the memory of a result.
+    ends, results = [results[name] for name in upstream], tree_map(lambda y: as_torch(y).detach().clone(), results)
+    found = torch.autograd.grad(ends, list(leaves.values()), list(handed.values()), allow_unused=True)
+    gradients = {
+        # One that the kernel forgot counts as zeros, unless the caller marked the inputs and left this one out.
+        name: torch.zeros_like(leaf) if gradient is None else gradient
+        for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
+        if gradient is not None or not marked or name in marked or name not in given
+    }
+    spoiled = [("upstream", new, old) for _, new, old in _changed(handed, upstream)]
+    return Run(results, [*_changed(inputs, given), *spoiled[:1]], gradients, upstream)
 
 
-def _writable(given: Any) -> Any:
-    """PyTorch lets no kernel change a leaf in place, so it gets the leaf's values under a history of their own."""
-    return _Alias.apply(given) if torch.is_tensor(given) and given.requires_grad else given
+@contextlib.contextmanager
+def buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
+    """For a run that must leave a module's running statistics as they were."""
+    module = module_of(function)
+    before = [(buffer, buffer.clone()) for buffer in module.buffers()] if module else []
+    try:
+        yield
+    finally:
+        for buffer, old in before:
+            buffer.detach().copy_(old)
 
 
 class _Alias(torch.autograd.Function):
@@ -72,7 +79,16 @@ class _Alias(torch.autograd.Function):
 
 
 def _is_inexact(tensor: Any) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+    return torch.is_tensor(tensor) and (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _changed(after: Mapping[str, Any], before: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    def bits(x: Any) -> Any:
+        x = as_torch(x).detach()
+        x = (x.int_repr() if x.is_quantized else x.to_dense()).resolve_conj().resolve_neg().contiguous()
+        return x.view(-1).as_strided((x.numel(),), (1,)).view(torch.uint8)
+
+    return [(name, new, before[name]) for name, new in after.items() if not torch.equal(bits(new), bits(before[name]))]
 
 
 def _parameters(kernel: Callable[..., Any], traced: Traced | None) -> dict[str, Any]:
@@ -87,19 +103,20 @@ def _parameters(kernel: Callable[..., Any], traced: Traced | None) -> dict[str, 
     return {name: parameter for name, parameter in found.items() if parameter.requires_grad}
 
 
-def _backward(outputs: Sequence[Any], leaves: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    if not leaves or not any(map(_is_inexact, outputs)):
+def _upstream(order: Order, results: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str, Any]:
+    floats = {name: results[name] for name in order.weighted or () if _is_inexact(results.get(name))}
+    if not leaves or not floats:
         raise TcalcError("backward=True needs a floating input and a floating result")
-    if not any(output.requires_grad for output in outputs):
+    if not (ends := {name: y for name, y in floats.items() if y.requires_grad}):
         raise AssertionError("the kernel has no backward pass: none of its results needs a gradient")
-    generator = torch.Generator().manual_seed(0)
 
-    def weights_for(y: Any) -> Any:
-        return torch.randn(y.shape, generator=generator, dtype=y.dtype if y.is_complex() else torch.float32).to(y)
+    def weights_for(at: int, name: str, y: Any) -> Any:
+        if name in order.upstream:
+            return torch.as_tensor(as_torch(order.upstream[name])).to(y).detach().expand(y.shape)
+        generator, dtype = torch.Generator(y.device).manual_seed(UPSTREAM_SEED + at), y.dtype
+        weights = torch.randn(y.shape, generator=generator, device=y.device, dtype=dtype if y.is_complex() else None)
+        if name in order.masks:
+            weights = weights * torch.as_tensor(as_torch(order.masks[name]), device=y.device)
+        return weights.to(dtype)
 
-    upstream = [weights_for(y) if y.requires_grad else None for y in outputs]
-    ends = [(y, weights.clone()) for y, weights in zip(outputs, upstream, strict=True) if weights is not None]
-    gradients = torch.autograd.grad(
-        [y for y, _ in ends], list(leaves.values()), [g for _, g in ends], allow_unused=True
-    )
-    return upstream, dict(zip(leaves, gradients, strict=True))
+    return {name: weights_for(at, name, y) for at, (name, y) in enumerate(ends.items())}

@@ -19,6 +19,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from tcalc.api.checking.runs import is_tensor
+from tcalc.api.devices import is_instance
 from tcalc.api.parameters import parameter_names
 from tcalc.api.pytorch.aliases import Values
 from tcalc.api.pytorch.listing import Place
@@ -44,14 +46,14 @@ class Traced(NamedTuple):
     """The name of each tensor among the arguments."""
     paths: dict[str, str]
     """For the name of a module's parameter, its dotted path."""
-    keys: list[str]
+    keys: list[Any]
     """Those of a result that is a mapping."""
-
-    def in_order(self, got: Any) -> Any:
-        """A kernel's output in the flat form of the program's."""
-        if not isinstance(got, Mapping):
-            return tuple(tensors_in(tree_map(as_torch, got))) if isinstance(got, tuple | list) else got
-        return tuple(tensors_in([got[key] for key in self.keys])) if self.keys and {*self.keys} <= {*got} else got
+    returned: list[str]
+    """A name for each tensor in the result."""
+    changed: list[str]
+    """The arguments that were changed in place. Their last values follow the result's, if they were asked for."""
+    returns_inputs: list[str]
+    """Where the result is nothing but some of those: which they are."""
 
 
 def tensors_in(tree: Any) -> list[Any]:
@@ -59,32 +61,42 @@ def tensors_in(tree: Any) -> list[Any]:
 
 
 def as_torch(given: Any) -> Any:
-    return torch.from_numpy(np.array(given)) if isinstance(given, np.ndarray) else given
+    """Another library's array as a copy."""
+    if not is_tensor(given) or torch.is_tensor(given):
+        return given
+    array = np.array(given.get() if is_instance(given, "cupy", "ndarray") else given)
+    if array.dtype.type.__module__ != "ml_dtypes":
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 def module_of(function: Any) -> Any:
     return next((m for m in (function, getattr(function, "__self__", None)) if isinstance(m, torch.nn.Module)), None)
 
 
-def trace(function: Callable[..., Any], inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Traced:
+def trace(
+    function: Callable[..., Any], inputs: Sequence[Any], keywords: Mapping[str, Any], *, with_changes: bool = False
+) -> Traced:
     if not callable(function):
         raise DTypeError(f"a reference is a program, a function or a module, not {type(function).__name__}")
     try:
         with torch._C._AutoDispatchBelowAutograd():
-            return _trace(function, inputs, keywords)
+            return _trace(function, inputs, keywords, with_changes)
     except RuntimeError as error:
         if "does not require grad" not in str(error):
             raise
-    return _trace(function, inputs, keywords)  # it takes gradients itself
+    return _trace(function, inputs, keywords, with_changes)  # it takes gradients itself
 
 
-def _trace(function: Callable[..., Any], inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Traced:
+def _trace(
+    function: Callable[..., Any], inputs: Sequence[Any], keywords: Mapping[str, Any], with_changes: bool
+) -> Traced:
     # Each argument becomes an object of its own, so that one tensor given twice is two variables.
     args, kwargs = tree_map_only(torch.Tensor, _twin, tree_map(as_torch, (tuple(inputs), dict(keywords))))
-    values, arguments = Values(), []
+    values, arguments = Values(), {}
     for name, given in (*zip(parameter_names(function, len(args)), args, strict=True), *kwargs.items()):
         for at, tensor in enumerate(tensors_in(given)):
-            arguments.append(values.bind(tensor, name if tensor is given else f"{name}_{at}"))
+            arguments[values.bind(tensor, name if tensor is given else f"{name}_{at}")] = tensor
     paths = {}
     if (module := module_of(function)) is not None:
         for path, tensor in (*module.named_parameters(), *module.named_buffers()):
@@ -93,7 +105,9 @@ def _trace(function: Callable[..., Any], inputs: Sequence[Any], keywords: Mappin
     try:
         with torch.enable_grad(), _Escapes(values), tracer:
             output = function(*args, **kwargs)
-        results = [values.operand(tensor).name for tensor in tensors_in(output)]
+        changed = {name: x for name, x in arguments.items() if with_changes and values.has_changed(x)}
+        values.is_differentiated = True
+        results = [values.operand(tensor).name for tensor in (*tensors_in(output), *changed.values())]
     except TcalcError as error:
         error.hint = error.hint or (f"it is called at {tracer.place}" if tracer.place else "")
         raise error.with_traceback(None) from None
@@ -101,11 +115,27 @@ def _trace(function: Callable[..., Any], inputs: Sequence[Any], keywords: Mappin
         values.restore()
     if not results:
         raise DTypeError(f"the reference must give PyTorch tensors, and gave {type(output).__name__}")
-    source, bound = values.program(results, arguments)
+    source, bound = values.program(results, list(arguments))
     for note in dict.fromkeys(values.notes):
         warn(note)
     keys = list(output) if isinstance(output, Mapping) else []
-    return Traced(source, bound, arguments, {name: path for name, path in paths.items() if name in bound}, keys)
+    paths = {name: path for name, path in paths.items() if name in bound}
+    same = [name for tensor in tensors_in(output) for name, argument in changed.items() if tensor is argument]
+    returned = _names_of(output)
+    return Traced(
+        source, bound, list(arguments), paths, keys, returned, list(changed), same * (len(same) == len(returned))
+    )
+
+
+def _names_of(output: Any) -> list[str]:
+    if isinstance(output, Mapping):
+        return [
+            f"{key}" if x is part else f"{key}.{at}"
+            for key, part in output.items()
+            for at, x in enumerate(tensors_in(part))
+        ]
+    count = len(tensors_in(output))
+    return ["out"] if count == 1 else [f"out_{at}" for at in range(count)]
 
 
 def _twin(tensor: Any) -> Any:

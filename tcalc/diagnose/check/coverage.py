@@ -32,7 +32,7 @@ class Blindness(NamedTuple):
 def blindness(
     session: Session, got: Store, simulation: Simulation, standard: WithinRounding, score: Score
 ) -> tuple[Blindness | None, Blindness | None]:
-    """Where a wrong result of ordinary size would pass, and the rows that zeros would match only since they are tiny."""
+    """Where a wrong result of ordinary size would pass, and the rows that zeros match only since they are tiny."""
     subject, sigma = simulation.subject, stored(standard.stores[1])
     size, judged = subject.size, isfinite(sigma)
     has_rows = size.ndim > 1 and size.shape[-1] >= _SHORTEST_ROW

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tcalc.dtypes import DType
 from tcalc.float_formats import FLOAT_FORMATS
+from tcalc.storage import Store
 
 
 class Format(NamedTuple):
@@ -43,3 +44,8 @@ FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16 = COMPUTE_FORMATS.values()
 def format_of(dtype: DType) -> Format:
     """Of an inexact dtype, or of the parts of a complex one."""
     return FORMATS[dtype.real.name]
+
+
+def format_held_by(store: Store) -> Format | None:
+    """None if its numbers are exact."""
+    return FORMATS.get(store.stored_as) or (format_of(store.dtype) if store.dtype.is_inexact else None)

@@ -78,24 +78,28 @@ class Formats(NamedTuple):
 
 
 def models_for(formats: Formats, compute: Format | None) -> list[Model]:
-    """From the tightest to the loosest. Without `compute`, a kernel may be as coarse as its inputs and its reference."""
+    """From the tightest to the loosest. By default a kernel may be as coarse as its inputs and its reference."""
     forward, own, fused = formats.forward, formats.own, formats.fused
 
     def stepwise(steps: Format) -> Model:
         return Model(steps, _after_widening(forward, steps))
 
     written = _as_written(forward, fused)
+    models: list[Model | None]
     if compute is TF32:
         models = [stepwise(FLOAT32)._replace(factors=TF32, truncates=truncates) for truncates in (False, True)]
     elif compute:
-        models = [*[written] * bool(written and written.compute is compute), stepwise(compute)]
+        models = [written if written and written.compute is compute else None, stepwise(compute)]
         # Told that steps are narrow, it takes them to be so after a widening cast too.
         models += [Model(compute, {})] * (compute.digits < FLOAT32.digits)
     else:
         is_finer = written and formats.result and formats.result.epsilon < written.compute.epsilon
-        models = [stepwise(fused), *[written] * bool(written and (written.compute is own or is_finer))]
+        models = [stepwise(fused), written if written and (written.compute is own or is_finer) else None]
         if own.digits < fused.digits:
-            models.append(stepwise(own)._replace(factors=own))
+            half = stepwise(own)
+            models.append(half._replace(factors=own) if half.wider else half)
+            # What such a kernel keeps in float32 is cut to TF32 for a product, which is no finer than float16.
+            models += [half._replace(factors=own, truncates=True)] * (bool(half.wider) and own.digits >= TF32.digits)
     found = [model for at, model in enumerate(models) if model and model not in models[:at]]
     if any(node.origin and node.origin.function.startswith("conv") for node in forward):
         found.append(found[-1]._replace(transforms=True))

@@ -69,7 +69,8 @@ class Noise:
             in_wide, in_narrow = _in_sequence(count, squares, own), squares
             if wide is not wide.wide:
                 # A tensor core takes a block of terms at once, also into a half total. Like terms round one way.
-                in_wide = _in_sequence(blocks := max(count // _BLOCK, min(count, _FEWEST_BLOCKS)), squares, own)
+                blocks = max(count // _BLOCK, min(count, _FEWEST_BLOCKS))
+                in_wide = (squares / 2 + own / 3) * blocks
                 total = total - total * _coherence(count, squares, own) * (math.sqrt(blocks) * wide.epsilon / 16)
             elif core:
                 total, variance = _cut(core, count, total, squares, own)

@@ -42,6 +42,7 @@ class Score(NamedTuple):
     """The elements that rounding could hide altogether."""
     expected: float
     """The relative L2 error of an honest kernel."""
+    expected_bias: float
 
     @property
     def is_biased(self) -> bool:
@@ -156,10 +157,11 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more
     judged, worst = max(total.judged, 1), max((part.worst for part in parts), default=0.0)
     typical_limit, worst_limit = _limits(simulation, judged, slack)
     biases = np.array([bias for bias, _ in simulation.totals] or [0])
-    usual_bias = math.sqrt(np.mean(biases**2)) * (5 if simulation.runs > RUNS else 6)
-    # What all runs share, as a tensor core's shrinking, needs no margin for chance.
-    usual_bias = min(usual_bias, 2 * abs(biases.mean()) + 10 * biases.std())
-    bias_limit = max(usual_bias, total.weighted_deviation * (slack if is_wide else 0.3))
+    usual_bias = math.sqrt(np.mean(biases**2))
+    # What all runs share, as a tensor core's shrinking, needs no margin for chance, and excuses only its own direction.
+    shared = max(math.copysign(2, total.bias) * biases.mean(), 0)
+    by_chance = min(usual_bias * (5 if simulation.runs > RUNS else 6), shared + 10 * biases.std())
+    bias_limit = max(by_chance, total.weighted_deviation * (slack if is_wide else 0.3))
     deviation, size = (math.hypot(*(getattr(part, name) for part in parts)) for name in ("deviation", "size"))
     return Score(
         pooled_rms([(part.typical, part.judged) for part in parts]) if worst < math.inf else math.inf,
@@ -173,6 +175,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more
         total.unbounded,
         total.faint,
         deviation / size if size else 0.0,
+        usual_bias / (total.weighted_size or 1),
     )
 
 

@@ -59,7 +59,7 @@ class Runs:
         self.count = 0
         self.found: dict[Subject, Store] = {}
         self.totals: dict[Subject, list[tuple[float, float]]] = {subject: [] for subject in subjects}
-        """For each run: the sum of its errors in the direction of the result, each relative to it, and of their logs."""
+        """For each run: the sum of its relative errors in the direction of the result, and that of their logs."""
         self._program: Program | None = None
         self._before: list[Store] = []
 

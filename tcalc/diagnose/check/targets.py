@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tcalc.errors import TcalcError, suggest
 from tcalc.graph.node import Node
@@ -13,14 +13,17 @@ from tcalc.session import as_result
 
 
 class Targets:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, labels: Sequence[str] = ()) -> None:
+        """`labels` are names for the program's results, in their order. They count before any others."""
         self._job, variables = job, job.session.scope.names
-        self._named: dict[str, Value] = {**variables, **job.results}
+        labelled = dict(zip(labels, job.results.values(), strict=False))
+        self._named: dict[str, Value] = {**variables, **job.results, **labelled}
         self.assigned = {name for name, value in variables.items() if job.bindings.get(name) is not value}
         # A name that the program assigns means itself, also if it looks like a gradient's.
-        self.gradients = {f"grad_{name}": name for name in variables if f"grad_{name}" not in self.assigned}
+        taken = {*self.assigned, *labels}
+        self.gradients = {f"grad_{name}": name for name in variables if f"grad_{name}" not in taken}
         # An input would always match itself, so a container's copy of it must not count as a result.
-        self.inputs = variables.keys() - self.assigned - job.results.keys() - self.gradients.keys()
+        self.inputs = variables.keys() - taken - job.results.keys() - self.gradients.keys()
         self.results = {*self._named, *self.gradients} - self.inputs
 
     @property
@@ -28,10 +31,15 @@ class Targets:
         """What the gradients are taken of."""
         return [result for result in self._job.results.values() if isinstance(result, Node)]
 
-    def nodes(self, names: Sequence[str], upstream: Value = None) -> list[Node]:
+    def nodes(self, names: Sequence[str], upstream: Value | Mapping[str, Value] = None) -> list[Node]:
+        """A mapping has the `upstream` gradient of each result that gradients are taken of."""
         job, named = self._job, self._named
         if wanted := list(dict.fromkeys(self.gradients[name] for name in names if name in self.gradients)):
-            named = named | job.session.gradients(job.last_statement.value, wanted, upstream, job.bindings)
+            out = job.last_statement.value
+            if isinstance(upstream, dict):
+                out, upstream = tuple(self.nodes(list(upstream))), tuple(upstream.values())
+                out, upstream = (out[0], upstream[0]) if len(out) == 1 else (out, upstream)
+            named = named | job.session.gradients(out, wanted, upstream, job.bindings)
         for name in names:
             if name not in named:
                 hint = (

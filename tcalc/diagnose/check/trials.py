@@ -21,7 +21,6 @@ from tcalc.storage import Store
 _MOST_PROBE_ROUNDS = 8
 _MANY = 256
 """Elements, for two runs to say much."""
-_FAR_OFF = 30
 
 
 class Doubt(NamedTuple):
@@ -80,12 +79,16 @@ class Trials:
         waiting = list(models[:1]) if needs_more and len(models) > 1 else []
         for model in models[len(waiting) :]:
             trial = self._first_round(got, subject, model)
-            if model is not models[-1] and not (trial.score.is_close or trial.score.excess < 1.5):
+            score = trial.score
+            is_promising = score.passes or (
+                score.is_close and not score.is_biased and score.typical < score.typical_limit
+            )
+            if model is not models[-1] and not is_promising:
                 waiting.append(model)
             elif (trial := self._settled(got, trial)).score.passes:
                 break
-        is_hopeless = trial.score.typical > _FAR_OFF * trial.score.typical_limit and not trial.score.unbounded
-        for model in () if trial.is_evidence or is_hopeless else waiting:
+        # A looser model can be too loose to be evidence, and its runs can break where a tighter one's do not.
+        for model in waiting if trial.doubt or trial.score.unbounded else ():
             if (tighter := self.under(got, subject, model)).score.passes:
                 return tighter
         return trial
@@ -93,7 +96,7 @@ class Trials:
     def under(self, got: Store, subject: Subject, model: Model, *, is_guess: bool = False) -> Trial:
         """A guess that is far off after the first runs gets no more."""
         trial = self._first_round(got, subject, model)
-        return trial if is_guess and trial.score.typical > 3 * trial.score.typical_limit else self._settled(got, trial)
+        return trial if is_guess and trial.score.typical > 2 * trial.score.typical_limit else self._settled(got, trial)
 
     def _first_round(self, got: Store, subject: Subject, model: Model) -> Trial:
         runs = FIRST_RUNS if subject.stored and got.layout.size >= _MANY else RUNS

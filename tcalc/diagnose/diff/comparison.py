@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc.diagnose.diff.distance import Distance, coarser, gaps, magnitude, measure
-from tcalc.diagnose.diff.hints import hints_for_errors, hints_for_shapes, hints_for_values
+from tcalc.diagnose.diff.hints import biased, hints_for_errors, hints_for_shapes, hints_for_values
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, locate
 from tcalc.diagnose.diff.typical import typical_size
 from tcalc.diagnose.scan import Index, element, statistics
@@ -124,9 +124,9 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     result = result._replace(tolerance=tolerance, distance=distance, stores=(got, ref) * criteria.keeps_stores)
     elements_pass = not distance.not_finite and distance.needed_atol <= tolerance.atol and distance.max_abs < math.inf
     if (elements_pass and max_l2 is None) or (max_l2 is not None and result.status == "ok"):
-        return result._replace(hints=tuple(hint for hint in hints_for_errors(distance, dtype) if hint.kind == "biased"))
+        return result._replace(hints=tuple(biased(distance)) if dtype.is_inexact and not distance.not_finite else ())
     result = with_mismatches(session, result, got, standard)
-    hints = result.hints or tuple(hints_for_errors(distance, dtype))
+    hints = result.hints or tuple(hints_for_errors(got, ref, distance, dtype))
     return result._replace(needed_rtol=_needed_rtol(got, standard, atol or 0.0, size), hints=hints)
 
 

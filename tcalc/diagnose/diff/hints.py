@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.diagnose.diff.distance import Distance, magnitude, widened
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_text
 from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
-from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, unit_near
+from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, sample, unit_near
 from tcalc.diagnose.summary import summarize
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
@@ -153,7 +153,7 @@ def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Inde
             return
 
 
-def hints_for_errors(distance: Distance, dtype: DType) -> Iterator[Hint]:
+def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType) -> Iterator[Hint]:
     """What the direction and the size of small errors tell. `dtype` is the coarser of the two sides."""
     if distance.not_finite or not dtype.is_inexact:
         return
@@ -163,8 +163,20 @@ def hints_for_errors(distance: Distance, dtype: DType) -> Iterator[Hint]:
     for name, epsilon in _COARSER_FORMATS.items():
         is_rounding = is_even or (distance.differing >= _ENOUGH and distance.max_rel <= epsilon)
         if is_rounding and epsilon > 100 * dtype.epsilon and epsilon / 10 < distance.rel_l2 < epsilon * 1.2:
-            yield Hint("precision", f"the error has the size of {name} rounding: look at the kernel's settings")
+            if _is_rough(got, ref):
+                yield Hint("precision", f"the error has the size of {name} rounding: look at the kernel's settings")
             return
+
+
+def _is_rough(got: Store, ref: Store) -> bool:
+    """Rounding errs anew at each value. Another function's error is nearly the same at some value nearby."""
+    values, first = np.unique(widened(sample(ref, 512)), return_index=True)
+    errors = widened(sample(got, 512))[first] - values
+    errors = errors[np.isfinite(errors) & (errors != 0)]
+    if errors.size < _ENOUGH:
+        return True
+    steps = np.min([np.abs(errors - np.roll(errors, by)) for by in (1, 2, 3)], axis=0)
+    return bool(np.median(steps / np.abs(errors)) > 0.15)
 
 
 def biased(distance: Distance) -> Iterator[Hint]:

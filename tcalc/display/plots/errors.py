@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tcalc.diagnose.check.verdict import VERDICTS, Finding
+from tcalc.diagnose.check.findings import VERDICTS, Finding
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.model import Diff
 from tcalc.display.plots.charts import error_map, errors_along

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tcalc.diagnose.check.findings import VERDICTS, Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.check.trials import Doubt
-from tcalc.diagnose.check.verdict import VERDICTS, Finding, Verdicts
 from tcalc.display.page import Page, Words, index_text
 from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.errors import Span, shorten
@@ -27,11 +27,12 @@ def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
 
 def check_totals(verdicts: Verdicts) -> dict[str, Any]:
     """The other keys of the JSON, with the worst verdict."""
-    findings, needs = verdicts
+    findings, needs, granted = verdicts
     verdict = max((finding.verdict for finding in findings), key=VERDICTS.index, default="rounding")
     untested = dict.fromkeys(span for finding in findings for span in finding.untested)
     gaps = [*(span.text for span in untested), *(text for finding in findings for text in _tiny_rows(finding))]
-    return {"equal": verdict == "rounding", "verdict": verdict, "needs": needs and needs.keywords, "untested": gaps}
+    allowances = {"needs": needs and needs.keywords} | ({"granted": granted.keywords} if granted else {})
+    return {"equal": verdict == "rounding", "verdict": verdict, **allowances, "untested": gaps}
 
 
 def _record(finding: Finding) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def _record(finding: Finding) -> dict[str, Any]:
 
 def write_findings(page: Page, verdicts: Verdicts, *, as_flags: bool) -> None:
     """`as_flags` says whether the reader types options, or keywords in Python."""
-    findings, needs = verdicts
+    findings, needs, granted = verdicts
     noted: set[Span] = set()
     advised: Facts = []
     is_mapped = False
@@ -69,6 +70,10 @@ def write_findings(page: Page, verdicts: Verdicts, *, as_flags: bool) -> None:
         advised += advice
         advice += [("untested", text) for text in _tiny_rows(finding)]
         write_facts(page, result, list(_facts(page, finding)), [*advice, *_untested(branches)])
+    if granted:
+        page.line()
+        shortcut = (_spelled(granted, as_flags=as_flags), "hint")
+        page.line("PyTorch's own run of the reference needs ", shortcut, " here, so that was allowed")
     if needs:
         page.line()
         page.line("If that shortcut is meant, the check passes with ", (_spelled(needs, as_flags=as_flags), "hint"))

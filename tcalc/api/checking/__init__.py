@@ -1,0 +1,107 @@
+"""`check` and `assert_correct`, and the ways into the bridge from PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tcalc.api.checking.judge import Judge, judging
+from tcalc.api.checking.runs import Call, require_torch
+from tcalc.api.reports import Report
+from tcalc.api.sessions import by_name
+from tcalc.diagnose.check.findings import Verdicts
+from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.display.reports.check import check_records, check_totals, write_findings
+from tcalc.errors import DTypeError
+
+
+def from_torch(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> tuple[str, dict[str, Any]]:
+    """A PyTorch function or module as a tcalc program, and the tensors that it reads, parameters included."""
+    require_torch("from_torch")
+    from tcalc.api.pytorch.tracing import trace
+
+    traced = trace(function, inputs, keywords)
+    return traced.source, traced.inputs
+
+
+def record(module: Any) -> AbstractContextManager[dict[str, Any]]:
+    """Inside, each submodule's output is copied into a mapping, in the order in which they finish."""
+    require_torch("record")
+    from tcalc.api.pytorch.recording import recording
+
+    return recording(module)
+
+
+def check(
+    reference: str | Callable[..., Any],
+    inputs: Any,
+    got: Any,
+    *,
+    upstream: Any = None,
+    compute: Any = None,
+    allow: Sequence[str] = (),
+    where: Any = None,
+    engine: str | None = None,
+    threads: int | None = None,
+) -> Report:
+    """Whether a kernel's error is a bug or rounding, as `tcalc check` judges it.
+
+    `reference` is a program with a mapping of inputs, or a PyTorch function or module with a tuple of them. `got` is a
+    tensor, a tuple, or a mapping from `out`, `out_0`, `grad_x` and so on.
+    """
+    allowance = _allowance(compute, allow)
+    if isinstance(reference, str) or isinstance(inputs, Mapping):
+        call = Call((), dict(by_name(inputs)))
+    else:
+        call = Call(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
+
+    def verdicts(judge: Judge) -> Verdicts:
+        return judge.of_results(got, upstream, allowance, where)
+
+    return _report(judging(verdicts, reference, call, engine=engine, threads=threads, beside=got))
+
+
+def assert_correct(
+    kernel: Callable[..., Any],
+    reference: str | Callable[..., Any],
+    *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    backward: bool = False,
+    compute: Any = None,
+    allow: Sequence[str] = (),
+    where: Any = None,
+    scratch: Sequence[str] = (),
+    engine: str | None = None,
+) -> None:
+    """Runs `kernel` on copies of the inputs, and raises `AssertionError` unless its error is only rounding.
+
+    With `backward`, its gradients are checked too, under a seeded random upstream gradient. A reference that is a
+    program reads the inputs under the names of the kernel's parameters. What the reference changes in place is a
+    result, and the kernel may change nothing else but what `scratch` names.
+    """
+    __tracebackhide__ = True
+    if not callable(kernel):
+        raise DTypeError(f"a kernel is a function or a module, not {type(kernel).__name__}", hint="check takes results")
+    allowance, call = _allowance(compute, allow), Call(inputs, dict(by_name(kwargs)))
+
+    def verdicts(judge: Judge) -> Verdicts:
+        return judge.of_kernel(kernel, allowance, where, _names(scratch), backward=backward)
+
+    if not (report := _report(judging(verdicts, reference, call, engine=engine, kernel=kernel))):
+        raise AssertionError(f"the kernel's error is not shown to be rounding\n{report}")
+
+
+def _names(given: Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _allowance(compute: Any, allow: Sequence[str]) -> Allowance:
+    steps = None if compute is None else getattr(compute, "__name__", str(compute)).removeprefix("torch.")
+    return Allowance.named(steps, _names(allow))
+
+
+def _report(verdicts: Verdicts) -> Report:
+    totals = check_totals(verdicts)
+    data = {**totals, "tensors": check_records(verdicts.findings)}
+    return Report(lambda page: write_findings(page, verdicts, as_flags=False), totals["equal"], data)

@@ -1,0 +1,57 @@
+"""Running a kernel in JAX, whose arrays never change."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, tensors_of
+from tcalc.errors import TcalcError
+
+
+def run_jax(order: Order) -> Run:
+    given = dict(zip(order.names, tensors_of(order.call), strict=True))
+    # A kernel may donate its arguments, which deletes them.
+    copies = {name: jnp.array(tensor, copy=True) for name, tensor in given.items()}
+
+    def run(floats: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        inputs = copies | floats
+        args, kwargs = _replaced(order.call, iter(inputs.values()))
+        results = order.results_of(order.kernel(*args, **kwargs), inputs)
+        return {name: results[name] for name in order.weighted or () if _is_inexact(results.get(name))}, results
+
+    if order.weighted is None:
+        return Run(run({})[1], [])
+    floats = {name: tensor for name, tensor in copies.items() if _is_inexact(tensor)}
+    ends, pull_back, results = jax.vjp(run, floats, has_aux=True)
+    if not floats or not ends:
+        raise TcalcError("backward=True needs a floating input and a floating result")
+    keys = jax.random.split(jax.random.key(UPSTREAM_SEED), len(ends))
+    upstream = {
+        name: _weights(key, y, order.masks.get(name)) for key, (name, y) in zip(keys, ends.items(), strict=True)
+    }
+    # For a function of complex numbers, JAX's gradients are the conjugates of PyTorch's and tcalc's.
+    (gradients,) = pull_back({name: weights.conj() for name, weights in upstream.items()})
+    return Run(results, [], {name: gradients[name].conj() for name in floats}, upstream)
+
+
+def _replaced(tree: Any, tensors: Any) -> Any:
+    """In the order of `tensors_of`, where JAX's own trees would sort the keys."""
+    if isinstance(tree, dict):
+        return {key: _replaced(part, tensors) for key, part in tree.items()}
+    if isinstance(tree, tuple | list):
+        parts = [_replaced(part, tensors) for part in tree]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+    return next(tensors) if tensors_of(tree) else copy.copy(tree)
+
+
+def _is_inexact(tensor: Any) -> bool:
+    return hasattr(tensor, "dtype") and jnp.issubdtype(tensor.dtype, jnp.inexact)
+
+
+def _weights(key: Any, y: Any, mask: Any) -> Any:
+    weights = jax.random.normal(key, y.shape, y.dtype if jnp.iscomplexobj(y) else jnp.float32)
+    return (weights if mask is None else jnp.where(mask, weights, 0)).astype(y.dtype)

@@ -1,0 +1,229 @@
+"""Judging what a caller in Python hands over: a kernel to run, or its results."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tcalc import io
+from tcalc.api.checking.references import Graph, bindings_of
+from tcalc.api.checking.runs import Call, Order, Run, require_torch, run_plainly, tensors_of
+from tcalc.api.devices import Visit, is_instance
+from tcalc.api.tensors import container_of, stored_of, value_of
+from tcalc.diagnose import scan
+from tcalc.diagnose.check import breaches, masks, verdict
+from tcalc.diagnose.check.checker import LARGEST_SHORTCUT, Inquiry
+from tcalc.diagnose.check.findings import Finding, Verdicts
+from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.display.progress import Bar
+from tcalc.dtypes import BOOL
+from tcalc.engine import Settings
+from tcalc.errors import DTypeError, TcalcError, suggest
+from tcalc.graph.node import Node, ancestry
+from tcalc.interpreter.values import as_tensor
+
+_LIKE_THE_REFERENCE = 8
+"""A kernel takes the reference's shortcut only if its error is within this multiple of that of the reference's run."""
+
+
+def judging(
+    ask: Callable[[Judge], Verdicts],
+    reference: Any,
+    call: Call,
+    *,
+    engine: str | None,
+    threads: int | None = None,
+    kernel: Callable[..., Any] | None = None,
+    beside: Any = None,
+) -> Verdicts:
+    """Asks a judge. Unless an engine is named, little work is done on the host, wherever its tensors lie."""
+
+    def verdicts(visit: Visit) -> Verdicts:
+        owner = getattr(reference, "__self__", reference)
+        tensors = tensors_of(
+            [call, beside, list(owner.parameters()) if is_instance(owner, "torch.nn", "Module") else ()]
+        )
+        if engine or sum(math.prod(tensor.shape) for tensor in tensors) > 2 * scan.WORTH_A_DEVICE:
+            visit.place(engine, tensors)
+        if isinstance(reference, str):
+            traced, source, (inputs, names) = None, reference, bindings_of(call, kernel)
+        else:
+            require_torch("a reference that is no program")
+            from tcalc.api.pytorch.tracing import trace
+
+            traced = trace(reference, *call, with_changes=True)
+            source, inputs, names = traced.source, traced.inputs, traced.arguments
+        graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
+        is_large = max((node.size for node in ancestry(graph.targets.forward)), default=0) > 4 * scan.WORTH_A_DEVICE
+        if is_large and not engine and visit.engine == "numpy" and visit.place(None, tensors, inputs) != "numpy":
+            graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
+        return ask(Judge(graph, reference, call, names))
+
+    with Bar(), Visit() as visit:
+        return verdicts(visit)
+
+
+class Judge:
+    def __init__(self, graph: Graph, reference: Any, call: Call, names: Sequence[str]) -> None:
+        """`names` has one for each tensor in the call."""
+        self._graph, self._reference, self._call, self._names = graph, reference, call, names
+
+    def of_results(self, got: Any, upstream: Any, allowance: Allowance, where: Any) -> Verdicts:
+        graph = self._graph
+        keys = graph.traced.keys if graph.traced else []
+        if isinstance(got, Mapping) and not (keys and {*keys} <= {*got}):
+            if missing := [key for key, tensor in (got if isinstance(got, dict) else {}).items() if tensor is None]:
+                raise DTypeError(f"got[{missing[0]!r}] is None, and no tensor")
+            if not got:
+                raise TcalcError("got is empty, so there is nothing to check")
+        else:
+            others = {key: x for key, x in got.items() if key not in keys} if isinstance(got, Mapping) else {}
+            got = graph.named(got) | {key: x for key, x in others.items() if key in graph.targets.results}
+        members = container_of("got", got)
+        outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
+        if upstream is not None and not any(name in graph.targets.gradients for name in outputs):
+            raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
+        if isinstance(upstream, tuple | list) and len(upstream) == len(graph.returned):
+            upstream = {name: part for name, part in zip(graph.returned, upstream, strict=True) if part is not None}
+        elif (
+            not isinstance(upstream, dict) and len(graph.weighted) == 1 and (graph.changed or len(graph.returned) == 1)
+        ):
+            upstream = {graph.weighted[0]: upstream}
+        return self._judged(outputs, upstream, allowance, where)
+
+    def of_kernel(
+        self, kernel: Callable[..., Any], allowance: Allowance, where: Any, scratch: Sequence[str], *, backward: bool
+    ) -> Verdicts:
+        graph, spare = self._graph, self._spare(kernel, scratch)
+        weighted = graph.weighted if backward else None
+        if backward and not graph.traced:
+            weighted = [*graph.returned, *graph.targets.assigned]
+        where_forward = (
+            {name: mask for name, mask in where.items() if name in (weighted or ())}
+            if isinstance(where, Mapping)
+            else where
+        )
+        chosen = self._masks(where_forward, self._nodes([*graph.returned, *graph.changed.values()])) if backward else {}
+        run = self._run(Order(kernel, self._call, self._names, graph.results_of, weighted, chosen))
+        skipped = {graph.changed.get(name) for name in spare}
+        outputs = {name: stored_of(name, got) for name, got in _tensors(run).items() if name not in skipped}
+        if not outputs:
+            raise TcalcError("scratch names every result, so there is nothing to check")
+        inputs = [x for x in graph.job.bindings.values() if isinstance(x, Node)]
+        forward = self._nodes([name for name in outputs if name in run.results])
+        coarse = (breaches.too_coarse(name, outputs[name], y, inputs, allowance.compute) for name, y in forward.items())
+        broken: dict[str, Finding] = {finding.comparison.name: finding for finding in coarse if finding}
+        changes = [
+            breaches.changed(graph.session, name, stored_of(name, after), stored_of(name, before))
+            for name, after, before in run.changed
+            if name not in spare and name not in graph.changed
+        ]
+        verdicts = self._judged(outputs, dict(run.upstream) or None, allowance, where)
+        findings = [broken.get(finding.comparison.name, finding) for finding in verdicts.findings]
+        return Verdicts([*findings, *changes]) if broken or changes else verdicts
+
+    def _spare(self, kernel: Callable[..., Any], scratch: Sequence[str]) -> set[str]:
+        """The tensors that `scratch` names, as the reference or the kernel calls them, or a list that holds them."""
+        known = {name: {name} for name in (*self._names, "upstream")}
+        for spelled, name in zip(bindings_of(self._call, kernel)[1], self._names, strict=False):
+            for each in {spelled, *(whole.rpartition("_")[0] for whole in (spelled, name) if whole[-1].isdigit())}:
+                known[each] = known.get(each, set()) | ({name} if each not in self._names else set())
+        if unknown := [name for name in scratch if name not in known]:
+            hint = suggest(str(unknown[0]), known) or f"they are {', '.join(self._names)} and upstream"
+            raise TcalcError(f"scratch names {unknown[0]!r}, which is no tensor among the inputs", hint=hint)
+        return {name for each in scratch for name in known[each]}
+
+    def _run(self, order: Order) -> Run:
+        tensors = tensors_of(order.call)
+        if any(is_instance(tensor, "jax", "Array") for tensor in tensors):
+            from tcalc.api.checking.jax_runs import run_jax
+
+            return run_jax(order)
+        is_torch = any(is_instance(tensor, "torch", "Tensor") for tensor in tensors)
+        if is_torch or (self._graph.traced and not tensors):
+            from tcalc.api.pytorch.running import run_torch
+
+            return run_torch(order, self._graph.traced)
+        return run_plainly(order)
+
+    def _nodes(self, names: Sequence[str], upstream: Any = None) -> dict[str, Node]:
+        return dict(zip(names, self._graph.targets.nodes(names, upstream), strict=True))
+
+    def _masks(self, where: Any, results: Mapping[str, Node]) -> dict[str, Any]:
+        """By result. A lone mask is for every forward result that it fits, since a gradient has another's shape."""
+        if where is None:
+            return {}
+        if not isinstance(where, Mapping):
+            forward = {name: node for name, node in results.items() if name not in self._graph.targets.gradients}
+            return dict.fromkeys(masks.fitted(_mask(where), forward or results), where)
+        for name, mask in where.items():
+            if name not in results:
+                hint = suggest(str(name), results) or f"those are {', '.join(results)}"
+                raise TcalcError(f"where has a mask for {name!r}, which is not among the results", hint=hint)
+            masks.fitted(_mask(mask), {name: results[name]})
+        return dict(where)
+
+    def _judged(self, outputs: Mapping[str, io.Stored], upstream: Any, allowance: Allowance, where: Any) -> Verdicts:
+        """The defaults pass whatever PyTorch's own run of the reference does here."""
+        session, targets = self._graph.session, self._graph.targets
+        results = self._nodes(list(outputs), _weights(upstream))
+        chosen = self._masks(where, results)
+
+        def check(got: Mapping[str, io.Stored], inquiry: Inquiry) -> Verdicts:
+            pairs = {name: (tensor, results[name]) for name, tensor in got.items()}
+            pairs |= {
+                name: masks.masked(session, name, *pairs[name], _mask(chosen[name])) for name in chosen.keys() & got
+            }
+            named = [(name, tensor) for name, (tensor, _) in pairs.items()]
+            return verdict.check(session, [node for _, node in pairs.values()], named, inquiry, targets.forward)
+
+        verdicts = check(outputs, Inquiry(allowance))
+        # Whoever names the format of the steps means it.
+        may_be_granted = self._graph.traced and verdicts.failures and not allowance.compute
+        if (
+            not may_be_granted
+            or verdicts.largest_error > LARGEST_SHORTCUT
+            or not (own := self._own_run(outputs, upstream))
+        ):
+            return verdicts
+        usual = check(own, Inquiry(allowance, is_honest=True))
+        if not usual.needs or verdicts.largest_error > _LIKE_THE_REFERENCE * usual.largest_error:
+            return verdicts
+        again = check(outputs, Inquiry(usual.needs))
+        return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
+
+    def _own_run(self, wanted: Mapping[str, io.Stored], upstream: Any) -> dict[str, io.Stored]:
+        from tcalc.api.pytorch.running import buffers_kept
+
+        graph, tensors = self._graph, tensors_of(self._call)
+        has_gradients = any(name in graph.targets.gradients for name in wanted)
+        if not all(is_instance(x, "torch", "Tensor") for x in tensors) or (
+            has_gradients and not isinstance(upstream, dict)
+        ):
+            return {}
+        weights = {name: 1.0 if given is None else given for name, given in upstream.items()} if has_gradients else {}
+        order = Order(self._reference, self._call, self._names, graph.results_of, list(weights) or None, {}, weights)
+        # PyTorch lacks some backward passes, and refuses others after a change in place.
+        with contextlib.suppress(RuntimeError, AssertionError, TcalcError), buffers_kept(self._reference):
+            return {name: stored_of(name, x) for name, x in _tensors(self._run(order)).items() if name in wanted}
+        return {}
+
+
+def _tensors(run: Run) -> dict[str, Any]:
+    return run.results | {f"grad_{name}": gradient for name, gradient in run.gradients.items()}
+
+
+def _weights(upstream: Any) -> Any:
+    if isinstance(upstream, dict):
+        return {name: _weights(part) for name, part in upstream.items()}
+    if isinstance(upstream, tuple | list):
+        return tuple(map(_weights, upstream))
+    return None if upstream is None else value_of("upstream", upstream)
+
+
+def _mask(given: Any) -> Node:
+    if (mask := as_tensor(value_of("where", given))).dtype.concrete is not BOOL:
+        raise DTypeError(f"where must be a mask of bools, and has the dtype {mask.dtype}", hint="as in mask != 0")
+    return mask

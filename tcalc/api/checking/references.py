@@ -1,0 +1,89 @@
+"""A reference as a graph, whether it was a program or PyTorch, and the names of its results."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tcalc.api.checking.runs import Call, is_tensor, leaves_of, tensors_of
+from tcalc.api.parameters import parameter_names
+from tcalc.api.sessions import open_session, script_of, warn
+from tcalc.diagnose.check.targets import Targets
+from tcalc.engine import Settings
+from tcalc.errors import DTypeError, TcalcError, plural
+from tcalc.job import Job, Request
+
+if TYPE_CHECKING:
+    from tcalc.api.pytorch.tracing import Traced
+
+
+class Graph:
+    def __init__(self, source: str, inputs: Mapping[str, Any], settings: Settings, traced: Traced | None) -> None:
+        is_built = [not traced]
+
+        def notify(note: str) -> None:
+            """Notes on how a program is written are of no use to someone who did not write it."""
+            if is_built[0]:
+                warn(note)
+
+        self.session = open_session(settings, inputs, notify=notify)
+        self.session.keeps_history = True  # The reference has to do every step again.
+        self.job, self.traced = Job(self.session, Request([script_of(source)])), traced
+        is_built[0] = True
+        self.returned = list(traced.returned if traced else self.job.results)
+        self.changed = {name: name for name in traced.changed} if traced else {}
+        """For each input that the reference changes in place, the name of that result."""
+        self.changed |= {name: f"{name} (in place)" for name in self.changed if name in self.returned}
+        self.targets = Targets(self.job, [*self.returned, *self.changed.values()])
+
+    @property
+    def weighted(self) -> list[str]:
+        """The results that gradients are taken of. What was changed in place counts only if no other can."""
+        returned = zip(self.returned, self.targets.nodes(self.returned), strict=True)
+        return [name for name, node in returned if node.dtype.is_inexact] or list(self.changed.values())
+
+    def named(self, got: Any) -> dict[str, Any]:
+        """A kernel's output, under the names of the reference's results."""
+        if isinstance(got, str | os.PathLike):
+            raise DTypeError("got must be tensors, and is a path", hint="read it with tcalc.load")
+        if isinstance(got, Mapping) and self.traced and self.traced.keys:
+            if missing := [key for key in self.traced.keys if key not in got]:
+                raise TcalcError(f"the reference has a result {missing[0]!r}, and the kernel has not")
+            got = [got[key] for key in self.traced.keys]
+        elif isinstance(got, Mapping) and got and self.targets.results.issuperset(got):
+            return dict(got)
+        parts, names = self._flattened(got), self.returned or list(self.changed.values())
+        if len(parts) != len(names):
+            hint = 'to check only some, give check their names: got={"out_0": y}'
+            count = f"{len(names)} {plural('result', len(names))}"
+            raise TcalcError(f"the reference has {count}, and the kernel {len(parts)}", hint=hint)
+        return dict(zip(names, parts, strict=True))
+
+    def _flattened(self, got: Any) -> list[Any]:
+        if not self.traced:
+            return list(leaves_of(got))
+        from torch.utils._pytree import tree_leaves
+
+        return list(filter(is_tensor, leaves := tree_leaves(got))) or [leaf for leaf in leaves if leaf is not None]
+
+    def results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """With what the kernel made of its inputs. Where all results are in place, it need not return them."""
+        in_place = {result: inputs[name] for name, result in self.changed.items()}
+        if self.traced and in_place and (not self.returned or (output is None and self.traced.returns_inputs)):
+            returned = zip(self.returned, self.traced.returns_inputs, strict=True)
+            return {result: inputs[name] for result, name in returned} | in_place
+        return self.named(output) | in_place
+
+
+def bindings_of(call: Call, kernel: Callable[..., Any] | None) -> tuple[dict[str, Any], list[str]]:
+    """For a program: its inputs under the kernel's names, and a name for each tensor among them."""
+    if not kernel:
+        return call.kwargs, []
+    named = dict(zip(parameter_names(kernel, len(call.args)), call.args, strict=True)) | call.kwargs
+    names = [
+        name if x is given else f"{name}_{at}"
+        for name, given in named.items()
+        for at, x in enumerate(tensors_of(given))
+    ]
+    return {name: given for name, given in named.items() if not isinstance(given, str | None)}, names

@@ -1,0 +1,92 @@
+"""Running a kernel on copies of its inputs, in the library that they belong to."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tcalc.api.devices import is_instance
+from tcalc.errors import TcalcError
+
+UPSTREAM_SEED = 0x5BD1_E995
+"""Nobody's own seed. With that of the inputs, the upstream gradient would be one of them."""
+_TENSORS = (("numpy", "ndarray"), ("torch", "Tensor"), ("jax", "Array"), ("cupy", "ndarray"))
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Order(NamedTuple):
+    """What a run is to do."""
+
+    kernel: Callable[..., Any]
+    call: Call
+    names: Sequence[str]
+    """For each tensor in the call."""
+    results_of: Callable[[Any, Mapping[str, Any]], dict[str, Any]]
+    """Names the results, given the kernel's output and what became of its inputs."""
+    weighted: Sequence[str] | None = None
+    """For a backward pass: the results that get an upstream gradient, if they are floating."""
+    masks: Mapping[str, Any] = {}
+    """By result: where its upstream gradient is not 0."""
+    upstream: Mapping[str, Any] = {}
+    """By result, in place of random numbers."""
+
+
+class Run(NamedTuple):
+    results: dict[str, Any]
+    changed: list[tuple[str, Any, Any]]
+    """The name of each input that is no longer as it was, what it is, and what it was."""
+    gradients: Mapping[str, Any] = {}
+    upstream: Mapping[str, Any] = {}
+
+
+def require_torch(what: str) -> None:
+    if "torch" not in sys.modules:
+        raise TcalcError(f"{what} needs PyTorch, which has not been imported", hint="a reference can also be a string")
+
+
+def is_tensor(given: Any) -> bool:
+    return any(is_instance(given, *kind) for kind in _TENSORS)
+
+
+def leaves_of(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, Mapping | tuple | list) and not is_instance(tree, "tcalc.api.tensors", "Tensors"):
+        for part in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from leaves_of(part)
+    elif tree is not None:
+        yield tree
+
+
+def tensors_of(tree: Any) -> list[Any]:
+    return list(filter(is_tensor, leaves_of(tree)))
+
+
+def run_plainly(order: Order) -> Run:
+    """For NumPy and CuPy, which have no gradients."""
+    if order.weighted is not None:
+        raise TcalcError("backward=True needs tensors of PyTorch or JAX", hint="give check the kernel's gradients")
+    before = tensors_of(order.call)
+    args, kwargs = copied = copy.deepcopy(order.call, _copies_of_views(before))
+    after = dict(zip(order.names, tensors_of(copied), strict=True))
+    results = order.results_of(order.kernel(*args, **kwargs), after)
+    pairs = zip(after, after.values(), before, strict=True)
+    return Run(results, [(name, new, old) for name, new, old in pairs if new.tobytes() != old.tobytes()])
+
+
+def _copies_of_views(tensors: Sequence[Any]) -> dict[int, Any]:
+    """By `id`: for each of NumPy's views, the same view of a copy of its base."""
+    copies: dict[int, Any] = {}
+    for view in tensors:
+        base = view if getattr(view, "base", None) is None else view.base
+        if type(view) is type(base) is np.ndarray and base.flags.forc and view.size:
+            new = copies[id(base)] = copies[id(base)] if id(base) in copies else base.copy(order="K")
+            offset = view.ctypes.data - base.ctypes.data
+            copies.setdefault(id(view), np.ndarray(view.shape, view.dtype, new.ravel("K"), offset, view.strides))
+    return copies
