@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _TINY, _LITTLE_WORK = 1 << 11, 10**6
 _FITS_THE_CACHE = 1 << 16
 # NumPy computes a node of this many elements in less time than it takes to plan one. A long program notices.
-_QUICKER_THAN_PLANNING, _LONG_PROGRAM = 1 << 17, 2000
+_QUICKER_THAN_PLANNING, _LONG_PROGRAM = 1 << 17, 1000
 _MOST_UNPROJECTED = 1 << 30
 """The elements of all its nodes together. Only a plan projects its memory."""
 
@@ -66,10 +66,18 @@ class Program:
         largest = self._largest
         if largest <= _TINY or max(self._work, largest) <= _LITTLE_WORK:
             return True
-        is_long = len(self._order) > _LONG_PROGRAM and not any(isinstance(node.op, Product) for node in self._order)
-        if is_long and largest * settings.runs <= min(_QUICKER_THAN_PLANNING, _MOST_UNPROJECTED // len(self._order)):
+        if len(self._order) > _LONG_PROGRAM and self._is_quicker_than_planning():
             return True
         return largest <= _FITS_THE_CACHE and not settings.compiles(self._work, largest)
+
+    def _is_quicker_than_planning(self) -> bool:
+        """A large product gains more from a plan's threads."""
+        order = self._order
+        products = (node.size * node.args[0].shape[-1] for node in order if isinstance(node.op, Product))
+        elements = sum(node.size for node in order)
+        is_light = elements * self._settings.runs <= _QUICKER_THAN_PLANNING * len(order)
+        is_safe = elements <= _MOST_UNPROJECTED and self._largest <= 8 * _QUICKER_THAN_PLANNING
+        return is_light and is_safe and max(products, default=0) <= _LITTLE_WORK
 
     def run(
         self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None

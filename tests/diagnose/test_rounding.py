@@ -122,7 +122,9 @@ def test_subnormal_and_overflowing_results(dtype):
     for false in (dtype(0), dtype(np.nan)):
         assert verdict("exp(x)", np.where(np.isinf(got), false, got), x=x) == "wrong"
     flushed = np.where(got < (6e-5 if dtype is np.float16 else 1e-38), dtype(0), got)
-    assert verdict("exp(x)", flushed, x=x) == ("wrong" if dtype is np.float16 else "rounding")
+    assert verdict("exp(x)", flushed, x=x) == "rounding"
+    is_small = x < -8
+    assert verdict("exp(x)", flushed[is_small], x=x[is_small]) == ("wrong" if dtype is np.float16 else "rounding")
 
 
 def test_nan_must_be_where_the_formula_has_it():
@@ -210,14 +212,13 @@ def test_taking_one_side_of_every_kink_is_no_bias():
     assert check(np.where(abs(x) <= 2, dy + dy, dy)).verdict == "wrong"
 
 
-def test_a_formula_that_cancels_in_small_elements_gets_a_hint():
+def test_a_formula_that_cancels_is_wrong_only_where_the_typical_element_does():
     x = 6 * normal(500)
     assert verdict("-log_sigmoid(x)", np.logaddexp(0, -x), x=x) == "rounding"
     assert checker("-log_sigmoid(x)", "grad_x", x=x)(1 / (1 + np.exp(-x)) - 1).verdict == "rounding"
     half = (2 * x).astype(np.float16)
     assert verdict("x - log_sigmoid(x)", half + np.logaddexp(0, -half), x=half) == "rounding"
-    found = finding("expm1(x)", np.exp(x / 6) - 1, x=x / 6)
-    assert (found.verdict, [hint.kind for hint in found.comparison.hints]) == ("wrong", ["cancellation"])
+    assert [verdict("expm1(x)", np.exp(x / by) - 1, x=x / by) for by in (6, 6000)] == ["rounding", "wrong"]
 
 
 def test_float32_steps_pass_under_a_float64_result_only_if_the_program_has_them():

@@ -1,5 +1,6 @@
 """CUDA tensors reach the GPU engine through DLPack. Here real tensors on the CPU pass for them, on CuPy's double."""
 
+import gc
 import types
 
 import numpy as np
@@ -9,6 +10,9 @@ import torch
 import tcalc
 from tcalc.api import evaluation
 from tcalc.api.warm_calls import WarmCalls
+from tcalc.diagnose import scan
+from tcalc.diagnose.check import subject
+from tcalc.engine.gpu.device import Gpu
 from tests.engine.gpu.double.cuda import Stream, counted
 from tests.support import ON_A_GPU, widen
 
@@ -68,7 +72,9 @@ def test_a_call_waits_only_if_pytorch_is_on_another_stream(streams):
     assert streams[-1] == other.ptr and other.epoch == 1
 
 
-def test_a_kernel_and_its_gradients_are_checked_where_they_lie():
+def test_a_kernel_and_its_gradients_are_checked_where_they_lie(monkeypatch):
+    monkeypatch.setattr(subject, "_SAMPLE", 16)
+
     def reference(x, w):
         return torch.tanh(x @ w.T / 99)
 
@@ -87,3 +93,33 @@ def test_jax_keeps_its_streams_to_itself_so_a_call_waits(dtype, monkeypatch):
     with Stream(non_blocking=True) as stream:
         got = tcalc.evaluate("x", {"x": x}, engine="cupy")
         assert stream.epoch and np.array_equal(widen(got.get()), widen(x))
+
+
+def rms_norm(x, w):
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * w
+
+
+def test_small_tensors_are_judged_on_the_host(monkeypatch):
+    monkeypatch.setattr(scan, "WORTH_A_DEVICE", X.numel())
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: tensor)
+    with counted() as counts:
+        tcalc.assert_correct(rms_norm, rms_norm, X.bfloat16(), X[0].bfloat16(), backward=True)
+    assert not counts.launches
+    with counted() as counts:
+        tcalc.assert_correct(torch.outer, torch.outer, X.flatten()[:100], X.flatten()[:100])
+    assert counts.launches
+
+
+@pytest.mark.parametrize("kernel", [lambda x, w: torch.nn.functional.rms_norm(x, w.shape, w, 1e-6), rms_norm])
+def test_a_large_check_compiles_few_kernels_and_keeps_no_memory(cupy, monkeypatch, kernel):
+    monkeypatch.setattr(scan, "WORTH_A_DEVICE", 1 << 12)
+    sources, load, pool, held = set(), Gpu.load, cupy.get_default_memory_pool(), []
+    monkeypatch.setattr(Gpu, "load", lambda gpu, *texts: sources.update(texts) or load(gpu, *texts))
+    monkeypatch.setattr(pool, "free_all_blocks", lambda: held.append(pool.used_bytes()))
+    torch.manual_seed(0)
+    x, w = torch.randn(64, 520).bfloat16(), torch.randn(520).bfloat16()
+    gc.collect()
+    before = pool.used_bytes()
+    tcalc.assert_correct(kernel, rms_norm, x, w, backward=True)
+    assert 0 < len(sources) <= 15
+    assert held == [before]

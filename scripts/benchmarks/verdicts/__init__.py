@@ -6,11 +6,13 @@ import math
 import statistics
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 import tcalc
+from scripts.benchmarks import tensor_cores
 from scripts.benchmarks.measure import print_table
 from scripts.benchmarks.verdicts.cases import Case, Kernel, cases
 
@@ -52,6 +54,26 @@ def run(options: Namespace) -> None:
     rows = ([each.label, each.dtype, each.record["verdict"], each.record["reason"]] for each in missed)
     print_table("Honest kernels that did not pass, and faults that did", ["kernel", "dtype", "verdict", "reason"], rows)
     print_table("Expected error over the real one", ["kernel", "least", "median", "most"], _depths(outcomes))
+    if options.only in "tensor cores":
+        header = ["operands", "products", "pass", "pass as the report says", "1% too large: fail"]
+        print_table("Products from a model of the H100's tensor cores", header, _products(quick=options.quick))
+
+
+def _products(*, quick: bool) -> Iterator[list[Any]]:
+    lengths = (24, 4104) if quick else (8, 24, 72, 200, 520, 1000, 2048, 4104, 8200, 14336)
+    for name, core in tensor_cores.CORES.items():
+        cases = [each[1:] for length in lengths for each in tensor_cores.operands(core, length)]
+        counts = [0, 0, 0]
+        for a, b in cases:
+            check, got = (
+                partial(tcalc.check, "float32(a) @ float32(b)", {"a": a, "b": b}),
+                tensor_cores.product(core, a, b),
+            )
+            report = check(got)
+            needs = report.json["needs"]
+            outcomes = report, needs and needs == core.needs and check(got, **needs), not check(got * 1.01)
+            counts = [count + bool(outcome) for count, outcome in zip(counts, outcomes, strict=True)]
+        yield [name, len(cases), *counts]
 
 
 def _outcomes(name: str, case: Case, dtype: Any, seed: int) -> Iterator[Outcome]:

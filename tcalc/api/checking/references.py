@@ -23,8 +23,11 @@ class Graph:
         is_built = [not traced]
 
         def notify(note: str) -> None:
-            """Notes on how a program is written are of no use to someone who did not write it."""
-            if is_built[0]:
+            """Notes on how a program is written are of no use to someone who did not write it.
+
+            Nor is it news that a buffer which is overwritten has no gradient.
+            """
+            if is_built[0] and not any(f"not depend on {name}," in note for name in (traced.changed if traced else ())):
                 warn(note)
 
         self.session = open_session(settings, inputs, notify=notify)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from tcalc.diagnose.check.indices import with_ties_forgiven
 from tcalc.diagnose.check.models import Formats, Model
 from tcalc.diagnose.check.reference import Reference
 from tcalc.diagnose.check.score import OUTLYING, Score, WithinRounding
-from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.diagnose.check.shortcuts import STOCHASTIC, Allowance
 from tcalc.diagnose.check.simulation import RUNS
 from tcalc.diagnose.check.subject import Subject
 from tcalc.diagnose.check.trials import Doubt, Trial, Trials
@@ -123,6 +124,10 @@ class Checker:
         doubt = Doubt("vacuous") if distance.both_nan == ref.layout.size > 0 else trial.doubt
         comparison = comparison._replace(distance=distance, stores=(case.got, *trial.standard.stores))
         finding = Finding(comparison, "wrong", subject.stored, trial.simulation.model.coarsest, trial.score)
+        if _is_stochastic(quick.score, trial.score) and STOCHASTIC not in self._inquiry.allowance.allow:
+            hint = Hint("precision", "each element is one of the two neighbours, as under stochastic rounding")
+            needs = self._inquiry.allowance.joined(Allowance(None, (STOCHASTIC,)))
+            return finding._replace(comparison=comparison._replace(hints=(hint,)), score=quick.score, needs=needs)
         if trial.score.passes:
             verdict = "inconclusive" if doubt else "rounding"
             return finding._replace(verdict=verdict, doubt=doubt, tiny_rows=trial.tiny_rows)
@@ -172,6 +177,17 @@ class Checker:
         if span and self._trials.under(got, subject, model._replace(overflows=True)).score.passes:
             return Doubt("overflow", span)
         return None
+
+
+def _is_stochastic(alone: Score, simulated: Score) -> bool:
+    """Its error is root 2 times that of rounding to nearest, and below one place. So can that of two roundings be."""
+    is_a_neighbour = alone.judged >= 512 and alone.worst < 1.001 * math.sqrt(12)
+    return (
+        is_a_neighbour
+        and alone.typical_limit < alone.typical < 1.55
+        and simulated.typical > 1.1
+        and not alone.is_biased
+    )
 
 
 def _explains(score: Score, error: float) -> bool:

@@ -102,12 +102,12 @@ class Noise:
         if op.over == MATRICES:
             # Elimination mixes a row's elements, so a small one is off by as much as its neighbours.
             length = math.sqrt(4 + max(args[0].shape[-2:]))
-            result = apply([self._shaken(arg, (abs_(arg) + _rms(arg, -1)) * length, wide) for arg in args])
-            size = _rms(result, -1) * length if result.ndim > args[0].ndim - 2 else abs_(result) * length
+            result = apply([self._shaken(arg, (abs_(arg) + rms(arg, -1)) * length, wide) for arg in args])
+            size = rms(result, -1) * length if result.ndim > args[0].ndim - 2 else abs_(result) * length
         else:
             axis = node.params.get(op.over, -1)
             result = apply([self._shaken(arg, abs_(arg) * 4, wide) for arg in args])
-            size = _rms(result, axis) * math.sqrt(4 + math.log2(max(arg.size for arg in args)))
+            size = rms(result, axis) * math.sqrt(4 + math.log2(max(arg.size for arg in args)))
         return self.rounded(self.perturbed(result, size, wide), to)
 
     def _shaken(self, x: Node, size: Node, to: Format) -> Node:
@@ -120,7 +120,7 @@ def _square(x: Node) -> Node:
     return size * size
 
 
-def _rms(x: Node, axis: int | tuple[int, ...]) -> Node:
+def rms(x: Node, axis: int | tuple[int, ...]) -> Node:
     squares = _square(cast(x, x.dtype.floating))
     return sqrt(mean(squares, (axis,) if isinstance(axis, int) else axis, keepdims=True) if x.ndim else squares)
 

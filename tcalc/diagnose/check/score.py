@@ -115,8 +115,8 @@ class WithinRounding(Standard):
 def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more: Store) -> Score:
     """`more` is what `Simulation.deviations` lists."""
     subject, model = simulation.subject, simulation.model
-    is_wide = (subject.stored or model.compute).digits >= 24 and model.coarsest.digits >= 24
-    slack = _WIDE_SLACK if is_wide else 1.0 if model.coarsest.digits < 24 or model.accumulator else _FUSED_SLACK
+    is_wide = (subject.stored or model.compute).digits >= 24 and not simulation.is_coarse
+    slack = _WIDE_SLACK if is_wide else 1.0 if simulation.is_coarse else _FUSED_SLACK
     outlying = OUTLYING * max(slack, 1) if subject.stored else 1
     may_break = bool(simulation.runs) and _is_unbounded(standard)
 
@@ -155,6 +155,9 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more
     parts = statistics([got, *standard.stores, *extras], look, standard.threads)
     total = _Tally(*map(sum, zip(*parts, strict=True))) if parts else _Tally(*[0] * len(_Tally._fields))
     judged, worst = max(total.judged, 1), max((part.worst for part in parts), default=0.0)
+    deviation, size = (math.hypot(*(getattr(part, name) for part in parts)) for name in ("deviation", "size"))
+    # An error of some percent in a wide format comes from jumps, which are the same for every algorithm.
+    slack = slack / 2 if is_wide and deviation > size / 50 else slack
     typical_limit, worst_limit = _limits(simulation, judged, slack)
     biases = np.array([bias for bias, _ in simulation.totals] or [0])
     usual_bias = math.sqrt(np.mean(biases**2))
@@ -162,7 +165,6 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more
     shared = max(math.copysign(2, total.bias) * biases.mean(), 0)
     by_chance = min(usual_bias * (5 if simulation.runs > RUNS else 6), shared + 10 * biases.std())
     bias_limit = max(by_chance, total.weighted_deviation * (slack if is_wide else 0.3))
-    deviation, size = (math.hypot(*(getattr(part, name) for part in parts)) for name in ("deviation", "size"))
     return Score(
         pooled_rms([(part.typical, part.judged) for part in parts]) if worst < math.inf else math.inf,
         typical_limit,

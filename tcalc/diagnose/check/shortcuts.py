@@ -41,8 +41,9 @@ def _has_functions(formats: Formats) -> bool:
     )
 
 
+STOCHASTIC = "stochastic-rounding"
 SHORTCUTS = {
-    "stochastic-rounding": Shortcut(
+    STOCHASTIC: Shortcut(
         "stochastic rounding",
         lambda formats: bool(formats.stored and formats.stored.digits < FLOAT32.digits),
         lambda model, _: model._replace(is_stochastic=True),
@@ -105,7 +106,8 @@ class Allowance(NamedTuple):
     def next_steps(self, formats: Formats) -> Iterator[tuple[Allowance, str]]:
         """Each allowance that has one more shortcut, with what to call that. The finest come first."""
         for name, shortcut in SHORTCUTS.items():
-            if name not in self.allow and shortcut.applies(formats):
+            # Stochastic rounding is known by its own mark. As a guess it would explain any error just past the limit.
+            if name not in (*self.allow, STOCHASTIC) and shortcut.applies(formats):
                 yield self.joined(Allowance(None, (name,))), shortcut.cause.format(formats.own)
         now = self.models(formats)[-1]
         for steps in (FLOAT32, TF32, FLOAT16, BFLOAT16):

@@ -11,8 +11,7 @@ from tcalc.autodiff.vmap import dependents
 from tcalc.diagnose.check.models import Model
 from tcalc.diagnose.check.noise import Noise
 from tcalc.diagnose.check.steps import Steps
-from tcalc.diagnose.check.subject import SAMPLE, Subject
-from tcalc.diagnose.scan import sample
+from tcalc.diagnose.check.subject import Subject
 from tcalc.dtypes import FLOAT64, Array
 from tcalc.engine import Program
 from tcalc.engine.residence import device_stores
@@ -141,6 +140,12 @@ class Simulation:
         return bool(self._runs and self._runs.steps.jumps)
 
     @property
+    def is_coarse(self) -> bool:
+        """Whether some step is narrower than float32."""
+        model = self.model
+        return bool(model.coarsest.digits < 24 or model.accumulator or (self._runs and self._runs.steps.cuts_bytes))
+
+    @property
     def is_exact(self) -> bool:
         return self.subject not in self._runs.errors if self._runs else not self.subject.stored
 
@@ -181,10 +186,9 @@ class Simulation:
         smooth = self._smooth()
         reach = self._probes and self._probes.found.get(self.subject)
         by_rows = 0 < self.runs < RUNS and smooth.ndim > 1
-        rows = [mean(where(isfinite(smooth), smooth, 0), (-1,), keepdims=True)] * by_rows
+        rows = [mean(where(isfinite(smooth), smooth, 0), (-1,), keepdims=True)] if by_rows else []
         deviation, *more = self._session.stores([smooth, *rows])
-        sampled = sample(deviation, SAMPLE)[self.subject.is_ordinary]
-        typical = float(np.quantile(sampled, 0.5, method="lower")) if sampled.size and self.subject.stored else 0.0
+        typical = self.subject.at_typical_element(deviation) if self.subject.stored else 0.0
         if reach and not self.subject.stored:
             (deviation,) = self._session.stores([maximum(stored(deviation), stored(reach))])
         elif reach:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tcalc.diagnose.check.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, TF32, Format, format_of
+from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, TF32, Format, format_of
 from tcalc.diagnose.check.hardware import (
     APPROXIMATE,
     FAST_BYTE_CORE,
@@ -19,7 +19,7 @@ from tcalc.diagnose.check.hardware import (
     TensorCore,
 )
 from tcalc.diagnose.check.models import Model
-from tcalc.diagnose.check.noise import Noise
+from tcalc.diagnose.check.noise import Noise, rms
 from tcalc.diagnose.check.reference import Reference
 from tcalc.dtypes import BOOL, numeric
 from tcalc.engine.plan.lower import lower
@@ -57,6 +57,8 @@ class Steps:
         self.values: dict[Node, Node] = {}
         self.jumps = False
         """Whether a rounding error can change a comparison or an index."""
+        self.cuts_bytes = False
+        """Whether there are 8-bit products, whose error dwarfs that of wide steps."""
         self._formulas: dict[Node, Node | None] = {}
         self._held: dict[Node, Format] = {}
         """The format that a value fits, where that is coarser than float64."""
@@ -66,7 +68,7 @@ class Steps:
         """What is computed from no input, such as a mask or a table of angles."""
         self._bytes: set[Node] = set()
         """What holds 8-bit floats, perhaps times their scales."""
-        self._contractions = _contractions(written) if model.factors and model.factors is not TF32 else set()
+        self._contractions = _contractions(written) if model.coarsest in (FLOAT16, BFLOAT16) else set()
         pending = list(results)
         while pending:
             node = pending[-1]
@@ -204,6 +206,12 @@ class Steps:
             and (isinstance(op, Product) or node in self._contractions)
         ):
             args = [self._factor(arg, model.factors) for arg in node.args]
+        if node in self._contractions and node.origin and node.origin.backward:
+            # Flash attention takes sum(P*dP) from its rounded output, so a small dP errs like the rest of its row.
+            args = [
+                noise.rounded(value, model.coarsest, floor=rms(value, -1)) if _is_product(arg) else value
+                for arg, value in zip(node.args, args, strict=True)
+            ]
         if op is SUM or op.adds or isinstance(op, Product):
             is_transformed = model.transforms and node.origin and node.origin.function.startswith("conv")
             noise = (
@@ -233,6 +241,7 @@ class Steps:
         if product.dtype.kind != "f" or to.digits > FLOAT32.digits:
             return None
         if self._bytes.issuperset(product.args):
+            self.cuts_bytes = True
             return PROMOTED_BYTE_CORE if self._model.promotes else FAST_BYTE_CORE
         if self._model.factors is TF32:
             return TF32_CORE
@@ -286,6 +295,12 @@ def _contractions(order: list[Node]) -> set[Node]:
                 terms = terms.args[0]
             found.update([terms] if terms.op is multiply and all(arg.size > 1 for arg in terms.args) else ())
     return found
+
+
+def _is_product(node: Node) -> bool:
+    while node.op is CAST or isinstance(node.op, View) or node.op.same_as is not None:
+        node = node.args[0]
+    return isinstance(node.op, Product) and node.ndim > 1
 
 
 def _terms_of(node: Node) -> Sequence[Node]:

@@ -20,19 +20,24 @@ from tcalc.ops.pointwise.float_parts import exponent, ldexp
 from tcalc.ops.pointwise.logic import isfinite, where
 from tcalc.storage import Store
 
-SAMPLE = 4096
+_SAMPLE = 4096
 
 
 class Subject:
     def __init__(self, result: Node, reference: Reference, values: Store, stored: Format | None) -> None:
         """`stored` is the format of the kernel's output, or None if that is exact."""
         self.result, self.reference, self.values, self.stored = result, reference, values, stored
-        sizes = magnitude(sample(values, SAMPLE))
-        self.is_ordinary = is_ordinary(sizes)
-        """For each element of a sample: whether it is finite, and neither 0 nor a mask."""
-        sizes = sizes[self.is_ordinary]
+        sizes = magnitude(sample(values, _SAMPLE))
+        self._is_ordinary = is_ordinary(sizes) & (sizes <= (stored.largest if stored else math.inf))
+        """For each element of a sample: whether it is in range, and neither 0 nor a mask."""
+        sizes = sizes[self._is_ordinary]
         self.geometric_mean = max(math.exp(min(np.log(sizes).mean(), 709)), 1e-300) if sizes.size else 1.0
         self.typical_size: float = root_mean_square(sizes)
+
+    def at_typical_element(self, store: Store) -> float:
+        """The median of a tensor of the result's shape, where the result is ordinary."""
+        sampled = np.sort(sample(store, _SAMPLE)[self._is_ordinary])
+        return float(sampled[(sampled.size - 1) // 2]) if sampled.size else 0.0
 
     @property
     def ref(self) -> Node:

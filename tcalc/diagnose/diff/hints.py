@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.diagnose.diff.distance import Distance, magnitude, widened
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_text
 from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
-from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, sample, unit_near
+from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, unit_near
 from tcalc.diagnose.summary import summarize
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
@@ -163,16 +163,19 @@ def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType) -
     for name, epsilon in _COARSER_FORMATS.items():
         is_rounding = is_even or (distance.differing >= _ENOUGH and distance.max_rel <= epsilon)
         if is_rounding and epsilon > 100 * dtype.epsilon and epsilon / 10 < distance.rel_l2 < epsilon * 1.2:
-            if _is_rough(got, ref):
+            if _is_rough(got, ref, distance.farthest or ()):
                 yield Hint("precision", f"the error has the size of {name} rounding: look at the kernel's settings")
             return
 
 
-def _is_rough(got: Store, ref: Store) -> bool:
+def _is_rough(got: Store, ref: Store, worst: Index) -> bool:
     """Rounding errs anew at each value. Another function's error is nearly the same at some value nearby."""
-    values, first = np.unique(widened(sample(ref, 512)), return_index=True)
-    errors = widened(sample(got, 512))[first] - values
-    errors = errors[np.isfinite(errors) & (errors != 0)]
+    with np.errstate(all="ignore"):
+        a, b, _ = _sample(got, ref, _around(worst, ref.shape))
+    step = max(b.size // 512, 1)
+    values, first = np.unique(b[::step], return_index=True)
+    errors = a[::step][first] - values
+    errors = errors[errors != 0]
     if errors.size < _ENOUGH:
         return True
     steps = np.min([np.abs(errors - np.roll(errors, by)) for by in (1, 2, 3)], axis=0)
