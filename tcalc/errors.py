@@ -84,6 +84,10 @@ class LimitError(TcalcError):
     """Work that is refused for its size."""
 
 
+class Refuted(TcalcError, AssertionError):
+    """An assertion of the program that is false. That is an answer, so the command's status is 1 and not 2."""
+
+
 def printable(text: str) -> str:
     """Text from a user or a file, with everything escaped that a terminal would act on."""
     if text.isprintable():

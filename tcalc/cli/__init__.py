@@ -22,7 +22,8 @@ def launch() -> None:
     # Lark would import this large package wherever it is installed, for a lexer that we do not use.
     is_hidden = sys.modules.setdefault("regex", None) is None  # type: ignore[arg-type]
     try:
-        from tcalc.cli.main import main, stop_on_signals
+        from tcalc.cli.main import main
+        from tcalc.signals import stop_on_signals
     except KeyboardInterrupt:
         sys.exit(130)
     if is_hidden:

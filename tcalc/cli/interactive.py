@@ -10,7 +10,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tcalc import __version__
+from tcalc import __version__, signals
 from tcalc.cli.evaluate import cluster_connection, open_session
 from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
 from tcalc.cli.output import chosen_format, print_results
@@ -72,6 +72,7 @@ def _interact(work: Workspace, arguments: Arguments) -> int:
 
 
 def _prompt(work: Workspace, arguments: Arguments) -> None:
+    signals.survive_interrupts()
     gc.disable()  # as at launch: imports make many objects and no garbage
     from tcalc.repl.editor.prompt import Editor
 

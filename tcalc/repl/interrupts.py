@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tcalc import signals
+
 Outcome = TypeVar("Outcome")
 
 _NAME = "tcalc line"
@@ -47,6 +49,7 @@ def run_interruptibly(work: Callable[[], Outcome], seconds: float = float("inf")
                 raise TimeoutError
     except BaseException:
         if thread.ident and not (results or failures):
+            signals.mark_interrupted(thread)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(_Abandoned))
             thread.join(_GRACE)
         raise

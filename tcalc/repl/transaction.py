@@ -16,14 +16,14 @@ from tcalc.dtypes import BARE_INT, DType
 from tcalc.errors import Script, Span, TcalcError, printable
 from tcalc.graph.node import Node
 from tcalc.interpreter import Evaluated, Value
-from tcalc.interpreter.values import Builtin, UserFunction, describe, is_bare_tensor
+from tcalc.interpreter.values import Builtin, UserFunction, all_digits, describe, is_bare_tensor
 from tcalc.io.container import listing
 from tcalc.job import holds_nan
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.materialize import readable
 from tcalc.repl.state import Workspace
 from tcalc.session import Result, Session, as_result
-from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.storage import Store, Tensor
 from tcalc.syntax import Syntax
 
 _MOST_ITEMS = 12
@@ -141,7 +141,7 @@ class Transaction:
             self.say(words_for(value))
 
     def view(self, session: Session, name: str, result: Result, remark: str = "") -> Pretty | Data:
-        tensor = readable(session, result)
+        tensor = readable(session, result) if (whole := all_digits(result)) is None else whole
         if self.screen.pretty:
             return Pretty(name, tensor, self.work.precision, remark=remark, threads=session.settings.thread_count)
         return Data(name, _loaded(session, tensor))
@@ -167,10 +167,10 @@ def _labels(statement: Syntax, span: Span) -> tuple[str, list[str]]:
     return shown.value if shown.kind == "name" else "", parts
 
 
-def _loaded(session: Session, tensor: Store | SparseArray) -> Tensor:
+def _loaded(session: Session, tensor: Store | Tensor) -> Tensor:
     from tcalc.engine.plan.memory import require_memory
 
-    if isinstance(tensor, SparseArray):
+    if not isinstance(tensor, Store):
         return tensor
     require_memory(0 if tensor.in_memory else tensor.nbytes, session.settings.memory)
     return tensor.load()

@@ -20,7 +20,23 @@ from tcalc.storage.store import Store
 
 _SHORT_CALL = 1 << 14
 _LONGEST_CALL = 1 << 30  # macOS and Windows refuse a single read or write of 2 GiB.
+_COPIED_AT_ONCE = 1 << 20
 _MANY_SHORT_CALLS = threading.Lock()
+
+
+class _Descriptor:
+    """Closes when its last user lets go. Closed any sooner, its number could go to another file during a read."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def close(self) -> None:
+        number, self.number = self.number, -1
+        if number >= 0:
+            os.close(number)
+
+    def __del__(self) -> None:
+        self.close()
 
 
 class OpenFile:
@@ -30,7 +46,7 @@ class OpenFile:
     """
 
     def __init__(self, path: str, *, label: str = "", writable: bool = False) -> None:
-        self._descriptor: int | None = None
+        self._descriptor: _Descriptor | None = None
         self._lock = threading.RLock()
         self.path = os.path.abspath(path)
         self.label = label or path
@@ -49,19 +65,18 @@ class OpenFile:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock(), _is_foreign=True)
 
-    def __del__(self) -> None:
-        self.close()
-
     def close(self) -> None:
-        with self._lock:
-            descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+        self._descriptor = None
 
     def flush(self) -> None:
-        """Shows other machines what was written, and this one what they wrote: NFS does so on closing and opening."""
+        """Shows other machines what was written, and this one what they wrote: NFS does so on closing and opening.
+
+        No other thread may be using the file.
+        """
+        descriptor, self._descriptor = self._descriptor, None
         try:
-            self.close()
+            if descriptor:
+                descriptor.close()
         except OSError as error:
             raise FileError.from_os(self.label, "write", error) from None
 
@@ -83,6 +98,13 @@ class OpenFile:
         except OSError as error:
             raise FileError.from_os(self.label, "write", error) from None
 
+    def copy_from(self, position: int, source: OpenFile, start: int, count: int) -> None:
+        """Through a buffer that fits the cache. `copy_file_range` takes twice as long between unequal offsets."""
+        buffer = memoryview(bytearray(min(count, _COPIED_AT_ONCE)))
+        for done in range(0, count, _COPIED_AT_ONCE):
+            source.read_into(start + done, part := buffer[: count - done])
+            self.write_from(position + done, part)
+
     def verify(self) -> None:
         if self.writable:
             return
@@ -92,35 +114,37 @@ class OpenFile:
             status = os.stat(self.path)
         except OSError as error:
             raise FileError.from_os(self.label, "read", error) from None
-        if (_is_another if self._is_foreign else _has_changed)(self._status, status):
+        if (_is_another if self._is_foreign else has_changed)(self._status, status):
             raise FileError(self.label, "the file changed while it was in use", hint="load it again")
         self._status, self._is_foreign = status, False
 
-    def _open(self) -> int:
-        if (descriptor := self._descriptor) is not None:
+    def _open(self) -> _Descriptor:
+        if descriptor := self._descriptor:
             return descriptor
         with self._lock:
-            if self._descriptor is None:
+            if not (descriptor := self._descriptor):
                 self.verify()
                 flags = (os.O_RDWR if self.writable else os.O_RDONLY) | getattr(os, "O_BINARY", 0)
-                self._descriptor = os.open(self.path, flags)
-            return self._descriptor
+                descriptor = self._descriptor = _Descriptor(os.open(self.path, flags))
+            return descriptor
 
     # Windows has no positioned calls, so there threads take turns at the file's one position.
 
     def _read_some(self, position: int, buffer: memoryview) -> int:
+        descriptor = self._open()
         if hasattr(os, "preadv"):
-            return os.preadv(self._open(), [buffer], position)
-        with self._lock, open(self._open(), "rb", buffering=0, closefd=False) as file:
+            return os.preadv(descriptor.number, [buffer], position)
+        with self._lock, open(descriptor.number, "rb", buffering=0, closefd=False) as file:
             file.seek(position)
             return file.readinto(buffer) or 0
 
     def _write_some(self, position: int, buffer: memoryview) -> int:
+        descriptor = self._open()
         if hasattr(os, "pwrite"):
-            return os.pwrite(self._open(), buffer, position)
+            return os.pwrite(descriptor.number, buffer, position)
         with self._lock:
-            os.lseek(self._open(), position, os.SEEK_SET)
-            return os.write(self._open(), buffer)
+            os.lseek(descriptor.number, position, os.SEEK_SET)
+            return os.write(descriptor.number, buffer)
 
 
 def _is_another(there: os.stat_result, here: os.stat_result) -> bool:
@@ -128,7 +152,7 @@ def _is_another(there: os.stat_result, here: os.stat_result) -> bool:
     return there.st_size != here.st_size or abs(there.st_mtime - here.st_mtime) >= 1
 
 
-def _has_changed(old: os.stat_result, new: os.stat_result) -> bool:
+def has_changed(old: os.stat_result, new: os.stat_result) -> bool:
     """`cp -p` restores the mtime, and only the ctime tells. A chmod, chown or hard link moves that too, harmlessly."""
     if (old.st_ino, old.st_size, old.st_mtime_ns) != (new.st_ino, new.st_size, new.st_mtime_ns):
         return True

@@ -31,6 +31,8 @@ class Store:
     """The number of the GPU that holds the elements. `read` then copies them to the host."""
     is_generated = False
     """Whether its elements come from a formula, and not from a file."""
+    is_from_file = False
+    """Whether it holds an input file, wherever the elements now lie. Arithmetic on its integers must not wrap."""
     stored_as = ""
     """The type that a file holds the elements in, if that is not `dtype`: `float8_e4m3fn`, `Q4_0`."""
     labels: tuple[str, ...] = ()
@@ -50,7 +52,7 @@ class Store:
 
     def standing_for(self, other: Store) -> Store:
         """This store, with what a file said about `other`."""
-        self.stored_as, self.labels = other.stored_as, other.labels
+        self.stored_as, self.labels, self.is_from_file = other.stored_as, other.labels, other.is_from_file
         return self
 
     def read_run(self, start: int, out: Array) -> None:
@@ -224,6 +226,7 @@ class SparseArray(NamedTuple):
     indices: Array
     values: Array
     shape: Shape
+    is_from_file: bool = False
 
 
 Tensor = Array | SparseArray

@@ -1,6 +1,8 @@
 """Layouts and stores against NumPy's own views."""
 
+import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,3 +80,17 @@ def test_a_spill_file_goes_with_its_store_and_needs_room(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(TcalcError, match="temporary space"):
         spill_store((10**17,), INT64, str(tmp_path))
+
+
+def test_closing_a_file_does_not_take_its_descriptor_from_a_read(monkeypatch):
+    Path("ours").write_bytes(b"a"), Path("theirs").write_bytes(b"b")
+    file, preadv = OpenFile("ours"), os.preadv
+
+    def overtaken(*arguments):
+        file.close()
+        with open("theirs"):
+            return preadv(*arguments)
+
+    monkeypatch.setattr(os, "preadv", overtaken)
+    file.read_into(0, buffer := memoryview(bytearray(1)))
+    assert buffer == b"a"
