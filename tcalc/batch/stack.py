@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from tcalc import io
 from tcalc.dtypes import Array, DType, promote
 from tcalc.engine import Program, Settings
 from tcalc.errors import DTypeError, ShapeError
+from tcalc.io.container import listing
 from tcalc.io.sliced import Sliced
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.casts import astype
-from tcalc.storage import Declared, FileStore, Layout, SparseArray, Store
+from tcalc.ops.reduce.reductions import any_
+from tcalc.storage import ArrayStore, Declared, FileStore, Layout, SparseArray, Store
 
 # A small member of an archive is unpacked anew whenever it is reopened, and a tile may take just a sliver of each.
 _COPIED_UNLESS_PLAIN = 1 << 22
@@ -38,7 +41,35 @@ def stacked(members: list[tuple[str, io.Opened]], settings: Settings, *, shapes_
     dtype = promote(*{store.dtype for store in stores})
     if shapes_only:
         return Declared((len(stores), *stores[0].shape), dtype)
+    for at, order in _column_orders([label for label, _ in members], stores).items():
+        stores[at] = ArrayStore(np.ascontiguousarray(stores[at].load()[:, order]))
+    if dtype.is_inexact:
+        _refuse_rounding(members, dtype)
     return Stack(_uniform(stores, dtype, settings))
+
+
+def _refuse_rounding(members: Sequence[tuple[str, Any]], dtype: DType) -> None:
+    for label, store in members:
+        if store.dtype.is_integer and store.dtype.itemsize == 8 and store.layout.size:
+            values = stored(store)
+            (rounds,) = Program([any_((values > 2**53) | (values < -(2**53)))], Settings(), lambda note: None).run()
+            if rounds:
+                raise DTypeError(f"a stack of {dtype} would round the {store.dtype} of {label}, which passes 2^53")
+
+
+def _column_orders(labels: list[str], stores: list[Store]) -> dict[int, list[int]]:
+    """For each table whose columns are in another order than the first one's, where it has those."""
+    headers = {at: [name.casefold() for name in store.labels] for at, store in enumerate(stores) if store.labels[1:]}
+    first, orders = next(iter(headers), 0), {}
+    for at, names in headers.items():
+        wanted = headers[first]
+        if all(name == other or name not in wanted for name, other in zip(names, wanted, strict=True)):
+            continue
+        if sorted(names) != sorted(set(wanted)):
+            columns = [f"{labels[each]}, with the columns {listing(stores[each].labels)}" for each in (first, at)]
+            raise ShapeError(f"cannot stack {', and '.join(columns)}", hint="add :COLUMN to the pattern")
+        orders[at] = [names.index(name) for name in wanted]
+    return orders
 
 
 def _uniform(stores: list[Store], dtype: DType, settings: Settings) -> list[Store]:
@@ -83,6 +114,8 @@ class Stack(Store):
     A member in compressed chunks would then be decoded anew for each tile. So the latest of those stays open, and one
     that is opened again and again for slivers, as in a mean across the stack, moves to a temporary file.
     """
+
+    is_from_file = True
 
     def __init__(self, members: list[Store]) -> None:
         inner = members[0].layout

@@ -72,9 +72,13 @@ class Member:
         return unpacked
 
 
-def members_of(file: OpenFile) -> list[Member]:
+def directory_of(file: OpenFile) -> zipfile.ZipFile:
     with library_errors(file.label, "the file is truncated, or its zip directory is damaged"):
-        entries = zipfile.ZipFile(cast(IO[bytes], Reader(file))).infolist()
+        return zipfile.ZipFile(cast(IO[bytes], Reader(file)))
+
+
+def members_of(file: OpenFile) -> list[Member]:
+    entries = directory_of(file).infolist()
     return [Member(e) for e in entries if not (e.filename.endswith("/") or e.filename.startswith("__MACOSX/"))]
 
 

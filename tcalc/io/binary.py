@@ -20,6 +20,7 @@ import numpy as np
 
 from tcalc.dtypes import DTYPES, MAX_RANK, DType, Shape
 from tcalc.errors import FileError, LimitError, TcalcError, byte_size, shorten, suggest
+from tcalc.io.journal import require_finished
 from tcalc.storage import OpenFile
 from tcalc.storage.available_memory import available_memory
 
@@ -61,10 +62,6 @@ class _SpooledFile(OpenFile):
             self.size += len(chunk)
         spill.release()
 
-    def __del__(self) -> None:
-        if hasattr(self, "path"):
-            self.close()
-
 
 def spool(stream: Any, label: str) -> OpenFile:
     """The rest of a stream, where it can be read in any order."""
@@ -84,6 +81,7 @@ def open_input(path: str) -> OpenFile:
     try:
         if path == "-":
             return spool(sys.stdin.buffer if sys.stdin else io.BytesIO(), label)
+        require_finished(os.path.dirname(path))
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
             raise FileError(path, "this is a folder, not a file")
@@ -226,6 +224,8 @@ def library_errors(label: str, problem: str = "the data is damaged") -> Iterator
     except NotImplementedError as error:
         raise FileError(label, f"cannot unpack: {shorten(str(error), 150).lower()}") from None
     except Exception as error:
+        if isinstance(error, ImportError) or "imagecodecs" in str(error):
+            raise FileError(label, f"a decoder is missing: {shorten(str(error), 150)}") from None
         if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.ENOSPC, errno.EMFILE, errno.EIO):
             raise FileError(label, f"cannot be used: {os.strerror(error.errno).lower()}") from None
         raise FileError(label, f"{problem} ({shorten(str(error), 150) or 'it ends early'})") from None

@@ -21,8 +21,8 @@ class Container:
     """
 
     noun = "tensor"
-    file: OpenFile | None = None
-    """For a format that has `draft_copying`."""
+    source: tuple[str, OpenFile] | None = None
+    """The module of its format, and the file that it was read from."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Container:
 
     def get(self, key: str) -> Stored:
         if key in self._members:
-            return self._members[key]()
+            return from_file(self._members[key]()) if self.source else self._members[key]()
         if key in self.skipped:
             raise FileError(self.path, f"{shorten(key, 200)!r} is {self.skipped[key]}, not a tensor")
         if inner := [name for name in self._members if name.startswith((f"{key}.", f"{key}/"))]:
@@ -87,9 +87,21 @@ Opened = Stored | Container
 """What a path can stand for."""
 
 
+def from_file(tensor: Stored) -> Stored:
+    if isinstance(tensor, SparseArray):
+        return tensor._replace(is_from_file=True)
+    tensor.is_from_file = True
+    return tensor
+
+
 def refusal(label: str, problem: str, hint: str = "") -> Callable[[], Stored]:
     """A member that is a tensor, but cannot be read."""
     return partial(_refuse, label, problem, hint)
+
+
+def failing(error: FileError) -> Callable[[], Stored]:
+    """A member whose description could not be read. The others are none the worse."""
+    return refusal(error.message, "", error.hint)
 
 
 def _refuse(label: str, problem: str, hint: str) -> Stored:

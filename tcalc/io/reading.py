@@ -9,7 +9,7 @@ from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, Notify, printable
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
-from tcalc.io.container import Container, Opened, listing
+from tcalc.io.container import Container, Opened, from_file, listing
 from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
@@ -44,9 +44,9 @@ def keys_of(path: str) -> list[str]:
     """The keys of a container or the headers of a table. A pipe has none, since looking would use it up."""
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not is_one_container(path)):
         return []
-    file, known = _open_input(path)
+    file, known = identified(path)
     try:
-        if (known := known or _identify(file, path)) is RAW:
+        if known is RAW:
             return []
         if hasattr(codec := known.codec, "keys"):
             return codec.keys(file)
@@ -54,6 +54,11 @@ def keys_of(path: str) -> list[str]:
         return found.keys() if isinstance(found, Container) else []
     finally:
         file.close()
+
+
+def identified(path: str) -> tuple[OpenFile, Format]:
+    file, known = _open_input(path)
+    return file, known or _identify(file, path)
 
 
 def files_behind(path: str) -> list[str]:
@@ -104,13 +109,14 @@ def _open(path: str, key: str | None, pass_on: Notify) -> Opened:
     try:
         if not known and key and _is_raw(file, path, key):
             known = RAW
-        codec = (known or _identify(file, path)).codec
-        if key is None:
-            return codec.read(file, notify)
-        if hasattr(codec, "read_key"):
-            return codec.read_key(file, key, notify)
+        codec = (known := known or _identify(file, path)).codec
+        if key is not None and hasattr(codec, "read_key"):
+            return from_file(codec.read_key(file, key, notify))
         if isinstance(found := codec.read(file, notify), Container):
-            return found.get(key)
+            found.source = known.module, file
+            return found if key is None else found.get(key)
+        if key is None:
+            return from_file(found)
         raise FileError(file.label, f"this file is one tensor, and has no key {key!r}", hint="leave the key out")
     finally:
         file.close()

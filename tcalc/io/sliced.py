@@ -118,6 +118,12 @@ def _block_of(shape: Shape, chunk: Shape, itemsize: int) -> Shape:
     return tuple(block)
 
 
+def blocks_of(shape: Shape, chunk: Shape, itemsize: int) -> Iterator[Box]:
+    """Boxes of whole chunks that cover a tensor."""
+    sides = zip(shape, _block_of(shape, chunk, itemsize), strict=True)
+    return itertools.product(*([range(at, min(at + step, n)) for at in range(0, n, step)] for n, step in sides))
+
+
 def boxes_in(shape: Shape, start: int, stop: int) -> Iterator[Box]:
     """The few boxes that make up a run of a C-contiguous tensor, in order."""
     strides = Layout.contiguous(shape).strides

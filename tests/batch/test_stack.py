@@ -80,3 +80,16 @@ def test_chunks_are_not_decoded_for_every_tile(axis, monkeypatch):
         [sums] = session.program([session.value_of(Script(f"sum(x, axis={axis})"))]).run()
     np.testing.assert_array_equal(sums, volumes.sum(axis))
     assert opening.call_count <= (12 if axis == 0 else 4)
+
+
+def test_tables_are_stacked_by_the_names_of_their_columns():
+    Path("1.csv").write_text("step,loss\n1,10\n2,20\n")
+    Path("2.csv").write_text("Loss,step\n30,1\n40,2\n")
+    assert run("sum(t, axis=0)", "t={run}.csv", "--stack").stdout == "[[2, 40], [4, 60]]\n"
+    Path("3.csv").write_text("loss,rate\n30,1\n40,2\n")
+    assert "loss, rate" in run("t", "t={run}.csv", "--stack", status=2).stderr
+
+
+def test_a_stack_does_not_round_long_integers():
+    np.save("1.npy", [0.5]), np.save("2.npy", [2**53 + 1])
+    assert "would round" in run("t", "t={n}.npy", "--stack", status=2).stderr

@@ -77,12 +77,18 @@ def test_npy_from_python_2_with_unaligned_data():
     assert load("x.npy").tolist() == A.tolist()
 
 
-def test_bfloat16_and_appended_arrays_get_notes():
-    Path("x.npy").write_bytes(saved(np.save, A.astype(ml_dtypes.bfloat16)) * 2)
+def test_bfloat16_and_trailing_bytes_get_notes():
+    Path("x.npy").write_bytes(saved(np.save, A.astype(ml_dtypes.bfloat16)) + bytes(140))
     notes = []
     assert open_file("x.npy", notes.append).load().tobytes() == A.astype(ml_dtypes.bfloat16).tobytes()
-    assert "140 bytes after" in notes[0]
-    assert "bfloat16" in notes[1]
+    assert "bfloat16" in notes[0]
+    assert "140 bytes after" in notes[1]
+
+
+def test_appended_arrays_make_a_container():
+    Path("x.npy").write_bytes(saved(np.save, A) + saved(np.save, np.int8([7])))
+    assert keys_of("x.npy") == ["0", "1"]
+    assert [open_tensor("x.npy", key, pytest.fail).load().tolist() for key in "01"] == [A.tolist(), [7]]
 
 
 GOOD = {

@@ -94,4 +94,4 @@ def test_a_mapping_keeps_its_order(suffix):
     tcalc.save(f"a{suffix}", tcalc.load(f"a{suffix}"))
     assert_same(tcalc.load(f"a{suffix}")["z"], X > 3)
     tcalc.save(f"a{suffix}:w", X)
-    assert list(tcalc.load(f"a{suffix}")) == ["w"]
+    assert list(tcalc.load(f"a{suffix}")) == ["z", "block.b", "block.a", "w"]

@@ -92,9 +92,7 @@ def test_every_form_reads_the_same_without_a_note(read, form):
         ("0,5\n0,05\n", None, [0.5, 0.05], "as one number"),
         ("Run 7\n1,2\n3,4\n", None, [[1, 2], [3, 4]], "two columns"),
         ("a,b\n1,5,2,5\n", None, [[1, 5, 2, 5]], "title"),
-        ("0,1\n0.5,1.5\n", None, [[0, 1], [0.5, 1.5]], "header"),
         ("a,b\nm,s\n1,2\n", "b", [2], "line 2"),
-        ("run,n\na,1\nb,2\nTotal,3\n", "n", [1, 2, 3], "line 4 looks like a summary"),
         ("1,2\n,\n,\n", None, [[1, 2]], "after line 1"),
         ("loss\nabout 1\n2\n", None, [2], "line 2"),
         ("a,b\n-,-\n1,2\n", None, [[1, 2]], "line 2"),
@@ -114,7 +112,6 @@ def test_every_form_reads_the_same_without_a_note(read, form):
         ("1.5E+00 -.5+101\n2.71-118 1\n", None, [[1.5, -0.5e101], [2.71e-118, 1]], ""),
         ("1.5\n2.5-120\n", None, [1.5, 2.5e-120], "Fortran"),
         ("%\n1\n", None, [1], "line 1"),
-        ("****************\n1.5 2.5\n", None, [[1.5, 2.5]], "line 1"),
         ("STEP,LOSS\n1,2\n", "loss", [2], ""),
         ("Loss,loss\n1,2\n", "loss", [2], ""),
         ("Model,Q7\nLength,3\n\nTIME,CH1\n-1,0.25\n", None, [[-1, 0.25]], ""),
@@ -150,6 +147,15 @@ def test_values_and_the_note_about_each_guess(read, text, key, want, note):
         ('"1,234",5\n"2,345",6\n', None, "ambiguous"),
         ("1,5;2.5\n3,5;4\n", None, "mixes"),
         ("step,loss\n1,2\n", "los", "did you mean loss"),
+        ("0,1\n0.5,1.5\n", None, "data or the header"),
+        ("run,n\na,1\nb,2\nTotal,3\n", "n", "line 4 could be data or a summary"),
+        ("****************\n1.5 2.5\n", None, "line 1 could be a title or a damaged row"),
+        ("1\n#NV\n3\n", None, "line 2 could be a row"),
+        ("1 2\n#NV 5\n3 4\n", None, "line 2 could be a row"),
+        ("t,m\ns,kg\n1,2\n", "kg", "no column"),
+        ("ns,v\n9007199254740993,1\n,2\n", "ns", "no NaN for line 3"),
+        ("id\n123456789012345678901234567\n", None, "no integer dtype"),
+        ("9007199254740993,0.5\n", None, "cannot hold column 2"),
         ("a,a\n1,2\n", "a", "2 columns"),
         (ROWS, "a", "no column"),
         ("a,b\n", None, "no table of numbers"),
@@ -208,10 +214,52 @@ def test_a_row_that_starts_with_a_hash_is_no_comment(read, cell):
         read(content)
 
 
-@pytest.mark.parametrize("content", ["1\n#NV\n3\n", "1 2\n#NV 5\n3 4\n"])
-def test_a_comment_that_could_be_a_row_gets_a_note(read, content):
-    values, notes = read(content)
-    assert len(values) == 2 and "line 2 could be a row" in notes
+@pytest.mark.parametrize(
+    "head",
+    [
+        "t,m,x\ns,kg,m",
+        "t,m,x\ns,,m",
+        "t,m,x\n,kg,m",
+        "t,m,x\n[h],[slug],[m]",
+        "Run 7\nt,m,x\nms,kg/m^3,m",
+        "t,m,x\nweek,stone,m",
+    ],
+)
+def test_a_row_of_units_names_no_column(read, head):
+    assert read(f"{head}\n1,70,5\n2,71,6\n", "m")[0].tolist() == [70, 71]
+    assert open_tensor("t.csv", None, lambda note: None).labels == ("t", "m", "x")
+
+
+def test_units_beside_a_column_of_text(read):
+    assert read("id,m,x\nlabel,kg,m\na,70,5\nb,71,6\n", "m")[0].tolist() == [70, 71]
+    with pytest.raises(FileError, match="line 2"):
+        read("id,x\na,-\nb,6\n", "x")
+
+
+def test_a_label_that_is_spelled_like_a_unit_is_data(read):
+    np.testing.assert_array_equal(read("sex,age\nm,\nf,30\n", "age")[0], [NAN, 30])
+
+
+@pytest.mark.parametrize(
+    "text, key, want",
+    [
+        ("ns,v\n1700000000000000001,0.5\n-3,0.25\n", "ns", np.int64([1700000000000000001, -3])),
+        ("1700000000000000001,2\n5,6\n", None, np.int64([[1700000000000000001, 2], [5, 6]])),
+        ("n;v\n9.007.199.254.740.993;0,5\n", "n", np.int64([2**53 + 1])),
+        (f"{2**64 - 1}\n1\n", None, np.uint64([2**64 - 1, 1])),
+        ("9007199254740993.0\n2.0\n", None, np.int64([2**53 + 1, 2])),
+        (f"{2**60}\n1\n", None, np.float64([2**60, 1])),
+        ("9007199254740993\n0.5\n", None, np.float64([2**53, 0.5])),
+    ],
+)
+def test_whole_numbers_are_never_rounded(read, text, key, want):
+    np.testing.assert_array_equal(read(text, key)[0], want, strict=True)
+
+
+def test_long_integers_beside_floats_make_a_container(tmp_path):
+    (tmp_path / "t.csv").write_text("ns,v\n1700000000000000001,0.5\n")
+    table = open_tensor("t.csv", None, pytest.fail)
+    assert [table.get(key).load().tolist() for key in table.keys()] == [[1700000000000000001], [0.5]]  # noqa: SIM118
 
 
 def test_a_numbered_header_gets_a_note_unless_the_index_counts_too(read):

@@ -13,9 +13,9 @@ import gguf
 import numpy as np
 
 from tcalc.dtypes import DTYPES, FLOAT32, Shape
-from tcalc.errors import FileError, Notify
+from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import checked_shape, library_errors, member_of, no_warnings, on_disk, truncated
-from tcalc.io.container import Container
+from tcalc.io.container import Container, Stored, refusal
 from tcalc.io.derived import Decoded
 from tcalc.io.narrow import BYTE
 from tcalc.storage import FileStore, Layout, OpenFile, Store
@@ -30,6 +30,8 @@ class _Header(gguf.GGUFReader):
 
     def __init__(self, file: OpenFile) -> None:
         self._file = file
+        self.unknown: dict[str, int] = {}
+        """The tensors of a type that is newer than the library, with its number."""
         super().__init__(file.path)
 
     def _require(self, end: int) -> int:
@@ -40,6 +42,11 @@ class _Header(gguf.GGUFReader):
     def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
         self._require(int(offset) + int(count) * np.dtype(dtype).itemsize)
         return super()._get(offset, dtype, count, override_order)
+
+    def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
+        types = {field.name: int(field.parts[4][0]) for field in fields}
+        self.unknown = {name: kind for name, kind in types.items() if kind not in gguf.GGML_QUANT_SIZES}
+        super()._build_tensors(start_offs, [field for field in fields if field.name not in self.unknown])
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != gguf.GGUFValueType.ARRAY:
@@ -69,14 +76,17 @@ def read(file: OpenFile, notify: Notify) -> Container:
     return Container(file.label, members)
 
 
-def _members(file: OpenFile) -> dict[str, Callable[[], Store]]:
+def _members(file: OpenFile) -> dict[str, Callable[[], Stored]]:
     with library_errors(file.label, "the GGUF header is damaged"), no_warnings():
         header = _Header(file)
-    members: dict[str, Callable[[], Store]] = {}
+    members: dict[str, Callable[[], Stored]] = {}
     for tensor in header.tensors:
         shape = checked_shape(file.label, tensor.shape.tolist()[::-1])
         place = int(tensor.data_offset), header.byte_order == "S"
         members[tensor.name] = partial(_open_member, file, tensor.name, tensor.tensor_type, shape, *place)
+    for name, kind in header.unknown.items():
+        problem = f"the gguf package does not know its type, number {kind}"
+        members[name] = refusal(f"{file.label}:{shorten(name, 200)}", problem, "try: pip install --upgrade gguf")
     return members
 
 

@@ -13,6 +13,7 @@ from PIL import Image, ImageMode
 from tcalc.dtypes import DTYPES, Array, from_numpy
 from tcalc.errors import FileError, LimitError, Notify
 from tcalc.io.binary import byte_count, library_errors, no_warnings, on_disk, require_memory
+from tcalc.io.container import listing
 from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.io.sliced import Sliced
 from tcalc.storage import FileStore, Layout, OpenFile, Store
@@ -22,6 +23,7 @@ _LOWER_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L"}
 _GREY_AND_ALPHA = "LA;16B"
 # It stretches grey of 2 and 4 bits to 255.
 _STRETCH = {"L;2": 85, "L;4": 17}
+_INCIDENTAL = ("interlace", "Software")
 
 
 def read(file: OpenFile, notify: Notify) -> Store:
@@ -34,9 +36,17 @@ def read(file: OpenFile, notify: Notify) -> Store:
         if image.mode == "P":
             notify(f"{file.label}: its pixels are indices into a palette, and are read as those")
         if image.format == "PNG" and getattr(image, "n_frames", 1) > 1:
-            notify(f"{file.label}: only the first frame is read")
+            problem = f"this is an animation of {image.n_frames:,} frames, and tcalc reads still images"
+            raise FileError(file.label, problem, hint="save the frames as a TIFF stack, or as files for --stack")
     assert dtype
     return Sliced(file, dtype, shape, shape, partial(_pixels, file))
+
+
+def extras(file: OpenFile) -> str:
+    with library_errors(file.label), _opened(on_disk(file)) as image:
+        names = ["palette"] if image.mode == "P" else []
+        names += [str(name) for name in {**image.info, **getattr(image, "text", {})} if name not in _INCIDENTAL]
+    return listing(names) if names else ""
 
 
 def _opened(file: OpenFile) -> Any:

@@ -28,9 +28,14 @@ def read(file: OpenFile, notify: Notify) -> Store:
         found, (slope, intercept) = header.get_data_dtype(), header.get_slope_inter()
         start = max(header.get_data_offset(), kind.single_vox_offset)
         shape = checked_shape(file.label, header.get_data_shape())
+    layout = Layout.contiguous(shape, fortran=True)
+    if colours := len(found.names or ()):
+        # The colours of a voxel lie side by side, and NIfTI never scales them.
+        strides = (*(colours * stride for stride in layout.strides), 1)
+        layout = Layout(checked_shape(file.label, (*shape, colours)), strides)
+        found, slope, intercept = found[0], None, None
     if found.kind == "V" or not (dtype := from_numpy(found)):
         raise FileError(file.label, f"its voxels are {found}, which tcalc cannot compute with")
-    layout = Layout.contiguous(shape, fortran=True)
     voxels = partial(_voxels, start, dtype, layout, not found.isnative)
     store = Unpacked(file, dtype, layout, partial(_unpack, file), voxels) if is_compressed else voxels(file)
     if (slope, intercept) in ((None, None), (1, 0)):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import io
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from numpy.lib import format as npy_format
 
 from tcalc.dtypes import BFLOAT16, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import Reader, byte_count, checked_shape, no_warnings, truncated
+from tcalc.io.binary import Reader, byte_count, checked_shape, no_warnings, read_bytes, truncated
+from tcalc.io.container import Container
 from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
@@ -30,8 +32,29 @@ class Header(NamedTuple):
         return FileStore(file, start + self.length, self.dtype, self.layout, swapped=self.swapped)
 
 
-def read(file: OpenFile, notify: Notify) -> Store:
-    return read_header(Reader(file).read, file.size, file.label, notify).store(file)
+def read(file: OpenFile, notify: Notify) -> Store | Container:
+    """Several calls of `np.save` on one file make a container, with keys from 0."""
+    stores, end = _arrays(file, notify)
+    if end < file.size:
+        notify(f"{file.label}: ignoring {file.size - end:,} bytes after the array")
+    if len(stores) == 1:
+        return stores[0]
+    return Container(file.label, {str(at): partial(copy.copy, store) for at, store in enumerate(stores)})
+
+
+def extras(file: OpenFile) -> str:
+    end = _arrays(file, lambda note: None)[1]
+    return f"last {file.size - end:,} bytes" if end < file.size else ""
+
+
+def _arrays(file: OpenFile, notify: Notify) -> tuple[list[FileStore], int]:
+    """And the byte at which the last one ends."""
+    stores: list[FileStore] = []
+    end = 0
+    while not stores or (end < file.size and read_bytes(file, end, 6) == npy_format.MAGIC_PREFIX):
+        stores.append(read_header(Reader(file, end).read, file.size - end, file.label, notify).store(file, end))
+        end = stores[-1].start + stores[-1].nbytes
+    return stores, end
 
 
 def read_header(take: Callable[[int], bytes], size: int, label: str, notify: Notify) -> Header:
@@ -60,8 +83,6 @@ def read_header(take: Callable[[int], bytes], size: int, label: str, notify: Not
     end = length + byte_count(shape, dtype)
     if end > size:
         raise truncated(label, size, end)
-    if end < size:
-        notify(f"{label}: ignoring {size - end:,} bytes after the array; more arrays may have been appended")
     if dtype is BFLOAT16:
         notify(f"{label}: its dtype V2 is read as bfloat16")
     return Header(length, dtype, Layout.contiguous(shape, fortran=fortran), not found.isnative)

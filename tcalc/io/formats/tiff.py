@@ -16,18 +16,20 @@ import tifffile
 from tcalc.dtypes import BFLOAT16, BOOL, Array, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import byte_count, checked_shape, library_errors, member_of, no_warnings, on_disk, truncated
-from tcalc.io.container import Container
+from tcalc.io.container import Container, listing
 from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.io.sliced import Sliced
 from tcalc.storage import FileStore, Layout, OpenFile, Store
 
 _DAMAGED = "this is not a TIFF image, or it is damaged"
+# They say how the pixels are stored, and by what program.
+_STRUCTURAL_TAGS = {254, *range(256, 260), 262, 266, 273, 277, 278, 279, 284, 296, 305, 317, *range(322, 326), 338, 339}
 
 
 def read(file: OpenFile, notify: Notify) -> Store | Container:
     file = on_disk(file)
     with library_errors(file.label, _DAMAGED), no_warnings(), _heeding_log(file, notify), _opened(file) as tiff:
-        members = {str(number): _series(file, number, series) for number, series in enumerate(tiff.series)}
+        members = {str(number): _series_or_refusal(file, number, series) for number, series in enumerate(tiff.series)}
     if not members:
         raise FileError(file.label, "it holds no image")
     return (
@@ -35,6 +37,15 @@ def read(file: OpenFile, notify: Notify) -> Store | Container:
         if len(members) == 1
         else Container(file.label, {key: partial(_member, file, key, member) for key, member in members.items()})
     )
+
+
+def extras(file: OpenFile) -> str:
+    with library_errors(file.label, _DAMAGED), no_warnings(), _opened(on_disk(file)) as tiff:
+        tags = {tag.name: tag.value for tag in tiff.pages[0].tags if tag.code not in _STRUCTURAL_TAGS}
+        if tiff.shaped_metadata and tiff.shaped_metadata[0].keys() == {"shape"}:
+            tags.pop("ImageDescription", None)
+    names = [name for name, value in tags.items() if not (name.endswith("Resolution") and value == (1, 1))]
+    return f"tags {listing(names)}" if names else ""
 
 
 def _opened(file: OpenFile) -> Any:
@@ -66,24 +77,39 @@ def _member(file: OpenFile, key: str, series: Callable[[OpenFile], Store]) -> St
     return series(member_of(file, key))
 
 
+def _series_or_refusal(file: OpenFile, number: int, series: Any) -> Callable[[OpenFile], Store]:
+    try:
+        return _series(file, number, series)
+    except FileError as error:
+        return partial(_refuse, error.message, error.hint)
+
+
+def _refuse(message: str, hint: str, file: OpenFile) -> Store:
+    raise FileError(message, hint=hint)
+
+
 def _series(file: OpenFile, number: int, series: Any) -> Callable[[OpenFile], Store]:
     shape = checked_shape(file.label, tuple(map(int, series.shape)))
     if not (dtype := from_numpy(np.dtype(series.dtype))):
         raise FileError(file.label, f"its pixels are {series.dtype}, which tcalc cannot compute with")
+    # Colours come last, also where the file has a plane for each.
+    order = sorted(range(len(shape)), key=lambda axis: series.axes[axis] == "S")
+    layout = Layout.contiguous(shape).transposed(order)
     if series.dataoffset is not None:
         if (end := series.dataoffset + byte_count(shape, dtype)) > file.size:
             raise truncated(file.label, file.size, end)
         swapped = not np.dtype(series.parent.byteorder + "i2").isnative
-        return partial(
-            FileStore, start=series.dataoffset, dtype=dtype, layout=Layout.contiguous(shape), swapped=swapped
-        )
+        return partial(FileStore, start=series.dataoffset, dtype=dtype, layout=layout, swapped=swapped)
     if None in series.pages or len(series) * series.keyframe.size != math.prod(shape):
         raise FileError(file.label, "some of its pages are missing, or lie in other files")
-    return partial(_paged, number, dtype, shape, (len(series), series.keyframe.size))
+    if (codec := series.keyframe.compression) not in tifffile.TIFF.DECOMPRESSORS:
+        problem = f"its pixels are compressed with {getattr(codec, 'name', codec)}, and there is no decoder for that"
+        raise FileError(file.label, problem, hint="most come with: pip install imagecodecs")
+    return partial(_paged, number, dtype, layout, (len(series), series.keyframe.size))
 
 
-def _paged(number: int, dtype: DType, shape: Shape, pages: Shape, file: OpenFile) -> Store:
-    return Sliced(file, dtype, pages, (1, pages[1]), partial(_Pages, file, number), Layout.contiguous(shape))
+def _paged(number: int, dtype: DType, layout: Layout, pages: Shape, file: OpenFile) -> Store:
+    return Sliced(file, dtype, pages, (1, pages[1]), partial(_Pages, file, number), layout)
 
 
 class _Pages:

@@ -49,16 +49,24 @@ def read(file: OpenFile, notify: Notify) -> Opened:
         raise FileError(file.label, f"this array holds {root.dtype}, which tcalc cannot compute with")
     members: dict[str, Callable[[], Stored]] = {}
     skipped, top = {}, os.path.dirname(file.path)
-    for folder, folders, _ in os.walk(top):
+    within = {top: {os.path.realpath(top)}}
+    for folder, folders, files in os.walk(top, followlinks=True):
         folders.sort()
+        for path in (os.path.join(folder, name) for name in files if not name.startswith(".")):
+            if not os.path.exists(path):
+                key = os.path.relpath(path, top).replace(os.sep, "/")
+                members[key] = refusal(f"{file.label}:{shorten(key, 200)}", "this is a link that leads nowhere")
         if folder == top:
             continue
         key, marked = os.path.relpath(folder, top).replace(os.sep, "/"), marker_in(folder)
         label = f"{file.label}:{shorten(key, 200)}"
         try:
             if marked and isinstance(node := _node(marker := OpenFile(marked[1], label=label)), zarr.Group):
-                continue
-            if marked and _store(marker, node):
+                if (real := os.path.realpath(folder)) not in (above := within[os.path.dirname(folder)]):
+                    within[folder] = {*above, real}
+                    continue
+                skipped[key] = "a link to a group that holds it"
+            elif marked and _store(marker, node):
                 members[key] = partial(_open_member, marker)
             elif marked:
                 skipped[key] = "text or another kind of value"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import h5py
 import numpy as np
 
 from tcalc.dtypes import DType, Shape, from_numpy
-from tcalc.errors import shorten
+from tcalc.errors import FileError, shorten
 from tcalc.io.binary import byte_count, checked_shape, member_of, truncated
 from tcalc.io.container import Stored, refusal
 from tcalc.io.sliced import Sliced
@@ -29,31 +30,81 @@ class Part(NamedTuple):
     inner: Shape = ()
 
 
+def _open_here(file: OpenFile) -> list[Any]:
+    """h5py's own handles on the file, which a program that calls us may hold."""
+    handles = [h5py.File(each) for each in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE) if each.valid]
+    status = os.stat(file.path)
+    return [
+        each
+        for each in handles
+        if each.driver == "sec2" and os.path.samestat(os.fstat(each.id.get_vfd_handle()), status)
+    ]
+
+
+def flushed(file: OpenFile) -> OpenFile:
+    """With all that this process has written to it through h5py, since contiguous datasets are read from the disk."""
+    with h5py._objects.phil:
+        writers = [each for each in _open_here(file) if each.mode != "r"]
+        for writer in writers:
+            writer.flush()
+    return OpenFile(file.path, label=file.label) if writers else file
+
+
 def opened(file: OpenFile) -> Any:
-    # Without a lock, a file that another program has open can be read; a change is noticed all the same.
-    return h5py.File(file.path, "r", locking=False)
+    """Without a lock, a file that another program has open can be read; a change is noticed all the same."""
+    try:
+        return h5py.File(file.path, "r", locking=False)
+    except OSError as error:
+        if "locking" in str(error):  # Within one process, all handles on a file must agree.
+            return h5py.File(file.path, "r")
+        if "already open" in str(error):
+            hint = "close it there; if that program has crashed, h5clear -s removes the mark"
+            raise FileError(file.label, "another program is writing this file", hint=hint) from None
+        raise
 
 
 def walk(root: Any) -> Iterator[tuple[str, Any]]:
-    """Each object or link under its path, in stored order. A group's second name is a soft link to its first."""
+    """Each object or link under its path, in stored order. A group's second name is a soft link to its first.
+
+    An object that cannot be opened is given as the exception.
+    """
     seen, pending = {root.id: "/"}, [("", root, iter(root))]
     while pending:
         prefix, group, names = pending[-1]
         if (name := next(names, None)) is None:
             pending.pop()
-        elif not isinstance(item := child(group, name), h5py.Group):
-            yield prefix + name, item
+            continue
+        path = prefix + as_text(name)
+        try:
+            item = child(group, name)
+        except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+            item = error
+        if not isinstance(item, h5py.Group):
+            yield path, item
         elif item.id in seen:
-            yield prefix + name, h5py.SoftLink(seen[item.id])
+            yield path, h5py.SoftLink(seen[item.id])
         else:
-            yield prefix + name, item
-            seen[item.id] = f"/{prefix}{name}"
-            pending.append((f"{prefix}{name}/", item, iter(item)))
+            yield path, item
+            seen[item.id] = f"/{path}"
+            pending.append((f"{path}/", item, iter(item)))
 
 
-def child(group: Any, name: str) -> Any:
-    """A link is not followed."""
-    return group[name] if isinstance(link := group.get(name, getlink=True), h5py.HardLink) else link
+def as_text(name: str | bytes) -> str:
+    """h5py gives the bytes of a name that is not UTF-8."""
+    return name.decode("latin-1") if isinstance(name, bytes) else name
+
+
+def child(group: Any, name: str | bytes) -> Any:
+    """A link is not followed. None if there is no such name."""
+    links, raw = group.id.links, name.encode() if isinstance(name, str) else name
+    if not links.exists(raw):
+        return None
+    if (kind := links.get_info(raw).type) == h5py.h5l.TYPE_HARD:
+        return group[name]
+    target = links.get_val(raw)
+    if kind == h5py.h5l.TYPE_SOFT:
+        return h5py.SoftLink(target.decode(errors="replace"))
+    return h5py.ExternalLink(*(part.decode(errors="replace") for part in target))
 
 
 def lies_elsewhere(item: Any) -> bool:
@@ -87,9 +138,13 @@ def parts_of(dataset: Any) -> list[Part]:
         return [Part(None)]
 
 
+def is_complex(found: Any) -> bool:
+    return found.names in _COMPLEX and found[0] == found[1]
+
+
 def _parts(found: Any, fields: tuple[str, ...], inner: Shape) -> Iterator[Part]:
     found, inner = found.base, inner + found.shape
-    if found.names in _COMPLEX and found[0] == found[1] and found[0].kind == "f" and found[0].itemsize > 2:
+    if is_complex(found) and found[0].kind == "f" and found[0].itemsize > 2:
         yield Part(from_numpy(np.dtype(f"c{2 * found[0].itemsize}")), fields, inner)
     elif found.names:
         for name in found.names:
@@ -145,6 +200,6 @@ class _Array:
         for name in self._fields:
             values = values[name]
         if names := values.dtype.names:
-            parts, values = values, np.empty(values.shape, f"c{2 * values.dtype[0].itemsize}")
+            parts, values = values, np.empty(values.shape, np.result_type(values.dtype[0], np.complex64))
             values.real, values.imag = parts[names[0]], parts[names[1]]
         return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,8 +15,10 @@ import scipy.io
 import scipy.sparse
 
 from tcalc.dtypes import Shape, from_numpy
+from tcalc.errors import FileError
 from tcalc.io.binary import library_errors, no_warnings, require_memory
-from tcalc.io.container import Container, Stored
+from tcalc.io.container import Container, Stored, failing
+from tcalc.io.formats.matlab.widening import widened
 from tcalc.storage import ArrayStore, OpenFile, SparseArray
 
 _DAMAGED = "this is not a MATLAB file, or it is damaged"
@@ -32,7 +35,11 @@ def read(file: OpenFile) -> Container:
         if kind.startswith(_NUMBERS):
             members[name] = partial(_open_variable, file, name, kind, math.prod(shape))
         elif kind in ("struct", "cell"):
-            for key, tensor in _load(file, name, 8 * math.prod(shape)).items():
+            try:
+                tensors = _load(file, name, 8 * math.prod(shape))
+            except FileError as error:
+                members[name], tensors = failing(error), {}
+            for key, tensor in tensors.items():
                 if tensor is None:
                     skipped[key] = "text or another kind of value"
                 else:
@@ -48,8 +55,14 @@ def _variables(file: OpenFile) -> list[tuple[str, Shape, str]]:
         with contextlib.suppress(TypeError):
             return scipy.io.whosmat(stream)
         require_memory(file.label, file.size)
-        parts = scipy.io.matlab.varmats_from_mat(stream)
-        return [("(objects)", (), "object") if name == "None" else scipy.io.whosmat(part)[0] for name, part in parts]
+        return [_variable(name, part) for name, part in scipy.io.matlab.varmats_from_mat(stream)]
+
+
+def _variable(name: str, alone: io.BytesIO) -> tuple[str, Shape, str]:
+    try:
+        return scipy.io.whosmat(alone)[0]
+    except TypeError:
+        return "(objects)" if name == "None" else name, (), "object"
 
 
 def _itself(tensor: Stored) -> Stored:
@@ -61,23 +74,31 @@ def _open_variable(file: OpenFile, name: str, kind: str, count: int) -> Stored:
     with library_errors(file.label, _DAMAGED):
         if (tensor := _load(file, name, size)[name]) is None:
             raise ValueError(f"{name} holds no numbers")
-    if kind == "logical" and isinstance(tensor, SparseArray):
-        return tensor._replace(values=tensor.values != 0)
     return tensor
 
 
 def _load(file: OpenFile, name: str, size: int) -> dict[str, Stored | None]:
-    """MATLAB saves whole doubles as small integers. SciPy can give them their class back, but drops imaginary parts."""
+    """With `mat_dtype`, SciPy gives each array its class, but drops imaginary parts and leaves sparse arrays out."""
     require_memory(f"{file.label}:{name}", size)
-    load = partial(scipy.io.loadmat, file.path, appendmat=False, variable_names=[name])
+    load = partial(scipy.io.loadmat, appendmat=False, variable_names=[name])
     with library_errors(file.label, _DAMAGED), no_warnings(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", np.exceptions.ComplexWarning)
-        leaves = dict(_leaves(name, load(mat_dtype=True)[name]))
-        if caught:
-            leaves |= {key: leaf for key, leaf in _leaves(name, load()[name]) if np.iscomplexobj(leaf)}
+        leaves = dict(_leaves(name, load(file.path, mat_dtype=True)[name]))
+        if caught or any(scipy.sparse.issparse(leaf) and leaf.dtype.kind != "b" for leaf in leaves.values()):
+            again = _leaves(name, load(_widened(file, name))[name])
+            leaves |= {key: leaf for key, leaf in again if np.iscomplexobj(leaf) or scipy.sparse.issparse(leaf)}
         tensors = {key: _tensor(leaf) for key, leaf in leaves.items()}
     file.verify()
     return tensors
+
+
+def _widened(file: OpenFile, name: str) -> str | io.BytesIO:
+    """A file with that variable. Version 4 has no classes to restore."""
+    with open(file.path, "rb") as stream:
+        if scipy.io.matlab.matfile_version(stream)[0] != 1:
+            return file.path
+        require_memory(file.label, file.size)
+        return io.BytesIO(widened(dict(scipy.io.matlab.varmats_from_mat(stream))[name].getvalue()))
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -96,6 +117,8 @@ def _tensor(value: Any) -> Stored | None:
     if scipy.sparse.issparse(value):
         (value := value.tocsc()).check_format(full_check=True)
         (entries := value.tocoo()).sum_duplicates()
-        return SparseArray(np.stack([entries.row, entries.col], axis=1, dtype=np.int64), entries.data, entries.shape)
+        # Once widened, only a logical one has integers.
+        values = entries.data if entries.dtype.kind in "fc" else entries.data != 0
+        return SparseArray(np.stack([entries.row, entries.col], axis=1, dtype=np.int64), values, entries.shape)
     dtype = from_numpy(value.dtype) if type(value) is np.ndarray and value.dtype.kind in "biufc" else None
     return ArrayStore(value.astype(dtype.storage, copy=False)) if dtype else None

@@ -10,11 +10,21 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tcalc.dtypes import BOOL, DTYPES, INT64, DType, Shape
-from tcalc.errors import shorten
+from tcalc.dtypes import BOOL, DTYPES, INT64, DType, Shape, from_numpy
+from tcalc.errors import FileError, shorten
 from tcalc.io.binary import checked_shape, library_errors, no_warnings, require_memory
-from tcalc.io.container import Container, Stored
-from tcalc.io.formats.hdf5.datasets import child, elsewhere, lies_elsewhere, member, opened, parts_of
+from tcalc.io.container import Container, Stored, failing
+from tcalc.io.formats.hdf5.datasets import (
+    Part,
+    as_text,
+    child,
+    elsewhere,
+    is_complex,
+    lies_elsewhere,
+    member,
+    opened,
+    parts_of,
+)
 from tcalc.io.formats.npz import scipy_sparse
 from tcalc.storage import ArrayStore, OpenFile
 
@@ -30,8 +40,15 @@ def read(file: OpenFile) -> Container:
     with library_errors(file.label, _DAMAGED), no_warnings(), opened(file) as root:
         seen = {root.id}
         for name in root:
-            for key, item in () if name.startswith("#") else _leaves(file, name, child(root, name), seen):
-                if found := _member(file, key, item):
+            for key, item in (
+                () if as_text(name).startswith("#") else _leaves(file, as_text(name), child(root, name), seen)
+            ):
+                try:
+                    with library_errors(f"{file.label}:{shorten(key, 200)}"):
+                        found = _member(file, key, item)
+                except FileError as error:
+                    found = failing(error)
+                if found:
                     members[key] = found
                 else:
                     skipped[key] = "text" if _class(item) == "char" else f"a MATLAB {shorten(_class(item)) or 'value'}"
@@ -85,7 +102,10 @@ def _member(file: OpenFile, key: str, item: Any) -> Member | None:
 
 
 def _numbers(file: OpenFile, key: str, dataset: Any, dtype: DType, *, reverse: bool = False) -> Member:
-    [part] = parts_of(dataset)
+    if is_complex(dataset.dtype):
+        part = Part(from_numpy(np.result_type(dataset.dtype[0], np.complex64)))
+    else:
+        [part] = parts_of(dataset)
     if lies_elsewhere(dataset):
         return elsewhere(file, key)
     if not part.dtype:

@@ -6,12 +6,18 @@ import itertools
 import re
 from collections import Counter
 
-from tcalc.errors import Notify
+from tcalc.errors import FileError, Notify
 from tcalc.io.container import spelling_in
-from tcalc.io.formats.table.notation import Row, extent, has_text, is_number_like, is_text, numbers_in
+from tcalc.io.formats.table.notation import Row, extent, has_text, is_number, is_number_like, is_text, numbers_in
 
 # What people and programs put where a value is missing. Alone above the numbers, it is no header.
 _PLACEHOLDER = re.compile(r"[-–—?.]{1,3}|n\.[ad]\.?|nil|nat|undefined", re.IGNORECASE)
+_ONE_UNIT = (
+    r"[pnuµμmcdhkKMG]?(?:[mgsAKVWJNTFΩlLB]|Hz|Pa|eV|Wh|Ah|mol|bar|rad|[Oo]hm|Gy|Sv)"
+    r"|[°\ufffd]?[CF]|deg ?[CF]?|sec|min|hr?|yr|days?|dBm?|pp[mb]|rpm|psi|atm|px|ft|in|lbs?|mph|Nm|a\.?u\.?|USD|EUR"
+    r"|[-%‰°$€£]"
+)
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|(?:1/)?(?:(?:{_ONE_UNIT})(?:\^?-?[1-4]|[²³])?(?:[/*· ]|\Z))+")
 
 
 class Head:
@@ -20,8 +26,8 @@ class Head:
     `header` is the position in `rows` of the one that names the columns, if any, and `first` that of the first data.
     """
 
-    def __init__(self, rows: list[tuple[int, Row]], key: str | None, notify: Notify) -> None:
-        self._key, self._notify = key, notify
+    def __init__(self, rows: list[tuple[int, Row]], key: str | None, label: str, notify: Notify) -> None:
+        self._key, self._label, self._notify = key, label, notify
         votes: Counter[int] = Counter()
         for _, row in rows:
             votes[len(row)] += numbers_in(row)
@@ -36,6 +42,7 @@ class Head:
         self.lines, self.rows = [line for line, _ in kept], [row for _, row in kept]
         above = self.rows[: len(leading) - len(rows) + len(kept)]
         candidates = [at for at, row in enumerate(above) if self._is_header(row) and not self._is_data(row)]
+        candidates = [at for at in candidates if not (at - 1 in candidates and self._holds_units(at))]
         self.header, self.first = self._under(self._top_of(candidates)) if candidates else self._without_text_header()
 
     def _is_header(self, row: Row) -> bool:
@@ -50,6 +57,15 @@ class Head:
             gaps = sum(bool(_PLACEHOLDER.fullmatch(cell)) for cell in row) if row is self.rows[0] else 0
             return like + gaps >= extent(row) or bool(numbers_in(row))
         return bool(numbers_in(row)) and (len(row) == self.length or 2 * like > extent(row))
+
+    def _holds_units(self, at: int) -> bool:
+        """Whether a row right under another has nothing but units above the numbers of the next."""
+        row, below = self.rows[at], self.rows[at + 1] if at + 1 < len(self.rows) else []
+        cells = [cell for cell, under in zip(row, below, strict=False) if cell and is_number(under)]
+        is_next = self.lines[at] - self.lines[at - 1] - "".join(row).count("\n") == 1
+        # Beside a label, dashes are gaps in a row of data.
+        has_gaps = set(cells) <= {"-"} and len(cells) < sum(map(bool, row))
+        return is_next and bool(cells) and not has_gaps and all(map(_UNIT.fullmatch, cells))
 
     def _holds_key(self, row: Row) -> bool:
         return self._key is not None and spelling_in(row, self._key) in row
@@ -70,8 +86,14 @@ class Head:
         rows = self.rows
         later = (at for at in range(top + 1, len(rows)) if self._is_data(rows[at]) or not self._is_header(rows[at]))
         first = next(later, len(rows))
+        units = first if first < len(rows) and self._holds_units(first) else first - 1
+        if units > top and self._holds_units(units):
+            self._notify(f"line {self.lines[units]} has units, and is skipped as part of the header")
+            return top if self._holds_key(rows[top]) else units - 1, units + 1
         is_stacked = first - top > 1 and self.lines[first - 1] - self.lines[first - 2] == 1
-        header = top if self._holds_key(rows[top]) else first - 1
+        # A name that both lines have, above different columns, means what it does in the upper one.
+        is_torn = any(a != b and b in rows[top] for a, b in zip(rows[top], rows[first - 1], strict=False))
+        header = top if is_torn or self._holds_key(rows[top]) else first - 1
         if header < first - 1 and (self.width == 1 or any(map(has_text, rows[first:]))):
             return header, header + 1  # Where rows hold text anyway, this is a row with a typo.
         if is_stacked and self.width == 1 and self._key is None and re.search(r"\d[.,]\d", rows[header][0]):
@@ -87,7 +109,8 @@ class Head:
         if self._is_numbered_header(self.rows[first], self.rows[first + 1 :]):
             return first, first + 1
         if first and all(map(is_number_like, self.rows[first - 1] or [""])):
-            self._notify(f"line {self.lines[first - 1]} could be a damaged row, but is skipped as a title")
+            problem = f"line {self.lines[first - 1]} could be a title or a damaged row"
+            raise FileError(self._label, problem, hint="put '# ' before a title")
         return None, first if any(map(any, self.rows[:first])) else 0
 
     def _is_numbered_header(self, row: Row, below: list[Row]) -> bool:
@@ -96,7 +119,8 @@ class Head:
             return False
         if row[0]:
             if len(row) > 1 and row == _counting(0, len(row)) and any("." in cell for cell in below[0]):
-                self._notify("the first row counts from 0 and is read as data; remove it if it is a header")
+                problem = "the first row counts from 0, so it could be data or the header that pandas writes"
+                raise FileError(self._label, problem, hint="put '# ' before a header, or write data as 0.0")
             return self._holds_key(row) and has_text(row)
         labels = [cells[0] for cells in below]
         names_count = row[1 : extent(row)] == _counting(0, extent(row) - 1)

@@ -45,6 +45,17 @@ _SPACES = " \xa0\u202f\u2009'’"
 PLAIN, POINT, COMMA = Notation("."), Notation(".", "," + _SPACES), Notation(",", "." + _SPACES)
 
 
+_WHOLE = re.compile(rf"([-+−]?)(\d{{1,300}}|[1-9]\d?\d?([,.{_SPACES}])\d\d\d(?:\3\d\d\d){{1,99}})(?:[.,]0*)?", re.ASCII)
+
+
+def whole_number(cell: str) -> int | None:
+    """Of a cell with no fraction and no exponent. One mark alone could be a decimal one."""
+    if not (found := _WHOLE.fullmatch(cell)):
+        return None
+    size = int(found[2].replace(found[3], "") if found[3] else found[2])
+    return -size if found[1] in ("-", "−") else size
+
+
 def is_number(cell: str) -> bool:
     return POINT.fits(cell) or COMMA.fits(cell)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 import itertools
 import re
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Iterator
 import webencodings
 
 from tcalc.errors import FileError, Notify, plural, shorten
+from tcalc.io.binary import CHUNK, Reader, library_errors, read_bytes, require_memory
 from tcalc.io.formats.table.header import Head
 from tcalc.io.formats.table.notation import (
     COMMA,
@@ -22,8 +24,10 @@ from tcalc.io.formats.table.notation import (
     extent,
     has_text,
     is_number,
+    is_text,
     numbers_in,
 )
+from tcalc.storage import OpenFile
 
 _SEPARATORS = "\t;|, "
 _BLOCK = 1 << 17
@@ -31,6 +35,17 @@ _SAMPLE_LINES, _FEWEST_SAMPLE_LINES = 300, 60
 # Not a comment: `#,a,b`, `#1,0.5`, and a spreadsheet's `#N/A` or `#DIV/0!`.
 _COMMENT = re.compile(r" *#(?![0-9,;|\t]|N/A|[A-Z/0]+[!?])")
 _SUMMARY = re.compile(r"\s*((grand )?totals?|sum|mean|average)\W*", re.IGNORECASE)
+
+
+def unpacked_bytes(file: OpenFile) -> bytes:
+    if read_bytes(file, 0, 2) != b"\x1f\x8b":
+        return read_bytes(file, 0, file.size)
+    parts, size = [], 0
+    with library_errors(file.label), gzip.open(io.BufferedReader(Reader(file))) as stream:
+        while part := stream.read(16 * CHUNK):
+            parts.append(part)
+            require_memory(file.label, 4 * (size := size + len(part)))
+    return b"".join(parts)
 
 
 def _decoded(data: bytes) -> str:
@@ -97,8 +112,8 @@ class Sheet:
             raise FileError(label, "the file is empty, apart from blank lines and comments")
         self.separator = self._find_separator(sampled, key)
         head = self._head(key)
-        self._above = head.lines[head.first - 1] if head.first else 0
-        self._start = sum(len(line) + 1 for line in itertools.islice(self._lines_from(0), self._above))
+        self.lines_above = head.lines[head.first - 1] if head.first else 0
+        self._start = sum(len(line) + 1 for line in itertools.islice(self._lines_from(0), self.lines_above))
         self.sample = head.rows[head.first :]
         names = (
             self._loose_header(head.lines[head.first], head.width) if head.header is None else head.rows[head.header]
@@ -108,6 +123,20 @@ class Sheet:
         self.names = (names + [""] * self.width)[: self.width]
         self._find_hashed_rows()
         self._find_end()
+
+    @property
+    def has_index(self) -> bool:
+        """Whether the first column only labels the rows, as its empty header shows."""
+        return self.width > 1 and any(self.names) and not self.names[0]
+
+    @property
+    def has_comments_below(self) -> bool:
+        return self._text.find("#", self._start) >= 0 and any(map(_COMMENT.match, self._lines_from(self._start)))
+
+    def holds_text(self, column: int) -> bool:
+        """Where there are numbers too, text is a typo."""
+        cells = [row[column] for row in self.sample if column < len(row)]
+        return sum(map(is_text, cells)) > 4 * sum(map(is_number, cells))
 
     def _lines_from(self, start: int) -> Iterator[str]:
         return itertools.chain.from_iterable(_blocks(self._text, start, self._end))
@@ -125,7 +154,7 @@ class Sheet:
         if not any(numbers_in(row) for _, row in rows):
             shown = shorten(self._line(rows[-1][0])) if rows else ""
             raise FileError(self.label, f"this is no table of numbers: it has lines such as {shown!r}")
-        head = Head(rows, key, self.note)
+        head = Head(rows, key, self.label, self.note)
         if head.first == len(head.rows):
             raise FileError(self.label, f"line {head.lines[-1]} is a header with no numbers under it")
         return head
@@ -214,10 +243,11 @@ class Sheet:
                         self._hashed_rows.add(line)
         if doubtful:
             others = f", with {len(doubtful) - 1:,} more like it" if doubtful[1:] else ""
-            self.note(f"line {self._number_at(doubtful[0])} could be a row, but is skipped as a comment{others}")
+            problem = f"line {self._number_at(doubtful[0])} could be a row or a comment{others}"
+            raise FileError(self.label, problem, hint="put a space after the # of a comment, and NaN in a gap")
 
     def _find_end(self) -> None:
-        """Cuts off the empty rows that spreadsheets leave at the end, and points out a row of totals."""
+        """Cuts off the empty rows that spreadsheets leave at the end, and refuses a row of totals."""
         empty_rows = 0
         while True:
             start = self._text.rfind("\n", 0, self._end) + 1
@@ -227,12 +257,17 @@ class Sheet:
             self._end, empty_rows = start - 1, empty_rows + (self.separator in last)
         if empty_rows:
             self.note(f"the rows after line {self._number_at(start)} have only empty cells, and are left out")
-        if any(_SUMMARY.fullmatch(label.strip('"')) for label in last.split(self.separator, 2)[:2]):
-            self.note(f"line {self._number_at(start)} looks like a summary of the others, but is read as data")
+        if (
+            start > self._start
+            and not _COMMENT.match(last)
+            and any(_SUMMARY.fullmatch(label.strip('"')) for label in last.split(self.separator, 2)[:2])
+        ):
+            problem = f"line {self._number_at(start)} could be data or a summary of the others: {shorten(last)!r}"
+            raise FileError(self.label, problem, hint="put '# ' before a summary, or give data another label")
 
     def body(self) -> Iterator[tuple[list[str], Iterator[tuple[int, Row]]]]:
         """Each block of the data in two forms: as lines, and as rows with their line numbers."""
-        above, blocks = self._above, _blocks(self._text, self._start, self._end)
+        above, blocks = self.lines_above, _blocks(self._text, self._start, self._end)
         for lines in blocks:
             yield lines, self._checked_rows(lines, above, blocks)
             above += len(lines)
@@ -246,7 +281,7 @@ class Sheet:
                 if at == len(lines):
                     lines.extend(next(later, ()))
 
-        started = above > self._above
+        started = above > self.lines_above
         for line, row in self._rows(growing(), above, strict=True):
             if row is not None and len(row) != self.width:
                 if not "".join(row).strip():
