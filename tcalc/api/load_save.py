@@ -55,7 +55,7 @@ def _spelling(dtype: Any) -> tuple[str, bool]:
 
 def save(path: Path, tensors: Any) -> None:
     """Writes a tensor, or a mapping of them in its order, in the format that the suffix names. It is atomic."""
-    name, key = io.split_output(io.at_home(os.fspath(path)))
+    name, key = io.split_output(output := io.at_home(os.fspath(path)))
     if key and isinstance(tensors, Mapping):
         raise FileError(name, f"the key {key!r} is for one tensor, and a mapping has its own")
     members = container_of("tensors", tensors if isinstance(tensors, Mapping) else {key or "out": tensors})
@@ -67,4 +67,4 @@ def save(path: Path, tensors: Any) -> None:
             key: s.stored_as for key, s in stores.items() if isinstance(s, Store) and s.stored_as in _WRITTEN_NARROW
         }
     results = {key: as_result(from_stored(store)) for key, store in stores.items()}
-    save_results(open_session(Settings()), name, results, narrow)
+    save_results(open_session(Settings()), output, results, narrow)

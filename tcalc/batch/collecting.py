@@ -66,7 +66,7 @@ def with_sinks(
             files.setdefault(place[0], {})[place[1]] = spec
     if failed:
         return None
-    stores = {path: outputs.add(path, specs, batch.request.kept) for path, specs in files.items()}
+    stores = {path: outputs.add(path, specs, batch.request.kept, merges=True) for path, specs in files.items()}
     return [item._replace(sinks={n: stores[_place(item, n)[0]][_place(item, n)[1]] for n in shared}) for item in items]
 
 

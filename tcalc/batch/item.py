@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from tcalc.batch.pairing import Item
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
 from tcalc.graph.node import ancestry
+from tcalc.io.outputs import drafting
 from tcalc.job import CommandSession, Job, Printed, Request, with_stores
 from tcalc.ops.sparse.tensor import elements_of
 from tcalc.storage import Declared, SparseArray, Store
@@ -20,6 +22,8 @@ Slot = tuple[str, str | None]
 """The name of an input, and if that is a container, a key that the program takes from it."""
 
 _MOST_TEMPLATES = 512
+_LOADED: ContextVar[list[str]] = ContextVar("loaded")
+"""What this thread's item has opened so far, should it fail before it has a job."""
 
 
 class ItemResult(NamedTuple):
@@ -31,6 +35,10 @@ class ItemResult(NamedTuple):
     problem: TcalcError | None = None
     prints: Sequence[str] = ()
     """The text of the program's own calls of `print`."""
+    drafts: Mapping[str, str] = {}
+    """By the path of its output, each finished file that is not yet in place."""
+    loaded: Sequence[str] = ()
+    """The paths that its program opened."""
 
 
 class Size(NamedTuple):
@@ -62,6 +70,7 @@ class _ItemSession(CommandSession):
 
     def open(self, path: str, key: str | None) -> io.Opened:
         self.opened.append((self.files.located(path), key))
+        _LOADED.get([]).append(self.files.located(path))
         return self.files.open_shared(path, key)
 
 
@@ -74,7 +83,7 @@ class BatchJob:
         self._seed, self._shapes_only = session.seed, session.shapes_only
         self._text_of = session.printer.text_of
         self.request = request
-        self._inputs = inputs
+        self.inputs = inputs
         self._keys: dict[str, dict[str, None]] = {}
         self._templates: dict[Any, _Template | None] = {}
 
@@ -84,14 +93,19 @@ class BatchJob:
     def prepare(self, item: Item, allot: Allot) -> Ready:
         notes = fresh_notes()
         prints: list[str] = []
+        loaded: list[str] = []
+        _LOADED.set(loaded)
         try:
             if item.problem:
                 raise item.problem
             opened = {name: self.files.open(*source) for name, source in item.sources.items()}
             job, size, feeds = self._job_for(item, opened, allot, prints)
         except TcalcError as problem:
-            return Ready(Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None), prints))
-        return Ready(size, lambda: self._run(item, job, feeds, notes)._replace(prints=prints))
+            return Ready(
+                Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None), prints, {}, loaded)
+            )
+        loaded = [path for path, _ in job.session.opened]
+        return Ready(size, lambda: self._run(item, job, feeds, notes)._replace(prints=prints, loaded=loaded))
 
     def specs(self, item: Item, numbers: Sequence[int]) -> list[io.Spec]:
         """What the item would write to those outputs. Only what decides a shape is computed."""
@@ -146,7 +160,9 @@ class BatchJob:
         prints: list[str] = []
 
         def declare(name: str, key: str | None, store: Store) -> Store:
-            return declared.setdefault((name, key), Declared(store.shape, store.dtype))
+            placeholder = declared.setdefault((name, key), Declared(store.shape, store.dtype))
+            placeholder.is_from_file = True
+            return placeholder
 
         try:
             job, draws = self._interpret(
@@ -166,7 +182,7 @@ class BatchJob:
         session = _ItemSession(self.settings, add_note, self._seed)
         session.files, session.shapes_only = self.files, self._shapes_only
         session.printer = session.printer._replace(text_of=self._text_of, write=prints.append)
-        upstream = session.bind_all(self._inputs, opened)
+        upstream = session.bind_all(self.inputs, opened)
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
         shared_draws = session.draws
         session.seed = seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
@@ -179,13 +195,14 @@ class BatchJob:
         NOTES.set(notes)
         located = self.files.located
         inputs = [(located(path), key) for path, key in item.sources.values()]
+        outputs = [item.sinks.get(number) or located(path) for number, path in enumerate(item.outputs)]
         try:
-            printed, refuted = job.run(
-                feeds, [item.sinks.get(number) or located(path) for number, path in enumerate(item.outputs)], inputs
-            )
+            with drafting({located(path): folder for path, folder in item.draft_folders.items()}) as drafts:
+                printed, refuted = job.run(feeds, outputs, inputs)
         except TcalcError as problem:
             return ItemResult({}, notes, "", problem.with_traceback(None))
-        return ItemResult(printed, notes, refuted)
+        left = {path: drafts[located(path)] for path in item.draft_folders if located(path) in drafts}
+        return ItemResult(printed, notes, refuted, drafts=left)
 
 
 def _signature(tensors: Mapping[Slot, io.Opened]) -> tuple[Any, ...]:

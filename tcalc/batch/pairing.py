@@ -30,10 +30,17 @@ class Item(NamedTuple):
     """Why it cannot be run."""
     sinks: Mapping[int, Store] = {}
     """Its parts of the containers that it shares with other items, by the number of the output."""
+    draft_folders: Mapping[str, str] = {}
+    """By their paths, the outputs that it only drafts, and where."""
 
     @property
     def label(self) -> str:
         return printable(" ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items()))
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of its outputs, without their keys."""
+        return [split_output(output)[0] for output in self.outputs]
 
     def reads(self, path: str) -> bool:
         return any(is_same_file(source, split_output(path)[0]) for source, _ in self.sources.values())

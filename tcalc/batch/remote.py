@@ -17,8 +17,7 @@ from tcalc.engine.cluster.lease import Lease
 from tcalc.engine.cluster.shipping import for_workers, require_visible
 from tcalc.engine.kernels.compiler import BuildError
 from tcalc.errors import TcalcError
-from tcalc.io.outputs import Outputs, drafting
-from tcalc.io.paths import split_output
+from tcalc.io.outputs import Outputs
 from tcalc.io.patterns import OutputPattern
 from tcalc.storage import OpenFile
 
@@ -27,8 +26,6 @@ _MOST_BYTES_IN_A_TASK = 1 << 26
 
 _Stamped = tuple[Item, list[OpenFile]]
 """An item, and its input files as this machine sees them."""
-_Drafted = tuple[ItemResult, dict[str, str]]
-"""A result, and the draft for each of its outputs."""
 
 
 def remote_results(
@@ -47,8 +44,8 @@ def remote_results(
         leases = [stack.enter_context(Lease(_nearest_folder(output.folder))) for output in outputs]
         answers = stack.enter_context(contextlib.closing(cluster.map(_ItemRunner(batch, leases), tasks)))
         for task, drafted in zip(tasks, answers, strict=True):
-            for (item, files), (result, drafts) in zip(task, drafted, strict=True):
-                yield _published(item, files, result, drafts)
+            for (item, files), result in zip(task, drafted, strict=True):
+                yield _published(item, files, result)
 
 
 def _nearest_folder(path: str) -> str:
@@ -65,17 +62,18 @@ def _stamped(item: Item) -> _Stamped:
         return item._replace(problem=item.problem or problem), []
 
 
-def _published(item: Item, files: list[OpenFile], result: ItemResult, drafts: dict[str, str]) -> ItemResult:
+def _published(item: Item, files: list[OpenFile], result: ItemResult) -> ItemResult:
+    """The drafts that the item was asked for are left to the caller."""
     try:
         if not result.problem:
             for file in files:
                 file.verify()
             with Outputs() as outputs:
-                for path, draft in drafts.items():
-                    outputs.add_draft(path, draft)
+                for path in result.drafts.keys() - item.draft_folders.keys():
+                    outputs.add_draft(path, result.drafts[path])
     except TcalcError as problem:
-        return result._replace(printed={}, refuted="", problem=problem)
-    return result
+        return result._replace(printed={}, refuted="", problem=problem, drafts={})
+    return result._replace(drafts={path: draft for path, draft in result.drafts.items() if path in item.draft_folders})
 
 
 class _ItemRunner:
@@ -86,7 +84,7 @@ class _ItemRunner:
         self._settings = for_workers(batch.settings)
         self._leases = leases
 
-    def __call__(self, task: list[_Stamped]) -> list[_Drafted]:
+    def __call__(self, task: list[_Stamped]) -> list[ItemResult]:
         self._batch.settings = self._settings
         require_visible(file.path for _, files in task for file in files)
         return [self._run(item, files) for item, files in task]
@@ -95,21 +93,18 @@ class _ItemRunner:
         for lease in self._leases:
             lease.require()
 
-    def _run(self, item: Item, files: list[OpenFile]) -> _Drafted:
+    def _run(self, item: Item, files: list[OpenFile]) -> ItemResult:
         self._require_leases()
         try:
             for file in files:
                 file.verify()
         except TcalcError as problem:
-            return ItemResult({}, [], "", problem), {}
-        outputs = [split_output(text)[0] for text in item.outputs]
-        paths = {self._batch.files.located(path): path for path in outputs}
-        folders = {self._batch.files.located(p): lease.path for p, lease in zip(outputs, self._leases, strict=False)}
-        with drafting(folders) as drafts:
-            result = self._batch.prepare(item, self._allot).run()
+            return ItemResult({}, [], "", problem)
+        folders = {path: lease.path for path, lease in zip(item.files, self._leases, strict=False)}
+        result = self._batch.prepare(item._replace(draft_folders=folders), self._allot).run()
         if isinstance(result.problem, BuildError):
             raise result.problem
-        return result, {paths[located]: draft for located, draft in drafts.items()}
+        return result
 
     def _allot(self, size: Size) -> Settings:
         return self._settings._replace(progress=self._require_leases)

@@ -5,29 +5,16 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
 from io import TextIOWrapper
 
-from tcalc import __version__, io
+from tcalc import __version__, io, signals
 from tcalc.cli.options import Arguments, split_name
 from tcalc.cli.output import notifier, print_error
-from tcalc.errors import FileError, LimitError, TcalcError
-
-
-class _Stopped(SystemExit):
-    """A signal as an exception, so that half-written files are removed on the way out."""
-
-
-def stop_on_signals() -> None:
-    def stop(number: int, frame: object) -> None:
-        raise _Stopped(128 + number)
-
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), stop)
+from tcalc.errors import FileError, LimitError, Refuted, TcalcError
+from tcalc.io import journal
 
 
 def main(words: Sequence[str]) -> int:
@@ -39,6 +26,7 @@ def main(words: Sequence[str]) -> int:
             arguments = Arguments(words)
             return _dispatch(arguments)
         finally:
+            signals.raise_if_stopped()
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
@@ -57,7 +45,7 @@ def main(words: Sequence[str]) -> int:
         failure = TcalcError(f"a fault in tcalc stopped this run: {fault!r}")
     with contextlib.suppress(OSError):
         print_error(failure, arguments)
-    return 2
+    return 1 if isinstance(failure, Refuted) else 2
 
 
 def _abandon_stdout() -> None:
@@ -74,6 +62,11 @@ def _dispatch(arguments: Arguments) -> int:
         return 0
     if arguments.version:
         print(f"tcalc {__version__}")
+        return 0
+    if arguments.finish is not None:
+        if arguments.plain or arguments.subcommand or arguments.given - {"--finish", "--quiet"}:
+            raise TcalcError("--finish takes a folder, and nothing else")
+        notifier(arguments)(journal.finish(arguments.finish))
         return 0
     if not arguments.subcommand and arguments.plain and all(map(_is_file, arguments.plain)) and not arguments.scripts:
         arguments.subcommand = "show"

@@ -90,6 +90,7 @@ OPTIONS = (
     Option("--stack", "stack", "stack the matches of a pattern, and evaluate once"),
     Option("--dry-run", "dry_run", "show how a batch is paired, and stop"),
     Option("--skip-existing", "skip_existing", "resume a batch: skip items whose outputs exist"),
+    Option("--finish", "finish", "do the last renames of a batch that was killed", "FOLDER", at_home),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
     Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", _choice(*_STEP_FORMATS)),
     Option("--allow", "allow", "for check: shortcuts that the kernel may take", "NAME,NAME"),
@@ -117,6 +118,7 @@ class Arguments:
 
     upstream: str | None = None
     keep: str | None = None
+    finish: str | None = None
     store = ""
     plot: str | None = None
     format: str | None = None

@@ -11,7 +11,6 @@ tcalc: NumPy syntax over your files, with gradients.
   tcalc 'pow(x, y)' x=x.npy y=y.npy --grad x,y -o result.npz
   tcalc '(x - mean(x)) / std(x)' 'x=raw/{id}.npy' -o 'norm/{id}.npy'
   tcalc 'norm(w)' 'w=model.safetensors:{key}'
-  tcalc diff got.npy ref.npy
 
 usage:
   tcalc [options] PROGRAM [NAME=VALUE ...]

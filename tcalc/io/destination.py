@@ -10,12 +10,15 @@ import re
 import stat
 import sys
 import zlib
+from collections.abc import Iterator
 from functools import cache
 from typing import IO
 
 from tcalc.errors import FileError, byte_size
 from tcalc.io.binary import chunks, is_descriptor, is_stdout
+from tcalc.io.journal import HIDDEN, require_finished
 from tcalc.storage import OpenFile
+from tcalc.storage.file import has_changed
 
 # From this size on, a look at the folder costs nothing beside the writing.
 _LARGE = 1 << 23
@@ -26,7 +29,7 @@ class Destination:
 
     def __init__(self, path: str, draft_folder: str | None = None) -> None:
         self.path = path
-        self._draft_folder = draft_folder
+        self.draft_folder = draft_folder
         self.is_stdout = is_stdout(path)
         self.label = "stdout" if self.is_stdout else path
         self.status: os.stat_result | None = None
@@ -41,6 +44,8 @@ class Destination:
         # A rename would get past the file's own permissions.
         if self.status and not os.access(path, os.W_OK):
             raise FileError(path, "cannot write: the file is read-only")
+        if not self.is_stream:
+            require_finished(os.path.dirname(self.target))
         self._temporary_paths: list[str] = []
         self._files: list[OpenFile] = []
         self._new_folders: list[str] = []
@@ -56,8 +61,8 @@ class Destination:
 
     def new_file(self, size: int) -> OpenFile:
         """A hidden file of `size` bytes, beside the target so that it can be renamed."""
-        if self._draft_folder:
-            folder, label = self._draft_folder, self.label
+        if self.draft_folder:
+            folder, label = self.draft_folder, self.label
         elif self.is_stream:
             import tempfile
 
@@ -65,14 +70,14 @@ class Destination:
             label = f"{self.label} (by way of {folder})"
         else:
             folder, label = os.path.dirname(self.target), self.label
-        path = os.path.join(folder, f"{_prefix()}{os.getpid()}-{os.urandom(6).hex()}.part")
+        path = os.path.join(folder, hidden_name("part"))
         # Listed before it exists, so that no interrupt can fall in between.
         self._temporary_paths.append(path)
         descriptor = self._create(path)
         try:
             if size >= _LARGE:
-                if not self._draft_folder:  # where a finished file outlives the process that wrote it
-                    _remove_orphans(folder)
+                if not self.draft_folder:  # where a finished file outlives the process that wrote it
+                    remove_orphans(folder)
                 _make_room(folder, size, label)
                 _reserve(descriptor, size)
             os.ftruncate(descriptor, size)
@@ -90,15 +95,35 @@ class Destination:
             try:
                 return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             except FileNotFoundError:
-                if self._draft_folder or not (attempts := attempts - 1):
+                if self.draft_folder or self.is_stream or not (attempts := attempts - 1):
                     raise
-                folder = missing = os.path.dirname(path)
-                while not os.path.exists(missing) and missing != os.path.dirname(missing):
-                    self._new_folders.append(missing)
-                    missing = os.path.dirname(missing)
                 with contextlib.suppress(FileNotFoundError):
-                    os.makedirs(folder, exist_ok=True)
+                    self.make_folder()
                     os.stat(self.target)  # Only now can a name turn out too long, and the rename would be too late.
+
+    def make_folder(self) -> None:
+        folder = missing = os.path.dirname(self.target)
+        while not os.path.exists(missing) and missing != os.path.dirname(missing):
+            self._new_folders.append(missing)
+            missing = os.path.dirname(missing)
+        os.makedirs(folder, exist_ok=True)
+
+    def require_unchanged(self) -> None:
+        """For a new file that was made from the old one: what another run wrote meanwhile would be lost."""
+        now = os.stat(self.target) if os.path.exists(self.target) else None
+        if has_changed(self.status, now) if self.status and now else self.status is not now:
+            raise FileError(self.label, "another program wrote this file meanwhile", hint="run this again")
+
+    def pass_on_mode(self, path: str) -> None:
+        """Gives a file the owner and the mode of the one that it replaces, as far as we and the file system can."""
+        if not (old := self.status):
+            return
+        if hasattr(os, "chown"):
+            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                with contextlib.suppress(OSError):
+                    os.chown(path, *owner)
+        with contextlib.suppress(OSError):
+            os.chmod(path, old.st_mode & 0o777)
 
     def deliver(self, file: OpenFile) -> None:
         """Puts a complete temporary file in the target's place."""
@@ -112,8 +137,7 @@ class Destination:
             with open(self.target, "ab" if is_descriptor(self.target) else "wb") as stream:
                 _copy(file, stream)
         else:
-            if self.status:
-                _inherit(file.path, self.status)
+            self.pass_on_mode(file.path)
             os.replace(file.path, self.target)
             self._files.remove(file)
             self._new_folders.clear()
@@ -147,19 +171,24 @@ def _copy(file: OpenFile, stream: IO[bytes]) -> None:
     stream.flush()
 
 
-def _inherit(path: str, old: os.stat_result) -> None:
-    """Gives a file the owner and the mode of the one that it replaces, as far as we and the file system can."""
-    if hasattr(os, "chown"):
-        for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-            with contextlib.suppress(OSError):
-                os.chown(path, *owner)
-    with contextlib.suppress(OSError):
-        os.chmod(path, old.st_mode & 0o777)
+@contextlib.contextmanager
+def writing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FileError.from_os(label, "write", error) from None
+
+
+def hidden_name(suffix: str) -> str:
+    """It tells which process on which machine made it."""
+    return f"{_prefix()}{os.getpid()}-{os.urandom(6).hex()}.{suffix}"
 
 
 @cache
 def _prefix() -> str:
-    return f".tcalc-{zlib.crc32(platform.node().encode(errors='replace')):08x}-"
+    return f"{HIDDEN}{zlib.crc32(platform.node().encode(errors='replace')):08x}-"
 
 
 def _reserve(descriptor: int, size: int) -> None:
@@ -182,12 +211,15 @@ def _make_room(folder: str, size: int, label: str) -> None:
 
 
 @cache
-def _remove_orphans(folder: str) -> None:
+def remove_orphans(folder: str) -> None:
     """Removes the temporary files of runs on this machine that were killed before they could."""
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):
-            if ours := re.fullmatch(re.escape(_prefix()) + r"([0-9]{1,9})-[0-9a-f]{12}\.part", name):
+            if ours := re.fullmatch(re.escape(_prefix()) + r"([0-9]{1,9})-[0-9a-f]{12}\.(part|batch)", name):
+                import shutil
+
                 import psutil
 
                 if not psutil.pid_exists(int(ours[1])):
-                    os.unlink(os.path.join(folder, name))
+                    require_finished(folder)
+                    (os.unlink if ours[2] == "part" else shutil.rmtree)(os.path.join(folder, name))

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 
+from tcalc import signals
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import FileError
 from tcalc.io.binary import is_possible_name, is_same_file
 from tcalc.io.container import Container, listing
-from tcalc.io.destination import Destination
+from tcalc.io.destination import Destination, writing
+from tcalc.io.journal import locked
 from tcalc.io.paths import Location, format_of
-from tcalc.io.reading import files_behind, keys_of, open_file
-from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, Format, Spec
+from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, Format, Spec, Specs
 from tcalc.storage import OpenFile, SparseArray, Store
 
 # Items of a batch share their sessions, so those cannot carry this.
@@ -23,7 +24,7 @@ _DRAFTING: ContextVar[tuple[Mapping[str, str], dict[str, str]] | None] = Context
 
 @contextlib.contextmanager
 def drafting(folders: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Inside, each output is finished in its folder and left there, for another process's `Outputs.add_draft`.
+    """Inside, an output that has a folder is finished there and left, for someone else to put in place.
 
     Both `folders` and the drafts that this gives are by the outputs' paths.
     """
@@ -47,6 +48,7 @@ class Outputs:
         self._drafting = _DRAFTING.get()
         self._destinations: dict[str, Destination] = {}
         self._drafts: list[tuple[Destination, Callable[[], OpenFile]]] = []
+        self._merged: set[Destination] = set()
 
     def __enter__(self) -> Outputs:
         return self
@@ -56,19 +58,25 @@ class Outputs:
             if failure is None:
                 self._commit()
         finally:
-            for destination in self._destinations.values():
-                destination.remove_files()
-            for destination in reversed(self._destinations.values()):
-                destination.remove_folders()
+            with signals.held():
+                for destination in self._destinations.values():
+                    destination.remove_files()
+                for destination in reversed(self._destinations.values()):
+                    destination.remove_folders()
 
     def add(
-        self, path: str, tensors: Mapping[str, Spec | tuple[Shape, DType]], kept: Container | None = None
+        self,
+        path: str,
+        tensors: Mapping[str, Spec | tuple[Shape, DType]],
+        kept: Container | None = None,
+        *,
+        merges: bool = False,
     ) -> dict[str, Store]:
         """A C-contiguous store to fill for each tensor, from any thread or process. `-` is stdout.
 
-        A container also gets the other tensors and the metadata of `kept`.
+        A container also gets the other tensors and the metadata of `kept`. One that `merges` keeps what it has.
         """
-        destination, known = self._claim(path, [*tensors, *((*kept.keys(), *kept.skipped) if kept else ())])
+        destination, known = self._claim(path)
         if len(tensors) != 1 and known.writes != "many":
             raise FileError(
                 destination.label,
@@ -82,29 +90,32 @@ class Outputs:
         if not known.writes_narrow and (narrow := next(filter(None, (spec.stored_as for spec in specs.values())), "")):
             hint = f"write to a .safetensors or a .bin file, or keep the rounded values in float32 with {narrow}(x)"
             raise FileError(destination.label, f"this format cannot hold {narrow}", hint=hint)
-        with _writing(destination.label):
-            if kept and known.writes == "many":
+        with writing(destination.label):
+            old = self._old_contents(destination, known, specs, kept, merges)
+            if old or (kept and known.writes == "many"):
                 from tcalc.io.keeping import draft_keeping
 
-                draft = draft_keeping(known, path, specs, destination.new_file, kept)
+                draft = draft_keeping(known, path, specs, destination.new_file, old, kept)
             else:
                 draft = known.codec.draft(path, specs, destination.new_file)
         self._drafts.append((destination, draft.finish))
         return draft.stores
 
-    def add_sparse(self, path: str, array: SparseArray) -> None:
+    def add_sparse(self, path: str, array: SparseArray, *, merges: bool = False) -> None:
         """A sparse tensor, as the .npz that SciPy reads."""
-        destination, known = self._claim(path, ())
+        destination, known = self._claim(path)
         if not hasattr(known.codec, "draft_sparse"):
             raise FileError(
                 destination.label, "this format cannot hold a sparse tensor", hint="write to an .npz, or use dense(x)"
             )
-        with _writing(destination.label):
+        if self._old_contents(destination, known, {}, None, merges):
+            raise FileError(destination.label, "a sparse tensor needs a file of its own", hint="use dense(x)")
+        with writing(destination.label):
             self._drafts.append((destination, known.codec.draft_sparse(path, array, destination.new_file).finish))
 
     def add_bytes(self, path: str, data: bytes) -> None:
         destination = self._destination(path)
-        with _writing(destination.label):
+        with writing(destination.label):
             file = destination.new_file(len(data))
             file.write_from(0, memoryview(data))
         self._drafts.append((destination, lambda: file))
@@ -114,7 +125,7 @@ class Outputs:
         import shutil
 
         destination = self._destination(path)
-        with _writing(destination.label):
+        with writing(destination.label):
             file = destination.new_file(0)
             shutil.move(draft, file.path)
         self._drafts.append((destination, lambda: file))
@@ -122,15 +133,15 @@ class Outputs:
     def _destination(self, path: str) -> Destination:
         if not is_possible_name(path):
             raise FileError(repr(path), "this cannot be the name of a file")
-        with _writing(path):
-            destination = Destination(path, self._drafting[0][path] if self._drafting else None)
+        with writing(path):
+            destination = Destination(path, self._drafting[0].get(path) if self._drafting else None)
         if self._destinations.setdefault(os.path.normcase(destination.target), destination) is not destination:
             raise FileError(destination.label, "two outputs would be written to this one file")
         return destination
 
-    def _claim(self, path: str, names: Iterable[str]) -> tuple[Destination, Format]:
+    def _claim(self, path: str) -> tuple[Destination, Format]:
         destination = self._destination(path)
-        with _writing(path):
+        with writing(path):
             known = format_of(path) or (NPY if destination.is_stream else None)
             if known is None or not known.writes:
                 problem = f"tcalc does not write {known.description}" if known else "its suffix names no format"
@@ -143,59 +154,46 @@ class Outputs:
                 )
         if destination.status and not destination.is_stream:
             refuse_scripts(path, self._scripts)
-            if known is not NPY:
-                self._protect_input(path, known, set(names))
         return destination, known
 
-    def _protect_input(self, path: str, known: Format, names: set[str]) -> None:
-        keys_read = {key for source, key in self._inputs if is_same_file(source, path)}
-        sources = {source for source, _ in self._inputs}
-        if any(is_same_file(shard, path) for source in sources for shard in files_behind(source)):
-            raise FileError(path, "this is a shard of an input", hint="write to another folder")
-        if not keys_read:
-            return
-        is_table, held = known.module == TABLE.module, keys_of(path)
-        whole = open_file(path, lambda note: None) if held and (None in keys_read or not is_table) else None
-        if whole is not None and not isinstance(whole, Container):
-            return
-        if whole and not is_table:
-            held += whole.skipped
-        # A lone column, or a lone tensor that was bound without its key, is the whole file, as in an .npy.
-        if len(held) == 1 and (None in keys_read or is_table):
-            return
-        if dropped := [key for key in held if not (known.writes == "many" and key in names)]:
-            what = "columns" if is_table else "tensors"
-            hint = "write to another file" + (f", or add --keep {path}" if known.writes == "many" else "")
-            raise FileError(
-                path, f"this is an input, and writing it would drop its {what} {listing(dropped)}", hint=hint
-            )
+    def _old_contents(
+        self, destination: Destination, known: Format, tensors: Specs, kept: Container | None, merges: bool
+    ) -> OpenFile | None:
+        if merges:
+            self._merged.add(destination)
+        if destination.is_stream or not (destination.status and destination.status.st_size):
+            return None
+        from tcalc.io.keeping import old_contents
+
+        return old_contents(destination.path, known, tensors, kept, self._inputs, merges=merges)
 
     def _commit(self) -> None:
         finished = []
         for destination, finish in self._drafts:
-            with _writing(destination.label):
+            with writing(destination.label):
                 file = finish()
-                file.close()
+                file.flush()
             finished.append((destination, file))
-        if self._drafting:
-            self._drafting[1].update({destination.path: destination.leave(file) for destination, file in finished})
-            return
+        signals.raise_if_stopped()
         # Streams go first: they can still fail, and a rename cannot be taken back.
-        for destination, file in sorted(finished, key=lambda pair: not pair[0].is_stream):
-            with _writing(destination.label):
-                destination.deliver(file)
+        for destination, file in finished:
+            if destination.is_stream and not destination.draft_folder:
+                with writing(destination.label):
+                    destination.deliver(file)
+        with signals.held(), contextlib.ExitStack() as locks:
+            merged = [destination for destination in self._merged if not destination.is_stream]
+            for folder in sorted({os.path.dirname(each.target) for each in merged if not each.draft_folder}):
+                locks.enter_context(locked(folder))
+            for destination in merged:
+                destination.require_unchanged()
+            for destination, file in finished:
+                if self._drafting and destination.draft_folder:
+                    self._drafting[1][destination.path] = destination.leave(file)
+                elif not destination.is_stream:
+                    with writing(destination.label):
+                        destination.deliver(file)
 
 
 def refuse_scripts(path: str, scripts: Collection[str]) -> None:
     if any(is_same_file(script, path) for script in scripts):
         raise FileError(path, "this is the script, and the result would replace it", hint="write to another file")
-
-
-@contextlib.contextmanager
-def _writing(label: str) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise FileError.from_os(label, "write", error) from None

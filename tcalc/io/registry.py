@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, cast
 
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import Notify, TcalcError
-from tcalc.io.container import Container, Opened, Stored
+from tcalc.io.container import Opened, Stored
 from tcalc.storage import OpenFile, SparseArray, Store
 
 
@@ -33,6 +33,13 @@ class Draft(NamedTuple):
     finish: Callable[[], OpenFile]
 
 
+class Kept(NamedTuple):
+    """What a new file starts from. Of the `files`, which are in its own format, a later one overrules an earlier."""
+
+    files: Sequence[OpenFile] = ()
+    metadata: Mapping[str, str] | None = None
+
+
 class Codec(Protocol):
     """What the module of a format defines. Only `read` is required."""
 
@@ -46,11 +53,11 @@ class Codec(Protocol):
     def keys(self, file: OpenFile) -> list[str]:
         """Those that `read_key` takes."""
 
-    def draft_like(self, path: str, tensors: Specs, new_file: NewFile, kept: Container) -> Draft:
-        """With the metadata of `kept`."""
+    def draft_onto(self, path: str, tensors: Specs, new_file: NewFile, kept: Kept) -> Draft:
+        """With all else that the kept files hold, or an error."""
 
-    def draft_copying(self, path: str, tensors: Specs, new_file: NewFile, kept: OpenFile) -> Draft:
-        """With all else that `kept`, a file of this same format, holds."""
+    def extras(self, file: OpenFile) -> str:
+        """What the file has besides the tensors that `read` gives, in a few words."""
 
     def draft_sparse(self, path: str, array: SparseArray, new_file: NewFile) -> Draft: ...
 

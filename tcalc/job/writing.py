@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from tcalc import io
 from tcalc.dtypes import SPELLINGS
@@ -10,22 +11,43 @@ from tcalc.engine import Program
 from tcalc.errors import DTypeError, FileError, TcalcError, printable
 from tcalc.io.container import listing
 from tcalc.io.paths import format_of
-from tcalc.ops.checks import noted
+from tcalc.ops.guards import guarded, machine_arithmetic
+from tcalc.ops.pointwise.arithmetic import abs_, trunc
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.logic import isfinite, not_equal
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.session import Result, Session, run_program
 from tcalc.storage import SparseArray, Store, Tensor
 
-Target = tuple[str, str] | Store
-"""A path and a key in that file, or a store in a file that someone else puts in place."""
+_PAST_FLOAT4 = 7
+"""It has no inf or NaN: from here on a value would be cut to 6, and not rounded."""
+
+
+class Place(NamedTuple):
+    """A key in a file. Where the user named the key, the write `merges`: the rest of the file stays."""
+
+    path: str
+    key: str
+    merges: bool = False
+
+
+Target = Place | Store
+"""A store lies in a file that someone else puts in place."""
+
+
+def place_of(output: str, name: str) -> Place:
+    """Where `PATH` or `PATH:KEY` puts the result of that name."""
+    path, key = io.split_output(output)
+    if key is not None and not io.is_container_output(path):
+        raise FileError(path, "tcalc writes no keys to this format", hint="write to a .safetensors, .npz or .h5 file")
+    return Place(path, key or name, key is not None)
 
 
 def save_results(
-    session: Session, path: str, results: Mapping[str, Result], stored_as: Mapping[str, str] | None = None
+    session: Session, output: str, results: Mapping[str, Result], stored_as: Mapping[str, str] | None = None
 ) -> None:
     values = list(results.values())
-    deliver(session, session.program(values), values, [(path, name) for name in results], stored_as=stored_as or {})
+    deliver(session, session.program(values), values, [place_of(output, n) for n in results], stored_as=stored_as or {})
 
 
 def open_kept(session: Session, path: str, outputs: Sequence[str]) -> io.Container:
@@ -44,14 +66,18 @@ def as_stored(result: Result, stored_type: str) -> Result:
     """The result rounded to the type that --store names. A narrow float is still float32."""
     if isinstance(result, Sparse):
         raise DTypeError("--store takes dense tensors", hint="use dense(x)")
-    cast = astype(result, SPELLINGS.get(stored_type, stored_type))
-    if cast is result or stored_type in ("float8_e4m3fn", "float4_e2m1fn") or cast.dtype.kind == "b":
-        return cast  # Those two have notes of their own.
-    lost = isfinite(result) & ~isfinite(cast) if cast.dtype.is_inexact else not_equal(cast, result)
-    has_note = result.dtype.is_inexact and cast.dtype.is_integer
-    return (
-        cast if has_note else noted(cast, lost, f"--store met values that {stored_type} cannot hold, and changed them")
-    )
+    with machine_arithmetic():  # One message for every kind of loss.
+        cast = astype(result, SPELLINGS.get(stored_type, stored_type))
+    if cast is result or cast.dtype.kind == "b":
+        return cast
+    if not cast.dtype.is_inexact:
+        lost = not_equal(cast, trunc(result))
+    elif stored_type == "float4_e2m1fn":
+        lost = ~(abs_(result) < _PAST_FLOAT4)
+    else:
+        lost = isfinite(result) & ~isfinite(cast)
+    hint = "clip or scale the values first, or choose a wider type"
+    return guarded(cast, lost, f"overflow: --store met a value that {stored_type} cannot hold", hint)
 
 
 def deliver(
@@ -73,14 +99,15 @@ def deliver(
     for result, target in zip(results, targets, strict=True):
         if isinstance(target, tuple) and files.setdefault(target[0], {}).setdefault(target[1], result) is not result:
             raise FileError(target[0], f"two results would be written under the key {target[1]!r}")
+    merged = {target.path for target in targets if isinstance(target, Place) and target.merges}
     with io.Outputs([*session.opened, *inputs], session.scripts) as outputs:
-        stores = {path: _add(outputs, path, contents, stored_as, kept) for path, contents in files.items()}
+        stores = {path: _add(outputs, path, files[path], stored_as, kept, path in merged) for path in files}
         # A result that is named twice for one file is written once.
         sinks = [stores[t[0]].pop(t[1], None) if isinstance(t, tuple) else t for t in targets]
         tensors = run_program(program, results, feeds, sinks)
         for target, tensor in zip(targets, tensors, strict=True):
             if isinstance(target, tuple) and isinstance(tensor, SparseArray):
-                outputs.add_sparse(target[0], tensor)
+                outputs.add_sparse(target.path, tensor, merges=target.merges)
     return tensors
 
 
@@ -90,12 +117,13 @@ def _add(
     contents: dict[str, Result],
     stored_as: str | Mapping[str, str],
     kept: io.Container | None,
+    merges: bool,
 ) -> dict[str, Store]:
     if isinstance(stored_as, str):
         stored_as = {key: stored_as for key, result in contents.items() if result.dtype.is_inexact}
     if not any(isinstance(result, Sparse) for result in contents.values()):
         specs = {key: io.Spec(result.shape, result.dtype, stored_as.get(key, "")) for key, result in contents.items()}
-        return dict(outputs.add(path, specs, kept))
+        return dict(outputs.add(path, specs, kept, merges=merges))
     if len(contents) > 1 or kept:
         raise FileError(path, f"a sparse tensor needs a file of its own, and this would hold {', '.join(contents)}")
     return {}

@@ -45,12 +45,11 @@ def test_a_merge_keeps_the_other_tensors(target):
     [
         (["w + a", "a=lora.npz:{k}.A"], "--keep"),
         (["w[int64(max(w)) - 3]"], "gaps"),
-        (["w"], "would drop its tensors steps"),
     ],
 )
 def test_a_container_is_written_whole_or_not_at_all(words, cause):
-    before, target = contents(), "base.safetensors" if len(words[0]) == 1 else "lora.npz"
-    assert cause in run(*words, "w=base.safetensors:{k}.weight", "-o", f"{target}:{{k}}.weight", status=2).stderr
+    before = contents()
+    assert cause in run(*words, "w=base.safetensors:{k}.weight", "-o", "lora.npz:{k}.weight", status=2).stderr
     assert contents() == before
 
 
@@ -67,7 +66,11 @@ def test_store_rounds_only_the_floats(name):
 
 
 def test_store_says_what_it_could_not_hold():
-    assert "float16 cannot hold" in run("[1e6]", "--store", "float16", "-o", "a.npy").stderr
+    cases = {"1e6": "float16", "500": "float8_e4m3fn", "8": "float4_e2m1fn", "int64(300)": "uint8", "-1.0": "uint8"}
+    for value, name in cases.items():
+        source = f"pad([{value}], (99999, 0))"
+        assert f"{name} cannot hold" in run(source, "--store", name, "-o", "a.safetensors", status=2).stderr
+    assert not os.path.exists("a.safetensors")
     assert "cannot hold float8_e5m2" in run("[1.5]", "--store", "float8_e5m2", "-o", "a.npy", status=2).stderr
 
 

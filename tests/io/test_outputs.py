@@ -215,7 +215,7 @@ def test_one_file_twice_and_sparse_to_a_dense_format_are_refused():
         ("t.csv", "ab", "a", ["out"], "columns"),
         ("m.npz", "ab", None, ["a", "b", "c"], ""),
         ("m.npz", "a", None, ["out"], ""),
-        ("t.csv", "ab", None, ["out"], ""),
+        ("t.csv", "ab", None, ["out"], "header"),
     ],
 )
 def test_an_input_is_overwritten_only_if_nothing_is_dropped(path, held, key, written, dropped):
@@ -227,4 +227,4 @@ def test_an_input_is_overwritten_only_if_nothing_is_dropped(path, held, key, wri
         assert keys_of(path) == list(held)
     else:
         write(path, inputs=inputs, names=written)
-        assert keys_of(path) == ([] if path == "t.csv" else written)
+        assert keys_of(path) == written

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -21,6 +22,7 @@ from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
 from tcalc.errors import TcalcError
 from tcalc.interpreter import Value
+from tcalc.io.journal import require_finished
 from tcalc.io.outputs import refuse_scripts
 from tcalc.io.patterns import OutputPattern, Pattern, is_pattern, names_in
 from tcalc.job import CommandSession, Request, open_kept
@@ -45,6 +47,8 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
     notes = fresh_notes()
     with Bar(wanted=not arguments.quiet):
         items = pair(patterns, files.keys_of)
+        for folder in {os.path.dirname(path) for item in items for path, _ in item.sources.values()}:
+            require_finished(folder)
         if not (arguments.stack or arguments.dry_run):
             for name, text in inputs.items():
                 if name not in patterns and io.is_path(text):
@@ -52,7 +56,7 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
         if arguments.keep and not arguments.stack:
             request = request._replace(kept=open_kept(session, arguments.keep, [output.text for output in outputs]))
     log.add_notes(notes, ())
-    if is_shared := any(output.is_shared for output in outputs):
+    if any(output.is_shared for output in outputs):
         request = request._replace(stores_only_floats=True)
         items = collecting.without_kept(items, arguments.keep) if arguments.keep else items
         if not items:
@@ -81,10 +85,7 @@ def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str])
     elif arguments.stack:
         return _run_stacked(arguments, request, inputs, items, files, log)
     else:
-        run = BatchRun(BatchJob(session, request, inputs, files), outputs, names, arguments, log)
-        if is_shared and not arguments.shapes:
-            return run.fill_containers(items)
-        run.run(items)
+        return BatchRun(BatchJob(session, request, inputs, files), outputs, names, arguments, log).run(items)
     return log.finish(len(items))
 
 
@@ -113,14 +114,17 @@ def _without_existing(items: Sequence[Item], log: BatchLog) -> list[Item]:
     if item := next((item for item in items if item.outputs and all(map(item.reads, item.outputs))), None):
         message = f"--skip-existing cannot tell whether {item.label} is done, since it replaces its own input"
         raise TcalcError(message, hint="write to another folder")
-    left = [
-        item
-        for item in items
-        if item.problem or not all(os.path.isfile(io.split_output(path)[0]) for path in item.outputs)
-    ]
+    left = [item for item in items if item.problem or not all(map(_exists, item.outputs))]
     if len(left) < len(items):
         log.notify(f"skipping {len(items) - len(left):,} of {len(items):,} items, whose outputs exist")
     return left
+
+
+def _exists(output: str) -> bool:
+    path, key = io.split_output(output)
+    with contextlib.suppress(TcalcError):  # Running the item will report it.
+        return os.path.isfile(path) and (key is None or key.lstrip("/") in io.keys_of(path))
+    return False
 
 
 def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Arguments, log: BatchLog) -> None:

@@ -10,7 +10,7 @@ from tcalc import io
 from tcalc.batch.pairing import Item, Unpaired, spelled
 from tcalc.cli.options import Arguments
 from tcalc.cli.output import notifier, print_error, printer
-from tcalc.errors import TcalcError, printable
+from tcalc.errors import Refuted, TcalcError, printable
 
 _MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
 
@@ -22,6 +22,7 @@ class BatchLog:
         self.notify = notifier(arguments)
         self.print = printer(arguments, to_stdout=False).write
         self.refuted = self.has_unpaired = False
+        self._refutations = 0
         self._arguments = arguments
         self._noted: set[str] = set()
         self._notes: Counter[str] = Counter()
@@ -44,6 +45,7 @@ class BatchLog:
                     self.notify(text)
 
     def add_problem(self, item: Item, problem: TcalcError) -> None:
+        self._refutations += isinstance(problem, Refuted)
         self.has_unpaired |= isinstance(problem, Unpaired)
         self._errors[problem.message] += 1
         if (count := self._errors[problem.message]) <= _MOST_ALIKE_ERRORS:
@@ -62,4 +64,4 @@ class BatchLog:
                 print_error(TcalcError(f"and {count - _MOST_ALIKE_ERRORS:,} more items: {message}"), self._arguments)
         if self._errors and total > 1:
             print_error(TcalcError(f"{self._errors.total():,} of {total:,} items failed"), self._arguments)
-        return 2 if self._errors else int(self.refuted)
+        return 2 if self._errors.total() > self._refutations else int(self.refuted or self.has_errors)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tcalc import io
 from tcalc.batch import collecting
+from tcalc.batch.in_place import InPlace
 from tcalc.batch.inputs import fresh_notes
 from tcalc.batch.item import BatchJob, ItemResult
 from tcalc.batch.local import LocalRun
@@ -19,7 +20,8 @@ from tcalc.cli.options import Arguments
 from tcalc.cli.output import chosen_format, print_refutation
 from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
-from tcalc.errors import FileError, TcalcError
+from tcalc.errors import Refuted, TcalcError
+from tcalc.io.outputs import drafting
 from tcalc.io.patterns import OutputPattern
 from tcalc.job import Printed, holds_nan
 from tcalc.storage import Declared
@@ -35,19 +37,39 @@ class BatchRun(NamedTuple):
     arguments: Arguments
     log: BatchLog
 
-    def fill_containers(self, items: Sequence[Item]) -> int:
-        """Runs items that write into shared containers, and gives the exit status."""
-        sources = [source for item in items for source in item.sources.values()]
-        with io.Outputs([*sources, *self.job.files.shared]) as containers:
-            if placed := collecting.with_sinks(self.job, items, self.outputs, containers, self.log.add_problem):
-                self.run(placed)
-            if (status := self.log.finish(len(items))) == 2:
-                shared = next(output.text for output in self.outputs if output.is_shared)
-                hint = "to copy the tensors that have no partner, add --keep FILE" if self.log.has_unpaired else ""
-                raise FileError(io.split_key(shared)[0], "not written, since it would have gaps", hint=hint)
+    def run(self, items: Sequence[Item]) -> int:
+        """Gives the exit status."""
+        if self.arguments.shapes or not InPlace.may_apply(self.job, items):
+            return self._run_all(items, None)
+        with InPlace(self.job, items, self.log.notify) as in_place:
+            status = self._run_all(in_place.items, in_place)
+            in_place.finish(self._failure(status) if self.log.has_errors else None)
         return status
 
-    def run(self, items: Sequence[Item]) -> None:
+    @staticmethod
+    def _failure(status: int) -> type[TcalcError]:
+        """The kind of error that keeps this exit status."""
+        return Refuted if status == 1 else TcalcError
+
+    def _run_all(self, items: Sequence[Item], in_place: InPlace | None) -> int:
+        shared = [number for number, output in enumerate(self.outputs) if output.is_shared]
+        if not shared or self.arguments.shapes:
+            self._run_items(items, in_place)
+            return self.log.finish(len(items))
+        folders = {path: folder for item in items for path, folder in item.draft_folders.items()}
+        with drafting(folders) as drafts, io.Outputs() as containers:
+            if placed := collecting.with_sinks(self.job, items, self.outputs, containers, self.log.add_problem):
+                self._run_items(placed, in_place)
+            status = self.log.finish(len(items))
+            if self.log.has_errors:
+                hint = "to copy the tensors that have no partner, add --keep FILE" if self.log.has_unpaired else ""
+                path = io.split_key(self.outputs[shared[0]].text)[0]
+                raise self._failure(status)(f"{path}: not written, since it would have gaps", hint=hint)
+        if in_place:
+            in_place.add_drafts(drafts)
+        return status
+
+    def _run_items(self, items: Sequence[Item], in_place: InPlace | None) -> None:
         arguments, log = self.arguments, self.log
         rows = Rows(chosen_format(arguments), self.names, [item.values for item in items], arguments.precision)
         done = traced = printed = 0
@@ -62,6 +84,8 @@ class BatchRun(NamedTuple):
                 for item, result in zip(items, results, strict=True):
                     if clash := result.printed.keys() & item.values.keys():
                         raise TcalcError(f"{{{min(clash)}}} has the name of a result", hint="rename it in the pattern")
+                    if in_place:
+                        in_place.add(item, result)
                     if curves and not result.problem:
                         curves.add(item, result.printed)
                     self._print(item, result, rows)

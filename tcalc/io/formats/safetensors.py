@@ -9,12 +9,12 @@ from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
 
-from tcalc.dtypes import DTYPES, FLOAT32, Shape
+from tcalc.dtypes import DTYPES, FLOAT32, MAX_RANK, Shape
 from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import checked_shape, member_of, read_bytes, truncated
 from tcalc.io.container import Container
 from tcalc.io.narrow import bytes_of, store_at
-from tcalc.io.registry import Draft, NewFile, Spec, Specs
+from tcalc.io.registry import Draft, Kept, NewFile, Spec, Specs
 from tcalc.storage import OpenFile, Store
 
 _LONGEST_HEADER = 100_000_000
@@ -46,7 +46,13 @@ class _Entry(NamedTuple):
     shape: Shape
 
 
-def read(file: OpenFile, notify: Notify) -> Container:
+class _Header(NamedTuple):
+    entries: list[_Entry]
+    metadata: dict[str, str] | None
+    end: int
+
+
+def _header(file: OpenFile) -> _Header:
     length = int.from_bytes(read_bytes(file, 0, 8), "little")
     if length > _LONGEST_HEADER:
         raise _damaged(file, f"it claims to be {length:,} bytes long")
@@ -66,16 +72,25 @@ def read(file: OpenFile, notify: Notify) -> Container:
         end = entry.end
     if end > file.size:
         raise truncated(file.label, file.size, end)
+    by_key = {entry.key: entry for entry in entries}
+    metadata = header[_METADATA] if isinstance(header.get(_METADATA), dict) else None
+    return _Header([by_key[key] for key in header if key != _METADATA], metadata, end)
+
+
+def read(file: OpenFile, notify: Notify) -> Container:
+    listed, metadata, end = _header(file)
     if end < file.size:
         notify(f"{file.label}: ignoring {file.size - end:,} bytes after the last tensor")
-    by_key = {entry.key: entry for entry in entries}
-    listed = [by_key[key] for key in header if key != _METADATA]
     # The safetensors library sorts by dtype, and then by name.
     runs = [[entry.key for entry in run] for _, run in itertools.groupby(listed, lambda entry: entry.code)]
     is_sorted = len(runs) == len({entry.code for entry in listed}) and all(run == sorted(run) for run in runs)
-    metadata = header[_METADATA] if isinstance(header.get(_METADATA), dict) else None
     members = {entry.key: partial(_open_member, file, entry) for entry in listed}
     return Container(file.label, members, is_sorted=is_sorted, metadata=metadata)
+
+
+def extras(file: OpenFile) -> str:
+    _, metadata, end = _header(file)
+    return "metadata" if metadata else f"last {file.size - end:,} bytes" if end < file.size else ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -87,8 +102,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _entry(file: OpenFile, key: str, fields: Any, base: int) -> _Entry:
     match fields:
         case {"dtype": str(code), "shape": extents, "data_offsets": [int(start), int(end)]} if start <= end:
-            shape = checked_shape(file.label, extents)
-            if (spec := _spec(code, shape)) and end - start != bytes_of(spec):
+            # Too many axes are the fault of this tensor alone.
+            is_deep = isinstance(extents, list) and all(type(extent) is int for extent in extents[MAX_RANK:] or [None])
+            shape = tuple(extents) if is_deep else checked_shape(file.label, extents)
+            if not is_deep and (spec := _spec(code, shape)) and end - start != bytes_of(spec):
                 raise _damaged(file, f"{shorten(key)!r} is {code} of shape {shape}, but has {end - start:,} bytes")
             return _Entry(base + start, base + end, key, code, shape)
     raise _damaged(file, f"{shorten(key)!r} lacks a dtype, a shape or valid offsets")
@@ -110,16 +127,16 @@ def _spec(code: str, shape: Shape) -> Spec | None:
 
 def _open_member(container: OpenFile, entry: _Entry) -> Store:
     file = member_of(container, entry.key)
-    if not (spec := _spec(entry.code, entry.shape)):
+    if not (spec := _spec(entry.code, checked_shape(file.label, entry.shape))):
         raise FileError(file.label, f"tcalc cannot read the dtype {shorten(entry.code)}")
     return store_at(file, entry.start, spec, swapped=sys.byteorder == "big")
 
 
 def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
-    return draft_like(path, tensors, new_file, Container(path, {}))
+    return draft_onto(path, tensors, new_file, Kept())
 
 
-def draft_like(path: str, tensors: Specs, new_file: NewFile, kept: Container) -> Draft:
+def draft_onto(path: str, tensors: Specs, new_file: NewFile, kept: Kept) -> Draft:
     if sys.byteorder == "big":
         raise FileError(path, "a big-endian machine cannot write this format", hint="write to an .npz")
     for key, (_, dtype, _) in tensors.items():
@@ -127,17 +144,42 @@ def draft_like(path: str, tensors: Specs, new_file: NewFile, kept: Container) ->
             raise FileError(path, f"the format reserves the name {key}")
         if dtype not in _CODES:
             raise FileError(path, f"this format cannot hold {dtype}", hint="write to an .npz, or use complex64(x)")
+    entries: dict[str, tuple[_Entry, OpenFile | None]] = {}
+    metadata = []
+    for old in kept.files:
+        header = _header(old)
+        if header.end < old.size:
+            raise FileError(old.label, f"cannot keep the {old.size - header.end:,} bytes after its last tensor")
+        entries |= {entry.key: (entry, old) for entry in header.entries}
+        metadata.append(header.metadata)
+    for key, spec in tensors.items():
+        code = _NARROW_CODES[spec.stored_as] if spec.stored_as else _CODES[spec.dtype]
+        entries[key] = _Entry(0, bytes_of(spec), key, code, spec.shape), None
     offsets, end = {}, 0
     # The widest come first, so that each tensor is aligned for readers that map the file.
-    for key in sorted(tensors, key=lambda key: -bytes_of(tensors[key]._replace(shape=()))):
-        offsets[key] = end, (end := end + bytes_of(tensors[key]))
-    fields: dict[str, Any] = {} if kept.metadata is None else {_METADATA: kept.metadata}
-    for key, (shape, dtype, stored_as) in tensors.items():
-        code = _NARROW_CODES[stored_as] if stored_as else _CODES[dtype]
-        fields[key] = {"dtype": code, "shape": shape, "data_offsets": offsets[key]}
-    header = json.dumps(fields, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    base = 8 + len(header)
+    for entry, _ in sorted(entries.values(), key=lambda pair: -_width(pair[0].code)):
+        offsets[entry.key] = end, (end := end + entry.end - entry.start)
+    given = [each for each in (*metadata, kept.metadata) if each is not None]
+    fields: dict[str, Any] = {_METADATA: {key: each[key] for each in given for key in each}} if given else {}
+    for key, (entry, _) in entries.items():
+        fields[key] = {"dtype": entry.code, "shape": entry.shape, "data_offsets": offsets[key]}
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    base = 8 + len(text)
     file = new_file(base + end)
-    file.write_from(0, memoryview(len(header).to_bytes(8, "little") + header))
-    return Draft({key: store_at(file, base + offsets[key][0], spec) for key, spec in tensors.items()}, lambda: file)
+    file.write_from(0, memoryview(len(text).to_bytes(8, "little") + text))
+
+    def finish() -> OpenFile:
+        for entry, old in entries.values():
+            if old:
+                file.copy_from(base + offsets[entry.key][0], old, entry.start, entry.end - entry.start)
+        for old in kept.files:
+            old.verify()
+        return file
+
+    return Draft({key: store_at(file, base + offsets[key][0], spec) for key, spec in tensors.items()}, finish)
+
+
+def _width(code: str) -> int:
+    spec = _spec(code, ())
+    return bytes_of(spec) if spec else 1

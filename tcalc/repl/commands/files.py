@@ -24,7 +24,7 @@ from tcalc.syntax import parse
 
 _SCRIPT_SUFFIX = ".tc"
 _MOST_LISTED = 20
-_FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?=\s|$)|\S+))(.*)""", re.DOTALL)
+_FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?::\S+)?(?=\s|$)|\S+))(.*)""", re.DOTALL)
 
 
 def load(transaction: Transaction, argument: Span) -> None:
@@ -104,12 +104,13 @@ def save(transaction: Transaction, argument: Span) -> None:
         export.save_figure(transaction.work.figure, path)
         transaction.confirm(f"saved the plot to {path}")
         return
-    if not io.has_known_suffix(path):
+    file, key = io.split_output(path)
+    if not io.has_known_suffix(file):
         raise FileError(
             path, "its suffix names no format", hint=f"end it in one of {', '.join(io.WRITTEN_SUFFIXES)}, .tc"
         )
     if not names:
-        names = _savable(transaction) if io.is_container_output(path) else ["ans"]
+        names = _savable(transaction) if key is None and io.is_container_output(path) else ["ans"]
     save_results(transaction.session, path, {name: as_result(transaction.session.scope.lookup(name)) for name in names})
     transaction.confirm(f"saved {listing(names)} to {path}")
 

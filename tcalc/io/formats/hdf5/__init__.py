@@ -7,14 +7,15 @@ from collections.abc import Callable
 
 import h5py
 
-from tcalc.errors import Notify, shorten
+from tcalc.errors import FileError, Notify, shorten
 from tcalc.io.binary import library_errors, no_warnings, on_disk
-from tcalc.io.container import Container, Stored
-from tcalc.io.formats.hdf5.datasets import DAMAGED, elsewhere, lies_elsewhere, member, opened, parts_of, walk
-from tcalc.io.formats.hdf5.writing import draft, draft_copying
+from tcalc.io.container import Container, Stored, failing
+from tcalc.io.formats.hdf5.datasets import DAMAGED, elsewhere, flushed, lies_elsewhere, member, opened, parts_of, walk
+from tcalc.io.formats.hdf5.packing import unpacked
+from tcalc.io.formats.hdf5.writing import draft, draft_onto
 from tcalc.storage import OpenFile
 
-__all__ = ["draft", "draft_copying", "read"]
+__all__ = ["draft", "draft_onto", "extras", "read"]
 
 _MOST_LINKS = 16
 
@@ -38,28 +39,43 @@ class _File(Container):
 
 
 def read(file: OpenFile, notify: Notify) -> Container:
-    file = on_disk(file)
+    file = flushed(on_disk(file))
     members: dict[str, Callable[[], Stored]] = {}
     skipped, links = {}, {}
     with library_errors(file.label, DAMAGED), no_warnings(), opened(file) as root:
         for name, item in walk(root):
             if isinstance(item, h5py.SoftLink):
                 links[name] = posixpath.normpath(posixpath.join("/", posixpath.dirname(name), item.path))[1:]
-            elif lies_elsewhere(item):
-                members[name] = elsewhere(file, name)
-            elif isinstance(item, h5py.Dataset):
-                for part in parts_of(item):
-                    key = "/".join((name, *part.fields))
-                    if part.dtype:
-                        members[key] = member(file, key, item, part)
-                    else:
-                        skipped[key] = "text or another kind of value"
+                continue
+            try:
+                with library_errors(f"{file.label}:{shorten(name, 200)}"):
+                    if isinstance(item, Exception):
+                        raise item
+                    if lies_elsewhere(item):
+                        members[name] = elsewhere(file, name)
+                    elif isinstance(item, h5py.Dataset):
+                        for part in parts_of(item):
+                            key = "/".join((name, *part.fields))
+                            if part.dtype:
+                                members[key] = unpacked(item, member(file, key, item, part))
+                            else:
+                                skipped[key] = "text or another kind of value"
+            except FileError as error:
+                members[name] = failing(error)
     is_sorted = list(members) == sorted(members, key=lambda key: key.split("/"))
     found = _File(file.label, members, is_sorted=is_sorted, skipped=skipped)
-    found.links, found.file = links, file
+    found.links = links
     for name, target in links.items():
         if (key := found.resolved(name)) in members:
             members[name] = members[key]
         else:
             skipped[name] = f"a link to /{shorten(target)}"
     return found
+
+
+def extras(file: OpenFile) -> str:
+    with library_errors(file.label, DAMAGED), opened(file) as root:
+        items = {"/": root, **dict(walk(root))}.values()
+        if root.userblock_size or any(len(getattr(item, "attrs", ())) for item in items):
+            return "attributes"
+        return "groups" if any(isinstance(item, h5py.Group) and not len(item) for item in items) else ""

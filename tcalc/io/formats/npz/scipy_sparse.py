@@ -38,6 +38,9 @@ def read(archive: Container, scheme: str) -> SparseArray:
         with np.errstate(all="ignore"):
             sums = np.add.reduceat(numeric(values), firsts, dtype=dtype.accumulator.storage)
             indices, values = indices[firsts], convert(sums, dtype)
+        if dtype.is_integer and (values != sums).any():
+            problem = f"overflow: the entries that share an index add up to more than {dtype} holds"
+            raise FileError(archive.path, problem, hint="save it with a wider dtype")
     return SparseArray(np.ascontiguousarray(indices), values, shape)
 
 

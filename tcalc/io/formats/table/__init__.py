@@ -1,27 +1,22 @@
-"""Tables of numbers: CSV and its kin, compressed or not, read as float64."""
+"""Tables of numbers: CSV and its kin, compressed or not, read as float64 unless that would round whole numbers."""
 
 from __future__ import annotations
 
-import gzip
-import io
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import IO
 
 import numpy as np
 
-from tcalc.dtypes import numeric
+from tcalc.dtypes import Array
 from tcalc.errors import FileError, Notify
-from tcalc.io.binary import CHUNK, Reader, byte_count, library_errors, read_bytes, require_memory
 from tcalc.io.container import Container, Stored, listing, position_of, spelling_in
+from tcalc.io.formats.table import long_integers
 from tcalc.io.formats.table.cells import Cells, parse
-from tcalc.io.formats.table.notation import is_number, is_text
-from tcalc.io.formats.table.sheet import Sheet
-from tcalc.io.registry import Draft, NewFile, Specs
-from tcalc.storage import ArrayStore, FileStore, Layout, OpenFile, Store
+from tcalc.io.formats.table.sheet import Sheet, unpacked_bytes
+from tcalc.io.formats.table.writing import draft, draft_onto
+from tcalc.storage import ArrayStore, OpenFile, Store
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
-_CELLS_AT_ONCE = 1 << 16
+__all__ = ["draft", "draft_onto", "keys", "read", "read_key"]
 
 
 def keys(file: OpenFile) -> list[str]:
@@ -29,14 +24,15 @@ def keys(file: OpenFile) -> list[str]:
 
 
 def read(file: OpenFile, notify: Notify) -> Store | Container:
-    """One matrix, unless a named column holds text."""
+    """One matrix, unless a named column holds text or needs another dtype than the rest."""
     sheet = _sheet(file, notify)
-    columns = range(sheet.width > 1 and any(sheet.names) and not sheet.names[0], sheet.width)
+    columns = range(sheet.has_index, sheet.width)
     try:
         return _store(sheet, parse(sheet, columns), columns)
-    except FileError:
-        texts = [column for column in columns if _holds_text(sheet, column)]
-        if not texts or not (numbers := [column for column in columns if column not in texts and sheet.names[column]]):
+    except FileError as error:
+        texts = [column for column in columns if sheet.holds_text(column)]
+        numbers = [column for column in columns if column not in texts and sheet.names[column]]
+        if not (numbers and (texts or isinstance(error, _NoCommonDtype))):
             raise
     return _Columns(sheet, numbers, texts)
 
@@ -48,31 +44,41 @@ def read_key(file: OpenFile, key: str, notify: Notify) -> Store:
 
 
 def _sheet(file: OpenFile, notify: Notify, key: str | None = None) -> Sheet:
-    if read_bytes(file, 0, 2) != b"\x1f\x8b":
-        return Sheet(read_bytes(file, 0, file.size), file.label, notify, key)
-    parts, size = [], 0
-    with library_errors(file.label), gzip.open(io.BufferedReader(Reader(file))) as stream:
-        while part := stream.read(16 * CHUNK):
-            parts.append(part)
-            require_memory(file.label, 4 * (size := size + len(part)))
-    return Sheet(b"".join(parts), file.label, notify, key)
+    return Sheet(unpacked_bytes(file), file.label, notify, key)
 
 
-def _holds_text(sheet: Sheet, column: int) -> bool:
-    """Where there are numbers too, text is a typo."""
-    cells = [row[column] for row in sheet.sample if column < len(row)]
-    return sum(map(is_text, cells)) > 4 * sum(map(is_number, cells))
+class _NoCommonDtype(FileError):
+    pass
 
 
 def _store(sheet: Sheet, cells: Cells, columns: Sequence[int]) -> Store:
+    values = _unrounded(sheet, cells.values, columns)
     _note_holes(sheet, cells.holes)
-    store = ArrayStore(cells.values[:, 0] if len(columns) == 1 else cells.values)
+    store = ArrayStore(values[:, 0] if len(columns) == 1 else values)
     store.labels = tuple(sheet.names[column] for column in columns) if any(sheet.names) else ()
     return store
 
 
+def _unrounded(sheet: Sheet, values: Array, columns: Sequence[int]) -> Array:
+    """Long whole numbers make integers of the whole matrix, if all its numbers are whole."""
+    try:
+        found = {column: long_integers.exactly(sheet, column) for column in long_integers.suspects(values, columns)}
+    except FileError as error:
+        raise (_NoCommonDtype(error.message, hint=error.hint) if len(columns) > 1 else error) from None
+    if not (exact := {column: numbers for column, numbers in found.items() if numbers is not None}):
+        return values
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(next(iter(exact.values())).dtype)
+    for at, column in enumerate(columns):
+        if exact[column].dtype != whole.dtype if column in exact else (whole[:, at] != values[:, at]).any():
+            problem = f"float64 would round column {min(exact) + 1}, and {whole.dtype} cannot hold column {column + 1}"
+            raise _NoCommonDtype(sheet.label, problem, hint="give the table a header, and take its columns by name")
+        whole[:, at] = exact.get(column, whole[:, at])
+    return whole
+
+
 class _Columns(Container):
-    """The named columns of numbers in a table that also holds text."""
+    """The named columns of numbers in a table that makes no matrix."""
 
     noun = "column"
 
@@ -104,7 +110,7 @@ class _Columns(Container):
         """The one column of numbers is not the table."""
 
     def note_on_skipped(self) -> str:
-        return f"{self.path}: skipping the columns of text: {listing(self.skipped)}"
+        return f"{self.path}: skipping the columns of text: {listing(self.skipped)}" if self.skipped else ""
 
 
 def _note_holes(sheet: Sheet, holes: list[tuple[int, int]]) -> None:
@@ -112,33 +118,3 @@ def _note_holes(sheet: Sheet, holes: list[tuple[int, int]]) -> None:
         count = "an empty or NA cell is" if len(holes) == 1 else f"{len(holes):,} empty or NA cells are"
         place = "at" if len(holes) == 1 else "the first at"
         sheet.note(f"{count} read as NaN, {place} line {holes[0][0]}, column {holes[0][1] + 1}")
-
-
-def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
-    [(name, (shape, dtype, _))] = tensors.items()
-    if dtype.kind == "c":
-        raise FileError(
-            path, "a table cannot hold complex numbers", hint="write to an .npy, or use real(x) and imag(x)"
-        )
-    if len(shape) > 2 or 0 in shape:
-        raise FileError(path, f"a table cannot hold the shape {shape}", hint="write to an .npy, or reshape to a matrix")
-    store = FileStore(new_file(byte_count(shape, dtype)), 0, dtype, Layout.contiguous(shape))
-    separator = _SEPARATORS[path.lower().removesuffix(".gz")[-4:]]
-    width, size = shape[1] if len(shape) == 2 else 1, store.layout.size
-
-    def finish() -> OpenFile:
-        file = new_file(0)
-        with open(file.path, "wb") as plain, _compressing(plain, path) as stream:
-            for start in range(0, size, _CELLS_AT_ONCE):
-                store.read_run(start, run := np.empty(min(_CELLS_AT_ONCE, size - start), dtype.storage))
-                # Narrow floats get the digits of a float64, since that is what a table is read as.
-                cells = enumerate(numeric(run.view(np.uint8) if dtype.kind == "b" else run).tolist(), start + 1)
-                text = "".join([repr(cell) + (separator if count % width else "\n") for count, cell in cells])
-                stream.write(text.encode())
-        return file
-
-    return Draft({name: store}, finish)
-
-
-def _compressing(stream: IO[bytes], path: str) -> IO[bytes] | gzip.GzipFile:
-    return gzip.GzipFile("", "wb", 6, stream, mtime=0) if path.lower().endswith(".gz") else stream
