@@ -92,6 +92,7 @@ BARE_INT_ARRAY = DType("float64", "i")
 
 SPELLINGS = {**DTYPES, "f16": FLOAT16, "bf16": BFLOAT16, "f32": FLOAT32, "f64": FLOAT64}
 _BY_STORAGE = {dtype.storage: dtype for dtype in DTYPES.values()}
+_PRINTED = {np.dtype(object): FLOAT64}
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
@@ -105,8 +106,8 @@ def from_numpy(dtype: np.dtype[Any]) -> DType | None:
 
 
 def dtype_of(array: Array) -> DType:
-    """The dtype of an array in storage form."""
-    return _BY_STORAGE[array.dtype]
+    """The dtype of an array in storage form. Python's integers are bare numbers on their way to be printed."""
+    return _BY_STORAGE.get(array.dtype) or _PRINTED[array.dtype]
 
 
 @cache

@@ -13,6 +13,7 @@ import numpy as np
 from tcalc import io
 from tcalc.dtypes import Array, numeric
 from tcalc.engine import Program, Settings
+from tcalc.engine.guarded import GuardedProgram
 from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
 from tcalc.engine.plan.lower import lower
 from tcalc.engine.residence import device_stores, fit_on_device
@@ -80,6 +81,8 @@ class Session:
         """Whether loops must leave the graph whole, whatever that costs."""
         self.long_forces = 0
         """How often `force` had to go through a long history."""
+        self.assertions = 0
+        """How many were tested. A program that has one needs no result."""
         self._notify = notify
         self._noted: set[str] = set()
 
@@ -190,7 +193,7 @@ class Session:
     def program(self, results: Sequence[Result]) -> Program:
         """A sparse result is two outputs: its indices and its values."""
         nodes = [node for result in results for node in _nodes_of(result)]
-        return Program(nodes, self.settings, self.notify, self.known)
+        return GuardedProgram(nodes, self.settings, self.notify, self.known)
 
     def arrays(self, nodes: Sequence[Node]) -> list[Array]:
         """The values from one run, in memory."""

@@ -19,6 +19,7 @@ from tcalc.errors import FileError, TcalcError, printable
 from tcalc.graph.node import Node, ancestry
 from tcalc.io.container import listing
 from tcalc.job import Job, Request
+from tcalc.ops.guards import machine_arithmetic
 from tcalc.session import Session
 
 _USAGE = "tcalc check 'softmax(x)' x=x.npy --got out.npy"
@@ -39,10 +40,11 @@ def run(arguments: Arguments) -> int:
     expressions = [text for text in (arguments.upstream or "", *bindings.values()) if not io.is_path(text)]
     strays = _results_among(bindings, [*(script.text for script in scripts), *expressions])
     words = [*arguments.got, *(f"{name}={bindings.pop(name)}" for name in strays)]
-    session = open_session(arguments, bindings)
-    session.keeps_history = True  # The reference has to do every step again.
-    upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
-    job = Job(session, Request(scripts))
+    with machine_arithmetic():
+        session = open_session(arguments, bindings)
+        session.keeps_history = True  # The reference has to do every step again.
+        upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
+        job = Job(session, Request(scripts))
     targets = Targets(job)
     got = [output for word in words for output in _outputs(session, word, targets.results, targets.inputs)]
     _note_replaced(job, targets.assigned)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from tcalc.autodiff.reverse import gradients
 from tcalc.dtypes import FLOAT64, Array
 from tcalc.errors import DTypeError, Span
-from tcalc.graph.kinds import ELEMENTS
 from tcalc.graph.node import Node, ancestry, originating
 from tcalc.interpreter import Evaluated
+from tcalc.ops.overflow import in_floats
 from tcalc.ops.pointwise.arithmetic import abs_, clip
 from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.pointwise.exponential import log10
-from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, truth, where
+from tcalc.ops.pointwise.logic import equal, isfinite, isinf, isnan, where
 from tcalc.ops.rebuild import rebuilt
 from tcalc.ops.reduce.reductions import max_, mean, min_, sum_
 from tcalc.ops.sparse.tensor import Sparse
@@ -189,13 +189,7 @@ def _wraps(result: Node, span: Span) -> list[Node]:
                 steps = op.expand(*node.args, **node.params)
             counts += _wraps(steps, span) if steps else []
         elif op is CAST or (op.wraps and node.args[0].dtype.is_integer):
-            operands = tuple(arg if at in op.indices else cast(arg, FLOAT64) for at, arg in enumerate(node.args))
-            if op.unwrapped:
-                true = op.unwrapped(*operands)
-            else:
-                true = operands[0] if op is CAST else Node(op, operands, node.shape, FLOAT64, node.params)
-            if op.over == ELEMENTS:
-                true = where(isfinite(true) | truth(operands[-1]), true, 0)  # An integer over 0 is 0: no wrapping.
+            true = cast(node.args[0], FLOAT64) if op is CAST else in_floats(node, node.args)
             # Wrapping moves a value by a multiple of the dtype's range, and rounding moves it by far less.
             counts.append(sum_(~(abs_(true - cast(node, FLOAT64)) < 2.0 ** (8 * node.dtype.itemsize - 1))))
     return counts

@@ -64,6 +64,8 @@ class Rules(Op):
     unwrapped: for such an op that takes no floats, `(*operands)` gives its true value from operands in float64.
     textbook: `(*operands, **params)` gives the steps that people write and kernels take, where `expand` is more
         careful than that. `check` models their rounding, and formulas show them for an op that is no function.
+    half_square_slope: for an op with a kink at 0 whose square is smooth, `(node, position)` gives the gradient of
+        half that square, or None. See `tcalc.autodiff.cones`.
     sides: `(*operands)` gives a mask for each branch of an op that only picks among its operands, as `relu` does.
     formula: how to print an op that is not the function of its name. A template such as `slogdet({})[0]`, or
         `(*operands, **params)` gives a template, other nodes to print, or None.
@@ -91,6 +93,7 @@ class Rules(Op):
         wraps: bool = False,
         unwrapped: Callable[..., Node] | None = None,
         textbook: Callable[..., Node] | None = None,
+        half_square_slope: Callable[[Node, int], Node | None] | None = None,
         sides: Callable[..., Sequence[Node]] | None = None,
         formula: str | Callable[..., str | Node | None] | None = None,
         symbolic: Callable[..., Any] | None = None,
@@ -113,6 +116,7 @@ class Rules(Op):
         self.wraps = wraps or adds or scans or unwrapped is not None
         self.unwrapped = unwrapped
         self.textbook = textbook
+        self.half_square_slope = half_square_slope
         self.sides = sides
         self.formula = formula
         self.symbolic = symbolic

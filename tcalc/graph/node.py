@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tcalc.dtypes import Array, DType, Shape
 from tcalc.errors import Span
+from tcalc.graph.provenance import Provenance, inherited
 
 OPS: dict[str, Op] = {}
 OPERATORS: dict[str, Callable[..., Node]] = {}
@@ -28,6 +29,7 @@ class Origin(NamedTuple):
 
 _origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 _serials = itertools.count()
+_NOWHERE = Provenance.NONE
 
 
 def current_origin() -> Origin | None:
@@ -94,10 +96,10 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Node, Operan
 class Node:
     """One value. Nodes compare by identity: two that hold equal values are still two variables.
 
-    Only `tcalc.ops.history` changes a node after it was made.
+    Only `tcalc.ops.history` changes what a node is computed from.
     """
 
-    __slots__ = ("op", "args", "params", "shape", "dtype", "exact", "origin", "serial")
+    __slots__ = ("op", "args", "params", "shape", "dtype", "exact", "origin", "serial", "provenance", "steers_since")
 
     def __init__(
         self,
@@ -118,6 +120,13 @@ class Node:
         self.origin = _origin.get()
         self.serial = next(_serials)
         """Above those of its operands, so that a walk can stop at the oldest node that it looks for."""
+        self.provenance = _NOWHERE
+        for arg in args:
+            if arg.provenance:
+                self.provenance = inherited(args, dtype, op.indices)
+                break
+        self.steers_since = 0
+        """For a variable that is a coefficient or the start of a gradient step, a serial from just before that."""
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.dtype} {self.shape}>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from tcalc.dtypes import DType
+from tcalc.dtypes import INT64, DType
 from tcalc.errors import DTypeError, LimitError, Span
 from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import aliasing, arguments, pitfalls
@@ -19,6 +19,7 @@ from tcalc.interpreter.scope import LocalScope, as_variable
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Builtin, Module, UserFunction, Value, as_tensor, blaming, describe
 from tcalc.ops.leaves import bare
+from tcalc.ops.pointwise.casts import as_unbounded
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import MAX_NESTING, Syntax
 
@@ -59,6 +60,7 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         return inner.returned if callee.body.kind == "block" else value
     if isinstance(callee, DType) and len(positional) == 1 and isinstance(positional[0], str):
         return python.number_in(positional[0], callee)
+    is_pythons_int = callee is INT64 and target.value == "int"
     if isinstance(callee, DType) or (isinstance(callee, Module) and callee.name == "numpy.fft"):
         callee = builtin(callee.name.removeprefix("numpy."), numpy_style=True)
     if not isinstance(callee, Builtin):
@@ -73,6 +75,9 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     out = None if "out" in callee.function.signature.parameters else named.pop("out", None)
     mask = None if out is None or "where" in callee.function.signature.parameters else named.pop("where", None)
     result = _call_builtin(run, callee, positional, named, frame, span)
+    if is_pythons_int and isinstance(source := values[0], Node) and source.provenance.must_not_wrap:
+        with originating(Origin(span, "int64")):
+            return as_unbounded(result)
     if out is not None:
         place = next((part.children[0] for part in given if part.kind == "keyword" and part.value == "out"), syntax)
         with originating(Origin(span, callee.function.name)), blaming():

@@ -11,15 +11,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from tcalc.dtypes import FLOAT64, UINT64, Array, DType, convert, numeric
+from tcalc.dtypes import Array, DType, convert, numeric
 from tcalc.errors import Span, TcalcError, shorten
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.integers import Integers
 from tcalc.interpreter.sequences import is_named_list
 from tcalc.interpreter.values import Items, Value, dtype_in
 from tcalc.ops.leaves import STORED
-from tcalc.ops.pointwise.arithmetic import divide
-from tcalc.ops.pointwise.elementwise import CAST, Elementwise
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.registry import Context, Function
 from tcalc.storage.generated import Counting
 from tcalc.syntax import Syntax
@@ -41,7 +40,6 @@ _MOST_CHECKS = 64
 """Of one place in a loop."""
 _MOST_TYPED_NUMBERS, _MOST_COUNTED = 1 << 12, 1 << 20
 _NEW_LAST_AXIS = re.compile(r"(None|newaxis)[\s,]*\]\)*$")
-_SIGN_OF_A_NUMBER = re.compile(r"\s+[-+]")
 
 
 class Notes:
@@ -80,9 +78,6 @@ class Notes:
                 self._outer_broadcast(function, tensors, result, span)
             if not result.dtype.bare and result.dtype.itemsize < 8:
                 self._narrow_result(function, tensors, result, span)
-            elif result.dtype is FLOAT64 and _rounds_mixed_signs(tensors, result):
-                problem = "is float64, which rounds integers above 2^53; cast both to int64, or both to uint64"
-                self.give("mix uint64 with a signed integer", span, problem)
 
     def watch_integers(
         self, function: str, operands: Sequence[Value], named: Collection[str], result: Value, span: Span
@@ -112,14 +107,14 @@ class Notes:
     def _narrow_result(self, function: Function, tensors: list[Node], result: Node, span: Span) -> None:
         """NumPy makes a list `int64` or `float64`, where here it takes the dtype of the tensor beside it."""
         dtype = result.dtype
-        if dtype.kind == "b" and function.name == "add":
+        if dtype.kind == "b" and function.name == "add" and not result.provenance.must_not_wrap:
             self.give("add booleans", span, "is `or` on booleans; to count, cast one first, as in int32(a) + b")
         lists = [tensor for tensor in tensors if tensor.dtype.bare and tensor.shape and tensor.dtype.kind != "b"]
         if not lists or dtype.kind == "b" or not any(tensor.dtype is dtype for tensor in tensors):
             return
         made = [node for node in ancestry([result], lambda node: node.span == span) if node.span == span]
         if dtype.is_integer:
-            if any(node.op.wraps and node.dtype is dtype for node in made):
+            if not result.provenance.must_not_wrap and any(node.op.wraps and node.dtype is dtype for node in made):
                 problem = f"stays {dtype} and can wrap, where NumPy would widen it; for that, cast with int64(...)"
                 self.give("keep a narrow dtype beside a list", span, problem)
         elif (lost := self._first_lost([x for x in lists if any(x in n.args for n in made)], dtype)) is not None:
@@ -225,14 +220,6 @@ class Notes:
         if self._is_list_arithmetic(value):
             self.give("do arithmetic on lists", *self._list_arithmetic[value.serial])
 
-    def watch_item(self, item: Syntax, span: Span) -> None:
-        """`[0.5 -1.2]` is how NumPy prints two numbers."""
-        if item.kind == "operator" and len(item.children) == 2:
-            left, right = item.children
-            if right.kind == "literal" and _SIGN_OF_A_NUMBER.fullmatch(span.script.text, left.end, right.start):
-                problem = "is arithmetic, and so one item; for a list of numbers, put commas between them"
-                self.give("look like lists without commas", span, problem)
-
     def discarded(self, statement: Syntax, span: Span, *, in_function: bool) -> None:
         """A statement that is not the last, and assigns nothing."""
         remedy = f"assign it to a name, or {'return' if in_function else 'print'} it"
@@ -241,13 +228,6 @@ class Notes:
             if owner.kind == "name" and owner.value not in ("np", "numpy", "torch", "F"):
                 remedy = f"{owner.value} does not change in place, so write {owner.value} = {shorten(span.text)}"
         self.give("have a value that goes nowhere", span, f"has a value that goes nowhere; {remedy}")
-
-
-def _rounds_mixed_signs(tensors: list[Node], result: Node) -> bool:
-    """Whether the result is a float only because no integer dtype holds both uint64 and a signed integer."""
-    dtypes = {tensor.dtype for tensor in tensors if not tensor.dtype.bare}
-    is_mixed = UINT64 in dtypes and {dtype.kind for dtype in dtypes} == {"i", "u"}
-    return is_mixed and result.op is not divide and any(arg.op is CAST for arg in result.args)
 
 
 def _has_new_axis(column: Node) -> bool:

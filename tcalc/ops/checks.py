@@ -22,26 +22,31 @@ listener: ContextVar[Notify] = ContextVar("listener", default=lambda note: None)
 _ANY = Reduction("any_wrong", "maximum", "$a > $b ? $a : $b", lambda dtype: False, selects=True)
 
 
-def _raise_if(xp: Library, failed: Any, message: str, hint: str) -> Any:
+def _raise_if(xp: Library, failed: Any, message: str, hint: str, error: type[TcalcError] = TcalcError) -> Any:
     if bool(failed):
-        raise TcalcError(message, hint=hint)
+        raise error(message, hint=hint)
     return failed
 
 
-_RAISE_IF = Call("raise_if", compute=_raise_if, over=WHOLE)
+RAISE_IF = Call("raise_if", compute=_raise_if, over=WHOLE)
+
+
+def verdict_on(wrong: Node, report: Call, **params: Any) -> Node:
+    """One scalar, so that `wrong` can still stream."""
+    found = _ANY.node([wrong], (1,) * wrong.ndim, BOOL, axes=tuple(range(wrong.ndim))) if wrong.size != 1 else wrong
+    return report.node([reshape(found, ())], (), BOOL, **params)
 
 
 def _after(report: Call, x: Node, wrong: Node, **params: str) -> Node:
-    """The verdict is one scalar that `x` waits for, so both `x` and `wrong` can still stream."""
-    found = _ANY.node([wrong], (1,) * wrong.ndim, BOOL, axes=tuple(range(wrong.ndim))) if wrong.size != 1 else wrong
-    verdict, x = report.node([reshape(found, ())], (), BOOL, **params), cast(x, x.dtype.wide)
+    """`x`, once the verdict is in."""
+    verdict, x = verdict_on(wrong, report, **params), cast(x, x.dtype.wide)
     return WHERE.node([verdict, cast(False, x.dtype), x], x.shape, x.dtype)
 
 
 CHECKED = Composite(
     "checked",
     adjoint=lambda g, node, position: g,
-    expand=partial(_after, _RAISE_IF),
+    expand=partial(_after, RAISE_IF),
     local=True,
     over=ELEMENTS,
     same_as=0,

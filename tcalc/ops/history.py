@@ -39,6 +39,10 @@ def is_step(node: Node) -> bool:
     return node.op is VARIABLE and node.args[0].op is DETACH
 
 
+def may_hide_step(node: Node) -> bool:
+    return node.op is _FORGOTTEN or (node.op is DETACH and "step" in node.params)
+
+
 def copy_into_memory(leaf: Node) -> None:
     store = leaf.params["store"]
     leaf.params = {**leaf.params, "store": ArrayStore(store.load()).standing_for(store)}
@@ -67,10 +71,11 @@ def without_past(variable: Node, value: Node, sources: Sequence[Node]) -> Node:
     """A new variable like this one, whose history depended on the `sources`."""
     name = variable.params["name"]
     if is_step(variable):
-        held = variables.detach(value)
+        held = DETACH.node([value], value.shape, value.dtype, **variable.args[0].params)
     else:
         held = _FORGOTTEN.node([value, *sources], value.shape, value.dtype, name=name)
         held.exact = value.exact
+    held.provenance = variable.provenance
     return variables.variable(held, name, parameter=variable.params["parameter"])
 
 

@@ -22,6 +22,7 @@ from tcalc.dtypes import (
 )
 from tcalc.graph.kinds import Leaf
 from tcalc.graph.node import Node, Operand
+from tcalc.graph.provenance import of_file
 from tcalc.storage import Store
 
 CONSTANT = Leaf("constant")
@@ -36,7 +37,10 @@ def constant(value: Array, dtype: DType | None = None, exact: Array | None = Non
 
 
 def stored(store: Store, dtype: DType | None = None) -> Node:
-    return STORED.node((), store.shape, dtype or store.dtype, store=store)
+    leaf = STORED.node((), store.shape, dtype or store.dtype, store=store)
+    if store.is_from_file:
+        leaf.provenance = of_file(leaf.dtype)
+    return leaf
 
 
 def bare(numbers: Any) -> Node:
@@ -44,12 +48,12 @@ def bare(numbers: Any) -> Node:
     dtype = promote(*{_BARE[type(number)] for number in (numbers if isinstance(numbers, list) else [numbers])})
     if dtype.counts_as in "bi":
         return exact_constant(np.array(numbers, object), dtype)
-    return constant(_rounded(numbers, dtype), dtype)
+    return constant(rounded(numbers, dtype), dtype)
 
 
 def exact_constant(exact: Array, dtype: DType) -> Node:
     """Bare whole numbers or booleans, from an array of Python's own."""
-    return constant(_rounded(exact, dtype), dtype, exact)
+    return constant(rounded(exact, dtype), dtype, exact)
 
 
 def is_past_float64(node: Node) -> bool:
@@ -69,7 +73,7 @@ def tensor_dtype(*nodes: Node) -> DType:
     return dtype.concrete
 
 
-def _rounded(numbers: Any, dtype: DType) -> Array:
+def rounded(numbers: Any, dtype: DType) -> Array:
     try:
         return np.array(numbers, dtype.storage)
     except OverflowError:

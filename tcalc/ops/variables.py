@@ -32,6 +32,11 @@ def detach(x: Node) -> Node:
     return DETACH.node([x], x.shape, x.dtype)
 
 
+def stepped(x: Node) -> Node:
+    """The value of a gradient step, which starts afresh."""
+    return DETACH.node([x], x.shape, x.dtype, step=True)
+
+
 def binding_of(target: Node) -> Node:
     """The name that was passed for a parameter, so that a step can be wrapped in a function."""
     while target.params["parameter"] and target.args[0].op is VARIABLE:

@@ -130,10 +130,10 @@ def test_refusals(source, message):
 
 @pytest.mark.parametrize("jit", ["never", "always"])
 @pytest.mark.parametrize("source", ["int32(nan)", "int32(3e9)", "uint8([1.5, -1])", "full(2, inf, int64)"])
-def test_a_float_that_no_integer_holds_gets_a_note(source, jit):
-    assert "out of its range" in run(source, "--jit", jit).stderr
+def test_a_float_that_no_integer_holds_is_an_error(source, jit):
+    assert "out of its range" in run(source, "--jit", jit, status=2).stderr
 
 
 @pytest.mark.parametrize("source", ["int32([-2^31 - 0.5, 2^31 - 0.5])", "uint8(-0.9)", "x = int32(nan); 1"])
-def test_a_cast_that_fits_or_goes_unused_gets_no_note(source):
+def test_a_cast_that_fits_or_goes_unused_is_no_error(source):
     assert not run(source).stderr

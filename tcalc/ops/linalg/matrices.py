@@ -12,7 +12,7 @@ from tcalc.dtypes import DType, promote
 from tcalc.errors import ShapeError, TcalcError
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
-from tcalc.ops.checks import noted
+from tcalc.ops.guards import guarded
 from tcalc.ops.linalg.products import as_column, as_row, conjugate_transposed
 from tcalc.ops.pointwise.arithmetic import abs_, quotient
 from tcalc.ops.pointwise.complex_numbers import real
@@ -42,15 +42,15 @@ def largest_in(a: Node) -> Node:
     return (max_ if a.shape[-1] and a.shape[-2] else sum_)(abs_(detach(a)), (-2, -1), keepdims=True)
 
 
-def noted_if_asymmetric(a: Node, function: str, remedy: str) -> Node:
+def symmetric_or_refused(a: Node, function: str, remedy: str) -> Node:
     """For a function that reads one triangle. An element counts at the scale of its row's and column's diagonal."""
     held = detach(cast(a, quotient(a.dtype).wide)) / 4
     root = sqrt(abs_(diagonal(held, 0, -2, -1)))
     scale = abs_(held) + as_column(root) * as_row(root) + 1e-3 * largest_in(held)
     differs = abs_(held - conjugate_transposed(held)) > max(1e-3, 4 * a.dtype.epsilon) * scale
     kind = "Hermitian" if a.dtype.kind == "c" else "symmetric"
-    note = f"{function} reads only the lower triangle, and this matrix is far from {kind}; {remedy}"
-    return noted(a, any_(differs, (-2, -1), keepdims=True), note)
+    message = f"{function} reads only one triangle, and this matrix is far from {kind}"
+    return guarded(a, any_(differs, (-2, -1), keepdims=True), message, remedy)
 
 
 def require_matrices(function: str, a: Node, *, square: bool = True) -> None:

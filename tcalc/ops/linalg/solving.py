@@ -16,9 +16,9 @@ from tcalc.ops.linalg import lu
 from tcalc.ops.linalg.matrices import (
     factorising,
     hermitian,
-    noted_if_asymmetric,
     on_diagonal,
     require_matrices,
+    symmetric_or_refused,
     where_finite,
 )
 from tcalc.ops.linalg.products import MatrixCall, conjugate_transposed, family, transposed
@@ -167,7 +167,7 @@ CHOLESKY = MatrixCall("cholesky", compute=_factorise, adjoint=_cholesky_adjoint)
 def cholesky(a: Node, upper: bool | None = None) -> Node:
     require_matrices("cholesky", a)
     if upper is None:
-        a = noted_if_asymmetric(a, "cholesky", "pass (a + a.mT)/2, or upper=False if that is meant")
+        a = symmetric_or_refused(a, "cholesky", "pass (a + a.mT)/2, or upper=False if that is meant")
     lower = factorising(lambda a: CHOLESKY.node([hermitian(a, upper=bool(upper))], a.shape, a.dtype), a)
     return conjugate_transposed(lower) if upper else lower
 

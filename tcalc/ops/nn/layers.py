@@ -132,6 +132,11 @@ def _checked_classes(labels: Node, count: int, ignored: int | None = None) -> No
     return checked(labels, wrong, f"a class must be a whole number from 0 to {count - 1}")
 
 
+def _weighted(surprise: Node, weight: Node) -> Node:
+    """A class that is masked with -inf adds nothing where its weight is 0."""
+    return where(equal(weight, 0) & equal(surprise, math.inf), 0, surprise) * weight
+
+
 def _is(labels: Node, label: int) -> Node:
     return equal(labels, float(label))
 
@@ -179,23 +184,25 @@ def cross_entropy(
     require_shape("weight", weight, (count,), 2)
 
     def formula(logits: Node, weight: Node | None, shares: Node | None) -> Node:
+        if shares is None:
+            labels = expand_dims(_checked_classes(target, count, ignore_index), (axis,))
+            # A row that is ignored may hold anything, such as the -inf of padding.
+            logits = where(counted := ~_is(labels, ignore_index), logits, 0)
         surprise = 0 - log_softmax(logits, (axis,))
         if weight is not None:
             weight = reshape(weight, (count,) + (1,) * (input.ndim - axis - 1))
-            surprise = surprise * weight
+            surprise = _weighted(surprise, weight)
         if shares is not None:
-            losses, counted = sum_(surprise * shares, (axis,)), None
+            losses = sum_(_weighted(surprise, shares), (axis,))
         else:
-            labels = expand_dims(_checked_classes(target, count, ignore_index), (axis,))
-            counted = ~_is(labels, ignore_index)
             chosen = equal(labels, counting_along(input.shape, axis)) & counted
             losses = sum_(where(chosen, surprise, 0), (axis,))
         if label_smoothing:
-            uniform = mean(surprise if counted is None else where(counted, surprise, 0), (axis,))
-            losses = (1 - label_smoothing) * losses + label_smoothing * uniform
+            uniform = mean(surprise if shares is not None else where(counted, surprise, 0), (axis,))
+            losses = (1 - label_smoothing) * losses + label_smoothing * uniform if label_smoothing < 1 else uniform
         if reduction != "mean":
             return sum_(losses) if reduction == "sum" else losses
-        if counted is None:
+        if shares is not None:
             return mean(losses)
         # A ratio of means, since a sum of losses can overflow.
         weights = cast(counted, losses.dtype) if weight is None else sum_(where(chosen, weight, 0), (axis,))

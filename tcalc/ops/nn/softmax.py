@@ -10,10 +10,11 @@ from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.activations import family
-from tcalc.ops.pointwise.elementwise import careful, cast, floating, in_kernels, in_wide, require_kind
+from tcalc.ops.pointwise.elementwise import careful, cast, evaluated_as, floating, in_kernels, in_wide, require_kind
 from tcalc.ops.pointwise.exponential import exp, log, log1p
 from tcalc.ops.pointwise.formulas import gap
 from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.reduce.blocks import gains_by_blocks, summaries
 from tcalc.ops.reduce.reductions import MAX, SUM, count_along, kept_shape, over_axes, reduce
 from tcalc.ops.variables import detach
@@ -145,7 +146,10 @@ _SHARES = Composite("logsumexp_slope", expand=_expand_shares, adjoint=_softmax_a
 def _along(op: Composite, x: Node, axis: Axes) -> Node:
     require_kind(op.name, floating(x.dtype), "f", [x])
     axes = tuple(sorted(checked_axes(axis, x.ndim)))
-    return in_wide(lambda v: op.node([v], v.shape, v.dtype, axis=axes), x)
+    plain = in_wide(lambda v: op.node([v], v.shape, v.dtype, axis=axes), x)
+    if x.size and has_long_integers(x):
+        return evaluated_as(plain, _along(op, integer_difference(x, reduce(MAX, x, axes)), axes))
+    return plain
 
 
 @family.function("exp(x), scaled to sum to 1 along the axis.", example="softmax([1000, 1001, -inf])")

@@ -224,6 +224,7 @@ abs_ = elementwise(
     c_quick={"complex64": ("tc_quick_abs_$N($a)", "tc_abs_is_quick_$N($a)")},
     exact=abs,
     slope=lambda x, out: conj(sign(x)),
+    half_square_slope=lambda node, _: conj(node.args[0]),
     sides=lambda x: [x < 0, x > 0] if x.dtype.kind in "if" else [],
     keeps_zero=True,
 )

@@ -12,6 +12,7 @@ from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.arithmetic import abs_, family, floor_divide, mod, rint, sign
+from tcalc.ops.pointwise.casts import narrowed_to
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, in_wide, number
 from tcalc.ops.pointwise.logic import equal, isfinite, where
@@ -66,6 +67,8 @@ def _to_multiple(x: Node, step: Node) -> Node:
     """The nearest multiple of an even step, from the remainder, which is exact."""
     rest, half = mod(x, step), floor_divide(step, 2)
     up = (rest > half) | (equal(rest, half) & equal(mod(floor_divide(x, step), 2), 1))
+    if x.dtype.is_integer:
+        return (floor_divide(x, step) + up) * step  # No step overflows unless the result does.
     return x + where(up, step - rest, -rest)
 
 
@@ -74,7 +77,8 @@ def _round_integer(x: Node, decimals: int) -> Node:
     if x.dtype.bare:
         return _to_multiple(x, bare(step))
     wide = cast(x, x.dtype.accumulator)
-    return cast(_to_multiple(wide, bare(step)) if step <= np.iinfo(wide.dtype.storage).max else wide * 0, x.dtype)
+    nearest = _to_multiple(wide, bare(step)) if step <= np.iinfo(wide.dtype.storage).max else wide * 0
+    return narrowed_to(nearest, x.dtype, "round")
 
 
 def _round_float(x: Node, decimals: int) -> Node:

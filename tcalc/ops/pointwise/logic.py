@@ -190,7 +190,7 @@ def _shift(name: str, symbol: str, summary: str, c: dict[str, str]) -> Binary:
 
 # C leaves a shift past the width undefined. NumPy shifts every bit out.
 _IN_RANGE = "($U)$b < 8 * sizeof($T)"
-left_shift = _shift("left_shift", "<<", "x << y: x*2^y, which wraps.", {"iu": f"{_IN_RANGE} ? ($U)$a << $b : 0"})
+left_shift = _shift("left_shift", "<<", "x << y: x*2^y.", {"iu": f"{_IN_RANGE} ? ($U)$a << $b : 0"})
 right_shift = _shift(
     "right_shift",
     ">>",
@@ -202,6 +202,11 @@ right_shift = _shift(
 def truth(x: Node) -> Node:
     """Whether each element is other than 0."""
     return cast(x, boolean(x.dtype))
+
+
+def holds(x: Node) -> Node:
+    """`truth` for an assertion, which a NaN does not satisfy."""
+    return truth(x) & equal(x, x) if x.dtype.counts_as in "fc" else truth(x)
 
 
 @family.function("Whether both are other than 0.", example="logical_and([0, 1, 2], [3, 0, 4])")

@@ -287,6 +287,7 @@ hypot: Elementwise = elementwise(
     accepts="f",
     ufunc="hypot",
     c="hypot$f($a, $b)",
+    half_square_slope=lambda node, position: node.args[position],
     cost=15,
     slope=(
         lambda x, y, out: Selected(_HYPOT_SLOPE(x, y), not_equal(x, 0) | not_equal(y, 0)),

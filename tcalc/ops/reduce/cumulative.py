@@ -11,9 +11,14 @@ from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.kinds import Call, Library, Scan
 from tcalc.graph.node import Node
+from tcalc.ops.guards import with_fallback
+from tcalc.ops.pointwise.arithmetic import abs_, rint
 from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
 from tcalc.ops.pointwise.elementwise import cast, same
-from tcalc.ops.pointwise.logic import equal, where
+from tcalc.ops.pointwise.exponential import log2
+from tcalc.ops.pointwise.float_parts import ldexp, split_exponent
+from tcalc.ops.pointwise.logic import equal, isfinite, not_equal, where
 from tcalc.ops.reduce.reductions import kept_shape, total_dtype
 from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.repeating import along_an_axis, flip
@@ -110,13 +115,62 @@ def _exact_cumprod(x: Array, axis: int) -> Any:
 CUMPROD = Scan("cumprod", "multiply", "$a * $b", 1, exact=_exact_cumprod, adjoint=_cumprod_adjoint, scans=True)
 
 
+def _last(totals: Node, axis: int) -> Node:
+    return take_range(totals, axis, range(totals.shape[axis] - 1, totals.shape[axis]))
+
+
+def _doubtful_sums(totals: Node, x: Node, axis: int) -> Node:
+    """A total that has overflowed stays so. Whole rows are tested where they are made, and need not be kept for it."""
+    return ~isfinite(totals if axis == x.ndim - 1 > 0 else _last(totals, axis))
+
+
+def _careful_sums(totals: Node, x: Node, axis: int) -> Node:
+    room = 2.0 ** x.shape[axis].bit_length()
+
+    def mended(total: Node, terms: Node) -> Node:
+        scaled = CUMSUM.node([terms / room], x.shape, terms.dtype, axis=axis, backward=False)
+        return where(isfinite(total), total, scaled * room)
+
+    if x.dtype.kind == "c":
+        return complex_(mended(real(totals), real(x)), mended(imag(totals), imag(x)))
+    return mended(totals, x)
+
+
+def _doubtful_products(totals: Node, x: Node, axis: int) -> Node:
+    """Where a factor leads back towards the range that the total has left."""
+    size, factor = abs_(totals), abs_(x)
+    return ((size < float(np.finfo(totals.dtype.storage).tiny)) & (factor > 1)) | (~isfinite(size) & (factor < 1))
+
+
+def _careful_products(totals: Node, x: Node, axis: int) -> Node:
+    """Each factor is scaled by a power of 2 that keeps the total near 1, which changes none of its digits."""
+    x = cast(x, x.dtype.accumulator)
+    mantissas, exponents = split_exponent(x)
+    bits = where(isfinite(x) & not_equal(x, 0), exponents + log2(abs_(mantissas)), 0)
+    powers = rint(CUMSUM.node([bits], x.shape, bits.dtype, axis=axis, backward=False))
+    factors = ldexp(x, _delayed(powers, axis, 0) - powers)
+    return ldexp(CUMPROD.node([factors], x.shape, x.dtype, axis=axis), powers)
+
+
+_IN_RANGE = {
+    CUMSUM: with_fallback("sums_in_range", _doubtful_sums, _careful_sums, over="axis"),
+    CUMPROD: with_fallback("products_in_range", _doubtful_products, _careful_products, over="axis"),
+}
+
+
 def _running(op: Scan, x: Node, axis: int | None, dtype: DType | None, **params: Any) -> Node:
     x = astype(x, dtype) if dtype else cast(x, same(x.dtype))
     if axis is None or not x.ndim:
         x = flatten(x)
     dtype = dtype or total_dtype(x.dtype)
     axis = checked_axis(axis or 0, x.ndim)
-    return cast(op.node([cast(x, x.dtype.wide)], x.shape, dtype.wide, axis=axis, **params), dtype)
+    x = cast(x, x.dtype.wide)
+    totals = op.node([x], x.shape, dtype.wide, axis=axis, **params)
+    # The accumulator has room for any sum of float32.
+    can_overflow = x.dtype.counts_as in "fc" and (op is CUMPROD or x.dtype.real.itemsize == 8)
+    if can_overflow and x.shape[axis] > 2:
+        totals = _IN_RANGE[op].node([totals, x], x.shape, totals.dtype, axis=axis)
+    return cast(totals, dtype)
 
 
 @along_an_axis.function("The running sum. By default x counts as flat.", example="cumsum([1, 2, 3])")

@@ -71,6 +71,7 @@ NORM = Composite(
     local=True,
     over="axes",
     textbook=_textbook_norm,
+    half_square_slope=lambda node, _: conj(node.args[0]) if node.params["ord"] == 2 else None,
     formula=_norm_formula,
 )
 

@@ -16,7 +16,7 @@ from tcalc.graph.kinds import Composite, Library, Reduction, Selected
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.arithmetic import abs_, add, maximum, minimum, quotient, rint
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import as_machine, astype, stored_into
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
 from tcalc.ops.pointwise.elementwise import cast, cast_all, evaluated_as, in_wide, require_kind, same
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, truth, where
@@ -88,7 +88,7 @@ def starting_from(initial: Node | None, combine: Callable[[Node, Node], Node], r
         return result
     if initial.ndim:
         raise ShapeError(f"initial must be one number, and its shape is {initial.shape}")
-    return combine(result, initial if result.dtype.bare else astype(initial, result.dtype))
+    return combine(result, initial if result.dtype.bare else stored_into(initial, result.dtype))
 
 
 @family.function("The sum.", example="sum([[1, 2], [3, 4]], axis=0)")
@@ -126,7 +126,7 @@ def _integer_sum(x: Node, axes: tuple[int, ...]) -> Node:
     """As a float. A wrapping sum has the low 64 bits exactly, and a sum of floats tells how often it wrapped."""
     if x.dtype.bare:
         return reduce(SUM, x, axes)
-    low = cast(cast(reduce(SUM, x, axes), INT64), FLOAT64)
+    low = cast(cast(reduce(SUM, as_machine(x), axes), INT64), FLOAT64)
     return low + 2.0**64 * rint((reduce(SUM, cast(x, FLOAT64), axes) - low) / 2.0**64)
 
 

@@ -158,6 +158,11 @@ def _std_adjoint(g: Node, node: Node, position: int) -> Selected:
     return Selected(evaluated_as(plain, scaled), not_equal(node, 0))
 
 
+def _half_variance_slope(node: Node, position: int) -> Node:
+    (x,) = node.args
+    return conj(DEVIATION.node([x], x.shape, x.dtype, axes=node.params["axes"])) / _freedom(x, **node.params)
+
+
 def _textbook_var(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
     size = abs_(x - mean(x, axes, keepdims=True))
     return reduce(SUM, size * size, axes) / _freedom(x, axes, ddof)
@@ -168,6 +173,7 @@ STD = Composite(
     "std",
     expand=_expand_std,
     adjoint=_std_adjoint,
+    half_square_slope=_half_variance_slope,
     local=True,
     over="axes",
     textbook=lambda x, axes, ddof: sqrt(_textbook_var(x, axes, ddof)),

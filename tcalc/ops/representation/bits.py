@@ -12,6 +12,7 @@ from tcalc.graph.kinds import ELEMENTS, Composite, Selected
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise import casts, float_parts, logic
 from tcalc.ops.pointwise.arithmetic import abs_, family, sign
+from tcalc.ops.pointwise.casts import as_machine
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
 from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, elementwise, floating, in_wide, require_kind
 from tcalc.ops.pointwise.logic import as_integers, equal, isnan, left_shift, not_equal, right_shift, where
@@ -102,7 +103,7 @@ def _merged(parts: Node) -> Node:
     example="view(float16([1, -2]), uint16)",
 )
 def view(x: Node, dtype: DType) -> Node:
-    x = cast(x, INT64 if x.dtype.is_bare_int else x.dtype.concrete)
+    x = as_machine(cast(x, INT64 if x.dtype.is_bare_int else x.dtype.concrete))
     if x.dtype.kind == "c":
         return view(_merged(stack([real(x), imag(x)], -1)), dtype)
     if dtype.kind == "c":
@@ -196,7 +197,7 @@ def ldexp(x: Node, y: Node) -> Node:
 
 @logic.family.function("How many bits of abs(x) are set.", example="bitwise_count([7, 8, 255])", keeps_zero=True)
 def bitwise_count(x: Node) -> Node:
-    bits = cast(abs_(as_integers(x, "bitwise_count")), DTYPES["uint64"])
+    bits = cast(abs_(as_machine(as_integers(x, "bitwise_count"))), DTYPES["uint64"])
     for width, mask in ((1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)):
         bits = (bits & mask) + (right_shift(bits, width) & mask)
     return cast(right_shift(bits * 0x0101010101010101, 56), DTYPES["uint8"])

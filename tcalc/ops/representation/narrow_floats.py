@@ -8,6 +8,7 @@ from tcalc.dtypes import FLOAT32, FLOAT64
 from tcalc.float_formats import FLOAT_FORMATS, FloatFormat
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
+from tcalc.ops.guards import guarded
 from tcalc.ops.pointwise.arithmetic import abs_, maximum, rint, sign
 from tcalc.ops.pointwise.casts import family
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, require_kind
@@ -54,7 +55,11 @@ def _define(name: str, summary: str, example: str) -> None:
         if name == "float8_e4m3fn":
             note = "float8_e4m3fn gave NaN for a value past 448, where PyTorch saturates; clip(x, -448, 448) first"
             return noted(result, isnan(result) & ~isnan(x), note)
-        return noted(result, isnan(x), "float4_e2m1fn has no NaN, and gave 0") if name == "float4_e2m1fn" else result
+        return (
+            guarded(result, isnan(x), "float4_e2m1fn has no NaN", "replace it first, with nan_to_num(x)")
+            if name == "float4_e2m1fn"
+            else result
+        )
 
 
 _define("float8_e4m3fn", "x rounded to 3 mantissa bits, as float32. Past 448 it is NaN.", "[0.3, 100, 448]")

@@ -10,7 +10,7 @@ from tcalc.graph.broadcasting import checked_axis, checked_shape
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node, stored, tensor_dtype
 from tcalc.ops.pointwise.arithmetic import abs_, floor, floor_divide, maximum, mod
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import astype, stored_into
 from tcalc.ops.pointwise.elementwise import careful, cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference, wrapped_int64
@@ -35,7 +35,7 @@ def counting_along(shape: Shape, axis: int) -> Node:
 @family.function("A tensor filled with one value.", example="full((2, 2), 7)", ignores="order device")
 def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     value = as_node(fill_value)
-    return broadcast_to(astype(value, dtype or tensor_dtype(value)), shape)
+    return broadcast_to(astype(value, dtype) if dtype else stored_into(value, tensor_dtype(value)), shape)
 
 
 @family.function("A tensor of zeros.", example="zeros((2, 3))", ignores="order device")

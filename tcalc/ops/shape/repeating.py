@@ -11,7 +11,7 @@ from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis, padded
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node
-from tcalc.ops.pointwise.casts import as_element_of, astype
+from tcalc.ops.pointwise.casts import as_element_of, stored_into
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.views import broadcast_to, concatenate, family, flatten, reshape, take_box, take_range
 
@@ -73,7 +73,7 @@ def pairs_for_axes(x: Node, pad_width: Array, values: Node, name: str) -> Iterat
 def pad(x: Node, pad_width: Array, constant_values: Operand = 0) -> Node:
     """x with constants around it. The other modes are in `padding`."""
     fill = as_node(constant_values)
-    fill = as_element_of(x, fill, "pad") if x.dtype.is_inexact else astype(fill, x.dtype)
+    fill = as_element_of(x, fill, "pad") if x.dtype.is_inexact else stored_into(fill, x.dtype)
     for axis, widths, values in pairs_for_axes(x, pad_width, fill, "constant_values"):
         before, after = map(broadcast_to, values, [(*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in widths])
         x = concatenate([before, x, after], axis)

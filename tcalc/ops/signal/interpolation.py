@@ -5,7 +5,7 @@ from __future__ import annotations
 from tcalc.dtypes import FLOAT64, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.node import Node
-from tcalc.ops.checks import noted
+from tcalc.ops.guards import guarded
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.arithmetic import abs_, clip, mod
 from tcalc.ops.pointwise.elementwise import cast, require_kind
@@ -62,4 +62,4 @@ def interp(
     first, last, at_first, at_last = (reshape(end, ()) for end in (*_ends(xp), *_ends(fp)))
     result = where(x < first, left or at_first, where(x > last, right or at_last, inside))
     falls = any_(take_range(xp, 0, range(1, xp.size)) < take_range(xp, 0, range(xp.size - 1)))
-    return noted(result, falls, "interp needs xp in rising order, and it is not; sort xp and fp by argsort(xp) first")
+    return guarded(result, falls, "interp needs xp in rising order, and it is not", "sort xp and fp by argsort(xp)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tcalc.dtypes import promote
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.node import Node
-from tcalc.ops.checks import noted
+from tcalc.ops.guards import guarded
 from tcalc.ops.leaves import as_node
 from tcalc.ops.linalg.least_squares import least_squares, pinv
 from tcalc.ops.linalg.matrices import in_double, largest_in, rounded_to
@@ -96,7 +96,7 @@ def polyfit(
     if full:
         residuals = take_range(residuals, 0, range(residuals.size * (x.size > count)))
         return p, rounded_to(dtype, residuals), rank, rounded_to(dtype, s), as_node(cutoff)
-    p = noted(p, rank < count, "the points do not determine a polynomial of this degree; lower it, or centre x")
+    p = guarded(p, rank < count, "the points do not determine a polynomial of this degree", "lower it, or centre x")
     if not cov:
         return p
     if cov != "unscaled" and x.size <= count:

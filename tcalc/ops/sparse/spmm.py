@@ -15,6 +15,7 @@ from tcalc.graph.kinds import WHOLE, Call, Library
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.products import matmul
+from tcalc.ops.pointwise.casts import narrowed_to
 from tcalc.ops.pointwise.elementwise import cast, same
 from tcalc.ops.shape.repeating import pad
 from tcalc.ops.shape.views import broadcast_to, reshape, swapaxes, transpose
@@ -60,7 +61,7 @@ def _sampled_adjoint(g: Node, node: Node, position: int) -> Node:
     return _product(g, b, rows, columns, a.shape[0]) if position == 0 else _product(g, a, columns, rows, b.shape[0])
 
 
-_PRODUCT = Call("sparse_product", compute=_multiply, adjoint=_product_adjoint, over=WHOLE)
+_PRODUCT = Call("sparse_product", compute=_multiply, adjoint=_product_adjoint, over=WHOLE, indices=(2, 3), wraps=True)
 # a @ b.T at these entries only (SDDMM).
 _SAMPLED = Call("sampled_product", compute=_sample, adjoint=_sampled_adjoint, over=WHOLE)
 
@@ -103,4 +104,5 @@ def sparse_matmul(a: Node | Sparse, b: Node | Sparse) -> Node:
         entries, axes = _with_rank(b, rank - len(b.shape) - after, after), (rank - 1, rank - 2)
         other = swapaxes(reshape(a, padded(a.shape, rank)), -1, -2)
     product = _stacked_product(entries.holding(cast(entries.values, dtype.wide)), *axes, cast(other, dtype.wide))
-    return cast(reshape(product if isinstance(a, Sparse) else swapaxes(product, -1, -2), shape), dtype)
+    product = reshape(product if isinstance(a, Sparse) else swapaxes(product, -1, -2), shape)
+    return narrowed_to(product, dtype, "matmul")

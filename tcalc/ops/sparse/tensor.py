@@ -12,7 +12,7 @@ from tcalc.errors import DTypeError, LimitError, ShapeError, TcalcError
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare, stored
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import astype, stored_into
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.reduce.reductions import count_nonzero, kept_shape, sum_, total_dtype
@@ -143,7 +143,7 @@ def sparse_sum(x: Sparse, axis: Axes = None, dtype: DType | None = None, keepdim
     axes = checked_axes(axis, len(x.shape))
     kept = [at for at in range(len(x.shape)) if at not in axes]
     if kept:
-        terms = astype(x.values, dtype or total_dtype(x.dtype))
+        terms = astype(x.values, dtype) if dtype else stored_into(x.values, total_dtype(x.dtype))
         total = _scattered(x, terms, kept)
     else:
         total = sum_(x.values, dtype=dtype)

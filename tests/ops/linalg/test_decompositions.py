@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tcalc
+from tcalc import TcalcError
 from tests.ops.linalg.test_linalg import assert_derivative, random, with_singular_values
 from tests.support import assert_matches, evaluate
 
@@ -24,11 +25,15 @@ def with_notes(source, **inputs):
         ("cholesky([[1e12, 0, 0], [0, 4e6, 1e6], [0, -1e6, 4e6]])", "upper=False"),
         ("eigvalsh([[1, 1.7e308], [-1.7e308, 1]])", "symmetric"),
         ("polyfit([1, 1, 1], [1, 2, 3], 1)", "lower it"),
-        ("lstsq(ones((3, 2)), [1, 2, 3])[1]", "dependent"),
     ],
 )
-def test_a_note_gives_the_remedy(source, remedy):
-    assert remedy in with_notes(source)[1]
+def test_an_error_gives_the_remedy(source, remedy):
+    with pytest.raises(TcalcError, match=remedy):
+        with_notes(source)
+
+
+def test_residuals_of_dependent_columns_get_a_note():
+    assert "dependent" in with_notes("lstsq(ones((3, 2)), [1, 2, 3])[1]")[1]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def test_vectors_of_repeated_values_give_nan_and_a_note_in_place_of_noise(source
     assert np.isnan(got).any() and "no gradient" in notes
 
 
-@pytest.mark.parametrize("source", ["eigh(a)[1][:, -1]^2", "svd(a)[0][:, 0]^2", "svd(a[:, :2], False)[2][0]^2"])
+@pytest.mark.parametrize("source", ["eigh(a, 'L')[1][:, -1]^2", "svd(a)[0][:, 0]^2", "svd(a[:, :2], False)[2][0]^2"])
 def test_a_lone_vector_is_smooth_beside_repeated_values(source):
     assert_derivative(f"({source})[0]", np.outer([3.0, 1, 2], [3.0, 1, 2]), 1)
     assert_derivative(f"({source})[0]", np.diag([1.0, 0, 0]), 1)
@@ -80,7 +85,7 @@ def test_complex_singular_vectors_have_true_gradients_and_rebuild_the_matrix(sha
     assert_matches(u[:, : len(s)] * s @ vh[: len(s)], a)
 
 
-@pytest.mark.parametrize("source", ["eigh(a)[1]", "svd(a)[0]", "eig(a)[1]", "qr(a)[0]", "pinv(a[:2])"])
+@pytest.mark.parametrize("source", ["eigh(a, 'L')[1]", "svd(a)[0]", "eig(a)[1]", "qr(a)[0]", "pinv(a[:2])"])
 def test_third_derivatives(source):
     assert_derivative(f"sin({source})", random(3, 3) + np.diag([4, 8, 13]), 3)
 

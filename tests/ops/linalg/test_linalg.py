@@ -103,7 +103,7 @@ def test_slogdet_of_a_singular_matrix_spares_the_rest_of_its_stack(calc):
 @pytest.mark.parametrize("values", [(2, 2, 2), (3, 1, 1), (2, 0, 0), (0, 0, 0), (1 + 1e-10, 1, 0.5)], ids=str)
 def test_symmetric_functions_are_smooth_at_repeated_values(values, order, kind):
     q = np.linalg.qr(random(3, 3, kind=kind))[0]
-    assert_derivative("sum(exp(eigvalsh(a) / 2)) * sum(eigvalsh(a)^2 + 1)", q * values @ q.conj().T, order)
+    assert_derivative("sum(exp(eigvalsh(a, 'L') / 2)) * sum(eigvalsh(a, 'L')^2 + 1)", q * values @ q.conj().T, order)
     for shape in (3, 3), (4, 3), (3, 4):
         assert_derivative("sum(cos(svdvals(a)))^2", with_singular_values(values, *shape, kind), order)
 
@@ -142,7 +142,15 @@ def test_a_lone_eigenvalue_is_smooth_beside_repeated_ones():
 
 @pytest.mark.parametrize("kind", "fc")
 @pytest.mark.parametrize(
-    "source", ["eigvalsh(a)", "svdvals(a)", "svdvals(a[:2])", "svdvals(a[:, :2])", "cholesky(a)", "slogdet(a)[0]"]
+    "source",
+    [
+        "eigvalsh(a, 'L')",
+        "svdvals(a)",
+        "svdvals(a[:2])",
+        "svdvals(a[:, :2])",
+        "cholesky(a, upper=False)",
+        "slogdet(a)[0]",
+    ],
 )
 def test_third_derivatives(source, kind):
     assert_derivative(f"sin({source})", random(3, 3, kind=kind) + np.diag([4, 6, 9]), 3)

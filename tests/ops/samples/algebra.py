@@ -23,6 +23,12 @@ def upright(vectors):
     return vectors * np.sign(vectors[..., :1, :])
 
 
+def eigenvalues(a):
+    """Real where they all are. From 2.5 on, NumPy's are always complex."""
+    values = np.linalg.eigvals(a)
+    return values if np.iscomplexobj(a) or values.imag.any() else values.real
+
+
 ROWS = [
     Row("matmul(a, b)", lambda a, b: a @ b, a=ANY, b=OTHER.T, **EXACT),
     Row("a @ b", lambda a, b: a @ b, a=STACK, b=VECTOR, **EXACT),
@@ -42,9 +48,9 @@ ROWS = [
     Row("det(singular)", lambda singular: np.linalg.det(singular), singular=SINGULAR, kinds="f"),
     Row("slogdet(-a)[0]", lambda a: np.linalg.slogdet(-a)[0], a=STACK),
     Row("slogdet(a)[1]", lambda a: np.linalg.slogdet(a)[1], a=STACK, **NUMBERS),
-    Row("cholesky(a)", lambda a: np.linalg.cholesky(a), a=STACK, **NUMBERS),
+    Row("cholesky(a, upper=False)", lambda a: np.linalg.cholesky(a), a=STACK, **NUMBERS),
     Row("cholesky(a, upper=True)", lambda a: np.linalg.cholesky(a, upper=True), a=SQUARE),
-    Row("eigvalsh(a)", lambda a: np.linalg.eigvalsh(a), a=STACK, **EXACT),
+    Row('eigvalsh(a, "L")', lambda a: np.linalg.eigvalsh(a), a=STACK, **EXACT),
     Row('eigvalsh(a, "U")', lambda a: np.linalg.eigvalsh(a, "U"), a=SQUARE),
     Row("svdvals(a)", lambda a: np.linalg.svdvals(a), a=CUBE, **EXACT),
     Row("svdvals(a.T)", lambda a: np.linalg.svdvals(a.T), a=ANY.T),
@@ -55,8 +61,8 @@ ROWS = [
         b=np.arange(18) / 8,
         orders=0,
     ),
-    Row("eigh(a)[0]", lambda a: np.linalg.eigh(a)[0], a=STACK, **NUMBERS),
-    Row("eigh(a)[1] * sign(eigh(a)[1][:1])", lambda a: upright(np.linalg.eigh(a)[1]), a=SQUARE, slack=10),
+    Row('eigh(a, "L")[0]', lambda a: np.linalg.eigh(a)[0], a=STACK, **NUMBERS),
+    Row('eigh(a, "L")[1] * sign(eigh(a, "L")[1][:1])', lambda a: upright(np.linalg.eigh(a)[1]), a=SQUARE, slack=10),
     Row("svd(a)[1]", lambda a: np.linalg.svd(a)[1], a=CUBE, **NUMBERS),
     Row("svd(a)[2] * sign(svd(a)[2][:, :1])", lambda a: upright(np.linalg.svd(a)[2].T).T, a=SQUARE, slack=10),
     Row(
@@ -67,7 +73,7 @@ ROWS = [
     ),
     Row("abs(svd(a)[2])", lambda a: abs(np.linalg.svd(a)[2]), a=ANY, slack=10, orders=1),
     Row("eig(a)[1]", lambda a: np.linalg.eig(a)[1], a=TURN, slack=10, empty=False),
-    Row("eigvals(a)", lambda a: np.linalg.eigvals(a), a=np.triu(STACK) + 1 / 8, **NUMBERS),
+    Row("eigvals(a)", eigenvalues, a=np.triu(STACK) + 1 / 8, **NUMBERS),
     Row("qr(a)[0]", lambda a: np.linalg.qr(a)[0], a=CUBE, **NUMBERS),
     Row('qr(a, "complete")[0]', lambda a: np.linalg.qr(a, "complete")[0], a=ANY.T, kinds="f"),
     Row('qr(a, "r")', lambda a: np.linalg.qr(a, "r"), a=ANY),
@@ -91,7 +97,13 @@ ROWS = [
     Row("vdot(a, b)", lambda a, b: np.vdot(a, b), a=ANY, b=OTHER.T),
     Row("kron(a, b)", lambda a, b: np.kron(a, b), a=VECTOR, b=ANY, **EXACT),
     Row("cross(a, b)", lambda a, b: np.cross(a, b), a=ANY, b=VECTOR, empty=False, **NUMBERS),
-    Row("cross(a, b, axis=0)", lambda a, b: np.cross(a, b, axis=0), a=ANY, b=SQUARE, empty=False),
+    Row(
+        "cross(a, b, axis=0)",
+        lambda a, b: np.cross(np.pad(a, ((0, 1), (0, 0))), b, axis=0),
+        a=ANY,
+        b=SQUARE,
+        empty=False,
+    ),
     Row("matrix_transpose(a)", lambda a: np.matrix_transpose(a), a=CUBE, kinds="f"),
 ]
 

@@ -10,6 +10,18 @@ KNOTS = np.array([-2.0, 0.5, 1.5])
 COUNTS = np.array([3, 0, 3])
 EXACT = {"kinds": "if", "orders": 0}
 
+
+def interp(**option):
+    def reference(x, knots, y):
+        if not knots.size:  # NumPy raises this too, but from 2.5 on only if there is an x.
+            raise ValueError("there are no points to interpolate between")
+        return np.interp(x, knots, y, **option)
+
+    [(name, value)] = option.items()
+    source = f"interp(x, knots, y, {name}={value})"
+    return Row(source, reference, kinds="f", x=ANY, knots=KNOTS, y=VECTOR, dtype="float64")
+
+
 ROWS = [
     pasted(
         "take(x, i, axis=1) + take(x, i * 5, mode='wrap') + take(x, i * 5, mode='clip')", x=ANY, i=ROWS_OF, empty=False
@@ -54,8 +66,8 @@ ROWS = [
     pasted("gradient(x, knots, axis=1, edge_order=2)", x=ANY, knots=KNOTS),
     pasted("trapezoid(x, knots) + trapezoid(x.T, dx=2, axis=0)", x=ANY, knots=KNOTS),
     pasted("unwrap(4 * x)", x=ANY, slack=4),
-    pasted("interp(x, knots, y, right=9)", x=ANY, knots=KNOTS, y=VECTOR, dtype="float64"),
-    pasted("interp(x, knots, y, period=4)", x=ANY, knots=KNOTS, y=VECTOR, dtype="float64"),
+    interp(right=9),
+    interp(period=4),
 ]
 
 EXTREMES = [
