@@ -10,6 +10,7 @@ from tcalc.api.tensors import NUMBERS, numpy_dtype
 from tcalc.dtypes import Shape
 from tcalc.errors import Notify
 from tcalc.ops.checks import listener
+from tcalc.ops.guards import NeedsCare
 from tcalc.storage import Store
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class WarmCalls:
             addresses += [result.data.ptr for result in results]
             addresses += call.constants.values()
             call.launches([addresses[at] + shift for at, shift in call.slots])
+        except NeedsCare:
+            return None
         except Exception:
             from tcalc.engine.gpu.device import explained
 

@@ -37,7 +37,7 @@ _MOST_UNPROJECTED = 1 << 30
 class Program:
     """Nodes that are ready to be computed, any number of times.
 
-    `known` holds the values of nodes that were computed before. Threads may share a program, but not a file store.
+    `known` holds the values of nodes that were computed before. Threads may share a program.
     """
 
     def __init__(

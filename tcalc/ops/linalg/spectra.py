@@ -21,10 +21,10 @@ from tcalc.ops.linalg.matrices import (
     in_double,
     iterating,
     largest_in,
-    noted_if_asymmetric,
     on_diagonal,
     require_matrices,
     rounded_to,
+    symmetric_or_refused,
 )
 from tcalc.ops.linalg.products import MatrixCall, as_column, as_row, conjugate_transposed, family, transposed
 from tcalc.ops.pointwise.arithmetic import abs_, quotient
@@ -206,7 +206,7 @@ RECOMPOSED = Composite(
 def _one_triangle(function: str, a: Node, triangle: str | None, general: str) -> Node:
     require_matrices(function, a)
     if triangle is None:
-        a = noted_if_asymmetric(a, function, f'use {general}, or pass UPLO="L" if that is meant')
+        a = symmetric_or_refused(a, function, f'use {general}, or pass UPLO="L" if that is meant')
     elif triangle.upper() not in ("L", "U"):
         raise DTypeError('UPLO must be "L" or "U"', operands=[1])
     return hermitian(in_double(a), upper=triangle in ("U", "u"))

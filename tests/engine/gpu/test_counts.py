@@ -107,12 +107,25 @@ def test_a_warm_call_follows_strides_alignment_numbers_and_names(cupy):
 
 
 def test_each_warm_call_gives_its_own_note(cupy):
-    symmetric, lopsided = cupy.asarray(np.eye(3)), cupy.asarray(np.triu(np.ones((3, 3))))
-    for a in (symmetric, symmetric, symmetric):
-        tcalc.evaluate("eigvalsh(a)", {"a": a}, engine="cupy")
+    small, large = cupy.asarray(np.ones(3)), cupy.asarray(np.full(3, 1e3))
+    for _ in range(3):
+        tcalc.evaluate("float8_e4m3fn(a)", {"a": small}, engine="cupy")
     for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="UPLO"):
-            tcalc.evaluate("eigvalsh(a)", {"a": lopsided}, engine="cupy")
+        with pytest.warns(RuntimeWarning, match="448"):
+            tcalc.evaluate("float8_e4m3fn(a)", {"a": large}, engine="cupy")
+
+
+def test_a_warm_call_keeps_its_guards(cupy):
+    def call(source, *values):
+        return tcalc.evaluate(source, {"a": cupy.asarray(np.array(values))}, engine="cupy").get().tolist()
+
+    for _ in range(3):
+        assert call("int8(a)", 1.5, 2.0, 3.0) == [1, 2, 3] and call("cumsum(a)", 1.0, 2.0, 3.0) == [1, 3, 6]
+    there = {"a": cupy.asarray(np.ones(3))}
+    assert ON_A_GPU or python_calls(lambda: tcalc.evaluate("int8(a)", there, engine="cupy")) < 100
+    assert call("cumsum(a)", 1e308, 1e308, -1e308) == [1e308, np.inf, 1e308]
+    with pytest.raises(tcalc.TcalcError, match="overflow"):
+        call("int8(a)", 1.0, 2.0, 300.0)
 
 
 def test_a_loop_over_blocks_is_one_list(cupy, monkeypatch):

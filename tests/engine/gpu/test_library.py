@@ -13,6 +13,7 @@ from tcalc.engine.gpu.library import DeviceLibrary, device_library
 from tcalc.engine.plan.terms import GATHER
 from tcalc.graph.kinds import Leaf, Reduction
 from tcalc.graph.node import OPS
+from tcalc.ops.guards import machine_arithmetic
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.storage import Declared
@@ -130,7 +131,8 @@ def test_errors_are_those_of_the_numpy_engine(cupy, source, inputs):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "uint64"])
 def test_floats_outside_an_integer_do_not_saturate(agree, dtype):
-    agree(f"{dtype}(x)", x=np.array([-1e30, -300.5, -1, 300.5, 5e9, 1e19, np.inf, np.nan]))
+    with machine_arithmetic():
+        agree(f"{dtype}(x)", x=np.array([-1e30, -300.5, -1, 300.5, 5e9, 1e19, np.inf, np.nan]))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
