@@ -14,7 +14,7 @@ from pathlib import Path
 from tcalc.repl.loop import transcript
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_PYTORCH = [page for page in PAGES if re.search("^(>>> )?import torch", page.read_text("utf-8"), re.MULTILINE)]
 
 

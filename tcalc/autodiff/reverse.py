@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tcalc.autodiff.cones import through_tip
 from tcalc.dtypes import FLOAT32, DType, Shape
 from tcalc.errors import DTypeError, LimitError
 from tcalc.graph.broadcasting import broadcast_shapes, padded
@@ -131,6 +132,8 @@ def _pull_back(ct: _Cotangent, node: Node, position: int, operand: Node) -> _Cot
     result = op.adjoint(g, node, position, gradients) if op.takes_walker else op.adjoint(g, node, position)
     if result is None:
         return None
+    if op.half_square_slope:
+        result = through_tip(result, g, node, position)
     value, mask = (as_node(result.value), result.mask) if isinstance(result, Selected) else (result, None)
     if op.local:
         zeroed = ct.zeroed and value is ct.value and mask is None

@@ -10,8 +10,9 @@ from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, TcalcError, plural
 from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.graph.broadcasting import AxisError
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, next_serial
 from tcalc.interpreter import pitfalls
+from tcalc.interpreter.exactness import kept_exact
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library import sparse
 from tcalc.interpreter.values import (
@@ -173,10 +174,11 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
     """An error names its operands by their position in the call: the positional arguments, then the named ones."""
     bound = _bind(function, positional, named)
     converted = [_converted(function, argument, context, among_others=len(bound) > 1) for argument in bound]
+    since = next_serial()
     try:
         if any(_is_unexpected_sparse(argument) for argument in bound):
-            return sparse.apply(function, converted, context)
-        result = function.apply(converted, context)
+            return kept_exact(function.name, converted, sparse.apply(function, converted, context), since)
+        result = kept_exact(function.name, converted, function.apply(converted, context), since)
     except TcalcError as error:
         _blame_arguments(error, bound)
         raise

@@ -185,8 +185,6 @@ def _tuple(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Val
 
 @_strict
 def _general_list(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
-    for item in syntax.children:
-        run.notes.watch_item(item, frame.span(item))
     pairs = spread(syntax.children, operands)
     values, is_built = [value for _, value in pairs], any(part.kind == "starred" for part in syntax.children)
     return sequences.built(values) if is_built else Items(values, (frame.span(part) for part, _ in pairs))
@@ -204,23 +202,9 @@ def _dict(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Valu
 
 
 def _printed(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
-    """Where Python's syntax gives the text a value, that stands."""
     yield from ()
-    span = frame.span(syntax)
-    if syntax.children:
-        quiet = Run(run.scope, run.host, run.drive)
-        quiet.notes.is_muted = True
-        try:
-            value = as_tensor(quiet.evaluate(syntax.children[0], frame))
-            run.host.force(value)
-        except TcalcError:
-            pass
-        else:
-            problem = "takes its second row for an index; for a matrix, put commas between the numbers and the rows"
-            run.notes.give("look like lists without commas", span, problem)
-            return value
     numbers = _rectangular(syntax.value)
-    with originating(Origin(span, "literal")):
+    with originating(Origin(frame.span(syntax), "literal")):
         return reshape(bare(numbers.reshape(-1).tolist() or [0.0]) if numbers.size else as_tensor([]), numbers.shape)
 
 

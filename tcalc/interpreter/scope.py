@@ -10,9 +10,10 @@ from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import pitfalls
 from tcalc.interpreter.library.missing import UnknownName
 from tcalc.interpreter.library.modules import builtin, builtin_names, is_builtin
+from tcalc.interpreter.steps import mark_steering
 from tcalc.interpreter.values import Items, Value, as_tensor
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, detach, variable
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, stepped, variable
 
 RESERVED = {"inf", "nan", "True", "False", "None", "..."}
 ANSWER_NAMES = ("ans", "_")
@@ -116,9 +117,11 @@ class LocalScope(Scope):
 def _detached_if_step(value: Value, old: Value, *, is_item: bool = False) -> Value:
     """The very value, if it is no step. The items of a list, tuple or dict each step from the one that they replace."""
     if isinstance(value, Node) and isinstance(old, Node) and value is not old and _is_step(value, old):
-        return variable(detach(value), "step", parameter=True) if is_item else detach(value)
+        mark_steering(value, old)
+        return variable(stepped(value), "step", parameter=True) if is_item else stepped(value)
     if isinstance(value, Sparse) and isinstance(old, Sparse) and _is_step(value.values, old.values):
-        return value.holding(detach(value.values))
+        mark_steering(value.values, old.values)
+        return value.holding(stepped(value.values))
     if is_item:
         return value
     if isinstance(value, dict) and isinstance(old, dict):

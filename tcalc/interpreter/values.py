@@ -15,7 +15,7 @@ from tcalc.dtypes import BARE_FLOAT, BARE_INT, MAX_RANK, SPELLINGS, Array, DType
 from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
 from tcalc.graph.node import Node
 from tcalc.io import Container
-from tcalc.ops.leaves import bare, constant, stored
+from tcalc.ops.leaves import bare, constant, is_past_float64, stored
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape.views import stack
 from tcalc.ops.sparse.tensor import Sparse
@@ -180,7 +180,9 @@ def dtype_in(value: Value) -> DType | None:
 
 def from_stored(source: Store | SparseArray | Container) -> Value:
     if isinstance(source, SparseArray):
-        return Sparse(stored(ArrayStore(source.indices)), stored(ArrayStore(source.values)), source.shape)
+        values = ArrayStore(source.values)
+        values.is_from_file = source.is_from_file
+        return Sparse(stored(ArrayStore(source.indices)), stored(values), source.shape)
     return stored(source) if isinstance(source, Store) else source
 
 
@@ -212,6 +214,11 @@ def describe(value: Value) -> str:
 def is_bare_tensor(value: Node | Sparse) -> bool:
     """A bare number promotes as it would in NumPy, but a bare tensor does not, so it is shown as one."""
     return value.dtype.bare and bool(value.shape)
+
+
+def all_digits(value: Value) -> Array | None:
+    """Bare whole numbers as Python's, to be printed, if some are too long for the float64 that they are computed as."""
+    return value.exact if isinstance(value, Node) and value.dtype.is_bare_int and is_past_float64(value) else None
 
 
 def dtype_text(value: Node | Sparse) -> str:

@@ -12,18 +12,19 @@ import numpy as np
 from tcalc import io
 from tcalc.dtypes import SPELLINGS, numeric
 from tcalc.engine import Program
-from tcalc.errors import DTypeError, FileError, Script, TcalcError, suggest
+from tcalc.errors import DTypeError, Script, Span, TcalcError, suggest
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.graph.node import Node
-from tcalc.interpreter import Value
-from tcalc.interpreter.values import Builtin, UserFunction, describe, dtype_in
+from tcalc.interpreter import Evaluated, Value
+from tcalc.interpreter.values import Builtin, UserFunction, all_digits, describe, dtype_in
 from tcalc.io.binary import is_stdout
-from tcalc.job.writing import Target, as_stored, deliver
-from tcalc.ops.pointwise.logic import truth
+from tcalc.job.writing import Target, as_stored, deliver, place_of
+from tcalc.ops.pointwise.logic import holds
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.session import Result, Session, as_result, named_values
 from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.syntax import Syntax
 
 Printed = Tensor | str
 
@@ -60,6 +61,9 @@ class Job:
         self.session = session
         self.bindings = dict(session.scope.names)
         self.statements = [statement for script in request.scripts for statement in session.run(script)]
+        if session.assertions and (not self.statements or self.statements[-1].value is None):
+            whole = Span(request.scripts[-1], 0, 0)
+            self.statements.append(Evaluated(Syntax("tuple", None, (), 0, 0), whole, (), []))
         if not self.statements:
             raise TcalcError("the program is empty")
         self.last_statement = self.statements[-1]
@@ -72,7 +76,9 @@ class Job:
         """The results that are dtypes or strings."""
         self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}
         """`out` and its gradients, and the variables that are written."""
-        if request.asserts and (self.texts or not named):
+        if request.outputs and not named and any(name is None for name, _ in request.outputs):
+            raise TcalcError("the program has no result to write")
+        if request.asserts and (self.texts or not (named or session.assertions)):
             raise DTypeError("--assert needs a result that is a tensor", at=self.last_statement.span)
         self._asserted = dict(self.results) if request.asserts else {}
         if request.grad:
@@ -102,13 +108,9 @@ class Job:
     def _names_for(self, name: str | None, path: str) -> list[str]:
         if self.texts and name in (None, *self.texts):
             raise DTypeError("a dtype or a string can be printed, but not written", at=self.last_statement.span)
-        file, key = io.split_output(path)
-        if key is not None and not io.is_container_output(file):
-            raise FileError(
-                file, "tcalc writes no keys to this format", hint="write to a .safetensors, .npz or .h5 file"
-            )
+        merges = place_of(path, "out").merges
         if name is None:
-            if key is None and io.is_container_output(path):
+            if not merges and io.is_container_output(path):
                 return list(self._own)
             if "out" not in self.results:
                 hint = "write to an .npz, or give each its own file with -o out_0=PATH"
@@ -176,6 +178,7 @@ class Job:
         )
         found: dict[str, Printed] = dict(self.texts)
         found |= {name: t for (name, _), t in zip(self._deliveries, tensors, strict=False) if t is not None}
+        found |= {name: whole for name in self.printed if (whole := all_digits(self.results.get(name))) is not None}
         return Outcome({name: found[name] for name in self.printed}, self._refutation(tensors[len(targets) :]))
 
     def _refutation(self, counts: Sequence[Tensor | None]) -> str:
@@ -188,14 +191,11 @@ class Job:
 
 
 def _target(output: str | Store, name: str) -> Target:
-    if isinstance(output, Store):
-        return output
-    path, key = io.split_output(output)
-    return path, key or name
+    return output if isinstance(output, Store) else place_of(output, name)
 
 
 def holds_nan(result: Printed) -> bool:
-    if isinstance(result, str):
+    if isinstance(result, str) or (isinstance(result, np.ndarray) and result.dtype.hasobject):
         return False
     return bool(np.isnan(numeric(result.values if isinstance(result, SparseArray) else result)).any())
 
@@ -216,4 +216,4 @@ def _printable(value: Value) -> Result | str:
 
 
 def _count_true(result: Result) -> Node:
-    return sum_(truth(elements_of(result)))
+    return sum_(holds(elements_of(result)))

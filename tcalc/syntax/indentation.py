@@ -46,7 +46,7 @@ class _Block(NamedTuple):
 def laid_out(text: str, start: int, end: int, bound: Container[str]) -> Iterator[Token]:
     """The tokens that the grammar expects. `bound` are the names that the user has given values."""
     lines = list(_logical_lines(text, start, end))
-    layout = _Layout(text, {word for word in ("not", "assert") if word in bound or _is_bound(word, lines)})
+    layout = _Layout(text, {word for word in ("not", "assert", "pass") if word in bound or _is_bound(word, lines)})
     for line in lines:
         yield from layout.start_line(line)
         yield from layout.line(line)
@@ -176,11 +176,8 @@ class _Layout:
                     token = token._replace(kind=token.text.upper())
                 open_loops += [depth] * (token.kind == "FOR")
             elif token.text == "[" and not after_operand and (printed := printed_token(self._text, token.start)):
-                if printed.kind == "PRINTED":
-                    token = printed
-                    at = next(place for place in itertools.count(at) if line[place].end == printed.end)
-                else:
-                    yield printed
+                token = printed
+                at = next(place for place in itertools.count(at) if line[place].end == printed.end)
             elif token.text == "<" and previous == "_EQUALS" and [t.text for t in line[at + 2 : at + 3]] == [">"]:
                 token, at = Token("STRING", f"'{following.text}'", token.start), at + 2  # grad_fn=<MulBackward0>
             elif token.text == ":" and header and not depth:
@@ -229,5 +226,6 @@ class _Layout:
                 raise Mistake("return belongs in a def", *_place(token), "a program's result is its last statement")
             return "RETURN" * ("def" in around and following.kind not in ("_EQUALS", "UPDATE"))
         in_loop = "for" in itertools.takewhile("def".__ne__, around)
-        is_jump = (word == "pass" and bool(around)) or (word in ("break", "continue") and in_loop)
+        is_pass = word == "pass" and (bool(around) or word not in self._names)
+        is_jump = is_pass or (word in ("break", "continue") and in_loop)
         return "JUMP" * (is_jump and following.kind == "_BREAK")

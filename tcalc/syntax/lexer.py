@@ -11,7 +11,7 @@ COMMAND = re.compile(r"[ \t]*(:\w*)[ \t]*")
 OPENERS = {"(": ")", "[": "]", "{": "}"}
 CLOSERS = set(OPENERS.values())
 
-_DIGITS = "[0-9]+(?:_[0-9]+)*"
+DIGITS = "[0-9]+(?:_[0-9]+)*"
 _SYMBOLS = {
     "(": "LPAR",
     ")": "RPAR",
@@ -34,7 +34,7 @@ _FORMS = {
     "SPACE": r"[ \t\r\f]+|\\\r?\n",
     "NUMBER": (
         "0[xX](?:_?[0-9a-fA-F])+|0[bB](?:_?[01])+|0[oO](?:_?[0-7])+"
-        rf"|(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?[jJ]?"
+        rf"|(?:{DIGITS}(?:\.(?:{DIGITS})?)?|\.{DIGITS})(?:[eE][+-]?{DIGITS})?[jJ]?"
     ),
     # No escapes, so that a Windows path can be pasted.
     "STRING": r"""(?:[fF][rR]?|[rR][fF]?)?(?:"{3}(?s:.*?)"{3}|'{3}(?s:.*?)'{3}|(?!"{3}|'{3})(?:"[^"\n]*"|'[^'\n]*'))""",

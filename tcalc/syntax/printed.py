@@ -5,31 +5,27 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tcalc.syntax.lexer import Token
+from tcalc.syntax.lexer import DIGITS, Token
 from tcalc.syntax.tree import Mistake
 
-_REAL = r"(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf)"
+_REAL = rf"(?:0[xX][0-9a-fA-F]+(?=[\s\]])|(?:{DIGITS}(?:\.(?:{DIGITS})?)?|\.{DIGITS})(?:[eE][+-]?{DIGITS})?|nan|inf)"
 # NumPy pads a complex number inside, as in `1. +2.5j`.
 _PART = re.compile(rf"(\s*)(\[|\]|(?:\.\.\.|True|False|[+-]?{_REAL}(?:j| *[+-]{_REAL} *j)?)(?=[\s\]]))")
 
 
 def printed_token(text: str, start: int) -> Token | None:
-    """The printed tensor that starts at this bracket, if there is one.
-
-    It is MAYBE_PRINTED if Python's syntax can read it too, as it can `[[1.] [0.]]`: as an index. One row whose numbers
-    could all be subtracted, such as `[1. -2.]`, is always arithmetic.
-    """
-    position, depth, previous, kind = start, 0, "[", ""
+    """The printed tensor that starts at this bracket, if there is one. So `[1. -2.]` has two elements."""
+    position, depth, previous, has_several = start, 0, "[", False
     while part := _PART.match(text, position):
         space, word = part.groups()
         if word != "]" and previous != "[":
             is_row = previous == "]" and word == "["
             if not space or (not is_row and (previous == "]" or word == "[") and "..." not in (previous, word)):
                 return None
-            kind = kind or "MAYBE_PRINTED" * is_row if is_row or word[0] in "+-" else "PRINTED"
+            has_several = True
         position, previous, depth = part.end(), word, depth + (word == "[") - (word == "]")
         if not depth:
-            return Token(kind, text[start:position], start) if kind else None
+            return Token("PRINTED", text[start:position], start) if has_several else None
     return None
 
 
@@ -51,4 +47,6 @@ def numbers_in(token: Token) -> list[Any]:
 def _number(word: str) -> Any:
     if word in ("True", "False"):
         return word == "True"
-    return (complex if word[-1] == "j" else int if re.fullmatch("[+-]?[0-9]{1,400}", word) else float)(word)
+    if re.fullmatch("[+-]?0[xX][0-9a-fA-F]+", word):
+        return int(word, 16)
+    return (complex if word[-1] == "j" else int if re.fullmatch("[+-]?[0-9_]{1,400}", word) else float)(word)

@@ -30,7 +30,7 @@ class Syntax(NamedTuple):
     | comprehension  |                             | the item, then the clauses                        |
     | clause         | the target                  | what it runs over, then the conditions            |
     | fstring, field | of a field, its conversion  | literals and fields; the value and its format     |
-    | printed        | the numbers, in lists       | the same text as a list, where it can be one      |
+    | printed        | the numbers, in lists       |                                                   |
     | function       | the name, the parameters    | the body: a block, or an expression               |
     | definition     | the name                    | the function                                      |
     | assignment     | the name                    | the value                                         |

@@ -1,3 +1,5 @@
+import concurrent.futures
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -126,3 +128,11 @@ def test_inputs_that_are_no_mapping_of_names(inputs):
 
 def test_numpy_integers_serve_as_seed_and_threads():
     assert tcalc.evaluate("rand()", seed=np.int64(1), threads=np.int64(1)) == tcalc.evaluate("rand()", seed=1)
+
+
+def test_threads_share_a_program_that_loads_files():
+    np.save("a.npy", np.full(40_000, 1.0)), np.savez_compressed("b.npz", b=np.full(40_000, 2.0))
+    source = 'sum(load("a.npy") * x) + 10 * sum(load("b.npz") * x) + sum(load("a.npy")[::2])'
+    program = tcalc.compile(source, {"x": ((), "float64")}, jit="never")
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: float(program({"x": 1.0})), range(1000))) == {860_000}

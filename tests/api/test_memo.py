@@ -43,10 +43,10 @@ def test_what_depends_on_more_than_shapes_is_not_kept():
 
 def test_every_call_gives_its_own_notes():
     for _ in range(3):
-        tcalc.evaluate("int32(x)", {"x": np.ones(1)})
+        tcalc.evaluate("float8_e4m3fn(x)", {"x": np.ones(1)})
     for _ in range(4):
-        with pytest.warns(RuntimeWarning, match="int32"):
-            tcalc.evaluate("int32(x)", {"x": np.full(1, np.nan)})
+        with pytest.warns(RuntimeWarning, match="448"):
+            tcalc.evaluate("float8_e4m3fn(x)", {"x": np.full(1, 1e3)})
         with pytest.warns(RuntimeWarning):
             tcalc.evaluate("m + m", {"m": np.ones(2, bool)})
 

@@ -259,3 +259,33 @@ def test_a_file_of_an_unknown_format_is_called_that(tmp_path, words):
 def test_an_option_without_effect_gets_a_note(words):
     assert run("1/3", *words.split()).stderr.count(f"{words.split()[0]} has no effect") == 1
     assert not run("rand(2)", "--precision", "3", "--seed", "1", "--format", "csv").stderr
+
+
+@pytest.mark.parametrize("format", ["plain", "json", "csv", "pretty"])
+@pytest.mark.parametrize("source", ["123456789 * 987654321 * 7", "[1, 3^2 * 7 * 13717421 * 987654321]"])
+def test_whole_numbers_print_all_their_digits(source, format):
+    assert str(123456789 * 987654321 * 7) in run(source, "--format", format).stdout
+    np.save("x1.npy", 1)
+    assert str(123456789 * 987654321 * 7) in run(source, "x=x{n}.npy", "--format", format).stdout
+
+
+@pytest.mark.parametrize(
+    "words, status",
+    [
+        (["assert all(x == x)"], 0),
+        (["np.testing.assert_allclose(x, x)"], 0),
+        (["torch.testing.assert_close(x, x)\npass"], 0),
+        (["for v in x: assert v > 0"], 0),
+        (["assert all(x > 1), 'too small'"], 1),
+        (["np.testing.assert_array_equal(x, 2 * x)"], 1),
+        (["np.testing.assert_allclose(x, ones(3))"], 1),
+        (["assert x[0] * nan"], 1),
+        (["x * nan", "--assert"], 1),
+        (["assert x > 0"], 2),
+        (["assert all(x > 0)", "-o", "out.npz"], 2),
+    ],
+)
+@pytest.mark.parametrize("path", ["x1.npy", "x{n}.npy"])
+def test_the_status_of_an_assertion(words, status, path):
+    np.save("x1.npy", [1.0, 2.0])
+    run(*words, f"x={path}", status=status)

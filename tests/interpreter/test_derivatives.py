@@ -95,7 +95,7 @@ SCALED = [
     ("abs(x - 1)", "1.0000001"),
     ("softmax(x)", "[1, 2, -inf]"),
     ("abs(x)^2 * x", "[1 + 2j, 1e-9j]"),
-    ("cholesky(x)", "[[1, 0], [0.9999, 1]]"),
+    ("cholesky(x, upper=False)", "[[1, 0], [0.9999, 1]]"),
     ("svdvals(outer(x, x) + eye(3))", "[-1.9, -7e-8, 17.5]"),
     ("grad(max(x^3), x)", "[1, 2]"),
     ("sum(tanh(x))", "linspace(-1, 1, 1500)"),

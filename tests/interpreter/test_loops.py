@@ -71,7 +71,7 @@ def test_a_gradient_passes_through_a_loop_with_no_steps():
 
 def test_a_gradient_into_dropped_history_is_an_error():
     with pytest.raises(TcalcError, match="not kept"):
-        evaluate(f"{FIT}b = 0.8\nfor i in range(60):\n  m = b*m + grad(loss(p), p); p -= 0.05*m\ngrad(m, b)")
+        evaluate(f"{FIT}for i in range(60):\n  m = 0.8*m + grad(loss(p), p); p -= 0.05*m\ngrad(m, y)")
 
 
 @pytest.mark.parametrize(

@@ -29,15 +29,21 @@ def test_it_finds_the_minimum(program, want):
 
 
 @pytest.mark.parametrize(
-    "program, note",
+    "program, cause",
     [
         ("minimize(sum, [1, 2], maxfun=300)", "did not converge"),
         (ROSENBROCK + "minimize(f, [-1.2, 1], maxfun=5)", "did not converge in 5 evaluations"),
-        ("minimize(cos, 0)", "no slope at the start"),
+        ("minimize(floor, 0.5)", "no slope at the start"),
     ],
 )
-def test_what_may_be_no_minimum_gets_a_note(program, note):
-    assert note in run(program).stderr
+def test_what_may_be_no_minimum_is_an_error(program, cause):
+    assert cause in run(program, status=2).stderr
+
+
+def test_a_start_on_a_peak_or_a_saddle_is_left():
+    assert float(run("cos(minimize(cos, 0))").stdout) == -1
+    assert float(run("f(p) = p[0]^2 + (p[1]^2 - 1)^2; f(minimize(f, [0, 0]))").stdout) < 1e-20
+    assert run("minimize(square, 0)").stdout == "0\n"
 
 
 @pytest.mark.parametrize(

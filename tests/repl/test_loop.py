@@ -5,10 +5,12 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tcalc
 from tcalc.graph.node import Node
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.commands.registry import COMMANDS
@@ -106,7 +108,7 @@ def test_lost_history_hides_neither_a_step_nor_an_earlier_binding(repl):
     repl("rate = 0.1; w = 1; c = 2; v = c; c = 3;")
     for _ in range(12):
         repl("v = 0.9*v + grad(w^2, w);\nv = v/2;\nv = v/2;\nw = w - rate*v;")
-        assert "through detach, a step" in repl("grad(w, rate)")
+        assert "rate is a coefficient" in repl("grad(w, rate)")
     assert "an earlier c" in repl("grad(v, c)")
 
 
@@ -183,8 +185,40 @@ def test_a_saved_script_gives_the_same_result(repl):
     expected = repl.number("ans + b")
     repl("f(a) = a\n:save work.tc")
     assert run("-f", "work.tc", "--seed", 0, "--format", "json").json["out"]["data"] == expected
-    repl(":reset\n:load work.tc")
+    repl(":reset")
+    repl.work.session.reseed(0)
+    repl(":load work.tc")
     assert repl.number("ans") == expected
+
+
+def test_reset_does_not_repeat_the_random_numbers(repl):
+    first = repl.number("rand()")
+    repl(":reset")
+    second = repl.number("rand()")
+    repl(":save work.tc")
+    seed = Path("work.tc").read_text().split()[2]
+    assert first != second == run("-f", "work.tc", "--seed", seed, "--format", "json").json["out"]["data"]
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors", ".h5"])
+def test_saving_to_a_key_keeps_the_others(repl, suffix):
+    repl(
+        f"a = [1, 2]; b = [3]\n:save m{suffix}\n:load m{suffix}\nc = a * 5\n:save m{suffix}:a c\n7\n:save m{suffix}:new"
+    )
+    assert {key: x.tolist() for key, x in tcalc.load(f"m{suffix}").items()} == {"a": [5, 10], "b": [3], "new": 7}
+    assert "two results" in repl(f":save m{suffix}:a a b")
+
+
+def test_whole_numbers_show_all_their_digits(repl):
+    assert (
+        str(3**70) in repl("3^70") and f"{3**70}  -1" in repl("[3^70, -1]") and str(2**64 + 1) in repl("[[2^64 + 1]]")
+    )
+
+
+def test_integers_of_a_loaded_file_do_not_wrap(repl):
+    np.savez("m.npz", h=np.int16([600]))
+    repl(":load m.npz\ng = h + 1")
+    assert "overflow" in repl("g * g") and repl.number("sum(int64(g) * g)") == 601**2
 
 
 def test_a_script_is_loaded_whole_or_not_at_all(repl, tmp_path):

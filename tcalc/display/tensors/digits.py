@@ -17,7 +17,7 @@ _WHOLE_PART = re.compile(r"[-+]?\d+(?!\d)|[-+]?[A-Za-z]+")
 def rounded_texts(array: Array, precision: int | None = None) -> list[str]:
     """Each element of a real array. One that looks whole is whole: 0.9999999 is shown as 1.00000."""
     shortest = real_texts(array)
-    if array.dtype.kind in "biu":
+    if array.dtype.kind in "biuO":
         return shortest
     digits = precision or DEFAULT_DIGITS
     values = numeric(array).reshape(-1).tolist()

@@ -16,7 +16,7 @@ _NUMBERS_AT_ONCE = 1 << 14
 def real_texts(array: Array, precision: int | None = None) -> list[str]:
     """Each element of a real array in the fewest digits that read back as it, or in `precision` digits."""
     flat = array.reshape(-1)
-    if flat.dtype.kind in "biu":
+    if flat.dtype.kind in "biuO":
         return list(map(str, flat.tolist()))
     values = widened(flat)
     if precision is not None:

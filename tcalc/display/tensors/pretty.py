@@ -16,8 +16,9 @@ from tcalc.display.console import type_text
 from tcalc.display.tensors.digits import ALL_DIGITS, column, rounded_texts, style_of
 from tcalc.display.tensors.plain import complex_texts
 from tcalc.display.tensors.sparkline import sparkline
-from tcalc.dtypes import Array, Shape, dtype_of, numeric
+from tcalc.dtypes import FLOAT64, Array, Shape, dtype_of, numeric
 from tcalc.errors import byte_size, printable, shorten
+from tcalc.ops.leaves import rounded
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 
 _WHOLE_VECTOR, _WHOLE_SIZE, _WHOLE_ROWS = 64, 256, 32
@@ -46,6 +47,8 @@ class Pretty:
     def __init__(
         self, name: str, tensor: Tensor | Store, precision: int | None = None, *, remark: str = "", threads: int = 1
     ) -> None:
+        digits = tensor if isinstance(tensor, np.ndarray) and tensor.dtype.hasobject else None
+        tensor = tensor if digits is None else rounded(digits, FLOAT64)
         source = ArrayStore(tensor) if isinstance(tensor, np.ndarray) else tensor
         self._name, self._precision, self._remark = name, precision, remark
         self._shape = source.shape
@@ -59,6 +62,8 @@ class Pretty:
         else:
             self._whole = is_shown_whole(self._shape)
             self._excerpts = _read_excerpts(source, whole=self._whole) if self._size else []
+        if digits is not None:
+            self._excerpts = [each._replace(values=_excerpt_of(digits, each)) for each in self._excerpts]
         summarizes = not self._whole and (self._sparse is not None or self._size <= _MOST_TO_SUMMARIZE)
         self.summary = summarize(source, threads, _BINS) if summarizes else None
 
@@ -67,7 +72,7 @@ class Pretty:
         if self.summary:
             return self.summary.nan > 0
         shown = [excerpt.values for excerpt in self._excerpts] if self._sparse is None else [self._sparse.values]
-        return any(np.isnan(numeric(values)).any() for values in shown)
+        return any(np.isnan(numeric(values)).any() for values in shown if not values.dtype.hasobject)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         return self.lines(options.max_width)
@@ -175,6 +180,10 @@ def _read_excerpts(store: Store, *, whole: bool) -> list[_Excerpt]:
         store.release()
     shown = list(itertools.chain(*rows)), list(itertools.chain(*columns))
     return [_Excerpt(at, *shown, values) for at, values in zip(places, blocks, strict=True)]
+
+
+def _excerpt_of(array: Array, places: _Excerpt) -> Array:
+    return np.atleast_2d(array[places.at])[np.ix_(places.rows, places.columns)]
 
 
 def _joined(cells: Sequence[Text]) -> Text:

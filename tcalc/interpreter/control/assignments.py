@@ -19,7 +19,7 @@ from tcalc.interpreter.indexing import replaced, subscript
 from tcalc.interpreter.scope import Scope, as_variable, stacked_if_written
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Value, as_tensor, blaming, describe, whole_number
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import astype, narrowed_to, stored_into
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import OPERATOR_FUNCTIONS
 from tcalc.ops.variables import VARIABLE
@@ -208,7 +208,7 @@ def _in_dtype_of(run: Run, tensor: Node, value: Node, span: Span) -> Node:
             )
             run.notes.give("put fractions among integers", span, problem)
     if not dtype.bare:
-        return astype(value, dtype)
+        return stored_into(value, dtype)
     if dtype.kind == "b" and not sequences.is_named_list(tensor):
         return cast(astype(value, BOOL), dtype)
     return cast(value, promote(dtype, value.dtype if value.dtype.bare else value.dtype.as_bare))
@@ -247,7 +247,7 @@ def _as_in_place(old: Value, new: Value, symbol: str) -> Value:
         raise ShapeError(f"{symbol}= keeps the shape {old.shape}, and the result has {new.shape}", hint=remedy)
     if "buifc".index(new.dtype.kind) > "buifc".index(old.dtype.kind):
         raise DTypeError(f"{symbol}= keeps the dtype {old.dtype}, and the result is {new.dtype}", hint=remedy)
-    return cast(new, old.dtype)
+    return narrowed_to(new, old.dtype)
 
 
 def as_list_update(statement: Syntax, frame: Frame) -> Syntax:

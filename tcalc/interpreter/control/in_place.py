@@ -11,7 +11,7 @@ from tcalc.interpreter import aliasing
 from tcalc.interpreter.control.assignments import assign, bind
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Value, as_tensor
-from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.casts import narrowed_to
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.shape.views import broadcast_to
 from tcalc.syntax import Syntax
@@ -32,7 +32,7 @@ def in_dtype_of(old: Node, new: Node) -> Node:
         return new
     if "buifc".index(new.dtype.counts_as) > "buifc".index(old.dtype.kind) and not new.dtype.is_bare_int:
         raise DTypeError(f"the tensor keeps its dtype, {old.dtype}, and the result is {new.dtype}")
-    return cast(new, old.dtype)
+    return narrowed_to(new, old.dtype)
 
 
 def write_back(run: Run, call: Syntax, place: Syntax, old: Value, new: Value, frame: Frame) -> Evaluation:

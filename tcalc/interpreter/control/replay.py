@@ -16,15 +16,18 @@ from tcalc.dtypes import BARE_INT, Array
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, Origin, ancestry, next_serial, originating
 from tcalc.interpreter import sequences
+from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
 from tcalc.interpreter.library.host import Host, Printer
 from tcalc.interpreter.scope import Hidden, Scope
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import Items, Value, nodes_in
 from tcalc.ops import history
-from tcalc.ops.leaves import bare, constant, stored
+from tcalc.ops.leaves import constant, is_past_float64, stored
 from tcalc.ops.variables import DETACH, VARIABLE, variable
 from tcalc.storage import ArrayStore, Store
 from tcalc.syntax import Syntax
+
+_TRUE = np.True_.tobytes()
 
 
 def _untraceable(*arguments: Any) -> NoReturn:
@@ -94,20 +97,25 @@ class _Trace:
         given |= self._with_nodes({each.now: each.placeholder for each in self._carried})
         given[counter] = variable(stored(self._counter, BARE_INT), counter)
         recorder: Any = _Recorder(run.host)
-        after = self._dry_run(Run(run.scope, recorder, run.drive), loop, frame, given, steps)
+        after, temporaries = self._dry_run(Run(run.scope, recorder, run.drive), loop, frame, given, steps)
         if any(after.get(name) is not value for name, value in names.items() if name not in given):
             _untraceable()
+        if any(_form(after.get(name)) != _form(value) for name, value in self._state.items()):
+            _untraceable()
         results = self._nodes({name: after.get(name) for name in self._state})
-        if [(x.shape, x.dtype) for x in results] != [(each.now.shape, each.now.dtype) for each in self._carried]:
-            _untraceable()
         self._logged = [(name, item) for name in self._logs for item in self._appended(after.get(name))]
-        self._guards = [value.tobytes() for _, value in recorder.forced]
         outputs = [*results, *(item for _, item in self._logged), *(node for node, _ in recorder.forced)]
-        made = ancestry(outputs, lambda node: node.serial > self._start)
-        if any(_may_grow(node) for node in made if node.serial > self._start):
+        made = ancestry([*outputs, *temporaries], lambda node: node.serial > self._start)
+        exact = [each.placeholder for each in self._carried if each.now.exact is not None]
+        self._whole = whole = WholeNumbers(made, exact, given[counter])
+        if not whole.is_traceable or any(map(is_past_float64, self._nodes(self._state))):
             _untraceable()
-        self._read = [node for node in made if node in self._bound]
-        self._program = run.host.program(outputs)
+        for each, result in zip(self._carried, results, strict=True):
+            if _type(result, whole.is_exact(result)) != _type(each.now, each.now.exact is not None):
+                _untraceable()
+        self._guards = [value.tobytes() for _, value in recorder.forced] + [_TRUE] * len(whole.conditions)
+        self._read = [x for x in ancestry(outputs, lambda node: node.serial > self._start) if x in self._bound]
+        self._program = run.host.program([*outputs, *whole.conditions])
 
     def _is_known(self, value: Value) -> bool:
         """Whether it is a small variable that has been computed, or a list, tuple or dict of such."""
@@ -139,21 +147,25 @@ class _Trace:
             past = ancestry(node.args, lambda part: part not in self._bound and part.op is not DETACH)
             sources = [new[x].placeholder if x in new else x for x in past if x in self._bound] + (also or [])
             store = ArrayStore(values[node].load())
-            is_exact = also is not None and node.dtype is BARE_INT and not node.shape and np.isfinite(store.load())
-            leaf = bare(int(store.load())) if is_exact else stored(store, node.dtype)
+            is_exact = also is not None and node.exact is not None
+            leaf = constant(store.load(), node.dtype, exactly(store.load())) if is_exact else stored(store, node.dtype)
             new[node] = _Carried(node, store, history.without_past(node, leaf, sources))
         return [new[node] for node in values]
 
-    def _dry_run(self, run: Run, loop: Syntax, frame: Frame, given: dict[str, Value], steps: int) -> dict[str, Value]:
-        """The names after one pass. No scope changes."""
+    def _dry_run(
+        self, run: Run, loop: Syntax, frame: Frame, given: dict[str, Value], steps: int
+    ) -> tuple[dict[str, Value], list[Node]]:
+        """The names after one pass, and every tensor that it made on the way. No scope changes."""
         inner = Frame(frame.script, frame.scope, frame.calls)
         with _restored(frame.scope) as others:
             frame.scope.names.update(given)
             run.notes.is_muted = True
-            run.evaluate(loop.children[1], inner)
+            parts = [run.drive(run, loop.children[1], inner)]
             if inner.leaving in ("break", "return") or run.printout or run.steps != steps or not others():
                 _untraceable()
-            return frame.scope.names
+            for part in parts:
+                parts += part.children
+            return frame.scope.names, nodes_in(part.value for part in parts)
 
     def replay(self, remaining: range) -> int:
         carried, run_program, count = self._carried, self._program.run, len(self._carried)
@@ -176,7 +188,7 @@ class _Trace:
         self._host.known.update({each.placeholder: each.store for each in final})
         for name in self._logs:
             items = [
-                history.without_past(item, constant(array, item.dtype), self._read)
+                history.without_past(item, self._constant(item, array), self._read)
                 for arrays in logs[:-1]
                 for (log, item), array in zip(self._logged, arrays, strict=True)
                 if log == name
@@ -184,15 +196,23 @@ class _Trace:
             self._scope.names[name] = sequences.built([*self._scope.names[name], *items])
         return len(logs) - 1
 
+    def _constant(self, item: Node, array: Array) -> Node:
+        return constant(array, item.dtype, exactly(array) if self._whole.is_exact(item) else None)
+
 
 def _has_grown(new: Value, old: Value) -> bool:
     return isinstance(new, list) and isinstance(old, list) and len(new) > len(old)
 
 
-def _may_grow(node: Node) -> bool:
-    """A placeholder is a float64, so whole numbers made from it stay exact only in arithmetic that keeps them small."""
-    is_inexact_integer = node.dtype.is_bare_int and node.exact is None and bool(node.args)
-    return is_inexact_integer and node.op.wraps and node.op.name not in ("add", "subtract", "negative", "floor_divide")
+def _form(value: Value) -> object:
+    """What decides which of its tensors is which."""
+    if isinstance(value, dict):
+        return list(value)
+    return (isinstance(value, list), len(value)) if isinstance(value, list | tuple) else None
+
+
+def _type(node: Node, is_exact: bool) -> object:
+    return node.shape, node.dtype, is_exact, node.dtype.is_integer and node.provenance
 
 
 def _mapped(value: Value, change: Callable[[Node], Node]) -> Value:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tcalc.errors import TcalcError, shorten
+from tcalc.errors import Refuted, TcalcError, shorten
 from tcalc.graph.node import Node
 from tcalc.interpreter.control import assignments
 from tcalc.interpreter.expressions import is_true
 from tcalc.interpreter.library.modules import imported
 from tcalc.interpreter.library.text import formatted
 from tcalc.interpreter.state import Evaluation, Frame, Run
+from tcalc.ops.pointwise.logic import holds
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import detach
 from tcalc.syntax import Syntax
@@ -84,9 +85,13 @@ def _jump(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 
 def _assert(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     condition, *messages = syntax.children
-    if not is_true(run, (yield condition, frame), frame.span(condition), "write all(...)"):
+    value = yield condition, frame
+    run.host.assertions += 1
+    if isinstance(value, Node) and value.size == 1 and value.dtype.counts_as in "fc":
+        value = holds(value)
+    if not is_true(run, value, frame.span(condition), "write all(...)"):
         why = f": {formatted((yield messages[0], frame), '', run.host)}" if messages else ""
-        raise TcalcError(f"this assertion is false{shorten(why, 300)}", at=frame.span(condition))
+        raise Refuted(f"this assertion is false{shorten(why, 300)}", at=frame.span(condition))
 
 
 def _raise(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:

@@ -88,7 +88,7 @@ class Truncation:
         wanted = [node for node in dict.fromkeys(carried + shared + logged) if node not in host.known]
         host.keep(wanted, whole=set(carried + logged))
         if cuts:
-            for node in logged:
+            for node in dict.fromkeys(logged):  # Two names may hold one list.
                 if node.op is VARIABLE and isinstance(store := host.known[node], ArrayStore):
                     history.forget(node, store, _Bound(set(carried), self._first))
                     del host.known[node]

@@ -10,6 +10,7 @@ from tcalc.dtypes import Shape
 from tcalc.errors import DTypeError, ShapeError, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.library.host import Host
+from tcalc.interpreter.steps import refuse_partial
 from tcalc.interpreter.values import Callback, Value
 from tcalc.ops import variables
 from tcalc.ops.leaves import bare
@@ -32,6 +33,7 @@ def gradients_for(context: Context, e: Node, targets: Sequence[Node], dy: Node |
     """Several gradients from one backward pass."""
     for x in targets:
         check_target(x)
+        refuse_partial(e, x)
     if dy is not None and dy.shape != e.shape:
         message = f"the upstream gradient has shape {dy.shape}, and must have that of the value, {e.shape}"
         raise ShapeError(message, operands=(0, 2))
@@ -78,6 +80,7 @@ def _zeros(x: Node, shape: Shape) -> Node:
 )
 def jacobian(context: Context, e: Node, x: Node) -> Node:
     check_target(x)
+    refuse_partial(e, x)
     if gradients(e, [x]) == [None]:
         return gradient_of(broadcast_to(_unconnected(context, e, x), e.shape + x.shape), x)
     if e.dtype.kind == "c" and x.dtype.kind != "c":
@@ -115,4 +118,7 @@ def detach(x: Node) -> Node:
 def minimize(context: Host, f: Callback, x0: Node, *, bounds: Value = None, maxfun: int = 15000) -> Node:
     from tcalc.interpreter.library.minimizing import search
 
-    return search(context, f, x0, (), bounds, maxfun).x
+    found, problem = search(context, f, x0, (), bounds, maxfun)
+    if problem:
+        raise TcalcError(problem, hint="for the best point all the same, write scipy.optimize.minimize(f, x0).x")
+    return found.x

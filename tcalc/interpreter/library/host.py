@@ -26,6 +26,7 @@ class Host(Context, Protocol):
     printer: Printer
     keeps_history: bool
     long_forces: int
+    assertions: int
 
     def has_noted(self, note: str) -> bool: ...
 

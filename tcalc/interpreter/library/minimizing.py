@@ -21,7 +21,7 @@ from tcalc.ops.variables import VARIABLE, depending_on, variable
 
 _FLAT = 1e-5
 """At a minimum the slope is below this share of that at the start, or of the value over the size of x."""
-_STEP = 1e-6
+_STEP, _PROBE, _MOST_PROBED = 1e-6, 1e-2, 32
 _RESTARTS = 5
 
 
@@ -99,7 +99,21 @@ class Minimum(NamedTuple):
     nfev: Node
 
 
-def search(context: Host, f: Callback, x0: Node, args: tuple[Value, ...], bounds: Value, most: int) -> Minimum:
+def _is_level_around(objective: _Objective, limits: Array) -> bool:
+    """A start with no slope may be a peak or a saddle. A lower point nearby becomes the start instead."""
+    x, value, slope = objective.x, objective.value, objective.slope
+    few_axes = np.eye(min(x.size, _MOST_PROBED), x.size)
+    steps = _PROBE * np.maximum(np.abs(x), 1) * np.vstack([few_axes, np.ones(x.size), (-1.0) ** np.arange(x.size)])
+    around = [objective.evaluate(np.clip(x + sign * step, *limits.T))[0] for step in steps for sign in (1, -1)]
+    if not objective.value < value:
+        objective.x, objective.slope = x, slope
+    return all(other == value for other in around)
+
+
+def search(
+    context: Host, f: Callback, x0: Node, args: tuple[Value, ...], bounds: Value, most: int
+) -> tuple[Minimum, str]:
+    """The best point, and why it may be no minimum."""
     if x0.dtype.kind == "c" or not x0.size:
         hint = "give the real and imaginary parts as elements of their own" * (x0.dtype.kind == "c")
         raise DTypeError(f"minimize starts from real numbers, not {describe(x0)}", operands=[1], hint=hint)
@@ -107,9 +121,8 @@ def search(context: Host, f: Callback, x0: Node, args: tuple[Value, ...], bounds
     objective.evaluate(np.clip(objective.x, *limits.T))
     if objective.value == math.inf:
         raise TcalcError("the function or its gradient is not finite at the start", operands=(0, 1))
+    is_level = not objective.slope.any() and _is_level_around(objective, limits)
     first_slope = np.abs(objective.slope).max()
-    if not first_slope:
-        context.notify("minimize found no slope at the start, and stayed there; try another unless that is the minimum")
     for _ in range(_RESTARTS):
         before = objective.value
         if objective.slope.any() and objective.evaluations < most:
@@ -124,10 +137,13 @@ def search(context: Host, f: Callback, x0: Node, args: tuple[Value, ...], bounds
         # A start at an exact fit leaves no slope or value to compare with, but a small step shows the curvature.
         nearby = objective.evaluate(np.clip(x + _STEP * size * np.sign(slope), *limits.T))[1]
         is_flat = steepest < 0.01 * np.abs(nearby - slope)[~is_held].max()
-    if is_spent:
-        context.notify(f"minimize did not converge in {most:,} evaluations; start again from its result, or rescale x0")
+    problem = ""
+    if is_level:
+        problem = "minimize found no slope at the start or near it; try another start"
+    elif is_spent:
+        problem = f"minimize did not converge in {most:,} evaluations; raise maxfun, or rescale x0"
     elif not is_flat:
-        context.notify(f"minimize did not converge: the slope is still {steepest:.2g}, so this is a kink or no minimum")
+        problem = f"minimize did not converge: the slope is still {steepest:.2g}, so this is a kink or no minimum"
     value, _ = objective.at(x)
     result = depending_on(constant(x.reshape(x0.shape)), value, "minimize")
-    return Minimum(result, reshape(value, ()), bare(bool(is_flat and not is_spent)), bare(objective.evaluations))
+    return Minimum(result, reshape(value, ()), bare(not problem), bare(objective.evaluations)), problem

@@ -10,7 +10,7 @@ from tcalc.errors import DTypeError, LimitError, Span, printable, shorten
 from tcalc.graph.node import Node
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.sequences import limited
-from tcalc.interpreter.values import Value, describe, dtype_in
+from tcalc.interpreter.values import Value, all_digits, describe, dtype_in
 from tcalc.ops.registry import FUNCTIONS
 
 _MOST_ELEMENTS = 10_000
@@ -94,7 +94,7 @@ def _text(value: Value, host: Host, room: list[int], depth: int) -> str:
         if value.size > room[0]:
             return f"<{describe(value)}>"
         room[0] -= value.size
-        return host.printer.text_of(host.force(value))
+        return host.printer.text_of(host.force(value) if (whole := all_digits(value)) is None else whole)
     if isinstance(value, tuple | list | dict):
         if depth > _DEEPEST or len(value) > room[0]:
             return f"<{describe(value)}>"

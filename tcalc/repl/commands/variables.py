@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Collection, Iterable
 
 from rich.text import Text
@@ -90,7 +91,10 @@ def delete(transaction: Transaction, argument: Span) -> None:
 
 def reset(transaction: Transaction, argument: Span) -> None:
     session = transaction.session
-    session.scope.names, session.scope.last_result, session.draws, session.opened = {}, None, 0, []
+    session.scope.names, session.scope.last_result, session.opened = {}, None, []
+    if session.draws:
+        # A saved script starts at the first draw of its seed, so fresh numbers need another.
+        session.reseed(random.Random(f"{session.seed} {session.draws}").getrandbits(64))
     session.scope.libraries, session.scope.stale = frozenset(), {}
     transaction.work.script = ()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tcalc.dtypes import DType
-from tcalc.errors import DTypeError, ShapeError, TcalcError
+from tcalc.errors import DTypeError, Refuted
 from tcalc.graph.node import Node
 from tcalc.interpreter.arguments import own
 from tcalc.interpreter.library.host import Host
@@ -22,26 +22,26 @@ _PYTORCHS_TOLERANCES = {
 
 @under("numpy.testing.")
 def _assert_allclose(
-    context: Context, actual: Node, desired: Node, rtol: float = 1e-7, atol: float = 0, *, err_msg: str = ""
+    context: Host, actual: Node, desired: Node, rtol: float = 1e-7, atol: float = 0, *, err_msg: str = ""
 ) -> None:
     if actual.shape and desired.shape and actual.shape != desired.shape:
-        raise ShapeError(f"this assertion is false: the shapes are {actual.shape} and {desired.shape}")
+        raise Refuted(f"this assertion is false: the shapes are {actual.shape} and {desired.shape}")
     _assert_close_everywhere(context, own(context, "isclose", actual, desired, rtol, atol, True), err_msg)
 
 
 @under("numpy.testing.")
-def _assert_array_equal(context: Context, actual: Node, desired: Node, *, err_msg: str = "") -> None:
+def _assert_array_equal(context: Host, actual: Node, desired: Node, *, err_msg: str = "") -> None:
     if not context.force(own(context, "array_equal", *own(context, "broadcast_arrays", actual, desired), True)):
-        raise TcalcError("this assertion is false", hint=err_msg)
+        raise Refuted("this assertion is false", hint=err_msg)
     _assert_allclose(context, actual, desired, err_msg=err_msg)
 
 
 @under("torch.testing.")
 def _assert_close(
-    context: Context, actual: Node, expected: Node, *, rtol: float | None = None, atol: float | None = None
+    context: Host, actual: Node, expected: Node, *, rtol: float | None = None, atol: float | None = None
 ) -> None:
     if (actual.shape, actual.dtype.concrete) != (expected.shape, expected.dtype.concrete):
-        raise ShapeError(f"this assertion is false: {describe(actual)} is compared with {describe(expected)}")
+        raise Refuted(f"this assertion is false: {describe(actual)} is compared with {describe(expected)}")
     if (rtol is None) != (atol is None):
         raise DTypeError("assert_close takes both rtol and atol, or neither")
     if rtol is None:
@@ -49,9 +49,10 @@ def _assert_close(
     _assert_close_everywhere(context, own(context, "isclose", actual, expected, rtol, atol), "")
 
 
-def _assert_close_everywhere(context: Context, close: Node, hint: str) -> None:
+def _assert_close_everywhere(context: Host, close: Node, hint: str) -> None:
+    context.assertions += 1
     if wrong := int(context.force(own(context, "count_nonzero", ~close))):
-        raise TcalcError(f"this assertion is false for {wrong:,} of {close.size:,} elements", hint=hint)
+        raise Refuted(f"this assertion is false for {wrong:,} of {close.size:,} elements", hint=hint)
 
 
 @under("numpy.", "torch.")

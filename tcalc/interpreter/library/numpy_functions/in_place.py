@@ -10,7 +10,7 @@ from tcalc.interpreter.indexing import replaced, subscript
 from tcalc.interpreter.library.numpy_functions.assembling import resize
 from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.values import Value, blaming
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import stored_into
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.gather import scatter
 from tcalc.ops.shape.views import broadcast_to, flatten, reshape
@@ -22,12 +22,12 @@ def _positions(context: Context, x: Node) -> Node:
 
 def _with_flat(context: Context, x: Node, places: Node, values: Node) -> Node:
     with blaming():
-        return reshape(replaced(flatten(x), (places,), astype(values, x.dtype.concrete), context), x.shape)
+        return reshape(replaced(flatten(x), (places,), stored_into(values, x.dtype.concrete), context), x.shape)
 
 
 @under("numpy.ndarray.", in_place=True)
 def _fill(x: Node, value: Node) -> Node:
-    return broadcast_to(astype(value, x.dtype.concrete), x.shape)
+    return broadcast_to(stored_into(value, x.dtype.concrete), x.shape)
 
 
 @under("numpy.", "numpy.ndarray.fill_diagonal_", in_place=True)
@@ -54,7 +54,7 @@ def _copyto(context: Context, dst: Node, src: Node, *, where: Node | None = None
 
 @under("numpy.", in_place=True)
 def _putmask(context: Context, a: Node, mask: Node, values: Node) -> Node:
-    repeated = resize(context, astype(values, a.dtype.concrete), a.shape)
+    repeated = resize(context, stored_into(values, a.dtype.concrete), a.shape)
     return own(context, "where", own(context, "reshape", mask, a.shape), repeated, a)
 
 
@@ -62,7 +62,7 @@ def _putmask(context: Context, a: Node, mask: Node, values: Node) -> Node:
 def _add_at(context: Context, a: Node, indices: Value, b: Node) -> Node:
     with blaming():
         places = subscript(_positions(context, a), indices if isinstance(indices, tuple) else (indices,), context)
-    terms = broadcast_to(astype(b, a.dtype.concrete), places.shape)
+    terms = broadcast_to(stored_into(b, a.dtype.concrete), places.shape)
     return a + reshape(scatter(flatten(terms), flatten(places), a.size), a.shape)
 
 

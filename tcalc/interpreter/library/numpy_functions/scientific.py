@@ -77,7 +77,10 @@ def _minimize(
     """minimize, with its result in .x. Every method is L-BFGS."""
     from tcalc.interpreter.library.minimizing import search
 
-    return search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)
+    found, problem = search(context, fun, flatten(x0), args if isinstance(args, tuple) else (args,), bounds, 15000)
+    if problem:
+        context.notify(problem)  # As in SciPy, `success` says so too.
+    return found
 
 
 @under("scipy.linalg.")

@@ -10,8 +10,9 @@ from tcalc.interpreter.arguments import own
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library.pytorch_functions.registry import listed, spelled
 from tcalc.interpreter.values import Value, as_tensor, dtype_in, name_pairs
+from tcalc.ops.guards import guarded
 from tcalc.ops.leaves import bare
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import astype, stored_into
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import FUNCTIONS, Context
 from tcalc.ops.shape.views import broadcast_to, reshape, take_range
@@ -21,7 +22,9 @@ from tcalc.ops.shape.views import broadcast_to, reshape, take_range
 def _tensor(data: Node, dtype: DType | None = None) -> Node:
     """A tensor of PyTorch's default dtypes, float32 and int64, as PyTorch prints one."""
     default = {"b": "bool", "i": "int64", "f": "float32", "c": "complex64"}
-    return astype(data, dtype or (DTYPES[default[data.dtype.counts_as]] if data.dtype.bare else data.dtype))
+    if dtype:
+        return astype(data, dtype)
+    return stored_into(data, DTYPES[default[data.dtype.counts_as]] if data.dtype.bare else data.dtype)
 
 
 @spelled("Tensor", "FloatTensor")
@@ -157,7 +160,11 @@ def _item(input: Node) -> Node:
     """As a Python number, it is bare and has no gradient."""
     if input.size != 1:
         raise ShapeError(f"item takes a tensor of one element, and the shape is {input.shape}")
-    return FUNCTIONS["detach"].call(cast(reshape(input, ()), input.dtype.as_bare))
+    number = cast(element := reshape(input, ()), input.dtype.as_bare)
+    if input.dtype.is_integer and input.dtype.itemsize == 8:
+        hint = "write int(x), which keeps every digit"
+        number = guarded(number, (element > 2**53) | (element < -(2**53)), "item would round this integer", hint)
+    return FUNCTIONS["detach"].call(number)
 
 
 @spelled("x.type")

@@ -10,7 +10,7 @@ from tcalc.interpreter.arguments import own
 from tcalc.interpreter.indexing import replaced, subscript
 from tcalc.interpreter.library.pytorch_functions.registry import Selection, selected, spelled
 from tcalc.interpreter.values import Value, blaming
-from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.casts import stored_into
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.gather import scatter
@@ -26,7 +26,7 @@ def _checked_mask(mask: Node) -> Node:
 @spelled()
 def _masked_fill(input: Node, mask: Node, value: Node) -> Node:
     """input, with the value where the mask holds."""
-    return where(_checked_mask(mask), value if input.dtype.bare else astype(value, input.dtype), input)
+    return where(_checked_mask(mask), value if input.dtype.bare else stored_into(value, input.dtype), input)
 
 
 @spelled("x.where")
@@ -131,7 +131,7 @@ def _scattering(context: Context, input: Node, dim: int, index: Node, source: No
         raise ShapeError(f"a source of shape {source.shape} does not cover an index of {index.shape}", operands=(2, 3))
     for axis, length in enumerate(index.shape if source.ndim else ()):
         source = take_range(source, axis, range(length))
-    return flatten(places), flatten(broadcast_to(astype(source, input.dtype.concrete), index.shape))
+    return flatten(places), flatten(broadcast_to(stored_into(source, input.dtype.concrete), index.shape))
 
 
 @spelled()
@@ -152,7 +152,7 @@ def _scatter_add(context: Context, input: Node, dim: int, index: Node, src: Node
 
 @spelled("x.fill_", "x.copy_")
 def _fill(input: Node, value: Node) -> Node:
-    return broadcast_to(astype(value, input.dtype.concrete), input.shape)
+    return broadcast_to(stored_into(value, input.dtype.concrete), input.shape)
 
 
 @spelled("x.zero_")
