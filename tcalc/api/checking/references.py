@@ -13,6 +13,7 @@ from tcalc.diagnose.check.targets import Targets
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, plural
 from tcalc.job import Job, Request
+from tcalc.ops.guards import machine_arithmetic
 
 if TYPE_CHECKING:
     from tcalc.api.pytorch.tracing import Traced
@@ -32,7 +33,8 @@ class Graph:
 
         self.session = open_session(settings, inputs, notify=notify)
         self.session.keeps_history = True  # The reference has to do every step again.
-        self.job, self.traced = Job(self.session, Request([script_of(source)])), traced
+        with machine_arithmetic():
+            self.job, self.traced = Job(self.session, Request([script_of(source)])), traced
         is_built[0] = True
         self.returned = list(traced.returned if traced else self.job.results)
         self.changed = {name: name for name in traced.changed} if traced else {}
