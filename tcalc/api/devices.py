@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tcalc.dtypes import BFLOAT16, DTYPES, DType
+from tcalc.ops.checks import listener
 from tcalc.storage import Store
 
 if TYPE_CHECKING:
@@ -56,7 +57,12 @@ class Visit(contextlib.ExitStack):
         self.callback(gc.enable if gc.isenabled() else gc.disable)
         # Graphs are many objects. Left young, their cycles are found without a walk through the caller's heap.
         gc.disable()
+        self._listener = listener.get()
         return self
+
+    def __exit__(self, *details: Any) -> bool | None:  # type: ignore[override]
+        listener.set(self._listener)  # the last program's would keep its session, and with that the tensors
+        return super().__exit__(*details)
 
     def place(self, engine: str | None, *given: Any) -> str:
         """As `placed`, until the visit ends."""

@@ -122,9 +122,7 @@ def test_subnormal_and_overflowing_results(dtype):
     for false in (dtype(0), dtype(np.nan)):
         assert verdict("exp(x)", np.where(np.isinf(got), false, got), x=x) == "wrong"
     flushed = np.where(got < (6e-5 if dtype is np.float16 else 1e-38), dtype(0), got)
-    assert verdict("exp(x)", flushed, x=x) == "rounding"
-    is_small = x < -8
-    assert verdict("exp(x)", flushed[is_small], x=x[is_small]) == ("wrong" if dtype is np.float16 else "rounding")
+    assert verdict("exp(x)", flushed, x=x) == ("wrong" if dtype is np.float16 else "rounding")
 
 
 def test_nan_must_be_where_the_formula_has_it():

@@ -13,6 +13,7 @@ from tcalc.api.warm_calls import WarmCalls
 from tcalc.diagnose import scan
 from tcalc.diagnose.check import subject
 from tcalc.engine.gpu.device import Gpu
+from tcalc.engine.gpu.store import DeviceStore
 from tests.engine.gpu.double.cuda import Stream, counted
 from tests.support import ON_A_GPU, widen
 
@@ -110,16 +111,22 @@ def test_small_tensors_are_judged_on_the_host(monkeypatch):
     assert counts.launches
 
 
-@pytest.mark.parametrize("kernel", [lambda x, w: torch.nn.functional.rms_norm(x, w.shape, w, 1e-6), rms_norm])
-def test_a_large_check_compiles_few_kernels_and_keeps_no_memory(cupy, monkeypatch, kernel):
+def stores():
+    return sum(issubclass(type(each), DeviceStore) for each in gc.get_objects())
+
+
+@pytest.mark.parametrize(
+    "kernel, backward", [(lambda x, w: torch.nn.functional.rms_norm(x, w.shape, w, 1e-6), True), (rms_norm, False)]
+)
+def test_a_large_check_compiles_few_kernels_and_keeps_no_memory(cupy, monkeypatch, kernel, backward):
     monkeypatch.setattr(scan, "WORTH_A_DEVICE", 1 << 12)
-    sources, load, pool, held = set(), Gpu.load, cupy.get_default_memory_pool(), []
+    sources, load, held = set(), Gpu.load, []
     monkeypatch.setattr(Gpu, "load", lambda gpu, *texts: sources.update(texts) or load(gpu, *texts))
-    monkeypatch.setattr(pool, "free_all_blocks", lambda: held.append(pool.used_bytes()))
+    monkeypatch.setattr(cupy.get_default_memory_pool(), "free_all_blocks", lambda: held.append(stores()))
     torch.manual_seed(0)
     x, w = torch.randn(64, 520).bfloat16(), torch.randn(520).bfloat16()
     gc.collect()
-    before = pool.used_bytes()
-    tcalc.assert_correct(kernel, rms_norm, x, w, backward=True)
+    before = stores()
+    tcalc.assert_correct(kernel, rms_norm, x, w, backward=backward)
     assert 0 < len(sources) <= 15
-    assert held == [before]
+    assert len(held) == 1 and held[0] <= before

@@ -88,8 +88,8 @@ def assert_correct(
     def verdicts(judge: Judge) -> Verdicts:
         return judge.of_kernel(kernel, allowance, where, _names(scratch), backward=backward)
 
-    if not (report := _report(judging(verdicts, reference, call, engine=engine, kernel=kernel))):
-        raise AssertionError(f"the kernel's error is not shown to be rounding\n{report}")
+    if (found := judging(verdicts, reference, call, engine=engine, kernel=kernel)).failures:
+        raise AssertionError(f"the kernel's error is not shown to be rounding\n{_report(found)}")
 
 
 def _names(given: Sequence[str] | None) -> list[str]:

@@ -91,7 +91,7 @@ class Judge:
             not isinstance(upstream, dict) and len(graph.weighted) == 1 and (graph.changed or len(graph.returned) == 1)
         ):
             upstream = {graph.weighted[0]: upstream}
-        return self._judged(outputs, upstream, allowance, where)
+        return self._judged(outputs, upstream, Inquiry(allowance), where)
 
     def of_kernel(
         self, kernel: Callable[..., Any], allowance: Allowance, where: Any, scratch: Sequence[str], *, backward: bool
@@ -120,7 +120,9 @@ class Judge:
             for name, after, before in run.changed
             if name not in spare and name not in graph.changed
         ]
-        verdicts = self._judged(outputs, dict(run.upstream) or None, allowance, where)
+        verdicts = self._judged(
+            outputs, dict(run.upstream) or None, Inquiry(allowance, is_brief=not (broken or changes)), where
+        )
         findings = [broken.get(finding.comparison.name, finding) for finding in verdicts.findings]
         return Verdicts([*findings, *changes]) if broken or changes else verdicts
 
@@ -165,7 +167,7 @@ class Judge:
             masks.fitted(_mask(mask), {name: results[name]})
         return dict(where)
 
-    def _judged(self, outputs: Mapping[str, io.Stored], upstream: Any, allowance: Allowance, where: Any) -> Verdicts:
+    def _judged(self, outputs: Mapping[str, io.Stored], upstream: Any, asked: Inquiry, where: Any) -> Verdicts:
         """The defaults pass whatever PyTorch's own run of the reference does here."""
         session, targets = self._graph.session, self._graph.targets
         results = self._nodes(list(outputs), _weights(upstream))
@@ -179,19 +181,19 @@ class Judge:
             named = [(name, tensor) for name, (tensor, _) in pairs.items()]
             return verdict.check(session, [node for _, node in pairs.values()], named, inquiry, targets.forward)
 
-        verdicts = check(outputs, Inquiry(allowance))
+        verdicts = check(outputs, asked)
         # Whoever names the format of the steps means it.
-        may_be_granted = self._graph.traced and verdicts.failures and not allowance.compute
+        may_be_granted = self._graph.traced and verdicts.failures and not asked.allowance.compute
         if (
             not may_be_granted
             or verdicts.largest_error > LARGEST_SHORTCUT
             or not (own := self._own_run(outputs, upstream))
         ):
             return verdicts
-        usual = check(own, Inquiry(allowance, is_honest=True))
+        usual = check(own, asked._replace(is_honest=True))
         if not usual.needs or verdicts.largest_error > _LIKE_THE_REFERENCE * usual.largest_error:
             return verdicts
-        again = check(outputs, Inquiry(usual.needs))
+        again = check(outputs, asked._replace(allowance=usual.needs))
         return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
 
     def _own_run(self, wanted: Mapping[str, io.Stored], upstream: Any) -> dict[str, io.Stored]:

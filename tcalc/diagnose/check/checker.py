@@ -46,6 +46,8 @@ class Inquiry(NamedTuple):
     """Whether a failure gets the place of its errors and their likely cause."""
     is_honest: bool = False
     """Whether the kernel is known to have no fault, so that any shortcut which allows its error is the cause."""
+    is_brief: bool = False
+    """Whether nobody will read about a pass, which then needs no measuring."""
 
 
 class Case(NamedTuple):
@@ -91,11 +93,22 @@ class Checker:
         trials.open = [subject for subject, trial in quick.items() if not trial.is_evidence]
         findings = []
         for case, subject in self._cases:
-            finding = self._finding(case, subject, quick.pop(subject, None))
-            findings.append(finding._replace(untested=self._branches_left_out(subject)))
+            findings.append(finding := self._finding(case, subject, quick.pop(subject, None)))
             trials.open = [each for each in trials.open if each is not subject]
             self._has_fault |= finding.verdict == "wrong" and not finding.needs
-        return findings
+        is_unread = self._inquiry.is_brief and all(finding.verdict == "rounding" for finding in findings)
+        return findings if is_unread else list(map(self._described, findings, self._cases))
+
+    def _described(self, finding: Finding, judged: tuple[Case, Subject]) -> Finding:
+        case, subject = judged
+        comparison = self._measured(finding.comparison, case.got, subject) if finding.score else finding.comparison
+        return finding._replace(comparison=comparison, untested=self._branches_left_out(subject))
+
+    def _measured(self, comparison: Comparison, got: Store, subject: Subject) -> Comparison:
+        dtype = coarser(got.dtype, subject.values.dtype)
+        return comparison._replace(
+            distance=comparison.distance or measure(got, subject.values, dtype, 0.0, self._threads)
+        )
 
     def _branches_left_out(self, subject: Subject) -> tuple[Span, ...]:
         is_gradient = any(node.origin and node.origin.backward for node in ancestry([subject.result]))
@@ -111,7 +124,6 @@ class Checker:
             deviation, floor, _ = trials.simulation(subject, models[-1], RUNS).deviations()
             hints = hints_for_shapes(self._session, got, WithinRounding(subject, deviation, floor, self._threads, 20))
             return Finding(comparison._replace(hints=tuple(hints)), "wrong", subject.stored)
-        distance = measure(got, ref, coarser(got.dtype, ref.dtype), 0.0, self._threads)
         if quick.is_evidence:
             trial = quick
         elif forgiven := with_ties_forgiven(self._session, trials, got, subject, models[-1]):
@@ -121,8 +133,11 @@ class Checker:
             is_fused = subject.stored and models[0].compute.digits > subject.stored.digits
             is_beyond = quick.score.typical > quick.score.typical_limit and not self._inquiry.allowance.compute
             trial = trials.explanation(got, subject, models, needs_more=bool(is_fused and is_beyond))
-        doubt = Doubt("vacuous") if distance.both_nan == ref.layout.size > 0 else trial.doubt
-        comparison = comparison._replace(distance=distance, stores=(case.got, *trial.standard.stores))
+        comparison = comparison._replace(stores=(case.got, *trial.standard.stores))
+        if not (trial.score.passes and trial.score.judged):
+            comparison = self._measured(comparison, case.got, subject)
+        is_all_nan = comparison.distance and comparison.distance.both_nan == ref.layout.size > 0
+        doubt = Doubt("vacuous") if is_all_nan else trial.doubt
         finding = Finding(comparison, "wrong", subject.stored, trial.simulation.model.coarsest, trial.score)
         if _is_stochastic(quick.score, trial.score) and STOCHASTIC not in self._inquiry.allowance.allow:
             hint = Hint("precision", "each element is one of the two neighbours, as under stochastic rounding")

@@ -118,13 +118,12 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more
     is_wide = (subject.stored or model.compute).digits >= 24 and not simulation.is_coarse
     slack = _WIDE_SLACK if is_wide else 1.0 if simulation.is_coarse else _FUSED_SLACK
     outlying = OUTLYING * max(slack, 1) if subject.stored else 1
-    may_break = bool(simulation.runs) and _is_unbounded(standard)
 
     def look(got: Array, ref: Array, deviation: Array, extra: Any = None) -> _Tally:
         has_jumped = extra is not None and more[0].dtype is BOOL
         floor = None if extra is None or has_jumped else np.maximum(extra / 2, standard.floor)
         bounded, sizes, scores = deviation < np.inf, magnitude(ref), standard.scores(got, ref, deviation, floor)
-        if may_break:
+        if simulation.has_broken:
             scores = np.where(np.isfinite(got), scores, 0)
         finest = subject.stored.finest_gap if subject.stored else 0.0
         judged = (scores > 0) | (bounded & ((deviation > finest) | (bool(subject.stored) & (sizes > 0))))
@@ -195,8 +194,3 @@ def _limits(simulation: Simulation, judged: int, slack: float) -> tuple[float, f
         return min(typical, OUTLYING) * slack, 10 * max(slack, 1)
     # A deviation from few runs may be far too low, as in Student's t.
     return typical * slack, max((1e5 * judged) ** (1 / RUNS), 6.0) * max(slack, 1)
-
-
-def _is_unbounded(standard: WithinRounding) -> bool:
-    found = statistics(standard.stores[1:], lambda deviation: ((deviation == np.inf).any(),), standard.threads)
-    return any(has_inf for (has_inf,) in found)

@@ -59,6 +59,8 @@ class Runs:
         self.found: dict[Subject, Store] = {}
         self.totals: dict[Subject, list[tuple[float, float]]] = {subject: [] for subject in subjects}
         """For each run: the sum of its relative errors in the direction of the result, and that of their logs."""
+        self.broken: set[Subject] = set()
+        """Where a run met a NaN or inf of its own."""
         self._program: Program | None = None
         self._before: list[Store] = []
 
@@ -77,34 +79,38 @@ class Runs:
         return error
 
     def _outputs(self, subject: Subject, before: Node) -> list[Node]:
-        error = self.errors[subject]
+        error, before = self.errors[subject], where(equal(self.stretch, 1), 0, before)  # the first run has none
         finite = where(is_finite := isfinite(error), error, 0)
         if self._probes:
             return [maximum(before, abs_(finite))]
         size = subject.size
         weights = where(size > 0, conj(sign(subject.ref)), 0) / maximum(size, subject.geometric_mean)
         logs = log(abs_(finite) + subject.last_rounding + (0 if subject.stored else 1))
-        return [where(is_finite, hypot(before, abs_(finite)), math.inf), sum_(real(finite * weights)), sum_(logs)]
+        norm = where(is_finite, hypot(before, abs_(finite)), math.inf)
+        return [norm, sum_(real(finite * weights)), sum_(logs), sum_(cast(~is_finite, FLOAT64))]
 
     def run_until(self, count: int) -> None:
-        session, each = self._session, 1 if self._probes else 3
+        session, each = self._session, 1 if self._probes else 4
         if self._program is None and self.errors:
-            self._before = session.stores([subject.size * 0 for subject in self.errors])
-            self.found = dict(zip(self.errors, self._before, strict=True))
+            self._before = [self._sink(subject.size) for subject in self.errors]
             outputs = [
-                node for subject, before in self.found.items() for node in self._outputs(subject, stored(before))
+                node
+                for pair in zip(self.errors, map(stored, self._before), strict=True)
+                for node in self._outputs(*pair)
             ]
             self._program = Program(
                 outputs, session.settings._replace(runs=FIRST_RUNS), lambda note: None, session.known
             )
         while self._program and self.count < count:
             sinks = [self._sink(subject.size) for subject in self.errors]
-            feeds = dict(zip(self._before, self.found.values(), strict=True))
+            feeds = dict(zip(self._before, self.found.values(), strict=False))
             feeds[self.stretch.params["store"]] = _stretch(self.count)
-            arrays = self._program.run(feeds, [part for sink in sinks for part in (sink, None, None)[:each]])
+            arrays = self._program.run(feeds, [part for sink in sinks for part in (sink, None, None, None)[:each]])
             self.found, self.count = dict(zip(self.errors, sinks, strict=True)), self.count + 1
             for at, subject in enumerate(() if self._probes else self.errors):
-                self.totals[subject].append((_number(arrays[3 * at + 1]), _number(arrays[3 * at + 2])))
+                bias, logs, breaks = map(_number, arrays[each * at + 1 : each * (at + 1)])
+                self.totals[subject].append((bias, logs))
+                self.broken.update([subject] if breaks else ())
         self.count = max(self.count, count)
 
     def _sink(self, like: Node) -> Store:
@@ -138,6 +144,10 @@ class Simulation:
     @property
     def jumps(self) -> bool:
         return bool(self._runs and self._runs.steps.jumps)
+
+    @property
+    def has_broken(self) -> bool:
+        return bool(self.failure or (self._runs and self.subject in self._runs.broken))
 
     @property
     def is_coarse(self) -> bool:

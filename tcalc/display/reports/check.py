@@ -114,8 +114,10 @@ def _rounding(finding: Finding) -> str:
 
 def _reason(finding: Finding) -> str:
     result, score, doubt = finding.comparison, finding.score, finding.doubt
-    if finding.breach or not (score and result.distance):
+    if finding.breach or not score:
         return finding.breach or "the shapes differ"
+    if not result.distance:
+        return f"{_rounding(finding)} explain any error"
     if doubt and doubt.kind != "borderline":
         return _doubt(finding, doubt)
     if finding.verdict == "rounding":
@@ -156,7 +158,7 @@ def _facts(page: Page, finding: Finding) -> Iterator[tuple[str, Words]]:
         yield from [("changed", extent_of_mismatches(result))] if result.mismatches else ()
         return
     if not (score and (distance := result.distance)):
-        yield "expected", (str(result.ref.shape), "dtype")
+        yield from () if score else [("expected", (str(result.ref.shape), "dtype"))]
         return
     if distance.max_abs:
         largest = f"at most {page.number(distance.max_abs, 2)} in one element"
