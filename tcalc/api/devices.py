@@ -60,7 +60,7 @@ class Visit(contextlib.ExitStack):
         self._listener = listener.get()
         return self
 
-    def __exit__(self, *details: Any) -> bool | None:  # type: ignore[override]
+    def __exit__(self, *details: Any) -> bool | None:
         listener.set(self._listener)  # the last program's would keep its session, and with that the tensors
         return super().__exit__(*details)
 

@@ -18,8 +18,7 @@ usage:
   tcalc [-i NAME=VALUE ...]      the REPL, where :help lists the functions
   tcalc show FILE ...            a row of statistics for each tensor
   tcalc diff GOT REF             compare files, containers or folders
-  tcalc check PROGRAM [NAME=VALUE ...] --got [NAME=]FILE ...
-                                 is a kernel's error a bug, or rounding?
+  tcalc check PROGRAM [NAME=VALUE ...] --got FILE    a bug, or only rounding?
 
 VALUE is a file (.npy .safetensors .pt .gguf .h5 .png .csv and more), FILE:KEY,
 FILE:float32[-1,8] for raw bytes, - for stdin, a {name} pattern or an expression

@@ -77,7 +77,11 @@ def run_plainly(order: Order) -> Run:
     after = dict(zip(order.names, tensors_of(copied), strict=True))
     results = order.results_of(order.kernel(*args, **kwargs), after)
     pairs = zip(after, after.values(), before, strict=True)
-    return Run(results, [(name, new, old) for name, new, old in pairs if new.tobytes() != old.tobytes()])
+    return Run(results, [(name, new, old) for name, new, old in pairs if _differs(new, old)])
+
+
+def _differs(new: Any, old: Any) -> bool:
+    return bool(((new != old) & ((new == new) | (old == old))).any())
 
 
 def _copies_of_views(tensors: Sequence[Any]) -> dict[int, Any]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tcalc
+from tcalc.diagnose.check import subject
 from tests.engine.gpu.double.cuda import counted
 from tests.support import BFLOAT16, ON_A_GPU
 
@@ -28,10 +29,11 @@ def test_check(cupy, name):
 
 
 @pytest.mark.skipif(ON_A_GPU, reason="it reads the double's counters")
-def test_a_kernel_that_passes_brings_down_only_statistics(cupy):
+def test_a_kernel_that_passes_brings_down_only_statistics(cupy, monkeypatch):
+    monkeypatch.setattr(subject, "_SAMPLE", 16)
     x = cupy.asarray(X)
     with counted() as counts:
-        tcalc.assert_correct(lambda x: cupy.maximum(x @ x.T, 0) / 7, LAYER, x)
+        tcalc.assert_correct(lambda x: cupy.maximum(x @ x.T, 0) / 7 + 99 - 99, f"{LAYER} + 99 - 99", x)
     assert counts.products > 2 and counts.bytes_out < Y.nbytes / 10
     with pytest.raises(AssertionError, match="out: wrong"):
         tcalc.assert_correct(lambda x: (x @ x.T) / 7, LAYER, x)
