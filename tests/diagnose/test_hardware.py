@@ -45,6 +45,12 @@ def test_truncation_excuses_no_result_that_is_too_large():
     assert not tcalc.check("a @ b", {"a": a, "b": b}, a @ b * F32(1.0007), compute="tf32")
 
 
+def test_a_float32_kernel_that_truncates():
+    x, y = normal(2, 3000)
+    cut = ((x.astype(float) * y).view(np.uint64) >> np.uint64(29) << np.uint64(29)).view(float).astype(F32)
+    assert tcalc.check("x * y", {"x": x, "y": y}, cut).verdict == "wrong"
+
+
 def test_half_steps_under_a_reference_that_widens():
     x = normal(40, 100, dtype=BFLOAT16)
     got = functools.reduce(lambda y, _: np.tanh(y * x + x) * x, range(6), x)
@@ -57,6 +63,11 @@ def test_half_accumulation():
     report = assert_needs({"allow": ["half-accumulation"]}, "sum(x, 0)", {"x": x}, functools.reduce(np.add, x))
     assert 'allow=["half-accumulation"]' in str(report)
     assert not tcalc.check("sum(x, 0)", {"x": x}, functools.reduce(np.add, x[8:]), allow=["half-accumulation"])
+
+
+def test_a_running_sum_in_a_half_type():
+    x = normal(6, 3000, dtype=BFLOAT16)
+    assert_needs({"allow": ["half-accumulation"]}, "cumsum(x, 1)", {"x": x}, np.add.accumulate(x, 1))
 
 
 def test_fast_math():

@@ -171,7 +171,8 @@ class Checker:
         """The finest one that explains the error. Rounding of any kind spares few elements."""
         subject, score, error = trial.simulation.subject, trial.score, comparison.rel_l2 or 0
         is_widespread = score.typical > score.typical_limit / 2 or score.is_biased
-        is_local = any(hint.kind == "slice" for hint in comparison.hints) and score.outliers < score.judged / 10
+        stands_out = score.worst > score.worst_limit and score.outliers < score.judged / 10
+        is_local = stands_out and any(hint.kind == "slice" for hint in comparison.hints)
         if self._has_fault or not subject.stored or error > LARGEST_SHORTCUT or not is_widespread or is_local:
             return None
         tried = list(self._models)

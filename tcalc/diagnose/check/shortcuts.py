@@ -23,7 +23,8 @@ class Shortcut(NamedTuple):
 
 def _has_sums(formats: Formats) -> bool:
     is_half = formats.own.digits < FLOAT32.digits
-    return is_half and any(n.op.over != ELEMENTS and (n.op.wraps or isinstance(n.op, Composite)) for n in formats.order)
+    ops = {node.op for node in formats.order}
+    return is_half and any(op.adds or (op.over != ELEMENTS and (op.wraps or isinstance(op, Composite))) for op in ops)
 
 
 def _has_products(formats: Formats) -> bool:

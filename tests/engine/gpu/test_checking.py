@@ -31,9 +31,9 @@ def test_check(cupy, name):
 @pytest.mark.skipif(ON_A_GPU, reason="it reads the double's counters")
 def test_a_kernel_that_passes_brings_down_only_statistics(cupy, monkeypatch):
     monkeypatch.setattr(subject, "_SAMPLE", 16)
-    x = cupy.asarray(X)
+    x = cupy.asarray(np.vstack([X, X + 1]))
     with counted() as counts:
         tcalc.assert_correct(lambda x: cupy.maximum(x @ x.T, 0) / 7 + 99 - 99, f"{LAYER} + 99 - 99", x)
-    assert counts.products > 2 and counts.bytes_out < Y.nbytes / 10
+    assert counts.products > 2 and counts.bytes_out < len(x) ** 2 * 4 / 10
     with pytest.raises(AssertionError, match="out: wrong"):
         tcalc.assert_correct(lambda x: (x @ x.T) / 7, LAYER, x)
