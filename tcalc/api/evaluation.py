@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tcalc.api.devices import device_store_of, gpu_in_use, placed
-from tcalc.api.memo import MEMO
+from tcalc.api.memo import Memo
 from tcalc.api.sessions import by_name, open_session, script_of, warn
 from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
 from tcalc.api.warm_calls import Listing, WarmCalls
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _EXPECTED_RUNS = 100
 _PLAIN = frozenset((str, int, type(None)))
 _WARM_CALLS = WarmCalls(warn)
+MEMO: Memo[Compiled] = Memo()
 
 
 def evaluate(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tcalc.errors import Notify, TcalcError
 from tcalc.session import Session
 from tcalc.storage import Declared, Layout, Store
 
-Prepared = Any
+Prepared = TypeVar("Prepared")
 Prepare = Callable[[dict[str, Declared], Notify], tuple[Session, Prepared, int]]
 """For declared arrays: the session, the program, and the bytes of its results."""
 
@@ -32,22 +32,22 @@ class _Watched(Declared):
         return super().read(part, scratch)
 
 
-class _Entry(NamedTuple):
+class _Entry(NamedTuple, Generic[Prepared]):
     call: Prepared
     nbytes: int
 
 
-class Memo:
+class Memo(Generic[Prepared]):
     """A program is kept from its second call on, if the shapes and dtypes of its arrays are all that it depends on."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._may_keep: dict[Hashable, bool] = {}
         """For each signature that was seen."""
-        self._programs: dict[Hashable, _Entry] = {}
+        self._programs: dict[Hashable, _Entry[Prepared]] = {}
         """The least recently used first."""
 
-    def find(self, options: tuple[Any, ...], inputs: Mapping[str, Any], prepare: Prepare) -> Prepared | None:
+    def find(self, options: tuple[Any, ...], inputs: Mapping[str, Any], prepare: Prepare[Prepared]) -> Prepared | None:
         """What to call with the inputs that are arrays, or None if the program must be prepared with their values."""
         if (key := _signature(options, inputs)) is None:
             return None
@@ -68,9 +68,11 @@ class Memo:
             kept = self._programs
             while len(kept) > _MOST_PROGRAMS or sum(each.nbytes for each in kept.values()) > _MOST_BYTES:
                 del kept[next(iter(kept))]
-        return entry and entry.call
+        return entry.call if entry else None
 
-    def _prepared(self, key: Hashable, inputs: Mapping[str, Any], prepare: Prepare) -> _Entry | None:
+    def _prepared(
+        self, key: Hashable, inputs: Mapping[str, Any], prepare: Prepare[Prepared]
+    ) -> _Entry[Prepared] | None:
         notes: list[str] = []
         is_running = False
 
@@ -108,6 +110,3 @@ def _signature(options: tuple[Any, ...], inputs: Mapping[str, Any]) -> Hashable 
         else:
             return None
     return tuple(parts)
-
-
-MEMO = Memo()

@@ -217,3 +217,7 @@ def test_a_kernel_in_jax(reference, dtype):
     )
     tcalc.assert_correct(lambda x, w: jax.numpy.sin(x * w), reference, x, kwargs={"w": w}, backward=True)
     fails("grad_w: wrong", lambda x, w: jax.numpy.sin(x * jax.lax.stop_gradient(w)), reference, x, w, backward=True)
+
+
+def test_a_kernel_in_numpy_may_give_scalars():
+    tcalc.assert_correct(*[lambda x: (x.sum(), x * 2)] * 2, torch.randn(9).numpy())

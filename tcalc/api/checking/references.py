@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tcalc.api.checking.runs import Call, is_tensor, leaves_of, tensors_of
 from tcalc.api.parameters import parameter_names
 from tcalc.api.sessions import open_session, script_of, warn
@@ -70,7 +72,8 @@ class Graph:
             return list(leaves_of(got))
         from torch.utils._pytree import tree_leaves
 
-        return list(filter(is_tensor, leaves := tree_leaves(got))) or [leaf for leaf in leaves if leaf is not None]
+        leaves = [leaf for leaf in tree_leaves(got) if leaf is not None]
+        return [leaf for leaf in leaves if is_tensor(leaf) or isinstance(leaf, np.generic)] or leaves
 
     def results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """With what the kernel made of its inputs. Where all results are in place, it need not return them."""
