@@ -221,3 +221,14 @@ def test_a_kernel_in_jax(reference, dtype):
 
 def test_a_kernel_in_numpy_may_give_scalars():
     tcalc.assert_correct(*[lambda x: (x.sum(), x * 2)] * 2, torch.randn(9).numpy())
+
+
+def test_float32_steps_under_a_reference_in_float64_are_named():
+    a, b = torch.randn(2, 300, 300)
+    case = (lambda a, b: (a.double() @ b.double()).float()), (a, b), a @ b
+    assert tcalc.check(*case).json["needs"] == {"compute": "float32"}
+    assert tcalc.check(*case, compute="float32")
+
+
+def test_a_wrong_shape_is_a_verdict_in_a_backward_pass_too():
+    fails("the shapes differ", lambda x: x.exp().T, torch.exp, torch.randn(3, 4), backward=True)

@@ -107,6 +107,8 @@ class Judge:
         )
         chosen = self._masks(where_forward, self._nodes([*graph.returned, *graph.changed.values()])) if backward else {}
         run = self._run(Order(kernel, self._call, self._names, graph.results_of, weighted, chosen))
+        if any(tuple(run.upstream[name].shape) != y.shape for name, y in self._nodes(list(run.upstream)).items()):
+            run = run._replace(gradients={}, upstream={})  # the report is about the shape
         skipped = {graph.changed.get(name) for name in spare}
         outputs = {name: stored_of(name, got) for name, got in _tensors(run).items() if name not in skipped}
         if not outputs:

@@ -138,6 +138,13 @@ def _names_of(output: Any) -> list[str]:
     return ["out"] if count == 1 else [f"out_{at}" for at in range(count)]
 
 
+def _as_lstm_gives(results: Any, args: Any) -> Any:
+    """In some versions, PyTorch's decomposition leaves one axis too many on the last states."""
+    first = next(arg for arg in args if isinstance(arg, tuple | list))
+    states = (x if x.shape == like.shape else x.reshape(like.shape) for x, like in zip(results[1:], first, strict=True))
+    return results[0], *states
+
+
 def _twin(tensor: Any) -> Any:
     return tensor.detach().requires_grad_(tensor.requires_grad)
 
@@ -208,7 +215,7 @@ class _Tracer(TorchDispatchMode):
         if decompose and self._callers.count(func) == 1:
             with self, torch.backends.mkldnn.flags(False, None, None, None):
                 if (results := decompose(*args, **kwargs)) is not NotImplemented:
-                    return results
+                    return _as_lstm_gives(results, args) if func.overloadpacket is aten.lstm else results
         called = "" if self._callers[0] is func else f", which {self._callers[0].overloadpacket} needs"
         raise TcalcError(f"tcalc has no counterpart of PyTorch's operator {func.overloadpacket}{called}")
 

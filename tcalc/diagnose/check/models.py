@@ -90,8 +90,8 @@ def models_for(formats: Formats, compute: Format | None) -> list[Model]:
         models = [stepwise(FLOAT32)._replace(factors=TF32, truncates=truncates) for truncates in (False, True)]
     elif compute:
         models = [written if written and written.compute is compute else None, stepwise(compute)]
-        # Told that steps are narrow, it takes them to be so after a widening cast too.
-        models += [Model(compute, {})] * (compute.digits < FLOAT32.digits)
+        # Told the format of the steps, it takes them to be in that after a widening cast too.
+        models.append(Model(compute, {}))
     else:
         is_finer = written and formats.result and formats.result.epsilon < written.compute.epsilon
         models = [stepwise(fused), written if written and (written.compute is own or is_finer) else None]

@@ -164,7 +164,7 @@ def score_of(got: Store, simulation: Simulation, standard: WithinRounding, *more
     shared = max(math.copysign(2, total.bias) * biases.mean(), 0)
     by_chance = min(usual_bias * (5 if simulation.runs > RUNS else 6), shared + 10 * biases.std())
     # Where there is a single rounding, algorithms cannot differ, and a bias is truncation.
-    is_one_rounding = subject.stored and deviation < size * subject.stored.epsilon / 3
+    is_one_rounding = subject.stored and not model.wider and deviation < size * subject.stored.epsilon / 3
     bias_limit = max(by_chance, total.weighted_deviation * (0.3 if not is_wide else 0.8 if is_one_rounding else slack))
     return Score(
         pooled_rms([(part.typical, part.judged) for part in parts]) if worst < math.inf else math.inf,
