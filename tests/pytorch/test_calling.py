@@ -194,7 +194,7 @@ def test_a_shortcut_that_the_reference_takes_too_is_granted():
     assert tcalc.check(torch.mm, (a, b), got).json["needs"] == {"compute": "tf32"}
 
 
-@pytest.mark.parametrize("scale", [1, 3])
+@pytest.mark.parametrize("scale", [1, 2, 3])
 def test_flash_attention_against_a_reference_that_widens(scale):
     def flash(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
@@ -202,7 +202,7 @@ def test_flash_attention_against_a_reference_that_widens(scale):
     def reference(q, k, v):
         return flash(q.float(), k.float(), v.float()).bfloat16()
 
-    inputs = (scale * torch.randn(3, 1, 2, 96, 32)).bfloat16()
+    inputs = (scale * torch.randn(3, 1, 4, 256, 32)).bfloat16()
     tcalc.assert_correct(flash, reference, *inputs, backward=True)
     fails("wrong", lambda q, k, v: flash(q * 1.05, k, v), reference, *inputs, backward=True)
 
