@@ -198,6 +198,11 @@ def byte_count(shape: Shape, dtype: DType) -> int:
     return math.prod(shape) * dtype.itemsize
 
 
+def would_drop(path: str, what: str, *, has_keys: bool = False) -> FileError:
+    hint = "write to another file" + (f", or to one key of it: {path}:KEY" if has_keys else "")
+    return FileError(path, f"this is an input, and writing it would drop its {what}", hint=hint)
+
+
 def truncated(label: str, size: int, needed: int) -> FileError:
     return FileError(
         label,

@@ -10,7 +10,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tcalc.errors import FileError, shorten
-from tcalc.io.binary import is_same_file
+from tcalc.io.binary import is_same_file, would_drop
 from tcalc.io.container import Container, listing
 from tcalc.io.narrow import NarrowStore
 from tcalc.io.paths import RAW_KEY, Location
@@ -35,26 +35,26 @@ def old_contents(
         return None
     if offsets := [int(raw[3] or 0) for key in keys_read if key and (raw := RAW_KEY.fullmatch(key))]:
         if min(offsets) and None not in keys_read:
-            raise _would_drop(path, f"first {min(offsets):,} bytes")
+            raise would_drop(path, f"first {min(offsets):,} bytes")
         if known is RAW:
             return None
     file, found = identified(path)
     if found.module == TABLE.module:
         if None not in keys_read and len(columns := keys_of(path)) > 1:
-            raise _would_drop(path, f"columns {listing(columns)}")
+            raise would_drop(path, f"columns {listing(columns)}")
     elif isinstance(whole := found.codec.read(file, lambda note: None), Container):
         held = [*whole.keys(), *whole.skipped]
         written = {*tensors, *((*kept.keys(), *kept.skipped) if kept else ())} if known.writes == "many" else ()
         dropped = [key for key in held if key not in written]
         # A lone tensor that was bound without its key is the whole file, as in an .npy.
         if dropped and not (len(held) == 1 and None in keys_read):
-            raise _would_drop(path, f"tensors {listing(dropped)}", known)
+            raise would_drop(path, f"tensors {listing(dropped)}", has_keys=known.writes == "many")
         if not dropped and found is known:
             return file
     if found.module == known.module == TABLE.module:
         return file
     if hasattr(found.codec, "extras") and (extras := found.codec.extras(file)):
-        raise _would_drop(path, extras, known)
+        raise would_drop(path, extras, has_keys=known.writes == "many")
     return None
 
 
@@ -69,13 +69,6 @@ def _container_at(path: str, known: Format) -> OpenFile:
         error.hint = "writing a key keeps the rest of the file; to start afresh, remove it first"
         raise
     return file
-
-
-def _would_drop(path: str, what: str, known: Format | None = None) -> FileError:
-    by_key = f", or to one key of it: {path}:KEY" if known and known.writes == "many" else ""
-    return FileError(
-        path, f"this is an input, and writing it would drop its {what}", hint=f"write to another file{by_key}"
-    )
 
 
 def draft_keeping(

@@ -48,10 +48,6 @@ class Replacement:
             for destination in reversed(self._first_in.values()):
                 destination.remove_folders()
 
-    @property
-    def replaces_files(self) -> bool:
-        return any(destination.status for destination in self._destinations.values())
-
     def folders_for(self, paths: Iterable[str]) -> dict[str, str]:
         """Where to draft each of these paths. A stream has none, and is written at once."""
         targets = {path: self._destinations[path].target for path in paths if path in self._destinations}

@@ -19,7 +19,7 @@ from tcalc.storage import Store
 
 def hints_for_rounding(got: Store, comparison: Comparison, trial: Trial, threads: int) -> tuple[Hint, ...]:
     score, stored = trial.score, trial.simulation.subject.stored
-    for coarser in (BFLOAT16, FLOAT16, FLOAT32) if stored and (comparison.rel_l2 or 0) <= 0.1 else ():
+    for coarser in (BFLOAT16, FLOAT16, FLOAT32):
         is_its_size = coarser.epsilon / 10 < (comparison.rel_l2 or 0) < 4 * coarser.epsilon
         if stored and coarser.digits < stored.digits and is_its_size and _fits_in(got, coarser, threads):
             advice = f"every value of got fits {coarser}. If the kernel gives that, save its output as {coarser}"

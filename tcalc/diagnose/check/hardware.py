@@ -46,4 +46,4 @@ APPROXIMATE = {
     **dict.fromkeys(("log", "log2", "log10", "log1p", "expm1", "erf"), 2.0**-21),
     **dict.fromkeys(("sin", "cos", "tan"), 2.0**-20),
 }
-"""By function: the absolute error that its fast form stays within, as that of `tanh.approx` or `__logf` does."""
+"""By function: the size of the absolute error that is simulated for a fast form, such as `tanh.approx`."""

@@ -110,14 +110,9 @@ class Allowance(NamedTuple):
             # Stochastic rounding is known by its own mark. As a guess it would explain any error just past the limit.
             if name not in (*self.allow, STOCHASTIC) and shortcut.applies(formats):
                 yield self.joined(Allowance(None, (name,))), shortcut.cause.format(formats.own)
-        now = self.models(formats)[-1]
+        now = self.models(formats)[-1].coarsest
+        # Only a product gives more digits than its operands have.
+        may_be_narrower = _has_products(formats) and formats.own.digits > TF32.digits
         for steps in (FLOAT32, TF32, FLOAT16, BFLOAT16):
-            # Only a product gives more digits than its operands have.
-            is_possible = (
-                _has_products(formats) and formats.own.digits > TF32.digits if steps is not formats.stored else True
-            )
-            is_coarser = steps.digits < now.coarsest.digits or (
-                steps is formats.stored and now != Model(steps, {}, steps)
-            )
-            if is_possible and is_coarser:
+            if steps is formats.stored or (may_be_narrower and steps.digits < now.digits):
                 yield self._replace(compute=steps), f"{steps} rounding"

@@ -114,9 +114,8 @@ class Trials:
         """Few runs settle most cases. A near miss gets more, and so do errors that jumps may explain."""
         simulation, fruitless = trial.simulation, 0
         if not trial.score.is_clear and simulation.runs < RUNS:
-            trial = self._first_round(
-                got, simulation.subject, self.simulation(simulation.subject, simulation.model, RUNS).model
-            )
+            simulation.refine(RUNS)
+            trial = self._first_round(got, simulation.subject, simulation.model)
             simulation = trial.simulation
         if trial.score.is_clear or (simulation.is_exact and not simulation.jumps):
             return self._weighed(got, trial)

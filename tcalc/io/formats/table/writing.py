@@ -10,7 +10,7 @@ import numpy as np
 
 from tcalc.dtypes import numeric
 from tcalc.errors import FileError, plural
-from tcalc.io.binary import byte_count
+from tcalc.io.binary import byte_count, would_drop
 from tcalc.io.container import listing
 from tcalc.io.formats.table.notation import COMMA
 from tcalc.io.formats.table.sheet import Sheet, unpacked_bytes
@@ -30,22 +30,17 @@ class _Style(NamedTuple):
 
 def _style_of(old: OpenFile, width: int) -> _Style | None:
     """None for a table of nothing but numbers. It refuses one with more to keep than lines above them."""
-
-    def refusal(what: str) -> FileError:
-        problem = f"this is an input, and writing it would drop its {what}"
-        return FileError(old.label, problem, hint="write to another file")
-
     sheet = Sheet(data := unpacked_bytes(old), old.label, lambda note: None)
     if texts := [sheet.names[at] or str(at + 1) for at in range(sheet.width) if sheet.holds_text(at)]:
-        raise refusal(f"{plural('column', len(texts))} of text: {listing(texts)}")
+        raise would_drop(old.label, f"{plural('column', len(texts))} of text: {listing(texts)}")
     if sheet.has_index or sheet.has_comments_below:
-        raise refusal("index column" if sheet.has_index else "comments")
+        raise would_drop(old.label, "index column" if sheet.has_index else "comments")
     if not (head := b"".join(data.splitlines(keepends=True)[: sheet.lines_above])).strip():
         return None
     if width != sheet.width:
-        raise refusal(f"header, which is for {sheet.width} {plural('column', sheet.width)}, not {width}")
+        raise would_drop(old.label, f"header, which is for {sheet.width} {plural('column', sheet.width)}, not {width}")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")) or re.search(rb"\r\r\n|\A```", head):
-        raise refusal("header, under which tcalc cannot write in the same encoding")
+        raise would_drop(old.label, "header, under which tcalc cannot write in the same encoding")
     has_commas = sheet.separator != "," and sheet.notation_shown() is COMMA
     return _Style(sheet.separator, head, "\r\n" if head.endswith(b"\r\n") else "\n", "," if has_commas else ".")
 
