@@ -232,3 +232,14 @@ def test_float32_steps_under_a_reference_in_float64_are_named():
 
 def test_a_wrong_shape_is_a_verdict_in_a_backward_pass_too():
     fails("the shapes differ", lambda x: x.exp().T, torch.exp, torch.randn(3, 4), backward=True)
+
+
+def test_a_mask_for_a_variable_of_a_program_spares_its_gradient():
+    x, is_token = torch.randn(8, 64), torch.arange(8)[:, None] < 5
+
+    def padded(x):
+        return {"y": x.tanh().where(is_token, torch.nan)}
+
+    for where in (is_token, {"y": is_token}):
+        tcalc.assert_correct(padded, "y = tanh(x); y", x, where=where, backward=True)
+    fails("y: wrong", padded, "y = tanh(x); y", x, where=is_token.roll(1), backward=True)

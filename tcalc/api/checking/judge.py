@@ -97,15 +97,7 @@ class Judge:
         self, kernel: Callable[..., Any], allowance: Allowance, where: Any, scratch: Sequence[str], *, backward: bool
     ) -> Verdicts:
         graph, spare = self._graph, self._spare(kernel, scratch)
-        weighted = graph.weighted if backward else None
-        if backward and not graph.traced:
-            weighted = [*graph.returned, *graph.targets.assigned]
-        where_forward = (
-            {name: mask for name, mask in where.items() if name in (weighted or ())}
-            if isinstance(where, Mapping)
-            else where
-        )
-        chosen = self._masks(where_forward, self._nodes([*graph.returned, *graph.changed.values()])) if backward else {}
+        weighted, chosen = self._weighted(where) if backward else (None, {})
         run = self._run(Order(kernel, self._call, self._names, graph.results_of, weighted, chosen))
         if any(tuple(run.upstream[name].shape) != y.shape for name, y in self._nodes(list(run.upstream)).items()):
             run = run._replace(gradients={}, upstream={})  # the report is about the shape
@@ -127,6 +119,15 @@ class Judge:
         )
         findings = [broken.get(finding.comparison.name, finding) for finding in verdicts.findings]
         return Verdicts([*findings, *changes]) if broken or changes else verdicts
+
+    def _weighted(self, where: Any) -> tuple[list[str], dict[str, Any]]:
+        """The results that may get an upstream gradient, and their masks. A kernel may name a program's variables."""
+        graph, variables = self._graph, self._graph.session.scope.names
+        assigned = [] if graph.traced else sorted(n for n in graph.targets.assigned if isinstance(variables[n], Node))
+        weighted = [*graph.weighted, *assigned]
+        if isinstance(where, Mapping):
+            where = {name: mask for name, mask in where.items() if name in weighted}
+        return weighted, self._masks(where, self._nodes([*graph.returned, *graph.changed.values(), *assigned]))
 
     def _spare(self, kernel: Callable[..., Any], scratch: Sequence[str]) -> set[str]:
         """The tensors that `scratch` names, as the reference or the kernel calls them, or a list that holds them."""
