@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 Notify = Callable[[str], None]
@@ -145,3 +147,14 @@ def _underline(text: str, line_start: int, spans: list[Span]) -> list[str]:
         shown += glyph
         carets += ("^" if marked else " ") * len(glyph)
     return [f"  {shown.rstrip()}{'...' if end < line_end else ''}", f"  {carets.rstrip()}"]
+
+
+@contextmanager
+def blaming(*operands: int) -> Iterator[None]:
+    """An error inside that has no place yet belongs to these operands."""
+    try:
+        yield
+    except TcalcError as error:
+        error.hint = re.sub(r"<\d+>", "x", error.hint)
+        error.operands = operands
+        raise

@@ -20,17 +20,20 @@ from tcalc.engine.residence import device_stores, fit_on_device
 from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Scope, Value, run_statements
+from tcalc.interpreter.copying import copied
 from tcalc.interpreter.library.host import Printer
 from tcalc.interpreter.library.sparse import gradients
 from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.scope import ANSWER_NAMES, as_variable
-from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
+from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored, frozen
+from tcalc.libraries.mutable import Mutable
+from tcalc.libraries.state import Libraries
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.shape.views import concatenate, flatten
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
-from tcalc.syntax import parse
+from tcalc.syntax import KEYWORDS, parse
 
 Result = Node | Sparse
 Converted = TypeVar("Converted")
@@ -48,23 +51,24 @@ class AnsweringScope(Scope):
         held = elements_of(self.last_result)
         if not (isinstance(held, Node) and held.op is VARIABLE):
             self.last_result = as_variable(self.last_result, "ans")
-        return self.last_result
+        return frozen(self.last_result)
 
     def can_look_up(self, name: str) -> bool:
         return name in ANSWER_NAMES or super().can_look_up(name)
 
     def lookup(self, name: str) -> Value:
-        if name not in ANSWER_NAMES or name in self.names:
+        if name not in ANSWER_NAMES or name in self.held:
             return super().lookup(name)
         if self.last_result is None:
             raise TcalcError(f"{name} is the last result, and there is none yet")
-        return self.answer()
+        self.answer()
+        return self.last_result
 
 
 class Session:
     def __init__(self, settings: Settings, notify: Notify, seed: int | None = None) -> None:
         self.settings = settings.checked()
-        self.scope = AnsweringScope()
+        self.scope = AnsweringScope(Libraries())
         self.known: dict[Node, Store] = {}
         """Values that need not be computed again."""
         self.opened: list[io.Location] = []
@@ -95,7 +99,7 @@ class Session:
         nearest = ancestry([node], lambda part: part.op is not VARIABLE)
         used = set(ancestry([node], lambda part: part not in self.known))
         self.long_forces += len(used) > _LONG_HISTORY
-        named = [elements_of(value) for value in self.scope.names.values()]
+        named = [x.node if isinstance(x, Mutable) else elements_of(x) for x in self.scope.held.values()]
         names = dict.fromkeys(n for n in nearest + named if isinstance(n, Node) and n.op is VARIABLE and n in used)
         self.keep(kernel_dependent([name for name in names if name not in self.known], self.known))
         return self.arrays([node])[0]
@@ -116,6 +120,10 @@ class Session:
 
     # What the interpreter asks for beyond that: see tcalc.interpreter.library.host.Host.
 
+    @property
+    def libraries(self) -> Libraries:
+        return self.scope.libraries
+
     def has_noted(self, note: str) -> bool:
         return note in self._noted
 
@@ -132,10 +140,10 @@ class Session:
         """Interprets each statement. Nothing is computed but what decides a shape or a branch, or is printed."""
         self.flush()
         statements = []
-        for statement in run_statements(parse(script, start, end, self.scope.names), script, self.scope, self):
+        for statement in run_statements(parse(script, start, end), script, self.scope, self):
             if isinstance(statement.value, Printout):
                 self.printout, statement = statement.value, statement._replace(value=statement.value.result)
-            statements.append(statement)
+            statements.append(statement._replace(value=frozen(statement.value)))
             if not (statement.value is None or isinstance(statement.value, UserFunction)):
                 self.scope.last_result = statement.value
         self.backward_pass = {}
@@ -162,14 +170,17 @@ class Session:
     def bind(self, name: str, value: Value) -> Value:
         if not name.isidentifier():
             raise TcalcError(f"{name!r} cannot be a name: use letters, digits and _")
-        return self.scope.assign(name, value)
+        if name in KEYWORDS:
+            raise TcalcError(f"{name} is a keyword, and no name", hint=f"write {name}_")
+        held = self.scope.assign(name, value)
+        self.scope.inputs |= {name}
+        return frozen(held)
 
     def fork(self, *, quiet: bool = False) -> Self:
         """A copy to try something in: nothing done there shows here. It gives notes again that were given before."""
         fork = copy.copy(self)
-        fork.scope = copy.copy(self.scope)
-        fork.scope.names, fork.known, fork.opened = dict(self.scope.names), dict(self.known), list(self.opened)
-        fork.scope.stale, fork.printout, fork.backward_pass = dict(self.scope.stale), None, {}
+        fork.scope, fork.known, fork.opened = copied(self.scope)[0], dict(self.known), list(self.opened)
+        fork.printout, fork.backward_pass = None, {}
         fork.printer = self.printer._replace(write=lambda text: None) if quiet else self.printer
         fork._noted, fork._notify = set(), (lambda note: None) if quiet else self._notify
         return fork

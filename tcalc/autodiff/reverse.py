@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tcalc.autodiff.cones import through_tip
-from tcalc.dtypes import FLOAT32, DType, Shape
+from tcalc.dtypes import FLOAT32, INT64, DType, Shape
 from tcalc.errors import DTypeError, LimitError
 from tcalc.graph.broadcasting import broadcast_shapes, padded
 from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node, ancestry, originating
 from tcalc.ops.leaves import as_node
+from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.ops.pointwise.complex_numbers import conj, real
 from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.pointwise.logic import truth, where
@@ -70,7 +71,7 @@ def gradients(
     for node in reversed(order):
         if node not in cotangents or not sources.get(node):
             continue
-        if node.dtype.is_integer:
+        if node.dtype.is_integer and not _counts_as_real(node):
             hint = "compute in floats instead, with float64(x)"
             raise DTypeError(f"there is no gradient through {node.dtype} arithmetic", at=node.span, hint=hint)
         for position in sources[node]:
@@ -92,6 +93,11 @@ def tangent(output: Node, target: Node, direction: Node | None, selected: Node |
     upstream = variable(zeros + 1, "upstream", parameter=True)
     (backward,) = gradients(output, [target], upstream)
     return (backward and gradients(backward, [upstream], direction, selected)[0]) or zeros
+
+
+def _counts_as_real(node: Node) -> bool:
+    """NumPy holds a whole number in int64, though to the calculator `x = 3` is a real one with a gradient."""
+    return node.dtype is INT64 and not node.provenance and not is_written_cast(node)
 
 
 def _refuse_runaway(order: list[Node]) -> None:

@@ -45,7 +45,7 @@ def run(arguments: Arguments) -> int:
         session.keeps_history = True  # The reference has to do every step again.
         upstream = None if arguments.upstream is None else session.read_value(arguments.upstream)
         job = Job(session, Request(scripts))
-    targets = Targets(job)
+    targets = Targets(session, job.bindings, job.results)
     got = [output for word in words for output in _outputs(session, word, targets.results, targets.inputs)]
     _note_replaced(job, targets.assigned)
     _require_use(arguments, [targets.gradients[name] for name, _ in got if name in targets.gradients])

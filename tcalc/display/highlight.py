@@ -10,8 +10,7 @@ from tcalc.errors import printable
 from tcalc.interpreter.library.modules import NUMBERS
 from tcalc.interpreter.library.python import BUILTINS
 from tcalc.ops.registry import FUNCTIONS
-from tcalc.syntax import COMMAND, tokens
-from tcalc.syntax.indentation import KEYWORDS
+from tcalc.syntax import COMMAND, KEYWORDS, tokens
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -32,7 +31,7 @@ def styled_pieces(line: str, variables: Container[str] = ()) -> Iterator[tuple[s
         yield "command", line[:done]
     for token in tokens(line, done):
         style = _BY_KIND.get(token.kind, "")
-        if token.kind == "NAME" and token.text not in variables:
+        if token.text.isidentifier() and token.text not in variables:
             style = next((style for style, table in _BY_NAME if token.text in table), "")
         if style:
             yield "", line[done : token.start]

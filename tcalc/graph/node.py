@@ -25,6 +25,10 @@ class Origin(NamedTuple):
     span: Span
     function: str
     backward: bool = False
+    step: int = 0
+    """In a traced reference, which call it was: one line of Python makes many."""
+    module: str = ""
+    """The path of the `nn.Module` that made that call."""
 
 
 _origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
@@ -146,6 +150,11 @@ class Node:
     @property
     def span(self) -> Span | None:
         return self.origin.span if self.origin else None
+
+    @property
+    def operation(self) -> tuple[Span, int] | None:
+        """What the nodes of one operation, and of its gradient, have in common."""
+        return (self.origin.span, self.origin.step) if self.origin else None
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)

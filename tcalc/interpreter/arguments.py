@@ -13,23 +13,23 @@ from tcalc.graph.broadcasting import AxisError
 from tcalc.graph.node import Node, next_serial
 from tcalc.interpreter import pitfalls
 from tcalc.interpreter.exactness import kept_exact
-from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.indexing import plain_index
 from tcalc.interpreter.library import sparse
 from tcalc.interpreter.values import (
     Builtin,
     Items,
     Value,
     as_tensor,
-    blaming,
     dense_or_sparse,
     describe,
     dtype_in,
+    is_number,
     renumber,
     whole_number,
     whole_numbers,
 )
-from tcalc.ops.leaves import bare
-from tcalc.ops.registry import FUNCTIONS, Context, Function
+from tcalc.ops.registry import Context, Function
+from tcalc.ops.shape.views import take_item
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import depending_on
 
@@ -67,13 +67,13 @@ def _integers(value: Value, context: Context) -> tuple[int, ...]:
 
 
 def _number(value: Value, context: Context) -> Any:
-    if not isinstance(value, Node) or value.ndim or value.dtype.kind == "c":
+    if not is_number(value) or value.dtype.kind == "c":
         raise DTypeError(f"expected one real number, not {describe(value)}")
-    return numeric(context.force(value)).item()
+    return numeric(context.force(as_tensor(value))).item()
 
 
 def _flag(value: Value, context: Context) -> bool:
-    if not isinstance(value, Node) or value.ndim or (number := _number(value, context)) not in (0, 1):
+    if not is_number(value) or (number := _number(value, context)) not in (0, 1):
         raise DTypeError(f"expected True or False, not {describe(value)}")
     return bool(number)
 
@@ -106,7 +106,7 @@ def _callback(value: Value, context: Context) -> Value:
 
 def _tensors(value: Value, context: Context) -> list[Node]:
     if isinstance(value, Node) and value.ndim > 0 and value.shape[0] <= 1 << 16:
-        return [subscript(value, (bare(index),), context) for index in range(value.shape[0])]
+        return [take_item(value, index) for index in range(value.shape[0])]
     if not isinstance(value, tuple | list):
         raise DTypeError(f"expected a list of tensors, not {describe(value)}")
     tensors: list[Node] = []
@@ -127,10 +127,23 @@ def _tensor(value: Value, context: Context) -> Node | Sparse:
 def _tensor_or_slice(value: Value, context: Context) -> Node | slice:
     if not isinstance(value, slice):
         return as_tensor(value)
-    start, stop, step = (None if n is None else whole_number(n, context) for n in (value.start, value.stop, value.step))
-    if step == 0:
-        raise DTypeError("the step of a slice cannot be 0")
-    return slice(start, stop, step)
+    if (index := plain_index(value, context)) and isinstance(index, slice) and index.step != 0:
+        return index
+    raise DTypeError("the step of a slice cannot be 0")
+
+
+def _is_boolean(value: Value) -> bool:
+    return isinstance(value, Node) and value.dtype.kind == "b"
+
+
+def _is_whole(value: Value) -> bool:
+    return is_number(value) and value.dtype.is_bare_int
+
+
+def _target(value: Value, context: Context) -> Node | DType | str | None:
+    if isinstance(value, str) and value.startswith(("cpu", "cuda", "mps")):
+        return None
+    return value if isinstance(value, Node) else _format(value, context)
 
 
 CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
@@ -143,6 +156,7 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
     "Operand | list[Node]": lambda value, context: value if isinstance(value, Node) else _tensors(value, context),
     "Node | slice": _tensor_or_slice,
     "list[Node]": _tensors,
+    "Several": lambda value, context: _tensors(value if isinstance(value, tuple | list) else [value], context),
     "int": whole_number,
     "float": _number,
     "float | str": lambda value, context: value if isinstance(value, str) else _number(value, context),
@@ -158,6 +172,15 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
         else whole_number(value, context)
     ),
     "Axes": lambda value, context: None if value is None else _integers(value, context),
+    "Axes | bool": lambda value, context: (_flag if _is_boolean(value) else CONVERTERS["Axes"])(value, context),
+    "int | Node": lambda value, context: (whole_number if _is_whole(value) else _tensor)(value, context),
+    "Sizes": lambda value, context: (
+        [item and whole_number(item, context) for item in value]
+        if isinstance(value, tuple | list)
+        else _integers(value, context)
+    ),
+    "Shape | DType": lambda value, context: dtype_in(value) or _integers(value, context),
+    "Target": _target,
     "DType": _dtype,
     "DType | Node": lambda value, context: dtype_in(value) or as_tensor(value),
     "Format": _format,
@@ -170,7 +193,13 @@ CONVERTERS: dict[str, Callable[[Value, Context], Any]] = {
 """By the text of a parameter's annotation, which may add `| None`."""
 
 
-def call(function: Function, positional: Sequence[Value], named: Mapping[str, Value], context: Context) -> Value:
+def call(
+    function: Function,
+    positional: Sequence[Value],
+    named: Mapping[str, Value],
+    context: Context,
+    prepared: Callable[[Function, list[Any]], list[Any]] | None = None,
+) -> Value:
     """An error names its operands by their position in the call: the positional arguments, then the named ones."""
     bound = _bind(function, positional, named)
     converted = [_converted(function, argument, context, among_others=len(bound) > 1) for argument in bound]
@@ -178,6 +207,7 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
     try:
         if any(_is_unexpected_sparse(argument) for argument in bound):
             return kept_exact(function.name, converted, sparse.apply(function, converted, context), since)
+        converted = prepared(function, converted) if prepared else converted
         result = kept_exact(function.name, converted, function.apply(converted, context), since)
     except TcalcError as error:
         _blame_arguments(error, bound)
@@ -186,29 +216,6 @@ def call(function: Function, positional: Sequence[Value], named: Mapping[str, Va
         if parameter.annotation.startswith("float") and isinstance(value, Node) and isinstance(result, Node):
             result = depending_on(result, value, f"the {parameter.name} of {function.name}")
     return result
-
-
-def own(context: Context, name: str, *positional: Any, **named: Any) -> Any:
-    """A call of one of the language's functions, with Python's numbers as bare ones."""
-
-    def value(given: Any) -> Value:
-        if type(given) is tuple:
-            return tuple(map(value, given))
-        return bare(given) if type(given) in (bool, int, float) else given
-
-    with blaming():
-        keywords = {key: value(given) for key, given in named.items()}
-        return call(FUNCTIONS[name], [*map(value, positional)], keywords, context)
-
-
-def sequences(callee: Builtin, positional: Sequence[Value], named: Mapping[str, Value]) -> list[Value]:
-    """The arguments that would be Python lists if the call were NumPy's, and not a calculator's."""
-    if callee.numpy_style or callee.function.name == "array":
-        return [*positional, *named.values()]
-    parameters = callee.function.signature.parameters
-    given = dict(zip(parameters, positional, strict=False)) | dict(named)
-    takes = ("Shape", "Axes", "Array", "list")
-    return [given[name] for name, each in parameters.items() if name in given and each.annotation.startswith(takes)]
 
 
 class _Argument(NamedTuple):
@@ -230,7 +237,7 @@ def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, V
     bound = [_Argument(p, value, [at]) for at, (p, value) in enumerate(zip(parameters, positional, strict=False))]
     if len(positional) > len(parameters):
         last = len(parameters) - 1
-        if not parameters or parameters[last].annotation not in ("Shape", "Axes"):
+        if not parameters or parameters[last].annotation not in ("Shape", "Axes", "Shape | DType", "Several"):
             message = f"{function.name} takes at most {len(parameters)} {plural('argument', len(parameters))}"
             raise DTypeError(message, operands=range(last + 1, len(positional)), hint=f"write {function.usage}")
         # x.reshape(2, 3) and rand(2, 3)

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
-from tcalc.dtypes import INT64, DType
+from tcalc.dtypes import DType
 from tcalc.errors import DTypeError, LimitError, Span
 from tcalc.graph.node import Node, Origin, originating
-from tcalc.interpreter import aliasing, arguments, pitfalls
-from tcalc.interpreter.control import in_place
-from tcalc.interpreter.expressions import operate, spread
-from tcalc.interpreter.library import dialect, python
-from tcalc.interpreter.library.attributes import attribute
+from tcalc.interpreter import pitfalls, pythons_own
+from tcalc.interpreter.control import places
+from tcalc.interpreter.expressions import spread
+from tcalc.interpreter.library import dispatch, python
+from tcalc.interpreter.library.attributes import as_spelled, attribute
 from tcalc.interpreter.library.modules import builtin, refuse_unprefixed
 from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.scope import LocalScope, as_variable
 from tcalc.interpreter.state import Evaluation, Frame, Run
-from tcalc.interpreter.values import Builtin, Module, UserFunction, Value, as_tensor, blaming, describe
-from tcalc.ops.leaves import bare
-from tcalc.ops.pointwise.casts import as_unbounded
+from tcalc.interpreter.values import PYTHON, Builtin, Module, UserFunction, Value, as_tensor, describe
+from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import MAX_NESTING, Syntax
 
@@ -52,46 +50,55 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         values.append((yield argument, frame))
     positional, named = _sorted_arguments(spread(given, values), frame)
     if isinstance(callee, UserFunction):
-        copies = [value for part, value in zip(given, values, strict=True) if aliasing.is_copy(part, frame.scope)]
         with originating(Origin(span, "assignment")):
-            inner = _enter(run, callee, positional, named, frame, copies)
+            inner = _enter(run, callee, positional, named, frame)
         with run.budget.holding(inner.scope):
             value = yield callee.body, inner
         return inner.returned if callee.body.kind == "block" else value
     if isinstance(callee, DType) and len(positional) == 1 and isinstance(positional[0], str):
         return python.number_in(positional[0], callee)
-    is_pythons_int = callee is INT64 and target.value == "int"
+    if (
+        target.kind == "name"
+        and not getattr(callee, "library", "")
+        and target.value not in frame.scope.holder(target.value).held
+    ):
+        with originating(Origin(span, getattr(callee, "name", target.value))):
+            if (value := pythons_own.call(run, target.value, positional, named, span)) is not None:
+                return value
+        if target.value in python.BY_KEY and "key" in named:
+            callee = Builtin(python.BY_KEY[target.value], library=PYTHON)
+        else:
+            pitfalls.check_call(target.value, positional)
     if isinstance(callee, DType) or (isinstance(callee, Module) and callee.name == "numpy.fft"):
-        callee = builtin(callee.name.removeprefix("numpy."), numpy_style=True)
+        callee = builtin(callee.name.removeprefix("numpy."), "" if isinstance(callee, DType) else NUMPY)
     if not isinstance(callee, Builtin):
         hint = _hint_for_calling(callee, target)
         raise DTypeError(f"this is {describe(callee)}, not a function", at=frame.span(target), hint=hint)
     if callee.function is python.BUILTINS["dict"]:
         return python.dict_of(positional, named, run.host)
-    if not callee.numpy_style and callee.function.name in ("max", "min") and named.keys() == {"key"}:
-        callee = Builtin(python.BY_KEY[callee.function.name], numpy_style=True)
-    if not callee.numpy_style and not named and (value := _as_in_python(run, callee, positional, span)):
-        return value
-    out = None if "out" in callee.function.signature.parameters else named.pop("out", None)
-    mask = None if out is None or "where" in callee.function.signature.parameters else named.pop("where", None)
+    callee = as_spelled(callee, positional, named)
     result = _call_builtin(run, callee, positional, named, frame, span)
-    if is_pythons_int and isinstance(source := values[0], Node) and source.provenance.must_not_wrap:
-        with originating(Origin(span, "int64")):
-            return as_unbounded(result)
-    if out is not None:
-        place = next((part.children[0] for part in given if part.kind == "keyword" and part.value == "out"), syntax)
-        with originating(Origin(span, callee.function.name)), blaming():
-            result = in_place.into(out, result, mask)
-        return (yield from in_place.write_back(run, syntax, place, out, result, frame))
-    if callee.in_place:
-        is_method = callee.owner is not None
-        place = (target.children[0] if target.kind == "attribute" else syntax) if is_method else given[0]
-        place = place.children[0] if place.kind == "keyword" else place
-        old = callee.owner if is_method else values[0]
-        return (yield from in_place.write_back(run, syntax, place, old, result, frame))
-    if result is None and not run.printout:
+    if place := _changed_place(syntax, callee, named):
+        run.effect = syntax
+        if result is not (named["out"] if "out" in named else callee.owner or values[0]):
+            yield from places.store_if_named(run, place, result, frame)
+    elif not run.printout and (result is None or callee.spelling == "set_grad_enabled"):
         run.effect = syntax
     return result
+
+
+def _changed_place(call: Syntax, callee: Builtin, named: dict[str, Value]) -> Syntax | None:
+    """The expression of what a call changes in place."""
+    target, *given = call.children
+    if named.get("out") is not None and "out" not in callee.function.signature.parameters:
+        return next((part.children[0] for part in given if part.kind == "keyword" and part.value == "out"), call)
+    if callee.sharing not in (Sharing.IN_PLACE, Sharing.REARRANGING) and "inplace" not in named:
+        return None
+    if "inplace" in named and not as_tensor(named["inplace"]).exact:
+        return None
+    if callee.owner is not None:
+        return target.children[0] if target.kind == "attribute" else call
+    return given[0].children[0] if given[0].kind == "keyword" else given[0]
 
 
 def _sorted_arguments(pairs: list[tuple[Syntax, Value]], frame: Frame) -> tuple[list[Value], dict[str, Value]]:
@@ -108,84 +115,60 @@ def _sorted_arguments(pairs: list[tuple[Syntax, Value]], frame: Frame) -> tuple[
     return positional, named
 
 
-def _as_in_python(run: Run, callee: Builtin, positional: list[Value], span: Span) -> Node | None:
-    """Python's own `sum`, `max` and `min`, where NumPy's cannot be meant."""
-    name = callee.function.name
-    if name == "sum" and len(positional) == 1 and getattr(positional[0], "is_built", False):
-        with originating(Origin(span, "add")):
-            return functools.reduce(lambda *pair: operate(run, "+", list(pair), span), positional[0], bare(0))
-    if name in ("max", "min") and len(positional) > 1 and all(isinstance(x, Node) and not x.shape for x in positional):
-        with originating(Origin(span, name)):
-            return arguments.call(callee.function, [positional], {}, run.host)
-    return None
-
-
 def _call_builtin(
     run: Run, callee: Builtin, positional: list[Value], named: dict[str, Value], frame: Frame, span: Span
 ) -> Value:
-    for value in arguments.sequences(callee, positional, named):
-        run.notes.expect_sequence(value)
-    if not callee.numpy_style:
-        pitfalls.check_call(callee.function, positional)
-        if "python" in run.scope.libraries and not named:
-            run.notes.watch_pythons_own(callee.function.name, positional, span)
+    function = callee.function
     if callee.owner is not None:
         positional = [callee.owner, *positional]
-    function, named = dialect.resolved(callee, positional, named, run.scope.libraries, run.host)
-    if callee.owner is not None and function is callee.function:
-        pitfalls.check_method(function, positional, run.host)
+        if not callee.library and not isinstance(callee.owner, Mutable):
+            pitfalls.check_method(function, positional, run.host)
     if any(isinstance(value, UserFunction | Builtin) for value in (*positional, *named.values())):
         for place, parameter in enumerate(function.signature.parameters.values()):
             if parameter.annotation == "Callback" and place < len(positional):
-                positional[place] = _callback(run, positional[place], frame, span)
+                positional[place] = _callback(run, positional[place], callee.library, frame, span)
             elif parameter.annotation.startswith("Callback") and parameter.name in named:
-                named[parameter.name] = _callback(run, named[parameter.name], frame, span)
+                named[parameter.name] = _callback(run, named[parameter.name], callee.library, frame, span)
     with originating(Origin(span, function.name)):
-        result = arguments.call(function, positional, named, run.host)
-        result = dialect.in_own_dtype(function, [*positional, *named.values()], result, run.scope.libraries)
+        result = dispatch.call(callee, positional, named, run.host)
     if isinstance(result, Printout):
         run.flush()
         run.printout = result._replace(span=span)
         return None
-    run.notes.watch_call(function, positional, result, span, named)
-    if "numpy" in run.scope.libraries:
-        run.notes.watch_integers(function.name, positional, named, result, span)
+    run.notes.watch_call(function, positional, result, span)
     return result
 
 
-def _callback(run: Run, function: Value, frame: Frame, span: Span) -> Callable[..., Node] | Value:
-    """A function of the language as one of Python, from tensors to a tensor."""
+def _callback(run: Run, function: Value, library: str, frame: Frame, span: Span) -> Callable[..., Value] | Value:
+    """A function of the language as one of Python. It gets the tensors of the library that calls it."""
 
-    def call(*operands: Node) -> Node:
+    def call(*given: Value) -> Value:
+        operands = [
+            Mutable(NUMPY, x) if library == NUMPY and isinstance(x, Node) and not x.dtype.bare else x for x in given
+        ]
         if isinstance(function, Builtin):
-            return as_tensor(_call_builtin(run, function, list(operands), {}, frame, span))
-        inner = _enter(run, function, list(operands), {}, frame, [])
-        run.budget.count_passes()
-        try:
-            value = run.evaluate(function.body, inner)
-        except RecursionError:
-            raise LimitError("functions that are handed to functions nest too deep") from None
-        return as_tensor(inner.returned if function.body.kind == "block" else value)
+            value = _call_builtin(run, function, operands, {}, frame, span)
+        else:
+            inner = _enter(run, function, operands, {}, frame)
+            run.budget.count_passes()
+            try:
+                value = run.evaluate(function.body, inner)
+            except RecursionError:
+                raise LimitError("functions that are handed to functions nest too deep") from None
+            value = inner.returned if function.body.kind == "block" else value
+        return value if library == PYTHON and isinstance(value, Mutable) else as_tensor(value)
 
     return call if isinstance(function, UserFunction | Builtin) else function
 
 
-def _enter(
-    run: Run,
-    function: UserFunction,
-    positional: list[Value],
-    named: dict[str, Value],
-    caller: Frame,
-    copies: list[Value],
-) -> Frame:
+def _enter(run: Run, function: UserFunction, positional: list[Value], named: dict[str, Value], caller: Frame) -> Frame:
     if function in caller.calls:
         raise LimitError(f"{function.name} calls itself, and recursion is not supported")
     if len(caller.calls) >= MAX_NESTING:
         raise LimitError(f"calls nest more than {MAX_NESTING} deep, which is the limit")
     scope = LocalScope(function.enclosing or run.scope, caller.scope)
     for name, value in _bound(function, positional, named).items():
-        with aliasing.copying(any(value is copy for copy in copies)):
-            scope.names[name] = as_variable(value, name, parameter=True)
+        scope.held[name] = as_variable(value, name, parameter=True)
     return Frame(function.script, scope, (*caller.calls, function))
 
 

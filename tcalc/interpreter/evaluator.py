@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from tcalc.errors import Script, Span, TcalcError
 from tcalc.interpreter import calls, expressions
 from tcalc.interpreter.control import assignments, loops, statements
-from tcalc.interpreter.library.dialect import libraries_in
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.missing import UnknownName
 from tcalc.interpreter.scope import ANSWER_NAMES, Scope
 from tcalc.interpreter.state import Evaluated, Evaluation, Frame, Run
 from tcalc.interpreter.values import Builtin, Module, Value
+from tcalc.libraries.mutable import Mutable
 from tcalc.syntax import Syntax, tokens
 
 _HANDLERS: dict[str, Callable[[Run, Syntax, Frame], Evaluation]] = {
@@ -35,9 +35,6 @@ def run_statements(program: Sequence[Syntax], script: Script, scope: Scope, host
     A print that nothing follows comes last, as a statement whose value is a `Printout`.
     """
     run, frame = Run(scope, host, _drive), Frame(script, scope)
-    if program:
-        signs = libraries_in(script.text, program[0].start, program[-1].end, scope.names)
-        scope.libraries = scope.libraries - {"python"} | signs
     for syntax, following in zip(program, [*program[1:], None], strict=False):
         if following is None or (syntax.kind not in statements.KINDS and _uses_answer(script, following)):
             run.results.update(map(id, statements.tails(syntax)))
@@ -80,7 +77,7 @@ def _drive(run: Run, syntax: Syntax, frame: Frame) -> Evaluated:
                 _, parent, _, siblings = stack[-1]
                 if parent.kind in loops.HANDLERS:
                     siblings.clear()
-                siblings.append(evaluated)
+                siblings.append(evaluated._replace(value=value.node) if type(value) is Mutable else evaluated)
             else:
                 stack.append((_HANDLERS[child.kind](run, child, inner), child, inner, []))
                 value = None

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import numeric
-from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, shorten
+from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, blaming, shorten
 from tcalc.graph.node import Node, Origin, originating
-from tcalc.interpreter import arguments, pitfalls, sequences
+from tcalc.interpreter import pitfalls, sequences
 from tcalc.interpreter.indexing import subscript
-from tcalc.interpreter.library import dialect
+from tcalc.interpreter.library import dispatch
 from tcalc.interpreter.library.attributes import attribute
 from tcalc.interpreter.library.text import formatted, interpolated
 from tcalc.interpreter.state import Evaluation, Frame, Run
-from tcalc.interpreter.values import Builtin, Items, Value, as_tensor, blaming, describe, renumber
+from tcalc.interpreter.values import Builtin, Items, Value, as_tensor, describe, is_number, mutables_in, renumber
+from tcalc.libraries.mutable import Mutable
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import OPERATOR_FUNCTIONS
 from tcalc.ops.shape.views import reshape
@@ -55,9 +56,13 @@ def _literal(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> V
 
 def _name(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     holder = frame.scope.holder(syntax.value)
-    if holder.stale and (change := holder.stale.get(syntax.value)):
-        problem = f"would change {syntax.value} too in NumPy, but not here; assign to each name, or write .copy()"
-        run.notes.give("would change another name in NumPy", change, problem)
+    if change := holder.stale.get(syntax.value):
+        problem = (
+            f"was changed, which in Python would change {syntax.value} too; the calculator's tensors share nothing"
+        )
+        if holder.libraries.imported:
+            raise TcalcError(f"{change.text} {problem}", at=change, hint="make it with np.array or torch.tensor")
+        run.notes.give("would change another name in Python", change, problem)
     try:
         return holder.lookup(syntax.value)
     except TcalcError as error:
@@ -66,33 +71,34 @@ def _name(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Valu
 
 
 def _operator(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
-    written = [part.kind == "list" for part in syntax.children]
-    libraries = run.scope.libraries
     if syntax.value == "%" and isinstance(operands[0], str):
         return interpolated(operands[0], operands[1], run.host)
-    joined = sequences.joined(syntax.value, operands, written, run.host, short_lists="statements" in libraries)
-    if joined is not None:
-        return joined
-    result = operate(run, syntax.value, operands, frame.span(syntax))
-    run.notes.watch_lists(syntax.value, operands, written, result, frame.span(syntax), is_python="python" in libraries)
-    return result
+    joined = sequences.joined(syntax.value, operands, [part.kind == "list" for part in syntax.children], run.host)
+    return operate(run, syntax.value, operands, frame.span(syntax)) if joined is None else joined
 
 
 def operate(run: Run, symbol: str, operands: list[Value], span: Span) -> Value:
+    is_python = bool(run.scope.libraries.imported)
     if symbol in _COMPARISONS:
         if run.budget.is_in_loop and all(isinstance(x, Node) and _is_exact_number(x) for x in operands):
             return bare(_COMPARISONS[symbol](*(x.exact.item() for x in operands)))  # spares the `if` a computation
+        if is_python and all(isinstance(x, list) for x in operands):
+            operands = _as_tuples(symbol, operands)
         if symbol in ("==", "!=") and (same := sequences.are_equal(*operands)) is not None:
             return same if symbol == "==" else ~same
-    pitfalls.check_operator(symbol, operands)
-    if symbol == "^" and "python" in run.scope.libraries:
-        run.notes.watch_caret(operands, span)
-    result = arguments.call(function := OPERATOR_FUNCTIONS[symbol], operands, {}, run.host)
-    result = dialect.in_own_dtype(function, operands, result, run.scope.libraries)
+    if any(isinstance(x, list) for x in operands):
+        operands = [as_tensor(x) if isinstance(x, list) and not mutables_in(x) else x for x in operands]
+    pitfalls.check_operator(symbol, operands, is_python=is_python)
+    result = dispatch.call(Builtin(function := OPERATOR_FUNCTIONS[symbol]), operands, {}, run.host)
     run.notes.watch_call(function, operands, result, span)
-    if "numpy" in run.scope.libraries:
-        run.notes.watch_integers(function.name, operands, {}, result, span)
     return result
+
+
+def _as_tuples(symbol: str, lists: list[Value]) -> list[Value]:
+    """Python compares lists as wholes."""
+    if symbol not in ("==", "!=") or not all(is_number(item) for items in lists for item in items):
+        raise DTypeError("Python would compare these lists as wholes", hint="to compare items, write np.array(a)")
+    return [tuple(items) for items in lists]
 
 
 def _is_exact_number(x: Node) -> bool:
@@ -115,19 +121,23 @@ def _chain(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Val
             renumber(error, {place: [at + place] for place in error.operands})
             raise
     with blaming():
-        return functools.reduce(Node.__and__, links)
+        return functools.reduce(lambda *pair: operate(run, "&", list(pair), frame.span(syntax)), links)
 
 
 def _is_same(left: Value, right: Value) -> bool:
-    if left is not None and right is not None:
-        raise DTypeError("`is` compares only with None", hint="write ==")
+    if (
+        left is not None
+        and right is not None
+        and not all(isinstance(x, Mutable) and not x.is_scalar for x in (left, right))
+    ):
+        raise DTypeError("`is` compares only with None, or two tensors of a library", hint="write ==")
     return left is right
 
 
 def is_true(run: Run, value: Value, span: Span, remedy: str) -> bool:
     """A condition, which is computed now."""
     try:
-        if not isinstance(value, Node):
+        if not isinstance(value := value.node if isinstance(value, Mutable) else value, Node):
             return bool(value)
         if sequences.is_named_list(value):
             return bool(value.shape[0])
@@ -157,11 +167,7 @@ def _conditional(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 
 
 def _attribute(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
-    (owner,) = operands
-    is_numpys = syntax.value == "dtype" and "numpy" in run.scope.libraries and isinstance(owner, Node)
-    if is_numpys and owner.dtype.kind == "f" and run.notes.integers.holds(owner):
-        run.notes.give("differ from NumPy's integers", frame.span(syntax), "is float64 here, where NumPy has int64")
-    return attribute(owner, syntax.value, run.host)
+    return attribute(operands[0], syntax.value, run.host)
 
 
 def _subscript(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
@@ -169,7 +175,7 @@ def _subscript(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) ->
     index = index if isinstance(index, tuple) else (index,)
     if isinstance(owner, Builtin) and owner.function.name.endswith("[]"):
         with blaming():
-            return arguments.call(owner.function, index, {}, run.host)
+            return dispatch.call(owner, list(index), {}, run.host)
     return subscript(owner, index, run.host)
 
 
@@ -187,12 +193,18 @@ def _tuple(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Val
 def _general_list(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     pairs = spread(syntax.children, operands)
     values, is_built = [value for _, value in pairs], any(part.kind == "starred" for part in syntax.children)
-    return sequences.built(values) if is_built else Items(values, (frame.span(part) for part, _ in pairs))
+    spans = (frame.span(part) for part, _ in pairs)
+    return Items(
+        sequences.limited(values) if is_built else values,
+        spans,
+        is_built=is_built or bool(run.scope.libraries.imported),
+    )
 
 
 def _list(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     items = syntax.children
-    if items and all(item.kind == "literal" and not isinstance(item.value, str) for item in items):
+    are_numbers = items and all(item.kind == "literal" and not isinstance(item.value, str) for item in items)
+    if are_numbers and not run.scope.libraries.imported:
         return bare([item.value for item in items])  # one constant for all keeps long literals quick
     return (yield from _general_list(run, syntax, frame))
 
@@ -233,7 +245,9 @@ HANDLERS = {
     "subscript": _strict(_subscript),
     "slice": _strict(lambda run, syntax, frame, operands: slice(*operands)),
     "keyword": _strict(lambda run, syntax, frame, operands: operands[0]),
-    "starred": _strict(lambda run, syntax, frame, operands: sequences.built(sequences.items_of(operands[0]))),
+    "starred": _strict(
+        lambda run, syntax, frame, operands: sequences.built(sequences.items_of(operands[0], run.scope.libraries))
+    ),
     "tuple": _strict(_tuple),
     "list": _list,
     "dict": _strict(_dict),

@@ -1,241 +1,88 @@
-"""What `value[index]` means: NumPy's rules, as one view followed by at most one gather. And `x[index] = v`."""
+"""What `value[index]` means, for tensors, sequences and mappings."""
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
-import numpy as np
-
-from tcalc.dtypes import BARE_BOOL, BOOL, INT64, Array, Shape
-from tcalc.errors import DTypeError, ShapeError, TcalcError, shorten, suggest
-from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import View
-from tcalc.graph.node import Node, ancestry
+from tcalc.errors import DTypeError, TcalcError, blaming, shorten, suggest
+from tcalc.graph.node import Node
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.loading import by_label
-from tcalc.interpreter.sequences import as_key, built, items_of
-from tcalc.interpreter.values import Items, Value, as_tensor, blaming, describe, from_stored, whole_number
+from tcalc.interpreter.ownership import Operation, adopted
+from tcalc.interpreter.sequences import as_key, built, is_list, items_of
+from tcalc.interpreter.values import Value, as_tensor, describe, from_stored, is_number, mutables_in, whole_number
 from tcalc.io import Container
-from tcalc.ops.leaves import exact_constant, is_past_float64, stored
-from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.pointwise.logic import where
+from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
 from tcalc.ops.registry import Context
-from tcalc.ops.shape import views
-from tcalc.ops.shape.gather import positions, scatter, take, valid_positions
-from tcalc.ops.shape.views import SLICE, as_slices, broadcast_to, reshape, take_box, transpose
-from tcalc.storage import ArrayStore
-from tcalc.storage.generated import Counting
-
-_MOST_INDICES_TO_CHECK_AT_ONCE = 1 << 20
+from tcalc.ops.shape.indexing import Item, indexed, taken_by
+from tcalc.ops.shape.views import as_slices
 
 
-class _Pick(NamedTuple):
-    """An array index: the `positions` that it takes from one axis of the view, and its place among the items."""
-
-    axis: int
-    positions: Node
-    item: int
-    distinct: bool
-
-
-def subscript(owner: Value, items: tuple[Value, ...], context: Context) -> Value:
-    """An error names the owner as operand 0, and the items from 1 on."""
-    is_item = len(items) == 1 and (isinstance(items[0], slice) or (isinstance(items[0], Node) and not items[0].shape))
+def subscript(owner: Value, index: tuple[Value, ...], host: Host) -> Value:
+    """An error names the owner as operand 0, and the items of the index from 1 on."""
+    is_item = len(index) == 1 and (isinstance(index[0], slice) or is_number(index[0]))
     if not (
-        isinstance(owner, Container | tuple | dict | str)
-        or (is_item and isinstance(owner, range | Items) and getattr(owner, "is_built", True))
+        isinstance(owner, Container | tuple | dict | str) or (is_item and (isinstance(owner, range) or is_list(owner)))
     ):
-        with blaming(0):
-            x = as_tensor(owner)
-        if len(items) == 1 and isinstance(items[0], str):
-            with blaming(1):
-                return by_label(x, items[0])
-        return _index_tensor(x, items, context)
-    with blaming(*range(1, len(items) + 1)):
-        index = items[0] if len(items) == 1 else items
+        return _of_tensor(owner, index, host)
+    with blaming(*range(1, len(index) + 1)):
+        key = index[0] if len(index) == 1 else index
         if isinstance(owner, dict):
-            key = as_key(index, context)
-            if key not in owner:
+            if (key := as_key(key, host)) not in owner:
                 raise TcalcError(f"the dict has no key {shorten(repr(key))}", hint=suggest(str(key), map(str, owner)))
             return owner[key]
         if not isinstance(owner, Container):
-            taken = _taken(index, len(owner), "a string" if isinstance(owner, str) else describe(owner), context)
-            if not isinstance(index, slice):
-                return items_of(owner)[taken.start]
+            taken = taken_by(
+                plain_index(key, host), len(owner), "a string" if isinstance(owner, str) else describe(owner)
+            )
+            if not isinstance(key, slice):
+                return items_of(owner, host.libraries)[taken.start]
             part = owner[as_slices((taken,))[0] if taken else slice(0)]
             return built(part) if isinstance(owner, list) else part
-        if not isinstance(index, str):
-            raise DTypeError(f"a container is indexed by a key in quotes, not {describe(index)}")
-        return from_stored(owner.get(index))
+        if not isinstance(key, str):
+            raise DTypeError(f"a container is indexed by a key in quotes, not {describe(key)}")
+        return adopted(from_stored(owner.get(key)), host.libraries)
 
 
-def _taken(index: Value, length: int, what: str, context: Context) -> range:
-    if isinstance(index, slice):
-        bounds = (index.start, index.stop, index.step)
-        start, stop, step = (None if bound is None else whole_number(bound, context) for bound in bounds)
-        if step == 0:
-            raise ShapeError("the step of a slice cannot be 0")
-        return range(length)[start:stop:step]
-    position = whole_number(index, context)
-    if not -length <= position < length:
-        raise ShapeError(f"index {position} is out of range for {what} of length {length}")
-    return range(position % length, position % length + 1)
+def _of_tensor(owner: Value, index: tuple[Value, ...], host: Host) -> Value:
+    operation = Operation(host.libraries, mutables_in([owner]))
+    with blaming(0):
+        x = as_tensor(owner)
+    if len(index) == 1 and isinstance(index[0], str):
+        with blaming(1):
+            return operation.result(by_label(x, index[0]), Sharing.VIEW)
+    items = tensor_index(index, host)
+    part = indexed(x, items, host)
+    is_view = isinstance(owner, Mutable) and is_basic(items) and bool(part.shape or owner.library != NUMPY)
+    is_regular = is_basic(items[1:])
+    return operation.result(part, Sharing.VIEW if is_view else Sharing.COPY, is_regular=is_regular)
 
 
-def _as_index(item: Value, place: int) -> Value:
-    if item is None or item is ... or isinstance(item, slice):
+def is_basic(items: list[Item]) -> bool:
+    """Whether the part is a view."""
+    return not any(isinstance(item, Node) and (item.shape or item.dtype.kind == "b") for item in items)
+
+
+def plain_index(index: Value, context: Context) -> int | slice:
+    if not isinstance(index, slice):
+        return whole_number(index, context)
+    return slice(*(None if n is None else whole_number(n, context) for n in (index.start, index.stop, index.step)))
+
+
+def tensor_index(index: tuple[Value, ...], context: Context) -> list[Item]:
+    items = []
+    for place, item in enumerate(index, 1):
+        with blaming(place):
+            items.append(_as_item(item, context))
+    return items
+
+
+def _as_item(item: Value, context: Context) -> Item:
+    if item is None or item is ...:
         return item
-    with blaming(place + 1):
-        if isinstance(item, str):
-            hint = "a container that holds one tensor stands for that tensor"
-            raise DTypeError(f"a tensor has no keys, so {describe(item)} cannot index it", hint=hint)
-        index = as_tensor(item)
-        if index.dtype.kind == "c":
-            raise DTypeError("an index must be a whole number, not a complex one")
-    return index
-
-
-def _is_mask(item: Value) -> bool:
-    return isinstance(item, Node) and item.dtype.kind == "b"
-
-
-def _axes_used(item: Value) -> int:
-    return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
-
-
-def _index_tensor(x: Node, given: tuple[Value, ...], context: Context) -> Node:
-    items = [_as_index(item, place) for place, item in enumerate(given)]
-    used = sum(map(_axes_used, items))
-    if used > x.ndim:
-        message = f"the index needs {used} {'axis' if used == 1 else 'axes'}, and the shape is {x.shape}"
-        raise ShapeError(message, operands=range(1, len(items) + 1))
-    if len(ellipses := [place + 1 for place, item in enumerate(items) if item is ...]) > 1:
-        raise ShapeError("an index can hold ... only once", operands=ellipses)
-    box: list[range] = []
-    view: list[int] = []
-    picks: list[_Pick] = []
-    for place, item in enumerate(items if ellipses else [*items, ...]):
-        axis = len(box)
-        extents = x.shape[axis : axis + (x.ndim - used if item is ... else _axes_used(item))]
-        with blaming(place + 1):
-            if item is None or item is ...:
-                box += map(range, extents)
-                view += extents if item is ... else [1]
-            elif _is_mask(item):
-                picks.append(_Pick(len(view), _where_true(item, extents, axis, context), place, distinct=True))
-                box += map(range, extents)
-                view.append(math.prod(extents))
-            elif isinstance(item, slice) or (item.dtype.bare and not item.ndim):
-                box.append(_taken(item, extents[0], f"axis {axis}", context))
-                view += [len(box[-1])] if isinstance(item, slice) else []
-            else:
-                picks.append(_Pick(len(view), _positions(item, extents[0], axis, context), place, not item.ndim))
-                box.append(range(extents[0]))
-                view.append(extents[0])
-    viewed = reshape(take_box(x, tuple(box)), tuple(view))
-    if not picks:
-        return viewed
-    # The new axes replace the old, unless something stands between the indices. A number counts as an index here.
-    places = [place for place, item in enumerate(items) if isinstance(item, Node)]
-    return _gather(viewed, picks, in_place=places[-1] - places[0] < len(places))
-
-
-def _where_true(mask: Node, extents: Shape, axis: int, context: Context) -> Node:
-    if mask.shape != extents:
-        where = f" from axis {axis} on" if axis else ""
-        raise ShapeError(f"the mask has shape {mask.shape}, and the lengths that it must match{where} are {extents}")
-    return stored(ArrayStore(np.flatnonzero(context.force(mask)).astype(np.int64, copy=False)))
-
-
-def _positions(index: Node, length: int, axis: int, context: Context) -> Node:
-    """Indices that were typed are checked now, and others when they are computed."""
-    if index.dtype.bare and index.size <= _MOST_INDICES_TO_CHECK_AT_ONCE:
-        return stored(ArrayStore(valid_positions(np, context.force(index), length, f"axis {axis}")))
-    if index.size and not length:
-        raise ShapeError(f"every index is out of range for axis {axis} of length 0")
-    return positions(index, length, f"axis {axis}")
-
-
-def _gather(x: Node, picks: list[_Pick], *, in_place: bool) -> Node:
-    """Merges the indexed axes into one, and their indices into positions along that."""
-    try:
-        broadcast_shape([pick.positions for pick in picks])
-    except ShapeError as error:
-        first, second = (picks[at] for at in error.operands)
-        message = f"indices of shapes {first.positions.shape} and {second.positions.shape} cannot be paired"
-        hint = "for every combination, index one axis at a time, as in x[rows][:, columns]"
-        raise ShapeError(message, operands=(first.item + 1, second.item + 1), hint=hint) from None
-    axes, at = [pick.axis for pick in picks], picks[0].axis if in_place else 0
-    flat = picks[0].positions
-    for pick in picks[1:]:
-        flat = flat * x.shape[pick.axis] + pick.positions
-    rest = [axis for axis in range(x.ndim) if axis not in axes]
-    lengths = [x.shape[axis] for axis in rest]
-    lengths.insert(at, math.prod(x.shape[axis] for axis in axes))
-    merged = reshape(transpose(x, (*rest[:at], *axes, *rest[at:])), tuple(lengths))
-    return take(merged, flat, at, distinct=all(pick.distinct for pick in picks))
-
-
-def replaced(x: Node, given: tuple[Value, ...], value: Node, context: Context) -> Node:
-    """x with `value`, whose dtype the result has, at the index. Where a position repeats, the last value stays."""
-    dtype, items = value.dtype, [_as_index(item, at) for at, item in enumerate(given)]
-    numbers = reshape(stored(Counting(x.size, INT64)), x.shape)
-    if x.exact is not None and value.exact is not None and (is_past_float64(x) or is_past_float64(value)):
-        targets, whole = context.force(_index_tensor(numbers, tuple(items), context)), x.exact.copy()
-        whole.flat[targets.reshape(-1)] = np.reshape(_fitted(value, targets.shape).exact, -1)  # type: ignore[arg-type]
-        return exact_constant(whole, dtype)
-    x, value = cast(cast(x, dtype), dtype.wide), cast(value, dtype.wide)
-    mask = items[0] if len(items) == 1 and _is_mask(items[0]) else None
-    if mask and mask.shape == x.shape[: mask.ndim] and value.ndim <= x.ndim - mask.ndim:
-        # This needs no look at the mask, so it streams.
-        chosen = reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim))
-        value = _fitted(value, x.shape[mask.ndim :])
-    else:
-        part = _index_tensor(numbers, tuple(items), context)
-        value = _fitted(value, part.shape)
-        if not part.size:
-            return cast(x, dtype)
-        made = ancestry([part], lambda node: node is not numbers)
-        if all(node is numbers or isinstance(node.op, View) for node in made):
-            box = next((node.params["box"] for node in made if node.op is SLICE), tuple(map(range, x.shape)))
-            lengths = tuple(map(len, box))
-            chosen = views.place(broadcast_to(cast(True, BOOL), lengths), box, x.shape)
-            value = views.place(reshape(value, lengths), box, x.shape)
-        elif (axis := _only_indexed_axis(items)) is not None and items[axis].size < part.size:
-            chosen, value = _whole_slices(x.shape, axis, items[axis], value, context)
-        else:
-            chosen, value = _scattered(context.force(part).reshape(-1), reshape(value, (-1,)), x.shape)
-    return cast(where(cast(chosen, BARE_BOOL) if dtype.bare else chosen, value, x), dtype)
-
-
-def _fitted(value: Node, shape: Shape) -> Node:
-    extra = max(value.ndim - len(shape), 0)
-    try:
-        return broadcast_to(reshape(value, value.shape[extra:]), shape)
-    except ShapeError:
-        raise ShapeError(f"a value of shape {value.shape} does not fit the indexed part, which is {shape}") from None
-
-
-def _only_indexed_axis(items: list[Value]) -> int | None:
-    """That of an array of positions, if all else is `:`."""
-    others = [at for at, item in enumerate(items) if not (isinstance(item, slice) and item == slice(None))]
-    return others[0] if len(others) == 1 and not _is_mask(items[others[0]]) else None
-
-
-def _whole_slices(shape: Shape, axis: int, index: Node, values: Node, context: Context) -> tuple[Node, Node]:
-    """As `_scattered`, by a gather along one axis. So it lists no single elements, and streams."""
-    targets = context.force(_positions(index, shape[axis], axis, context)).reshape(-1)
-    last = np.full(shape[axis], -1, np.int64)
-    np.maximum.at(last, targets, np.arange(len(targets)))
-    chosen = reshape(stored(ArrayStore(last >= 0)), (-1,) + (1,) * (len(shape) - axis - 1))
-    slices = reshape(values, (*shape[:axis], -1, *shape[axis + 1 :]))
-    return chosen, take(slices, stored(ArrayStore(np.maximum(last, 0))), axis)
-
-
-def _scattered(targets: Array, values: Node, shape: Shape) -> tuple[Node, Node]:
-    """A mask of the flat positions `targets`, and the values at those."""
-    unique, from_end = np.unique(targets[::-1], return_index=True)
-    last = take(values, stored(ArrayStore(len(targets) - 1 - from_end)), distinct=True)
-    index, size = stored(ArrayStore(unique)), math.prod(shape)
-    chosen = scatter(broadcast_to(cast(True, BOOL), unique.shape), index, size, distinct=True)
-    return reshape(chosen, shape), reshape(scatter(last, index, size, distinct=True), shape)
+    if isinstance(item, str):
+        hint = "a container that holds one tensor stands for that tensor"
+        raise DTypeError(f"a tensor has no keys, so {describe(item)} cannot index it", hint=hint)
+    if isinstance(item, slice):
+        return plain_index(item, context)
+    if (x := as_tensor(item)).dtype.kind == "c":
+        raise DTypeError("an index must be a whole number, not a complex one")
+    return plain_index(x, context) if x.dtype.bare and not x.shape and x.dtype.kind != "b" else x

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from tcalc.errors import DTypeError, Span, suggest
 from tcalc.graph.node import Node
-from tcalc.interpreter.values import Value, as_tensor, whole_number
+from tcalc.interpreter.values import Value, whole_number
 from tcalc.io import SUFFIXES
+from tcalc.libraries.mutable import Mutable
 from tcalc.ops.registry import Context, Function
 
 _ADVICE = {
@@ -16,8 +17,6 @@ _ADVICE = {
     "true false none": "write {capitalized}",
     "NaN NAN Inf Infinity PI": "write nan, inf and pi",
     "jnp jax tf cp cupy": "leave out '{name}.': functions go by their NumPy names",
-    "break continue": "{name} belongs in a for loop",
-    "return": "return belongs in a def; a program's result is its last statement",
     "plt": "draw a result with --plot, or in the REPL with :plot",
     "isinstance type": "leave the test out: every number and array is a tensor",
     "set": "write unique(x)",
@@ -58,19 +57,21 @@ def hint_for_keyword(name: str, known: Iterable[str]) -> str:
     return _KEYWORD_HINTS.get(name) or suggest(name, known)
 
 
-def check_operator(symbol: str, operands: list[Value]) -> None:
+def check_operator(symbol: str, operands: list[Value], *, is_python: bool) -> None:
     if tuples := [position for position, operand in enumerate(operands) if isinstance(operand, tuple)]:
         message = f"{symbol.removeprefix('unary ')} does not work on a tuple"
         raise DTypeError(message, operands=tuples, hint="a tensor is written with square brackets")
-    if symbol == "^" and all(isinstance(x, Node | list) and as_tensor(x).dtype.kind == "b" for x in operands):
-        raise DTypeError(
-            "^ is a power, and these are booleans", operands=(0, 1), hint="for exclusive or, write xor(a, b)"
-        )
+    kinds = {x.dtype.counts_as if isinstance(x, Node | Mutable) else "?" for x in operands} if symbol == "^" else "?"
+    if kinds == {"b"}:
+        hint = "for exclusive or, write xor(a, b)"
+        raise DTypeError("^ is a power, and these are booleans", operands=(0, 1), hint=hint)
+    if is_python and set("biu").issuperset(kinds):
+        message = "^ on integers is a power to tcalc, and exclusive or to the Python that this script imports from"
+        raise DTypeError(message, operands=(0, 1), hint="write a ** b, or xor(a, b)")
 
 
-def check_call(function: Function, positional: list[Value]) -> None:
+def check_call(name: str, positional: list[Value]) -> None:
     """For a function called by its plain name."""
-    name = function.name
     if name in ("max", "min") and len(positional) > 1:
         raise DTypeError(
             f"the second argument of {name} could be a value or an axis",
@@ -82,7 +83,7 @@ def check_call(function: Function, positional: list[Value]) -> None:
 def check_method(function: Function, arguments: list[Value], context: Context) -> None:
     """For `x.f(...)`, where PyTorch and pandas mean something else by it. `arguments` start with x."""
     x, *rest = arguments
-    has_two_axes = function.name == "transpose" and len(x.shape) == len(rest) == 2
+    has_two_axes = function.name == "transpose" and len(getattr(x, "shape", ())) == len(rest) == 2
     if has_two_axes and [whole_number(axis, context) % 2 for axis in rest] == [0, 1]:
         hint = "to exchange two axes, write swapaxes"
         context.notify(f"transpose takes the new order of the axes, so here it changes nothing; {hint}")

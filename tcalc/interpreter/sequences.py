@@ -9,14 +9,28 @@ from typing import Any, TypeVar
 
 from tcalc.errors import DTypeError, LimitError
 from tcalc.graph.node import Node
-from tcalc.interpreter.values import Items, Value, as_tensor, describe, dtype_in, whole_number
+from tcalc.interpreter.ownership import Operation
+from tcalc.interpreter.values import (
+    Items,
+    Value,
+    as_tensor,
+    describe,
+    dtype_in,
+    frozen,
+    is_number,
+    mutables_in,
+    whole_number,
+)
 from tcalc.io import Container
+from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
+from tcalc.libraries.state import Libraries
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.logic import equal
 from tcalc.ops.reduce.reductions import all_, any_
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import take_item
-from tcalc.ops.variables import VARIABLE
+from tcalc.ops.sparse.tensor import Sparse
+from tcalc.ops.variables import VARIABLE, variable
 
 LIST = "list"
 """The origin of the variable that a list in square brackets was assigned to."""
@@ -42,17 +56,37 @@ class Lazy(Sequence[Value]):
         return map(self._item, range(self.length))
 
 
-def items_of(value: Value) -> Sequence[Value]:
+def items_of(value: Value, libraries: Libraries | None = None) -> Sequence[Value]:
     """What a `for` runs over."""
     if isinstance(value, range):
         return Lazy(len(value), lambda position: bare(value[position]))
     if isinstance(value, Node) and value.shape:
         return Lazy(value.shape[0], lambda at: take_item(value, at))
+    if isinstance(value, Mutable) and value.shape:
+        return Lazy(value.shape[0], lambda at: _row(value, at, libraries or Libraries()))
     if isinstance(value, dict | Container):
         return [key if isinstance(key, str) else bare(key) for key in value.keys()]  # noqa: SIM118
     if isinstance(value, tuple | list | str | Lazy):
         return value
-    raise DTypeError(f"{describe(value)} has no items", hint="to count, write range(n)" * isinstance(value, Node))
+    raise DTypeError(f"{describe(value)} has no items", hint="to count, write range(n)" if is_number(value) else "")
+
+
+def _row(tensor: Mutable, at: int, libraries: Libraries) -> Value:
+    is_view = len(tensor.shape) > 1 or tensor.library != NUMPY
+    return Operation(libraries, [tensor]).result(take_item(tensor.node, at), Sharing.VIEW if is_view else Sharing.COPY)
+
+
+def named(value: Value, name: str, *, parameter: bool, is_item: bool = False) -> Value:
+    """A tensor as a variable. An item of a list or a dict that is one already stays that."""
+    if isinstance(value, Mutable):
+        if value.is_scalar and not (is_item and value.node.op is VARIABLE):
+            value = value.twin(value.node, is_named=False)
+        value.name(name, parameter=parameter)
+    elif isinstance(value, Sparse) and not is_item:
+        return value.holding(variable(value.values, name, parameter=parameter))
+    elif isinstance(value, Node) and not (is_item and value.op is VARIABLE):
+        return variable(value, name, parameter=parameter)
+    return value
 
 
 def limited(items: Counted) -> Counted:
@@ -77,26 +111,31 @@ def is_named_list(value: Value) -> bool:
     return value.origin.function == LIST
 
 
+def is_list(value: Value) -> bool:
+    """Whether its items are its own, and no rows of the tensor that it stands for."""
+    return isinstance(value, Items) and (value.is_built or bool(mutables_in(value)))
+
+
 def _is_numeric(items: list[Value]) -> bool:
-    return all(isinstance(item, Node | list | tuple) for item in items)
+    return all(isinstance(item, Node | Mutable | list | tuple) for item in items)
 
 
-def joined(
-    symbol: str, operands: list[Value], written: Sequence[bool], context: Context, *, short_lists: bool = False
-) -> Value:
+def joined(symbol: str, operands: list[Value], written: Sequence[bool], context: Context) -> Value:
     """`+` and `*` where they join and repeat; None where they are arithmetic. `written` marks list displays.
 
-    With `short_lists`, `[0] * n` and `xs + [x]` are Python's too, since a list of one item is no use in arithmetic.
+    `[0] * n` and `xs + [x]` are always Python's, since a list of one item is no use in arithmetic.
     """
     if symbol not in ("+", "*") or len(operands) != 2:
         return None
-    is_list = [is_written or is_named_list(x) for is_written, x in zip(written, operands, strict=True)]
+    is_list = [
+        is_written or is_named_list(x) or isinstance(x, list) for is_written, x in zip(written, operands, strict=True)
+    ]
     if any(is_list) and (symbol == "*" or all(is_list)):
         lists = [items_of(x) for flag, x in zip(is_list, operands, strict=True) if flag]
-        is_short = short_lists and any(len(items) < 2 for items in lists)
-        if is_short or any(isinstance(items, list) and not _is_numeric(items) for items in lists):
+        is_short = any(is_written and len(items_of(x)) < 2 for is_written, x in zip(written, operands, strict=True))
+        if is_short or any(not items or (isinstance(items, list) and not _is_numeric(items)) for items in lists):
             operands = [built(items_of(x)) if flag else x for flag, x in zip(is_list, operands, strict=True)]
-    if all(isinstance(operand, Node) for operand in operands):
+    if all(isinstance(operand, Node | Mutable) for operand in operands):
         return None
     left, right = operands
     is_built = [isinstance(operand, Items) and operand.is_built for operand in operands]
@@ -107,12 +146,12 @@ def joined(
             return (*left, *right)
         if isinstance(left, str) and isinstance(right, str):
             return limited(left + right)
-        if any(is_built) and all(flag or isinstance(x, list) for flag, x in zip(is_list, operands, strict=True)):
+        if any(is_built) and all(is_list):
             return built([*items_of(left), *items_of(right)])
         return None
-    repeated, count = (right, left) if isinstance(left, Node) else (left, right)
+    repeated, count = (right, left) if is_number(left) else (left, right)
     is_repeatable = any(is_built) or isinstance(repeated, str) or (isinstance(repeated, tuple) and len(repeated) == 1)
-    if not (is_repeatable and isinstance(count, Node) and not count.shape and count.dtype.counts_as in "iu"):
+    if not (is_repeatable and is_number(count) and count.dtype.counts_as in "iu"):
         return None
     times = min(max(whole_number(count, context), 0), MAX_ITEMS + 1)
     limited(range(len(repeated) * times))
@@ -121,6 +160,8 @@ def joined(
 
 def are_equal(a: Value, b: Value) -> Node | None:
     """Dtypes, shapes, strings and None compare as wholes. None for anything else."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        a, b = frozen(a), frozen(b)
     if (first := dtype_in(a)) and (second := dtype_in(b)):
         return bare(first is second)
     if isinstance(a, tuple) and isinstance(b, tuple) and all(isinstance(x, Node) and not x.shape for x in a + b):
@@ -131,12 +172,14 @@ def are_equal(a: Value, b: Value) -> Node | None:
 
 
 def contains(whole: Value, part: Value) -> Node:
+    whole, part = frozen(whole), frozen(part)
     if isinstance(whole, dict | Container | str) and isinstance(part, str):
         return bare(part in whole)
     if isinstance(whole, Node | range) and not (is_named_list(whole) and len(as_tensor(whole).shape) > 1):
         return any_(equal(as_tensor(whole), as_tensor(part)))
     found, part = [bare(False)], as_tensor(part) if isinstance(part, list) and _is_numeric(part) else part
     for item in items_of(whole):
+        item = as_tensor(item) if isinstance(item, list) and _is_numeric(item) else item
         same = all_(equal(item, part)) if isinstance(item, Node) and isinstance(part, Node) else are_equal(item, part)
         found += [same] if same else []
     return functools.reduce(operator.or_, found)

@@ -51,8 +51,6 @@ class Run:
         self.drive = drive
         self.notes = Notes(host)
         self.budget = Budget()
-        self.steps = 0
-        """How many gradient steps were taken."""
         self.finished: Evaluated | None = None
         """The construct that was evaluated last."""
         self.last_statement: Evaluated | None = None

@@ -1,17 +1,60 @@
-"""No gradient passes through a step. That is an optimiser's meaning for its data, but not for what steers it.
+"""A gradient step starts a fresh variable, so no gradient passes through it.
 
-So a step marks its coefficients and its starting point, and a gradient for one of those that meets a step is an error.
+That is an optimiser's meaning for its data, but not for what steers it. So a step marks its coefficients and its
+starting point, and a gradient for one of those that meets a step is an error.
 """
 
 from __future__ import annotations
 
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, ancestry, next_serial
+from tcalc.interpreter.values import Value, as_tensor
+from tcalc.libraries.mutable import Mutable
+from tcalc.libraries.state import Libraries
 from tcalc.ops import history
-from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE
+from tcalc.ops.sparse.tensor import Sparse
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, stepped, variable
 
 
-def mark_steering(value: Node, old: Node) -> None:
+def afresh_if_step(value: Value, old: Value, libraries: Libraries, *, is_item: bool = False) -> Value:
+    """The very value, if it is no step. The items of a list, tuple or dict each step from the one that they replace."""
+    if isinstance(value, Sparse) and isinstance(old, Sparse):
+        return value.holding(stepped(value.values)) if takes_step(value.values, old.values, libraries) else value
+    if isinstance(value, Node | Mutable) and isinstance(old, Node | Mutable):
+        if not takes_step(node := as_tensor(value), as_tensor(old), libraries):
+            return value
+        if isinstance(value, Mutable):
+            value.hold(stepped(node))
+            return value
+        return variable(stepped(node), "step", parameter=True) if is_item else stepped(node)
+    if not is_item and isinstance(value, dict) and isinstance(old, dict):
+        value.update({key: afresh_if_step(x, old.get(key), libraries, is_item=True) for key, x in value.items()})
+    elif not is_item and isinstance(value, list | tuple) and isinstance(old, list | tuple) and len(value) == len(old):
+        items = [afresh_if_step(x, before, libraries, is_item=True) for x, before in zip(value, old, strict=True)]
+        if isinstance(value, tuple):
+            return getattr(type(value), "_make", tuple)(items)
+        value[:] = items
+    return value
+
+
+def takes_step(value: Node, old: Node, libraries: Libraries) -> bool:
+    """Whether `value` uses a gradient with respect to `old`. Such a gradient is younger than `old`."""
+    younger = ancestry([value], lambda node: node.serial > old.serial and node.op is not DETACH)
+    if not any(node.op is GRADIENT and _stands_for(node.params["target"], old) for node in younger):
+        return False
+    _mark_steering(value, old)
+    libraries.steps += 1
+    return True
+
+
+def _stands_for(target: Node, old: Node) -> bool:
+    """A parameter stands for the name that was passed, so that a step can be wrapped in a function."""
+    while target is not old and target.params["parameter"] and target.args[0].op is VARIABLE:
+        target = target.args[0]
+    return target is old
+
+
+def _mark_steering(value: Node, old: Node) -> None:
     """For the step from the variable `old` to `value`."""
     first = next_serial()
     outside = ancestry([value], lambda node: node.op not in (DETACH, GRADIENT) and not node.steers_since)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,22 +13,24 @@ from tcalc.dtypes import BARE_FLOAT, BARE_INT, MAX_RANK, SPELLINGS, Array, DType
 from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
 from tcalc.graph.node import Node
 from tcalc.io import Container
+from tcalc.libraries.mutable import Mutable, Sharing
 from tcalc.ops.leaves import bare, constant, is_past_float64, stored
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape.views import stack
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.storage import ArrayStore, SparseArray, Store
 from tcalc.storage.generated import Counting
-from tcalc.syntax import Parameter, Syntax
+from tcalc.syntax import MAX_NESTING, Parameter, Syntax
 
 Value = Any
-"""A Node, Sparse, Container, tuple, list, dict, range, str, DType, slice, None, Ellipsis, or a function or module.
+"""A Node, Mutable, Sparse, Container, tuple, list, dict, range, str, DType, slice, None, Ellipsis, function or module.
 
 A list stays a list until a tensor is needed, since `concatenate` takes one whose items differ in shape.
 """
 Callback = Callable[..., Node]
 """A function of the language, wrapped so that the library can call it."""
 
+PYTHON, MATH = "python", "math"
 _MOST_EXACT_IN_A_RANGE = 1 << 16
 _DTYPE_CODES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 """With the size in bytes, as in NumPy's "f4"."""
@@ -38,10 +38,10 @@ _PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "b
 
 
 class Items(list[Value]):
-    """A list: where its items stand in the source, and the tensor that they make, once that was asked for.
+    """A list: where its items stand in the source, and whether it is Python's.
 
-    One in square brackets becomes a tensor when it gets a name. One that `is_built`, by a comprehension or by
-    `append`, stays a list. A traced loop may append to one that `is_hidden`, but not read it.
+    One in square brackets becomes a tensor when it gets a name. One that `is_built`, by a comprehension, by `append`
+    or after an import, stays a list. A traced loop may append to one that `is_hidden`, but not read it.
     """
 
     def __init__(
@@ -49,7 +49,6 @@ class Items(list[Value]):
     ) -> None:
         super().__init__(values)
         self.spans = dict(enumerate(spans))
-        self.tensor: Node | None = None
         self.is_built = is_built
         self.is_hidden = is_hidden
 
@@ -90,37 +89,24 @@ class UserFunction:
 
 
 class Builtin:
-    """A function of the library. One that is `numpy_style` was written `np.f(...)` or `owner.f(...)`.
+    """A function that is not the user's. Its `library` is empty for the calculator's own.
 
-    `spelling` is the name that was written, which for PyTorch may mean another function. The result of one that works
-    `in_place` is the new value of its first argument.
+    One of `PYTHON` gets lists and tensors as they are, and any other gets nodes. `spelling` is the name as written.
     """
 
     def __init__(
         self,
         function: Function,
-        *,
-        numpy_style: bool = False,
+        sharing: Sharing = Sharing.COPY,
+        library: str = "",
         owner: Value = None,
         spelling: str = "",
-        in_place: bool = False,
     ) -> None:
         self.function = function
-        self.numpy_style = numpy_style
+        self.sharing = sharing
+        self.library = library
         self.owner = owner
         self.spelling = spelling
-        self.in_place = in_place
-
-
-def unlisted(call: Callable[..., Value], name: str = "") -> Function:
-    """A function that is not in the table, such as a method of a dict, or PyTorch's spelling of another."""
-    return Function(name or call.__name__.strip("_"), call, (call.__doc__ or "").split("\n")[0], "", "", (), False, ())
-
-
-@cache
-def name_pairs(words: str) -> dict[str, str]:
-    """Of `a b=c`, a for a and c for b."""
-    return {word.partition("=")[0]: word.rpartition("=")[2] for word in words.split()}
 
 
 class Module:
@@ -130,32 +116,69 @@ class Module:
         self.name = name
 
 
-def nodes_in(values: Iterable[Value]) -> list[Node]:
-    """The tensors among the values, in tuples, lists and dicts too."""
-    nodes, seen, pending = [], set(), list(values)
+def leaves_in(values: Iterable[Value]) -> Iterator[Value]:
+    """In order, what the values are or hold in tuples, lists, dicts and slices."""
+    seen, pending = set(), list(values)[::-1]
     while pending:
         value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, Node):
-            nodes.append(value)
-        elif isinstance(value, Sparse):
-            pending += [value.indices, value.values]
-        elif isinstance(value, tuple | list | dict):
-            pending += value.values() if isinstance(value, dict) else value
-    return nodes
+        if not isinstance(value, tuple | list | dict | slice):
+            yield value
+        elif id(value) not in seen:
+            seen.add(id(value))
+            pending += reversed(_parts_of(value))
 
 
-@contextmanager
-def blaming(*operands: int) -> Iterator[None]:
-    """An error inside that has no place yet belongs to these operands."""
-    try:
-        yield
-    except TcalcError as error:
-        error.hint = re.sub(r"<\d+>", "x", error.hint)
-        error.operands = operands
-        raise
+def _parts_of(value: Value) -> Any:
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    return value.values() if isinstance(value, dict) else value
+
+
+def mutables_in(values: Iterable[Value]) -> list[Mutable]:
+    return [leaf for leaf in leaves_in(values) if isinstance(leaf, Mutable)]
+
+
+def nodes_in(values: Iterable[Value]) -> list[Node]:
+    """The tensors among the values, each once."""
+    nodes: list[Node] = []
+    for leaf in leaves_in(values):
+        if isinstance(leaf, Sparse):
+            nodes += leaf.indices, leaf.values
+        elif isinstance(leaf, Node | Mutable):
+            nodes.append(as_tensor(leaf))
+    return list(dict.fromkeys(nodes))
+
+
+def mapped(
+    value: Value, change: Callable[[Value], Value], done: dict[int, Value] | None = None, depth: int = 0
+) -> Value:
+    """New tuples, lists, dicts and slices, of changed leaves. `done` has those that were made, by the old one's id."""
+    if not isinstance(value, tuple | list | dict | slice):
+        return change(value)
+    done = {} if done is None else done
+    if id(value) not in done:
+        if depth > MAX_NESTING:
+            raise LimitError(f"lists, tuples and dicts nest more than {MAX_NESTING} deep, which is the limit")
+        parts = [mapped(part, change, done, depth + 1) for part in _parts_of(value)]
+        if isinstance(value, Items):
+            new: Value = Items(parts, value.spans.values(), is_built=value.is_built)
+        elif isinstance(value, dict | slice):
+            new = dict(zip(value, parts, strict=True)) if isinstance(value, dict) else slice(*parts)
+        else:
+            new = getattr(type(value), "_make", type(value))(parts)
+        done.setdefault(id(value), new)
+    return done[id(value)]
+
+
+def frozen(value: Value) -> Value:
+    """As it is now, with a node for each tensor. That is all that code outside the interpreter sees."""
+    if isinstance(value, Mutable):
+        return value.node
+    return mapped(value, frozen) if isinstance(value, tuple | list | dict | slice) and mutables_in([value]) else value
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Node | Mutable) and not value.shape
 
 
 def renumber(error: TcalcError, places: Mapping[int, Sequence[int]]) -> None:
@@ -189,7 +212,7 @@ def from_stored(source: Store | SparseArray | Container) -> Value:
 def describe(value: Value) -> str:
     """A value in a few words, for messages."""
     match value:
-        case Node() | Sparse():
+        case Node() | Mutable() | Sparse():
             kind = "sparse tensor" if isinstance(value, Sparse) else "tensor"
             return f"a {kind} of {value.dtype} {value.shape}" if value.shape else "a number"
         case str():
@@ -222,12 +245,14 @@ def all_digits(value: Value) -> Array | None:
 
 
 def dtype_text(value: Node | Sparse) -> str:
-    return f"{'sparse ' * isinstance(value, Sparse)}{'bare ' * is_bare_tensor(value)}{value.dtype}"
+    return f"{'sparse ' if isinstance(value, Sparse) else ''}{'bare ' if is_bare_tensor(value) else ''}{value.dtype}"
 
 
 def as_tensor(value: Value) -> Node:
     if isinstance(value, Node):
         return value
+    if isinstance(value, Mutable):
+        return value.node
     if isinstance(value, list | tuple):
         return _stacked(value, 1, {})
     if isinstance(value, range):
@@ -256,7 +281,7 @@ def dense_or_sparse(value: Value) -> Node | Sparse:
 
 def _stacked(items: list[Value] | tuple[Value, ...], depth: int, done: dict[int, Node]) -> Node:
     """Goes at most `MAX_RANK` deep. Through names one tuple can stand in 2^32 places, so each is stacked once."""
-    if found := items.tensor if isinstance(items, Items) else done.get(id(items)):
+    if found := done.get(id(items)):
         return found
     if depth > MAX_RANK:
         raise LimitError(f"a tensor can have at most {MAX_RANK} axes")
@@ -273,8 +298,6 @@ def _stacked(items: list[Value] | tuple[Value, ...], depth: int, done: dict[int,
             items.locate(error)
         error.operands = ()
         raise
-    if isinstance(items, Items):
-        items.tensor = tensor
     return tensor
 
 
@@ -297,6 +320,6 @@ def whole_numbers(value: Value, context: Context) -> Array:
 
 
 def whole_number(value: Value, context: Context) -> int:
-    if not isinstance(value, Node) or value.ndim:
+    if not is_number(value):
         raise DTypeError(f"expected a whole number, not {describe(value)}")
     return int(whole_numbers(value, context).item())

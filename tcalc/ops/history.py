@@ -76,7 +76,7 @@ def without_past(variable: Node, value: Node, sources: Sequence[Node]) -> Node:
         held = _FORGOTTEN.node([value, *sources], value.shape, value.dtype, name=name)
         held.exact = value.exact
     held.provenance = variable.provenance
-    return variables.variable(held, name, parameter=variable.params["parameter"])
+    return VARIABLE.node([held], held.shape, held.dtype, **variable.params)
 
 
 def _cut_step(variable: Node, value: Store) -> None:

@@ -15,6 +15,7 @@ def _itself(x: Any, **params: Any) -> Any:
 
 VARIABLE = Composite("variable", adjoint=lambda g, node, _: g, exact=_itself, local=True, over=ELEMENTS, same_as=0)
 GRADIENT = Composite("gradient", adjoint=lambda g, node, _: g, local=True, over=ELEMENTS, same_as=0)
+_COPY = Composite("copy", adjoint=lambda g, node, _: g, exact=_itself, local=True, over=ELEMENTS, same_as=0)
 DETACH = Composite("detach", exact=_itself, over=ELEMENTS, same_as=0)
 
 
@@ -28,6 +29,11 @@ def gradient_of(value: Node, target: Node) -> Node:
     return GRADIENT.node([value], value.shape, value.dtype, target=target)
 
 
+def copied(x: Node) -> Node:
+    """The same value, but no view of x."""
+    return _COPY.node([x], x.shape, x.dtype)
+
+
 def detach(x: Node) -> Node:
     return DETACH.node([x], x.shape, x.dtype)
 
@@ -35,6 +41,16 @@ def detach(x: Node) -> Node:
 def stepped(x: Node) -> Node:
     """The value of a gradient step, which starts afresh."""
     return DETACH.node([x], x.shape, x.dtype, step=True)
+
+
+_STRAIGHT_THROUGH = Composite(
+    "straight_through", adjoint=lambda g, node, position: g if position else None, local=True, over=ELEMENTS, same_as=0
+)
+
+
+def straight_through(value: Node, source: Node) -> Node:
+    """`value`, whose gradient goes to `source` unchanged."""
+    return _STRAIGHT_THROUGH.node([detach(value), source], value.shape, value.dtype)
 
 
 def binding_of(target: Node) -> Node:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tcalc.errors import Script, Span
 from tcalc.syntax import COMMAND, Token, tokens
-from tcalc.syntax.indentation import indentation, is_header
 from tcalc.syntax.lexer import CLOSERS, OPENERS
+from tcalc.syntax.lines import indentation
 
 PROMPT, CONTINUATION = ">>> ", "... "
 INDENT = "    "
@@ -36,7 +36,7 @@ def lines_of(script: Script) -> Iterator[Line]:
     for line, found in _logical_lines(script):
         depth = indentation(script.text, found[0].start) if found else 0
         if held and not line.command:
-            goes_on = found[0].text in ("elif", "else") and is_header(found) and (is_if or held.has_block)
+            goes_on = found[0].text in ("elif", "else") and (is_if or held.has_block)
             if goes_on or (held.has_block and depth > outermost):
                 source, has_block = held.source.through(line.source), held.has_block or _opens_block(found)
                 held = Line(None, source, line.is_silent, line.is_open or _opens_block(found), has_block)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections import Counter
+from collections.abc import MutableMapping
 from typing import TYPE_CHECKING
 
 from tcalc import io
@@ -41,7 +42,7 @@ class Workspace:
         self._rebindings: Counter[str] = Counter()
 
     @property
-    def names(self) -> dict[str, Value]:
+    def names(self) -> MutableMapping[str, Value]:
         return self.session.scope.names
 
     def draft(self) -> Workspace:

@@ -7,9 +7,8 @@ from typing import Any
 
 import lark
 
-from tcalc.syntax.lexer import Token
 from tcalc.syntax.printed import numbers_in
-from tcalc.syntax.tree import Mistake, Parameter, Syntax
+from tcalc.syntax.tree import Mistake, Parameter, Syntax, Token
 
 Parts = list[Any]
 """Tokens, `Syntax` records, and None for an optional part that is absent."""
@@ -26,18 +25,13 @@ def _spanning(parts: Parts, kind: str, value: Any = None, children: tuple[Syntax
 
 
 def _checked_target(target: Syntax) -> Syntax:
-    owner = target
-    while owner.kind == "subscript":
-        owner = owner.children[0]
     if target.kind in ("tuple", "list"):
         if sum(item.kind == "starred" for item in target.children) > 1:
             raise Mistake("only one name can take the rest", target.start, target.end)
         for item in target.children:
             _checked_target(item.children[0] if item.kind == "starred" else item)
-    elif owner.kind != "name":
-        hint = "tensors do not change in place: write x = x.reshape(...), and so on" * (owner.kind == "attribute")
-        message = "only names, x[i], or a function such as f(a, b) can be assigned to"
-        raise Mistake(message, target.start, target.end, hint)
+    elif target.kind not in ("name", "subscript", "attribute"):
+        raise Mistake("only names, x[i], or a function such as f(a, b) can be assigned to", target.start, target.end)
     return target
 
 
@@ -116,7 +110,7 @@ class Builder(lark.Transformer[Any, Any]):
     def import_from(self, parts: Parts) -> Syntax:
         module, aliases = parts[1].text, [alias.value for alias in _items(parts)]
         pairs = tuple((name or member, f"{module}.{member}") for name, member in aliases)
-        return _spanning(parts, "import", pairs or ((None, module),), ())
+        return _spanning(parts, "import", pairs or (("*", module),), ())
 
     def number(self, parts: Parts) -> Syntax:
         digits = parts[0].text.replace("_", "")
@@ -139,6 +133,9 @@ class Builder(lark.Transformer[Any, Any]):
     def binary(self, parts: Parts) -> Syntax:
         left, symbol, right = parts
         return Syntax("operator", symbol.text, (left, right), left.start, right.end)
+
+    def relation(self, parts: Parts) -> Token:
+        return parts[0]._replace(text=" ".join(part.text for part in parts))
 
     def comparison(self, parts: Parts) -> Syntax:
         if len(parts) == 3 and not parts[1].text[0].isalpha():

@@ -1,79 +1,55 @@
-"""Cutting text into tokens. It takes any text, since that of an editor is mostly unfinished."""
+"""Lark, built from the grammar, and its tokens. Any text has tokens, since that of an editor is mostly unfinished."""
 
 from __future__ import annotations
 
+import contextlib
+import keyword
+import os
 import re
+import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cache
+from typing import Any
+
+import lark
+from lark.indenter import Indenter
+from lark.lexer import LexerThread
+
+from tcalc.cache import cache_file
+from tcalc.syntax.builder import Builder
+from tcalc.syntax.tree import Token
 
 COMMAND = re.compile(r"[ \t]*(:\w*)[ \t]*")
 """What starts a command of the REPL."""
 OPENERS = {"(": ")", "[": "]", "{": "}"}
 CLOSERS = set(OPENERS.values())
-
-DIGITS = "[0-9]+(?:_[0-9]+)*"
-_SYMBOLS = {
-    "(": "LPAR",
-    ")": "RPAR",
-    "[": "LSQB",
-    "]": "RSQB",
-    "{": "LBRACE",
-    "}": "RBRACE",
-    ":": "COLON",
-    ",": "COMMA",
-    "|": "BAR",
-    "&": "AMPERSAND",
-    "+": "PLUS",
-    "-": "MINUS",
-    "*": "STAR",
-    "~": "TILDE",
-    ".": "_DOT",
-    "=": "_EQUALS",
-}
-_FORMS = {
-    "SPACE": r"[ \t\r\f]+|\\\r?\n",
-    "NUMBER": (
-        "0[xX](?:_?[0-9a-fA-F])+|0[bB](?:_?[01])+|0[oO](?:_?[0-7])+"
-        rf"|(?:{DIGITS}(?:\.(?:{DIGITS})?)?|\.{DIGITS})(?:[eE][+-]?{DIGITS})?[jJ]?"
-    ),
-    # No escapes, so that a Windows path can be pasted.
-    "STRING": r"""(?:[fF][rR]?|[rR][fF]?)?(?:"{3}(?s:.*?)"{3}|'{3}(?s:.*?)'{3}|(?!"{3}|'{3})(?:"[^"\n]*"|'[^'\n]*'))""",
-    "OPEN_DOCSTRING": r"""(?:"{3}|'{3})(?s:.*)""",
-    "OPEN_STRING": "[\"'].*",
-    "NAME": r"[^\W\d]\w*",
-    "COMMENT": "#.*",
-    "_BREAK": "[\n;]",
-    "ELLIPSIS": r"\.\.\.",
-    "UPDATE": r"(?:\*\*|//|<<|>>|[-+*/%@&|^])=(?!=)",
-    "_ARROW": "->",
-    "SHIFT": "<<|>>",
-    "COMPARE": "[<>]=?|[=!]=",
-    "POWER": r"\*\*|\^",
-    "TIMES": "//|[/%@]",
-    "STRAY": ".",
-}
-_TOKEN = re.compile("|".join(f"(?P<{kind}>{form})" for kind, form in _FORMS.items()))
+KEYWORDS = set(keyword.kwlist) - {"True", "False", "None"}
 
 
-class Token(NamedTuple):
-    """`kind` is a terminal of the grammar, or COMMENT, or for what is none OPEN_STRING, OPEN_DOCSTRING or STRAY."""
+class Blocks(Indenter):
+    """Lines in brackets have been joined before it sees them."""
 
-    kind: str
-    text: str
-    start: int
+    NL_type, INDENT_type, DEDENT_type, tab_len = "_NEWLINE", "_INDENT", "_DEDENT", 8
+    OPEN_PAREN_types = CLOSE_PAREN_types = ()  # type: ignore[assignment]
+    always_accept = ("COMMENT", "OPEN_DOCSTRING", "OPEN_STRING", "STRAY")
 
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
 
-    @property
-    def type(self) -> str:
-        """Lark's word for the kind."""
-        return self.kind
+@cache
+def language() -> Any:
+    with open(os.path.join(os.path.dirname(__file__), os.pardir, "grammar.lark"), encoding="utf-8") as file:
+        grammar = file.read()
+    cached = cache_file(f"grammar-{lark.__version__}-{sys.implementation.cache_tag}")
+    options: dict[str, Any] = {"transformer": Builder(), "postlex": Blocks(), "cache": cached or False}
+    built = lark.Lark(grammar, parser="lalr", lexer="basic", **options)
+    if cached:
+        with contextlib.suppress(OSError):
+            os.chmod(cached, 0o600)  # whatever the umask, or the next run would not trust it
+    return built
 
 
 def tokens(text: str, start: int = 0, end: int | None = None) -> Iterator[Token]:
-    """All but the spaces. Keywords are still names here."""
-    for found in _TOKEN.finditer(text, start, len(text) if end is None else end):
-        if (kind := found.lastgroup or "") != "SPACE":
-            yield Token(_SYMBOLS.get(found[0], kind) if kind == "STRAY" else kind, found[0], found.start())
+    """All but the spaces."""
+    # A slice of its own spares Lark from counting the lines before it.
+    thread: Any = LexerThread.from_text(language().parser.lexer.lexer, text[start:end])
+    for token in thread.lex(None):
+        yield Token(token.type, token.value, start + (token.start_pos or 0))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tcalc.syntax.lexer import DIGITS, Token
-from tcalc.syntax.tree import Mistake
+from tcalc.syntax.tree import Mistake, Token
 
-_REAL = rf"(?:0[xX][0-9a-fA-F]+(?=[\s\]])|(?:{DIGITS}(?:\.(?:{DIGITS})?)?|\.{DIGITS})(?:[eE][+-]?{DIGITS})?|nan|inf)"
+_DIGITS = "[0-9]+(?:_[0-9]+)*"
+_REAL = (
+    rf"(?:0[xX][0-9a-fA-F]+(?=[\s\]])|(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?|nan|inf)"
+)
 # NumPy pads a complex number inside, as in `1. +2.5j`.
 _PART = re.compile(rf"(\s*)(\[|\]|(?:\.\.\.|True|False|[+-]?{_REAL}(?:j| *[+-]{_REAL} *j)?)(?=[\s\]]))")
 

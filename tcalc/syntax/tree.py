@@ -9,6 +9,23 @@ from tcalc.errors import TcalcError
 MAX_NESTING = 200
 
 
+class Token(NamedTuple):
+    """`kind` is a terminal of the grammar."""
+
+    kind: str
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def type(self) -> str:
+        """Lark's word for the kind."""
+        return self.kind
+
+
 class Syntax(NamedTuple):
     """One construct.
 

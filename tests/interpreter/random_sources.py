@@ -7,8 +7,9 @@ import numpy as np
 
 from tcalc import TcalcError
 from tcalc.engine import Settings
-from tcalc.interpreter.library import prefixed, python, pytorch  # noqa: F401 (it fills the table)
-from tcalc.interpreter.values import unlisted
+from tcalc.interpreter.library import numpy_functions, python  # noqa: F401 (it fills the table)
+from tcalc.libraries import pytorch  # noqa: F401
+from tcalc.libraries.table import TABLE
 from tcalc.ops.registry import FUNCTIONS
 from tests.support import BFLOAT16, evaluate
 
@@ -46,7 +47,7 @@ _ODD = [
 ]
 _OPERATORS = ["+", "-", "*", "/", "//", "%", "@", "^", "<", "==", "&", "|"]
 _NAMES = sorted({function.name for function in FUNCTIONS.values()} - {"load"})
-_PREFIXED = {path: unlisted(call) for path, call in sorted(prefixed.TABLE.items()) if "minimize" not in path}
+_PREFIXED = {path: entry.function for path, entry in sorted(TABLE.items()) if "minimize" not in path}
 _PATHS = list(_PREFIXED)
 
 

@@ -86,7 +86,7 @@ def test_a_gradient_into_dropped_history_is_an_error():
         "a, *b = range(10^9)",
         "xs = list(range(9))\nfor i in range(99): xs += xs",
         "s = 'ab'\nfor i in range(99): s += s",
-        "import math; [0] * 10^9",
+        "import math; [0] * 10**9",
         "f'{1:99999999}'",
         "'%99999999d' % 1",
         "apply = np.apply_along_axis(sum, 1, zeros((10^7, 2)))",
@@ -114,11 +114,11 @@ def test_a_growing_graph_meets_its_limit(source, monkeypatch):
         evaluate(source)
 
 
-def test_copying_a_dict_counts_as_work(monkeypatch):
+def test_naming_a_dict_counts_as_work_and_filling_it_does_not(monkeypatch):
     monkeypatch.setattr(limits, "MAX_EVALUATIONS", 20_000)
-    evaluate("d = {}\nfor i in range(999): d[0] = i\nlen(d)")
+    evaluate("d = {}\nfor i in range(999): d[i] = i\nlen(d)")
     with pytest.raises(LimitError, match="operations"):
-        evaluate("d = {}\nfor i in range(999): d[i] = i\nlen(d)")
+        evaluate("d = {}\nfor i in range(999): d[i] = i; e = d\nlen(d)")
 
 
 def test_a_replayed_whole_number_may_become_infinite():

@@ -1,5 +1,7 @@
 """Statements mean what they mean in Python, or say why not."""
 
+import keyword
+
 import numpy as np
 import pytest
 
@@ -178,73 +180,11 @@ def test_as_in_python(text):
     assert not notes
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("x = np.zeros(3); y = x; y[0] = 5; x", "would change x too"),
-        ("Z = A.copy(); row = Z[0]; row += 1; Z", "would change Z too"),
-        ("Z = A.copy(); t = Z.T; Z[0, 1] = 1; t", "would change t too"),
-        ("Z = A.copy()\nfor row in Z:\n  row -= 1\nZ", "would change Z too"),
-        ("def f(x):\n  x[0] = 9\nf(v)\nv", "would change v too"),
-        ("d = {'a': v + 1}\nfor k, p in d.items():\n  p += 1\nd['a']", "would change d too"),
-        ("np.fill_diagonal(A.T, 0); A", "would change A too"),
-        ("A[0], A[1] = A[1], A[0]; A", "is exchanged here"),
-        ("a = b = np.zeros(3); b[0] = 1; a", "would change a too"),
-        ("d = A.diagonal(); A[0, 0] = 5; d", "would change d too"),
-        ("y = v.astype(float, copy=False); y[0] = 1; v", "would change v too"),
-        ("y = np.broadcast_to(v, (2, 12)); v[0] = 1; y", "would change y too"),
-        ("v[v > 0][0] = 7; v", "only a copy"),
-        ("import math\na = [[0] * 3] * 2; a[0][1] = 5; np.array(a)", "each repetition"),
-        ("import numpy as np\nmax([(1, 2), (0, 5)])", "Python's own max"),
-        ("x = np.meshgrid(np.arange(2), np.arange(2))[0]; x[0] = 0.5; x", "keeps a fraction"),
-        ("v.astype(np.arange(3).dtype)", "NumPy has int64"),
-        ("(np.arange(100000) ** 4).sum() % 1000", "differs from NumPy's integers"),
-        ("y = np.where(v > 0, 1, -1); y[0] = 0.5; y", "keeps a fraction"),
-        ("v.sort()\nv", "v = v.sort()"),
-        ("x = np.arange(3); x[0] = 2.5; x", "keeps a fraction"),
-        ("x = np.zeros_like(np.arange(3) * 2); x[:] = v[:3]; x", "keeps a fraction"),
-        ("x = np.full(3, 1); x[0] = 2; x[1] = 0.5; x", "keeps a fraction"),
-        ("a = [1, 2]\nb = [3, 4]\nnp.array(a + b)", "would join the lists"),
-        ("a = [1, 2]\nnp.sum(len(a * 2))", "would repeat the list"),
-        ("import numpy as np\nsum(B)", "Python's own sum"),
-        ("import numpy as np\nn ^ 3", "exclusive or"),
-        ("import numpy as np\n[1, 2] < [1, 3]", "compares item by item"),
-        ("np.array([k**40 % 10000 for k in np.arange(8)])", "differs from NumPy's integers"),
-        ("np.prod(np.arange(1, 26))", "differs from NumPy's integers"),
-        ("np.full_like(np.arange(4), 0.5)", "differs from NumPy's integers"),
-        ("np.reciprocal(np.array([1, 2]))", "differs from NumPy's integers"),
-        ("np.array([True, False]) + np.array([True, True])", "counts, where"),
-    ],
-)
-def test_what_differs_from_python_has_a_note(text, words):
-    got, notes = in_tcalc(text)
-    assert words in notes
-    with pytest.raises(AssertionError):
-        assert_same(got, in_python(text, inputs()))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "y = v.copy(); y[0] = 5; v",
-        "y = v; y[0] = 5; y",
-        "a, b = np.split(v, 2); a[0] = 1; b",
-        "v[0], v[1] = v[1], v[0]; v",
-        "np.arange(20) ** 3 % 7 * np.arange(20) // 2 + 3**50 % 7 + np.arange(1, 21) ** -1",
-        "x = np.arange(3.0); x[0] = 2.5; x",
-        "x = np.arange(3, dtype=float); x[0] = 2.5; x",
-        "x = [1, 2]\ny = x * 2\ngrad(sum(np.outer(y, y)), x)",
-    ],
-)
-def test_no_note_where_nothing_differs(text):
-    assert in_tcalc(text)[1] == ""
-
-
 def test_an_assignment_keeps_the_dtype():
     assert evaluate("x[0] = 0.1; x += float64([1, 1]); x", x=np.float16([1, 2])).dtype == "float16"
     assert evaluate("x = [1, 2]; x[0] = float64(3); x * y", y=np.float32(1)).dtype == "float32"
-    got, notes = in_tcalc("n[0] = 2.75; n")
-    assert got[0] == 2 and got.dtype == "int64" and "cuts off" in notes
+    got = in_tcalc("n[0] = 2.75; n")[0]
+    assert got[0] == 2 and got.dtype == "int64"
 
 
 def test_gradients_pass_through_assignments():
@@ -265,10 +205,15 @@ def test_gradients_pass_through_assignments():
         ("v > 0 and u > 0", "write &"),
         ("for i in 3: i", "range(n)"),
         ("for i in range(3):\nx = 1", "must be indented"),
+        ("a = 1\n  b = 2", "no block opens"),
+        ("  a = 1\nb = 2", "matches no block"),
+        ("if 1\n  a = 1", "colon is missing"),
+        ("def f():\n  break", "break belongs in a for loop"),
+        ("return 1", "return belongs in a def"),
         ("if 1:\n    a = 1\n  b = 2", "matches no block"),
         ("v[:2] = u", "does not fit"),
         ("n += 0.5", "keeps the dtype int64"),
-        ("np.sqrt(n, out=n)", "keeps its dtype"),
+        ("np.sqrt(n, out=n)", "keeps the dtype int64"),
         ("v += B[:, :1]", "keeps the shape"),
         ("def f(x):\n  y = x\n  return y\nf(1) + y", "unknown name y"),
         ("assert len(v) == 3, f'{len(v)} items'", "12 items"),
@@ -316,8 +261,15 @@ def test_printed_tensors(text, want):
     assert evaluate(text).tolist() == want
 
 
-def test_keywords_are_names_where_the_user_binds_them():
-    assert evaluate("def = 1; for = 2; not(x) = x + 1; lambda = 3\n   not(def + for + lambda + in)", **{"in": 4}) == 11
+@pytest.mark.parametrize("word", sorted(set(keyword.kwlist) - {"True", "False", "None"}))
+def test_a_keyword_is_no_name(word):
+    for text, given in ((f"{word} = 1", {}), (f"2 * {word}", {}), (f"f(a, {word}) = a", {}), ("1", {word: 4})):
+        with pytest.raises(TcalcError, match=f"write {word}_"):
+            evaluate(text, **given)
+
+
+def test_the_whole_text_may_be_indented():
+    assert evaluate("\n    x = 1\n    if x:\n        x = 3\n    x + 1") == 4
 
 
 def test_a_program_that_ends_in_a_block_has_the_last_value():

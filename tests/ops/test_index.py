@@ -29,7 +29,7 @@ import tcalc
 def loaded(): return "tcalc.ops.special.bessel" in sys.modules
 print(sorted(OPERATOR_FUNCTIONS), tcalc.evaluate("np.sum([1, 2])"), "i0" in FUNCTIONS, loaded())
 print(tcalc.evaluate("i0(0)"), loaded())"""
-    assert in_a_new_process(code) == f"{sorted(OPERATOR_FUNCTIONS)} 3.0 True False\n1.0 True\n"
+    assert in_a_new_process(code) == f"{sorted(OPERATOR_FUNCTIONS)} 3 True False\n1.0 True\n"
 
 
 def test_an_op_that_arrives_in_a_pickle_imports_its_module():

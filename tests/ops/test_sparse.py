@@ -124,7 +124,7 @@ def test_plain_output_reads_back(x):
         ("sparse([[0]], [1])", "indices, values and a shape"),
         ("values([1])", "takes a sparse tensor"),
         ("sparse([1, 2]) @ ones(3)", "inner lengths"),
-        ("s = sparse([1.0]); torch.autograd.grad(s, s)", "does not work on a sparse tensor"),
+        ("s = sparse([1.0]); torch.autograd.grad(s, s)", "make it dense first"),
     ],
 )
 def test_errors(source, words):

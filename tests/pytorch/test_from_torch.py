@@ -13,7 +13,6 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import tcalc
-from tcalc.api.pytorch.operators import rule_for
 
 
 @pytest.fixture(autouse=True)
@@ -162,20 +161,6 @@ def test_modules(name):
     assert_follows(make().double(), *draw(*shapes))
 
 
-def test_the_core_operators_are_covered():
-    from torch._decomp import decomposition_table
-
-    lacking = set()
-    for name in torch._C._dispatch_get_all_op_names():
-        space, _, rest = name.partition("::")
-        packet, _, overload = rest.partition(".")
-        func = getattr(getattr(getattr(torch.ops, space), packet), overload or "default") if space == "aten" else None
-        is_core = func and torch.Tag.core in func.tags and torch.Tag.nondeterministic_seeded not in func.tags
-        if is_core and not (rule_for(func) or func._can_decompose() or func in decomposition_table):
-            lacking.add(packet)
-    assert lacking == {"resize_", "_local_scalar_dense"}  # neither computes a tensor
-
-
 def test_the_program_reads_like_the_function():
     def rms_norm(x, weight):
         scale = torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6)
@@ -185,7 +170,8 @@ def test_the_program_reads_like_the_function():
     line = rms_norm.__code__.co_firstlineno
     assert list(inputs) == ["x", "weight"]
     assert source == (
-        f"scale = rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-06)  # test_from_torch.py:{line + 1}\n"
+        "import torch\n"
+        f"scale = torch.rsqrt(torch.mean(x * x, dim=-1, keepdim=True) + 1e-06)  # test_from_torch.py:{line + 1}\n"
         f"x * scale * weight  # test_from_torch.py:{line + 2}\n"
     )
 

@@ -234,15 +234,22 @@ def test_values_and_gradients(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["A.std(dim=0)", "A.max(dim=0)", "A.unsqueeze(0).var()", "T.transpose(0, 1)", "v.split(5)"]
+    "text",
+    [
+        "A.std(dim=0)",
+        "A.max(dim=0)",
+        "A.unsqueeze(0).var()",
+        "T.transpose(0, 1)",
+        "v.split(5)",
+        "v.abs().std()",
+        "v.median()",
+    ],
 )
 def test_one_call_can_show_that_pytorch_is_meant(text):
     assert_same(in_tcalc(text)[0], in_pytorch(text))
 
 
-@pytest.mark.parametrize(
-    "text", ["np.exp(torch.exp(A)).std()", "A.svd()", "torch.exp(v).polygamma(1)", "torch.gradient(v)"]
-)
+@pytest.mark.parametrize("text", ["A.svd()", "torch.exp(v).nanmedian()", "torch.gradient(v)"])
 def test_never_numpys_meaning(text):
     with pytest.raises(TcalcError, match="PyTorch"):
         in_tcalc(text)

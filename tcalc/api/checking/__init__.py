@@ -9,20 +9,29 @@ from typing import Any
 from tcalc.api.checking.judge import Judge, judging
 from tcalc.api.checking.runs import Call, require_torch
 from tcalc.api.reports import Report
-from tcalc.api.sessions import by_name
+from tcalc.api.sessions import by_name, open_session
 from tcalc.diagnose.check.findings import Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.display.reports.check import check_records, check_totals, write_findings
+from tcalc.engine import Settings
 from tcalc.errors import DTypeError
 
 
 def from_torch(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> tuple[str, dict[str, Any]]:
     """A PyTorch function or module as a tcalc program, and the tensors that it reads, parameters included."""
     require_torch("from_torch")
+    from tcalc.api.pytorch.holding import distrusted
+    from tcalc.api.pytorch.listing import source_of
     from tcalc.api.pytorch.tracing import trace
+    from tcalc.api.pytorch.translation import Translation
 
     traced = trace(function, inputs, keywords)
-    return traced.source, traced.inputs
+    made = Translation(traced.tape, open_session(Settings(), notify=lambda note: None))
+    source_of(made.lines, made.names, made.variables)  # for its errors, which take no computing
+    if steps := distrusted(made, traced, backward=False):
+        made = Translation(traced.tape, made.session, steps)
+    source, read = source_of(made.lines, made.names, made.variables)
+    return source, {name: x for name, x in traced.tape.inputs.items() if name in read or name in traced.arguments}
 
 
 def record(module: Any) -> AbstractContextManager[dict[str, Any]]:

@@ -48,17 +48,18 @@ def judging(
         if engine or sum(math.prod(tensor.shape) for tensor in tensors) > 2 * scan.WORTH_A_DEVICE:
             visit.place(engine, tensors)
         if isinstance(reference, str):
-            traced, source, (inputs, names) = None, reference, bindings_of(call, kernel)
+            source: Any = reference
+            inputs, names = bindings_of(call, kernel)
         else:
             require_torch("a reference that is no program")
             from tcalc.api.pytorch.tracing import trace
 
-            traced = trace(reference, *call, with_changes=True)
-            source, inputs, names = traced.source, traced.inputs, traced.arguments
-        graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
+            source = trace(reference, *call, with_changes=True)
+            inputs, names = source.tape.inputs, source.arguments
+        graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
         is_large = max((node.size for node in ancestry(graph.targets.forward)), default=0) > 4 * scan.WORTH_A_DEVICE
         if is_large and not engine and visit.engine == "numpy" and visit.place(None, tensors, inputs) != "numpy":
-            graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
+            graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
         return ask(Judge(graph, reference, call, names))
 
     with Bar(), Visit() as visit:
@@ -83,7 +84,8 @@ class Judge:
             got = graph.named(got) | {key: x for key, x in others.items() if key in graph.targets.results}
         members = container_of("got", got)
         outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
-        if upstream is not None and not any(name in graph.targets.gradients for name in outputs):
+        graph.hold(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
+        if upstream is not None and not has_gradients:
             raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
         if isinstance(upstream, tuple | list) and len(upstream) == len(graph.returned):
             upstream = {name: part for name, part in zip(graph.returned, upstream, strict=True) if part is not None}
@@ -97,6 +99,7 @@ class Judge:
         self, kernel: Callable[..., Any], allowance: Allowance, where: Any, scratch: Sequence[str], *, backward: bool
     ) -> Verdicts:
         graph, spare = self._graph, self._spare(kernel, scratch)
+        graph.hold(backward=backward)
         weighted, chosen = self._weighted(where) if backward else (None, {})
         run = self._run(Order(kernel, self._call, self._names, graph.results_of, weighted, chosen))
         if any(tuple(run.upstream[name].shape) != y.shape for name, y in self._nodes(list(run.upstream)).items()):
@@ -105,7 +108,7 @@ class Judge:
         outputs = {name: stored_of(name, got) for name, got in _tensors(run).items() if name not in skipped}
         if not outputs:
             raise TcalcError("scratch names every result, so there is nothing to check")
-        inputs = [x for x in graph.job.bindings.values() if isinstance(x, Node)]
+        inputs = [x for x in graph.targets.bindings.values() if isinstance(x, Node)]
         forward = self._nodes([name for name in outputs if name in run.results])
         coarse = (breaches.too_coarse(name, outputs[name], y, inputs, allowance.compute) for name, y in forward.items())
         broken: dict[str, Finding] = {finding.comparison.name: finding for finding in coarse if finding}

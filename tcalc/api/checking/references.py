@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tcalc.api.checking.runs import Call, is_tensor, leaves_of, tensors_of
 from tcalc.api.parameters import parameter_names
-from tcalc.api.sessions import open_session, script_of, warn
+from tcalc.api.sessions import open_session, script_of
 from tcalc.diagnose.check.targets import Targets
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, plural
@@ -22,27 +22,40 @@ if TYPE_CHECKING:
 
 
 class Graph:
-    def __init__(self, source: str, inputs: Mapping[str, Any], settings: Settings, traced: Traced | None) -> None:
-        is_built = [not traced]
-
-        def notify(note: str) -> None:
-            """Notes on how a program is written are of no use to someone who did not write it.
-
-            Nor is it news that a buffer which is overwritten has no gradient.
-            """
-            if is_built[0] and not any(f"not depend on {name}," in note for name in (traced.changed if traced else ())):
-                warn(note)
-
-        self.session = open_session(settings, inputs, notify=notify)
-        self.session.keeps_history = True  # The reference has to do every step again.
-        with machine_arithmetic():
-            self.job, self.traced = Job(self.session, Request([script_of(source)])), traced
-        is_built[0] = True
-        self.returned = list(traced.returned if traced else self.job.results)
+    def __init__(self, reference: str | Traced, inputs: Mapping[str, Any], settings: Settings) -> None:
+        self._settings, self._is_held = settings, False
+        self.traced = traced = None if isinstance(reference, str) else reference
+        self.returned = list(traced.returned) if traced else []
         self.changed = {name: name for name in traced.changed} if traced else {}
         """For each input that the reference changes in place, the name of that result."""
         self.changed |= {name: f"{name} (in place)" for name in self.changed if name in self.returned}
-        self.targets = Targets(self.job, [*self.returned, *self.changed.values()])
+        if not isinstance(reference, str):
+            self._translate(reference, ())
+            return
+        self.session = open_session(settings, inputs)
+        self.session.keeps_history = True  # The reference has to do every step again.
+        with machine_arithmetic():
+            job = Job(self.session, Request([script_of(reference)]))
+        self.returned, self.targets = list(job.results), Targets(self.session, job.bindings, job.results)
+
+    def _translate(self, traced: Traced, distrusted: Collection[int]) -> None:
+        from tcalc.api.pytorch.translation import Translation
+
+        # Notes on how a program is written are of no use to someone who did not write it.
+        self.session = open_session(self._settings, notify=lambda note: None)
+        self._translation = translation = Translation(traced.tape, self.session, distrusted)
+        names = ["out"] if len(translation.results) == 1 else [f"out_{at}" for at in range(len(translation.results))]
+        results = dict(zip(names, translation.results, strict=True))
+        self.targets = Targets(self.session, translation.variables, results, [*self.returned, *self.changed.values()])
+
+    def hold(self, *, backward: bool) -> None:
+        """Before a verdict: makes sure that a traced reference means what it does to PyTorch."""
+        if self.traced and not self._is_held:
+            from tcalc.api.pytorch.holding import distrusted
+
+            if steps := distrusted(self._translation, self.traced, backward=backward):
+                self._translate(self.traced, steps)
+            self._is_held = backward
 
     @property
     def weighted(self) -> list[str]:

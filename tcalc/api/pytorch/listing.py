@@ -1,137 +1,170 @@
-"""From a trace's lines, one for each operator, to a program that a person can read.
+"""The calls of a translation as a script that a person can read.
 
-Dead lines go, a value that is used once joins the line that uses it, and what is left takes the user's own names.
-The lines are expressions that Python and tcalc read alike, so Python's `ast` does the parsing and the brackets.
+Dead calls go, a value that is used once joins the line that uses it, and what is left takes the user's own names.
 """
 
 from __future__ import annotations
 
 import ast
-import keyword
-import linecache
-import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from tcalc.errors import printable
+import torch
+
+from tcalc.api.pytorch.calls import ASSIGNMENT, SUBSCRIPT, Call
+from tcalc.api.pytorch.places import line_of
+from tcalc.errors import TcalcError
+from tcalc.graph.node import Origin
+from tcalc.interpreter.library.missing import written
 from tcalc.interpreter.scope import RESERVED
+from tcalc.interpreter.values import leaves_in
+from tcalc.libraries.mutable import Memory, Mutable
+from tcalc.libraries.pytorch import TENSOR
 from tcalc.ops.registry import FUNCTIONS
+from tcalc.syntax import KEYWORDS
 
-ASSIGNED = "assigned"
-"""`assigned(x[i], v)` is `x` after `x[i] = v`. It is no function, and is written as two statements."""
-_LONGEST_LINE = 90
-_TAKEN = {*RESERVED, ASSIGNED, "np", "F", "torch", "e", "pi", "inf", "nan", "ans", "_"}
+_LONGEST_JOINED = 70
+_TAKEN = {*RESERVED, *KEYWORDS, "np", "F", "torch", "e", "pi", "ans", "_"}
+_OPERATORS = {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "div": ast.Div, "pow": ast.Pow, "matmul": ast.MatMult}
 
 
-class Place(NamedTuple):
-    """A line of the user's Python."""
+class Name:
+    """A tensor of a translation. Only an input has its text from the start."""
 
-    path: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{printable(os.path.basename(self.path))}:{self.line}"
-
-    @property
-    def target(self) -> str:
-        """The name that the line assigns to, if any."""
-        found = re.match(r"\s*([A-Za-z]\w*)\s*[-+*/]?=(?!=)", linecache.getline(self.path, self.line), re.ASCII)
-        return found[1] if found else ""
+    def __init__(self, tensor: Mutable, text: str = "") -> None:
+        self.tensor, self.text = tensor, text
 
 
 class Line(NamedTuple):
-    name: str
-    expression: str
-    operator: str
-    place: Place | None
+    call: Call
+    results: list[Name | None]
+    gives_several: bool
+    is_write: bool
+    origin: Origin | None
+    records: bool
+    lacking: str = ""
+    """What it is, if only PyTorch can compute it."""
 
-    def placed(self, text: str) -> str:
-        return f"{text}  # {self.place}\n" if self.place else f"{text}\n"
+    @property
+    def operands(self) -> list[Name]:
+        return [leaf for leaf in leaves_in([self.call.args, self.call.kwargs]) if isinstance(leaf, Name)]
 
-    def statements(self, inputs: Collection[str]) -> str:
-        return _statements(self.name, ast.parse(qualified(self.expression, inputs), mode="eval").body)
-
-
-def _calls(tree: ast.expr, function: str) -> bool:
-    return isinstance(tree, ast.Call) and getattr(tree.func, "id", "") == function
-
-
-def _statements(name: str, tree: ast.expr) -> str:
-    if not _calls(tree, ASSIGNED):
-        return f"{name} = {ast.unparse(tree)}"
-    part, value = cast(Any, tree).args
-    target = ast.unparse(ast.Subscript(ast.Name(name), part.slice))
-    return f"{name} = np.copy({ast.unparse(part.value)}); {target} = {ast.unparse(value)}"
+    @property
+    def place(self) -> str:
+        return line_of(self.origin.span) if self.origin else ""
 
 
 class Names:
     """Gives each name once."""
 
-    def __init__(self) -> None:
-        self._given: set[str] = set()
+    def __init__(self, given: Iterable[str] = ()) -> None:
+        self._given = set(given)
         self._counts: Counter[str] = Counter()
 
     def new(self, wish: str, *, may_shadow: bool = False) -> str:
         stem = name = re.sub(r"\W", "_", wish, flags=re.ASCII).strip("_") or "x"
         if stem[0].isdigit():
             stem = name = f"layer_{stem}"
-        while (
-            name in self._given or name in _TAKEN or keyword.iskeyword(name) or (name in FUNCTIONS and not may_shadow)
-        ):
+        while name in self._given or name in _TAKEN or (name in FUNCTIONS and not may_shadow):
             self._counts[stem] += 1
             name = f"{stem}_{self._counts[stem]}"
         self._given.add(name)
         return name
 
 
-def qualified(expression: str, inputs: Collection[str]) -> str:
-    """An input that is named `mean` hides the function, which `np.mean` still reaches."""
-    return re.sub(r"(?<![\w.])\w+(?=\()", lambda call: f"np.{call[0]}" if call[0] in inputs else call[0], expression)
-
-
-def source_of(lines: Sequence[Line], results: Sequence[str], names: Names) -> tuple[str, set[str]]:
+def source_of(lines: Sequence[Line], results: Sequence[Name], inputs: Iterable[str]) -> tuple[str, set[str]]:
     """The program, and the names of the inputs that it reads."""
-    last = Line("", ", ".join(results), "", next((line.place for line in lines if [line.name] == results), None))
-    trees: dict[str, ast.expr] = {}
-    users: dict[str, list[Line]] = {}
-    for line in reversed([*lines, last]):
-        if line is last or line.name in users:
-            trees[line.name] = tree = ast.parse(line.expression, mode="eval").body
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Name):
-                    users.setdefault(node.id, []).append(line)
-    live = [line for line in lines if line.name in trees]
-    finals = {line.place: line.operator for line in live}
-    substitution = _Substitution()
-    text = []
+    origin = next((line.origin for line in lines if line.results == results), None)
+    last = Line(Call("", tuple(results)), [], False, False, origin, True)
+    live, users = _live([*lines, last])
+    names, text, records = Names(inputs), ["import torch\n"], True
+    trees: dict[Name, ast.expr] = {}
+    writes = [0]
     for line in live:
-        tree = substitution.visit(trees[line.name])
-        expression, (user, *others) = ast.unparse(tree), users[line.name]
-        joins = not others and user.place == line.place and "grad(" not in user.expression
-        if (isinstance(tree, ast.Name) and "grad(" not in user.expression) or (
-            joins and not _calls(tree, ASSIGNED) and len(expression) + len(user.expression) <= _LONGEST_LINE
-        ):
-            substitution.values[line.name] = tree
-        else:
-            ends_place = line.place and user.place != line.place and finals[line.place] == line.operator
-            name = names.new((line.place.target if line.place and ends_place else "") or line.operator)
-            substitution.values[line.name] = ast.Name(name)
-            text.append(line.placed(_statements(name, tree)))
-    text.append(last.placed(ast.unparse(substitution.visit(trees[""]))))
-    return "".join(text), users.keys() - trees.keys()
+        writes.append(writes[-1] + line.is_write)
+    for at, line in enumerate(live):
+        tree = _statement(line, trees)
+        used = [name for name in line.results if name in users]
+        user = (
+            users[used[0]][0]
+            if len(used) == 1 == len(users[used[0]]) and not (line.gives_several or line.is_write)
+            else None
+        )
+        source = ast.unparse(tree)
+        is_alike = user is not None and (live[user].place, live[user].records, writes[user]) == (
+            line.place,
+            line.records,
+            writes[at],
+        )
+        if is_alike and (len(source) < _LONGEST_JOINED or (user == len(live) - 1 and len(results) == 1)):
+            trees[used[0]] = tree  # type: ignore[assignment]
+            continue
+        if used:
+            wish = _target_of(line) if all(live[each].place != line.place for each in users[used[0]]) else ""
+            operator = line.call.path.rpartition(".")[2] if line.call.path != SUBSCRIPT else "part"
+            trees |= {name: ast.Name(names.new(wish or operator)) for name in used}
+            targets = ", ".join(ast.unparse(trees[name]) if name in used else "_" for name in line.results)
+            source = f"{targets}{',' if line.gives_several and len(line.results) == 1 else ''} = {source}"
+        text += ["with torch.no_grad():\n"] if records and not line.records else []
+        records = line.records
+        text.append(("" if records else "    ") + source + (f"  # {line.place}\n" if line.place else "\n"))
+    return "".join(text), {name.text for name in users if name.text}
 
 
-class _Substitution(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self.values: dict[str, ast.expr] = {}
+def _live(lines: Sequence[Line]) -> tuple[list[Line], dict[Name, list[int]]]:
+    """The lines that the last one needs, and for each name the numbers among those of the lines that read it."""
+    live: list[Line] = []
+    read: set[Name] = set()
+    memories: set[Memory] = set()
+    for line in reversed(lines):
+        changes = line.is_write and any(name.tensor.memory in memories for name in line.operands)
+        if not live or changes or not read.isdisjoint(line.results):
+            if line.lacking:
+                raise TcalcError(
+                    f"tcalc has no counterpart of {line.lacking}", hint="check and assert_correct leave it to PyTorch"
+                )
+            live.append(line)
+            read.update(line.operands)
+            memories.update(name.tensor.memory for name in line.operands)
+    users: dict[Name, list[int]] = {}
+    for at, line in enumerate(live := live[::-1]):
+        for name in line.operands:
+            users.setdefault(name, []).append(at)
+    return live, users
 
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return self.values.get(node.id, node)
 
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        self.generic_visit(node)
-        if _calls(node, "reshape") and _calls(node.args[0], "reshape"):
-            node.args[0] = cast(ast.Call, node.args[0]).args[0]
-        return node
+def _target_of(line: Line) -> str:
+    """The name that the user's own line assigns to, if any."""
+    if not line.origin or not line.place:
+        return ""
+    text, start = line.origin.span.script.text, line.origin.span.start
+    found = re.compile(r"\s*([A-Za-z]\w*)\s*[-+*/]?=(?!=)", re.ASCII).match(text, text.rfind("\n", 0, start) + 1)
+    return found[1] if found else ""
+
+
+def _statement(line: Line, trees: dict[Name, ast.expr]) -> ast.AST:
+    def tree(value: Any) -> ast.expr:
+        if isinstance(value, Name):
+            return trees.get(value) or ast.Name(value.text)
+        if isinstance(value, slice):
+            return ast.Slice(*(None if part is None else tree(part) for part in (value.start, value.stop, value.step)))
+        if isinstance(value, tuple | list):
+            return ast.Tuple([*map(tree, value)])
+        text = "..." if value is ... else str(value) if isinstance(value, torch.dtype) else repr(value)
+        return ast.parse(re.sub("(inf|nan)j", r"\1*1j", text), mode="eval").body
+
+    path, args, kwargs = line.call
+    module, _, name = path.rpartition(".")
+    if not path:
+        return tree(args[0] if len(args) == 1 else args)
+    if path in (SUBSCRIPT, ASSIGNMENT):
+        part = ast.Subscript(tree(args[0]), tree(args[1][0] if len(args[1]) == 1 else args[1]))
+        return part if path == SUBSCRIPT else ast.Assign([part], tree(args[2]), lineno=0)
+    if name in _OPERATORS and module == "torch" and not kwargs:
+        return ast.BinOp(tree(args[0]), _OPERATORS[name](), tree(args[1]))
+    keywords = [ast.keyword(key, tree(value)) for key, value in kwargs.items()]
+    if module == TENSOR:
+        return ast.Call(ast.Attribute(tree(args[0]), name), [*map(tree, args[1:])], keywords)
+    return ast.Call(ast.Name(f"{written(module)}.{name}"), [*map(tree, args)], keywords)

@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, is_tensor
+from tcalc.api.pytorch.tape import is_inexact
 from tcalc.api.pytorch.tracing import Traced, as_torch, module_of
 from tcalc.errors import TcalcError
 
@@ -23,7 +24,7 @@ def run_torch(order: Order, traced: Traced | None) -> Run:
         # A deep copy keeps the strides and the offset, which are what many kernels get wrong, and shared storage.
         memo: dict[Any, Any] = {}
         copies = {name: copy.deepcopy(x.detach() if torch.is_tensor(x) else x, memo) for name, x in given.items()}
-        leaves = {name: x.requires_grad_() for name, x in copies.items() if wanted(name) and _is_inexact(x)}
+        leaves = {name: x.requires_grad_() for name, x in copies.items() if wanted(name) and is_inexact(x)}
         with torch.set_grad_enabled(order.weighted is not None):
             # PyTorch lets no kernel change a leaf in place, so it gets the values under a history of their own.
             inputs = copies | {name: _Alias.apply(leaf) for name, leaf in leaves.items()}
@@ -78,10 +79,6 @@ class _Alias(torch.autograd.Function):
         return gradients[0]
 
 
-def _is_inexact(tensor: Any) -> bool:
-    return torch.is_tensor(tensor) and (tensor.is_floating_point() or tensor.is_complex())
-
-
 def _changed(after: Mapping[str, Any], before: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
     def bits(x: Any) -> Any:
         x = as_torch(x).detach()
@@ -99,12 +96,12 @@ def _parameters(kernel: Callable[..., Any], traced: Traced | None) -> dict[str, 
     own = dict(module.named_parameters()) if module else {}
     found = {name: own[path] for name, path in traced.paths.items() if path in own}
     shared = {id(parameter) for parameter in own.values()}
-    found |= {name: tensor for name, tensor in traced.inputs.items() if id(tensor) in shared}
+    found |= {name: tensor for name, tensor in traced.tape.inputs.items() if id(tensor) in shared}
     return {name: parameter for name, parameter in found.items() if parameter.requires_grad}
 
 
 def _upstream(order: Order, results: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str, Any]:
-    floats = {name: results[name] for name in order.weighted or () if _is_inexact(results.get(name))}
+    floats = {name: results[name] for name in order.weighted or () if is_inexact(results.get(name))}
     if not leaves or not floats:
         raise TcalcError("backward=True needs a floating input and a floating result")
     if not (ends := {name: y for name, y in floats.items() if y.requires_grad}):

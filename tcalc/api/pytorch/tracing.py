@@ -1,14 +1,13 @@
-"""Running a PyTorch function while writing down a line of tcalc for each ATen operator that it calls.
+"""Running a PyTorch function once, and recording each ATen operator that it calls.
 
 The function runs on its real tensors, so it takes the branches that these inputs take. Autograd is bypassed, which
-lets composite operators such as `linear` arrive whole. One that the table lacks is decomposed by PyTorch.
+lets composite operators such as `linear` arrive whole.
 """
 
 from __future__ import annotations
 
-import os
+import contextlib
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,32 +15,32 @@ import numpy as np
 import torch
 from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
 from tcalc.api.checking.runs import is_tensor
 from tcalc.api.devices import is_instance
 from tcalc.api.parameters import parameter_names
-from tcalc.api.pytorch.aliases import Values
-from tcalc.api.pytorch.listing import Place
-from tcalc.api.pytorch.operators import arguments_of, rule_for, updates_of
+from tcalc.api.pytorch.listing import Names
+from tcalc.api.pytorch.places import Places, described
+from tcalc.api.pytorch.tape import Entry, Slot, Tape, aten, by_name, is_inexact, run, tensors_in
 from tcalc.api.sessions import warn
 from tcalc.errors import DTypeError, TcalcError
+from tcalc.interpreter.values import mapped
 
-aten = torch.ops.aten
-_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
-# Operators that compute no tensor, and read no element that a result depends on.
-_QUERIES = ("sym_", "is_", "_assert", "_has_", "_linalg_check", "_use_", "_fused_sdp_choice")
-_RECURRENT = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+QUERIES = ("sym_", "is_", "_assert", "_has_", "_linalg_check", "_use_", "_fused_sdp_choice")
+"""Operators that compute no tensor, and read no element that a result depends on."""
+READERS = (aten._local_scalar_dense, aten.item, aten.equal, aten.allclose, aten.is_nonzero)
 # PyTorch's tag for randomness is also on dropout and attention, whose results must be computed.
 _SAMPLERS = re.compile(
     r"(rand\w*|bernoulli|normal|log_normal|uniform|exponential|cauchy|geometric|multinomial|poisson)_?"
 )
+_LONGEST_LITERAL = 16
 
 
 class Traced(NamedTuple):
-    source: str
-    inputs: dict[str, Any]
+    tape: Tape
     arguments: list[str]
     """The name of each tensor among the arguments."""
     paths: dict[str, str]
@@ -54,10 +53,12 @@ class Traced(NamedTuple):
     """The arguments that were changed in place. Their last values follow the result's, if they were asked for."""
     returns_inputs: list[str]
     """Where the result is nothing but some of those: which they are."""
-
-
-def tensors_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    values: list[Any]
+    """What the tape's results were."""
+    again: Callable[[Mapping[str, Any]], list[Any]] | None
+    """Runs the function itself on other arguments, by name. None if it draws random numbers."""
+    has_own_backward: bool
+    """Whether it uses an `autograd.Function`."""
 
 
 def as_torch(given: Any) -> Any:
@@ -92,39 +93,57 @@ def _trace(
     function: Callable[..., Any], inputs: Sequence[Any], keywords: Mapping[str, Any], with_changes: bool
 ) -> Traced:
     # Each argument becomes an object of its own, so that one tensor given twice is two variables.
-    args, kwargs = tree_map_only(torch.Tensor, _twin, tree_map(as_torch, (tuple(inputs), dict(keywords))))
-    values, arguments = Values(), {}
+    call = args, kwargs = tree_map_only(torch.Tensor, _twin, tree_map(as_torch, (tuple(inputs), dict(keywords))))
+    module, arguments, paths = module_of(function), {}, {}
+    recorder = _Recorder(Places(_trace.__code__, module))
     for name, given in (*zip(parameter_names(function, len(args)), args, strict=True), *kwargs.items()):
-        for at, tensor in enumerate(tensors_in(given)):
-            arguments[values.bind(tensor, name if tensor is given else f"{name}_{at}")] = tensor
-    paths = {}
-    if (module := module_of(function)) is not None:
-        for path, tensor in (*module.named_parameters(), *module.named_buffers()):
-            paths[values.declare(tensor, path)] = path
-    tracer = _Tracer(values)
+        for at, tensor in enumerate(_tensors_of(given)):
+            wish = name if tensor is given else f"{name}_{at}"
+            arguments[recorder.bind(tensor, wish, is_argument=True)] = tensor
+    for path, tensor in (*module.named_parameters(), *module.named_buffers()) if module is not None else ():
+        paths[recorder.declare(tensor, path)] = path
+    tape = recorder.tape
     try:
-        with torch.enable_grad(), _Escapes(values), tracer:
+        with _without_cached_casts(), torch.enable_grad(), _Escapes(recorder), recorder:
             output = function(*args, **kwargs)
-        changed = {name: x for name, x in arguments.items() if with_changes and values.has_changed(x)}
-        values.is_differentiated = True
-        results = [values.operand(tensor).name for tensor in (*tensors_in(output), *changed.values())]
-    except TcalcError as error:
-        error.hint = error.hint or (f"it is called at {tracer.place}" if tracer.place else "")
-        raise error.with_traceback(None) from None
+        changed = {name: x for name, x in arguments.items() if with_changes and name in tape.written}
+        if not (results := [*_tensors_of(output), *changed.values()]):
+            raise DTypeError(f"the reference must give PyTorch tensors, and gave {type(output).__name__}")
+        tape.results = [recorder.slot_of(tensor) for tensor in results]
+        values = [x.detach().clone() if tape.written else x.detach() for x in results]
     finally:
-        values.restore()
-    if not results:
-        raise DTypeError(f"the reference must give PyTorch tensors, and gave {type(output).__name__}")
-    source, bound = values.program(results, list(arguments))
-    for note in dict.fromkeys(values.notes):
+        recorder.restore()
+    for note in dict.fromkeys(recorder.notes):
         warn(note)
-    keys = list(output) if isinstance(output, Mapping) else []
-    paths = {name: path for name, path in paths.items() if name in bound}
-    same = [name for tensor in tensors_in(output) for name, argument in changed.items() if tensor is argument]
+
+    def again(given: Mapping[str, Any]) -> list[Any]:
+        pending = (given[name] for name in arguments)
+        args, kwargs = tree_map_only(torch.Tensor, lambda _: next(pending), call)
+        try:
+            with _without_cached_casts():
+                return [*_tensors_of(function(*args, **kwargs)), *(given[name] for name in changed)]
+        finally:
+            recorder.restore()
+
+    same = [name for tensor in _tensors_of(output) for name, argument in changed.items() if tensor is argument]
     returned = _names_of(output)
     return Traced(
-        source, bound, list(arguments), paths, keys, returned, list(changed), same * (len(same) == len(returned))
+        tape,
+        list(arguments),
+        {name: path for name, path in paths.items() if name in tape.inputs},
+        list(output) if isinstance(output, Mapping) else [],
+        returned,
+        list(changed),
+        same if len(same) == len(returned) else [],
+        values,
+        None if recorder.has_drawn else again,
+        recorder.places.saw_function,
     )
+
+
+def _tensors_of(tree: Any) -> list[Any]:
+    """Also those in the classes that libraries register as trees."""
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _names_of(output: Any) -> list[str]:
@@ -132,145 +151,196 @@ def _names_of(output: Any) -> list[str]:
         return [
             f"{key}" if x is part else f"{key}.{at}"
             for key, part in output.items()
-            for at, x in enumerate(tensors_in(part))
+            for at, x in enumerate(_tensors_of(part))
         ]
-    count = len(tensors_in(output))
+    count = len(_tensors_of(output))
     return ["out"] if count == 1 else [f"out_{at}" for at in range(count)]
-
-
-def _as_lstm_gives(results: Any, args: Any) -> Any:
-    """In some versions, PyTorch's decomposition leaves one axis too many on the last states."""
-    first = next(arg for arg in args if isinstance(arg, tuple | list))
-    states = (x if x.shape == like.shape else x.reshape(like.shape) for x, like in zip(results[1:], first, strict=True))
-    return results[0], *states
 
 
 def _twin(tensor: Any) -> Any:
     return tensor.detach().requires_grad_(tensor.requires_grad)
 
 
-def _user_frames() -> Iterator[Any]:
-    frame: Any = sys._getframe()
-    while frame and frame.f_code is not _trace.__code__:
-        yield frame
-        frame = frame.f_back
+@contextlib.contextmanager
+def _without_cached_casts() -> Iterator[None]:
+    """A weight from autocast's cache would pass for a constant, and one that a trace left there has no history."""
+    torch.clear_autocast_cache()
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
 
 
-def _place() -> Place | None:
-    frame = next((frame for frame in _user_frames() if not frame.f_code.co_filename.startswith(_LIBRARIES)), None)
-    return frame and Place(frame.f_code.co_filename, frame.f_lineno)
-
-
-class _Tracer(TorchDispatchMode):
-    def __init__(self, values: Values) -> None:
-        super().__init__()
-        self._values = values
-        self._callers: list[Any] = []
-        """The operators that are being decomposed, outermost first."""
-        self.place: Place | None = None
-
+class Mode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first call imports Dynamo, which takes seconds.
 
+
+class _Recorder(Mode):
+    def __init__(self, places: Places) -> None:
+        super().__init__()
+        self.tape, self.places = Tape(), places
+        self.notes: list[str] = []
+        self.has_drawn = False
+        self._names = Names()
+        self._declared: dict[int, str] = {}
+        self._slots: Any = WeakIdKeyDictionary()
+        self._from_arguments: set[Slot] = set()
+        self._before: dict[str, Any] = {}
+        """Copies of the inputs that were written to."""
+
+    def declare(self, tensor: Any, wish: str) -> str:
+        """Reserves a name, for the case that the tensor is read."""
+        self._declared[id(tensor)] = name = self._names.new(wish, may_shadow=True)
+        return name
+
+    def bind(self, tensor: Any, wish: str, *, is_argument: bool = False) -> str:
+        name = self._declared.get(id(tensor)) or self._names.new(wish, may_shadow=True)
+        self.tape.inputs[name] = tensor
+        self.tape.slots[name] = self._slots[tensor] = slot = Slot(tensor.dtype)
+        self._from_arguments.update([slot] if is_argument else ())
+        return name
+
+    def has_seen(self, tensor: Any) -> bool:
+        return tensor in self._slots
+
+    def slot_of(self, tensor: Any) -> Slot:
+        if tensor not in self._slots:
+            self.bind(tensor, "parameter" if isinstance(tensor, torch.nn.Parameter) else "constant")
+        return self._slots[tensor]
+
+    def is_from_arguments(self, tensor: Any) -> bool:
+        return self._slots.get(tensor) in self._from_arguments
+
+    def note_reading(self, tensors: Sequence[Any]) -> None:
+        if any(map(self.is_from_arguments, tensors)):
+            where = described(self.places.origin("item", 0))
+            self.notes.append(f"the reference reads a tensor's value{where}, so the program holds for what it read")
+
+    def restore(self) -> None:
+        """Undoes the writes to the caller's tensors."""
+        for name, old in self._before.items():
+            self.tape.inputs[name].data.copy_(old)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if not self._callers:
-            self.place = self._values.place = _place()
-            self._values.is_differentiated = torch.is_grad_enabled() or self._is_in_custom_function()
-        is_query = func.overloadpacket.__name__.startswith(_QUERIES) and func is not aten.is_nonzero.default
-        if is_query or func.namespace == "profiler":
-            return func(*args, **kwargs)
-        self._callers.append(func)
-        try:
-            return self._run(func, args, kwargs)
-        finally:
-            self._callers.pop()
-
-    def _is_in_custom_function(self) -> bool:
-        if inside := any(frame.f_code.co_qualname == "Function.apply" for frame in _user_frames()):
-            self._values.notes.append(
-                "the reference has an autograd.Function, whose gradients are taken from its forward, not its backward"
-            )
-        return inside
-
-    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        values = self._values
+        arguments, name = by_name(func, args, kwargs or {}), func.overloadpacket.__name__
+        if func.overloadpacket in READERS:
+            self.note_reading(tensors_in(args))
+        if func.overloadpacket in READERS or name.startswith(QUERIES) or func.namespace == "profiler":
+            return run(func, arguments)
         if func.overloadpacket is aten.lift_fresh:
-            return values.literal(func(*args, **kwargs))
-        if func.overloadpacket in (aten._local_scalar_dense, aten.equal, aten.allclose):
-            values.note_reading(tensors_in(args))
-            return func(*args, **kwargs)
-        if (rule := rule_for(func)) and (results := self._by_rule(rule, func, args, kwargs)) is not NotImplemented:
-            return results
-        # PyTorch's own recurrent layers work in place, or in one opaque operator.
-        if func.overloadpacket not in _RECURRENT and func._can_decompose():
+            if not self.has_seen(args[0]) and 0 < args[0].numel() <= _LONGEST_LITERAL:
+                self.tape.literals.add(self.bind(args[0], "constant"))
+            return run(func, arguments)
+        if (
+            func is aten.copy_.default
+            and args[0].itemsize == 1
+            and is_inexact(args[0])
+            and args[1].dtype != args[0].dtype
+        ):
             with self:
-                return func.decompose(*args, **kwargs)
-        if _SAMPLERS.fullmatch(func.overloadpacket.__name__):
-            return values.drawn(func, args, kwargs)
-        if func._schema.is_mutable and (results := self._in_place(func, args, kwargs)) is not NotImplemented:
-            return results
-        decompose = decomposition_table.get(func) or getattr(func, "impl_aten", None)
-        if decompose and self._callers.count(func) == 1:
-            with self, torch.backends.mkldnn.flags(False, None, None, None):
-                if (results := decompose(*args, **kwargs)) is not NotImplemented:
-                    return _as_lstm_gives(results, args) if func.overloadpacket is aten.lstm else results
-        called = "" if self._callers[0] is func else f", which {self._callers[0].overloadpacket} needs"
-        raise TcalcError(f"tcalc has no counterpart of PyTorch's operator {func.overloadpacket}{called}")
+                arguments["src"] = args[1].to(args[0].dtype)  # 8-bit floats are held wide, so this rounding must show.
+        if _is_random(func, arguments):
+            return self._drawn(func, arguments)
+        return self._recorded(func, arguments)
 
-    def _by_rule(self, rule: Callable[..., Any], func: Any, args: Any, kwargs: Any) -> Any:
-        values = self._values
-        operands = arguments_of(func, *tree_map_only(torch.Tensor, values.operand, (args, kwargs)))
-        if (expressions := rule(*operands)) is NotImplemented:
-            return NotImplemented
-        updates = [(args[at], text) for at, text in updates_of(rule, operands).items()]
-        for tensor, _ in updates:
-            values.before_change(tensor)
-        results = func(*args, **kwargs)
-        values.define(func, results, expressions, args, lambda x: rule(x, *operands[1:]))
-        for tensor, text in updates:
-            values.update(tensor, text)
-        return results
+    def _recorded(self, func: Any, arguments: dict[str, Any]) -> Any:
+        slots = mapped(arguments, lambda x: self.slot_of(x) if isinstance(x, torch.Tensor) else x)
+        written = _written_by(func, arguments)
+        for tensor in written:
+            self._before_write(tensor)
+        origin = self.places.origin(func.overloadpacket.__name__, len(self.tape.entries) + 1)
+        records = torch.is_grad_enabled() or self.places.is_in_function()
+        autocast = tuple(
+            (kind, torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)
+        )
+        operands = tensors_in(arguments)
+        found = run(func, arguments)
+        made = tensors_in(found)
+        if made and not written and all(any(x is operand for operand in operands) for x in made):
+            return found  # It had nothing to do, as `contiguous` often has not.
+        is_from_arguments = any(map(self.is_from_arguments, operands))
+        results = [self._slots.setdefault(x, Slot(x.dtype)) for x in made]
+        self._from_arguments.update(results if is_from_arguments else ())
+        self.tape.entries.append(Entry(func, slots, results, records, autocast, origin))
+        return found
 
-    def _in_place(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """As the functional operator of the same name, and a copy."""
-        name = func.overloadpacket.__name__
-        outs = [argument.name for argument in func._schema.arguments if argument.is_out]
-        targets = [kwargs[out] for out in outs] or [args[0]]
-        functional = getattr(aten, name if outs else name.removesuffix("_"), None)
-        if functional is None or not (outs or name.endswith("_")) or func.namespace != "aten":
-            return NotImplemented
-        if torch.Tag.inplace_view in func.tags:
-            return self._reshaped_in_place(func, functional, args, kwargs)
-        with self:
-            results = functional(*args, **{key: value for key, value in kwargs.items() if key not in outs})
-        for target, result in zip(tensors_in(targets), tensors_in(results), strict=True):
-            if outs and target.shape != result.shape:
-                self._values.forget(target.resize_(result.shape))
-            self._values.overwrite(target, result, name)
-        return None if not func._schema.returns else targets[0] if len(targets) == 1 else tuple(targets)
+    def _before_write(self, tensor: Any) -> None:
+        inputs = self.tape.inputs
+        for name in inputs.keys() - self._before.keys():
+            if _overlap(inputs[name], tensor):
+                if others := [other for other in inputs if other != name and _overlap(inputs[other], inputs[name])]:
+                    raise TcalcError(
+                        f"the reference writes to memory that {name} and {others[0]} share", hint="pass copies"
+                    )
+                self._before[name] = inputs[name].detach().clone()
+                self.tape.written.add(name)
 
-    def _reshaped_in_place(self, func: Any, functional: Any, args: Any, kwargs: Any) -> Any:
-        before = self._values.stand_in(args[0])
-        with self:
-            after = functional(before, *args[1:], **kwargs)
-        return self._values.become(func(*args, **kwargs), after)
+    def _drawn(self, func: Any, arguments: dict[str, Any]) -> Any:
+        """Random numbers become an input. What is computed from them, as in dropout, is recorded."""
+        if not _SAMPLERS.fullmatch(func.overloadpacket.__name__):
+            if not (decompose := func.decompose if func._can_decompose() else decomposition_table.get(func)):
+                raise TcalcError(
+                    f"the reference draws random numbers inside {func.overloadpacket}, where they cannot be seen"
+                )
+            with self:
+                return run(func, arguments, decompose)
+        self.has_drawn = True
+        self.notes.append(
+            f"the reference draws random numbers ({func.overloadpacket}); the program has those of this run"
+        )
+        targets = _written_by(func, arguments)
+        found = run(func, mapped(arguments, lambda x: x.detach().clone() if any(x is t for t in targets) else x))
+        self.bind(found, "random")
+        return self._recorded(aten.copy_.default, {"self": targets[0], "src": found}) if targets else found
+
+
+def _is_random(func: Any, arguments: Mapping[str, Any]) -> bool:
+    name = func.overloadpacket.__name__
+    if _SAMPLERS.fullmatch(name):
+        return True
+    given = {argument.name: argument.default_value for argument in func._schema.arguments} | dict(arguments)
+    switches = [given[key] for key in ("train", "training", "p", "dropout_p", "dropout") if key in given]
+    return torch.Tag.nondeterministic_seeded in func.tags and all(switch is None or switch for switch in switches)
+
+
+def _written_by(func: Any, arguments: Mapping[str, Any]) -> list[Any]:
+    names = [each.name for each in func._schema.arguments if each.alias_info and each.alias_info.is_write]
+    if arguments.get("training") or arguments.get("use_input_stats"):
+        names += ["running_mean", "running_var"]  # No schema says so.
+    return tensors_in([arguments.get(name) for name in names])
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    """Slices of one buffer, such as packed queries and keys, may share no element."""
+    if a is b or not torch._C._is_alias_of(a, b) or a.dtype != b.dtype:
+        return torch._C._is_alias_of(a, b)
+    with _disable_current_modes():
+        taken = torch.zeros(a.untyped_storage().nbytes() // a.element_size(), dtype=torch.bool, device=a.device)
+        taken.as_strided(a.shape, a.stride(), a.storage_offset()).fill_(True)
+        return bool(taken.as_strided(b.shape, b.stride(), b.storage_offset()).any())
 
 
 class _Escapes(TorchFunctionMode):
     """Watches the ways in which values leave PyTorch. With a mode active, modules also keep off their fused paths."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
-        self._values = values
+        self._recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("numpy", "__array__", "__dlpack__") and self._values.is_from_inputs(args[0]):
-            hint = f"it does so at {_place()}; keep to PyTorch, or give the reference as a tcalc program"
-            raise TcalcError("the reference hands a tensor to another library, which cannot be traced", hint=hint)
-        if name in ("tolist", "data_ptr"):
-            self._values.place = _place()
-            self._values.note_reading(args[:1])
+        name, recorder, problem = getattr(func, "__name__", ""), self._recorder, ""
+        if name in ("numpy", "__array__", "__dlpack__") and is_inexact(args[0]) and recorder.is_from_arguments(args[0]):
+            problem = "hands a tensor to another library"
+        elif name == "__set__" and func.__self__.__name__ == "data" and recorder.has_seen(args[0]):
+            problem = "assigns to a tensor's data"
+        elif name in ("numpy", "__array__", "__dlpack__", "tolist", "data_ptr"):
+            recorder.note_reading(args[:1])
+        if problem:
+            hint = "keep to PyTorch's operators, or give the reference as a tcalc program"
+            raise TcalcError(
+                f"the reference {problem}{described(recorder.places.origin(name, 0))}, which cannot be traced",
+                hint=hint,
+            )
         return func(*args, **(kwargs or {}))

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tcalc.diagnose.check.formats import FLOAT32, FLOAT64, TF32, Format, format_of
-from tcalc.errors import Span
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import STORED
 from tcalc.ops.pointwise.casts import is_written_cast
@@ -15,8 +14,8 @@ from tcalc.ops.pointwise.elementwise import CAST
 
 class Model(NamedTuple):
     compute: Format
-    wider: Mapping[Span | None, Format]
-    """The operations that round to a finer format, by their place in the source, which their gradients share."""
+    wider: Mapping[object, Format]
+    """The operations that round to a finer format, by `Node.operation`."""
     factors: Format | None = None
     """What the factors of products are rounded to, on their way into a tensor core."""
     truncates: bool = False
@@ -37,7 +36,7 @@ class Model(NamedTuple):
     """Whether a function stays finite where its textbook formula does not, as softplus does in every library."""
 
     def format_for(self, node: Node) -> Format:
-        return self.wider.get(node.span) or self.compute
+        return self.wider.get(node.operation) or self.compute
 
     @property
     def coarsest(self) -> Format:
@@ -118,8 +117,10 @@ def _as_written(forward: list[Node], fused: Format) -> Model | None:
     coarsest = min((format_of(node.dtype) for node in narrow), key=_digits, default=fused)
     if coarsest.digits >= fused.digits:
         return None
-    spans = {node.span for node in forward if node.dtype.is_half or format_of(node.dtype) is coarsest}
-    return Model(coarsest, {node.span: fused for node in forward if node.span not in spans and _is_step(node)})
+    coarse = {node.operation for node in forward if node.dtype.is_half or format_of(node.dtype) is coarsest}
+    return Model(
+        coarsest, {node.operation: fused for node in forward if node.operation not in coarse and _is_step(node)}
+    )
 
 
 def _is_step(node: Node) -> bool:
@@ -127,7 +128,7 @@ def _is_step(node: Node) -> bool:
     return bool(node.args) and not moves and not node.dtype.bare
 
 
-def _after_widening(forward: list[Node], compute: Format) -> dict[Span | None, Format]:
+def _after_widening(forward: list[Node], compute: Format) -> dict[object, Format]:
     """What is computed from a cast to a finer format stays that wide, up to the next cast."""
     widths: dict[Node, Format | None] = {}
     for node in forward:
@@ -137,8 +138,8 @@ def _after_widening(forward: list[Node], compute: Format) -> dict[Span | None, F
             widths[node] = own if widens and not source.bare else None
         else:
             widths[node] = max(filter(None, map(widths.get, node.args)), key=_digits, default=None)
-    wide = {node.span: width for node, width in widths.items() if width and not node.op.routes}
+    wide = {node.operation: width for node, width in widths.items() if width and not node.op.routes}
     # One place in the source may run both ways, in a function or a loop. Its last node is its result.
     last = {node.origin: node for node in forward}
-    results = {node.span: widths[node] for node in last.values()}
-    return {span: width for span, width in wide.items() if results.get(span) and span is not None}
+    results = {node.operation: widths[node] for node in last.values()}
+    return {key: width for key, width in wide.items() if results.get(key) and key is not None}

@@ -7,39 +7,40 @@ from collections.abc import Mapping, Sequence
 from tcalc.errors import TcalcError, suggest
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
-from tcalc.job import Job
 from tcalc.ops.sparse.tensor import dense
-from tcalc.session import as_result
+from tcalc.session import Result, Session, as_result
 
 
 class Targets:
-    def __init__(self, job: Job, labels: Sequence[str] = ()) -> None:
-        """`labels` are names for the program's results, in their order. They count before any others."""
-        self._job, variables = job, job.session.scope.names
-        labelled = dict(zip(labels, job.results.values(), strict=False))
-        self._named: dict[str, Value] = {**variables, **job.results, **labelled}
-        self.assigned = {name for name, value in variables.items() if job.bindings.get(name) is not value}
+    def __init__(
+        self, session: Session, bindings: Mapping[str, Value], results: Mapping[str, Result], labels: Sequence[str] = ()
+    ) -> None:
+        """`bindings` are the inputs. `labels` name the results in their order, and count before any other names."""
+        self._session, self.bindings, self._results, variables = session, bindings, results, session.scope.names
+        labelled = dict(zip(labels, results.values(), strict=False))
+        self._named: dict[str, Value] = {**variables, **results, **labelled}
+        self.assigned = {name for name, value in variables.items() if bindings.get(name) is not value}
         # A name that the program assigns means itself, also if it looks like a gradient's.
         taken = {*self.assigned, *labels}
         self.gradients = {f"grad_{name}": name for name in variables if f"grad_{name}" not in taken}
         # An input would always match itself, so a container's copy of it must not count as a result.
-        self.inputs = variables.keys() - taken - job.results.keys() - self.gradients.keys()
+        self.inputs = variables.keys() - taken - results.keys() - self.gradients.keys()
         self.results = {*self._named, *self.gradients} - self.inputs
 
     @property
     def forward(self) -> list[Node]:
         """What the gradients are taken of."""
-        return [result for result in self._job.results.values() if isinstance(result, Node)]
+        return [result for result in self._results.values() if isinstance(result, Node)]
 
     def nodes(self, names: Sequence[str], upstream: Value | Mapping[str, Value] = None) -> list[Node]:
         """A mapping has the `upstream` gradient of each result that gradients are taken of."""
-        job, named = self._job, self._named
+        named = self._named
         if wanted := list(dict.fromkeys(self.gradients[name] for name in names if name in self.gradients)):
-            out = job.last_statement.value
+            out: Value = self._results.get("out") or tuple(self._results.values())
             if isinstance(upstream, dict):
                 out, upstream = tuple(self.nodes(list(upstream))), tuple(upstream.values())
                 out, upstream = (out[0], upstream[0]) if len(out) == 1 else (out, upstream)
-            named = named | job.session.gradients(out, wanted, upstream, job.bindings)
+            named = named | self._session.gradients(out, wanted, upstream, self.bindings)
         for name in names:
             if name not in named:
                 hint = (

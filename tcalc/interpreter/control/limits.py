@@ -54,8 +54,8 @@ class Budget:
                 f"the loops take more than {MAX_EVALUATIONS:,} operations, which is the limit", hint=_REMEDY
             )
 
-    def count_copy(self, value: Any) -> None:
-        """Lists and dicts never change, so a change to one is a pass over its items."""
+    def count_items(self, value: Any) -> None:
+        """Naming a list or a dict is a pass over its items."""
         if isinstance(value, list | dict):
             self.evaluations += len(value) // _ITEMS_PER_EVALUATION
 
@@ -94,7 +94,7 @@ class Budget:
             return
         values = [*names.values()]
         for holder in self._held:
-            values += holder if isinstance(holder, list) else holder.names.values()
+            values += holder if isinstance(holder, list) else holder.held.values()
         live = ancestry(nodes_in(values), lambda node: node.serial > self._first)
         size = sum(_weight(node) for node in live if node.serial > self._first)
         if size > MAX_NODES or (now - self._first > _FIRST_FORECAST and size * growth > 2 * MAX_NODES):

@@ -18,7 +18,7 @@ from tcalc.syntax import Syntax
 
 def _items(value: Value, source: Syntax, frame: Frame) -> Sequence[Value]:
     try:
-        return sequences.items_of(value)
+        return sequences.items_of(value, frame.scope.libraries)
     except TcalcError as error:
         error.locate(frame.span(source))
         raise
@@ -47,7 +47,7 @@ def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
                 return
             position += truncation.after_pass(position, len(items))
             growth = 1 if can_leave or truncation.has_stepped else len(items) / position
-            run.budget.check_memory(run.scope.names, growth)
+            run.budget.check_memory(run.scope.held, growth)
 
 
 def _can_leave(block: Syntax) -> bool:
@@ -80,7 +80,7 @@ def _comprehension(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
                     else:
                         yield from collect(level + 1)
                     sequences.limited(found)
-                run.budget.check_memory(run.scope.names, 1)
+                run.budget.check_memory(run.scope.held, 1)
 
     with run.budget.holding(found):
         yield from collect(0)

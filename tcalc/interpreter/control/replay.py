@@ -7,7 +7,7 @@ over. It also repeats the last pass that was replayed, so that every name ends u
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -15,12 +15,16 @@ import numpy as np
 from tcalc.dtypes import BARE_INT, Array
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, Origin, ancestry, next_serial, originating
-from tcalc.interpreter import sequences
+from tcalc.interpreter.control.snapshots import snapshot, snapshots
 from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
+from tcalc.interpreter.copying import copied
 from tcalc.interpreter.library.host import Host, Printer
 from tcalc.interpreter.scope import Hidden, Scope
+from tcalc.interpreter.sequences import limited
 from tcalc.interpreter.state import Frame, Run
-from tcalc.interpreter.values import Items, Value, nodes_in
+from tcalc.interpreter.values import UserFunction, Value, as_tensor, leaves_in, mapped, mutables_in, nodes_in
+from tcalc.libraries.mutable import Mutable
+from tcalc.libraries.state import Libraries
 from tcalc.ops import history
 from tcalc.ops.leaves import constant, is_past_float64, stored
 from tcalc.ops.variables import DETACH, VARIABLE, variable
@@ -40,8 +44,8 @@ class _Recorder:
     keeps_history = True
     open = next_draw = reseed = keep = program = staticmethod(_untraceable)
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, libraries: Libraries) -> None:
+        self._host, self.libraries = host, libraries
         self.printer = Printer(_untraceable, _untraceable)
         self.forced: list[tuple[Node, Array]] = []
 
@@ -68,7 +72,7 @@ class _Carried(NamedTuple):
 def replay(run: Run, loop: Syntax, frame: Frame, remaining: range, before: dict[str, Value], steps: int) -> int:
     """Runs as many of the remaining passes as go like the next, less one, and gives their number.
 
-    `before` holds the names as they were before the last pass, which took so many `steps`.
+    `before` has snapshots of the names from before the last pass, which took so many `steps`.
     """
     if loop.value.kind != "name" or max(abs(remaining.start), abs(remaining.stop)) > 2**40:
         return 0
@@ -83,32 +87,43 @@ def replay(run: Run, loop: Syntax, frame: Frame, remaining: range, before: dict[
 class _Trace:
     def __init__(self, run: Run, loop: Syntax, frame: Frame, first: int, before: dict[str, Value], steps: int) -> None:
         self._scope, self._host = frame.scope, run.host
-        names, counter = frame.scope.names, loop.value.value
+        names, counter = snapshots(frame.scope.held), loop.value.value
         self._start = next_serial()
         self._counter = ArrayStore(np.array(first, float))
-        changed = {name: value for name, value in names.items() if value is not before.get(name) and name != counter}
-        self._logs = [name for name, value in changed.items() if _has_grown(value, before.get(name))]
-        self._state = {name: v for name, v in changed.items() if name not in self._logs and self._is_known(v)}
+        changed = [name for name, value in names.items() if value != before.get(name) and name != counter]
+        self._logs = [name for name in changed if _has_grown(names[name], before.get(name))]
+        self._state = [name for name in changed if name not in self._logs and self._is_known(frame.scope.held[name])]
         self._bound = set(nodes_in(value for name, value in names.items() if name not in self._logs))
-        self._carried = self._stand_ins({node: run.host.known[node] for node in self._nodes(self._state)})
-        given: dict[str, Value] = {
-            name: Items((), (), is_built=True, is_hidden=True) if name in self._logs else Hidden() for name in changed
-        }
-        given |= self._with_nodes({each.now: each.placeholder for each in self._carried})
-        given[counter] = variable(stored(self._counter, BARE_INT), counter)
-        recorder: Any = _Recorder(run.host)
-        after, temporaries = self._dry_run(Run(run.scope, recorder, run.drive), loop, frame, given, steps)
-        if any(after.get(name) is not value for name, value in names.items() if name not in given):
+        held = snapshot([frame.scope.held[name] for name in self._state])
+        self._carried = self._stand_ins({node: run.host.known[node] for node in nodes_in(held)})
+        scope, made = copied(frame.scope)
+        self._put(scope, {each.now: each.placeholder for each in self._carried})
+        for name in changed:
+            if name in self._logs:
+                scope.held[name].clear()
+                scope.held[name].is_hidden = True
+            elif name not in self._state:
+                scope.held[name] = Hidden()
+        count = scope.held[counter] = variable(stored(self._counter, BARE_INT), counter)
+        recorder: Any = _Recorder(run.host, scope.libraries)
+        trial = Run([*scope.live_scopes()][-1], recorder, run.drive)
+        logs = {name: scope.held[name] for name in self._logs}
+        others = _Others(scope, made, [*changed, counter])
+        temporaries = _dry_run(trial, loop, Frame(frame.script, scope, frame.calls), steps)
+        after = [scope.held.get(name) for name in self._state]
+        if (
+            others.have_changed()
+            or _form(snapshot(after)) != _form(held)
+            or any(scope.held.get(n) is not logs[n] for n in logs)
+        ):
             _untraceable()
-        if any(_form(after.get(name)) != _form(value) for name, value in self._state.items()):
-            _untraceable()
-        results = self._nodes({name: after.get(name) for name in self._state})
-        self._logged = [(name, item) for name in self._logs for item in self._appended(after.get(name))]
-        outputs = [*results, *(item for _, item in self._logged), *(node for node, _ in recorder.forced)]
+        results = nodes_in(snapshot(after))
+        self._logged = _appended(logs, mutables_in(after))
+        outputs = [*results, *(as_tensor(item) for _, item in self._logged), *(node for node, _ in recorder.forced)]
         made = ancestry([*outputs, *temporaries], lambda node: node.serial > self._start)
         exact = [each.placeholder for each in self._carried if each.now.exact is not None]
-        self._whole = whole = WholeNumbers(made, exact, given[counter])
-        if not whole.is_traceable or any(map(is_past_float64, self._nodes(self._state))):
+        self._whole = whole = WholeNumbers(made, exact, count)
+        if not whole.is_traceable or any(map(is_past_float64, nodes_in(held))):
             _untraceable()
         for each, result in zip(self._carried, results, strict=True):
             if _type(result, whole.is_exact(result)) != _type(each.now, each.now.exact is not None):
@@ -119,29 +134,31 @@ class _Trace:
 
     def _is_known(self, value: Value) -> bool:
         """Whether it is a small variable that has been computed, or a list, tuple or dict of such."""
-        items = [*value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-        stores = [self._host.known.get(x) if isinstance(x, Node) and x.op is VARIABLE else None for x in items]
+        tensors = [*leaves_in([value])]
+        tensors += [x.grad for x in tensors if isinstance(x, Mutable) and x.grad]
+        if not all(isinstance(x, Node) or (isinstance(x, Mutable) and not x.base) for x in tensors):
+            return False
+        stores = [self._host.known.get(node) if node.op is VARIABLE else None for node in nodes_in(tensors)]
         return all(store and store.in_memory and self._host.is_small(store.nbytes) for store in stores)
 
-    @staticmethod
-    def _nodes(values: dict[str, Value]) -> list[Node]:
-        groups = (
-            [*v.values()] if isinstance(v, dict) else v if isinstance(v, list | tuple) else [v] for v in values.values()
-        )
-        return [item if isinstance(item, Node) else _untraceable() for group in groups for item in group]
+    def _put(self, scope: Scope, new: Mapping[Node, Node]) -> None:
+        """Other variables into the state. What can change in place does, for the sake of whatever else holds it."""
 
-    def _with_nodes(self, new: dict[Node, Node]) -> dict[str, Value]:
-        return {name: _mapped(value, new.__getitem__) for name, value in self._state.items()}
+        def put(value: Value) -> Value:
+            if isinstance(value, Mutable):
+                value.become(new.get(value.node, value.node))
+                put(value.grad)
+            elif isinstance(value, list | dict):
+                for key in value if isinstance(value, dict) else range(len(value)):
+                    value[key] = put(value[key])
+            elif isinstance(value, tuple):
+                return getattr(type(value), "_make", tuple)(map(put, value))
+            return new.get(value, value) if isinstance(value, Node) else value
 
-    @staticmethod
-    def _appended(log: Value) -> list[Node]:
-        is_log = isinstance(log, Items) and log.is_hidden and all(isinstance(item, Node) for item in log)
-        return log if is_log else _untraceable()
+        scope.held.update({name: put(scope.held[name]) for name in self._state})
 
     def _stand_ins(self, values: dict[Node, Store], also: list[Node] | None = None) -> list[_Carried]:
         """Variables with these values and no history. A gradient that would have led into it is an error."""
-        if len(values) != len(self._nodes(self._state)):
-            _untraceable()  # two names hold one variable
         new: dict[Node, _Carried] = {}
         for node in sorted(values, key=lambda node: node.serial):
             past = ancestry(node.args, lambda part: part not in self._bound and part.op is not DETACH)
@@ -151,21 +168,6 @@ class _Trace:
             leaf = constant(store.load(), node.dtype, exactly(store.load())) if is_exact else stored(store, node.dtype)
             new[node] = _Carried(node, store, history.without_past(node, leaf, sources))
         return [new[node] for node in values]
-
-    def _dry_run(
-        self, run: Run, loop: Syntax, frame: Frame, given: dict[str, Value], steps: int
-    ) -> tuple[dict[str, Value], list[Node]]:
-        """The names after one pass, and every tensor that it made on the way. No scope changes."""
-        inner = Frame(frame.script, frame.scope, frame.calls)
-        with _restored(frame.scope) as others:
-            frame.scope.names.update(given)
-            run.notes.is_muted = True
-            parts = [run.drive(run, loop.children[1], inner)]
-            if inner.leaving in ("break", "return") or run.printout or run.steps != steps or not others():
-                _untraceable()
-            for part in parts:
-                parts += part.children
-            return frame.scope.names, nodes_in(part.value for part in parts)
 
     def replay(self, remaining: range) -> int:
         carried, run_program, count = self._carried, self._program.run, len(self._carried)
@@ -184,53 +186,71 @@ class _Trace:
             return 0
         values: dict[Node, Store] = {each.now: ArrayStore(x) for each, x in zip(carried, earlier, strict=True)}
         final = self._stand_ins(values, self._read)
-        self._scope.names.update(self._with_nodes({each.now: each.placeholder for each in final}))
+        self._put(self._scope, {each.now: each.placeholder for each in final})
         self._host.known.update({each.placeholder: each.store for each in final})
-        for name in self._logs:
-            items = [
-                history.without_past(item, self._constant(item, array), self._read)
-                for arrays in logs[:-1]
-                for (log, item), array in zip(self._logged, arrays, strict=True)
-                if log == name
-            ]
-            self._scope.names[name] = sequences.built([*self._scope.names[name], *items])
+        for arrays in logs[:-1]:
+            for (name, item), array in zip(self._logged, arrays, strict=True):
+                node = as_tensor(item)
+                value = constant(array, node.dtype, exactly(array) if self._whole.is_exact(node) else None)
+                node = history.without_past(node, value, self._read)
+                self._scope.held[name].append(item.twin(node) if isinstance(item, Mutable) else node)
+        limited(max((self._scope.held[name] for name in self._logs), key=len, default=()))
         return len(logs) - 1
 
-    def _constant(self, item: Node, array: Array) -> Node:
-        return constant(array, item.dtype, exactly(array) if self._whole.is_exact(item) else None)
+
+class _Others:
+    """All that a pass could change but for its own names: other scopes, closures, defaults and their tensors."""
+
+    def __init__(self, scope: Scope, made: Iterable[Any], names: list[str]) -> None:
+        self._scope, self._names = scope, set(names)
+        own = {
+            x.memory for tensor in mutables_in(scope.held[name] for name in names) for x in (tensor, tensor.grad) if x
+        }
+        self._watched: list[Value] = [x for x in made if isinstance(x, Mutable) and x.memory not in own]
+        self._watched += [x.held for x in made if isinstance(x, Scope) and x is not scope]
+        self._watched += [x.defaults for x in made if isinstance(x, UserFunction)]
+        self._before = self._now()
+
+    def _now(self) -> Value:
+        return snapshot([self._watched, {name: x for name, x in self._scope.held.items() if name not in self._names}])
+
+    def have_changed(self) -> bool:
+        return bool(self._now() != self._before)
+
+
+def _dry_run(run: Run, loop: Syntax, frame: Frame, steps: int) -> list[Node]:
+    """One pass, and every tensor that it made on the way."""
+    run.notes.is_muted, steps = True, run.host.libraries.steps + steps
+    parts = [run.drive(run, loop.children[1], frame)]
+    if frame.leaving in ("break", "return") or run.printout or run.host.libraries.steps != steps:
+        _untraceable()
+    for part in parts:
+        parts += part.children
+    return nodes_in(part.value for part in parts)
+
+
+def _appended(logs: Mapping[str, Value], state: list[Mutable]) -> list[tuple[str, Node | Mutable]]:
+    """A logged tensor must be one that no later pass can change."""
+    memories = {x.memory for tensor in state for x in (tensor, tensor.grad) if x}
+    found = [
+        (name, item) for name, log in {id(log): (name, log) for name, log in logs.items()}.values() for item in log
+    ]
+    for _, item in found:
+        is_fixed = isinstance(item, Mutable) and not (item.base or item.requires_grad or item.memory in memories)
+        if not (is_fixed or isinstance(item, Node)):
+            _untraceable()
+    return found
 
 
 def _has_grown(new: Value, old: Value) -> bool:
     return isinstance(new, list) and isinstance(old, list) and len(new) > len(old)
 
 
-def _form(value: Value) -> object:
-    """What decides which of its tensors is which."""
-    if isinstance(value, dict):
-        return list(value)
-    return (isinstance(value, list), len(value)) if isinstance(value, list | tuple) else None
+def _form(state: Value) -> str:
+    """What decides which of its tensors is which: the structure, and which places hold one variable."""
+    numbers = {node: at for at, node in enumerate(nodes_in(state))}
+    return repr(mapped(state, lambda leaf: numbers[leaf] if isinstance(leaf, Node) else leaf))
 
 
 def _type(node: Node, is_exact: bool) -> object:
     return node.shape, node.dtype, is_exact, node.dtype.is_integer and node.provenance
-
-
-def _mapped(value: Value, change: Callable[[Node], Node]) -> Value:
-    if isinstance(value, dict):
-        return {key: change(item) for key, item in value.items()}
-    if isinstance(value, Node):
-        return change(value)
-    return sequences.built([*map(change, value)]) if isinstance(value, list) else tuple(map(change, value))
-
-
-@contextlib.contextmanager
-def _restored(scope: Scope) -> Iterator[Callable[[], bool]]:
-    """Undoes all changes to live scopes. Gives a test of whether all but the innermost are unchanged."""
-    saved = [(each, each.names, each.stale) for each in scope.live_scopes()]
-    for each, names, stale in saved:
-        each.names, each.stale = dict(names), dict(stale)
-    try:
-        yield lambda: all(each.names[name] is value for each, names, _ in saved[1:] for name, value in names.items())
-    finally:
-        for each, names, stale in saved:
-            each.names, each.stale = names, stale

@@ -12,16 +12,17 @@ from tcalc.interpreter.expressions import is_true
 from tcalc.interpreter.library.modules import imported
 from tcalc.interpreter.library.text import formatted
 from tcalc.interpreter.state import Evaluation, Frame, Run
+from tcalc.interpreter.values import frozen
+from tcalc.libraries.mutable import Mutable
 from tcalc.ops.pointwise.logic import holds
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.ops.variables import detach
 from tcalc.syntax import Syntax
 
 _VALUELESS = {"for", "if", "with", "return", "break", "continue", "pass", "assert", "raise", "del", "import"}
 KINDS = {*_VALUELESS, *assignments.HANDLERS}
 """Any other statement is an expression."""
 _ANY_OR_ALL = "write any(...) or all(...), or choose for each element with where(condition, a, b)"
-_CONTEXT = re.compile(r"\w+\.(no_grad|inference_mode|errstate|printoptions)\(")
+_WITHOUT_EFFECT = re.compile(r"\w+\.(errstate|printoptions)\(")
 
 
 def tails(statement: Syntax) -> Iterator[Syntax]:
@@ -47,7 +48,7 @@ def _block(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         if not frame.calls and not (is_effect and value is None):
             run.last_statement = run.finished
         is_unused = not is_effect and run.finished.syntax.kind not in KINDS and id(statement) not in run.results
-        if is_unused and isinstance(value, Node | Sparse | tuple | list):
+        if is_unused and isinstance(value, Node | Mutable | Sparse | tuple | list):
             run.notes.discarded(statement, frame.span(statement), in_function=bool(frame.calls))
 
 
@@ -63,18 +64,17 @@ def _if(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 
 
 def _with(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
-    """What is assigned under `torch.no_grad()` is a constant to every later gradient."""
     context, block = syntax.children
-    if not (found := _CONTEXT.match(frame.span(context).text)):
-        raise TcalcError("`with` takes only torch.no_grad() and np.errstate(...)", at=frame.span(context))
-    before = dict(frame.scope.names)
-    yield block, frame
-    if found[1] in ("no_grad", "inference_mode"):
-        for name, value in list(frame.scope.names.items()):
-            if isinstance(value, Node) and value is not before.get(name):
-                frame.scope.assign(name, detach(value))
-        if isinstance(frame.returned, Node):
-            frame.returned = detach(frame.returned)
+    if _WITHOUT_EFFECT.match(frame.span(context).text):
+        return (yield block, frame)
+    mode = yield context, frame
+    if getattr(mode, "_fields", ()) != ("inside", "afterwards"):
+        raise TcalcError("`with` takes only torch.no_grad() and its kin, and np.errstate(...)", at=frame.span(context))
+    run.scope.libraries.records = mode.inside
+    try:
+        return (yield block, frame)
+    finally:
+        run.scope.libraries.records = mode.afterwards
 
 
 def _jump(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
@@ -85,7 +85,7 @@ def _jump(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 
 def _assert(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     condition, *messages = syntax.children
-    value = yield condition, frame
+    value = frozen((yield condition, frame))
     run.host.assertions += 1
     if isinstance(value, Node) and value.size == 1 and value.dtype.counts_as in "fc":
         value = holds(value)
@@ -103,17 +103,20 @@ def _raise(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 def _del(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     yield from ()
     for name in syntax.children:
-        if name.kind != "name" or name.value not in frame.scope.names:
+        if name.kind != "name" or name.value not in frame.scope.held:
             raise TcalcError("del takes the names of variables", at=frame.span(name))
-        del frame.scope.names[name.value]
+        del frame.scope.held[name.value]
 
 
 def _import(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     yield from ()
     for name, path in syntax.value:
-        value = imported(path, name)
-        if value is not None:
+        value = imported(path, None if name == "*" else name)
+        if name == "*":
+            run.scope.starred = (path, *run.scope.starred)
+        elif value is not None:
             frame.scope.assign(name, value)
+        run.scope.libraries.imported |= {path.partition(".")[0]}
 
 
 HANDLERS = {

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.interpreter.control.replay import replay
+from tcalc.interpreter.control.snapshots import snapshots
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import Value, nodes_in
 from tcalc.ops import history
@@ -42,14 +43,14 @@ class Truncation:
 
     def _begin_pass(self) -> None:
         run = self._run
-        self._before = dict(self._frame.scope.names) if self._is_possible else {}
-        self._counts = (run.steps, run.host.long_forces, run.budget.evaluations, len(run.host.known))
+        self._before = snapshots(self._frame.scope.held) if self._is_possible else {}
+        self._counts = (run.host.libraries.steps, run.host.long_forces, run.budget.evaluations, len(run.host.known))
 
     def after_pass(self, done: int, length: int) -> int:
         """Gives the number of further passes that it has run."""
         run, host, replayed = self._run, self._run.host, 0
         steps, long_forces, evaluations, known = self._counts
-        self._passes_with_steps += run.steps > steps
+        self._passes_with_steps += host.libraries.steps > steps
         is_stepping = self._passes_with_steps >= LAZY_PASSES
         if self._is_possible and done < length and (is_stepping or host.long_forces > long_forces):
             try:
@@ -62,7 +63,8 @@ class Truncation:
         is_due = self._is_possible and is_stepping and self._trace_at <= done < length - _WORTH_A_TRACE
         if is_due and self._counted is not None and run.budget.evaluations - evaluations < _MOST_TRACED:
             run.flush()
-            replayed = replay(run, self._loop, self._frame, self._counted[done:], self._before, run.steps - steps)
+            taken = host.libraries.steps - steps
+            replayed = replay(run, self._loop, self._frame, self._counted[done:], self._before, taken)
             run.budget.count_passes(replayed)
             self._patience = 1 if replayed >= _WORTH_A_TRACE else 4 * self._patience
             self._trace_at = done + replayed + 1 + self._patience
@@ -70,7 +72,7 @@ class Truncation:
         return replayed
 
     def _settle(self, *, cuts: bool) -> None:
-        host, names = self._run.host, self._frame.scope.names
+        host, names = self._run.host, snapshots(self._frame.scope.held)
         changes = [_change(self._before.get(name), value) for name, value in names.items()]
         logged = [node for old, new in changes if not old for node in new if node.params.get("parameter")]
         past = set(ancestry([node for _, new in changes for node in new], lambda node: node not in host.known))
@@ -81,7 +83,7 @@ class Truncation:
         outer = nodes_in(
             value
             for scope in self._frame.scope.live_scopes()
-            for value in scope.names.values()
+            for value in scope.held.values()
             if not isinstance(value, list)
         )
         shared = [node for node in outer if node in past and node.serial < self._first and node.args]
@@ -98,7 +100,7 @@ class Truncation:
         """Lets go of the values of the variables that this loop made and has replaced."""
         known = self._run.host.known
         young = [node for node in known if node.serial > self._first]
-        names = self._frame.scope.names.values()
+        names = snapshots(self._frame.scope.held).values()
         live = _Bound(set(nodes_in(value for value in names if not _is_log(value))), self._first)
         replaced = [node for node in young if node not in live]
         if cuts:
@@ -118,9 +120,14 @@ def _is_log(value: Value) -> bool:
 
 def _change(old: Value, new: Value) -> tuple[list[Node], list[Node]]:
     """The tensors that a name lost and gained."""
-    if old is new:
+    if old == new:
         return [], []
-    if isinstance(old, list) and isinstance(new, list) and len(new) > len(old) > 0 and new[len(old) - 1] is old[-1]:
+    if (
+        isinstance(old, list)
+        and isinstance(new, list)
+        and len(new) > len(old) > 0
+        and nodes_in(new[len(old) - 1 : len(old)]) == nodes_in(old[-1:])
+    ):
         return [], nodes_in(new[len(old) :])
     return nodes_in([old]), nodes_in([new])
 

@@ -16,7 +16,7 @@ from tcalc.ops import variables
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import Context, Family
-from tcalc.ops.shape.views import broadcast_to
+from tcalc.ops.shape.views import CONCATENATE, RESHAPE, broadcast_to, stack
 from tcalc.ops.variables import VARIABLE, gradient_of
 
 family = Family("derivatives")
@@ -26,6 +26,9 @@ family = Family("derivatives")
     "The gradient of sum(e), or of sum(e * dy), with respect to the name x.", example="x = [1, 2, 3]; grad(x^2, x)"
 )
 def grad(context: Context, e: Node, x: Node, dy: Node | None = None) -> Node:
+    items = [part.args[0] for part in x.args if part.op is RESHAPE] if x.op is CONCATENATE else []
+    if items and (len(items), *items[0].shape) == x.shape and all(item.op is VARIABLE for item in items):
+        return stack(gradients_for(context, e, items, dy))  # a list of Python's, whose items are each a variable
     return gradients_for(context, e, [x], dy)[0]
 
 

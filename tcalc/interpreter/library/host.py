@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from tcalc.dtypes import Array
 from tcalc.engine import Program
 from tcalc.graph.node import Node
+from tcalc.libraries.state import Libraries
 from tcalc.ops.registry import Context
 from tcalc.storage import Store
 
@@ -27,6 +28,9 @@ class Host(Context, Protocol):
     keeps_history: bool
     long_forces: int
     assertions: int
+
+    @property
+    def libraries(self) -> Libraries: ...
 
     def has_noted(self, note: str) -> bool: ...
 

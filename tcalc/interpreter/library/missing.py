@@ -9,8 +9,7 @@ from tcalc.errors import Span, TcalcError
 
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "torch": "PyTorch", "math": "Python"}
 _REMEDIES = {
-    "backward grad zero_grad": "write grad(y, x); nothing needs marking first",
-    "optim": "write a step, w -= 0.1 * grad(loss, w), or use minimize(f, x0)",
+    "optim": "write the step under `with torch.no_grad():`, as in w -= 0.1 * w.grad, or use minimize(f, x0)",
     "toarray todense to_dense": "write dense(x)",
     "vectorize frompyfunc": "write the formula on whole tensors, or a comprehension",
     "poly1d": "keep the coefficients, and write polyval(p, x)",
@@ -51,11 +50,6 @@ def names_in(module: str) -> set[str]:
 def refuse_member(module: str, name: str) -> None:
     if name in names_in(module):
         raise lacking(module, name)
-
-
-def refuse_method(name: str) -> None:
-    for module in ("numpy.ndarray", "torch.Tensor"):
-        refuse_member(module, name)
 
 
 def modules_with(name: str) -> list[str]:

@@ -7,12 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from importlib import import_module
 
+from tcalc.dtypes import DTYPES, DType
 from tcalc.errors import Span, TcalcError, shorten
 from tcalc.interpreter import pitfalls
-from tcalc.interpreter.library import dialect, missing, prefixed, python
-from tcalc.interpreter.values import Builtin, Module, Value, name_pairs, spelled_dtype, unlisted
+from tcalc.interpreter.library import dispatch, missing, python
+from tcalc.interpreter.values import MATH, PYTHON, Builtin, Module, Value, spelled_dtype
+from tcalc.libraries.mutable import NUMPY, PYTORCH, Sharing
+from tcalc.libraries.numpy_rules import SHARING
+from tcalc.libraries.table import TABLE, name_pairs, names_under
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
 
@@ -29,8 +34,16 @@ MODULES = {
     *ROOTS.values(),
     *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks", "numpy.testing"),
     *("torch.linalg", "torch.fft", "torch.special", "torch.nn", "torch.cuda", "torch.autograd", "torch.testing"),
+    *("torch.accelerator", "torch.autograd.functional"),
     *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.optimize"),
 }
+_PYTORCHS_PLAIN_NAMES = {
+    **dict.fromkeys(
+        ["tensor", "cat", "clamp", "permute", "unsqueeze", "chunk", "gather", "masked_fill", "mm", "bmm"], "torch"
+    ),
+    **dict.fromkeys(["normalize", "embedding", "mse_loss"], "torch.nn.functional"),
+}
+"""They need no prefix."""
 _CONSTANTS = {"None": None, "newaxis": None, "Ellipsis": ..., "...": ..., "__name__": "__main__"}
 _NUMPY_ALIASES = name_pairs("""half=float16 single=float32 int_=int64 intp=int64 uint=uint64 cdouble=complex128 fabs=abs
     fix=trunc""")
@@ -49,7 +62,7 @@ _SHARED = {
 
 
 def is_builtin(name: str) -> bool:
-    tables = (NUMBERS, FUNCTIONS, python.BUILTINS, ROOTS, _CONSTANTS, dialect.PLAIN_NAMES)
+    tables = (NUMBERS, FUNCTIONS, python.BUILTINS, ROOTS, _CONSTANTS, _PYTORCHS_PLAIN_NAMES)
     return any(name in table for table in tables) or spelled_dtype(name) is not None
 
 
@@ -57,18 +70,23 @@ def builtin_names() -> list[str]:
     return [*(name for name in FUNCTIONS if "." not in name), *python.BUILTINS, *NUMBERS]
 
 
-def builtin(name: str, *, numpy_style: bool = False) -> Value:
+def builtin(name: str, library: str = "") -> Value:
     """Raises KeyError for an unknown name."""
     if name in NUMBERS:
         return bare(NUMBERS[name])
     if name in FUNCTIONS:
-        is_alias = name != (function := FUNCTIONS[name]).name
-        return Builtin(function, numpy_style=numpy_style or is_alias, spelling="" if numpy_style else name)
-    if name in python.BUILTINS and not numpy_style:
-        return Builtin(python.BUILTINS[name])
-    if name in dialect.PLAIN_NAMES and not numpy_style:
-        return member("torch.nn.functional" if dialect.PLAIN_NAMES[name] else "torch", name)
+        return Builtin(FUNCTIONS[name], SHARING.get(name, Sharing.COPY), library, spelling=name)
+    if name in python.BUILTINS and not library:
+        return Builtin(python.BUILTINS[name], library=PYTHON)
+    if name in _PYTORCHS_PLAIN_NAMES and not library:
+        return member(_PYTORCHS_PLAIN_NAMES[name], name)
     return Module(ROOTS[name]) if name in ROOTS else spelled_dtype(name) or _CONSTANTS[name]
+
+
+def starred(modules: Sequence[str], name: str) -> Value:
+    """What `from module import *` has bound to a name, or None."""
+    module = next((module for module in modules if name in missing.names_in(module)), None)
+    return module and member(module, name)
 
 
 def member(module: str, name: str) -> Value:
@@ -80,8 +98,8 @@ def member(module: str, name: str) -> Value:
         if module.startswith("numpy"):
             return _of_numpy(module.removeprefix("numpy").lstrip("."), name)
         if module.startswith("torch"):
-            return dialect.pytorch().member(module, name)
-        return builtin(name_pairs(_SHARED.get(module, ""))[name], numpy_style=True)
+            return of_pytorch(f"{module}.{name}") or _pytorchs_dtype(module, name)
+        return builtin(name_pairs(_SHARED.get(module, ""))[name], MATH if module == "math" else NUMPY)
     except KeyError:
         if found := at_path(f"{module}.{name}") or at_path(f"{module}.{name}[]"):
             return found
@@ -92,21 +110,41 @@ def member(module: str, name: str) -> Value:
 
 def _of_numpy(part: str, name: str) -> Value:
     if f"{part}.{name}" in FUNCTIONS:
-        return builtin(f"{part}.{name}", numpy_style=True)
+        return builtin(f"{part}.{name}", NUMPY)
     if name == "indices":
         raise KeyError(name)  # ours is of a sparse tensor
     if part == "random" and not (name in FUNCTIONS and FUNCTIONS[name].module == FUNCTIONS["rand"].module):
         raise KeyError(name)  # np.random.gamma is not the gamma function
-    return builtin(_NUMPY_ALIASES.get(name, name), numpy_style=True)
+    found = builtin(_NUMPY_ALIASES.get(name, name), NUMPY)
+    return builtin(found.name, NUMPY) if isinstance(found, DType) else found
+
+
+def of_pytorch(path: str, owner: Value = None) -> Builtin | None:
+    from tcalc.interpreter.library import autograd
+
+    module, _, name = path.rpartition(".")
+    if entry := autograd.FUNCTIONS.get(path):
+        return Builtin(*entry, PYTHON, owner, name)
+    entry = dispatch.pytorch().method(name) if module == "torch.Tensor" else dispatch.pytorch().entry_at(path)
+    library = NUMPY if name == "numpy" else PYTORCH
+    return Builtin(entry.function, entry.sharing, library, owner, name) if entry else None
+
+
+def _pytorchs_dtype(module: str, name: str) -> Value:
+    if module != "torch":
+        raise KeyError(name)
+    return (
+        builtin(name, PYTORCH)
+        if name.startswith("float8_")
+        else DTYPES[dispatch.pytorch().creation.DTYPE_NAMES.get(name, name)]
+    )
 
 
 def at_path(path: str, owner: Value = None) -> Builtin | None:
-    """A function of `prefixed`."""
+    """A function that NumPy, SciPy or `math` has under its prefix alone."""
     import_module(f"{__package__}.numpy_functions")
-    if not (call := prefixed.TABLE.get(path)):
-        return None
-    function = unlisted(call, path.rpartition(".")[2])
-    return Builtin(function, numpy_style=True, owner=owner, in_place=path in prefixed.IN_PLACE)
+    library = {"math": MATH, "torch": PYTORCH}.get(path.partition(".")[0], NUMPY)
+    return Builtin(*TABLE[path], library, owner, path.rpartition(".")[2]) if path in TABLE else None
 
 
 def refuse_unprefixed(name: str, at: Span) -> None:
@@ -126,9 +164,9 @@ def members_of(module: str) -> list[str]:
     """For completion."""
     names = [name for path in MODULES for within, _, name in [path.rpartition(".")] if within == module]
     if module.startswith("torch"):
-        return sorted(names + dialect.pytorch().members_of(module))
+        return sorted(names + dispatch.pytorch().members_of(module))
     import_module(f"{__package__}.numpy_functions")
-    names += [name.removesuffix("[]") for name in prefixed.names_under(module)]
+    names += [name.removesuffix("[]") for name in names_under(module)]
     if module.startswith("numpy"):
         return sorted(names + [name for name in missing.names_in(module) if name in FUNCTIONS or name in NUMBERS])
     return sorted(names + list(name_pairs(_SHARED.get(module, ""))))

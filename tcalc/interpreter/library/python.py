@@ -12,16 +12,20 @@ from tcalc.graph.node import Node
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.text import Printout, formatted
-from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, limited
-from tcalc.interpreter.values import Callback, Value, as_tensor, describe, unlisted
+from tcalc.interpreter.ownership import python_numbers
+from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, limited, named
+from tcalc.interpreter.values import Callback, Value, as_tensor, describe, frozen, is_number, mapped
+from tcalc.libraries.table import unlisted
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Context, Function
+from tcalc.ops.shape.views import reshape
 from tcalc.ops.sparse.tensor import Sparse
+from tcalc.ops.variables import detach
 
 
 def _len(x: Value) -> Node:
     """The length of the first axis, or the number of items."""
-    if isinstance(x, Node | Sparse) and not x.shape:
+    if is_number(x) or (isinstance(x, Sparse) and not x.shape):
         raise ShapeError("a single number has no length", operands=[0])
     return bare(x.shape[0] if isinstance(x, Sparse) else len(items_of(x)))
 
@@ -38,42 +42,42 @@ def _range(start: int, stop: int | None = None, step: int = 1) -> range:
 
 def _print(*values: Value, sep: str = " ", end: str = "\n", flush: bool = False) -> Printout:
     """Prints a line. As the last statement, its arguments are the result."""
-    return Printout(values, sep, end)
+    return Printout(mapped(values, frozen), sep, end)
 
 
-def _enumerate(items: Value, start: int = 0) -> Lazy:
+def _enumerate(context: Host, items: Value, start: int = 0) -> Lazy:
     """Pairs of a count and an item, to loop over."""
-    found = _flat(items)
+    found = _flat(context, items)
     return Lazy(len(found), lambda at: (bare(start + at), found[at]))
 
 
-def _zip(*sequences: Value, strict: bool = False) -> Lazy:
+def _zip(context: Host, *sequences: Value, strict: bool = False) -> Lazy:
     """Tuples of an item from each, to loop over."""
-    columns = [_flat(sequence) for sequence in sequences]
+    columns = [_flat(context, sequence) for sequence in sequences]
     if strict and len(set(map(len, columns))) > 1:
         raise ShapeError(f"these differ in length: {', '.join(str(len(column)) for column in columns)}")
     return Lazy(min(map(len, columns), default=0), lambda at: tuple(column[at] for column in columns))
 
 
-def _reversed(items: Value) -> range | Lazy:
+def _reversed(context: Host, items: Value) -> range | Lazy:
     """The items from the last to the first, to loop over."""
-    found = _flat(items)
+    found = _flat(context, items)
     return items[::-1] if isinstance(items, range) else Lazy(len(found), lambda at: found[-1 - at])
 
 
-def _flat(items: Value) -> Value:
+def _flat(context: Host, items: Value) -> Value:
     """One lazy sequence in another is made now, so that they cannot nest without end."""
-    return list(limited(items)) if isinstance(items, Lazy) else items_of(items)
+    return list(limited(items)) if isinstance(items, Lazy) else items_of(items, context.libraries)
 
 
-def _list(items: Value = ()) -> list[Value]:
+def _list(context: Host, items: Value = ()) -> list[Value]:
     """The items in a list."""
-    return built(items_of(items))
+    return built(items_of(items, context.libraries))
 
 
-def _tuple(items: Value = ()) -> tuple[Value, ...]:
+def _tuple(context: Host, items: Value = ()) -> tuple[Value, ...]:
     """The items in a tuple."""
-    return tuple(limited(items_of(items)))
+    return tuple(limited(items_of(items, context.libraries)))
 
 
 def _slice(start: Value, stop: Value = ..., step: Value = None) -> slice:
@@ -90,16 +94,16 @@ def _keys(mapping: Value) -> list[Value]:
     return built(items_of(mapping))
 
 
-def _values(context: Context, mapping: Value) -> list[Value]:
+def _values(context: Host, mapping: Value) -> list[Value]:
     return built([subscript(mapping, (key,), context) for key in items_of(mapping)])
 
 
-def _items(context: Context, mapping: Value) -> Lazy:
+def _items(context: Host, mapping: Value) -> Lazy:
     keys = items_of(mapping)
     return Lazy(len(keys), lambda at: (keys[at], subscript(mapping, (keys[at],), context)))
 
 
-def _get(context: Context, mapping: Value, key: Value, default: Value = None) -> Value:
+def _get(context: Host, mapping: Value, key: Value, default: Value = None) -> Value:
     return subscript(mapping, (key,), context) if as_key(key, context) in mapping else default
 
 
@@ -142,31 +146,31 @@ def _join(text: str, parts: Value) -> str:
     return text.join(items)
 
 
-def _sorted(context: Context, items: Value, *, key: Callback | None = None, reverse: bool = False) -> list[Value]:
+def _sorted(context: Host, items: Value, *, key: Callback | None = None, reverse: bool = False) -> list[Value]:
     """The numbers or strings in a list, in order."""
-    found = list(limited(items_of(items)))
+    found = list(limited(items_of(items, context.libraries)))
     if not key and all(isinstance(item, str) for item in found):
         return built(sorted(found, reverse=reverse))
     ranks = [*map(key, found)] if key else found
-    if not all(isinstance(rank, Node) and not rank.shape and rank.dtype.kind != "c" for rank in ranks):
+    if not all(is_number(rank) and rank.dtype.kind != "c" for rank in ranks):
         raise DTypeError("this puts real numbers or strings in order", hint="for a tensor, write sort(x, axis)")
     keys = numeric(context.force(as_tensor(ranks))).tolist()
     return built([found[at] for at in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)])
 
 
-def _min(context: Context, items: Value, *, key: Callback, reverse: bool = False) -> Value:
+def _min(context: Host, items: Value, *, key: Callback, reverse: bool = False) -> Value:
     if not (ordered := _sorted(context, items, key=key, reverse=reverse)):
         raise ShapeError("there are no items to choose from")
     return ordered[0]
 
 
-def _max(context: Context, items: Value, *, key: Callback) -> Value:
+def _max(context: Host, items: Value, *, key: Callback) -> Value:
     return _min(context, items, key=key, reverse=True)
 
 
-def _map(function: Callback, *sequences: Value) -> list[Value]:
+def _map(context: Host, function: Callback, *sequences: Value) -> list[Value]:
     """The function's value for each item."""
-    return built([function(*items) for items in limited(_zip(*sequences))])
+    return built([function(*items) for items in limited(_zip(context, *sequences))])
 
 
 def dict_of(positional: list[Value], named: dict[str, Value], context: Context) -> dict[str | int, Value]:
@@ -180,6 +184,32 @@ def dict_of(positional: list[Value], named: dict[str, Value], context: Context) 
 
 def _dict(pairs: Value = ()) -> None:
     """A dict of these keywords, or of pairs of a key and a value."""
+
+
+def append(items: Value, item: Value) -> None:
+    extend(items, [item])
+
+
+def extend(items: Value, more: Value) -> None:
+    added = [named(item, "an item", parameter=True) for item in limited(items_of(more))]
+    limited(range(len(items) + len(added)))
+    items.extend(added)
+    items.is_built = True
+
+
+def _item(x: Value) -> Node:
+    """As a Python number, it is bare and has no gradient."""
+    if (node := as_tensor(x)).size != 1:
+        raise ShapeError(f"item takes a tensor of one element, and the shape is {node.shape}")
+    return detach(python_numbers(reshape(node, ())))
+
+
+def _tolist(context: Host, x: Value) -> Value:
+    def nested(part: Node) -> Value:
+        return built([nested(row) for row in items_of(part)]) if part.shape else part
+
+    numbers = detach(python_numbers(as_tensor(x)))
+    return nested(numbers) if context.libraries.imported and limited(range(numbers.size)) is not None else numbers
 
 
 def number_in(text: str, dtype: DType) -> Node:
@@ -197,4 +227,6 @@ def _table(*calls: Callable[..., Value]) -> dict[str, Function]:
 BUILTINS = _table(_len, _range, _print, _enumerate, _zip, _reversed, _list, _tuple, _slice, _str, _sorted, _map, _dict)
 BY_KEY = _table(_min, _max)
 MAPPING_METHODS = _table(_keys, _values, _items, _get)
+LIST_METHODS = _table(append, extend)
+TENSOR_METHODS = _table(_item, _tolist)
 STRING_METHODS = _table(_startswith, _endswith, _replace, _format, _split, _join)

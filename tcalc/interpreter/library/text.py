@@ -10,7 +10,7 @@ from tcalc.errors import DTypeError, LimitError, Span, printable, shorten
 from tcalc.graph.node import Node
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.sequences import limited
-from tcalc.interpreter.values import Value, all_digits, describe, dtype_in
+from tcalc.interpreter.values import Value, all_digits, describe, dtype_in, frozen
 from tcalc.ops.registry import FUNCTIONS
 
 _MOST_ELEMENTS = 10_000
@@ -45,6 +45,7 @@ class Printout(NamedTuple):
 
 def formatted(value: Value, spec: str, host: Host) -> str:
     """`spec` is in Python's format mini-language."""
+    value = frozen(value)
     if not spec:
         return _text(value, host, [_MOST_ELEMENTS], 0)
     if re.search("[0-9]{4}", spec):
@@ -74,7 +75,7 @@ def interpolated(template: str, given: Value, host: Host) -> str:
         left, sign, width, kind = found.groups()
         if kind == "%":
             return "%"
-        value = values.pop(0)
+        value = frozen(values.pop(0))
         if kind in "sr":
             return formatted(formatted(value, "", host), f"{'<' if left else '>'}{width}", host)
         value = FUNCTIONS["trunc"].call(value) if kind in "di" and isinstance(value, Node) else value
@@ -103,4 +104,4 @@ def _text(value: Value, host: Host, room: list[int], depth: int) -> str:
         if isinstance(value, dict):
             return f"{{{', '.join(f'{key!r}: {text}' for key, text in zip(value, texts, strict=True))}}}"
         return f"[{', '.join(texts)}]" if isinstance(value, list) else f"({', '.join(texts)}{',' * (len(texts) == 1)})"
-    return str(dtype_in(value) or (value if isinstance(value, range) else describe(value)))
+    return str(dtype_in(value) or (value if isinstance(value, range | None) else describe(value)))

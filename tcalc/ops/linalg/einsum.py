@@ -42,6 +42,8 @@ class _Factor(NamedTuple):
     def keeping(self, needed: set[str]) -> _Factor:
         """Summed over every other label."""
         axes = tuple(axis for axis, label in enumerate(self.labels) if label not in needed)
+        if not axes:
+            return self
         if self.node.dtype.kind == "b":
             node = any_(self.node, axes)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -201,3 +202,13 @@ def cumulative_prod(
     x: Node, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
 ) -> Node:
     return _with_initial(cumprod(x, axis, dtype), x, axis, 1, include_initial)
+
+
+def accumulated(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:
+    """A running total by an associative function. Each round doubles the span (the scan of Hillis and Steele)."""
+    length, span = x.shape[axis := checked_axis(axis, x.ndim)], 1
+    while span < length:
+        earlier, later = take_range(x, axis, range(length - span)), take_range(x, axis, range(span, length))
+        x = concatenate([take_range(x, axis, range(span)), combine(earlier, later)], axis)
+        span *= 2
+    return x

@@ -10,6 +10,7 @@ from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, family, reshape, swapaxes, transpose
+from tcalc.ops.variables import copied
 
 
 @family.function("x with some axes moved to new places.", example="moveaxis(zeros((3, 4, 5)), 0, -1).shape")
@@ -77,7 +78,7 @@ def broadcast_shapes(*shapes: Shape) -> tuple[Node, ...]:
     keeps_zero=True,
 )
 def copy(x: Node) -> Node:
-    return x
+    return copied(x)
 
 
 @family.function("x.shape.", example="shape([[1, 2, 3]])")

@@ -20,7 +20,7 @@ from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
 from tcalc.repl.transaction import Transaction
 from tcalc.session import as_result
-from tcalc.syntax import parse
+from tcalc.syntax import KEYWORDS, parse
 
 _SCRIPT_SUFFIX = ".tc"
 _MOST_LISTED = 20
@@ -78,7 +78,7 @@ def _as_name(key: str, taken: Collection[str]) -> str:
         character if f"_{character}".isidentifier() and re.match(r"\w", character) else "_" for character in key
     )
     name = name if name.isidentifier() else f"_{name}"
-    while name in (*RESERVED, "_") or (name != key and name in taken):
+    while name in (*RESERVED, *KEYWORDS, "_") or (name != key and name in taken):
         name += "_"
     return name
 

@@ -19,7 +19,7 @@ from tcalc.errors import Script, Span, TcalcError, shorten, suggest
 from tcalc.graph.kinds import ELEMENTS
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.library.attributes import attribute
-from tcalc.interpreter.library.dialect import pytorch
+from tcalc.interpreter.library.dispatch import pytorch
 from tcalc.interpreter.library.modules import ROOTS
 from tcalc.interpreter.library.python import BUILTINS
 from tcalc.interpreter.values import Builtin, Module, UserFunction
@@ -56,12 +56,12 @@ _STATEMENTS = {
     ),
     "import from np numpy torch F": (
         "import torch\ntorch.tensor([1, 2, 3]).float().std()",
-        "np, torch, F, math and scipy say whose spelling follows, with or without an import. Nothing reaches Python.",
+        "A tensor from np or torch behaves as there, with or without an import. After one, lists and sum are Python's.",
     ),
     "assert raise": ('x = [1, 2]\nassert all(x > 0), "not positive"\nlog2(x)', "Ends the program with an error."),
     "with": (
         "w = 3\nwith torch.no_grad():\n    c = w^2\ngrad(c * w, w)",
-        "What is assigned under torch.no_grad() is a constant to gradients. np.errstate changes nothing.",
+        "What is computed under torch.no_grad() is a constant to gradients. np.errstate changes nothing.",
     ),
 }
 """By the words that ask for it: an example, and what it does."""
@@ -100,7 +100,8 @@ def _function_at(path: str) -> Function | None:
     """Such as `sum`, `len`, `np.block`, `F.nll_loss` or PyTorch's method `masked_fill`."""
     root, *names = path.split(".")
     if path in FUNCTIONS or not names:
-        return FUNCTIONS.get(path) or BUILTINS.get(path) or pytorch().function(path) or pytorch().method(path)
+        found = FUNCTIONS.get(path) or BUILTINS.get(path)
+        return found or ((entry := pytorch().function(path) or pytorch().method(path)) and entry.function)
     value = Module(ROOTS[root]) if root in ROOTS else None
     for name in names:
         value = attribute(value, name, None) if isinstance(value, Module | Builtin) else None  # type: ignore[arg-type]

@@ -18,11 +18,12 @@ from tcalc.interpreter.library.modules import NUMBERS
 from tcalc.interpreter.scope import ANSWER_NAMES
 from tcalc.interpreter.values import dtype_text, nodes_in
 from tcalc.io import Container
+from tcalc.libraries.state import Libraries
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.materialize import existing_store, readable
 from tcalc.repl.transaction import Transaction, words_for
-from tcalc.session import Result
+from tcalc.session import AnsweringScope, Result
 
 _MOST_SCANNED = 1 << 28
 
@@ -91,11 +92,10 @@ def delete(transaction: Transaction, argument: Span) -> None:
 
 def reset(transaction: Transaction, argument: Span) -> None:
     session = transaction.session
-    session.scope.names, session.scope.last_result, session.opened = {}, None, []
+    session.scope, session.opened = AnsweringScope(Libraries()), []
     if session.draws:
         # A saved script starts at the first draw of its seed, so fresh numbers need another.
         session.reseed(random.Random(f"{session.seed} {session.draws}").getrandbits(64))
-    session.scope.libraries, session.scope.stale = frozenset(), {}
     transaction.work.script = ()
 
 

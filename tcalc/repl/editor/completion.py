@@ -13,15 +13,14 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.library.attributes import PROPERTIES
-from tcalc.interpreter.library.dialect import pytorch
+from tcalc.interpreter.library.dispatch import pytorch
 from tcalc.interpreter.library.modules import NUMBERS, ROOTS, members_of
 from tcalc.interpreter.library.python import BUILTINS, MAPPING_METHODS
 from tcalc.interpreter.values import Module, UserFunction, describe
 from tcalc.io.natural_sort import natural_key
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.repl.commands.registry import COMMANDS
-from tcalc.syntax import COMMAND, tokens
-from tcalc.syntax.indentation import KEYWORDS
+from tcalc.syntax import COMMAND, KEYWORDS, tokens
 
 _KEY_OF_NAME = re.compile(r"(\w+)\s*\[\s*$")
 _KEY_OF_FILE = re.compile(r"""load\s*\(\s*["']([^"']*)["']\s*(,|\)\s*\[)\s*(key\s*=\s*)?$""")
@@ -46,7 +45,7 @@ def choices_for(before: str, names: Mapping[str, Value]) -> Choices:
     if last and last.kind == "OPEN_STRING":
         return _in_string(argument[: last.start], last.text[1:], names)
     is_at_end = last is not None and last.end == len(argument)
-    typed = last.text if last and is_at_end and last.kind == "NAME" else ""
+    typed = last.text if last and is_at_end and last.text.isidentifier() else ""
     variables = {word: _about(value) for word, value in names.items()}
     functions = {word: FUNCTIONS[word].summary for word in sorted(FUNCTIONS) if word not in names and "." not in word}
     if name in (":del", ":save"):

@@ -84,7 +84,7 @@ def _type_of(script: Script, session: _ShapesOnly) -> Pieces:
         if line.command and "EXPR" not in getattr(COMMANDS.get(line.command.text), "takes", ""):
             return []
         try:
-            parse(*line.source, session.scope.names)
+            parse(*line.source)
         except TcalcError:
             return []
         try:

@@ -2,50 +2,56 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import NoReturn
 
 from tcalc.dtypes import FLOAT64, INT64, Shape
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.node import Node
-from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.sequences import is_named_list, items_of, limited
-from tcalc.interpreter.values import Value, as_tensor
+from tcalc.interpreter.values import Value, as_tensor, whole_number
+from tcalc.libraries.mutable import Sharing
+from tcalc.libraries.numpy_rules import as_array
+from tcalc.libraries.table import under
 from tcalc.ops.leaves import bare
-from tcalc.ops.registry import Context
-from tcalc.ops.shape.views import reshape
+from tcalc.ops.pointwise.arithmetic import abs_
+from tcalc.ops.pointwise.casts import array
+from tcalc.ops.registry import FUNCTIONS, Context
+from tcalc.ops.search.picking import take
+from tcalc.ops.shape.axes import with_rank
+from tcalc.ops.shape.creation import arange, counting, evenly_spaced
+from tcalc.ops.shape.grids import meshgrid
+from tcalc.ops.shape.views import concatenate, reshape
 from tcalc.ops.sparse.tensor import Sparse
 
 
 def _counted(context: Context, part: Value) -> Node:
     """A slice counts as arange does, or with an imaginary step as linspace does."""
     if not isinstance(part, slice):
-        return as_tensor(part)
+        return as_array(x) if (x := as_tensor(part)).shape else x
     start, stop = as_tensor(bare(0) if part.start is None else part.start), as_tensor(part.stop)
     step = as_tensor(bare(1) if part.step is None else part.step)
     if step.dtype.kind == "c":
-        return own(context, "linspace", start, stop, own(context, "abs", step))
+        return evenly_spaced(start, stop, whole_number(abs_(step), context), True)
     is_whole = all(bound.dtype.counts_as in "iu" for bound in (start, stop, step))
-    return own(context, "arange", start, stop, step, dtype=INT64 if is_whole else FLOAT64)
+    return arange(context, start, stop, step, INT64 if is_whole else FLOAT64)
 
 
 @under("numpy.r_[]")
 def _rows(context: Context, *parts: Value) -> Node:
-    return own(context, "concatenate", [own(context, "atleast_1d", _counted(context, part)) for part in parts])
+    return concatenate([with_rank(_counted(context, part), 1) for part in parts])
 
 
 @under("numpy.c_[]")
 def _columns(context: Context, *parts: Value) -> Node:
     tensors = [_counted(context, part) for part in parts]
-    return own(context, "concatenate", [x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in tensors], -1)
+    return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in tensors], -1)
 
 
 def _axes(context: Context, parts: tuple[Value, ...], *, sparse: bool) -> Value:
     if not all(isinstance(part, slice) for part in parts):
         raise DTypeError("a grid takes a slice for each axis, as in np.mgrid[0:3, -1:1:50j]")
-    return own(context, "meshgrid", *(_counted(context, part) for part in parts), indexing="ij", sparse=sparse)
+    return meshgrid(*(_counted(context, part) for part in parts), indexing="ij", sparse=sparse)
 
 
 @under("numpy.mgrid[]")
@@ -67,13 +73,13 @@ def _indices(context: Context, dimensions: Value) -> Node:
     return as_tensor(_axes(context, tuple(slice(n) for n in limited(items_of(dimensions))), sparse=False))
 
 
-@under("numpy.s_[]")
+@under("numpy.s_[]", sharing=Sharing.PYTHON)
 def _index(*parts: Value) -> Value:
     return parts[0] if len(parts) == 1 else parts
 
 
 @under("numpy.")
-def _block(context: Context, arrays: Value) -> Node:
+def _block(arrays: Value) -> Node:
     """A row of blocks, or a list of such rows."""
     rows = list(limited(items_of(arrays)))
     is_nested = bool(rows) and all(isinstance(row, list) for row in rows)
@@ -83,40 +89,31 @@ def _block(context: Context, arrays: Value) -> Node:
     if any(isinstance(block, list) for row in (rows if is_nested else [rows]) for block in row):
         _unknown_nesting()
     ndim = max([1 + is_nested, *(block.ndim for line in lines for block in line)])
-    joined = [own(context, "concatenate", [own(context, "array", x, ndmin=ndim) for x in line], -1) for line in lines]
-    return own(context, "concatenate", joined, -2) if is_nested else joined[0]
+    joined = [concatenate([array(as_array(x), ndmin=ndim) for x in line], -1) for line in lines]
+    return concatenate(joined, -2) if is_nested else joined[0]
 
 
 def _unknown_nesting() -> NoReturn:
     raise DTypeError("block takes one or two levels of lists, written in the call", hint="or use hstack and vstack")
 
 
-@under("scipy.linalg.", "torch.")
-def _block_diag(context: Context, *tensors: Node) -> Node:
-    blocks = [own(context, "atleast_2d", x) for x in tensors]
-    ends = [0, *itertools.accumulate(block.shape[-1] for block in blocks)]
-    widths = [((0, 0), (start, ends[-1] - stop)) for start, stop in itertools.pairwise(ends)]
-    return own(context, "concatenate", [own(context, "pad", *pair) for pair in zip(blocks, widths, strict=True)])
+@under("numpy.")
+def resize(a: Node, new_shape: Shape) -> Node:
+    return reshape(take(a, counting(math.prod(new_shape), INT64), mode="wrap"), new_shape)
 
 
 @under("numpy.")
-def resize(context: Context, a: Node, new_shape: Shape) -> Node:
-    positions = own(context, "arange", math.prod(new_shape), dtype=INT64)
-    return own(context, "reshape", own(context, "take", a, positions, mode="wrap"), new_shape)
-
-
-@under("numpy.")
-def _diag_indices(context: Context, n: int) -> tuple[Node, Node]:
-    return (own(context, "arange", n, dtype=INT64),) * 2
+def _diag_indices(n: int) -> tuple[Node, Node]:
+    return counting(n, INT64), counting(n, INT64)
 
 
 def _define_indices_from(name: str) -> None:
     @under(f"numpy.{name}_from")
-    def indices_from(context: Context, arr: Node, k: int = 0) -> Value:
+    def indices_from(arr: Node, k: int = 0) -> Value:
         if arr.ndim != 2 or (name == "diag_indices" and (k or arr.shape[0] != arr.shape[1])):
             raise ShapeError(f"{name}_from does not take the shape {arr.shape}")
         rows, columns = arr.shape
-        return _diag_indices(context, rows) if name == "diag_indices" else own(context, name, rows, k, columns)
+        return _diag_indices(rows) if name == "diag_indices" else FUNCTIONS[name].call(rows, k, columns)
 
 
 for _name in ("diag_indices", "tril_indices", "triu_indices"):

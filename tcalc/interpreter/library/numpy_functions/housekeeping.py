@@ -5,12 +5,15 @@ from __future__ import annotations
 from tcalc.dtypes import DType
 from tcalc.errors import DTypeError, Refuted
 from tcalc.graph.node import Node
-from tcalc.interpreter.arguments import own
 from tcalc.interpreter.library.host import Host
-from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.values import Module, Value, describe
+from tcalc.libraries.mutable import Sharing
+from tcalc.libraries.table import under
 from tcalc.ops.leaves import bare
+from tcalc.ops.reduce.reductions import count_nonzero, isclose
+from tcalc.ops.reduce.statistics import array_equal
 from tcalc.ops.registry import Context
+from tcalc.ops.shape.axes import broadcast_arrays
 
 _PYTORCHS_TOLERANCES = {
     "float16": (1e-3, 1e-5),
@@ -26,12 +29,13 @@ def _assert_allclose(
 ) -> None:
     if actual.shape and desired.shape and actual.shape != desired.shape:
         raise Refuted(f"this assertion is false: the shapes are {actual.shape} and {desired.shape}")
-    _assert_close_everywhere(context, own(context, "isclose", actual, desired, rtol, atol, True), err_msg)
+    _assert_close_everywhere(context, isclose(actual, desired, rtol, atol, True), err_msg)
 
 
 @under("numpy.testing.")
 def _assert_array_equal(context: Host, actual: Node, desired: Node, *, err_msg: str = "") -> None:
-    if not context.force(own(context, "array_equal", *own(context, "broadcast_arrays", actual, desired), True)):
+    got, wanted = broadcast_arrays(actual, desired)
+    if not context.force(array_equal(got, wanted, True)):
         raise Refuted("this assertion is false", hint=err_msg)
     _assert_allclose(context, actual, desired, err_msg=err_msg)
 
@@ -46,12 +50,12 @@ def _assert_close(
         raise DTypeError("assert_close takes both rtol and atol, or neither")
     if rtol is None:
         rtol, atol = _PYTORCHS_TOLERANCES.get(actual.dtype.name, (0, 0))
-    _assert_close_everywhere(context, own(context, "isclose", actual, expected, rtol, atol), "")
+    _assert_close_everywhere(context, isclose(actual, expected, rtol, atol or 0), "")
 
 
 def _assert_close_everywhere(context: Host, close: Node, hint: str) -> None:
     context.assertions += 1
-    if wrong := int(context.force(own(context, "count_nonzero", ~close))):
+    if wrong := int(context.force(count_nonzero(~close))):
         raise Refuted(f"this assertion is false for {wrong:,} of {close.size:,} elements", hint=hint)
 
 
@@ -87,6 +91,6 @@ def _dtype(dtype: DType) -> Value:
     return dtype
 
 
-@under("numpy.", "torch.is_complex")
+@under("numpy.", "torch.is_complex", sharing=Sharing.PYTHON)
 def _iscomplexobj(x: Node) -> Node:
     return bare(x.dtype.kind == "c")

@@ -2,75 +2,76 @@
 
 from __future__ import annotations
 
-from tcalc.dtypes import INT64
-from tcalc.errors import ShapeError
+from tcalc.errors import ShapeError, blaming
 from tcalc.graph.node import Node
-from tcalc.interpreter.arguments import own
-from tcalc.interpreter.indexing import replaced, subscript
+from tcalc.interpreter.indexing import tensor_index
 from tcalc.interpreter.library.numpy_functions.assembling import resize
-from tcalc.interpreter.library.prefixed import under
-from tcalc.interpreter.values import Value, blaming
+from tcalc.interpreter.values import Value
+from tcalc.libraries.mutable import Sharing
+from tcalc.libraries.table import under
+from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.casts import stored_into
 from tcalc.ops.registry import Context
-from tcalc.ops.shape.gather import scatter
-from tcalc.ops.shape.views import broadcast_to, flatten, reshape
-
-
-def _positions(context: Context, x: Node) -> Node:
-    return reshape(own(context, "arange", x.size, dtype=INT64), x.shape)
+from tcalc.ops.search.picking import take_along_axis
+from tcalc.ops.shape.indexing import added_at, flat_positions, indexed, replaced_at
+from tcalc.ops.shape.random import permutation
+from tcalc.ops.shape.triangles import diagonal
+from tcalc.ops.shape.views import broadcast_to, reshape
 
 
 def _with_flat(context: Context, x: Node, places: Node, values: Node) -> Node:
-    with blaming():
-        return reshape(replaced(flatten(x), (places,), stored_into(values, x.dtype.concrete), context), x.shape)
+    return replaced_at(x, places, stored_into(values, x.dtype.concrete), context)
 
 
-@under("numpy.ndarray.", in_place=True)
+@under("numpy.ndarray.", sharing=Sharing.IN_PLACE)
 def _fill(x: Node, value: Node) -> Node:
     return broadcast_to(stored_into(value, x.dtype.concrete), x.shape)
 
 
-@under("numpy.", "numpy.ndarray.fill_diagonal_", in_place=True)
+@under("numpy.", sharing=Sharing.IN_PLACE)
 def _fill_diagonal(context: Context, a: Node, val: Node) -> Node:
     if a.ndim != 2:
         raise ShapeError(f"fill_diagonal takes a matrix, and the shape is {a.shape}")
-    return _with_flat(context, a, own(context, "diagonal", _positions(context, a)), val)
+    return _with_flat(context, a, diagonal(flat_positions(a.shape)), val)
 
 
-@under("numpy.", in_place=True)
+@under("numpy.", sharing=Sharing.IN_PLACE)
 def _put(context: Context, a: Node, ind: Node, v: Node) -> Node:
     return _with_flat(context, a, ind, v)
 
 
-@under("numpy.", in_place=True)
+@under("numpy.", sharing=Sharing.IN_PLACE)
 def _put_along_axis(context: Context, arr: Node, indices: Node, values: Node, axis: int) -> Node:
-    return _with_flat(context, arr, own(context, "take_along_axis", _positions(context, arr), indices, axis), values)
+    return _with_flat(context, arr, take_along_axis(flat_positions(arr.shape), indices, axis), values)
 
 
-@under("numpy.", in_place=True)
-def _copyto(context: Context, dst: Node, src: Node, *, where: Node | None = None) -> Node:
-    return broadcast_to(src if where is None else own(context, "where", where, src, dst), dst.shape)
+@under("numpy.", sharing=Sharing.IN_PLACE)
+def _copyto(dst: Node, src: Node, *, where: Node | None = None) -> Node:
+    return broadcast_to(src if where is None else logic.where(where, src, dst), dst.shape)
 
 
-@under("numpy.", in_place=True)
-def _putmask(context: Context, a: Node, mask: Node, values: Node) -> Node:
-    repeated = resize(context, stored_into(values, a.dtype.concrete), a.shape)
-    return own(context, "where", own(context, "reshape", mask, a.shape), repeated, a)
+@under("numpy.", sharing=Sharing.IN_PLACE)
+def _putmask(a: Node, mask: Node, values: Node) -> Node:
+    repeated = resize(stored_into(values, a.dtype.concrete), a.shape)
+    return logic.where(reshape(mask, a.shape), repeated, a)
 
 
-@under("numpy.add.at", in_place=True)
+@under("numpy.add.at", sharing=Sharing.IN_PLACE)
 def _add_at(context: Context, a: Node, indices: Value, b: Node) -> Node:
     with blaming():
-        places = subscript(_positions(context, a), indices if isinstance(indices, tuple) else (indices,), context)
-    terms = broadcast_to(stored_into(b, a.dtype.concrete), places.shape)
-    return a + reshape(scatter(flatten(terms), flatten(places), a.size), a.shape)
+        places = indexed(
+            flat_positions(a.shape),
+            tensor_index(indices if isinstance(indices, tuple) else (indices,), context),
+            context,
+        )
+    return added_at(a, places, stored_into(b, a.dtype.concrete))
 
 
-@under("numpy.subtract.at", in_place=True)
+@under("numpy.subtract.at", sharing=Sharing.IN_PLACE)
 def _subtract_at(context: Context, a: Node, indices: Value, b: Node) -> Node:
     return _add_at(context, a, indices, -b)
 
 
-@under("numpy.random.", in_place=True)
+@under("numpy.random.", sharing=Sharing.IN_PLACE)
 def _shuffle(context: Context, x: Node) -> Node:
-    return own(context, "permutation", x)
+    return permutation(context, x)

@@ -8,33 +8,35 @@ from tcalc.dtypes import FLOAT64, DType, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.node import Node
-from tcalc.interpreter.arguments import own
-from tcalc.interpreter.library.prefixed import under
 from tcalc.interpreter.sequences import Lazy, items_of, limited
 from tcalc.interpreter.values import Callback, Value, as_tensor
+from tcalc.libraries.mutable import NUMPY, Mutable
+from tcalc.libraries.table import under
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype
-from tcalc.ops.registry import Context
+from tcalc.ops.shape.axes import moveaxis
+from tcalc.ops.shape.creation import counting
+from tcalc.ops.shape.grids import meshgrid
 from tcalc.ops.shape.views import flatten, reshape, stack
 
 
 @under("numpy.")
-def _apply_along_axis(context: Context, func1d: Callback, axis: int, arr: Node) -> Node:
+def _apply_along_axis(func1d: Callback, axis: int, arr: Node) -> Node:
     axis = checked_axis(axis, arr.ndim)
-    moved = own(context, "moveaxis", arr, axis, -1)
+    moved = moveaxis(arr, (axis,), (-1,))
     rows = limited(items_of(reshape(moved, (math.prod(moved.shape[:-1]), moved.shape[-1]))))
     if not rows:
         raise ShapeError(f"there is nothing to apply it to in the shape {arr.shape}")
     results = stack([func1d(row) for row in rows])
     new = tuple(range(arr.ndim - 1, arr.ndim + results.ndim - 2))
     whole = reshape(results, moved.shape[:-1] + results.shape[1:])
-    return own(context, "moveaxis", whole, new, tuple(range(axis, axis + len(new))))
+    return moveaxis(whole, new, tuple(range(axis, axis + len(new))))
 
 
 @under("numpy.")
-def _fromfunction(context: Context, function: Callback, shape: Shape, *, dtype: DType = FLOAT64) -> Node:
-    axes = [own(context, "arange", length, dtype=dtype) for length in shape]
-    return function(*own(context, "meshgrid", *axes, indexing="ij"))
+def _fromfunction(function: Callback, shape: Shape, *, dtype: DType = FLOAT64) -> Node:
+    axes = [astype(counting(length), dtype) for length in shape]
+    return function(*meshgrid(*axes, indexing="ij"))
 
 
 @under("numpy.")
@@ -52,5 +54,5 @@ def _ndindex(shape: Shape) -> Lazy:
 
 @under("numpy.")
 def _ndenumerate(arr: Node) -> Lazy:
-    places, elements = _ndindex(arr.shape), items_of(flatten(arr))
+    places, elements = _ndindex(arr.shape), items_of(Mutable(NUMPY, flatten(arr)))
     return Lazy(arr.size, lambda at: (places[at], elements[at]))

@@ -91,6 +91,16 @@ class ndarray:
         get_current_stream().synchronize()
         return array
 
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        """For PyTorch, whose tensors on the CPU pass for CUDA's."""
+        with self.device:
+            array = inside(self)
+        get_current_stream().synchronize()
+        return array.__dlpack__(**options)
+
     def item(self):
         return self.get().item()
 

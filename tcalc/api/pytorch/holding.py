@@ -1,0 +1,255 @@
+"""Holding a translation against PyTorch, so that a mistranslation never gives a verdict.
+
+The nodes must agree with PyTorch's run of the tape in float64. Where they do not, each operator is tried alone, and
+PyTorch's word is taken for those that differ. The tape in turn must agree with a plain run of the reference.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tcalc.api.checking.runs import UPSTREAM_SEED
+from tcalc.api.pytorch.places import described
+from tcalc.api.pytorch.tape import Entry, Slot, Tape, as_recorded, in_double, is_inexact, tensors_in, widened
+from tcalc.api.pytorch.tracing import Traced
+from tcalc.api.pytorch.translation import Translation
+from tcalc.api.sessions import open_session
+from tcalc.api.tensors import value_of
+from tcalc.autodiff.reverse import gradients
+from tcalc.errors import TcalcError
+from tcalc.interpreter.values import mapped
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.rebuild import rebuilt
+from tcalc.ops.shape.creation import zeros
+from tcalc.session import Session
+
+_CLOSE, _GROSS = 1e-6, 1e-3
+_CANCELLED = 1e-3
+"""What is this small beside the largest element may be what cancellation has left, and is held to that one's error."""
+_CHOOSING = ("sort", "argsort", "msort", "topk", "kthvalue", "median.dim", "eig", "svd", "qr")
+"""Among ties, or signs of vectors, any choice is right."""
+_FAILURES = (RuntimeError, ValueError, IndexError, TypeError)
+Run = Callable[[Mapping[str, Any]], list[Any]]
+
+
+def distrusted(translation: Translation, traced: Traced, *, backward: bool) -> set[int]:
+    """The steps that PyTorch has to compute itself."""
+    tape = traced.tape
+    wanted = (
+        [name for name, x in tape.inputs.items() if name in traced.arguments or x.requires_grad] if backward else []
+    )
+    _hold_tape(traced, wanted)
+    with _plainly():
+        if _agrees(translation, wanted, _CLOSE):
+            return set()
+        steps: set[int] = set()
+
+        def try_alone(entry: Entry, arguments: dict[str, Any]) -> Any:
+            if not _chooses(entry) and not _agrees_alone(entry, arguments, translation.session, backward=backward):
+                steps.add(entry.origin.step)
+            return as_recorded(entry._replace(records=False), arguments)
+
+        tape.play(
+            {name: x.detach().clone() if name in tape.written else x.detach() for name, x in tape.inputs.items()},
+            try_alone,
+        )
+        if not any(map(_chooses, tape.entries)):
+            again = Translation(tape, _quiet(translation.session), steps)
+            if _agrees(again, wanted, _GROSS, counts_nan=False) is False:
+                where = described(tape.entries[-1].origin)
+                raise TcalcError(
+                    f"tcalc's reading of the reference differs from PyTorch's own run, which ends{where or ' there'}"
+                )
+        return steps
+
+
+@contextlib.contextmanager
+def _plainly() -> Any:
+    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.inference_mode(False):
+        yield
+
+
+def _quiet(session: Session) -> Session:
+    return open_session(session.settings, notify=lambda note: None)
+
+
+def _chooses(entry: Entry) -> bool:
+    return str(entry.func).removeprefix("aten.").lstrip("_").removeprefix("linalg_").startswith(_CHOOSING)
+
+
+def _agrees_alone(entry: Entry, arguments: dict[str, Any], session: Session, *, backward: bool) -> bool:
+    tape, tensors = Tape(), iter(tensors_in(arguments))
+
+    def as_input(leaf: Any) -> Any:
+        if isinstance(leaf, Slot):
+            name = f"x{len(tape.inputs)}"
+            tape.inputs[name], tape.slots[name] = next(tensors).detach(), Slot(leaf.dtype)
+            return tape.slots[name]
+        return leaf
+
+    tape.entries, tape.results = [entry._replace(arguments=mapped(entry.arguments, as_input))], entry.results
+    tape.written = set(tape.inputs) if entry.func._schema.is_mutable or "running_mean" in arguments else set()
+    translation = Translation(tape, _quiet(session))
+    if any(line.lacking for line in translation.lines[:1]) and len(translation.lines) == 1:
+        return True
+    # PyTorch lacks the gradients of some operands.
+    groups = [[], *([name] for name, x in tape.inputs.items() if backward and entry.records and is_inexact(x))]
+    return all(_agrees(translation, group, _CLOSE) is not False for group in groups)
+
+
+def _outcome(run: Run, tape: Tape, wanted: Sequence[str], leaves: Mapping[str, Any]) -> list[Any]:
+    """The results, and then the gradients of their weighted sum."""
+    with torch.enable_grad():
+        results = run({name: x.clone() if name in tape.written else x for name, x in leaves.items()})
+        ends = [(y, _weights(y, at)) for at, y in enumerate(results) if wanted and y.requires_grad]
+        targets = [leaves[name] for name in wanted]
+        found = (
+            torch.autograd.grad([y for y, _ in ends], targets, [w for _, w in ends], allow_unused=True) if ends else ()
+        )
+    slopes = [
+        torch.zeros_like(x) if g is None else g for x, g in zip(targets, found or [None] * len(targets), strict=True)
+    ]
+    return [x.detach().to_dense() for x in (*results, *slopes)]
+
+
+def _weights(like: Any, at: int) -> Any:
+    """They are the same numbers in any dtype."""
+    generator = torch.Generator(like.device).manual_seed(UPSTREAM_SEED + at)
+    parts = torch.randn(
+        (2, *like.shape) if like.is_complex() else like.shape,
+        generator=generator,
+        device=like.device,
+        dtype=torch.bfloat16,
+    )
+    return (torch.complex(*parts.float()) if like.is_complex() else parts).to(like.dtype)
+
+
+def _leaves(tape: Tape, wanted: Sequence[str], change: Callable[[Any], Any] = lambda x: x) -> dict[str, Any]:
+    return {name: change(x.detach()).requires_grad_(name in wanted) for name, x in tape.inputs.items()}
+
+
+def _agrees(
+    translation: Translation, wanted: Sequence[str], tolerance: float, *, counts_nan: bool = True
+) -> bool | None:
+    """None if PyTorch cannot tell."""
+    tape = translation.tape
+    wanted = [name for name in wanted if is_inexact(tape.inputs[name])]
+    try:
+        theirs = _outcome(lambda inputs: tape.play(inputs, in_double), tape, wanted, _leaves(tape, wanted, widened))
+    except _FAILURES:
+        return None
+    try:
+        ours = _in_double(translation, wanted, theirs)
+    except TcalcError:
+        return False
+    if [x.shape for x in ours] != [x.shape for x in theirs]:
+        return False
+    sizes = [float(x.abs().nan_to_num(0, 0, 0).max()) if x.numel() and is_inexact(x) else 0.0 for x in theirs]
+    floors = [_CANCELLED * (size + _CANCELLED * max(sizes)) for size in sizes]
+    wrong = [~_is_close(*each, tolerance, counts_nan=counts_nan) for each in zip(ours, theirs, floors, strict=True)]
+    if not any(mask.any() for mask in wrong):
+        return True
+    # Some defaults depend on the dtype, as the eps of rms_norm does. Then the run in its own dtypes sides with us.
+    with contextlib.suppress(*_FAILURES):
+        own = _outcome(lambda inputs: tape.play(inputs, as_recorded), tape, wanted, _leaves(tape, wanted))
+        triples = [[widened(x[mask] * 1.0) for x in each] for *each, mask in zip(ours, theirs, own, wrong, strict=True)]
+        return all(not len(c) or _distance(a, c) < _distance(b, c) for a, b, c in triples)
+    return False
+
+
+def _in_double(translation: Translation, wanted: Sequence[str], theirs: Sequence[Any]) -> list[Any]:
+    nodes, targets = list(translation.results), [translation.variables[name] for name in wanted]
+    ends = [(y, _weights(theirs[at], at)) for at, y in enumerate(nodes) if wanted and y.dtype.is_inexact]
+    shares = [gradients(y, targets, cast(value_of("upstream", weights), y.dtype)) for y, weights in ends]
+    for at, x in enumerate(targets):
+        found = [share for each in shares if (share := each[at])] or [zeros(x.shape, x.dtype)]
+        nodes.append(sum(found[1:], found[0]))
+    wide = rebuilt(nodes, widen=True)
+    stores: list[Any] = translation.session.fork(quiet=True).stores([wide[node] for node in nodes])
+    tensors = (
+        torch.from_numpy(np.array(x.load())) if x.device is None else torch.from_dlpack(x.view(x.layout))
+        for x in stores
+    )
+    return [x.to(like.device) for x, like in zip(tensors, theirs, strict=True)]
+
+
+def _is_close(ours: Any, theirs: Any, floor: float, tolerance: float, *, counts_nan: bool) -> Any:
+    if not is_inexact(theirs):
+        return ours == theirs
+    is_close = torch.isclose(ours, theirs, tolerance, tolerance * floor, equal_nan=True)
+    return is_close if counts_nan else is_close | ~theirs.isfinite()
+
+
+def _distance(a: Any, b: Any) -> float:
+    return float((a - b).abs().masked_fill(a == b, 0).sum())
+
+
+def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
+    """A trace does not see hooks, the backward of an `autograd.Function`, or writes through a pointer."""
+    tape, count = traced.tape, len(traced.values)
+    wanted = [name for name in wanted if is_inexact(tape.inputs[name])]
+    slots = [*tape.slots.values(), *(slot for entry in tape.entries for slot in entry.results)]
+    epsilon = max(
+        (
+            torch.finfo(slot.dtype).eps
+            for slot in slots
+            if widened(slot.dtype).itemsize > 1 and (slot.dtype.is_floating_point or slot.dtype.is_complex)
+        ),
+        default=0,
+    )
+    tolerance = math.sqrt(epsilon) if traced.has_own_backward else min(math.sqrt(epsilon), 100 * epsilon)
+
+    def replay(inputs: Mapping[str, Any]) -> list[Any]:
+        with _plainly():
+            return tape.play(inputs, as_recorded)
+
+    with torch._C._AutoDispatchBelowAutograd(), contextlib.suppress(*_FAILURES):
+        inputs = {name: x.detach().clone() if name in tape.written else x for name, x in tape.inputs.items()}
+        if not _are_close(replay(inputs), traced.values, tolerance):
+            raise TcalcError("the reference changes a tensor in a way that cannot be traced, such as through a pointer")
+    marked = [name for name in wanted if tape.inputs[name].requires_grad]
+    for names in (wanted, marked) if traced.again else ():
+        with contextlib.suppress(*_FAILURES):
+            leaves = {
+                name: x if name in traced.arguments else tape.inputs[name] for name, x in _leaves(tape, names).items()
+            }
+            if not names or not traced.again:
+                return
+            own, played = (_outcome(run, tape, names, leaves) for run in (traced.again, replay))
+            # A function that keeps state, such as a cache, never gives the same twice.
+            if _are_close(own[:count], played[:count], tolerance) and _are_close(
+                own[count:], played[count:], tolerance
+            ):
+                return
+            if not _are_close(own, _outcome(traced.again, tape, names, leaves), tolerance):
+                return
+            cause = (
+                "an autograd.Function whose backward is not that of its forward"
+                if traced.has_own_backward
+                else "a hook"
+            )
+            hint = "write a straight-through estimator as x + (f(x) - x).detach(), and leave hooks out"
+            raise TcalcError(
+                f"the reference's own gradients are not those of its operators, as with {cause}", hint=hint
+            )
+
+
+def _are_close(first: Sequence[Any], second: Sequence[Any], tolerance: float) -> bool:
+    """In norm, and no tensor is held tighter than the rounding of the largest."""
+    if [x.shape for x in first] != [x.shape for x in second]:
+        return False
+    with _plainly():
+        pairs = [
+            [widened(x.detach().to_dense() if is_inexact(x) else x.double()).nan_to_num(0, 0, 0) for x in pair]
+            for pair in zip(first, second, strict=True)
+        ]
+        errors, sizes = [float((a - b).norm()) for a, b in pairs], [float(b.norm()) for _, b in pairs]
+    return not any(
+        error > tolerance * (size + tolerance * max(sizes)) for error, size in zip(errors, sizes, strict=True)
+    )

@@ -1,0 +1,167 @@
+"""A call of a function that is not the user's, for scripts and for traced references alike."""
+
+from __future__ import annotations
+
+from types import ModuleType
+
+from tcalc.errors import DTypeError, ShapeError, blaming
+from tcalc.graph.node import Node
+from tcalc.interpreter import arguments
+from tcalc.interpreter.library.host import Host
+from tcalc.interpreter.ownership import Operation, adopted, kept_like, library_of, python_numbers
+from tcalc.interpreter.values import MATH, PYTHON, Builtin, Value, as_tensor, frozen, mapped, mutables_in
+from tcalc.libraries import numpy_rules
+from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
+from tcalc.libraries.table import Updating
+from tcalc.ops.pointwise.logic import where
+from tcalc.ops.registry import Function
+from tcalc.ops.shape.views import broadcast_to
+from tcalc.ops.sparse.tensor import Sparse
+from tcalc.ops.variables import detach
+
+_READING_DATA = {"tensor", "new_tensor", "Tensor", "full", "full_like", "new_full", "arange", "linspace", "logspace"}
+"""PyTorch reads the numbers in their arguments, and no gradient passes."""
+_IN_ANY_ORDER = ("linalg", "fourier")
+"""The modules whose results may lie in memory column by column."""
+
+
+def pytorch() -> ModuleType:
+    """Its table is imported on use."""
+    from tcalc.libraries import pytorch
+
+    return pytorch
+
+
+def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host: Host) -> Value:
+    """`positional` starts with a method's owner. A change in place gives the new value, which a name may need."""
+    function, operands = callee.function, mutables_in([*positional, *named.values()])
+    if callee.library == PYTHON:
+        return arguments.call(function, positional, named, host)
+    if callee.library == MATH:
+        return arguments.call(function, [mapped(x, _for_math) for x in positional], frozen(named), host)
+    named = dict(named)
+    out, mask = (None if key in function.signature.parameters else named.pop(key, None) for key in ("out", "where"))
+    named |= {"where": mask} if out is None and mask is not None else {}
+    library, sharing, requires_grad = callee.library or library_of(operands), callee.sharing, False
+    if library == NUMPY and library_of(operands) == PYTORCH and numpy_rules.ufunc_for(function):
+        library = PYTORCH  # A tensor wraps the result of a ufunc.
+    if callee.library == PYTORCH:
+        requires_grad = _takes_flag(named, "requires_grad", host)
+        sharing = Sharing.IN_PLACE if _takes_flag(named, "inplace", host) else sharing
+        named = _in_our_words(function, named)
+    elif library == PYTORCH and not callee.library and not any(isinstance(x, Sparse) for x in positional):
+        function = pytorch().pointwise.PROMOTING.get(function.name, function)
+    if "copy" in named and (callee.library == PYTORCH or function.name in ("array", "astype", "reshape")):
+        is_shared = named["copy"] is None or not _takes_flag(named, "copy", host)
+        sharing = (Sharing.UNLESS_COMPUTED if sharing is Sharing.COPY else sharing) if is_shared else Sharing.COPY
+    operation = Operation(host.libraries, operands, library)
+    is_numpys = library == NUMPY and (callee.library or callee.owner is not None or numpy_rules.ufunc_for(function))
+    prepared = numpy_rules.prepared if is_numpys else None
+    result = arguments.call(function, frozen(positional), frozen(named), host, prepared)
+    first = next((x for x in (*positional, *named.values()) if not isinstance(x, str)), None)
+    if out is not None:
+        return changed(operation, out, _into(as_tensor(out), result, mask), "out")
+    if sharing is Sharing.IN_PLACE:
+        return changed(operation, first, result, callee.spelling)
+    if sharing is Sharing.REARRANGING and isinstance(first, Mutable):
+        first.rearrange(result)
+        return first
+    if isinstance(result, Updating):
+        result = _updated(result, operands, host)
+    if not library:
+        return adopted(result, host.libraries) if function.name == "load" else operation.result(result)
+    if library == PYTORCH and _reads_data(callee, first) and any(x.requires_grad for x in operands):
+        result = detach(result)
+    if library == NUMPY and function.module.endswith("random") and isinstance(result, Node) and not result.shape:
+        return python_numbers(result)
+    result = _owned(operation, callee, sharing, result, first, named, host)
+    if requires_grad:
+        require_grad(result, host)
+    return result
+
+
+def _owned(
+    operation: Operation,
+    callee: Builtin,
+    sharing: Sharing,
+    value: Value,
+    first: Value,
+    named: dict[str, Value],
+    host: Host,
+) -> Value:
+    function = callee.function
+    is_regular = "order" not in named and (
+        function.name in ("matmul", "dot", "outer") or not any(word in function.module for word in _IN_ANY_ORDER)
+    )
+    may_share = sharing not in (Sharing.COPY, Sharing.PYTHON)
+    result = operation.result(
+        value, Sharing.COPY if may_share and not mutables_in([first]) else sharing, is_regular=is_regular
+    )
+    for tensor in mutables_in([result]):
+        tensor.is_scalar &= function.name not in numpy_rules.MAKING_ARRAYS
+        if may_share and host.libraries.imported and isinstance(first, Node) and not first.dtype.bare:
+            tensor.memory.is_borrowed = True
+    return result
+
+
+def _for_math(value: Value) -> Value:
+    if not isinstance(value, Mutable):
+        return value
+    return python_numbers(detach(value.node) if value.library == PYTORCH else value.node)
+
+
+def _takes_flag(named: dict[str, Value], name: str, host: Host) -> bool:
+    with blaming():
+        return name in named and arguments.CONVERTERS["bool"](named.pop(name), host)
+
+
+def _in_our_words(function: Function, named: dict[str, Value]) -> dict[str, Value]:
+    parameters, renamed = list(function.signature.parameters), {}
+    for name, value in named.items():
+        if name in parameters or name not in pytorch().WITHOUT_EFFECT:
+            own = pytorch().parameter_for(name, parameters)
+            renamed[own if own and own not in named else name] = value
+    return renamed
+
+
+def _reads_data(callee: Builtin, first: Value) -> bool:
+    name = callee.function.name
+    return name in _READING_DATA or (name in ("as_tensor", "asarray") and not isinstance(first, Mutable))
+
+
+def require_grad(tensor: Value, host: Host, *, is_required: bool = True) -> None:
+    if not isinstance(tensor, Mutable) or (is_required and not tensor.dtype.is_inexact):
+        raise DTypeError("only a tensor of floats or complex numbers can require a gradient", hint="write 1. for 1")
+    if tensor.requires_grad and not tensor.leaf and not is_required:
+        raise DTypeError("only a leaf can stop requiring a gradient", hint="write x.detach()")
+    if tensor.requires_grad != is_required:
+        tensor.require_grad(is_required=is_required)
+        host.libraries.watched.add(tensor)
+
+
+def changed(operation: Operation, target: Value, value: Value, what: str, hint: str = "") -> Value:
+    """A library's tensor takes the value. The calculator's never changes, so this is what replaces it."""
+    with blaming():
+        new = kept_like(as_tensor(target), as_tensor(value), what, hint)
+    if isinstance(target, Mutable) and not target.is_scalar:
+        return operation.write(target, new)
+    return operation.result(new) if operation.library == PYTORCH or isinstance(target, Mutable) else new
+
+
+def _into(out: Node, result: Value, mask: Value) -> Node:
+    """What `out=` holds after the call, under its `where=`."""
+    try:
+        result = broadcast_to(as_tensor(result), out.shape)
+    except ShapeError:
+        raise ShapeError(f"the result has shape {as_tensor(result).shape}, and out has {out.shape}") from None
+    return result if mask is None else where(as_tensor(mask), result, out)
+
+
+def _updated(updating: Updating, operands: list[Mutable], host: Host) -> Node:
+    by_node = {x.node: x for x in operands}
+    for old, new in updating.updates.items():
+        if old in by_node:
+            by_node[old].write(new, is_recorded=False)
+        else:
+            host.notify("running statistics that are the calculator's never change; make them with torch.tensor")
+    return updating.result

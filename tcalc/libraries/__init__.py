@@ -1,0 +1,1 @@
+"""What NumPy and PyTorch mean: their tensors, which change in place, and their functions and dtypes."""

@@ -1,0 +1,25 @@
+"""What a program has told the libraries so far."""
+
+from __future__ import annotations
+
+from weakref import WeakSet
+
+from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable
+
+
+class Libraries:
+    def __init__(self) -> None:
+        self.imported: frozenset[str] = frozenset()
+        """With any import, the program is Python's: its lists are no tensors, and `sum` is not NumPy's."""
+        self.records = True
+        """False under `no_grad`."""
+        self.watched: WeakSet[Mutable] = WeakSet()
+        """The tensors whose `grad` a backward pass fills."""
+        self.steps = 0
+        """How many gradient steps were taken."""
+
+    @property
+    def of_inputs(self) -> str:
+        """The library that inputs and files belong to, if only one was imported."""
+        found = self.imported & {NUMPY, PYTORCH}
+        return next(iter(found)) if len(found) == 1 else ""
