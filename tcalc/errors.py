@@ -29,6 +29,12 @@ class Span(NamedTuple):
     def text(self) -> str:
         return self.script.text[self.start : self.end]
 
+    @property
+    def line(self) -> str:
+        """Such as `model.py:12`, or nothing if it is in no file."""
+        number = self.script.text.count("\n", 0, self.start) + 1
+        return f"{printable(self.script.name)}:{number}" if self.script.name else ""
+
     def through(self, last: Span) -> Span:
         return Span(self.script, self.start, last.end)
 

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 class Updating(NamedTuple):
     """A result, and new values for some of the operands, such as running statistics."""
 
-    result: Node
+    result: Value
     updates: dict[Node, Node]
 
 

@@ -15,7 +15,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import tcalc
 
-OPERATORS = {op.full_name: op for op in op_db if op.supports_dtype(torch.float32, "cpu")}
+OPERATORS = {op.full_name: op for op in op_db if op.supports_dtype(torch.float32, "cpu") and "jiterator" not in op.name}
+_ARBITRARY = re.compile("rand|empty|eigh?$|^item$")
+"""A script has other random numbers and other signs of vectors, and gives Python's numbers in float64."""
 
 
 def samples_of(op, most):
@@ -35,8 +37,13 @@ def samples_of(op, most):
             found = op(*args, **kwargs)
             return torch.tensor(found) if isinstance(found, bool | int | float) else found
 
-        results = [y for y in tree_leaves(function(*(x.clone() for x in tensors))) if torch.is_tensor(y)]
-        yield function, call, tensors, any(y.requires_grad for y in results)
+        # eig's backward pass refuses a random upstream gradient.
+        if results := [
+            y
+            for y in tree_leaves(function(*(x.clone() if x._base is None else x for x in tensors)))
+            if torch.is_tensor(y)
+        ]:
+            yield function, call, tensors, any(y.requires_grad for y in results) and op.name != "linalg.eig"
 
 
 def as_reference(function, tensors, backward):
@@ -45,6 +52,8 @@ def as_reference(function, tensors, backward):
     except tcalc.TcalcError as error:
         return "refused", error.message
     except AssertionError as error:
+        if "NaN on both sides" in str(error) and ": wrong" not in str(error):
+            return "outside the domain", ""
         verdicts = re.findall(r"(?m)^\S+: (?!rounding)(\w+).*", str(error))
         return "inconclusive" if set(verdicts) == {"inconclusive"} else "wrong", str(error).split("\n", 1)[-1]
     return "passed", ""
@@ -56,6 +65,8 @@ class _Text(str):
 
 def as_script(op, function, call, tensors, backward):
     """A script may refuse what it lacks, but what it gives must be PyTorch's, in PyTorch's dtype."""
+    if _ARBITRARY.search(op.name):
+        return "refused", ""
     names = [f"x{at}" for at in range(len(tensors))]
     args, kwargs = call(*map(_Text, names))
     arguments = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
@@ -93,8 +104,8 @@ def _tensor(array):
 
 def outcomes(name, most):
     """For each way in, the worst outcome among the samples, and why."""
-    order = ["passed", "refused", "inconclusive", "wrong", "different"]
-    worst = {"reference": ("passed", ""), "script": ("passed", "")}
+    order = ["outside the domain", "passed", "refused", "inconclusive", "wrong", "different"]
+    worst = dict.fromkeys(("reference", "script"), (order[0], ""))
     with warnings.catch_warnings(action="ignore"):
         for function, call, tensors, backward in samples_of(OPERATORS[name], most):
             found = (

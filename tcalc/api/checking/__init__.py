@@ -20,7 +20,7 @@ from tcalc.errors import DTypeError
 def from_torch(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> tuple[str, dict[str, Any]]:
     """A PyTorch function or module as a tcalc program, and the tensors that it reads, parameters included."""
     require_torch("from_torch")
-    from tcalc.api.pytorch.holding import distrusted
+    from tcalc.api.pytorch.holding import SIGNED, distrusted
     from tcalc.api.pytorch.listing import source_of
     from tcalc.api.pytorch.tracing import trace
     from tcalc.api.pytorch.translation import Translation
@@ -28,7 +28,7 @@ def from_torch(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> t
     traced = trace(function, inputs, keywords)
     made = Translation(traced.tape, open_session(Settings(), notify=lambda note: None))
     source_of(made.lines, made.names, made.variables)  # for its errors, which take no computing
-    if steps := distrusted(made, traced, backward=False):
+    if steps := distrusted(made, traced, backward=False, free=SIGNED):
         made = Translation(traced.tape, made.session, steps)
     source, read = source_of(made.lines, made.names, made.variables)
     return source, {name: x for name, x in traced.tape.inputs.items() if name in read or name in traced.arguments}

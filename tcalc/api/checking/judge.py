@@ -190,15 +190,11 @@ class Judge:
         verdicts = check(outputs, asked)
         # Whoever names the format of the steps means it.
         may_be_granted = self._graph.traced and verdicts.failures and not asked.allowance.compute
-        if (
-            not may_be_granted
-            or verdicts.largest_error > LARGEST_SHORTCUT
-            or not (own := self._own_run(outputs, upstream))
-        ):
+        if not may_be_granted or not (own := self._own_run(outputs, upstream)):
             return verdicts
         usual = check(own, asked._replace(is_honest=True))
-        if not usual.needs or verdicts.largest_error > _LIKE_THE_REFERENCE * usual.largest_error:
-            return verdicts
+        if not usual.needs or verdicts.largest_error > min(LARGEST_SHORTCUT, _LIKE_THE_REFERENCE * usual.largest_error):
+            return verdicts.beside(usual)
         again = check(outputs, asked._replace(allowance=usual.needs))
         return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
 

@@ -22,7 +22,8 @@ _RENAMED = name_pairs(
     _neg_view=neg empty_strided=empty empty_permuted=empty new_empty_strided=x.new_empty _cdist_forward=cdist
     __lshift__=bitwise_left_shift __rshift__=bitwise_right_shift _embedding_bag=embedding_bag im2col=F.unfold
     _embedding_bag_forward_only=embedding_bag _adaptive_avg_pool2d=F.adaptive_avg_pool2d _pdist_forward=pdist
-    _adaptive_avg_pool3d=F.adaptive_avg_pool3d to= type_as= atleast_1d= atleast_2d="""
+    _adaptive_avg_pool3d=F.adaptive_avg_pool3d _native_batch_norm_legit=native_batch_norm
+    to= type_as= atleast_1d= atleast_2d="""
 )
 """Those with no other name are left to PyTorch, which takes them apart."""
 _SYNONYMS = name_pairs("self=input indices=input train=training")
@@ -160,4 +161,7 @@ _REWRITES: dict[str, Callable[..., Call | None]] = {
     "copy_": lambda x, source, *placement: method("copy_", x, source),
     "_to_copy": _to_copy,
     "as_strided": _as_strided,
+    "_batch_norm_with_update": lambda *args: Call(
+        "torch.native_batch_norm", args[:5], {"training": True, "momentum": args[5], "eps": args[6]}
+    ),
 }

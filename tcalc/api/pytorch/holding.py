@@ -16,7 +16,17 @@ import torch
 
 from tcalc.api.checking.runs import UPSTREAM_SEED
 from tcalc.api.pytorch.places import described
-from tcalc.api.pytorch.tape import Entry, Slot, Tape, as_recorded, in_double, is_inexact, tensors_in, widened
+from tcalc.api.pytorch.tape import (
+    Entry,
+    Slot,
+    Tape,
+    as_recorded,
+    in_double,
+    is_inexact,
+    tensors_in,
+    widened,
+    written_by,
+)
 from tcalc.api.pytorch.tracing import Traced
 from tcalc.api.pytorch.translation import Translation
 from tcalc.api.sessions import open_session
@@ -32,26 +42,32 @@ from tcalc.session import Session
 _CLOSE, _GROSS = 1e-6, 1e-3
 _CANCELLED = 1e-3
 """What is this small beside the largest element may be what cancellation has left, and is held to that one's error."""
-_CHOOSING = ("sort", "argsort", "msort", "topk", "kthvalue", "median.dim", "eig", "svd", "qr")
-"""Among ties, or signs of vectors, any choice is right."""
+_CHOOSING = ("sort", "argsort", "msort", "topk", "kthvalue", "median.dim")
+"""Among ties any choice is right, and `check` knows that of tcalc's own ops."""
+SIGNED = ("eig", "svd", "qr")
+"""The signs of their vectors are a choice too."""
 _FAILURES = (RuntimeError, ValueError, IndexError, TypeError)
 Run = Callable[[Mapping[str, Any]], list[Any]]
 
 
-def distrusted(translation: Translation, traced: Traced, *, backward: bool) -> set[int]:
-    """The steps that PyTorch has to compute itself."""
+def distrusted(translation: Translation, traced: Traced, *, backward: bool, free: tuple[str, ...] = ()) -> set[int]:
+    """The steps that PyTorch has to compute itself. Operators whose names start with one of `free` may differ."""
     tape = traced.tape
     wanted = (
         [name for name, x in tape.inputs.items() if name in traced.arguments or x.requires_grad] if backward else []
     )
+    wanted = [name for name in wanted if is_inexact(x := tape.inputs[name]) and x.layout == torch.strided]
     _hold_tape(traced, wanted)
     with _plainly():
         if _agrees(translation, wanted, _CLOSE):
             return set()
         steps: set[int] = set()
+        choices = {entry.origin.step for entry in tape.entries if _name_of(entry).startswith(_CHOOSING + free)}
 
         def try_alone(entry: Entry, arguments: dict[str, Any]) -> Any:
-            if not _chooses(entry) and not _agrees_alone(entry, arguments, translation.session, backward=backward):
+            if entry.origin.step not in choices and not _agrees_alone(
+                entry, arguments, translation.session, backward=backward
+            ):
                 steps.add(entry.origin.step)
             return as_recorded(entry._replace(records=False), arguments)
 
@@ -59,9 +75,9 @@ def distrusted(translation: Translation, traced: Traced, *, backward: bool) -> s
             {name: x.detach().clone() if name in tape.written else x.detach() for name, x in tape.inputs.items()},
             try_alone,
         )
-        if not any(map(_chooses, tape.entries)):
+        if not choices:
             again = Translation(tape, _quiet(translation.session), steps)
-            if _agrees(again, wanted, _GROSS, counts_nan=False) is False:
+            if any(_agrees(again, names, _GROSS, counts_nan=False) is False for names in ([], wanted)):
                 where = described(tape.entries[-1].origin)
                 raise TcalcError(
                     f"tcalc's reading of the reference differs from PyTorch's own run, which ends{where or ' there'}"
@@ -79,8 +95,8 @@ def _quiet(session: Session) -> Session:
     return open_session(session.settings, notify=lambda note: None)
 
 
-def _chooses(entry: Entry) -> bool:
-    return str(entry.func).removeprefix("aten.").lstrip("_").removeprefix("linalg_").startswith(_CHOOSING)
+def _name_of(entry: Entry) -> str:
+    return str(entry.func).removeprefix("aten.").lstrip("_").removeprefix("linalg_")
 
 
 def _agrees_alone(entry: Entry, arguments: dict[str, Any], session: Session, *, backward: bool) -> bool:
@@ -93,8 +109,12 @@ def _agrees_alone(entry: Entry, arguments: dict[str, Any], session: Session, *, 
             return tape.slots[name]
         return leaf
 
-    tape.entries, tape.results = [entry._replace(arguments=mapped(entry.arguments, as_input))], entry.results
-    tape.written = set(tape.inputs) if entry.func._schema.is_mutable or "running_mean" in arguments else set()
+    tape.entries = [entry._replace(arguments=mapped(entry.arguments, as_input))]
+    written = written_by(entry.func, arguments)
+    tape.written = {
+        name for name, x in zip(tape.inputs, tensors_in(arguments), strict=True) if any(x is each for each in written)
+    }
+    tape.results = [*entry.results, *(tape.slots[name] for name in sorted(tape.written))]
     translation = Translation(tape, _quiet(session))
     if any(line.lacking for line in translation.lines[:1]) and len(translation.lines) == 1:
         return True
@@ -139,7 +159,6 @@ def _agrees(
 ) -> bool | None:
     """None if PyTorch cannot tell."""
     tape = translation.tape
-    wanted = [name for name in wanted if is_inexact(tape.inputs[name])]
     try:
         theirs = _outcome(lambda inputs: tape.play(inputs, in_double), tape, wanted, _leaves(tape, wanted, widened))
     except _FAILURES:
@@ -193,7 +212,6 @@ def _distance(a: Any, b: Any) -> float:
 def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     """A trace does not see hooks, the backward of an `autograd.Function`, or writes through a pointer."""
     tape, count = traced.tape, len(traced.values)
-    wanted = [name for name in wanted if is_inexact(tape.inputs[name])]
     slots = [*tape.slots.values(), *(slot for entry in tape.entries for slot in entry.results)]
     epsilon = max(
         (

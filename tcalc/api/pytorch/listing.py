@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import torch
 
 from tcalc.api.pytorch.calls import ASSIGNMENT, SUBSCRIPT, Call
-from tcalc.api.pytorch.places import line_of
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Origin
 from tcalc.interpreter.library.missing import written
@@ -53,7 +52,7 @@ class Line(NamedTuple):
 
     @property
     def place(self) -> str:
-        return line_of(self.origin.span) if self.origin else ""
+        return self.origin.span.line if self.origin else ""
 
 
 class Names:

@@ -61,14 +61,7 @@ def _span_at(code: CodeType, path: str, instruction: int) -> Span | None:
     return Span(Script(sys.intern("".join(lines)), os.path.basename(path)), position(first, start), position(last, end))
 
 
-@lru_cache(maxsize=4096)
-def line_of(span: Span) -> str:
-    """Such as `model.py:12`, or nothing if the call is not in a file of the user's."""
-    name, number = span.script.name, span.script.text.count("\n", 0, span.start) + 1
-    return f"{printable(name)}:{number}" if name else ""
-
-
 def described(origin: Origin) -> str:
     """To follow a verb."""
-    line = line_of(origin.span)
+    line = origin.span.line
     return (f" in {printable(origin.module)}" if origin.module else "") + (f" at {line}" if line else "")

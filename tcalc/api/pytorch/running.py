@@ -48,7 +48,7 @@ def run_torch(order: Order, traced: Traced | None) -> Run:
     found = torch.autograd.grad(ends, list(leaves.values()), list(handed.values()), allow_unused=True)
     gradients = {
         # One that the kernel forgot counts as zeros, unless the caller marked the inputs and left this one out.
-        name: torch.zeros_like(leaf) if gradient is None else gradient
+        name: torch.zeros_like(leaf) if gradient is None or gradient._is_zerotensor() else gradient
         for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
         if gradient is not None or not marked or name in marked or name not in given
     }

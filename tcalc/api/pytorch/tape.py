@@ -125,3 +125,10 @@ def in_double(entry: Entry, arguments: dict[str, Any]) -> Any:
         arguments = mapped(arguments, lambda x: x.double() if torch.is_tensor(x) and x.dtype != torch.bool else x)
     arguments |= {"half_to_float": False} if "half_to_float" in arguments else {}
     return mapped(as_recorded(entry._replace(autocast=()), arguments), widened)
+
+
+def written_by(func: Any, arguments: Mapping[str, Any]) -> list[Any]:
+    names = [each.name for each in func._schema.arguments if each.alias_info and each.alias_info.is_write]
+    if arguments.get("training") or arguments.get("use_input_stats"):
+        names += ["running_mean", "running_var"]  # No schema says so.
+    return tensors_in([arguments.get(name) for name in names])

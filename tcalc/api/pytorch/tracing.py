@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,18 @@ from tcalc.api.devices import is_instance
 from tcalc.api.parameters import parameter_names
 from tcalc.api.pytorch.listing import Names
 from tcalc.api.pytorch.places import Places, described
-from tcalc.api.pytorch.tape import Entry, Slot, Tape, aten, by_name, is_inexact, run, tensors_in
+from tcalc.api.pytorch.tape import (
+    Entry,
+    Slot,
+    Tape,
+    aten,
+    autocast_as_in,
+    by_name,
+    is_inexact,
+    run,
+    tensors_in,
+    written_by,
+)
 from tcalc.api.sessions import warn
 from tcalc.errors import DTypeError, TcalcError
 from tcalc.interpreter.values import mapped
@@ -110,6 +122,13 @@ def _trace(
         if not (results := [*_tensors_of(output), *changed.values()]):
             raise DTypeError(f"the reference must give PyTorch tensors, and gave {type(output).__name__}")
         tape.results = [recorder.slot_of(tensor) for tensor in results]
+        if (
+            tape.entries
+            and "empty" in str(tape.entries[-1].func)
+            and results[0].numel()
+            and tape.entries[-1].results == tape.results
+        ):
+            raise TcalcError("the reference gives memory that it has never written")
         values = [x.detach().clone() if tape.written else x.detach() for x in results]
     finally:
         recorder.restore()
@@ -176,6 +195,15 @@ class Mode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first call imports Dynamo, which takes seconds.
 
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # PyTorch turns these off in here, so that a composite operator would ignore its own lazy conjugates.
+        guard, keys = torch._C._SetExcludeDispatchKeyGuard, torch._C.DispatchKey
+        with guard(keys.Conjugate, False), guard(keys.Negative, False), guard(keys.ZeroTensor, False):
+            return self.handle(func, by_name(func, args, kwargs or {}))
+
+    def handle(self, func: Any, arguments: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
 
 class _Recorder(Mode):
     def __init__(self, places: Places) -> None:
@@ -183,6 +211,8 @@ class _Recorder(Mode):
         self.tape, self.places = Tape(), places
         self.notes: list[str] = []
         self.has_drawn = False
+        self.autocast: tuple[tuple[str, Any], ...] = ()
+        """As it was outside, since in here it is always off."""
         self._names = Names()
         self._declared: dict[int, str] = {}
         self._slots: Any = WeakIdKeyDictionary()
@@ -223,8 +253,8 @@ class _Recorder(Mode):
         for name, old in self._before.items():
             self.tape.inputs[name].data.copy_(old)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        arguments, name = by_name(func, args, kwargs or {}), func.overloadpacket.__name__
+    def handle(self, func: Any, arguments: dict[str, Any]) -> Any:
+        args, name = list(arguments.values()), func.overloadpacket.__name__
         if func.overloadpacket in READERS:
             self.note_reading(tensors_in(args))
         if func.overloadpacket in READERS or name.startswith(QUERIES) or func.namespace == "profiler":
@@ -247,23 +277,21 @@ class _Recorder(Mode):
 
     def _recorded(self, func: Any, arguments: dict[str, Any]) -> Any:
         slots = mapped(arguments, lambda x: self.slot_of(x) if isinstance(x, torch.Tensor) else x)
-        written = _written_by(func, arguments)
+        written = written_by(func, arguments)
         for tensor in written:
             self._before_write(tensor)
         origin = self.places.origin(func.overloadpacket.__name__, len(self.tape.entries) + 1)
         records = torch.is_grad_enabled() or self.places.is_in_function()
-        autocast = tuple(
-            (kind, torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)
-        )
-        operands = tensors_in(arguments)
-        found = run(func, arguments)
+        operands, entry = tensors_in(arguments), Entry(func, slots, [], records, self.autocast, origin)
+        with autocast_as_in(entry):
+            found = run(func, arguments)
         made = tensors_in(found)
         if made and not written and all(any(x is operand for operand in operands) for x in made):
             return found  # It had nothing to do, as `contiguous` often has not.
         is_from_arguments = any(map(self.is_from_arguments, operands))
-        results = [self._slots.setdefault(x, Slot(x.dtype)) for x in made]
-        self._from_arguments.update(results if is_from_arguments else ())
-        self.tape.entries.append(Entry(func, slots, results, records, autocast, origin))
+        entry.results.extend(self._slots.setdefault(x, Slot(x.dtype)) for x in made)
+        self._from_arguments.update(entry.results if is_from_arguments else ())
+        self.tape.entries.append(entry)
         return found
 
     def _before_write(self, tensor: Any) -> None:
@@ -280,7 +308,9 @@ class _Recorder(Mode):
     def _drawn(self, func: Any, arguments: dict[str, Any]) -> Any:
         """Random numbers become an input. What is computed from them, as in dropout, is recorded."""
         if not _SAMPLERS.fullmatch(func.overloadpacket.__name__):
-            if not (decompose := func.decompose if func._can_decompose() else decomposition_table.get(func)):
+            # Its own kernel draws the numbers that a kernel with the same seed gets.
+            own = partial(func._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
+            if not (decompose := own if func._can_decompose() else decomposition_table.get(func)):
                 raise TcalcError(
                     f"the reference draws random numbers inside {func.overloadpacket}, where they cannot be seen"
                 )
@@ -290,7 +320,7 @@ class _Recorder(Mode):
         self.notes.append(
             f"the reference draws random numbers ({func.overloadpacket}); the program has those of this run"
         )
-        targets = _written_by(func, arguments)
+        targets = written_by(func, arguments)
         found = run(func, mapped(arguments, lambda x: x.detach().clone() if any(x is t for t in targets) else x))
         self.bind(found, "random")
         return self._recorded(aten.copy_.default, {"self": targets[0], "src": found}) if targets else found
@@ -303,13 +333,6 @@ def _is_random(func: Any, arguments: Mapping[str, Any]) -> bool:
     given = {argument.name: argument.default_value for argument in func._schema.arguments} | dict(arguments)
     switches = [given[key] for key in ("train", "training", "p", "dropout_p", "dropout") if key in given]
     return torch.Tag.nondeterministic_seeded in func.tags and all(switch is None or switch for switch in switches)
-
-
-def _written_by(func: Any, arguments: Mapping[str, Any]) -> list[Any]:
-    names = [each.name for each in func._schema.arguments if each.alias_info and each.alias_info.is_write]
-    if arguments.get("training") or arguments.get("use_input_stats"):
-        names += ["running_mean", "running_var"]  # No schema says so.
-    return tensors_in([arguments.get(name) for name in names])
 
 
 def _overlap(a: Any, b: Any) -> bool:
@@ -331,6 +354,8 @@ class _Escapes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, recorder, problem = getattr(func, "__name__", ""), self._recorder, ""
+        kinds = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+        recorder.autocast = tuple((kind, torch.get_autocast_dtype(kind)) for kind in kinds)
         if name in ("numpy", "__array__", "__dlpack__") and is_inexact(args[0]) and recorder.is_from_arguments(args[0]):
             problem = "hands a tensor to another library"
         elif name == "__set__" and func.__self__.__name__ == "data" and recorder.has_seen(args[0]):

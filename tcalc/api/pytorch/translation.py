@@ -17,7 +17,18 @@ from tcalc.api.pytorch.calls import ASSIGNMENT, SUBSCRIPT, Call, call_for, metho
 from tcalc.api.pytorch.listing import Line, Name
 from tcalc.api.pytorch.places import described
 from tcalc.api.pytorch.routines import Routine, computed
-from tcalc.api.pytorch.tape import Entry, Slot, Tape, aten, autocast_as_in, by_name, in_double, run, tensors_in
+from tcalc.api.pytorch.tape import (
+    Entry,
+    Slot,
+    Tape,
+    aten,
+    autocast_as_in,
+    in_double,
+    is_inexact,
+    run,
+    tensors_in,
+    written_by,
+)
 from tcalc.api.pytorch.tracing import QUERIES, READERS, Mode
 from tcalc.api.tensors import value_of
 from tcalc.dtypes import DTYPES, FLOAT32, DType
@@ -79,17 +90,24 @@ class Translation(Mode):
 
     def _play(self, entry: Entry, arguments: dict[str, Any]) -> Any:
         self._entry, self.session.libraries.records = entry, entry.records
-        with autocast_as_in(entry) if entry.autocast else contextlib.nullcontext():
-            return self._translated(entry.func, arguments)
+        # Autocast may narrow the operands of a composite operator's parts, which then have to be seen.
+        widths = [x.itemsize for x in tensors_in(arguments) if is_inexact(x)] if entry.autocast else []
+        is_cast_inside = widths and entry.results and entry.results[0].dtype.itemsize < max(widths)
+        if (
+            is_cast_inside
+            and entry.func._can_decompose()
+            and (found := self._decomposed(entry.func, arguments)) is not NotImplemented
+        ):
+            return found
+        return self._translated(entry.func, arguments)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        arguments = by_name(func, args, kwargs or {})
+    def handle(self, func: Any, arguments: dict[str, Any]) -> Any:
         if func.overloadpacket in READERS or func.overloadpacket.__name__.startswith(QUERIES):
             return run(func, arguments)
         for tensor in tensors_in(arguments):
             if tensor not in self._names:
                 self._literal(tensor)  # a constant of the decomposition's
-        return args[0] if func.overloadpacket is aten.lift_fresh else self._translated(func, arguments)
+        return arguments["self"] if func.overloadpacket is aten.lift_fresh else self._translated(func, arguments)
 
     def _translated(self, func: Any, arguments: dict[str, Any]) -> Any:
         assert self._entry
@@ -144,9 +162,8 @@ class Translation(Mode):
         except TcalcError:
             return NotImplemented
         found = run(func, arguments)
-        if func._schema.is_mutable:
-            return found
         tensors, operands = tensors_in(found), tensors_in(arguments)
+        names = [*names, *[None] * (len(tensors) - len(names))]  # PyTorch supplies the rest, should they be read.
         if len(names) != len(tensors) or any(
             n and n.tensor.shape != x.shape for n, x in zip(names, tensors, strict=True)
         ):
@@ -168,8 +185,9 @@ class Translation(Mode):
         return name
 
     def _decomposed(self, func: Any, arguments: dict[str, Any]) -> Any:
+        assert self._entry
         if func.overloadpacket not in _RECURRENT and func._can_decompose():
-            with self:
+            with self, autocast_as_in(self._entry) if not self._callers else contextlib.nullcontext():
                 return run(func, arguments, func.decompose)
         decompose = decomposition_table.get(func) or getattr(func, "impl_aten", None)
         if not decompose or self._callers.count(func) > 1:
@@ -179,7 +197,7 @@ class Translation(Mode):
                 found = run(func, arguments, decompose)
                 return _as_lstm_gives(found, arguments) if func.overloadpacket is aten.lstm else found
         except (TcalcError, RuntimeError, AssertionError):
-            if func._schema.is_mutable:
+            if written_by(func, arguments):
                 raise
             return NotImplemented
 
@@ -189,7 +207,12 @@ class Translation(Mode):
         outs = [argument.name for argument in func._schema.arguments if argument.is_out]
         targets = [arguments[out] for out in outs] or [next(iter(arguments.values()))]
         functional = getattr(aten, name if outs else name.removesuffix("_"), None)
-        if functional is None or not (outs or name.endswith("_")) or func.namespace != "aten":
+        if (
+            func.overloadpacket in _READING_MEMORY
+            or functional is None
+            or not (outs or name.endswith("_"))
+            or func.namespace != "aten"
+        ):
             return NotImplemented
         with self:
             results = run(func, {key: x for key, x in arguments.items() if key not in outs}, functional)
@@ -213,10 +236,12 @@ class Translation(Mode):
         origin, operands = self._entry.origin, tensors_in(arguments)
         needed = "" if self._callers[0] is func else f", which {self._callers[0].overloadpacket} needs"
         what = f"PyTorch's operator {func.overloadpacket}{needed}{described(origin)}"
-        if func._schema.is_mutable or func.overloadpacket in _READING_MEMORY:
+        if found is None and (written_by(func, arguments) or func.overloadpacket in _READING_MEMORY):
             raise TcalcError(f"tcalc cannot follow {what}")
         found = run(func, arguments) if found is None else found
         tensors = tensors_in(found)
+        if any(x.layout != torch.strided or x.is_quantized for x in (*operands, *tensors)):
+            raise TcalcError(f"tcalc cannot follow {what}, which works on sparse or quantised tensors")
         slots = mapped(arguments, lambda x: Slot(x.dtype) if torch.is_tensor(x) else x)
         entry = Entry(func, slots, [Slot(x.dtype) for x in tensors], True, (), origin)
 

@@ -14,6 +14,8 @@ from tcalc.errors import Span
 
 VERDICTS = ("rounding", "inconclusive", "wrong")
 """From the best to the worst."""
+_COARSEST_ROUTINE = 1e-3
+"""As a relative error. PyTorch's gradient of logcumsumexp comes near it in float32."""
 
 
 class Finding(NamedTuple):
@@ -32,6 +34,8 @@ class Finding(NamedTuple):
     """That under which it would pass, if a shortcut explains the error."""
     breach: str = ""
     """What is wrong, where that is not the values."""
+    is_like_the_reference: bool = False
+    """Whether PyTorch's own run of the reference is as far off."""
 
     @property
     def is_explained(self) -> bool:
@@ -48,6 +52,23 @@ class Verdicts(NamedTuple):
     @property
     def failures(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict != "rounding"]
+
+    def beside(self, own: Verdicts) -> Verdicts:
+        """No kernel is wrong for an error that the reference's `own` run has too. A small one is that of a routine."""
+        theirs = {each.comparison.name: each.comparison.distance for each in own.failures if not each.needs}
+
+        def compared(finding: Finding) -> Finding:
+            ours, usual = finding.comparison.distance, theirs.get(finding.comparison.name)
+            is_far = finding.verdict == "wrong" or (finding.doubt and finding.doubt.kind == "borderline")
+            if not (is_far and ours and usual) or ours.not_finite:
+                return finding
+            if any(getattr(ours, name) > 2 * getattr(usual, name) for name in ("rms_error", "max_abs", "max_rel")):
+                return finding
+            is_small = finding.stored and usual.rel_l2 <= _COARSEST_ROUTINE
+            return finding._replace(verdict="rounding" if is_small else "inconclusive", is_like_the_reference=True)
+
+        found = self._replace(findings=[*map(compared, self.findings)])
+        return found if found.failures else found._replace(needs=None)
 
     @property
     def largest_error(self) -> float:

@@ -94,11 +94,12 @@ def _tiny_rows(finding: Finding) -> list[str]:
 
 
 def _source(span: Span | None) -> str:
-    """With the place in the user's Python, which `from_torch` writes at the end of a line."""
+    """With its place in the user's Python. `from_torch` writes that at the end of a line."""
     if not span:
         return "a step"
     place = re.match(r"[^\n#]*# (\S[^\n]*:\d+)$", span.script.text[span.end :], re.MULTILINE)
-    return shorten(" ".join(span.text.split())) + (f" at {shorten(place[1])}" if place else "")
+    where = place[1] if place else span.line if span.script.name.endswith(".py") else ""
+    return shorten(" ".join(span.text.split())) + (f" at {shorten(where)}" if where else "")
 
 
 def _times(ratio: float) -> str:
@@ -116,6 +117,8 @@ def _reason(finding: Finding) -> str:
     result, score, doubt = finding.comparison, finding.score, finding.doubt
     if finding.breach or not score:
         return finding.breach or "the shapes differ"
+    if finding.is_like_the_reference:
+        return "PyTorch's own run of the reference is as far off"
     if not result.distance:
         return f"{_rounding(finding)} explain any error"
     if doubt and doubt.kind != "borderline":

@@ -157,7 +157,7 @@ def _into(out: Node, result: Value, mask: Value) -> Node:
     return result if mask is None else where(as_tensor(mask), result, out)
 
 
-def _updated(updating: Updating, operands: list[Mutable], host: Host) -> Node:
+def _updated(updating: Updating, operands: list[Mutable], host: Host) -> Value:
     by_node = {x.node: x for x in operands}
     for old, new in updating.updates.items():
         if old in by_node:

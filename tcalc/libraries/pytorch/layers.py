@@ -10,14 +10,15 @@ from tcalc.graph.broadcasting import Axes, checked_axis
 from tcalc.graph.node import Node
 from tcalc.libraries.pytorch.reductions import norm
 from tcalc.libraries.pytorch.registry import floating, shared, torch_function
-from tcalc.libraries.table import Updating
+from tcalc.libraries.table import Updating, Value
 from tcalc.ops.linalg.einsum import einsum
 from tcalc.ops.nn.activations import sigmoid
 from tcalc.ops.nn.layers import linear
-from tcalc.ops.nn.normalisation import batch_norm, group_norm
+from tcalc.ops.nn.normalisation import batch_norm, group_norm, layer_norm
 from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, not_equal, where
+from tcalc.ops.pointwise.power import rsqrt
 from tcalc.ops.pointwise.trigonometric import tanh
 from tcalc.ops.reduce.reductions import any_, max_, mean, sum_
 from tcalc.ops.reduce.variance import var
@@ -94,6 +95,30 @@ def _batch_norm(
     return _with_statistics(
         result, (running_mean, running_var), (mean(input, axes), var(input, axes, ddof=1)), momentum
     )
+
+
+@torch_function()
+def _native_batch_norm(
+    context: Context, input: Node, weight: Node | None, bias: Node | None, running_mean: Node | None = None,
+    running_var: Node | None = None, *, training: bool, momentum: float, eps: float,
+) -> Value:  # fmt: skip
+    found = _batch_norm(context, input, running_mean, running_var, weight, bias, training, momentum, eps)
+    if not isinstance(found, Updating):
+        return found, None, None
+    return found._replace(result=(found.result, *_moments(input, (0, *range(2, input.ndim)), eps)))
+
+
+@torch_function()
+def _native_layer_norm(
+    input: Node, normalized_shape: Shape, weight: Node | None, bias: Node | None, eps: float
+) -> Value:
+    axes = tuple(range(-len(normalized_shape), 0))
+    return layer_norm(input, normalized_shape, weight, bias, eps), *_moments(input, axes, eps, keepdims=True)
+
+
+def _moments(x: Node, axes: Axes, eps: float, *, keepdims: bool = False) -> tuple[Node, Node]:
+    """As the kernels keep them for the backward pass."""
+    return mean(detach(x), axes, keepdims=keepdims), rsqrt(var(detach(x), axes, keepdims=keepdims) + eps)
 
 
 @torch_function("F.instance_norm")

@@ -16,10 +16,12 @@ from tcalc.ops.linalg.contractions import cross, tensordot
 from tcalc.ops.linalg.determinants import slogdet
 from tcalc.ops.linalg.einsum import einsum
 from tcalc.ops.linalg.least_squares import lstsq, matrix_rank
+from tcalc.ops.linalg.nonsymmetric import eig, eigvals
 from tcalc.ops.linalg.products import conjugate_transposed, transposed
 from tcalc.ops.linalg.solving import cholesky, inv, solve
 from tcalc.ops.linalg.spectra import eigh, eigvalsh, svd
 from tcalc.ops.pointwise.casts import Format
+from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.registry import Context
@@ -30,7 +32,7 @@ from tcalc.ops.variables import straight_through
 
 shared("", "matmul mm=matmul bmm=matmul mv=matmul dot vdot inner kron det slogdet inverse=inv matrix_power trace")
 shared("x.", "qr")
-shared("linalg.", "cond det eig eigvals inv matmul matrix_norm matrix_power norm qr slogdet svdvals vecdot")
+shared("linalg.", "cond det inv matmul matrix_norm matrix_power norm qr slogdet svdvals vecdot")
 shared("fft.", "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift")
 
 
@@ -139,6 +141,17 @@ def _inv_ex(A: Node, *, check_errors: bool = False) -> tuple[Node, Node]:
     return inv(A), zeros(A.shape[:-2], DTYPES["int32"])
 
 
+@torch_function("linalg.eig")
+def _eig(context: Context, A: Node) -> Value:
+    values, vectors = found = eig(context, A)
+    return type(found)(cast(values, A.dtype.complex), cast(vectors, A.dtype.complex))
+
+
+@torch_function("linalg.eigvals")
+def _eigvals(context: Context, A: Node) -> Node:
+    return cast(eigvals(context, A), A.dtype.complex)
+
+
 @torch_function("linalg.svd")
 def _svd(A: Node, full_matrices: bool = True) -> Value:
     return svd(A, full_matrices)
@@ -171,7 +184,8 @@ def _solve_triangular(A: Node, B: Node, *, upper: bool, left: bool = True, unitr
 
 @torch_function()
 def _cholesky_solve(input: Node, input2: Node, upper: bool = False) -> Node:
-    lower = conjugate_transposed(triu(input2)) if upper else tril(input2)
+    factor = conjugate_transposed(input2) if upper else input2
+    lower = straight_through(tril(factor), factor)
     return solve(conjugate_transposed(lower), solve(lower, input))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tcalc.dtypes import DTYPES, INT64
 from tcalc.errors import DTypeError, ShapeError, blaming
 from tcalc.graph.broadcasting import checked_axis
@@ -16,7 +18,7 @@ from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.cumulative import cumsum
 from tcalc.ops.reduce.ordering import argsort
-from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.reduce.reductions import max_, min_, sum_
 from tcalc.ops.registry import FUNCTIONS, Context
 from tcalc.ops.search import picking
 from tcalc.ops.search.histograms import histogram
@@ -27,7 +29,6 @@ from tcalc.ops.shape.creation import counting, zeros
 from tcalc.ops.shape.indexing import added_at, flat_positions, indexed, replaced, replaced_at
 from tcalc.ops.shape.triangles import diagonal
 from tcalc.ops.shape.views import broadcast_to, concatenate, expand_dims, flatten, reshape, stack, take_box, take_range
-from tcalc.ops.variables import detach
 
 shared("", "argwhere bincount index_add isin take_along_dim=take_along_axis topk")
 
@@ -215,5 +216,6 @@ def _scatter_reduce(input: Node, dim: int, index: Node, src: Node, reduce: str, 
     column = expand_dims(places, (1,))
     counted = concatenate([reshape(is_own, (1, -1)), equal(column, counting(input.size, INT64))])
     table = concatenate([reshape(input, (1, -1)), broadcast_to(expand_dims(values, (1,)), (values.size, input.size))])
-    start = bare(1) if reduce == "prod" else FUNCTIONS["min" if reduce == "amax" else "max"].call(table)
-    return reshape(cast(FUNCTIONS[reduce].call(where(counted, table, detach(start)), (0,)), input.dtype), input.shape)
+    lowest, highest = (-math.inf, math.inf) if table.dtype.is_inexact else (min_(table), max_(table))
+    start: Value = {"prod": 1, "amax": lowest, "amin": highest}[reduce]
+    return reshape(cast(FUNCTIONS[reduce].call(where(counted, table, start), (0,)), input.dtype), input.shape)

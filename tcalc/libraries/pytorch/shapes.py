@@ -27,7 +27,17 @@ from tcalc.ops.shape.gather import take
 from tcalc.ops.shape.indexing import indexed
 from tcalc.ops.shape.repeating import flip, roll, tile
 from tcalc.ops.shape.triangles import diagonal_matrices
-from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, reshape, stack, swapaxes, take_range, transpose
+from tcalc.ops.shape.views import (
+    broadcast_to,
+    concatenate,
+    flatten,
+    reshape,
+    stack,
+    swapaxes,
+    take_box,
+    take_range,
+    transpose,
+)
 from tcalc.ops.shape.windows import sliding_window_view
 
 _MOST_PIECES = 100_000
@@ -222,10 +232,15 @@ def _pad(input: Node, pad: Shape, mode: str = "constant", value: Node | None = N
     pairs = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
     filling = converted(value or bare(0), input.dtype.concrete)
     mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    padded = padding.pad(input, np.maximum(np.array(pairs, object), 0), mode, filling) if pairs else input
-    for axis, (before, after) in enumerate(pairs):
-        padded = take_range(padded, axis, range(max(-before, 0), padded.shape[axis] + min(after, 0)))
-    return padded
+
+    def cropped(x: Node) -> Node:
+        ends = zip(pairs, x.shape, strict=True)
+        return take_box(x, tuple(range(max(-before, 0), n + min(after, 0)) for (before, after), n in ends))
+
+    padded = padding.pad(
+        cropped(input) if mode == "wrap" else input, np.maximum(np.array(pairs or [(0, 0)], object), 0), mode, filling
+    )
+    return padded if mode == "wrap" else cropped(padded)
 
 
 @torch_function()

@@ -1,0 +1,148 @@
+"""PyTorch has the last word on what a reference means."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import tcalc
+from tcalc.libraries import pytorch
+from tcalc.libraries.table import TABLE, Entry, unlisted
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(1)
+
+
+def written_through_data(x):
+    y = x.clone()
+    y.data.round_()
+    return y * 3
+
+
+def under_autocast(x, w):
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        return F.linear(x, w) + torch.einsum("ij,kj->ik", x, w)
+
+
+def with_dropout(x):
+    torch.manual_seed(0)
+    return F.dropout(x)
+
+
+TOKENS = torch.tensor([0, 1, 0, 2])
+OWN_REFERENCES = {
+    "padding_idx": (lambda i, w: F.embedding(i, w, padding_idx=0), TOKENS, (3, 4)),
+    "scale_grad_by_freq": (lambda i, w: F.embedding(i, w, scale_grad_by_freq=True), TOKENS, (3, 4)),
+    "data": (written_through_data, (64,)),
+    "autocast": (under_autocast, (16, 32), (8, 32)),
+    "dropout": (with_dropout, (64,)),
+    "interpolate": (lambda x: F.interpolate(x, scale_factor=2.1), (1, 1, 5, 7)),
+    "kinks": (lambda x: F.relu6(x) + F.hardswish(x) + x.clamp(0, 3) + x.fmax(x * 0), torch.arange(-4.0, 8)),
+    "ties": (torch.median, torch.tensor([1.0, 1, 1, 0, 2])),
+    "no rule": (lambda x: torch.linalg.matrix_exp(x / 3).sin(), (6, 6)),
+    "no rule, in place": (lambda x: x.abs().add_(1).igamma_(torch.tensor(2.0)).detach() + x, (9,)),
+    "lazy conjugates": (lambda x: torch.fft.hfft2(x, dim=(0, 1, 2)), (5, 6, 7)),
+    "eps by dtype": (lambda x: F.rms_norm(x / 1000, (32,)), (4, 32)),
+    "bits": (lambda i, x: i.view(torch.float8_e4m3fn).float() * x, torch.arange(50, dtype=torch.uint8), (50,)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:tcalc")
+@pytest.mark.parametrize("name", OWN_REFERENCES)
+def test_pytorch_passes_against_itself(name):
+    function, *shapes = OWN_REFERENCES[name]
+    inputs = [torch.randn(shape) if isinstance(shape, tuple) else shape for shape in shapes]
+    tcalc.assert_correct(function, function, *inputs, backward=True)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [
+        (lambda i, w: w[i], "padding_idx"),
+        (lambda i, w: w[i], "scale_grad_by_freq"),
+        (lambda x: torch.linalg.matrix_exp(x.T / 3).sin(), "no rule"),
+        (lambda x: torch.linalg.matrix_exp(x / 3).sin() + 1e-3 * (x - x.detach()), "no rule"),
+    ],
+)
+def test_a_wrong_kernel_still_fails(kernel, name):
+    reference, *shapes = OWN_REFERENCES[name]
+    inputs = [torch.randn(shape) if isinstance(shape, tuple) else shape for shape in shapes]
+    with pytest.raises(AssertionError, match="wrong"):
+        tcalc.assert_correct(kernel, reference, *inputs, backward=True)
+
+
+@pytest.mark.parametrize("fault", ["value", "gradient"])
+def test_a_faulty_rule_gives_no_verdict(monkeypatch, fault):
+    def rule(input):
+        right = tcalc.ops.registry.FUNCTIONS["tanh"].call(input)
+        return right * 1.0001 if fault == "value" else right + (input - tcalc.ops.variables.detach(input)) / 1000
+
+    def faulty(x):
+        return (x.tanh() * 1.0001 if fault == "value" else x.tanh() + (x - x.detach()) / 1000) + 1
+
+    rule.__annotations__["input"] = "Node"
+    monkeypatch.setitem(TABLE, "torch.tanh", Entry(unlisted(rule, "tanh")))
+    monkeypatch.setattr(pytorch, "entry_at", pytorch.entry_at.__wrapped__)
+    x = torch.randn(64)
+    tcalc.assert_correct(lambda x: x.tanh() + 1, lambda x: x.tanh() + 1, x, backward=True)
+    with pytest.raises(AssertionError, match="wrong"):
+        tcalc.assert_correct(faulty, lambda x: x.tanh() + 1, x, backward=True)
+    if fault == "value":
+        with pytest.raises(tcalc.TcalcError, match="aten.tanh at test_holding.py"):
+            tcalc.from_torch(lambda x: x.tanh(), x)
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.round()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient
+
+
+def hooked(x):
+    y = x * 1
+    if y.requires_grad:
+        y.register_hook(lambda gradient: gradient * 1.001)
+    return y
+
+
+def reassigned(x):
+    y = x * 1
+    y.data = y.data.round()
+    return y
+
+
+def through_a_pointer(x):
+    y = torch.zeros(x.shape)
+    y.numpy()[0] = 1
+    return x + y
+
+
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [(Rounded.apply, "autograd.Function"), (hooked, "a hook"), (reassigned, "data"), (through_a_pointer, "pointer")],
+)
+def test_what_a_trace_cannot_see_is_refused(reference, words):
+    with pytest.raises(tcalc.TcalcError, match=words):
+        tcalc.assert_correct(lambda x: x * 1, reference, torch.randn(64), backward=True)
+
+
+def test_an_error_names_the_module_and_the_line():
+    class Odd(torch.nn.Module):
+        def forward(self, x):
+            return torch.special.zeta(x, 2)
+
+    with pytest.raises(tcalc.TcalcError, match=r"special_zeta in 1\.0 at test_holding.py:\d+"):
+        tcalc.from_torch(torch.nn.Sequential(torch.nn.Identity(), torch.nn.Sequential(Odd())), torch.ones(2) * 3)
+
+
+def test_an_error_that_pytorch_has_too_is_not_called_wrong():
+    x = torch.linspace(-8.9, -0.1, 45)
+    x = x[(x - x.round()).abs() > 0.01]
+    assert "own run" in str(tcalc.check(lambda x: x.polygamma(1), (x,), x.polygamma(1)))
+    assert tcalc.check(lambda x: x.polygamma(1), (x,), x.polygamma(1))
+    assert tcalc.check(lambda x: x.polygamma(1), (x,), x.polygamma(1) * 1.001).verdict == "wrong"

@@ -1,0 +1,16 @@
+"""A quick sample of PyTorch's own samples, through both ways in. `op_db.py` tries them all."""
+
+import pytest
+
+from tests.pytorch.op_db import OPERATORS, outcomes
+
+# They give no tensor, or depend on memory beyond a dense tensor's elements.
+NO_VERDICT = ("broadcast_shapes", "empty", "sparse", "resize", "as_strided", "chalf", "rrelu")
+SAMPLE = [name for name in sorted(OPERATORS)[::9] if not any(word in name for word in NO_VERDICT)]
+
+
+@pytest.mark.parametrize("name", [*SAMPLE, "logcumsumexp", "polygamma.polygamma_n_1", "fft.hfft2", "native_batch_norm"])
+def test_against_itself(name):
+    found = outcomes(name, 2)
+    assert found["reference"][0] == "passed", found
+    assert found["script"][0] in ("passed", "refused") or name == "logcumsumexp", found
