@@ -18,6 +18,7 @@ from tcalc.interpreter.scope import LocalScope, as_variable
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import PYTHON, Builtin, Module, UserFunction, Value, as_tensor, describe
 from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
+from tcalc.libraries.numpy_rules import ufunc_for
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import MAX_NESTING, Syntax
 
@@ -77,8 +78,11 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     if callee.function is python.BUILTINS["dict"]:
         return python.dict_of(positional, named, run.host)
     callee = as_spelled(callee, positional, named)
+    ufunc = ufunc_for(callee.function) if callee.library == NUMPY and "out" not in named else None
+    if ufunc and len(positional) == ufunc.nin + 1 and isinstance(positional[-1], Mutable) and positional[-1].shape:
+        named["out"] = positional.pop()
     result = _call_builtin(run, callee, positional, named, frame, span)
-    if place := _changed_place(syntax, callee, named):
+    if place := _changed_place(run, syntax, callee, named):
         run.effect = syntax
         if result is not (named["out"] if "out" in named else callee.owner or values[0]):
             yield from places.store_if_named(run, place, result, frame)
@@ -87,14 +91,12 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     return result
 
 
-def _changed_place(call: Syntax, callee: Builtin, named: dict[str, Value]) -> Syntax | None:
+def _changed_place(run: Run, call: Syntax, callee: Builtin, named: dict[str, Value]) -> Syntax | None:
     """The expression of what a call changes in place."""
     target, *given = call.children
     if named.get("out") is not None and "out" not in callee.function.signature.parameters:
         return next((part.children[0] for part in given if part.kind == "keyword" and part.value == "out"), call)
-    if callee.sharing not in (Sharing.IN_PLACE, Sharing.REARRANGING) and "inplace" not in named:
-        return None
-    if "inplace" in named and not as_tensor(named["inplace"]).exact:
+    if dispatch.sharing_of(callee, dict(named), run.host) not in (Sharing.IN_PLACE, Sharing.REARRANGING):
         return None
     if callee.owner is not None:
         return target.children[0] if target.kind == "attribute" else call

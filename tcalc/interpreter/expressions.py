@@ -21,7 +21,7 @@ from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Builtin, Items, Value, as_tensor, describe, is_number, mutables_in, renumber
 from tcalc.libraries.mutable import Mutable
 from tcalc.ops.leaves import bare
-from tcalc.ops.registry import OPERATOR_FUNCTIONS
+from tcalc.ops.registry import FUNCTIONS, OPERATOR_FUNCTIONS
 from tcalc.ops.shape.views import reshape
 from tcalc.syntax import Syntax
 
@@ -74,7 +74,19 @@ def _operator(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> 
     if syntax.value == "%" and isinstance(operands[0], str):
         return interpolated(operands[0], operands[1], run.host)
     joined = sequences.joined(syntax.value, operands, [part.kind == "list" for part in syntax.children], run.host)
-    return operate(run, syntax.value, operands, frame.span(syntax)) if joined is None else joined
+    if joined is None:
+        return operate(run, syntax.value, operands, frame.span(syntax))
+    is_typed = all(part.kind in ("list", "literal") for part in syntax.children)
+    if is_typed and not run.scope.libraries.imported and any(map(_is_list_of_one_number, syntax.children)):
+        problem = "makes a longer list, as in Python; for arithmetic, leave out the brackets around the one number"
+        run.notes.give("make a longer list", frame.span(syntax), problem)
+    return joined
+
+
+def _is_list_of_one_number(syntax: Syntax) -> bool:
+    """Other than 0, which nobody would add or multiply."""
+    item = syntax.children[0] if syntax.kind == "list" and len(syntax.children) == 1 else None
+    return bool(item and item.kind == "literal" and isinstance(item.value, int | float) and item.value)
 
 
 def operate(run: Run, symbol: str, operands: list[Value], span: Span) -> Value:
@@ -176,7 +188,9 @@ def _subscript(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) ->
     if isinstance(owner, Builtin) and owner.function.name.endswith("[]"):
         with blaming():
             return dispatch.call(owner, list(index), {}, run.host)
-    return subscript(owner, index, run.host)
+    part = subscript(owner, index, run.host)
+    is_flat = (syntax.children[0].kind, syntax.children[0].value) == ("attribute", "flat")
+    return dispatch.call(Builtin(FUNCTIONS["copy"]), [part], {}, run.host) if is_flat else part
 
 
 def spread(parts: Sequence[Syntax], values: list[Value]) -> list[tuple[Syntax, Value]]:

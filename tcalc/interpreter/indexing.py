@@ -52,6 +52,8 @@ def _of_tensor(owner: Value, index: tuple[Value, ...], host: Host) -> Value:
     items = tensor_index(index, host)
     part = indexed(x, items, host)
     is_view = isinstance(owner, Mutable) and is_basic(items) and bool(part.shape or owner.library != NUMPY)
+    # To NumPy, an array without axes is an array all the same.
+    is_view &= operation.library != NUMPY or all(x.is_scalar for x in mutables_in(index))
     is_regular = is_basic(items[1:])
     return operation.result(part, Sharing.VIEW if is_view else Sharing.COPY, is_regular=is_regular)
 

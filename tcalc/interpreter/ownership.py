@@ -37,24 +37,24 @@ def adopted(value: Value, libraries: Libraries) -> Value:
 
 
 class Operation:
-    """Begin one before its nodes are made."""
+    """One call on a library's tensors. It is created before the call, so that it can tell which nodes are new."""
 
     def __init__(self, libraries: Libraries, operands: Sequence[Mutable], library: str = "") -> None:
-        self._libraries, self._operands = libraries, operands
+        self.libraries, self._operands = libraries, operands
         self.library = library or library_of(operands)
         self._sources = {x.node for x in operands if x.requires_grad}
         self._since = next_serial()
 
     def result(self, value: Value, sharing: Sharing = Sharing.COPY, *, is_regular: bool = True) -> Value:
         """With its tensors as the library's. Unless it `is_regular`, the order of a new one's memory is not known."""
-        if sharing is Sharing.PYTHON or (not self.library and self._libraries.records):
+        if sharing is Sharing.PYTHON or (not self.library and self.libraries.records):
             return value
         return mapped(value, lambda x: self._owned(x, sharing, is_regular) if isinstance(x, Node) else x)
 
     def _owned(self, node: Node, sharing: Sharing, is_regular: bool) -> Node | Mutable:
         if self.library:
             node = as_array(node) if self.library == NUMPY else cast(node, node.dtype.concrete)
-        if not self._libraries.records and node.dtype.is_inexact:
+        if not self.libraries.records and node.dtype.is_inexact:
             node = detach(node)
         if not self.library:
             return node
@@ -74,13 +74,13 @@ class Operation:
 
     def write(self, target: Mutable, value: Node) -> Mutable:
         """`value` has the target's shape and dtype."""
-        if self._libraries.records and takes_step(value, target.node, self._libraries):
+        if self.libraries.records and takes_step(value, target.node, self.libraries):
             target.write(stepped(value), is_recorded=not target.leaf)
             return target
         source = self._owned(value, Sharing.COPY, True)
         assert isinstance(source, Mutable)
-        self._libraries.steps += not self._libraries.records
-        target.write(value, source, is_recorded=self._libraries.records)
+        self.libraries.steps += not self.libraries.records
+        target.write(value, source, is_recorded=self.libraries.records)
         return target
 
 

@@ -36,6 +36,8 @@ def call(run: Run, name: str, positional: list[Value], named: dict[str, Value], 
     first, is_python = positional[0], bool(run.scope.libraries.imported)
     if name in _TYPES and len(positional) == 1:
         return _converted(run, name, first, is_python=is_python)
+    if name == "round" and is_python and len(positional) == 1 and is_number(first):
+        return _converted(run, "int", dispatch.call(builtin(name), positional, {}, run.host), is_python=True)
     if name == "sum" and (is_python or (len(positional) == 1 and getattr(first, "is_built", False))):
         return _sum(run, positional, span)
     if name in ("max", "min") and is_python:

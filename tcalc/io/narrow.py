@@ -65,17 +65,9 @@ def _decode(name: str, blocks: Array) -> Array:
 @cache
 def _values(name: str) -> Array:
     """What each code means."""
-    bits, mantissa, bias, nans, infinity = NARROW_FLOATS[name]
-    code, sign = np.arange(2**bits), 2 ** (bits - 1)
-    if mantissa:
-        exponent, fraction = code % sign >> mantissa, code % 2**mantissa / 2**mantissa
-        values = np.where(code < sign, 1, -1) * ((exponent > 0) + fraction) * 2.0 ** (np.maximum(exponent, 1) - bias)
-    else:
-        values = 2.0 ** (code - bias)
-    if infinity:
-        values[[infinity, infinity + sign]] = np.inf, -np.inf
-    values[list(nans)] = np.nan
-    return values.astype(np.float32)
+    import ml_dtypes
+
+    return np.arange(2 ** NARROW_FLOATS[name].bits, dtype=np.uint8).view(getattr(ml_dtypes, name)).astype(np.float32)
 
 
 @cache

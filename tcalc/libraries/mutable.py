@@ -91,6 +91,9 @@ class Mutable:
         self.requires_grad = False
         self.leaf = 0
         """For a leaf that requires a gradient, a number that marks all the variables which it has held."""
+        self._last_leaf = 0
+        self._recorded: Node | None = None
+        """Its value before the writes that autograd has not seen."""
         self.grad: Mutable | None = None
 
     @classmethod
@@ -122,6 +125,12 @@ class Mutable:
         return self._node
 
     @property
+    def target(self) -> Node:
+        """What a gradient is taken for: those of its later values go on to this one."""
+        node = self.node
+        return self._recorded or node
+
+    @property
     def is_row_major(self) -> bool:
         """Whether what is computed from it is contiguous: both libraries keep an operand's order of axes."""
         layout = self._layout
@@ -142,18 +151,21 @@ class Mutable:
         self._node = VARIABLE.node([value], value.shape, value.dtype, **params) if params else value
 
     def become(self, variable: Node) -> None:
-        """After passes of a loop that were replayed."""
-        self._node = variable
+        """Takes the value that the replayed passes of a loop have left it with."""
+        self._node, self._recorded = variable, None
 
     def twin(self, node: Node, *, is_named: bool = True) -> Mutable:
         """One like it in memory of its own."""
         twin = copy.copy(self)
+        twin._recorded, twin._last_leaf = None, self.leaf
         twin.memory, twin._node, twin._naming = Memory(), node, self._naming if is_named else {}
         return twin
 
     def require_grad(self, *, is_required: bool) -> None:
         value = self.node if is_required else detach(self.node)
-        self.leaf, self.requires_grad, self.has_history = next(_leaves) if is_required else 0, is_required, is_required
+        self._last_leaf, self._recorded = self._last_leaf or next(_leaves), None
+        self.leaf = self._last_leaf if is_required else 0
+        self.requires_grad = self.has_history = is_required
         self.hold(value)
 
     def share(self, operands: Sequence[Mutable], sharing: Sharing) -> Mutable:
@@ -164,24 +176,27 @@ class Mutable:
                 steps.append(_Step(node.op, node.args[1:], node.shape, node.dtype, node.params))
             node = node.args[0]
         steps.reverse()
-        base, is_known = by_node.get(node, operands[0]), node in by_node
-        layout = _relaid(base._layout or _with_gaps(base.shape), steps) if is_known else None
-        if sharing is not Sharing.VIEW:
-            if not is_known or not all(isinstance(step.op, View) or step.op is DETACH for step in steps):
-                return self
-            is_view = {
-                Sharing.RESHAPE: layout is not None,
-                Sharing.CONTIGUOUS: base._layout is not None and base._layout.is_contiguous,
-            }.get(sharing, True)
-            if not is_view and base._layout:
-                self._layout = Layout.contiguous(self.shape)
-                return self
-            if is_view and not steps and base.library == self.library and sharing is not Sharing.RESHAPE:
-                return base
-            is_known = is_view
-        self._link(base, steps if is_known else None, layout if base._layout else None)
-        if not is_known and sharing is Sharing.CONTIGUOUS:
+        base = by_node.get(node)
+        if not base:
+            if sharing is Sharing.VIEW:
+                self._link(operands[0], None, None)
+            return self
+        moves = [step for step in steps if step.op is not DETACH]
+        if sharing is not Sharing.VIEW and not all(isinstance(step.op, View) for step in moves):
+            return self
+        layout = _relaid(base._layout or _with_gaps(base.shape), moves)
+        is_view = {
+            Sharing.RESHAPE: bool(layout),
+            Sharing.CONTIGUOUS: bool(base._layout and layout and layout.is_contiguous),
+        }.get(sharing, True)
+        if is_view and not moves and base.library == self.library and sharing not in (Sharing.VIEW, Sharing.RESHAPE):
+            return base
+        if is_view:
+            self._link(base, steps, layout if base._layout else None)
+        elif base._layout:
             self._layout = Layout.contiguous(self.shape)
+        else:  # It is a view or a copy, by a layout that is not known.
+            self._link(base, None, Layout.contiguous(self.shape) if sharing is Sharing.CONTIGUOUS else None)
         return self
 
     def write(self, value: Node, source: Mutable | None = None, *, is_recorded: bool = True) -> None:
@@ -220,7 +235,7 @@ class Mutable:
         """As `x.unsqueeze_(0)` does: it becomes this view of what it was."""
         before = copy.copy(self)
         self._moves += 1
-        self._node = view
+        self._node, self._recorded = view, None
         self.share([before], Sharing.VIEW)
         self.hold(view)
 
@@ -238,10 +253,11 @@ class Mutable:
 
     def _store(self, value: Node, source: Mutable | None = None, *, is_recorded: bool) -> None:
         if is_recorded:
+            self._recorded = None
             self.requires_grad |= bool(source and source.requires_grad)
             self.has_history |= bool(source and source.has_history)
         elif self.has_history and not self.leaf and value.dtype.is_inexact:
-            value = straight_through(value, self._node)
+            value, self._recorded = straight_through(value, self._node), self._recorded or self._node
         else:
             value = detach(value)
         self._writes_seen = self.memory.writes
@@ -260,14 +276,13 @@ def _is_line(shape: Shape) -> bool:
 
 
 def _with_gaps(shape: Shape) -> Layout:
-    """What is a view of this layout is one of any: no two of its axes can be merged."""
+    """The worst case for a reshape: no two axes can be merged, so a view that it allows exists for any layout."""
     return Layout(shape, Layout.contiguous(tuple(length + 1 for length in shape)).strides)
 
 
 def _relaid(layout: Layout | None, steps: Sequence[_Step]) -> Layout | None:
     for step in steps:
-        if layout and step.op is not DETACH:
-            layout = step.op.relayout(layout, **step.params) if isinstance(step.op, View) else None
+        layout = step.op.relayout(layout, **step.params) if layout and isinstance(step.op, View) else None
     return layout
 
 

@@ -17,13 +17,15 @@ from tcalc.ops.registry import Function
 _SHARING = {
     Sharing.VIEW: """transpose permute_dims matrix_transpose swapaxes moveaxis squeeze expand_dims flip fliplr
         flipud rot90 broadcast_to broadcast_arrays diagonal sliding_window_view split array_split hsplit
-        vsplit dsplit unstack atleast_1d atleast_2d atleast_3d real imag view""",
+        vsplit dsplit unstack real imag view""",
     Sharing.RESHAPE: "reshape",
     Sharing.CONTIGUOUS: "ravel ascontiguousarray",
-    Sharing.UNLESS_COMPUTED: "asarray asanyarray from_dlpack diag einsum",
+    Sharing.UNLESS_COMPUTED: "asarray asanyarray from_dlpack diag einsum atleast_1d atleast_2d atleast_3d",
     Sharing.PYTHON: "shape ndim size broadcast_shapes finfo iinfo allclose array_equal can_cast isdtype",
 }
 SHARING = {name: sharing for sharing, names in _SHARING.items() for name in names.split()}
+SHARING_OF_METHODS = SHARING | dict.fromkeys(("sort", "partition"), Sharing.IN_PLACE)
+SHARING_OF_METHODS |= dict.fromkeys(("conj", "conjugate"), Sharing.UNLESS_COMPUTED)
 MAKING_ARRAYS = {"array", "zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"}
 """Without axes, their result is still an array. That of any other function is a scalar."""
 _TAKING_NUMBERS_AS_ARRAYS = {"full", "dot", "vdot", "inner", "outer", "kron", "append", "zeros_like", "ones_like"}

@@ -28,6 +28,7 @@ def notes(source):
         ("v + 1\nv", "goes nowhere"),
         ("y = v; y[0] = 5; v", "would change v too"),
         ("f(a) = a.fill(0); r = f(v); v", "would change v too"),
+        ("zeros([2] * 3)", "longer list"),
         ("c - v", "(2, 1) with (2,)"),
         ("maximum(v, c)", "(2, 1) with (2,)"),
         ("[[1], [2]] * [1, 2]", "(2, 1) with (2,)"),

@@ -34,6 +34,14 @@ np.asarray(v)[0] = 1; np.array(v)[1] = 2; np.asarray(v, dtype=np.float32)[2] = 3
 np.einsum("ii->i", A)[:] = 1; A
 for i in np.arange(5):|  A[i][i:] *= 2|A
 s = v.sum(); t = s; s += 1; e = v[0]; v[0] = 5; s, t, e
+A.T.ravel("F")[1] = 7; A.ravel("F")[2] = 8; A
+np.array([np.float32(1), 1700000000.5]), np.concatenate([np.ones(1, np.uint8), [300]])
+v[0] = np.nan; np.nan_to_num(v, copy=False); v.conj()[1] = 2; np.conj(v)[2] = 3; v
+a = A[np.array(1)]; a += 1; b = A[np.argmax(A[0])]; b += 1; A
+np.multiply(v, 2, v); v
+f = A.flat[:2]; A.flat[1:3] += 1; f, A
+np.atleast_1d(v) is v, np.atleast_2d(v) is v
+np.arange(5)[round(v[0] * 0 + 2.5)], np.ones(2, np.float32) * round(np.float64(2.6))
 a = np.array(1.0); b = a; b += 1; a
 v.sort(); w = v[::-1]; w[:3].sort(); v
 np.add(v, 1, out=v); np.multiply(v[:3], 2, out=v[3:6]); v

@@ -85,7 +85,8 @@ g, none = torch.autograd.grad([x.sum(), (x * x).sum()], (x, unused), allow_unuse
 g, none is None, x.grad is None
 
 x = torch.tensor([1., 2], requires_grad=True)
-(x * x.long() * torch.tensor([x[0], x[1]]) * math.exp(x[0]) * x.data * x[1].item() + torch.zeros_like(x)).sum().backward()
+constant = x.long() * torch.tensor([x[0], x[1]]) * math.exp(x[0]) * x.data * x[1].item()
+(x * constant + torch.zeros_like(x)).sum().backward()
 x.grad, torch.zeros_like(x).requires_grad, (x > 0).requires_grad
 
 x = torch.tensor([0.4, 1.7], requires_grad=True)
@@ -117,7 +118,25 @@ torch.set_grad_enabled(True)
 x.grad, frozen.grad is None
 
 f = lambda x: (x ** 3).sum()
-torch.autograd.functional.jacobian(torch.exp, torch.ones(2)), torch.autograd.functional.hessian(f, torch.tensor([1., 2]))
+slopes = torch.autograd.functional.jacobian(torch.exp, torch.ones(2))
+slopes, torch.autograd.functional.hessian(f, torch.tensor([1., 2]))
+
+x = torch.tensor([1., 2], requires_grad=True)
+with torch.no_grad():
+    u = x.float().contiguous()
+(u * x).sum().backward()
+x.grad
+
+x = torch.tensor([1., 2], requires_grad=True)
+y = x * 2
+z = y * 3
+y.data.add_(1)
+torch.autograd.grad((z + y * 5).sum(), y)[0]
+
+a = torch.eye(2)
+views = torch.einsum("ij->ji", a), torch.Tensor(a), a.positive(), +a, a.conj_physical()
+a += 1
+torch.stack(views)
 
 a = np.arange(4.)
 t = torch.from_numpy(a)
@@ -170,6 +189,8 @@ def test_as_in_pytorch(text):
         ("(x * 2).backward()", "needs an upstream gradient"),
         ("x.detach().sum().backward()", "does not require a gradient"),
         ("y = x.sum()\nwith torch.no_grad(): x += 1\ny.backward()", "earlier x"),
+        ("y = x.sum()\nx.data += 1\ntorch.autograd.grad(y + x.sum(), x)", "earlier x"),
+        ("y = x.sum()\nx.requires_grad_(False).requires_grad_()\ny.backward()", "earlier x"),
         ("torch.autograd.grad(x.sum(), torch.ones(1, requires_grad=True))", "allow_unused"),
         ("torch.tensor([1], requires_grad=True)", "floats or complex"),
         ("x.numpy()", "x.detach"),

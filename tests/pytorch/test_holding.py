@@ -30,6 +30,17 @@ def with_dropout(x):
     return F.dropout(x)
 
 
+def with_penalty(x):
+    (slope,) = torch.autograd.grad(x.requires_grad_().tanh().sum(), x, create_graph=True)
+    return slope**2 * x.detach()
+
+
+def with_function_unrecorded(x):
+    with torch.no_grad():
+        whole = Rounded.apply(x)
+    return whole * x
+
+
 TOKENS = torch.tensor([0, 1, 0, 2])
 OWN_REFERENCES = {
     "padding_idx": (lambda i, w: F.embedding(i, w, padding_idx=0), TOKENS, (3, 4)),
@@ -37,6 +48,8 @@ OWN_REFERENCES = {
     "data": (written_through_data, (64,)),
     "autocast": (under_autocast, (16, 32), (8, 32)),
     "dropout": (with_dropout, (64,)),
+    "penalty": (with_penalty, (64,)),
+    "function under no_grad": (with_function_unrecorded, (64,)),
     "interpolate": (lambda x: F.interpolate(x, scale_factor=2.1), (1, 1, 5, 7)),
     "kinks": (lambda x: F.relu6(x) + F.hardswish(x) + x.clamp(0, 3) + x.fmax(x * 0), torch.arange(-4.0, 8)),
     "ties": (torch.median, torch.tensor([1.0, 1, 1, 0, 2])),
@@ -89,7 +102,7 @@ def test_a_faulty_rule_gives_no_verdict(monkeypatch, fault):
     with pytest.raises(AssertionError, match="wrong"):
         tcalc.assert_correct(faulty, lambda x: x.tanh() + 1, x, backward=True)
     if fault == "value":
-        with pytest.raises(tcalc.TcalcError, match="aten.tanh at test_holding.py"):
+        with pytest.raises(tcalc.TcalcError, match=r"aten\.tanh at test_holding\.py"):
             tcalc.from_torch(lambda x: x.tanh(), x)
 
 
@@ -110,6 +123,26 @@ def hooked(x):
     return y
 
 
+def always_hooked(x):
+    y = x.requires_grad_() * 1
+    y.register_hook(torch.neg)
+    return y
+
+
+class Cached(torch.nn.Module):
+    def __init__(self, step=torch.clone):
+        super().__init__()
+        self.keys, self.step = torch.ones(1), step
+
+    def forward(self, x):
+        self.keys = torch.cat([self.keys, x.detach()])
+        return self.step(x) * self.keys.sum()
+
+
+def with_own_generator(x, generator=torch.Generator()):  # noqa: B008
+    return Rounded.apply(x) * torch.rand(64, generator=generator)
+
+
 def reassigned(x):
     y = x * 1
     y.data = y.data.round()
@@ -124,11 +157,42 @@ def through_a_pointer(x):
 
 @pytest.mark.parametrize(
     ("reference", "words"),
-    [(Rounded.apply, "autograd.Function"), (hooked, "a hook"), (reassigned, "data"), (through_a_pointer, "pointer")],
+    [
+        (Rounded.apply, "autograd.Function"),
+        (lambda x: F.dropout(Rounded.apply(x)), "autograd.Function"),
+        (Cached(Rounded.apply), "autograd.Function"),
+        (with_own_generator, "cannot be run again"),
+        (hooked, "a hook"),
+        (always_hooked, "a hook"),
+        (reassigned, "data"),
+        (through_a_pointer, "pointer"),
+    ],
 )
+@pytest.mark.filterwarnings("ignore:tcalc")
 def test_what_a_trace_cannot_see_is_refused(reference, words):
     with pytest.raises(tcalc.TcalcError, match=words):
         tcalc.assert_correct(lambda x: x * 1, reference, torch.randn(64), backward=True)
+
+
+def test_a_module_with_a_cache_advances_once_for_each_check():
+    kernel, reference = Cached(), Cached()
+    for _ in range(3):
+        tcalc.assert_correct(kernel, reference, torch.randn(8), backward=True)
+    assert len(reference.keys) == 25
+
+
+def test_a_program_says_that_it_lacks_a_backward_of_the_user():
+    with pytest.warns(RuntimeWarning, match=r"not those of an autograd\.Function"):
+        tcalc.from_torch(Rounded.apply, torch.ones(2))
+
+
+def test_no_program_is_written_whose_gradient_would_be_wrong():
+    def slope(x):
+        y = F.batch_norm(x.requires_grad_(), None, None, training=True)
+        return torch.autograd.grad(y.sin().sum(), x, create_graph=True)[0]
+
+    with pytest.raises(tcalc.TcalcError, match="batch_norm_backward"):
+        tcalc.from_torch(slope, torch.randn(5, 3))
 
 
 def test_an_error_names_the_module_and_the_line():

@@ -9,7 +9,7 @@ from typing import Any
 from tcalc.api.checking.judge import Judge, judging
 from tcalc.api.checking.runs import Call, require_torch
 from tcalc.api.reports import Report
-from tcalc.api.sessions import by_name, open_session
+from tcalc.api.sessions import by_name, open_session, warn
 from tcalc.diagnose.check.findings import Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.display.reports.check import check_records, check_totals, write_findings
@@ -26,9 +26,13 @@ def from_torch(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> t
     from tcalc.api.pytorch.translation import Translation
 
     traced = trace(function, inputs, keywords)
+    if traced.hidden_backward:
+        warn(f"the program has the gradients of the operators, and not those of {traced.hidden_backward}")
     made = Translation(traced.tape, open_session(Settings(), notify=lambda note: None))
     source_of(made.lines, made.names, made.variables)  # for its errors, which take no computing
-    if steps := distrusted(made, traced, backward=False, free=SIGNED):
+    # The formula of a backward operator may have the right value and another gradient.
+    has_backward = any("backward" in str(entry.func) for entry in traced.tape.entries)
+    if steps := distrusted(made, traced, backward=has_backward, free=SIGNED):
         made = Translation(traced.tape, made.session, steps)
     source, read = source_of(made.lines, made.names, made.variables)
     return source, {name: x for name, x in traced.tape.inputs.items() if name in read or name in traced.arguments}

@@ -23,6 +23,7 @@ from tcalc.api.pytorch.tape import (
     as_recorded,
     in_double,
     is_inexact,
+    plainly,
     tensors_in,
     widened,
     written_by,
@@ -58,7 +59,7 @@ def distrusted(translation: Translation, traced: Traced, *, backward: bool, free
     )
     wanted = [name for name in wanted if is_inexact(x := tape.inputs[name]) and x.layout == torch.strided]
     _hold_tape(traced, wanted)
-    with _plainly():
+    with plainly():
         if _agrees(translation, wanted, _CLOSE):
             return set()
         steps: set[int] = set()
@@ -71,10 +72,7 @@ def distrusted(translation: Translation, traced: Traced, *, backward: bool, free
                 steps.add(entry.origin.step)
             return as_recorded(entry._replace(records=False), arguments)
 
-        tape.play(
-            {name: x.detach().clone() if name in tape.written else x.detach() for name, x in tape.inputs.items()},
-            try_alone,
-        )
+        tape.play(tape.spare(_leaves(tape, ())), try_alone)
         if not choices:
             again = Translation(tape, _quiet(translation.session), steps)
             if any(_agrees(again, names, _GROSS, counts_nan=False) is False for names in ([], wanted)):
@@ -83,12 +81,6 @@ def distrusted(translation: Translation, traced: Traced, *, backward: bool, free
                     f"tcalc's reading of the reference differs from PyTorch's own run, which ends{where or ' there'}"
                 )
         return steps
-
-
-@contextlib.contextmanager
-def _plainly() -> Any:
-    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.inference_mode(False):
-        yield
 
 
 def _quiet(session: Session) -> Session:
@@ -126,7 +118,7 @@ def _agrees_alone(entry: Entry, arguments: dict[str, Any], session: Session, *, 
 def _outcome(run: Run, tape: Tape, wanted: Sequence[str], leaves: Mapping[str, Any]) -> list[Any]:
     """The results, and then the gradients of their weighted sum."""
     with torch.enable_grad():
-        results = run({name: x.clone() if name in tape.written else x for name, x in leaves.items()})
+        results = run(tape.spare(leaves))
         ends = [(y, _weights(y, at)) for at, y in enumerate(results) if wanted and y.requires_grad]
         targets = [leaves[name] for name in wanted]
         found = (
@@ -211,58 +203,46 @@ def _distance(a: Any, b: Any) -> float:
 
 def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     """A trace does not see hooks, the backward of an `autograd.Function`, or writes through a pointer."""
-    tape, count = traced.tape, len(traced.values)
-    slots = [*tape.slots.values(), *(slot for entry in tape.entries for slot in entry.results)]
-    epsilon = max(
-        (
-            torch.finfo(slot.dtype).eps
-            for slot in slots
-            if widened(slot.dtype).itemsize > 1 and (slot.dtype.is_floating_point or slot.dtype.is_complex)
-        ),
-        default=0,
-    )
-    tolerance = math.sqrt(epsilon) if traced.has_own_backward else min(math.sqrt(epsilon), 100 * epsilon)
+    tape, count, tolerance = traced.tape, len(traced.values), _tolerance_for(traced.tape)
 
     def replay(inputs: Mapping[str, Any]) -> list[Any]:
-        with _plainly():
+        with plainly():
             return tape.play(inputs, as_recorded)
 
     with torch._C._AutoDispatchBelowAutograd(), contextlib.suppress(*_FAILURES):
-        inputs = {name: x.detach().clone() if name in tape.written else x for name, x in tape.inputs.items()}
-        if not _are_close(replay(inputs), traced.values, tolerance):
+        if not _are_close(replay(tape.spare(tape.inputs)), traced.values, tolerance):
             raise TcalcError("the reference changes a tensor in a way that cannot be traced, such as through a pointer")
-    marked = [name for name in wanted if tape.inputs[name].requires_grad]
-    for names in (wanted, marked) if traced.again else ():
+    hint = "write a straight-through estimator as x + (f(x) - x).detach(), and leave hooks out"
+    cause = traced.hidden_backward or "a hook"
+    # PyTorch lacks the gradients of some operands, so the second try has only those that the user marked.
+    for names in filter(None, (wanted, [name for name in wanted if tape.inputs[name].requires_grad])):
         with contextlib.suppress(*_FAILURES):
-            leaves = {
-                name: x if name in traced.arguments else tape.inputs[name] for name, x in _leaves(tape, names).items()
-            }
-            if not names or not traced.again:
-                return
+            leaves = tape.inputs | {name: x for name, x in _leaves(tape, names).items() if name in traced.arguments}
             own, played = (_outcome(run, tape, names, leaves) for run in (traced.again, replay))
-            # A function that keeps state, such as a cache, never gives the same twice.
-            if _are_close(own[:count], played[:count], tolerance) and _are_close(
-                own[count:], played[count:], tolerance
-            ):
-                return
-            if not _are_close(own, _outcome(traced.again, tape, names, leaves), tolerance):
-                return
-            cause = (
-                "an autograd.Function whose backward is not that of its forward"
-                if traced.has_own_backward
-                else "a hook"
-            )
-            hint = "write a straight-through estimator as x + (f(x) - x).detach(), and leave hooks out"
-            raise TcalcError(
-                f"the reference's own gradients are not those of its operators, as with {cause}", hint=hint
-            )
+            if not _are_close(own[:count], played[:count], tolerance):
+                break  # It keeps state of its own, such as a generator.
+            if not _are_close(own[count:], played[count:], tolerance):
+                raise TcalcError(
+                    f"the reference's own gradients are not those of its operators, as with {cause}", hint=hint
+                )
+            return
+    if wanted and traced.hidden_backward:
+        raise TcalcError(f"the reference has {cause}, and cannot be run again to test its gradients", hint=hint)
+
+
+def _tolerance_for(tape: Tape) -> float:
+    """Between two of PyTorch's runs, which may fuse differently."""
+    dtypes = {slot.dtype for slots in (tape.slots.values(), *(each.results for each in tape.entries)) for slot in slots}
+    floats = [dtype for dtype in dtypes if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1]
+    epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0)
+    return min(math.sqrt(epsilon), max(4 * epsilon, 2e-5))
 
 
 def _are_close(first: Sequence[Any], second: Sequence[Any], tolerance: float) -> bool:
     """In norm, and no tensor is held tighter than the rounding of the largest."""
     if [x.shape for x in first] != [x.shape for x in second]:
         return False
-    with _plainly():
+    with plainly():
         pairs = [
             [widened(x.detach().to_dense() if is_inexact(x) else x.double()).nan_to_num(0, 0, 0) for x in pair]
             for pair in zip(first, second, strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tcalc.api.pytorch.tape import widened
+from tcalc.api.pytorch.tape import plainly, widened
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import TcalcError, shorten
 from tcalc.graph.kinds import WHOLE, Call, Library
@@ -44,7 +44,7 @@ class Routine:
 
 
 def _compute(xp: Library, *arrays: Any, routine: Routine) -> tuple[Any, ...]:
-    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.inference_mode(False), torch.enable_grad():
+    with plainly(), torch.enable_grad():
         hosted = (torch.from_numpy(np.array(array.get() if hasattr(array, "get") else array)) for array in arrays)
         try:
             found = routine.function(*(widened(x.to(at)) for x, at in zip(hosted, routine.devices, strict=True)))

@@ -48,6 +48,10 @@ class Tape:
         self.written: set[str] = set()
         self.results: list[Slot] = []
 
+    def spare(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """With copies of the inputs that playing would change."""
+        return {name: x.clone() if name in self.written else x for name, x in inputs.items()}
+
     def play(self, inputs: Mapping[str, Any], player: Player) -> list[Any]:
         """It changes the inputs that are `written`."""
         tensors = {self.slots[name]: tensor for name, tensor in inputs.items()}
@@ -88,6 +92,13 @@ def run(func: Any, arguments: Mapping[str, Any], through: Callable[..., Any] | N
         args.append(kwargs.pop(argument.name))
     results = (through or func)(*args, **kwargs)
     return results.zero_() if "empty" in func.overloadpacket.__name__ and not through else results
+
+
+@contextlib.contextmanager
+def plainly() -> Any:
+    """Without the modes that the caller may be in."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.inference_mode(False):
+        yield
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ from tcalc.api.checking.runs import is_tensor
 from tcalc.api.devices import is_instance
 from tcalc.api.parameters import parameter_names
 from tcalc.api.pytorch.listing import Names
+from tcalc.api.pytorch.moments import Moment
 from tcalc.api.pytorch.places import Places, described
 from tcalc.api.pytorch.tape import (
     Entry,
@@ -67,10 +68,10 @@ class Traced(NamedTuple):
     """Where the result is nothing but some of those: which they are."""
     values: list[Any]
     """What the tape's results were."""
-    again: Callable[[Mapping[str, Any]], list[Any]] | None
-    """Runs the function itself on other arguments, by name. None if it draws random numbers."""
-    has_own_backward: bool
-    """Whether it uses an `autograd.Function`."""
+    again: Callable[[Mapping[str, Any]], list[Any]]
+    """Runs the function itself on other arguments, by name, from the state that it was traced in."""
+    hidden_backward: str
+    """In words, what it was seen to use that has gradients of its own."""
 
 
 def as_torch(given: Any) -> Any:
@@ -94,27 +95,32 @@ def trace(
         raise DTypeError(f"a reference is a program, a function or a module, not {type(function).__name__}")
     try:
         with torch._C._AutoDispatchBelowAutograd():
-            return _trace(function, inputs, keywords, with_changes)
+            return _trace(function, inputs, keywords, with_changes, has_autograd=False)
     except RuntimeError as error:
-        if "does not require grad" not in str(error):
+        if not re.search("does(n't| not) require grad", str(error)):
             raise
-    return _trace(function, inputs, keywords, with_changes)  # it takes gradients itself
+    return _trace(function, inputs, keywords, with_changes, has_autograd=True)  # it takes gradients itself
 
 
 def _trace(
-    function: Callable[..., Any], inputs: Sequence[Any], keywords: Mapping[str, Any], with_changes: bool
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    keywords: Mapping[str, Any],
+    with_changes: bool,
+    *,
+    has_autograd: bool,
 ) -> Traced:
     # Each argument becomes an object of its own, so that one tensor given twice is two variables.
     call = args, kwargs = tree_map_only(torch.Tensor, _twin, tree_map(as_torch, (tuple(inputs), dict(keywords))))
     module, arguments, paths = module_of(function), {}, {}
-    recorder = _Recorder(Places(_trace.__code__, module))
+    recorder = _Recorder(Places(_trace.__code__, module), has_autograd=has_autograd)
     for name, given in (*zip(parameter_names(function, len(args)), args, strict=True), *kwargs.items()):
         for at, tensor in enumerate(_tensors_of(given)):
             wish = name if tensor is given else f"{name}_{at}"
             arguments[recorder.bind(tensor, wish, is_argument=True)] = tensor
     for path, tensor in (*module.named_parameters(), *module.named_buffers()) if module is not None else ():
         paths[recorder.declare(tensor, path)] = path
-    tape = recorder.tape
+    tape, start = recorder.tape, Moment(module)
     try:
         with _without_cached_casts(), torch.enable_grad(), _Escapes(recorder), recorder:
             output = function(*args, **kwargs)
@@ -139,7 +145,7 @@ def _trace(
         pending = (given[name] for name in arguments)
         args, kwargs = tree_map_only(torch.Tensor, lambda _: next(pending), call)
         try:
-            with _without_cached_casts():
+            with _without_cached_casts(), start.revisited():
                 return [*_tensors_of(function(*args, **kwargs)), *(given[name] for name in changed)]
         finally:
             recorder.restore()
@@ -155,8 +161,8 @@ def _trace(
         list(changed),
         same if len(same) == len(returned) else [],
         values,
-        None if recorder.has_drawn else again,
-        recorder.places.saw_function,
+        again,
+        "an autograd.Function" if recorder.places.saw_function else "a hook" if recorder.saw_hook else "",
     )
 
 
@@ -206,11 +212,16 @@ class Mode(TorchDispatchMode):
 
 
 class _Recorder(Mode):
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, *, has_autograd: bool) -> None:
         super().__init__()
         self.tape, self.places = Tape(), places
         self.notes: list[str] = []
-        self.has_drawn = False
+        self.saw_hook = False
+        self.caller = ""
+        """The function of PyTorch's that the user's code has called last."""
+        self.records = True
+        """As the user's code has set it. In an `autograd.Function`, PyTorch has always turned it off."""
+        self._has_autograd = has_autograd
         self.autocast: tuple[tuple[str, Any], ...] = ()
         """As it was outside, since in here it is always off."""
         self._names = Names()
@@ -271,6 +282,8 @@ class _Recorder(Mode):
         ):
             with self:
                 arguments["src"] = args[1].to(args[0].dtype)  # 8-bit floats are held wide, so this rounding must show.
+        if func is aten.detach.default and self._has_autograd and self.caller not in ("detach", "__get__"):
+            func = aten.alias.default  # This is how autograd keeps a result for its backward pass, history and all.
         if _is_random(func, arguments):
             return self._drawn(func, arguments)
         return self._recorded(func, arguments)
@@ -281,7 +294,7 @@ class _Recorder(Mode):
         for tensor in written:
             self._before_write(tensor)
         origin = self.places.origin(func.overloadpacket.__name__, len(self.tape.entries) + 1)
-        records = torch.is_grad_enabled() or self.places.is_in_function()
+        records = torch.is_grad_enabled() or (self.records and self.places.is_in_function())
         operands, entry = tensors_in(arguments), Entry(func, slots, [], records, self.autocast, origin)
         with autocast_as_in(entry):
             found = run(func, arguments)
@@ -316,7 +329,6 @@ class _Recorder(Mode):
                 )
             with self:
                 return run(func, arguments, decompose)
-        self.has_drawn = True
         self.notes.append(
             f"the reference draws random numbers ({func.overloadpacket}); the program has those of this run"
         )
@@ -356,7 +368,12 @@ class _Escapes(TorchFunctionMode):
         name, recorder, problem = getattr(func, "__name__", ""), self._recorder, ""
         kinds = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
         recorder.autocast = tuple((kind, torch.get_autocast_dtype(kind)) for kind in kinds)
-        if name in ("numpy", "__array__", "__dlpack__") and is_inexact(args[0]) and recorder.is_from_arguments(args[0]):
+        recorder.caller, recorder.saw_hook = name, recorder.saw_hook or name == "register_hook"
+        if name == "_set_grad_enabled" and not recorder.places.is_in_function():
+            recorder.records = args[0]
+        elif (
+            name in ("numpy", "__array__", "__dlpack__") and is_inexact(args[0]) and recorder.is_from_arguments(args[0])
+        ):
             problem = "hands a tensor to another library"
         elif name == "__set__" and func.__self__.__name__ == "data" and recorder.has_seen(args[0]):
             problem = "assigns to a tensor's data"

@@ -25,6 +25,7 @@ from tcalc.api.pytorch.tape import (
     autocast_as_in,
     in_double,
     is_inexact,
+    plainly,
     run,
     tensors_in,
     written_by,
@@ -66,10 +67,8 @@ class Translation(Mode):
         self._callers: list[Any] = []
         """The operators that are being taken apart, outermost first."""
         self._entry: Entry | None = None
-        with torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad(), machine_arithmetic():
-            inputs = {
-                name: x.detach().clone() if name in tape.written else x.detach() for name, x in tape.inputs.items()
-            }
+        with plainly(), torch.no_grad(), machine_arithmetic():
+            inputs = tape.spare({name: x.detach() for name, x in tape.inputs.items()})
             for name, tensor in inputs.items():
                 self._bind(name, tensor)
             self.names: list[Name] = [self._names[tensor] for tensor in tape.play(inputs, self._play)]

@@ -14,7 +14,7 @@ from tcalc.interpreter.library.modules import at_path, member, of_pytorch
 from tcalc.interpreter.values import PYTHON, Builtin, Module, Value, dense_or_sparse, describe, dtype_in, is_number
 from tcalc.io import Container
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
-from tcalc.libraries.numpy_rules import SHARING
+from tcalc.libraries.numpy_rules import SHARING, SHARING_OF_METHODS
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
 
@@ -104,8 +104,7 @@ def _method(owner: Value, name: str) -> Builtin:
     if name == "fill" and library != PYTORCH:
         return at_path("numpy.ndarray.fill", owner)  # type: ignore[return-value]
     if name in FUNCTIONS and not (library == PYTORCH and name in missing.names_in("torch.Tensor")):
-        is_in_place = library == NUMPY and name in ("sort", "partition")
-        sharing = Sharing.IN_PLACE if is_in_place else SHARING.get(name, Sharing.COPY)
+        sharing = (SHARING_OF_METHODS if library == NUMPY else SHARING).get(name, Sharing.COPY)
         return Builtin(FUNCTIONS[name], sharing, owner=owner, spelling=name)
     if name in missing.names_in("torch.Tensor") and (found := of_pytorch(f"torch.Tensor.{name}", owner)):
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tcalc.autodiff.jacobian import jacobian_of
@@ -14,7 +14,7 @@ from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.library.dispatch import require_grad
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.sequences import is_named_list
-from tcalc.interpreter.values import Callback, Value, as_tensor, describe
+from tcalc.interpreter.values import Callback, Value, as_tensor, describe, mutables_in
 from tcalc.libraries.mutable import PYTORCH, Mutable, Sharing
 from tcalc.libraries.table import Entry, unlisted
 from tcalc.ops.pointwise.elementwise import cast
@@ -123,6 +123,14 @@ def _past_of(values: Value) -> list[Node]:
     return ancestry(ends, lambda node: node.op.adjoint and node.dtype.is_inexact and "leaf" not in node.params)
 
 
+def _refuse_stale(past: Iterable[Node], tensors: Iterable[Mutable]) -> None:
+    """A leaf's earlier value would keep its share of the gradient to itself."""
+    now = {tensor.leaf: tensor.node for tensor in tensors if tensor.leaf}
+    if stale := [node for node in past if now.get(node.params.get("leaf", 0), node) is not node]:
+        message = f"this was computed from an earlier {stale[0].params['name']}, which has since been changed in place"
+        raise TcalcError(message, hint="compute it again")
+
+
 def _as_gradient(node: Node, *, create_graph: bool) -> Mutable:
     tensor = as_pytorchs(node if create_graph else detach(node))
     tensor.requires_grad = tensor.has_history = create_graph and any("leaf" in x.params for x in _past_of(node))
@@ -139,13 +147,10 @@ def _backward(
     inputs: Value = None,
 ) -> None:
     """Adds the gradient to the .grad of each leaf."""
-    past = set(_past_of([_requiring_grad(output) for output in _listed(input)]))
     watched = context.libraries.watched if inputs is None else [*map(_requiring_grad, _listed(inputs))]
-    tensors = {tensor.node: tensor for tensor in watched if tensor.requires_grad}
-    leaves = {tensor.leaf for tensor in tensors.values()}
-    if stale := [node for node in past if node.params.get("leaf") in leaves and node not in tensors]:
-        message = f"this was computed from an earlier {stale[0].params['name']}, which has since been changed in place"
-        raise TcalcError(message, hint="compute it again")
+    tensors = {tensor.target: tensor for tensor in watched if tensor.requires_grad}
+    past = set(_past_of([_requiring_grad(output) for output in _listed(input)]))
+    _refuse_stale(past, tensors.values())
     targets = sorted(past & tensors.keys(), key=lambda node: node.serial)
     for target, found in zip(targets, _pulled_back(input, gradient, targets), strict=True):
         tensor = tensors[target]
@@ -168,7 +173,9 @@ def _grad(
     *,
     allow_unused: bool = False,
 ) -> tuple[Mutable | None, ...]:
-    found = _pulled_back(outputs, grad_outputs, [as_tensor(x) for x in _listed(inputs)])
+    _refuse_stale(_past_of(outputs), mutables_in([inputs]))
+    targets = [x.target if isinstance(x, Mutable) else as_tensor(x) for x in _listed(inputs)]
+    found = _pulled_back(outputs, grad_outputs, targets)
     if None in found and not allow_unused:
         raise TcalcError("the outputs do not depend on one of the inputs", hint="for None, pass allow_unused=True")
     context.libraries.steps += not create_graph

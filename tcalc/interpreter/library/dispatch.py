@@ -42,22 +42,20 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     named = dict(named)
     out, mask = (None if key in function.signature.parameters else named.pop(key, None) for key in ("out", "where"))
     named |= {"where": mask} if out is None and mask is not None else {}
-    library, sharing, requires_grad = callee.library or library_of(operands), callee.sharing, False
+    requires_grad = callee.library == PYTORCH and _takes_flag(named, "requires_grad", host)
+    library, sharing = callee.library or library_of(operands), sharing_of(callee, named, host)
     if library == NUMPY and library_of(operands) == PYTORCH and numpy_rules.ufunc_for(function):
         library = PYTORCH  # A tensor wraps the result of a ufunc.
     if callee.library == PYTORCH:
-        requires_grad = _takes_flag(named, "requires_grad", host)
-        sharing = Sharing.IN_PLACE if _takes_flag(named, "inplace", host) else sharing
         named = _in_our_words(function, named)
     elif library == PYTORCH and not callee.library and not any(isinstance(x, Sparse) for x in positional):
         function = pytorch().pointwise.PROMOTING.get(function.name, function)
-    if "copy" in named and (callee.library == PYTORCH or function.name in ("array", "astype", "reshape")):
-        is_shared = named["copy"] is None or not _takes_flag(named, "copy", host)
-        sharing = (Sharing.UNLESS_COMPUTED if sharing is Sharing.COPY else sharing) if is_shared else Sharing.COPY
+        sharing = Sharing.UNLESS_COMPUTED if function.name == "positive" else sharing
     operation = Operation(host.libraries, operands, library)
-    is_numpys = library == NUMPY and (callee.library or callee.owner is not None or numpy_rules.ufunc_for(function))
-    prepared = numpy_rules.prepared if is_numpys else None
-    result = arguments.call(function, frozen(positional), frozen(named), host, prepared)
+    if library == NUMPY and (callee.library or callee.owner is not None or numpy_rules.ufunc_for(function)):
+        result = arguments.call(function, [*map(_for_numpy, positional)], frozen(named), host, numpy_rules.prepared)
+    else:
+        result = arguments.call(function, frozen(positional), frozen(named), host)
     first = next((x for x in (*positional, *named.values()) if not isinstance(x, str)), None)
     if out is not None:
         return changed(operation, out, _into(as_tensor(out), result, mask), "out")
@@ -74,23 +72,31 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
         result = detach(result)
     if library == NUMPY and function.module.endswith("random") and isinstance(result, Node) and not result.shape:
         return python_numbers(result)
-    result = _owned(operation, callee, sharing, result, first, named, host)
+    result = _owned(operation, callee.function, sharing, result, first, is_ordered="order" in named)
     if requires_grad:
         require_grad(result, host)
     return result
 
 
+def sharing_of(callee: Builtin, named: dict[str, Value], host: Host) -> Sharing:
+    """With `inplace=` and `copy=`, which it takes out of `named`."""
+    name, sharing = callee.function.name, callee.sharing
+    if callee.library == PYTORCH and _takes_flag(named, "inplace", host):
+        return Sharing.IN_PLACE
+    if "copy" not in named or not (callee.library == PYTORCH or name in ("array", "astype", "reshape", "nan_to_num")):
+        return sharing
+    if named["copy"] is not None and _takes_flag(named, "copy", host):
+        return Sharing.COPY
+    if name == "nan_to_num":
+        return Sharing.IN_PLACE
+    return Sharing.UNLESS_COMPUTED if sharing is Sharing.COPY else sharing
+
+
 def _owned(
-    operation: Operation,
-    callee: Builtin,
-    sharing: Sharing,
-    value: Value,
-    first: Value,
-    named: dict[str, Value],
-    host: Host,
+    operation: Operation, function: Function, sharing: Sharing, value: Value, first: Value, *, is_ordered: bool
 ) -> Value:
-    function = callee.function
-    is_regular = "order" not in named and (
+    """`is_ordered` if the call has named an order of the memory."""
+    is_regular = not is_ordered and (
         function.name in ("matmul", "dot", "outer") or not any(word in function.module for word in _IN_ANY_ORDER)
     )
     may_share = sharing not in (Sharing.COPY, Sharing.PYTHON)
@@ -99,9 +105,16 @@ def _owned(
     )
     for tensor in mutables_in([result]):
         tensor.is_scalar &= function.name not in numpy_rules.MAKING_ARRAYS
-        if may_share and host.libraries.imported and isinstance(first, Node) and not first.dtype.bare:
+        if may_share and operation.libraries.imported and isinstance(first, Node) and not first.dtype.bare:
             tensor.memory.is_borrowed = True
     return result
+
+
+def _for_numpy(value: Value) -> Value:
+    """In a list, Python's numbers are not weak: beside a float32 they make a float64 array."""
+    if isinstance(value, list | tuple) and any(x.dtype.itemsize < 8 for x in mutables_in(value)):
+        value = mapped(value, lambda x: numpy_rules.as_array(x) if isinstance(x, Node) else x)
+    return frozen(value)
 
 
 def _for_math(value: Value) -> Value:

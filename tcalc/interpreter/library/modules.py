@@ -111,6 +111,8 @@ def member(module: str, name: str) -> Value:
 def _of_numpy(part: str, name: str) -> Value:
     if f"{part}.{name}" in FUNCTIONS:
         return builtin(f"{part}.{name}", NUMPY)
+    if part and name not in missing.names_in(f"numpy.{part}"):
+        raise KeyError(name)
     if name == "indices":
         raise KeyError(name)  # ours is of a sparse tensor
     if part == "random" and not (name in FUNCTIONS and FUNCTIONS[name].module == FUNCTIONS["rand"].module):

@@ -36,7 +36,7 @@ torch_function("as_tensor asarray from_numpy", Sharing.UNLESS_COMPUTED)(_tensor)
 
 
 def _define_typed(paths: str, dtype: DType) -> None:
-    @torch_function(paths)
+    @torch_function(paths, Sharing.UNLESS_COMPUTED)
     def typed(data: Node) -> Node:
         if not data.shape:
             raise DTypeError("this would be a tensor of that length with no values", hint="write torch.zeros(n)")

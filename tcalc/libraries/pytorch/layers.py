@@ -105,7 +105,7 @@ def _native_batch_norm(
     found = _batch_norm(context, input, running_mean, running_var, weight, bias, training, momentum, eps)
     if not isinstance(found, Updating):
         return found, None, None
-    return found._replace(result=(found.result, *_moments(input, (0, *range(2, input.ndim)), eps)))
+    return found._replace(result=(found.result, *_moments(detach(input), (0, *range(2, input.ndim)), eps)))
 
 
 @torch_function()
@@ -118,7 +118,7 @@ def _native_layer_norm(
 
 def _moments(x: Node, axes: Axes, eps: float, *, keepdims: bool = False) -> tuple[Node, Node]:
     """As the kernels keep them for the backward pass."""
-    return mean(detach(x), axes, keepdims=keepdims), rsqrt(var(detach(x), axes, keepdims=keepdims) + eps)
+    return mean(x, axes, keepdims=keepdims), rsqrt(var(x, axes, keepdims=keepdims) + eps)
 
 
 @torch_function("F.instance_norm")

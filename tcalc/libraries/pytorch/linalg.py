@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tcalc.dtypes import DTYPES, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.node import Node
+from tcalc.libraries.mutable import Sharing
 from tcalc.libraries.pytorch.registry import Several, converted, shared, torch_function
 from tcalc.libraries.table import Value
 from tcalc.ops.leaves import scalar_value
@@ -80,7 +81,7 @@ def _grouped_product(input: Node, mat2: Node, offs: Shape | None = None) -> Node
     return concatenate([take_range(input, 0, range(*run)) @ take_item(mat2, at) for at, run in enumerate(runs)])
 
 
-@torch_function()
+@torch_function(sharing=Sharing.UNLESS_COMPUTED)
 def _einsum(context: Context, equation: str, operands: Several) -> Node:
     """Unlike NumPy's, it sums over an ellipsis that the output leaves out."""
     terms, arrow, output = equation.replace(" ", "").partition("->")

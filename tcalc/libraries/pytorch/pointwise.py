@@ -52,7 +52,7 @@ _define(
 _define("nn.functional.", "sigmoid tanh silu logsigmoid=log_sigmoid", is_floating=True)
 _define(
     "",
-    """abs absolute neg negative positive square relu add subtract mul multiply pow floor_divide remainder fmod maximum
+    """abs absolute neg negative square relu add subtract mul multiply pow floor_divide remainder fmod maximum
     minimum fmax fmin gcd lcm heaviside bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift outer
     bitwise_right_shift""",
 )
@@ -63,7 +63,7 @@ shared(
     allclose signbit frexp nextafter nan_to_num float_power complex""",
 )
 shared("", "real imag conj", Sharing.VIEW)
-shared("", "conj_physical=conj")
+shared("", "conj_physical=conj positive", Sharing.UNLESS_COMPUTED)
 
 
 def _scaled(x: Node, factor: Node | None) -> Node:
