@@ -82,6 +82,8 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_operators(name):
+    if name == "experts" and not hasattr(torch, "_grouped_mm"):
+        pytest.skip("this PyTorch has no grouped product")
     function, *shapes = FUNCTIONS[name]
     assert_follows(function, *draw(*shapes))
 

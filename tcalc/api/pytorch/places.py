@@ -26,19 +26,12 @@ class Places:
         """Frames from `outermost` on are not the reference's."""
         self._outermost = outermost
         self._paths = {id(module): path for path, module in model.named_modules()} if model is not None else {}
-        self.saw_function = False
 
     def _frames(self) -> Iterator[Any]:
         frame: Any = sys._getframe()
         while frame and frame.f_code is not self._outermost:
             yield frame
             frame = frame.f_back
-
-    def is_in_function(self) -> bool:
-        """The forward of an `autograd.Function` runs without recording, and yet has a gradient."""
-        is_inside = any(frame.f_code.co_qualname == "Function.apply" for frame in self._frames())
-        self.saw_function |= is_inside
-        return is_inside
 
     def origin(self, operator: str, step: int) -> Origin:
         own = next((frame for frame in self._frames() if not frame.f_code.co_filename.startswith(_LIBRARIES)), None)

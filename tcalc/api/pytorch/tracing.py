@@ -162,7 +162,7 @@ def _trace(
         same if len(same) == len(returned) else [],
         values,
         again,
-        "an autograd.Function" if recorder.places.saw_function else "a hook" if recorder.saw_hook else "",
+        recorder.hidden_backward,
     )
 
 
@@ -216,7 +216,7 @@ class _Recorder(Mode):
         super().__init__()
         self.tape, self.places = Tape(), places
         self.notes: list[str] = []
-        self.saw_hook = False
+        self.hidden_backward = ""
         self.caller = ""
         """The function of PyTorch's that the user's code has called last."""
         self.records = True
@@ -294,7 +294,9 @@ class _Recorder(Mode):
         for tensor in written:
             self._before_write(tensor)
         origin = self.places.origin(func.overloadpacket.__name__, len(self.tape.entries) + 1)
-        records = torch.is_grad_enabled() or (self.records and self.places.is_in_function())
+        records = torch.is_grad_enabled()
+        if self.records and _is_in_function():
+            records, self.hidden_backward = True, "an autograd.Function"
         operands, entry = tensors_in(arguments), Entry(func, slots, [], records, self.autocast, origin)
         with autocast_as_in(entry):
             found = run(func, arguments)
@@ -338,6 +340,11 @@ class _Recorder(Mode):
         return self._recorded(aten.copy_.default, {"self": targets[0], "src": found}) if targets else found
 
 
+def _is_in_function() -> bool:
+    """The forward of an `autograd.Function` runs without recording, in forward mode too, and yet has a gradient."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def _is_random(func: Any, arguments: Mapping[str, Any]) -> bool:
     name = func.overloadpacket.__name__
     if _SAMPLERS.fullmatch(name):
@@ -368,8 +375,10 @@ class _Escapes(TorchFunctionMode):
         name, recorder, problem = getattr(func, "__name__", ""), self._recorder, ""
         kinds = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
         recorder.autocast = tuple((kind, torch.get_autocast_dtype(kind)) for kind in kinds)
-        recorder.caller, recorder.saw_hook = name, recorder.saw_hook or name == "register_hook"
-        if name == "_set_grad_enabled" and not recorder.places.is_in_function():
+        recorder.caller = name
+        if name == "register_hook":
+            recorder.hidden_backward = "a hook"
+        elif name == "_set_grad_enabled" and not _is_in_function():
             recorder.records = args[0]
         elif (
             name in ("numpy", "__array__", "__dlpack__") and is_inexact(args[0]) and recorder.is_from_arguments(args[0])
