@@ -14,7 +14,7 @@ from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.patterns import Pattern, names_in
 from tcalc.io.reading import WHOLE_CHECKPOINTS, files_behind, marker_in
-from tcalc.io.registry import NPY, NPZ, SAFETENSORS, SHARDS, ZARR
+from tcalc.io.registry import JSON, NPY, NPZ, SAFETENSORS, SHARDS, ZARR
 from tcalc.storage import Store
 
 _MOST_HELD = 1 << 20
@@ -43,6 +43,7 @@ class Source(NamedTuple):
     """In the order in which they are stored."""
     is_ordered: bool = False
     """Whether that order is more than alphabetical, and so may be the one in which they were computed."""
+    is_table: bool = False
 
     def naming(self, name: str) -> str:
         """The argument that means one of the entries."""
@@ -59,7 +60,8 @@ class Source(NamedTuple):
         return self
 
     def in_natural_order(self) -> list[Entry]:
-        return sorted(self.entries, key=lambda entry: natural_key(entry.name))
+        """The columns of a table stay in theirs."""
+        return self.entries if self.is_table else sorted(self.entries, key=lambda entry: natural_key(entry.name))
 
 
 def open_source(text: str, notify: Notify) -> Source:
@@ -94,7 +96,7 @@ def source_of(label: str, found: io.Opened | Mapping[str, io.Stored]) -> Source:
     if isinstance(found, Mapping):
         found = io.Container(label, {key: partial(_itself, tensor) for key, tensor in found.items()})
     if isinstance(found, io.Container):
-        return Source(label, "container", list(_members(found, "", "")), found.is_ordered)
+        return Source(label, "container", list(_members(found, "", "")), found.is_ordered, found.noun == "column")
     return Source(label, "tensor", [Entry(label, partial(_itself, found), label)])
 
 
@@ -146,7 +148,7 @@ def _in_folder(folder: str, notify: Notify) -> Iterator[Entry]:
         name, known = os.path.relpath(path, folder).replace(os.sep, "/"), format_of(path)
         if known and known.is_basic:
             yield from _in_file(path, name, notify)
-        elif known is not SHARDS:  # Its shards are listed as files.
+        elif known not in (SHARDS, JSON):  # The shards are listed as files, and JSON here is settings.
             try:
                 yield from [entry._replace(optional_file=path) for entry in _entries_of(path, name, notify)]
             except TcalcError as error:

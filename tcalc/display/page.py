@@ -10,6 +10,7 @@ import numpy as np
 
 from tcalc.display.tensors.plain import source_texts
 from tcalc.errors import printable
+from tcalc.io.text import csv_name
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -78,7 +79,7 @@ def json_line(data: Any) -> str:
 
 
 def csv_lines(columns: Sequence[str], records: Sequence[dict[str, Any]]) -> str:
-    from tcalc.display.tensors.data import csv_name, csv_row
+    from tcalc.display.tensors.data import csv_row
 
     def cell(key: str, value: Any) -> str:
         if value is None or isinstance(value, int | float):

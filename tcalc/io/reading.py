@@ -11,7 +11,7 @@ from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
 from tcalc.io.container import Container, Opened, from_file, listing
 from tcalc.io.paths import RAW_KEY, format_of
-from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
+from tcalc.io.registry import FORMATS, JSON, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
 
 _CONVERT = "load it with the program that wrote it, and save it as .npy or .safetensors"
@@ -159,6 +159,12 @@ def _identify(file: OpenFile, path: str) -> Format:
         for signature, what, remedy in _IMPOSTORS:
             if re.match(signature, head, re.DOTALL):
                 raise FileError(file.label, f"this is {what}", hint=remedy)
+    if found is TABLE and named in (JSON, SHARDS):
+        return named
+    if found is TABLE and named in (TABLE, None):
+        from tcalc.io.formats.json.plain import is_printed
+
+        return JSON if is_printed(file) else TABLE
     if named and not named.is_basic:
         return named if found is None or (found is TABLE and not _PLAIN_TEXT.match(head)) else found
     if found and named in (found, None):

@@ -103,6 +103,7 @@ SHARDS = Format(
     is_container=True,
     markers=("*.safetensors.index.json", "*.bin.index.json"),
 )
+JSON = Format("json", (".json", ".jsonl"), "JSON", is_container=True)
 ZARR = Format(
     "zarr", (".zarr",), "Zarr", is_container=True, library="zarr", markers=("zarr.json", ".zarray", ".zgroup")
 )
@@ -116,6 +117,7 @@ FORMATS = (
     NPZ,
     SAFETENSORS,
     SHARDS,
+    JSON,
     RAW,
     ZARR,
     Format("gguf", (".gguf",), "a GGUF file", rb"GGUF(.\0\0\0|\0\0\0.)", True, library="gguf"),

@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from tcalc.display.tensors.data import csv_name
 from tcalc.dtypes import DTYPES
+from tcalc.io.text import csv_name
 from tests.support import BFLOAT16, evaluate, run, widen
 
 

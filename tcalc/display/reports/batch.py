@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tcalc.display.page import Page
 from tcalc.display.table import write_row
-from tcalc.display.tensors.data import csv_name, csv_numbers, csv_quoted, json_string, json_tensor, json_type
+from tcalc.display.tensors.data import csv_numbers, json_string, json_tensor, json_type
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import dtype_of
 from tcalc.errors import TcalcError, printable
+from tcalc.io.text import csv_name, csv_quoted
 from tcalc.storage import Declared, SparseArray, Tensor
 
 Cell = Tensor | Declared | str

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from tcalc.display.tensors.plain import complex_texts, nested, real_texts, widened
 from tcalc.dtypes import Array, DType, Shape, dtype_of
-from tcalc.errors import printable
+from tcalc.io.text import csv_name
 from tcalc.storage import SparseArray, Tensor
 
 _CELLS_AT_ONCE = 1 << 14
@@ -67,18 +66,6 @@ def _json_texts(array: Array) -> list[str]:
 def _portable(array: Array) -> Array:
     """Half types are written exactly: a reader without them would take their shortest digits for other numbers."""
     return widened(array) if dtype_of(array).is_half else array
-
-
-def csv_name(name: str) -> str:
-    """A cell for text from a user or a file, which neither a spreadsheet nor a terminal will act on."""
-    text = printable(name)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?", text)
-    return csv_quoted("'" + text if is_formula else text)
-
-
-def csv_quoted(text: str) -> str:
-    # A spreadsheet that splits at semicolons must not find the start of a cell inside a name.
-    return '"' + text.replace('"', '""') + '"' if re.search('[",;]', text) else text
 
 
 def csv_row(names: Iterable[str]) -> str:

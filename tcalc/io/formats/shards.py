@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 from functools import partial
 
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import is_possible_name, library_errors, read_bytes
+from tcalc.io.binary import is_possible_name
 from tcalc.io.container import Container, Stored
+from tcalc.io.formats.json.documents import documents_in, text_of
 from tcalc.io.paths import format_of
 from tcalc.io.reading import open_file
 from tcalc.io.registry import SHARDS
@@ -20,8 +20,7 @@ class Shards(Container):
 
 
 def read(file: OpenFile, notify: Notify) -> Shards:
-    with library_errors(file.label, "the index is damaged"):
-        index = json.loads(read_bytes(file, 0, file.size))
+    index, *_ = documents_in(text_of(file), file.label)
     shard_of = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(shard_of, dict) or not all(isinstance(name, str) for name in shard_of.values()):
         raise FileError(file.label, "this is no index of a checkpoint: it has no weight_map from keys to files")

@@ -27,9 +27,14 @@ def read(archive: Container, scheme: str) -> SparseArray:
             raise ValueError
     except (ValueError, IndexError, ZeroDivisionError):
         raise FileError(archive.path, f"this sparse {scheme} array is damaged: its parts do not fit together") from None
+    return from_coordinates(archive.path, coordinates, values, shape)
+
+
+def from_coordinates(path: str, coordinates: Array, values: Array, shape: Shape) -> SparseArray:
+    """`coordinates` has a row for each axis. Duplicates are summed."""
     indices = coordinates.T
     if len(outside := indices[((indices < 0) | (indices >= shape)).any(axis=1)]):
-        raise FileError(archive.path, f"this sparse array is damaged: index {outside[0].tolist()} is outside {shape}")
+        raise FileError(path, f"this sparse array is damaged: index {outside[0].tolist()} is outside {shape}")
     order = np.lexsort(coordinates[::-1])
     indices, values = indices[order], values[order]
     firsts = np.flatnonzero(np.r_[True, (indices[1:] != indices[:-1]).any(axis=1)])
@@ -40,7 +45,7 @@ def read(archive: Container, scheme: str) -> SparseArray:
             indices, values = indices[firsts], convert(sums, dtype)
         if dtype.is_integer and (values != sums).any():
             problem = f"overflow: the entries that share an index add up to more than {dtype} holds"
-            raise FileError(archive.path, problem, hint="save it with a wider dtype")
+            raise FileError(path, problem, hint="save it with a wider dtype")
     return SparseArray(np.ascontiguousarray(indices), values, shape)
 
 

@@ -9,8 +9,6 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-import webencodings
-
 from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.binary import CHUNK, Reader, library_errors, read_bytes, require_memory
 from tcalc.io.formats.table.header import Head
@@ -27,6 +25,7 @@ from tcalc.io.formats.table.notation import (
     is_text,
     numbers_in,
 )
+from tcalc.io.text import decoded
 from tcalc.storage import OpenFile
 
 _SEPARATORS = "\t;|, "
@@ -46,16 +45,6 @@ def unpacked_bytes(file: OpenFile) -> bytes:
             parts.append(part)
             require_memory(file.label, 4 * (size := size + len(part)))
     return b"".join(parts)
-
-
-def _decoded(data: bytes) -> str:
-    text: str = webencodings.decode(data, "utf-8")[0]
-    if "\r" in text:
-        text = re.sub(r"\r+\n", "\n", text) if "\r\r" in text else text
-        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-    if fenced := re.fullmatch(r"```\w*(\n.*)\n```\s*", text, re.DOTALL):  # pasted from Markdown
-        return fenced[1]
-    return text
 
 
 def _blocks(text: str, start: int, end: int) -> Iterator[list[str]]:
@@ -102,7 +91,7 @@ class Sheet:
     def __init__(self, data: bytes, label: str, notify: Notify, key: str | None = None) -> None:
         self.label = label
         self.note: Notify = lambda text: notify(f"{label}: {text}")
-        self._text = text = _decoded(data)
+        self._text = text = decoded(data)
         self._end = len(text)
         while self._end and text[self._end - 1] in " \n\x1a":
             self._end -= 1

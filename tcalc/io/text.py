@@ -1,0 +1,33 @@
+"""What the formats of text share: decoding, and cells that are safe in a spreadsheet."""
+
+from __future__ import annotations
+
+import io
+import re
+
+from tcalc.errors import printable
+
+
+def decoded(data: bytes) -> str:
+    """With Unix line endings, and without the fence of a block that was pasted from Markdown."""
+    import webencodings
+
+    text: str = webencodings.decode(data, "utf-8")[0]
+    if "\r" in text:
+        text = re.sub(r"\r+\n", "\n", text) if "\r\r" in text else text
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    if fenced := re.fullmatch(r"```\w*(\n.*)\n```\s*", text, re.DOTALL):
+        return fenced[1]
+    return text
+
+
+def csv_name(name: str) -> str:
+    """A cell for text from a user or a file, which neither a spreadsheet nor a terminal will act on."""
+    text = printable(name)
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?", text)
+    return csv_quoted("'" + text if is_formula else text)
+
+
+def csv_quoted(text: str) -> str:
+    # A spreadsheet that splits at semicolons must not find the start of a cell inside a name.
+    return '"' + text.replace('"', '""') + '"' if re.search('[",;]', text) else text
