@@ -76,7 +76,8 @@ class Outcome(NamedTuple):
 def run(*words, status=0, stdin=b"", may_fault=False):
     """The command line in this process, with no terminal."""
     out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
-    piped = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin), encoding="utf-8")
+    data = io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin)
+    piped = io.TextIOWrapper(io.BufferedReader(data), encoding="utf-8")
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), mock.patch("sys.stdin", piped):
         code = main([str(word) for word in words])
     outcome = Outcome(code, out.buffer.getvalue().decode(errors="surrogateescape"), err.getvalue())

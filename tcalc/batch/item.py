@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
 from tcalc import io
 from tcalc.batch.inputs import NOTES, Opener, add_note, fresh_notes
-from tcalc.batch.pairing import Item
+from tcalc.batch.pairing import Item, spelled
+from tcalc.batch.variables import value_of, vector_of
 from tcalc.engine import Settings
 from tcalc.errors import TcalcError
 from tcalc.graph.node import ancestry
+from tcalc.interpreter import Value
 from tcalc.io.outputs import drafting
 from tcalc.job import CommandSession, Job, Printed, Request, with_stores
 from tcalc.ops.sparse.tensor import elements_of
@@ -39,6 +41,7 @@ class ItemResult(NamedTuple):
     """By the path of its output, each finished file that is not yet in place."""
     loaded: Sequence[str] = ()
     """The paths that its program opened."""
+    written_nan: Sequence[str] = ()
 
 
 class Size(NamedTuple):
@@ -50,6 +53,29 @@ class Size(NamedTuple):
 
 Allot = Callable[[Size], Settings]
 """Chooses the threads and the memory for a job."""
+
+
+class Reading(NamedTuple):
+    """How the matches of the patterns reach the program."""
+
+    variables: Sequence[str] = ()
+    """The patterns' names that it reads."""
+    concatenates: bool = False
+    unstacked: Collection[str] = ()
+    """The inputs that are one file throughout a group."""
+
+
+class Given(NamedTuple):
+    """What one item gives the program."""
+
+    tensors: Mapping[str, io.Opened]
+    variables: dict[str, Value]
+
+    def bind(self, session: CommandSession, inputs: Mapping[str, str]) -> Value:
+        """Gives the upstream gradient."""
+        for name, value in self.variables.items():
+            session.bind(name, value)
+        return session.bind_all(inputs, self.tensors)
 
 
 class _Template(NamedTuple):
@@ -77,7 +103,10 @@ class _ItemSession(CommandSession):
 class BatchJob:
     """`session` gives the settings and the seed. `inputs` has the patterns too, since the order of bindings counts."""
 
-    def __init__(self, session: CommandSession, request: Request, inputs: Mapping[str, str], files: Opener) -> None:
+    def __init__(
+        self, session: CommandSession, request: Request, inputs: Mapping[str, str], files: Opener, reading: Reading
+    ) -> None:
+        self._reading = reading
         self.settings = session.settings
         self.files = files
         self._seed, self._shapes_only = session.seed, session.shapes_only
@@ -96,10 +125,7 @@ class BatchJob:
         loaded: list[str] = []
         _LOADED.set(loaded)
         try:
-            if item.problem:
-                raise item.problem
-            opened = {name: self.files.open(*source) for name, source in item.sources.items()}
-            job, size, feeds = self._job_for(item, opened, allot, prints)
+            job, size, feeds = self._job_for(item, self.open(item), allot, prints)
         except TcalcError as problem:
             return Ready(
                 Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None), prints, {}, loaded)
@@ -109,11 +135,8 @@ class BatchJob:
 
     def specs(self, item: Item, numbers: Sequence[int]) -> list[io.Spec]:
         """What the item would write to those outputs. Only what decides a shape is computed."""
-        if item.problem:
-            raise item.problem
         fresh_notes()  # Running the item will give them again.
-        opened = {name: self.files.open(*source) for name, source in item.sources.items()}
-        job = self._job_for(item, opened, self._allot_all, [])[0]
+        job = self._job_for(item, self.open(item), self._allot_all, [])[0]
         return [job.spec(number) for number in numbers]
 
     def _allot_all(self, size: Size) -> Settings:
@@ -121,22 +144,47 @@ class BatchJob:
 
     def own_job(self, item: Item) -> Job:
         """A job on the item's very files."""
-        return self._interpret(item, {name: self.files.open(*at) for name, at in item.sources.items()}, [])[0]
+        return self._interpret(item, self.open(item), [])[0]
+
+    def open(self, item: Item) -> Given:
+        if item.problem:
+            raise item.problem
+        if item.members:
+            return self.stacked(item, list(map(self.open, item.members)))
+        tensors = {name: self.files.open(*source) for name, source in item.sources.items()}
+        return Given(tensors, {name: value_of(item.values[name]) for name in self._reading.variables})
+
+    def stacked(self, group: Item, members: Sequence[Given]) -> Given:
+        from tcalc.batch.stack import stacked
+
+        variables, concatenates, unstacked = self._reading
+        tensors, lengths = dict(members[0].tensors), None
+        for name in [name for name in tensors if name not in unstacked]:
+            pairs = zip(group.members, members, strict=True)
+            labelled = [(spelled(*item.sources[name]), member.tensors[name]) for item, member in pairs]
+            tensors[name] = stacked(labelled, self.settings, concatenates=concatenates, shapes_only=self._shapes_only)
+            if concatenates and lengths is None:
+                lengths = [tensor.shape[0] for _, tensor in labelled if isinstance(tensor, Store)]
+        varying = [name for name in variables if name not in group.values]
+        vectors = {name: vector_of([item.values[name] for item in group.members], lengths) for name in varying}
+        return Given(tensors, members[0].variables | vectors)
 
     def _job_for(
-        self, item: Item, opened: Mapping[str, io.Opened], allot: Allot, prints: list[str]
+        self, item: Item, given: Given, allot: Allot, prints: list[str]
     ) -> tuple[Job, Size, dict[Store, Store] | None]:
-        tensors = self._tensors(opened)
+        tensors = self._tensors(given.tensors)
+        # The variables are constants in the graph.
+        values = tuple(item.values[name] for name in given.variables if not item.members)
         try:
-            template = self._templates[allot, _signature(tensors)]
+            template = None if item.members and given.variables else self._templates[allot, values, _signature(tensors)]
         except KeyError:
-            template = self._make_template(item, opened, allot)
-            tensors = self._tensors(opened)  # now with the keys that the program has asked for
+            template = self._make_template(item, given, allot)
+            tensors = self._tensors(given.tensors)  # now with the keys that the program has asked for
             if len(self._templates) >= _MOST_TEMPLATES:
                 self._templates = {}
-            self._templates[allot, _signature(tensors)] = template
+            self._templates[allot, values, _signature(tensors)] = template
         if template is None:
-            job = self._interpret(item, opened, prints)[0]
+            job = self._interpret(item, given, prints)[0]
             return job, _allotted(job, allot), None
         dense = {slot: tensor for slot, tensor in tensors.items() if isinstance(tensor, Store)}
         return template.job, template.size, {declared: dense[slot] for slot, declared in template.declared.items()}
@@ -149,11 +197,12 @@ class BatchJob:
                 tensors |= {(name, key): found.get(key) for key in tuple(self._keys.get(name, ())) if key in found}
         return tensors
 
-    def _make_template(self, item: Item, opened: Mapping[str, io.Opened], allot: Allot) -> _Template | None:
+    def _make_template(self, item: Item, given: Given, allot: Allot) -> _Template | None:
         """None where the graph depends on more than the signature: on data, sparse indices or random numbers.
 
-        Also where the program prints, which it must do for each item.
+        Also where the program prints, which it must do for each item, or copies a container.
         """
+        opened = given.tensors
         if any(isinstance(found, SparseArray) for found in opened.values()):
             return None
         declared: dict[Slot, Store] = {}
@@ -165,24 +214,23 @@ class BatchJob:
             return placeholder
 
         try:
-            job, draws = self._interpret(
-                item, {name: with_stores(opened[name], partial(declare, name)) for name in opened}, prints
-            )
+            placeholders = {name: with_stores(opened[name], partial(declare, name)) for name in opened}
+            job, draws = self._interpret(item, given._replace(tensors=placeholders), prints)
         except TcalcError:
             return None  # If it is more than the lack of data, the item's own job will raise it again.
-        if draws or prints:
+        if draws or prints or job.copied:
             return None
         for name, key in declared:
             if key is not None:
                 self._keys.setdefault(name, {})[key] = None
         return _Template(job, _allotted(job, allot), declared)
 
-    def _interpret(self, item: Item, opened: Mapping[str, io.Opened], prints: list[str]) -> tuple[Job, bool]:
+    def _interpret(self, item: Item, given: Given, prints: list[str]) -> tuple[Job, bool]:
         """The job, and whether its program draws random numbers."""
         session = _ItemSession(self.settings, add_note, self._seed)
         session.files, session.shapes_only = self.files, self._shapes_only
         session.printer = session.printer._replace(text_of=self._text_of, write=prints.append)
-        upstream = session.bind_all(self.inputs, opened)
+        upstream = given.bind(session, self.inputs)
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
         shared_draws = session.draws
         session.seed = seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
@@ -198,11 +246,11 @@ class BatchJob:
         outputs = [item.sinks.get(number) or located(path) for number, path in enumerate(item.outputs)]
         try:
             with drafting({located(path): folder for path, folder in item.draft_folders.items()}) as drafts:
-                printed, refuted = job.run(feeds, outputs, inputs)
+                printed, refuted, written_nan = job.run(feeds, outputs, inputs)
         except TcalcError as problem:
             return ItemResult({}, notes, "", problem.with_traceback(None))
         left = {path: drafts[located(path)] for path in item.draft_folders if located(path) in drafts}
-        return ItemResult(printed, notes, refuted, drafts=left)
+        return ItemResult(printed, notes, refuted, drafts=left, written_nan=written_nan)
 
 
 def _signature(tensors: Mapping[Slot, io.Opened]) -> tuple[Any, ...]:

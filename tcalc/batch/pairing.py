@@ -12,7 +12,7 @@ from tcalc.errors import FileError, TcalcError, printable, shorten, suggest
 from tcalc.io.binary import is_same_file
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import split_output
-from tcalc.io.patterns import Match, OutputPattern, Pattern, fill
+from tcalc.io.patterns import FILE, STEM, FileList, Match, OutputPattern, Pattern, fill
 from tcalc.storage import Store
 
 
@@ -32,6 +32,8 @@ class Item(NamedTuple):
     """Its parts of the containers that it shares with other items, by the number of the output."""
     draft_folders: Mapping[str, str] = {}
     """By their paths, the outputs that it only drafts, and where."""
+    members: Sequence[Item] = ()
+    """For a group, the items that it stacks. Its `sources` are then all of theirs, under other names."""
 
     @property
     def label(self) -> str:
@@ -55,13 +57,18 @@ def names_of(patterns: Iterable[Pattern]) -> list[str]:
 
 
 def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -> list[Item]:
-    """The items in natural order. A pattern with only some of the names serves all the items that agree on those."""
+    """The items in natural order, or in that of a list of files.
+
+    A pattern with only some of the names serves all the items that agree on those.
+    """
     names = names_of(patterns.values())
+    if len(globs := [name for name, pattern in patterns.items() if pattern.is_glob]) > 1:
+        hint = "put one name in the place of each *, as in x=raw/{id}.npy m=mask/{id}.npy"
+        raise TcalcError(f"{' and '.join(globs)} are globs, which do not say what goes with what", hint=hint)
     if not any(len(pattern.names) == len(names) for pattern in patterns.values()):
-        raise TcalcError(
-            f"no pattern has all of {_braced(names)}, so the inputs cannot be paired",
-            hint="inputs are paired by equal names, as in x=raw/{id}.npy m=mask/{id}.npy",
-        )
+        example = "x='raw/*.npy' m='mask/{stem}.npy'" if globs else "x=raw/{id}.npy m=mask/{id}.npy"
+        hint = f"inputs are paired by equal names, as in {example}"
+        raise TcalcError(f"no pattern has all of {_braced(names)}, so the inputs cannot be paired", hint=hint)
     items: list[Item] = []
     tables: dict[str, dict[tuple[str, ...], Match]] = {}
     for input_name, pattern in patterns.items():
@@ -69,7 +76,11 @@ def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -
         if not matches:
             raise pattern.unmatched()
         items += [Item(match.values, {}, (), match.problem) for match in matches if match.problem]
-        tables[input_name] = {_agreed(pattern, match.values): match for match in matches if not match.problem}
+        table = tables[input_name] = {}
+        for match in matches:
+            is_repeated = not match.problem and table.setdefault(_agreed(pattern, match.values), match) is not match
+            if is_repeated and isinstance(pattern, FileList):
+                raise TcalcError(f"{match.values[FILE]} is given twice")
     unlisted = {tuple(item.values.items()) for item in items}
     unlisted_names = {tuple(item.values) for item in items}
     unused = {input_name: dict(table) for input_name, table in tables.items()}
@@ -77,8 +88,8 @@ def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -
     for row in dict.fromkeys(tuple([match.values[name] for name in names]) for table in whole for match in table):
         values, sources, problem = dict(zip(names, row, strict=True)), {}, None
         for input_name, pattern in patterns.items():
-            if match := tables[input_name].get(agreed := _agreed(pattern, values)):
-                sources[input_name] = match.path, match.key
+            if partner := tables[input_name].get(agreed := _agreed(pattern, values)):
+                sources[input_name] = partner.path, partner.key
                 unused[input_name].pop(agreed, None)
             else:
                 problem = problem or Unpaired(f"unpaired: there is no {fill(pattern.text, values)}")
@@ -89,7 +100,25 @@ def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -
         for match in table.values():
             problem = Unpaired(f"unpaired: nothing goes with {fill(patterns[input_name].text, match.values)}")
             items.append(Item(match.values, {input_name: (match.path, match.key)}, (), problem))
+    if any(isinstance(pattern, FileList) for pattern in patterns.values()):
+        return items
     return sorted(items, key=lambda item: [natural_key(item.values.get(name, "")) for name in names])
+
+
+def grouped(items: Sequence[Item], names: Sequence[str]) -> list[Item]:
+    """A group for each value of the names. An item that lacks one of them could belong to any."""
+    groups: dict[tuple[str, ...], list[Item]] = {}
+    for item in items:
+        if item.problem and not item.values.keys() >= set(names):
+            raise TcalcError(f"{item.label}: {item.problem.message}", hint=item.problem.hint)
+        groups.setdefault(tuple(item.values[name] for name in names), []).append(item)
+    return [group_of(dict(zip(names, values, strict=True)), members) for values, members in groups.items()]
+
+
+def group_of(values: Mapping[str, str], members: Sequence[Item]) -> Item:
+    sources = {f"{name}[{at}]": source for at, item in enumerate(members) for name, source in item.sources.items()}
+    problem = next((type(item.problem)(item.problem.message) for item in members if item.problem), None)
+    return Item(values, sources, (), problem, members=members)
 
 
 def _agreed(pattern: Pattern, values: Mapping[str, str]) -> tuple[str, ...]:
@@ -102,6 +131,9 @@ def _braced(names: Iterable[str]) -> str:
 
 def with_outputs(items: Sequence[Item], outputs: Sequence[OutputPattern], names: Collection[str]) -> list[Item]:
     for output in outputs:
+        if "*" in output.text and FILE in names:
+            hint = f"write -o '{output.text.replace('*', '{stem}', 1)}'"
+            raise TcalcError(f"-o {output.text} has a *, which only an input can have", hint=hint)
         for name in output.names:
             if name not in names:
                 hint = suggest(name, names) or (f"the inputs have {_braced(names)}" if names else "")
@@ -110,7 +142,7 @@ def with_outputs(items: Sequence[Item], outputs: Sequence[OutputPattern], names:
     for item in items:
         try:
             paths = () if item.problem else [output.fill(item.values) for output in outputs]
-            placed.append(Item(item.values, item.sources, paths, item.problem))
+            placed.append(item._replace(outputs=paths))
         except FileError as problem:
             placed.append(item._replace(problem=problem))
     return placed
@@ -153,13 +185,13 @@ def refuse_clashes(
         for output, (path, _) in zip(outputs, map(split_output, item.outputs), strict=False):
             if not output.is_shared and (other := writers.setdefault(resolver.target(path), item)) is not item:
                 name = next(name for name, value in item.values.items() if value != other.values[name])
-                raise TcalcError(
-                    f"two items, {other.label} and {item.label}, would both be written to {path}",
-                    hint=f"put {{{name}}} in the path, or add --stack for one result",
-                )
+                name = STEM if name == FILE and STEM not in output.names else name
+                hint = f"put {{{name}}} in the path" + ("" if item.members else ", or add --stack for one result")
+                message = f"two items, {other.label} and {item.label}, would both be written to {path}"
+                raise TcalcError(message, hint=hint)
             place = resolver.place(path)
             taker = next((pattern for pattern in patterns if pattern.takes(place)), None)
-            if taker and all(resolver.place(source) != place for source, _ in item.sources.values()):
+            if taker and (item.members or all(resolver.place(source) != place for source, _ in item.sources.values())):
                 raise taken_as_input(path, taker)
     if not writers:
         return

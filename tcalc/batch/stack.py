@@ -1,7 +1,9 @@
-"""Many tensors as one, along a new first axis, without reading them."""
+"""Many tensors as one, along a new first axis or along their own, without reading them."""
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -25,27 +27,39 @@ _COPIED_UNLESS_PLAIN = 1 << 22
 _OPENINGS_BEFORE_COPYING = 3
 
 
-def stacked(members: list[tuple[str, io.Opened]], settings: Settings, *, shapes_only: bool = False) -> Store:
-    """Each member comes with its name for messages. Dtypes promote, as in `stack`."""
-    stores = []
+def stacked(
+    members: list[tuple[str, io.Opened]], settings: Settings, *, concatenates: bool = False, shapes_only: bool = False
+) -> Store:
+    """Each member comes with its name for messages. Dtypes promote, as in `stack` and `concatenate`."""
+    verb, flag, free_axes = ("join", "--concat", 1) if concatenates else ("stack", "--stack", 0)
+    stores: list[Store] = []
     for label, member in members:
         if isinstance(member, SparseArray):
-            raise DTypeError(f"{label} is sparse, and --stack takes dense tensors")
+            raise DTypeError(f"{label} is sparse, and {flag} takes dense tensors")
         if isinstance(member, io.Container):
             raise DTypeError(f"{label} holds several tensors", hint="add :KEY or :{key} to the pattern")
+        if concatenates and not member.shape:
+            raise ShapeError(f"{label} is one number, and has no axis to join along", hint="use --stack")
         stores.append(member)
-        if member.shape != stores[0].shape:
-            raise ShapeError(
-                f"cannot stack {members[0][0]}, of shape {stores[0].shape}, and {label}, of {member.shape}"
-            )
+        if member.shape[free_axes:] != (first := stores[0].shape)[free_axes:]:
+            hint = "--concat joins them along their first axis" if member.shape[1:] == first[1:] and first else ""
+            message = f"cannot {verb} {members[0][0]}, of shape {first}, and {label}, of {member.shape}"
+            raise ShapeError(message, hint=hint)
     dtype = promote(*{store.dtype for store in stores})
+    shape = (sum(store.shape[0] for store in stores) if concatenates else len(stores), *stores[0].shape[free_axes:])
     if shapes_only:
-        return Declared((len(stores), *stores[0].shape), dtype)
+        return Declared(shape, dtype)
+    labels = stores[0].labels if len({frozenset(store.labels) for store in stores}) == 1 else ()
     for at, order in _column_orders([label for label, _ in members], stores).items():
         stores[at] = ArrayStore(np.ascontiguousarray(stores[at].load()[:, order]))
     if dtype.is_inexact:
         _refuse_rounding(members, dtype)
-    return Stack(_uniform(stores, dtype, settings))
+    if not concatenates and all(_is_ready(store, dtype, fortran=True) for store in stores):
+        inner = stores[0].layout
+        return Stack(stores, Layout(shape, (inner.size, *inner.strides)))
+    stack = Stack(_uniform(stores, dtype, settings), Layout.contiguous(shape))
+    stack.labels = labels if concatenates else ()
+    return stack
 
 
 def _refuse_rounding(members: Sequence[tuple[str, Any]], dtype: DType) -> None:
@@ -72,28 +86,24 @@ def _column_orders(labels: list[str], stores: list[Store]) -> dict[int, list[int
     return orders
 
 
+def _is_ready(store: Store, dtype: DType, *, fortran: bool = False) -> bool:
+    reopens = store.in_memory or isinstance(store, FileStore) or store.nbytes > _COPIED_UNLESS_PLAIN
+    return reopens and store.dtype is dtype and store.layout == Layout.contiguous(store.shape, fortran=fortran)
+
+
 def _uniform(stores: list[Store], dtype: DType, settings: Settings) -> list[Store]:
-    """The stores in one dtype and layout. Those that are not, or are slow to reopen, go to a temporary file."""
-    shape, size = stores[0].shape, stores[0].layout.size
-    layout = Layout.contiguous(shape)
-
-    def is_ready(store: Store, layout: Layout) -> bool:
-        reopens = store.in_memory or isinstance(store, FileStore) or store.nbytes > _COPIED_UNLESS_PLAIN
-        return reopens and store.dtype is dtype and store.layout == layout
-
-    if not size or all(is_ready(store, Layout.contiguous(shape, fortran=True)) for store in stores):
-        return stores
-    odd = [at for at, store in enumerate(stores) if not is_ready(store, layout)]
-    if not odd:
-        return stores
+    """The stores in one dtype and in C order. Those that are not, or are slow to reopen, go to a temporary file."""
+    uniform = [store for store in stores if store.layout.size] or [ArrayStore.empty((0,), dtype)]
+    if not (odd := [at for at, store in enumerate(uniform) if not _is_ready(store, dtype)]):
+        return uniform
     from tcalc.storage.spill import spill_store
 
-    spill = spill_store((len(odd), size), dtype)
-    uniform = list(stores)
-    for number, at in enumerate(odd):
-        uniform[at] = _Copy(spill, number * size * dtype.itemsize, layout)
-        copying = Program([astype(stored(stores[at]), dtype)], settings._replace(cluster=None), lambda note: None)
+    spill, start = spill_store((sum(uniform[at].layout.size for at in odd),), dtype), 0
+    for at in odd:
+        copying = Program([astype(stored(uniform[at]), dtype)], settings._replace(cluster=None), lambda note: None)
+        uniform[at] = _Copy(spill, start, Layout.contiguous(uniform[at].shape))
         copying.run(sinks=[uniform[at]])
+        start += uniform[at].nbytes
     return uniform
 
 
@@ -109,7 +119,7 @@ class _Copy(FileStore):
 
 
 class Stack(Store):
-    """Members of one dtype and one layout without gaps. A file is open only while it is read: there may be many.
+    """Members of one dtype and without gaps, end to end. A file is open only while it is read: there may be many.
 
     A member in compressed chunks would then be decoded anew for each tile. So the latest of those stays open, and one
     that is opened again and again for slivers, as in a mean across the stack, moves to a temporary file.
@@ -117,10 +127,10 @@ class Stack(Store):
 
     is_from_file = True
 
-    def __init__(self, members: list[Store]) -> None:
-        inner = members[0].layout
-        super().__init__(members[0].dtype, Layout((len(members), *inner.shape), (inner.size, *inner.strides)))
+    def __init__(self, members: list[Store], layout: Layout) -> None:
+        super().__init__(members[0].dtype, layout)
         self._members = members
+        self._starts = [0, *itertools.accumulate(member.layout.size for member in members)]
         self._readers: Counter[Store] = Counter()
         self._lock = threading.Lock()
         self._latest: Store | None = None
@@ -130,14 +140,14 @@ class Stack(Store):
         self._copying = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stack, (self._members,)
+        return Stack, (self._members, self.layout)
 
     def read_run(self, start: int, out: Array) -> None:
-        size = self.layout.strides[0]
         while len(out):
-            number, offset = divmod(start, size)
-            part, out = out[: size - offset], out[size - offset :]
-            self._read_member(self._members[number], offset, part)
+            number = bisect.bisect(self._starts, start) - 1
+            left = self._starts[number + 1] - start
+            part, out = out[:left], out[left:]
+            self._read_member(self._members[number], start - self._starts[number], part)
             start += len(part)
 
     def _read_member(self, member: Store, start: int, out: Array) -> None:

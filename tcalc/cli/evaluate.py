@@ -11,7 +11,7 @@ from tcalc.cli.output import notifier, print_refutation, print_results, print_ty
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
-from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, open_kept, takes_stdout
+from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, holds_nan, open_kept, takes_stdout
 from tcalc.syntax import read_script
 
 
@@ -41,7 +41,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
             require_printable(job, arguments)
             explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
             figure = None if arguments.plot is None else plot.figure_of_job(job)
-            outcome = job.run()
+            outcome = job.run(on_nan=lambda names: note_new_nan(job, names, arguments))
     if arguments.shapes:
         if request.outputs:
             session.notify("--shapes writes no files")
@@ -51,7 +51,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         plot.deliver(figure, arguments)
     if not stdout_is_taken:
         print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
-    note_new_nan(job, outcome.printed, arguments)
+    note_new_nan(job, [name for name, result in outcome.printed.items() if holds_nan(result)], arguments)
     if outcome.refuted:
         print_refutation(outcome.refuted)
     return int(bool(outcome.refuted))
@@ -59,7 +59,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
 
 def _note_unused(arguments: Arguments, job: Job) -> None:
     notify = job.session.notify
-    if not (job.printed or arguments.explain or arguments.shapes):
+    if not (job.printed or arguments.explain or arguments.shapes or arguments.asserts):
         arguments.note_unused("--precision --format", "when every result goes to a file", notify)
     if not job.session.draws:
         arguments.note_unused("--seed", "on a program that draws no random numbers", notify)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from tcalc.cli.options import Arguments
 from tcalc.display.progress import Bar
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import as_tensor
-from tcalc.job import Job, Printed, holds_nan
+from tcalc.job import Job
 
 
 def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, stdout_is_taken: bool) -> None:
@@ -31,12 +31,11 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
             print(f"why: {text}", file=sys.stderr)
 
 
-def note_new_nan(job: Job, printed: Mapping[str, Printed], arguments: Arguments) -> None:
-    if arguments.why or arguments.quiet:
-        return
-    if troubled := {name: job.results[name] for name, result in printed.items() if holds_nan(result)}:
+def note_new_nan(job: Job, names: Sequence[str], arguments: Arguments) -> None:
+    """`names` are the results that hold a NaN."""
+    if names and not (arguments.why or arguments.quiet):
         from tcalc.display.reports.why import nan_note
 
         sys.stdout.flush()
-        if note := nan_note(job.session, troubled, job.statements):
+        if note := nan_note(job.session, {name: job.results[name] for name in names}, job.statements):
             job.session.notify(note)

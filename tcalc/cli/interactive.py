@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tcalc import __version__, signals
 from tcalc.cli.evaluate import cluster_connection, open_session
-from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
+from tcalc.cli.options import BATCH_OPTIONS, CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
 from tcalc.cli.output import chosen_format, print_results
 from tcalc.errors import Script, printable
 from tcalc.job import STDIN
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from tcalc.repl.transaction import Data
 
 _ONE_SHOT = (
-    "--grad --upstream -o --store --keep --plot --shapes --assert --explain --why --stack --dry-run --skip-existing"
-    f" {CHECK_OPTIONS} {DIFF_OPTIONS}"
+    "--grad --upstream -o --store --keep --plot --shapes --assert --explain --why"
+    f" {BATCH_OPTIONS} {CHECK_OPTIONS} {DIFF_OPTIONS}"
 )
 _COMMAND_ALIASES = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
 

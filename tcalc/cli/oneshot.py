@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from tcalc.cli.evaluate import cluster_connection, evaluate, program_and_bindings
-from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, Arguments, output_of
-from tcalc.job import UPSTREAM, Request
+import os
+from collections.abc import Mapping, Sequence
+
+from tcalc.cli.evaluate import cluster_connection, evaluate, program_and_bindings, script_paths
+from tcalc.cli.options import BATCH_OPTIONS, CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of, output_of, split_name
+from tcalc.cli.output import chosen_format
+from tcalc.cli.unnamed import is_file_name, name_for_files, name_for_pipe
+from tcalc.job import STDIN, UPSTREAM, Request
 
 
 def run(arguments: Arguments) -> int:
     _refuse_unused(arguments)
+    files = _take_files(arguments)
     scripts, bindings = program_and_bindings(arguments)
     if arguments.scripts or not arguments.plain:
         from tcalc.repl.lines import has_commands
@@ -16,12 +22,45 @@ def run(arguments: Arguments) -> int:
         if any(map(has_commands, scripts)):
             from tcalc.cli.interactive import run_scripts
 
-            return run_scripts(scripts, bindings, arguments)
-    request = Request(scripts, arguments.grad, list(map(output_of, arguments.outputs)), arguments.asserts)
-    request = request._replace(stored_type=arguments.store)
+            return run_scripts(scripts, bindings | bindings_of(files), arguments)
+    request = Request(
+        scripts,
+        arguments.grad,
+        list(map(output_of, arguments.outputs)),
+        arguments.asserts,
+        stored_type=arguments.store,
+        prints_masks=arguments.format is not None or chosen_format(arguments) == "pretty",
+        watches_nan=not (arguments.why or arguments.quiet),
+    )
     inputs = bindings if arguments.upstream is None else {**bindings, UPSTREAM: arguments.upstream}
+    lists: dict[str, Sequence[str]] = {}
+    if files:
+        name = name_for_files(scripts, inputs, files[0])
+        inputs, lists = {name: files[0], **inputs}, {name: files} if _is_list(files, arguments) else {}
+    elif not any(path in STDIN for path in script_paths(arguments)) and (piped := name_for_pipe(scripts, inputs)):
+        inputs = {piped: "-", **inputs}
     with cluster_connection(arguments):
-        return _route(arguments, request, inputs)
+        return _route(arguments, request, inputs, lists)
+
+
+def _take_files(arguments: Arguments) -> list[str]:
+    """Removes the words after the program that name files."""
+    start = 0 if arguments.scripts else 1
+    is_file = {word: split_name(word)[0] is None and is_file_name(word) for word in arguments.plain[start:]}
+    files = [word for word in arguments.plain[start:] if is_file[word]]
+    arguments.plain[start:] = [word for word in arguments.plain[start:] if not is_file[word]]
+    return files
+
+
+def _is_list(files: Sequence[str], arguments: Arguments) -> bool:
+    """A glob may match just one file, which then is a batch only where rows or its name are asked for."""
+    from tcalc.io.patterns import is_pattern, names_in
+
+    if len(files) > 1 or (is_pattern(files[0]) and not os.path.lexists(files[0])):
+        return len(files) > 1
+    is_for_batch = arguments.given & set(BATCH_OPTIONS.split()) or any(map(names_in, arguments.outputs))
+    is_for_one = arguments.explain or arguments.why or arguments.plot or files[0] == "-"
+    return bool(is_for_batch or (arguments.prints_data and not is_for_one) or is_pattern(files[0]))
 
 
 def _refuse_unused(arguments: Arguments) -> None:
@@ -31,15 +70,17 @@ def _refuse_unused(arguments: Arguments) -> None:
     if not arguments.grad:
         arguments.refuse("--upstream", "without --grad")
     if arguments.shapes:
-        flags = "--assert --explain --why --plot --dry-run --skip-existing"
+        flags = "--assert --explain --why --plot --dry-run --skip-existing --update"
         arguments.refuse(flags, "with --shapes, which computes nothing")
 
 
-def _route(arguments: Arguments, request: Request, inputs: dict[str, str]) -> int:
-    if any("{" in text for text in [*inputs.values(), *arguments.outputs]):
-        from tcalc.cli.batch import has_patterns, run_batch
+def _route(arguments: Arguments, request: Request, inputs: dict[str, str], lists: Mapping[str, Sequence[str]]) -> int:
+    if lists or any(character in text for text in [*inputs.values(), *arguments.outputs] for character in "{*?["):
+        from tcalc.io.patterns import is_pattern, names_in
 
-        if has_patterns(request, inputs):
-            return run_batch(arguments, request, inputs)
-    arguments.refuse("--stack --dry-run --skip-existing", "without a pattern, such as x=raw/{id}.npy")
+        if lists or any(map(is_pattern, inputs.values())) or any(map(names_in, arguments.outputs)):
+            from tcalc.cli.batch import run_batch
+
+            return run_batch(arguments, request, inputs, lists)
+    arguments.refuse(BATCH_OPTIONS, "without a pattern, such as x='raw/*.npy'")
     return evaluate(arguments, request, lambda session: session.bind_all(inputs))

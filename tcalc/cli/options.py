@@ -18,6 +18,7 @@ from tcalc.io import at_home
 
 SUBCOMMANDS = ("show", "diff", "check")
 DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute --allow"
+BATCH_OPTIONS = "--stack --concat --dry-run --skip-existing --update"
 _STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -87,9 +88,11 @@ OPTIONS = (
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
     Option("--explain", "explain", "draw the expression with values and digits lost"),
     Option("--why", "why", "name the operation that first made a NaN or inf"),
-    Option("--stack", "stack", "stack the matches of a pattern, and evaluate once"),
+    Option("--stack", "stack", "stack the matches: all, or by the names that -o uses"),
+    Option("--concat", "concat", "like --stack, but join them along their first axis"),
     Option("--dry-run", "dry_run", "show how a batch is paired, and stop"),
     Option("--skip-existing", "skip_existing", "resume a batch: skip items whose outputs exist"),
+    Option("--update", "update", "redo the items whose outputs are missing or stale"),
     Option("--finish", "finish", "do the last renames of a batch that was killed", "FOLDER", at_home),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
     Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", _choice(*_STEP_FORMATS)),
@@ -133,7 +136,8 @@ class Arguments:
     seed: int | None = None
     precision: int | None = None
     engine, jit, color = "numpy", "auto", "auto"
-    interactive = shapes = asserts = explain = why = stack = dry_run = skip_existing = quiet = version = help = False
+    interactive = shapes = asserts = explain = why = quiet = version = help = False
+    stack = concat = dry_run = skip_existing = update = False
 
     def __init__(self, words: Sequence[str]) -> None:
         self.plain: list[str] = []

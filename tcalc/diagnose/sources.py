@@ -12,7 +12,7 @@ from tcalc.errors import FileError, Notify, TcalcError, printable
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import RAW_KEY, format_of
-from tcalc.io.patterns import Pattern, names_in
+from tcalc.io.patterns import FILE, Pattern, is_pattern, names_in
 from tcalc.io.reading import WHOLE_CHECKPOINTS, files_behind, marker_in
 from tcalc.io.registry import JSON, NPY, NPZ, SAFETENSORS, SHARDS, ZARR
 from tcalc.storage import Store
@@ -48,8 +48,8 @@ class Source(NamedTuple):
     def naming(self, name: str) -> str:
         """The argument that means one of the entries."""
         if self.kind == "pattern":
-            path = io.split_key(self.path)[0]
-            return name if names_in(path) else f"{path}:{name}"
+            pattern = Pattern(self.path)
+            return name if pattern.spans_files else f"{pattern.path}:{name}"
         return os.path.join(self.path, name) if self.kind == "folder" else f"{self.path}:{name}"
 
     def as_checkpoint(self) -> Source:
@@ -65,15 +65,16 @@ class Source(NamedTuple):
 
 
 def open_source(text: str, notify: Notify) -> Source:
-    """`text` is a folder, a file, `file:key`, or one of the last two with `{name}` in it."""
+    """`text` is a folder, a file, `file:key`, or one of the last two with `{name}` or a wildcard in it."""
     if marked := marker_in(text):
         if marked[0] is SHARDS:
             _note_strays(text, notify)
     elif os.path.isdir(text):
         return Source(text, "folder", list(_in_folder(text, notify)))
     path, key = io.split_key(text)
-    if names_in(text) and not (os.path.exists(path) and (not names_in(key or "") or key in io.keys_of(path))):
-        return _matching(Pattern(text), notify)
+    is_literal = names_in(text) and os.path.exists(path) and (not names_in(key or "") or key in io.keys_of(path))
+    if (names_in(text) or is_pattern(text)) and not is_literal:
+        return _matching(Pattern(text, with_stem=True), notify)
     found = io.open_file(path, notify) if key is None else io.open_tensor(path, key, notify)
     _note_skipped(found, notify)
     return source_of(text, found)
@@ -102,14 +103,14 @@ def source_of(label: str, found: io.Opened | Mapping[str, io.Stored]) -> Source:
 
 def _matching(pattern: Pattern, notify: Notify) -> Source:
     opened, keys_of = cache(partial(io.open_file, notify=notify)), cache(io.keys_of)
-    in_one_file, entries = not names_in(pattern.path), []
+    in_one_file, entries = not pattern.spans_files, []
 
     def member(path: str, key: str) -> io.Stored:
         found = opened(path) if _may_hold_keys(path) and not RAW_KEY.fullmatch(key) else None
         return found.get(key) if isinstance(found, io.Container) else _open_single(path, notify, key)
 
     for values, path, key, problem in pattern.matches(keys_of):
-        matched = tuple(values[name] for name in sorted(values))
+        matched = tuple(values[name] for name in sorted(values) if not (pattern.is_glob and name == FILE))
         if problem:
             entries.append(Entry(path, partial(_raise, problem), path, matched))
         elif key is None:

@@ -144,6 +144,8 @@ def nodes_in(values: Iterable[Value]) -> list[Node]:
             pending += [value.indices, value.values]
         elif isinstance(value, tuple | list | dict):
             pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, Container):
+            pending += value.changes.values()
     return nodes
 
 

@@ -13,6 +13,7 @@ import stat
 import sys
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,7 +85,7 @@ def open_input(path: str) -> OpenFile:
         require_finished(os.path.dirname(path))
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
-            raise FileError(path, "this is a folder, not a file")
+            raise not_a_file(path)
         # A descriptor's name means another file in another process, and on macOS shares its position.
         if stat.S_ISREG(mode) and not is_descriptor(path):
             return OpenFile(path)
@@ -96,6 +97,16 @@ def open_input(path: str) -> OpenFile:
         raise FileError.from_os(label, "read", error) from None
     except ValueError:
         raise FileError(path, "this cannot be the name of a file") from None
+
+
+def not_a_file(folder: str) -> FileError:
+    try:
+        suffixes = Counter(os.path.splitext(name)[1] for name in os.listdir(folder)[:10_000])
+    except OSError:
+        suffixes = Counter()
+    [(suffix, _)] = suffixes.most_common(1) or [("", 0)]
+    glob = os.path.join(folder, f"*{suffix}" if suffix else "**/*.npy")
+    return FileError(folder, "this is a folder, not a file", hint=f"for each of its files, write '{glob}'")
 
 
 def is_possible_name(path: str) -> bool:
@@ -123,7 +134,7 @@ def is_descriptor(path: str) -> bool:
 
 def _similar_files(path: str) -> str:
     if "*" in path:
-        return f"for a batch, put a name in braces: {path.replace('*', '{id}', 1)}"
+        return f"a glob makes a batch only as an input of the command: x='{path}'"
     folder, name = os.path.split(path)
     try:
         return suggest(name, os.listdir(folder or ".")[:10_000])

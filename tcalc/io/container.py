@@ -6,9 +6,9 @@ import copy
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
-from tcalc.errors import FileError, shorten, suggest
+from tcalc.errors import DTypeError, FileError, shorten, suggest
 from tcalc.storage import OpenFile, SparseArray, Store
 
 Stored = Store | SparseArray
@@ -23,6 +23,8 @@ class Container:
     noun = "tensor"
     source: tuple[str, OpenFile] | None = None
     """The module of its format, and the file that it was read from."""
+    changes: Mapping[str, Any] = {}
+    """What a program has assigned to keys. These are its own values, and `get` hands them back as they are."""
 
     def __init__(
         self,
@@ -46,12 +48,21 @@ class Container:
 
     def keys(self) -> list[str]:
         """In the order of the file."""
-        return list(self._members)
+        return list({**self._members, **self.changes} if self.changes else self._members)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._members
+        return key in self._members or key in self.changes
+
+    def with_change(self, key: object, value: Any) -> Self:
+        if not isinstance(key, str):
+            raise DTypeError("a container is indexed by a key in quotes")
+        changed = copy.copy(self)
+        changed.changes = {**self.changes, key: value}
+        return changed
 
     def get(self, key: str) -> Stored:
+        if key in self.changes:
+            return self.changes[key]
         if key in self._members:
             return from_file(self._members[key]()) if self.source else self._members[key]()
         if key in self.skipped:

@@ -77,7 +77,7 @@ class Outputs:
         A container also gets the other tensors and the metadata of `kept`. One that `merges` keeps what it has.
         """
         destination, known = self._claim(path)
-        if len(tensors) != 1 and known.writes != "many":
+        if len(tensors) != 1 and known.writes != "many" and not (tensors and known.module == TABLE.module):
             raise FileError(
                 destination.label,
                 f"this holds one tensor, and there are {len(tensors)}: {listing(tensors)}",
@@ -113,22 +113,24 @@ class Outputs:
         with writing(destination.label):
             self._drafts.append((destination, known.codec.draft_sparse(path, array, destination.new_file).finish))
 
-    def add_bytes(self, path: str, data: bytes) -> None:
+    def add_empty(self, path: str) -> OpenFile:
+        """A file for the caller to fill."""
         destination = self._destination(path)
         with writing(destination.label):
-            file = destination.new_file(len(data))
-            file.write_from(0, memoryview(data))
+            file = destination.new_file(0)
         self._drafts.append((destination, lambda: file))
+        return file
+
+    def add_bytes(self, path: str, data: bytes) -> None:
+        with writing(path):
+            self.add_empty(path).write_from(0, memoryview(data))
 
     def add_draft(self, path: str, draft: str) -> None:
         """A finished file, which is moved. See `drafting`."""
         import shutil
 
-        destination = self._destination(path)
-        with writing(destination.label):
-            file = destination.new_file(0)
-            shutil.move(draft, file.path)
-        self._drafts.append((destination, lambda: file))
+        with writing(path):
+            shutil.move(draft, self.add_empty(path).path)
 
     def _destination(self, path: str) -> Destination:
         if not is_possible_name(path):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from tcalc.errors import ShapeError
-from tcalc.io.registry import FORMATS, SUFFIXES, ZARR, Format
+from tcalc.io.registry import FORMATS, SUFFIXES, TABLE, ZARR, Format
 
 Location = tuple[str, str | None]
 """A path, and perhaps a key in that file."""
@@ -42,6 +42,10 @@ def is_container_path(path: str) -> bool:
 
 def is_container_output(path: str) -> bool:
     return (known := format_of(path)) is not None and known.writes == "many"
+
+
+def is_table_path(path: str) -> bool:
+    return (known := format_of(path)) is not None and known.module == TABLE.module
 
 
 def at_home(path: str) -> str:

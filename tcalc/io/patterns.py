@@ -1,20 +1,26 @@
-"""Paths and keys with `{name}` in them."""
+"""Paths and keys with `{name}` or a shell's wildcards in them."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tcalc.errors import FileError, TcalcError, shorten
 from tcalc.io import reading
 from tcalc.io.binary import is_possible_name
-from tcalc.io.paths import RAW_KEY, format_of, is_path, split_key, split_output
+from tcalc.io.paths import RAW_KEY, format_of, is_path, split_key, split_output, without_suffix
 from tcalc.io.registry import ZARR
 
 _NAME = re.compile(r"\{([^\W\d]\w*)\}")
 _SEPARATORS = re.compile(f"[/{re.escape(os.sep)}]")
+_STAR, _WILDCARD = re.compile(r"(\*+)"), re.compile(r"(\*+|\?|\[[^]/]+\])")
+# No expression is like `*`, `img/*` or `img/cat_*`.
+_GLOB_WITHOUT_SUFFIX = re.compile(r"(?=\*|.*/\*|.*/.*\*\Z)[\w./~{}*?+@-]+")
+
+FILE, STEM, KEY = "file", "stem", "key"
+"""The names that a glob gives: the path; its part from the first wildcard's folder on, less the suffix; the key."""
 
 Values = Mapping[str, str]
 
@@ -30,7 +36,19 @@ class Match(NamedTuple):
 
 def is_pattern(text: str) -> bool:
     """An expression can hold braces only in a string or a comment."""
-    return bool(_NAME.search(text)) and (is_path(text) or not re.search("[\"'#]", text))
+    if _NAME.search(text):
+        return is_path(text) or not re.search("[\"'#]", text)
+    return any(_globs_in(text))
+
+
+def _globs_in(text: str) -> tuple[re.Pattern[str] | None, bool]:
+    """The wildcards that count in the path, and whether the key has any. A name that exists means itself."""
+    if not (is_path(text) or _GLOB_WITHOUT_SUFFIX.fullmatch(text)):
+        return None, False
+    path, key = split_key(text)
+    wildcards, exists = _STAR if _NAME.search(path) else _WILDCARD, os.path.lexists(path)
+    is_key_wild = "*" in (key or "") and not (exists and key in reading.keys_of(path))
+    return wildcards if wildcards.search(path) and not exists else None, is_key_wild
 
 
 def names_in(text: str) -> list[str]:
@@ -42,20 +60,23 @@ def fill(text: str, values: Values) -> str:
     return _NAME.sub(lambda found: values.get(found[1], found[0]), text)
 
 
-def split_folder(path: str) -> tuple[str, str]:
-    """The folder before the first name, with its separator, and the rest."""
-    first = _NAME.search(path)
-    end = max(
-        (found.end() for found in _SEPARATORS.finditer(path, 0, first.start() if first else len(path))), default=0
-    )
+def split_folder(path: str, wildcards: re.Pattern[str] | None = None) -> tuple[str, str]:
+    """The folder before the first name or wildcard, with its separator, and the rest."""
+    end = 0
+    for separator in _SEPARATORS.finditer(path):
+        part = path[end : separator.start()]
+        if _NAME.search(part) or (wildcards and wildcards.search(part) and not os.path.isdir(path[: separator.end()])):
+            break
+        end = separator.end()
     return path[:end], path[end:]
 
 
 class _Part:
     """One part of a path, or a key."""
 
-    def __init__(self, text: str, *, hides_dotfiles: bool = True) -> None:
+    def __init__(self, text: str, wildcards: re.Pattern[str] | None, *, hides_dotfiles: bool = True) -> None:
         self.text = text
+        self.is_wild = bool(wildcards and wildcards.search(text))
         self.names = names_in(text)
         pieces, seen = [r"(?!\.)" if hides_dotfiles and not text.startswith(".") else ""], set()
         for position, piece in enumerate(_NAME.split(text)):
@@ -64,12 +85,16 @@ class _Part:
                 pieces.append(f"(?P={group})" if piece in seen else f"(?P<{group}>.+)")
                 seen.add(piece)
             else:
-                pieces.append(re.escape(piece))
+                runs = wildcards.split(piece) if wildcards else [piece]
+                pieces += [_translated(run) if at % 2 else re.escape(run) for at, run in enumerate(runs)]
         self._expression = re.compile("".join(pieces), re.DOTALL)
+
+    def is_fixed_by(self, known: Values) -> bool:
+        return not self.is_wild and all(name in known for name in self.names)
 
     def match(self, text: str, known: Values) -> Values | None:
         """What is `known`, and the values of this part's further names."""
-        if known and all(name in known for name in self.names):
+        if known and self.is_fixed_by(known):
             return known if fill(self.text, known) == text else None
         found = self._expression.fullmatch(text)
         if not found:
@@ -78,15 +103,30 @@ class _Part:
         return {**known, **values} if all(known.get(name, value) == value for name, value in values.items()) else None
 
 
-class Pattern:
-    """An input."""
+def _translated(wildcard: str) -> str:
+    import fnmatch
 
-    def __init__(self, text: str) -> None:
+    return fnmatch.translate(wildcard)[:-2]  # less the anchor at its end
+
+
+class Pattern:
+    """An input. A glob gives `STEM` only where that is asked for."""
+
+    def __init__(self, text: str, *, with_stem: bool = False) -> None:
         self.text = text
         self.path, self.key = split_key(text)
-        self.names = names_in(text)
-        self.folder, rest = split_folder(self.path)
-        self._parts = [_Part(part) for part in _SEPARATORS.split(rest) if part]
+        wildcards, is_key_wild = _globs_in(text)
+        self.is_glob = bool(wildcards)
+        self.spans_files = self.is_glob or bool(names_in(self.path))
+        own = [*([FILE] if wildcards else []), *([STEM] if wildcards and with_stem else [])]
+        own += [KEY] if is_key_wild else []
+        if taken := [name for name in own if name in names_in(text)]:
+            raise TcalcError(f"in {text}, {{{taken[0]}}} is what the * matches", hint="use another name in the braces")
+        self.names = [*names_in(text), *own]
+        self.folder, rest = split_folder(self.path, wildcards)
+        parts = [part for part in _SEPARATORS.split(rest) if part]
+        self._parts = [_Part(part, wildcards) for part in ([*parts, "*"] if parts[-1:] == ["**"] else parts)]
+        self._key = _Part(self.key or "", _STAR if is_key_wild else None, hides_dotfiles=False)
         known = format_of(self.path)
         # Without a suffix, `step-{n}:key` is a folder of shards, and `dump{n}:float32[4]` a file.
         has_key = self.key is not None and not RAW_KEY.fullmatch(self.key)
@@ -94,9 +134,8 @@ class Pattern:
         self._real_folder = os.path.join(os.path.realpath(self.folder), "")
 
     def matches(self, keys_of: Callable[[str], list[str]]) -> Iterator[Match]:
-        part = _Part(self.key or "", hides_dotfiles=False)
-        for file in self._files():
-            if file.problem or self.key is None or all(name in file.values for name in part.names):
+        for file in map(self._named, self._files()) if self.is_glob else self._files():
+            if file.problem or self.key is None or self._key.is_fixed_by(file.values):
                 yield Match(file.values, file.path, self.key and fill(self.key, file.values), file.problem)
                 continue
             try:
@@ -105,18 +144,27 @@ class Pattern:
                 if not file.values:
                     raise
                 yield Match(file.values, file.path, None, error)
-            else:
-                yield from (Match(values, file.path, key) for key in keys if (values := part.match(key, file.values)))
+                continue
+            for key in keys:
+                if (values := self._key.match(key, file.values)) is not None:
+                    yield Match({**values, KEY: key} if self._key.is_wild else values, file.path, key)
+
+    def _named(self, file: Match) -> Match:
+        values = {**file.values, FILE: file.path}
+        if STEM in self.names and STEM not in values:
+            fixed = next((at for at, part in enumerate(self._parts) if part.is_wild), 0)
+            values[STEM] = without_suffix("/".join(_SEPARATORS.split(file.path[len(self.folder) :])[fixed:]))
+        return file._replace(values=values)
 
     def _files(self) -> list[Match]:
-        if not names_in(self.path):
+        if not self.spans_files:
             return [Match({}, self.path)]
         found, unlisted = [Match({}, self.folder)], []
         for depth, part in enumerate(self._parts, 1):
             parents, found = found, []
             for parent in parents:
                 try:
-                    found += _children(parent, part, want_folders=depth < len(self._parts) or self._wants_folders)
+                    children = _children(parent, part, want_folders=depth < len(self._parts) or self._wants_folders)
                 except (FileNotFoundError, NotADirectoryError):
                     continue
                 except OSError as error:
@@ -124,29 +172,62 @@ class Pattern:
                     if not parent.values:
                         raise problem from None
                     unlisted.append(parent._replace(problem=problem))
+                    continue
+                if part.text == "**":
+                    # As in a shell, it follows no links, which could lead in a circle.
+                    parents += [child for child in children if not os.path.islink(child.path)]
+                    children = [parent]
+                found += children
         return found + unlisted
 
     def takes(self, real_path: str) -> bool:
         """Whether a file at this resolved path would match."""
         if not real_path.startswith(self._real_folder):
             return False
-        pieces = _SEPARATORS.split(real_path[len(self._real_folder) :])
-        values: Values | None = {}
-        for part, piece in zip(self._parts, pieces, strict=False):
-            values = None if values is None else part.match(piece, values)
-        return values is not None and len(pieces) == len(self._parts)
+        return _fits(self._parts, _SEPARATORS.split(real_path[len(self._real_folder) :]), {})
 
     def unmatched(self) -> TcalcError:
         hint = ""
         if not os.path.isdir(self.folder or "."):
             hint = f"there is no folder {self.folder}"
-        elif self.key is not None and not names_in(self.path) and (keys := reading.keys_of(self.path)):
+        elif self.key is not None and not self.spans_files and (keys := reading.keys_of(self.path)):
             hint = f"its keys are like {shorten(keys[0], 100)}"
         return TcalcError(f"no match for {self.text}", hint=hint)
 
 
+class FileList(Pattern):
+    """What a shell has made of a glob. The files keep their order, and their names hold no patterns."""
+
+    def __init__(self, words: Sequence[str], *, with_stem: bool = False) -> None:
+        super().__init__("")
+        self.text, self.is_glob, self.spans_files = "the list of files", True, True
+        self.names = [FILE, STEM] if with_stem else [FILE]
+        self._words = words
+
+    def matches(self, keys_of: Callable[[str], list[str]]) -> Iterator[Match]:
+        places = [(word, None) if os.path.lexists(word) else split_key(word) for word in self._words]
+        folders = {path[: path.rstrip("/").rfind("/") + 1] for path, _ in places}
+        common = os.path.commonprefix(list(folders))  # noqa: RUF071
+        start = common.rfind("/") + 1
+        for word, (path, key) in zip(self._words, places, strict=True):
+            stem = {STEM: without_suffix(path[start:])} if STEM in self.names else {}
+            yield Match({FILE: word, **stem}, path, key)
+
+    def takes(self, real_path: str) -> bool:
+        return False
+
+
+def _fits(parts: Sequence[_Part], pieces: Sequence[str], known: Values) -> bool:
+    if not (parts and pieces):
+        return not (parts or pieces)
+    values = parts[0].match(pieces[0], known)
+    if parts[0].text == "**":
+        return _fits(parts[1:], pieces, known) or (values is not None and _fits(parts, pieces[1:], known))
+    return values is not None and _fits(parts[1:], pieces[1:], values)
+
+
 def _children(parent: Match, part: _Part, *, want_folders: bool) -> list[Match]:
-    if all(name in parent.values for name in part.names):
+    if part.is_fixed_by(parent.values):
         path = os.path.join(parent.path, fill(part.text, parent.values))
         os.lstat(path)
         return [Match(parent.values, path)] if os.path.isdir(path) == want_folders else []
@@ -155,7 +236,7 @@ def _children(parent: Match, part: _Part, *, want_folders: bool) -> list[Match]:
         return [
             Match(values, folder + entry.name)
             for entry in entries
-            if (values := part.match(entry.name, parent.values)) and _is_folder(entry) == want_folders
+            if (values := part.match(entry.name, parent.values)) is not None and _is_folder(entry) == want_folders
         ]
 
 
@@ -180,6 +261,8 @@ class OutputPattern:
         """In the path, values may hold separators, which make folders, but only below the pattern's own."""
         if not self.names:
             return self.text
+        if self.text == f"{{{FILE}}}" and os.path.lexists(values[FILE]):  # in place, wherever that is
+            return values[FILE]
         rest = fill(self._rest, values)
         climbs = ".." in rest and _SEPARATORS.split(rest).count("..") > self._own_climbs
         if climbs or _SEPARATORS.match(rest) or os.path.splitdrive(rest)[0]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,14 +14,17 @@ from tcalc.dtypes import SPELLINGS, numeric
 from tcalc.engine import Program
 from tcalc.errors import DTypeError, Script, Span, TcalcError, suggest
 from tcalc.float_formats import NARROW_FLOATS
-from tcalc.graph.node import Node
+from tcalc.graph.kinds import View
+from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Value
 from tcalc.interpreter.values import Builtin, UserFunction, all_digits, describe, dtype_in
 from tcalc.io.binary import is_stdout
-from tcalc.job.writing import Target, as_stored, deliver, place_of
-from tcalc.ops.pointwise.logic import holds
-from tcalc.ops.reduce.reductions import sum_
+from tcalc.job.results import entries_of
+from tcalc.job.writing import Target, as_stored, deliver, note_unkept, place_of, takes_keys
+from tcalc.ops.pointwise.logic import holds, isnan
+from tcalc.ops.reduce.reductions import any_, sum_
 from tcalc.ops.sparse.tensor import Sparse, elements_of
+from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session, as_result, named_values
 from tcalc.storage import SparseArray, Store, Tensor
 from tcalc.syntax import Syntax
@@ -45,6 +48,10 @@ class Request(NamedTuple):
     """What else goes into each container that is written."""
     prints_prose: bool = False
     """Whether a last `print` of words gives its line as the result, in place of its arguments."""
+    prints_masks: bool = True
+    """False where the verdict of `asserts` stands for a result of several elements."""
+    watches_nan: bool = False
+    """Whether to find out which written results hold a NaN."""
 
 
 class Outcome(NamedTuple):
@@ -52,6 +59,8 @@ class Outcome(NamedTuple):
     """The results that have no file."""
     refuted: str = ""
     """How the assertion failed, if it did."""
+    written_nan: Sequence[str] = ()
+    """The names of the written results that hold a NaN."""
 
 
 class Job:
@@ -71,24 +80,34 @@ class Job:
             *earlier, last = printout.text(session).removesuffix("\n").split("\n")
             session.printer.write("".join(f"{line}\n" for line in earlier))
             self.last_statement = self.last_statement._replace(value=last.expandtabs())
-        named = named_values(self.last_statement, _printable)
+        value = self.last_statement.value
+        is_copied = request.outputs and all(name is None and takes_keys(path) for name, path in request.outputs)
+        is_copied = is_copied and not (request.kept or request.stored_type or request.asserts)
+        self.copied = value if is_copied and isinstance(value, io.Container) else None
+        """A container that is the result. Only its changes are computed, and all else in it is copied."""
+        if self.copied:
+            note_unkept(session, self.copied, [path for _, path in request.outputs])
+        named = _named(self.last_statement._replace(value=dict(self.copied.changes) if self.copied else value))
         self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
         """The results that are dtypes or strings."""
         self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}
         """`out` and its gradients, and the variables that are written."""
-        if request.outputs and not named and any(name is None for name, _ in request.outputs):
+        if not (named or self.copied) and any(name is None for name, _ in request.outputs):
             raise TcalcError("the program has no result to write")
         if request.asserts and (self.texts or not (named or session.assertions)):
             raise DTypeError("--assert needs a result that is a tensor", at=self.last_statement.span)
         self._asserted = dict(self.results) if request.asserts else {}
         if request.grad:
-            self.results |= session.gradients(self.last_statement.value, request.grad, upstream, self.bindings)
+            if isinstance(value, dict | io.Container):
+                hint = 'make the gradient an entry, as in {"loss": loss, "slope": grad(loss, x)}'
+                raise DTypeError(f"gradients need one result, and the program gives {describe(value)}", hint=hint)
+            self.results |= session.gradients(value, request.grad, upstream, self.bindings)
         self._own = list(named | self.results)
         self._written = [self._names_for(name, path) for name, path in request.outputs]
         written = {name for names in self._written for name in names}
-        self.printed = [
-            name for name in self._own if name not in written and (request.prints_value or name not in named)
-        ]
+        masks = [name for name, result in self._asserted.items() if math.prod(result.shape) > 1]
+        unprinted = {*written, *(() if request.prints_value else named), *(() if request.prints_masks else masks)}
+        self.printed = [name for name in self._own if name not in unprinted]
         """The names of the results that have no file."""
         self._deliveries: list[tuple[str, int | None]] = [
             *((name, number) for number, names in enumerate(self._written) for name in names),
@@ -96,8 +115,9 @@ class Job:
         ]
         """Each result with the number of an -o that it goes to, or None."""
         self._request = request
-        self._stored = {name: self._as_stored(self.results[name]) for name in written}
+        self._stored = {name: self._as_stored(self.results[name]) for name in self.results if name in written}
         """Each written result as it goes to its file, and the narrow float that it is stored as, if any."""
+        self._watched = [name for name in self._stored if request.watches_nan and _may_make_nan(self.results[name])]
         self._paths = [path for _, path in request.outputs]
         if takes_stdout(self._paths) and self.printed:
             raise TcalcError(
@@ -108,13 +128,14 @@ class Job:
     def _names_for(self, name: str | None, path: str) -> list[str]:
         if self.texts and name in (None, *self.texts):
             raise DTypeError("a dtype or a string can be printed, but not written", at=self.last_statement.span)
-        merges = place_of(path, "out").merges
+        place_of(path, "out")  # refuses a key in a format that has none
         if name is None:
-            if not merges and io.is_container_output(path):
+            has_keys = isinstance(value := self.last_statement.value, dict | io.Container)
+            if takes_keys(path) or (has_keys and (len(self._own) == 1 or io.is_table_path(path))):
                 return list(self._own)
-            if "out" not in self.results:
-                hint = "write to an .npz, or give each its own file with -o out_0=PATH"
-                raise TcalcError(f"the program gives a tuple, and {path} holds one tensor", hint=hint)
+            if has_keys or "out" not in self.results:
+                hint = f"write to an .npz, or give each its own file with -o {self._own[0]}=PATH"
+                raise TcalcError(f"the program gives {describe(value)}, and {path} holds one tensor", hint=hint)
             return ["out"]
         variables = self.session.scope.names
         if name not in self.results and name not in variables:
@@ -148,17 +169,19 @@ class Job:
 
     @cached_property
     def _computed(self) -> list[Result]:
-        """What is delivered, and then a count for each assertion, which so shares their pass over the inputs."""
+        """What is delivered, and then the tests for NaN and of each assertion, which so share its pass."""
         delivered = [self.results[name] if to is None else self._stored[name][0] for name, to in self._deliveries]
-        return [*delivered, *map(_count_true, self._asserted.values())]
+        tests = [any_(isnan(elements_of(self.results[name]))) for name in self._watched]
+        return [*delivered, *tests, *map(_count_true, self._asserted.values())]
 
     def run(
         self,
         feeds: Mapping[Store, Store] | None = None,
         paths: Sequence[str | Store] | None = None,
         inputs: Collection[io.Location] = (),
+        on_nan: Callable[[Sequence[str]], None] | None = None,
     ) -> Outcome:
-        """Writes the files, all or none.
+        """Writes the files, all or none. `on_nan` gets the outcome's `written_nan` before an input is replaced.
 
         For another item of a batch, `feeds` replaces input stores, `paths` replace those of the request, and `inputs`
         are the paths and keys behind the feeds.
@@ -166,20 +189,27 @@ class Job:
         paths = paths or self._paths
         targets = [None if number is None else _target(paths[number], name) for name, number in self._deliveries]
         stored_as = next((narrow for _, narrow in self._stored.values() if narrow), "")
+
+        def with_nan(tensors: Sequence[Tensor | None]) -> list[str]:
+            return [name for name, test in zip(self._watched, tensors[len(targets) :], strict=False) if test]
+
         tensors = deliver(
             self.session,
             self.program,
             self._computed,
-            [*targets, *[None] * len(self._asserted)],
+            [*targets, *[None] * (len(self._computed) - len(targets))],
             feeds,
             inputs,
             stored_as=stored_as,
-            kept=self._request.kept,
+            kept=self.copied or self._request.kept,
+            copies=[path for path in paths if self.copied and isinstance(path, str)],
+            before_commit=on_nan and (lambda tensors: on_nan(with_nan(tensors))),
         )
         found: dict[str, Printed] = dict(self.texts)
         found |= {name: t for (name, _), t in zip(self._deliveries, tensors, strict=False) if t is not None}
         found |= {name: whole for name in self.printed if (whole := all_digits(self.results.get(name))) is not None}
-        return Outcome({name: found[name] for name in self.printed}, self._refutation(tensors[len(targets) :]))
+        refutation = self._refutation(tensors[len(targets) + len(self._watched) :])
+        return Outcome({name: found[name] for name in self.printed}, refutation, with_nan(tensors))
 
     def _refutation(self, counts: Sequence[Tensor | None]) -> str:
         for (name, result), count in zip(self._asserted.items(), counts, strict=True):
@@ -188,6 +218,24 @@ class Job:
             if false := size - int(count):
                 return f"{name} is false" + (f" at {false:,} of its {size:,} elements" if size > 1 else "")
         return ""
+
+
+def _named(statement: Evaluated) -> dict[str, Result | str]:
+    if not isinstance(statement.value, dict | io.Container):
+        return named_values(statement, _printable)
+    try:
+        return {key: _printable(value) for key, value in entries_of(statement.value).items()}
+    except TcalcError as error:
+        error.locate(statement.span)
+        raise
+
+
+def _may_make_nan(result: Result) -> bool:
+    """One that an input held is not traced, so a copy needs no test."""
+    if not (result.dtype.is_inexact and (node := elements_of(result)).size):
+        return False
+    steps = ancestry([node], lambda step: step.op is VARIABLE or isinstance(step.op, View))
+    return any(step.args and not (step.op is VARIABLE or isinstance(step.op, View)) for step in steps)
 
 
 def _target(output: str | Store, name: str) -> Target:

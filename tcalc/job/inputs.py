@@ -13,7 +13,6 @@ from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, TcalcError
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import from_stored
-from tcalc.io.reading import is_one_container
 from tcalc.ops.leaves import stored
 from tcalc.session import Session
 from tcalc.storage import Declared, Store
@@ -49,9 +48,9 @@ class CommandSession(Session):
                 with explaining_file_names(text, self.scope.names):
                     return super().read_value(text)
             except TcalcError:
-                if io.is_path(text) or not is_one_container(text):
+                if io.is_path(text) or not os.path.isdir(text):
                     raise
-            return from_stored(self.open(text, None))  # the bare name of a checkpoint's folder
+            return from_stored(self.open(text, None))  # the bare name of a folder, which may be a checkpoint
         if not self.shapes_only:
             raise TcalcError(f"{text} declares an input without data", hint="add --shapes, or give a file")
         return stored(Declared(tuple(map(int, re.findall("[0-9]+", declaration[2]))), SPELLINGS[declaration[1]]))
@@ -75,6 +74,8 @@ def explaining_file_names(text: str, names: Collection[str] = ()) -> Iterator[No
         yield
     except TcalcError:
         path = text.partition(":")[0]
+        if text not in names and os.path.isdir(text):
+            raise FileError(text, "this is a folder, and no program", hint=f"tcalc show {text}") from None
         named = re.fullmatch(r"([\w-]+)[\w./-]*\.([a-z][a-z0-9]{0,6})", path)
         is_code = not named or named[1] in (*names, "np", "numpy", "torch", "F") or named[2] in _ATTRIBUTES
         if io.is_path(text) or (is_code and (path in names or not os.path.isfile(path))):

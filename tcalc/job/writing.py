@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tcalc import io
@@ -44,10 +44,20 @@ def place_of(output: str, name: str) -> Place:
 
 
 def save_results(
-    session: Session, output: str, results: Mapping[str, Result], stored_as: Mapping[str, str] | None = None
+    session: Session,
+    output: str,
+    results: Mapping[str, Result],
+    stored_as: Mapping[str, str] | None = None,
+    kept: io.Container | None = None,
 ) -> None:
-    values = list(results.values())
-    deliver(session, session.program(values), values, [place_of(output, n) for n in results], stored_as=stored_as or {})
+    values, places = list(results.values()), [place_of(output, name) for name in results]
+    copies = [output] if kept else []
+    deliver(session, session.program(values), values, places, stored_as=stored_as or {}, kept=kept, copies=copies)
+
+
+def takes_keys(output: str) -> bool:
+    """Whether it is a whole file that holds tensors by key."""
+    return io.split_output(output)[1] is None and io.is_container_output(output)
 
 
 def open_kept(session: Session, path: str, outputs: Sequence[str]) -> io.Container:
@@ -57,9 +67,13 @@ def open_kept(session: Session, path: str, outputs: Sequence[str]) -> io.Contain
         raise TcalcError("--keep needs an output that is a container", hint="add -o 'merged.safetensors:{key}'")
     if not isinstance(kept := io.open_file(path, session.notify), io.Container):
         raise FileError(path, "this is one tensor, and --keep needs a container")
-    if kept.skipped and not all(format_of(file) is format_of(path) for file in files):
-        session.notify(printable(f"{path}: only tensors are kept, and not {listing(kept.skipped)}"))
+    note_unkept(session, kept, files)
     return kept
+
+
+def note_unkept(session: Session, kept: io.Container, files: Sequence[str]) -> None:
+    if kept.skipped and not all(format_of(file) is format_of(kept.path) for file in files):
+        session.notify(printable(f"{kept.path}: only tensors are kept, and not {listing(kept.skipped)}"))
 
 
 def as_stored(result: Result, stored_type: str) -> Result:
@@ -90,12 +104,15 @@ def deliver(
     *,
     stored_as: str | Mapping[str, str] = "",
     kept: io.Container | None = None,
+    copies: Collection[str] = (),
+    before_commit: Callable[[list[Tensor | None]], None] | None = None,
 ) -> list[Tensor | None]:
     """Runs the program of `results`, and returns those without a target. `inputs` are the files behind `feeds`.
 
-    `stored_as` is the narrow float of every inexact result, or of some keys.
+    `stored_as` is the narrow float of every inexact result, or of some keys. The `copies` of `kept` are written even if
+    no result goes to them. `before_commit` sees the tensors while the old files are still there.
     """
-    files: dict[str, dict[str, Result]] = {}
+    files: dict[str, dict[str, Result]] = {path: {} for path in copies}
     for result, target in zip(results, targets, strict=True):
         if isinstance(target, tuple) and files.setdefault(target[0], {}).setdefault(target[1], result) is not result:
             raise FileError(target[0], f"two results would be written under the key {target[1]!r}")
@@ -108,6 +125,8 @@ def deliver(
         for target, tensor in zip(targets, tensors, strict=True):
             if isinstance(target, tuple) and isinstance(tensor, SparseArray):
                 outputs.add_sparse(target.path, tensor, merges=target.merges)
+        if before_commit:
+            before_commit(tensors)
     return tensors
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from tcalc import io
 from tcalc.batch.pairing import Item, Unpaired, spelled
@@ -12,11 +12,12 @@ from tcalc.cli.options import Arguments
 from tcalc.cli.output import notifier, print_error, printer
 from tcalc.errors import Refuted, TcalcError, printable
 
-_MOST_ALIKE_NOTES, _MOST_ALIKE_ERRORS = 3, 10
+_MOST_ALIKE_NOTES, _MOST_NAMED = 3, 10
+_NUMBER = re.compile(r"\b[0-9][0-9,]*\b")
 
 
 class BatchLog:
-    """Notes and errors as they come, except that thousands of the same are summed up at the end."""
+    """Notes and errors as they come, except that repeats are summed up at the end."""
 
     def __init__(self, arguments: Arguments) -> None:
         self.notify = notifier(arguments)
@@ -26,7 +27,8 @@ class BatchLog:
         self._arguments = arguments
         self._noted: set[str] = set()
         self._notes: Counter[str] = Counter()
-        self._errors: Counter[str] = Counter()
+        self._errors: dict[Hashable, list[Item]] = {}
+        """The items that failed, by the kind of their error."""
 
     @property
     def has_errors(self) -> bool:
@@ -40,18 +42,19 @@ class BatchLog:
                 for source in sources:
                     for label in (spelled(*source), source[0]):
                         kind = kind.removeprefix(f"{printable(label)}: ")
-                self._notes[kind := re.sub(r"\b[0-9][0-9,]*\b", "N", kind.partition("\n")[0])] += 1
+                self._notes[kind := _NUMBER.sub("N", kind.partition("\n")[0])] += 1
                 if self._notes[kind] <= _MOST_ALIKE_NOTES:
                     self.notify(text)
 
     def add_problem(self, item: Item, problem: TcalcError) -> None:
         self._refutations += isinstance(problem, Refuted)
         self.has_unpaired |= isinstance(problem, Unpaired)
-        self._errors[problem.message] += 1
-        if (count := self._errors[problem.message]) <= _MOST_ALIKE_ERRORS:
-            labelled = TcalcError(f"{item.label}: {problem.message}")
-            if count == 1:
-                labelled.spans, labelled.hint = problem.spans, problem.hint
+        # An error in the program is the same whatever the shapes that it names.
+        kind = (*problem.spans, _NUMBER.sub("N", problem.message)) if problem.spans else problem.message
+        self._errors.setdefault(kind, []).append(item)
+        if len(self._errors[kind]) == 1:
+            labelled = TcalcError(f"{item.label}: {problem.message}", hint=problem.hint)
+            labelled.spans = problem.spans
             print_error(labelled, self._arguments)
 
     def finish(self, total: int) -> int:
@@ -59,9 +62,11 @@ class BatchLog:
         for kind, count in self._notes.items():
             if count > _MOST_ALIKE_NOTES:
                 self.notify(f"and {count - _MOST_ALIKE_NOTES:,} more like this: {kind}")
-        for message, count in self._errors.items():
-            if count > _MOST_ALIKE_ERRORS:
-                print_error(TcalcError(f"and {count - _MOST_ALIKE_ERRORS:,} more items: {message}"), self._arguments)
-        if self._errors and total > 1:
-            print_error(TcalcError(f"{self._errors.total():,} of {total:,} items failed"), self._arguments)
-        return 2 if self._errors.total() > self._refutations else int(self.refuted or self.has_errors)
+        for first, *others in self._errors.values():
+            if others:
+                named = ", ".join(item.label for item in others[:_MOST_NAMED])
+                more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
+                print_error(TcalcError(f"{named}{more}: failed as {first.label} did"), self._arguments)
+        if (failed := sum(map(len, self._errors.values()))) and total > 1:
+            print_error(TcalcError(f"{failed:,} of {total:,} items failed"), self._arguments)
+        return 2 if failed > self._refutations else int(self.refuted or self.has_errors)

@@ -25,8 +25,14 @@ class Rows:
     """`labels` are the values of `names` in all the rows to come, from which `pretty` takes its widths."""
 
     def __init__(
-        self, format: str, names: Sequence[str], labels: Iterable[Mapping[str, str]], precision: int | None = None
+        self,
+        format: str,
+        names: Sequence[str],
+        labels: Iterable[Mapping[str, str]],
+        precision: int | None = None,
+        separator: str = "",
     ) -> None:
+        self._separator = separator or ("," if format == "csv" else "\t")
         self._format = format
         self._names = names
         self._precision = precision or (_PRETTY_DIGITS if format == "pretty" else None)
@@ -58,7 +64,7 @@ class Rows:
         if self._format == "pretty":
             write_row(page := Page(_WIDEST_PADDING), cells, self._widths)
             return page.plain()
-        return ("," if self._format == "csv" else "\t").join(cells) + "\n"
+        return self._separator.join(cells) + "\n"
 
     def _cell(self, cell: Cell) -> str:
         if isinstance(cell, str):

@@ -45,7 +45,7 @@ def _free_axes(call: CallStage) -> list[Cut]:
         core = call.params.get(op.over or "", ())
         free = [axis for axis in range(len(result)) if axis not in ((core,) if isinstance(core, int) else core)]
     else:
-        return []
+        free = []
     cuts = {
         axis: Cut(result[axis], tuple(axis if at in shapes else None for at in range(len(call.layouts))))
         for axis in free

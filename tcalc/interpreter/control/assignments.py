@@ -18,7 +18,8 @@ from tcalc.interpreter.expressions import operate
 from tcalc.interpreter.indexing import replaced, subscript
 from tcalc.interpreter.scope import Scope, as_variable, stacked_if_written
 from tcalc.interpreter.state import Evaluation, Frame, Run
-from tcalc.interpreter.values import Value, as_tensor, blaming, describe, whole_number
+from tcalc.interpreter.values import Value, as_tensor, blaming, dense_or_sparse, describe, whole_number
+from tcalc.io import Container
 from tcalc.ops.pointwise.casts import astype, narrowed_to, stored_into
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import OPERATOR_FUNCTIONS
@@ -182,6 +183,8 @@ def _is_basic(item: Value) -> bool:
 def _with_item(run: Run, owner: Value, index: Index, value: Value, span: Span) -> Value:
     if isinstance(owner, dict) and len(index) == 1:
         return sequences.limited({**owner, sequences.as_key(index[0], run.host): value})
+    if isinstance(owner, Container) and len(index) == 1:
+        return owner.with_change(index[0], dense_or_sparse(value))
     if isinstance(owner, list) and len(index) == 1 and isinstance(index[0], Node) and not index[0].shape:
         subscript(owner, index, run.host)  # for its errors
         items = list(owner)

@@ -19,9 +19,14 @@ from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import family, take, take_along_axis
 from tcalc.ops.shape import gather
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import broadcast_to, flatten
+from tcalc.ops.shape.views import broadcast_to, flatten, reshape
 
-_SEARCH = Call("searchsorted", compute=lambda xp, x, v, side: xp.searchsorted(x, v, side), over=WHOLE)
+_SEARCH = Call(
+    "searchsorted",
+    compute=lambda xp, x, v, side, axis: xp.searchsorted(x, v, side),
+    blocks=lambda side, axis: (None, 0, 0),
+    over=WHOLE,
+)
 
 
 def require_vector(x: Node, what: str, position: int) -> None:
@@ -54,7 +59,8 @@ def searchsorted(x: Node, v: Node, side: str = "left", sorter: Node | None = Non
         own = cast(table, UINT64 if table.dtype is UINT64 else INT64)
         found = searchsorted(own, cast(v, own.dtype), side)
         return where(cast(v, INT64) >= 0, found, 0 if own.dtype is UINT64 else table.size)
-    return _SEARCH.node(comparable(table, v), v.shape, INT64, side=one_of("side", side, "left", "right"))
+    side = one_of("side", side, "left", "right")
+    return reshape(_SEARCH.node(comparable(table, flatten(v)), (v.size,), INT64, side=side, axis=0), v.shape)
 
 
 @family.function(

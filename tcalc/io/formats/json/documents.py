@@ -41,7 +41,8 @@ def documents_in(text: str, label: str) -> list[Any]:
             raise FileError(label, f"an object has the key {shorten(key)!r} twice")
         return members
 
-    decoder, documents, position = json.JSONDecoder(object_pairs_hook=as_object), [], 0
+    decoder, position = json.JSONDecoder(object_pairs_hook=as_object), 0
+    documents: list[Any] = []
     try:
         while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
             if documents and start == position and text[start] not in "[{":  # as in 007 or 1-2

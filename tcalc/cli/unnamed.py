@@ -1,0 +1,79 @@
+"""Inputs without a name, which bind the program's one free name: the files after it, or else a pipe."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import stat
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from tcalc import io
+from tcalc.errors import Script, TcalcError
+from tcalc.interpreter.library.modules import is_builtin
+from tcalc.job import STDIN
+from tcalc.job.free_names import free_names
+
+
+def is_file_name(word: str) -> bool:
+    """Of a word after the program that is no `NAME=VALUE`."""
+    from tcalc.io.patterns import is_pattern
+
+    return io.is_path(word) or os.path.lexists(word) or is_pattern(word)
+
+
+def name_for_files(scripts: Sequence[Script], inputs: Mapping[str, str], first: str) -> str:
+    names = _unbound(free_names(scripts), [first, *inputs.values()], inputs)
+    if len(names) != 1:
+        raise _no_one_name(names, "the files after it", first)
+    return names[0]
+
+
+def name_for_pipe(scripts: Sequence[Script], inputs: Mapping[str, str]) -> str | None:
+    """None where stdin may be meant for someone else, as in a shell's `while read`: then it is not touched."""
+    if any(io.split_key(text)[0] in STDIN for text in inputs.values()) or not _may_hold_data():
+        return None
+    free = free_names(scripts)
+    # Beside an input that nothing reads, a free name is a slip of the pen.
+    used = {*free, *re.findall(r"\w+", " ".join(inputs.values()))}
+    if not (names := _unbound(free, inputs.values(), inputs)) or not used >= set(filter(str.isidentifier, inputs)):
+        return None
+    if not _stdin().peek(1):
+        return None
+    if len(names) > 1:
+        raise _no_one_name(names, "the pipe", "-")
+    return names[0]
+
+
+def _unbound(free: Sequence[str], texts: Collection[str], inputs: Collection[str]) -> list[str]:
+    names = [name for name in free if name not in inputs and not is_builtin(name)]
+    if not (names and any(character in text for text in texts for character in "{*?[")):
+        return names
+    from tcalc.io.patterns import Pattern, is_pattern
+
+    given = {name for text in texts if is_pattern(text) for name in Pattern(text).names}
+    return [name for name in names if name not in given]
+
+
+def _no_one_name(names: Sequence[str], source: str, value: str) -> TcalcError:
+    if not names:
+        hint = "call them x, or any name that is no function and no other input, as in 'mean(x)'"
+        return TcalcError(f"the program has no free name for {source}", hint=hint)
+    message = f"the program has the free names {', '.join(names[:-1])} and {names[-1]}, and {source} can bind only one"
+    return TcalcError(message, hint=f"give each its input, as in {names[0]}={value}")
+
+
+def _stdin() -> Any:
+    return sys.stdin.buffer
+
+
+def _may_hold_data() -> bool:
+    """It does not wait, and it spares most runs a second parse of the program."""
+    try:
+        if stat.S_ISCHR(os.fstat(sys.stdin.fileno()).st_mode):
+            return False
+        return not select.select([sys.stdin], [], [], 0)[0] or bool(_stdin().peek(1))
+    except OSError:
+        return hasattr(_stdin(), "peek")
