@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ Notify = Callable[[str], None]
 """Receives a note: something that the user should know, but that is no error."""
 
 _QUOTE_WIDTH = 100
+_CHAIN = re.compile(r"(?=.{1,40}\Z)[^\W\d](\w|\.|\([^()]*\)|\[[^\[\]]*\])*")
+"""A name with its calls and indices, which a hint can put anything after."""
 
 
 class Script(NamedTuple):
@@ -52,7 +55,7 @@ class TcalcError(Exception):
         self.spans = list(guilty.values()) or [whole]
         for position in self.operands:
             text = guilty[position].text if position in guilty else ""
-            self.hint = self.hint.replace(f"<{position}>", text if text.isidentifier() else "x")
+            self.hint = self.hint.replace(f"<{position}>", text if _CHAIN.fullmatch(text) else "(...)" if text else "x")
 
     def __str__(self) -> str:
         lines = [printable(self.message), *quote(self.spans)]

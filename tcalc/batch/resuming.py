@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 from collections.abc import Iterable
@@ -14,14 +13,7 @@ from tcalc.io.reading import files_behind
 
 
 def has_outputs(item: Item) -> bool:
-    return not any(each.problem for each in (item, *item.members)) and all(map(_exists, item.outputs))
-
-
-def _exists(output: str) -> bool:
-    path, key = io.split_output(output)
-    with contextlib.suppress(TcalcError):  # Running the item will report it.
-        return os.path.isfile(path) and (key is None or key.lstrip("/") in io.keys_of(path))
-    return False
+    return not any(each.problem for each in (item, *item.members)) and all(map(io.output_exists, item.outputs))
 
 
 def is_up_to_date(item: Item, since: float) -> bool:

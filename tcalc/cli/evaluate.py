@@ -12,6 +12,7 @@ from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
 from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, holds_nan, open_kept, takes_stdout
+from tcalc.repl.pasting import as_typed
 from tcalc.syntax import read_script
 
 
@@ -40,7 +41,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         if not arguments.shapes:
             require_printable(job, arguments)
             explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
-            figure = None if arguments.plot is None else plot.figure_of_job(job)
+            figure = None if arguments.plot is None else plot.figure_of_job(job, plot.style_of(arguments))
             outcome = job.run(on_nan=lambda names: note_new_nan(job, names, arguments))
     if arguments.shapes:
         if request.outputs:
@@ -67,8 +68,8 @@ def _note_unused(arguments: Arguments, job: Job) -> None:
 
 def program_and_bindings(arguments: Arguments) -> tuple[list[Script], dict[str, str]]:
     if paths := script_paths(arguments):
-        return list(map(read_script, paths)), bindings_of(arguments.plain)
-    return [Script(arguments.plain[0])], bindings_of(arguments.plain[1:])
+        return [as_typed(read_script(path)) for path in paths], bindings_of(arguments.plain)
+    return [as_typed(Script(arguments.plain[0]))], bindings_of(arguments.plain[1:])
 
 
 def script_paths(arguments: Arguments) -> list[str]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from tcalc.cli.options import Arguments
+from tcalc.cli.output import print_message
 from tcalc.display.progress import Bar
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import as_tensor
@@ -26,9 +27,7 @@ def explain_before_running(job: Job, arguments: Arguments, upstream: Value, *, s
     if arguments.why and job.results:
         from tcalc.display.reports.why import why_text
 
-        text = why_text(job.session, job.results, job.statements)
-        with Bar.out_of_the_way():
-            print(f"why: {text}", file=sys.stderr)
+        print_message(arguments, "why: ", why_text(job.session, job.results, job.statements))
 
 
 def note_new_nan(job: Job, names: Sequence[str], arguments: Arguments) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tcalc import __version__, signals
 from tcalc.cli.evaluate import cluster_connection, open_session
-from tcalc.cli.options import BATCH_OPTIONS, CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of
+from tcalc.cli.options import BATCH_OPTIONS, CHECK_OPTIONS, DIFF_OPTIONS, PLOT_OPTIONS, Arguments, bindings_of
 from tcalc.cli.output import chosen_format, print_results
 from tcalc.errors import Script, printable
 from tcalc.job import STDIN
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _ONE_SHOT = (
     "--grad --upstream -o --store --keep --plot --shapes --assert --explain --why"
-    f" {BATCH_OPTIONS} {CHECK_OPTIONS} {DIFF_OPTIONS}"
+    f" {BATCH_OPTIONS} {PLOT_OPTIONS} {CHECK_OPTIONS} {DIFF_OPTIONS}"
 )
 _COMMAND_ALIASES = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
 

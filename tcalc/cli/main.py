@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -58,7 +59,12 @@ def _dispatch(arguments: Arguments) -> int:
     if arguments.help:
         from tcalc.cli.usage import usage
 
-        sys.stdout.write(usage())
+        sys.stdout.write(usage(arguments.subcommand))
+        return 0
+    if arguments.completion:
+        from tcalc.cli.completion import completion_script
+
+        sys.stdout.write(completion_script(arguments.completion))
         return 0
     if arguments.version:
         print(f"tcalc {__version__}")
@@ -68,8 +74,11 @@ def _dispatch(arguments: Arguments) -> int:
             raise TcalcError("--finish takes a folder, and nothing else")
         notifier(arguments)(journal.finish(arguments.finish))
         return 0
-    if not arguments.subcommand and arguments.plain and all(map(_is_file, arguments.plain)) and not arguments.scripts:
-        arguments.subcommand = "show"
+    if not arguments.subcommand and arguments.plain and not arguments.scripts:
+        if _is_script(first := arguments.plain[0]):
+            raise FileError(first, "this is a script, and not a program or a tensor", hint=f"run it with -f {first}")
+        if all(map(_is_file, arguments.plain)):
+            arguments.subcommand = "show"
     wants_prompt = not arguments.plain and not arguments.scripts and sys.stdin.isatty()
     command = arguments.subcommand or ("interactive" if arguments.interactive or wants_prompt else "oneshot")
     _note_unused(arguments)
@@ -91,3 +100,7 @@ def _note_unused(arguments: Arguments) -> None:
 def _is_file(word: str) -> bool:
     """`tcalc FILE` shows it, but `load("x.npy")` and `x=x.npy` are not files."""
     return io.is_path(word) and split_name(word)[0] is None
+
+
+def _is_script(word: str) -> bool:
+    return bool(re.fullmatch(r"[^=(\[\"']*\.(tc|py)", word, re.IGNORECASE))

@@ -6,7 +6,16 @@ import os
 from collections.abc import Mapping, Sequence
 
 from tcalc.cli.evaluate import cluster_connection, evaluate, program_and_bindings, script_paths
-from tcalc.cli.options import BATCH_OPTIONS, CHECK_OPTIONS, DIFF_OPTIONS, Arguments, bindings_of, output_of, split_name
+from tcalc.cli.options import (
+    BATCH_OPTIONS,
+    CHECK_OPTIONS,
+    DIFF_OPTIONS,
+    PLOT_OPTIONS,
+    Arguments,
+    bindings_of,
+    output_of,
+    split_name,
+)
 from tcalc.cli.output import chosen_format
 from tcalc.cli.unnamed import is_file_name, name_for_files, name_for_pipe
 from tcalc.job import STDIN, UPSTREAM, Request
@@ -67,6 +76,8 @@ def _refuse_unused(arguments: Arguments) -> None:
     arguments.refuse(f"{CHECK_OPTIONS} {DIFF_OPTIONS}", "outside diff and check")
     if not arguments.outputs:
         arguments.refuse("--store --keep", "without -o")
+    if arguments.plot is None:
+        arguments.refuse(PLOT_OPTIONS, "without --plot")
     if not arguments.grad:
         arguments.refuse("--upstream", "without --grad")
     if arguments.shapes:

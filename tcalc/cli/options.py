@@ -16,20 +16,22 @@ from tcalc.errors import Notify, TcalcError, shorten, suggest
 from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.io import at_home
 
-SUBCOMMANDS = ("show", "diff", "check")
+SUBCOMMANDS = ("show", "diff", "check", "help")
 DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute --allow"
 BATCH_OPTIONS = "--stack --concat --dry-run --skip-existing --update"
+PLOT_OPTIONS = "--xlabel --ylabel --log --markers"
 _STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
-def _choice(*choices: str) -> Callable[[str], str]:
-    def read(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
-        return text
+class Choice:
+    def __init__(self, *choices: str) -> None:
+        self.choices = choices
 
-    return read
+    def __call__(self, text: str) -> str:
+        if text not in self.choices:
+            raise ValueError(f"one of {', '.join(self.choices)}")
+        return text
 
 
 def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
@@ -82,8 +84,12 @@ OPTIONS = (
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
     Option("--store", "store", "write results as this dtype, or as an 8-bit float", "DTYPE", _stored_type),
     Option("--keep", "keep", "copy this file's other tensors into the output", "FILE", at_home),
-    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
+    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", Choice("pretty", "plain", "json", "csv")),
     Option("--plot", "plot", "draw to a .png, .svg or .pdf; - is the terminal", "FILE", at_home),
+    Option("--xlabel", "xlabel", "the label of the plot's horizontal axis", "TEXT"),
+    Option("--ylabel", "ylabel", "that of its vertical one", "TEXT"),
+    Option("--log", "log", "its logarithmic axes: x, y or xy", "AXES", Choice("x", "y", "xy")),
+    Option("--markers", "markers", "mark each of its points"),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
     Option("--explain", "explain", "draw the expression with values and digits lost"),
@@ -95,21 +101,24 @@ OPTIONS = (
     Option("--update", "update", "redo the items whose outputs are missing or stale"),
     Option("--finish", "finish", "do the last renames of a batch that was killed", "FOLDER", at_home),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
-    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", _choice(*_STEP_FORMATS)),
+    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", Choice(*_STEP_FORMATS)),
     Option("--allow", "allow", "for check: shortcuts that the kernel may take", "NAME,NAME"),
     Option("--rtol", "rtol", "for diff: the relative tolerance", "R", _tolerance),
     Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
     Option("--max-l2", "max_l2", "for diff: judge by the relative L2 error instead", "E", _tolerance),
     Option("--squeeze", "squeeze", "for diff: ignore axes of length 1"),
-    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", _choice(*ENGINES)),
-    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", _choice(*JIT_MODES)),
+    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", Choice(*ENGINES)),
+    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", Choice(*JIT_MODES)),
     Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
     Option("--memory", "memory", "default: half of what is available", "SIZE", _size),
     Option("--cluster", "cluster", "run on Dask: an address, a scheduler file, or local", "WHERE"),
     Option("--seed", "seed", "fix rand, randn and randint", "N", _whole(0)),
     Option("--precision", "precision", "significant digits to print", "DIGITS", _whole(1, 17)),
-    Option("--color", "color", "auto, always or never", "WHEN", _choice("auto", "always", "never")),
+    Option("--color", "color", "auto, always or never", "WHEN", Choice("auto", "always", "never")),
     Option("--quiet", "quiet", "no notes and no progress"),
+    Option(
+        "--completion", "completion", "print a script for bash, zsh or fish", "SHELL", Choice("bash", "zsh", "fish")
+    ),
     Option("--version", "version", "print the version"),
     Option("--help", "help", "print this guide"),
 )
@@ -122,7 +131,7 @@ class Arguments:
     upstream: str | None = None
     keep: str | None = None
     finish: str | None = None
-    store = ""
+    store = completion = xlabel = ylabel = log = ""
     plot: str | None = None
     format: str | None = None
     cluster: str | None = None
@@ -136,7 +145,7 @@ class Arguments:
     seed: int | None = None
     precision: int | None = None
     engine, jit, color = "numpy", "auto", "auto"
-    interactive = shapes = asserts = explain = why = quiet = version = help = False
+    interactive = shapes = asserts = explain = why = markers = quiet = version = help = False
     stack = concat = dry_run = skip_existing = update = False
 
     def __init__(self, words: Sequence[str]) -> None:

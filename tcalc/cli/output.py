@@ -19,18 +19,17 @@ from tcalc.storage import SparseArray
 
 
 def notifier(arguments: Arguments) -> Notify:
-    def notify(note: str) -> None:
-        if arguments.quiet:
-            return
-        with _using_stderr():
-            if _is_coloured(arguments):
-                from tcalc.display import console
+    return (lambda note: None) if arguments.quiet else partial(print_message, arguments, "note: ")
 
-                console.print_note(console.make_console(arguments.color, stderr=True), note)
-            else:
-                print("note: " + "\n".join(map(printable, note.split("\n"))), file=sys.stderr)
 
-    return notify
+def print_message(arguments: Arguments, label: str, text: str) -> None:
+    with _using_stderr():
+        if _is_for_people(arguments):
+            from tcalc.display import console
+
+            console.print_note(console.make_console(arguments.color, stderr=True), text, label)
+        else:
+            print(label + "\n".join(map(printable, text.split("\n"))), file=sys.stderr)
 
 
 def printer(arguments: Arguments, *, to_stdout: bool) -> Printer:
@@ -45,7 +44,7 @@ def _print(text: str, *, to_stdout: bool) -> None:
 
 def print_error(error: TcalcError, arguments: Arguments) -> None:
     with _using_stderr():
-        if _is_coloured(arguments):
+        if _is_for_people(arguments):
             from tcalc.display import console
 
             console.print_error(console.make_console(arguments.color, stderr=True), error)
@@ -66,8 +65,8 @@ def _using_stderr() -> Iterator[None]:
         yield
 
 
-def _is_coloured(arguments: Arguments) -> bool:
-    return arguments.color == "always" or (arguments.color == "auto" and sys.stderr.isatty())
+def _is_for_people(arguments: Arguments) -> bool:
+    return arguments.color == "always" or sys.stderr.isatty()
 
 
 def chosen_format(arguments: Arguments) -> str:

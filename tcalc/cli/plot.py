@@ -10,6 +10,7 @@ from tcalc.display.plots.charts import figure_of
 from tcalc.display.plots.errors import MOST_MAPPED as MOST_MAPPED
 from tcalc.display.plots.errors import figure_of_check, figure_of_diff
 from tcalc.display.plots.figure import Figure
+from tcalc.display.plots.style import Style
 from tcalc.display.plots.subjects import subjects_of
 from tcalc.errors import TcalcError
 from tcalc.job import Job
@@ -25,10 +26,14 @@ def require_plot_target(arguments: Arguments, *, stdout_is_taken: bool = False) 
         raise TcalcError("stdout carries data, so --plot - has nowhere to draw", hint="use --plot figure.png")
 
 
-def figure_of_job(job: Job) -> Figure:
+def style_of(arguments: Arguments) -> Style:
+    return Style(arguments.xlabel, arguments.ylabel, arguments.log, arguments.markers)
+
+
+def figure_of_job(job: Job, style: Style) -> Figure:
     title, labels, nodes = subjects_of(job.last_statement)
     stores = job.session.stores(nodes)
-    return figure_of(title, list(zip(labels, stores, strict=True)), job.session.settings.thread_count)
+    return figure_of(title, list(zip(labels, stores, strict=True)), job.session.settings.thread_count, style)
 
 
 def deliver(figure: Figure, arguments: Arguments) -> None:

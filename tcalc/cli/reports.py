@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tcalc.cli.options import BATCH_OPTIONS, Arguments
+from tcalc.cli.options import BATCH_OPTIONS, PLOT_OPTIONS, Arguments
 from tcalc.cli.output import chosen_format
 from tcalc.display.page import Page, csv_lines, json_line
 
-EVALUATION_OPTIONS = f"-i -o --store --keep --shapes --assert --explain --why {BATCH_OPTIONS} --cluster"
+EVALUATION_OPTIONS = f"-i -o --store --keep --shapes --assert --explain --why {BATCH_OPTIONS} {PLOT_OPTIONS} --cluster"
 PROGRAM_OPTIONS = "-f --grad --upstream --got --compute --seed --engine --jit"
 
 

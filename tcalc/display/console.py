@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
+from collections.abc import Iterable
 from typing import IO
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
@@ -76,13 +79,32 @@ def type_text(dtype: object, shape: object) -> Text:
 
 
 def print_error(console: Console, error: TcalcError) -> None:
-    """The words of `error: {error}`. The terminal wraps them, so that carets stay under their source."""
+    """The words of `error: {error}`."""
     lines = [Text.assemble(("error: ", "error"), (printable(error.message), "heading"))]
     lines += [Text(line, "" if line.strip(" ^") else "error") for line in quote(error.spans)]
     if error.hint:
         lines.append(Text.assemble(("hint: ", "hint"), printable(error.hint)))
-    console.print(Text("\n").join(lines), soft_wrap=True)
+    print_prose(console, lines)
 
 
-def print_note(console: Console, note: str) -> None:
-    console.print(Text.assemble(("note: ", "note"), "\n".join(map(printable, note.split("\n")))), soft_wrap=True)
+def print_note(console: Console, note: str, label: str = "note: ") -> None:
+    first, *rest = map(printable, note.split("\n"))
+    print_prose(console, [Text.assemble((label, "note"), first), *map(Text, rest)])
+
+
+def print_prose(console: Console, lines: Iterable[Text]) -> None:
+    """A terminal gets them broken between words. Indented ones quote source, which must stay over its carets."""
+    for line in lines:
+        is_broken = console.file.isatty() and not line.plain.startswith(" ")
+        for part in line.divide(_breaks(line.plain, console.width)) if is_broken else [line]:
+            part.rstrip()
+            console.print(part, soft_wrap=True)
+
+
+def _breaks(text: str, width: int) -> list[int]:
+    """A word that is longer than a line stays whole, since it may be a path to copy."""
+    breaks = [0]
+    for word in re.finditer(r"\S+", text):
+        if word.start() > breaks[-1] and cell_len(text[breaks[-1] : word.end()]) > width:
+            breaks.append(word.start())
+    return breaks[1:]

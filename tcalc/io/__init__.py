@@ -15,7 +15,7 @@ from tcalc.io.paths import (
     split_output,
     without_suffix,
 )
-from tcalc.io.reading import keys_of, open_file, open_tensor
+from tcalc.io.reading import keys_of, open_file, open_tensor, output_exists
 from tcalc.io.registry import SUFFIXES, WRITTEN_SUFFIXES, Spec
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "keys_of",
     "open_file",
     "open_tensor",
+    "output_exists",
     "raw_key",
     "split_key",
     "split_output",

@@ -24,7 +24,7 @@ class Container:
     source: tuple[str, OpenFile] | None = None
     """The module of its format, and the file that it was read from."""
     changes: Mapping[str, Any] = {}
-    """What a program has assigned to keys. These are its own values, and `get` hands them back as they are."""
+    """What a program has assigned to keys, the latest last. `get` hands these values of its own back as they are."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Container:
         if not isinstance(key, str):
             raise DTypeError("a container is indexed by a key in quotes")
         changed = copy.copy(self)
-        changed.changes = {**self.changes, key: value}
+        changed.changes = {**{other: old for other, old in self.changes.items() if other != key}, key: value}
         return changed
 
     def get(self, key: str) -> Stored:

@@ -48,7 +48,7 @@ def _globs_in(text: str) -> tuple[re.Pattern[str] | None, bool]:
     path, key = split_key(text)
     wildcards, exists = _STAR if _NAME.search(path) else _WILDCARD, os.path.lexists(path)
     is_key_wild = "*" in (key or "") and not (exists and key in reading.keys_of(path))
-    return wildcards if wildcards.search(path) and not exists else None, is_key_wild
+    return wildcards if not exists and wildcards.search(split_folder(path, wildcards)[1]) else None, is_key_wild
 
 
 def names_in(text: str) -> list[str]:

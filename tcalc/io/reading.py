@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 
 from tcalc.dtypes import SPELLINGS
-from tcalc.errors import FileError, Notify, printable
+from tcalc.errors import FileError, Notify, TcalcError, printable
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
 from tcalc.io.container import Container, Opened, from_file, listing
-from tcalc.io.paths import RAW_KEY, format_of
+from tcalc.io.paths import RAW_KEY, format_of, split_output
 from tcalc.io.registry import FORMATS, JSON, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
 
@@ -54,6 +55,14 @@ def keys_of(path: str) -> list[str]:
         return found.keys() if isinstance(found, Container) else []
     finally:
         file.close()
+
+
+def output_exists(output: str) -> bool:
+    """Of `PATH` or `PATH:KEY`."""
+    path, key = split_output(output)
+    with contextlib.suppress(TcalcError):  # Writing to it will report that.
+        return os.path.isfile(path) and (key is None or key.lstrip("/") in keys_of(path))
+    return False
 
 
 def identified(path: str) -> tuple[OpenFile, Format]:

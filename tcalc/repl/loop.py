@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
-from collections.abc import Callable, Iterable
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from rich.console import Console
@@ -11,17 +15,24 @@ from rich.text import Text
 
 from tcalc.display.console import has_color_scale, make_console, print_error, print_note
 from tcalc.display.progress import Bar
+from tcalc.display.tensors.grid import Grid
 from tcalc.display.tensors.plain import plain_text
 from tcalc.engine import Settings
-from tcalc.errors import FileError, LimitError, Script, TcalcError
+from tcalc.errors import FileError, LimitError, Script, Span, TcalcError
 from tcalc.interpreter.library.host import Printer
 from tcalc.repl.commands.dispatch import run_command
 from tcalc.repl.interrupts import run_interruptibly
 from tcalc.repl.lines import CONTINUATION, PROMPT, Line, is_unfinished, lines_of
+from tcalc.repl.pasting import as_typed
 from tcalc.repl.state import Workspace
-from tcalc.repl.transaction import Data, Note, Output, Screen, Transaction
+from tcalc.repl.transaction import Data, Note, Output, Prose, Screen, Transaction
 from tcalc.session import Session
 from tcalc.syntax import read_script
+
+_LINES_OF_A_GRID = 23
+# With colours, and the page stays on the screen afterwards.
+_LESS = "-RX -PsSpace for more, / to search, q to leave$"
+_QUESTION = re.compile(r"\s*(?:\?+\s*([\w.]+)|([\w.]+)\?+)")
 
 
 class Repl:
@@ -46,7 +57,7 @@ class Repl:
 
     def enter(self, text: str) -> None:
         """What was typed or pasted. An error or Ctrl-C is reported, and drops the lines after it."""
-        lines = list(lines_of(Script(text)))
+        lines = list(lines_of(as_typed(Script(text))))
         done = 0
         try:
             while done < len(lines) and not self.has_quit:
@@ -64,7 +75,7 @@ class Repl:
 
     def run_script(self, script: Script) -> None:
         """Raises at the first line that fails."""
-        for line in lines_of(script):
+        for line in lines_of(as_typed(script)):
             if not self.has_quit:
                 self._run(line)
 
@@ -82,8 +93,35 @@ class Repl:
                 raise LimitError("the machine ran out of memory", hint="work on a slice, or :del a variable") from None
         self.work.adopt(transaction.work)
         self.has_quit = transaction.quits
-        for output in transaction.output:
-            self._print(output)
+        with self._pager() if transaction.is_paged and self._has_terminal else contextlib.nullcontext():
+            for output in transaction.output:
+                self._print(output)
+
+    @property
+    def _has_terminal(self) -> bool:
+        return self._console.file.isatty() and sys.stdin.isatty() and not self._console.is_dumb_terminal
+
+    @contextlib.contextmanager
+    def _pager(self) -> Iterator[None]:
+        with self._console.capture() as capture:
+            yield
+        if (text := capture.get()).count("\n") < self._console.height - 1:
+            self._console.file.write(text)
+            return
+        import pydoc
+
+        if _LESS not in (options := os.environ.get("LESS", "")):
+            os.environ["LESS"] = _LESS + options
+        pydoc.pager(text)
+
+    def _view(self, grid: Grid) -> None:
+        if self._has_terminal:
+            from tcalc.repl.editor.viewer import Viewer
+
+            Viewer(grid, colored=self._console.color_system is not None).run()
+            return
+        for pieces in grid.lines(self._console.width, _LINES_OF_A_GRID)[:-1]:
+            self._console.print("".join(text for _, text in pieces).rstrip(), soft_wrap=True)
 
     def _write(self, text: str) -> None:
         """What `print` writes shows at once, so that a long loop can report."""
@@ -100,6 +138,10 @@ class Repl:
         elif isinstance(output, Data):
             assert self._print_data
             self._print_data(output, self.work.precision)
+        elif isinstance(output, Prose):
+            print_note(self._console, output.text, label="")
+        elif isinstance(output, Grid):
+            self._view(output)
         else:
             # The terminal wraps a line of source, so that it can be copied whole.
             self._console.print(output, soft_wrap=isinstance(output, Text))
@@ -109,6 +151,9 @@ def _execute(transaction: Transaction, line: Line) -> None:
     if line.command:
         run_command(transaction, line.command, line.source._replace(end=line.source.end - line.is_silent))
         transaction.work.settle()
+    elif question := _QUESTION.fullmatch(line.source.script.text, line.source.start, line.source.end):
+        asked = Span(line.source.script, *question.span(question.lastindex or 0))
+        run_command(transaction, Span(Script(":help"), 0, 5), asked)
     elif (statement := transaction.run(line.source)) and not line.is_silent:
         transaction.show_statement(statement)
     transaction.session.flush()
@@ -119,7 +164,7 @@ def _run_file(transaction: Transaction, path: str) -> None:
     if path in transaction.open_files:
         raise FileError(path, "this script loads itself")
     transaction.open_files.append(path)
-    for line in lines_of(read_script(path)):
+    for line in lines_of(as_typed(read_script(path))):
         if not transaction.quits:
             _execute(transaction, line if line.command else line._replace(is_silent=True))
     transaction.open_files.pop()

@@ -11,7 +11,7 @@ from tcalc import io
 from tcalc.engine.residence import fit_on_device
 from tcalc.errors import printable
 from tcalc.graph.node import Node, ancestry
-from tcalc.interpreter import Value
+from tcalc.interpreter import Evaluated, Value
 from tcalc.interpreter.values import nodes_in
 from tcalc.ops import history
 from tcalc.ops.leaves import CONSTANT, STORED
@@ -35,6 +35,8 @@ class Workspace:
         """Source that makes the variables again."""
         self.figure: Figure | None = None
         """The last plot."""
+        self.definitions: dict[str, Evaluated] = {}
+        """The assignment that gave each name its present value, for :explain."""
         self._settled: set[Node] = set()
         self._newest = -1
         """The serial of the youngest node that was settled."""
@@ -72,6 +74,7 @@ class Workspace:
                 session.known[node] = store
         session.keep(wanted, whole=set(filter(history.is_step, wanted)))
         self._settled = set(bound)
+        self.definitions = {name: made for name, made in self.definitions.items() if self.names.get(name) is made.value}
         self._newest = max([self._newest, *(node.serial for node in new)])
 
     def _copy_small_files(self, new: list[Node]) -> None:

@@ -11,13 +11,15 @@ from rich.text import Text
 
 from tcalc import io
 from tcalc.display.highlight import highlighted
+from tcalc.display.page import Page
+from tcalc.display.reports.tree import leaf_of, write_container, write_tree
+from tcalc.display.tensors.grid import Grid
 from tcalc.display.tensors.pretty import Pretty
 from tcalc.dtypes import BARE_INT, DType
 from tcalc.errors import Script, Span, TcalcError, printable
 from tcalc.graph.node import Node
 from tcalc.interpreter import Evaluated, Value
 from tcalc.interpreter.values import Builtin, UserFunction, all_digits, describe, is_bare_tensor
-from tcalc.io.container import listing
 from tcalc.job import holds_nan
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.materialize import readable
@@ -30,6 +32,12 @@ _MOST_ITEMS = 12
 
 
 class Note(NamedTuple):
+    text: str
+
+
+class Prose(NamedTuple):
+    """Lines that may be broken between words."""
+
     text: str
 
 
@@ -52,7 +60,7 @@ class Screen(NamedTuple):
     """Otherwise results are `Data`."""
 
 
-Output = RenderableType | Note | Data
+Output = RenderableType | Note | Prose | Data | Grid
 
 
 class Transaction:
@@ -63,6 +71,8 @@ class Transaction:
         self.screen = screen
         self.output: list[Output] = []
         self.quits = False
+        self.is_paged = False
+        """Whether the output goes to a pager if it is taller than the terminal."""
         self.run_file = run_file
         self.open_files: list[str] = []
         """The scripts that are being run, innermost last."""
@@ -89,6 +99,8 @@ class Transaction:
         """Runs statements for good, and gives the last."""
         statements = self.session.run(*source)
         self.work.record(textwrap.dedent(source.text).strip())
+        assigned = {each.syntax.value: each for each in statements if each.syntax.kind == "assignment"}
+        self.work.definitions = self.work.definitions | assigned
         try:
             self.work.settle()
         except TcalcError as error:
@@ -112,6 +124,12 @@ class Transaction:
         name, parts = _labels(statement.syntax, statement.span)
         has_answer = not (statement.value is None or isinstance(statement.value, UserFunction))
         value = self.session.scope.answer() if has_answer else statement.value
+        if isinstance(value, io.Container) and value.changes and statement.syntax.kind in ("binding", "update"):
+            key = list(value.changes)[-1]
+            name, value = f"{name or 'ans'}[{key!r}]", value.changes[key]
+        if isinstance(value, dict) and self.screen.pretty and len(value) > _MOST_ITEMS and _holds_tensors(value):
+            self.show_value(name, value)
+            return
         if isinstance(value, dict):
             value, parts = tuple(value.values()), [f"{name or 'ans'}[{key!r}]" for key in value]
         elif isinstance(value, list) and not all(isinstance(item, Node) and not item.shape for item in value):
@@ -137,6 +155,12 @@ class Transaction:
             self.say(view := self.view(self.session, name, result, "bare" * is_bare_tensor(result)))
             if view.has_nan:
                 self.blame(self.session, {name or "out": result})
+        elif isinstance(value, io.Container) or (isinstance(value, dict) and _holds_tensors(value)):
+            self.say(page := Page(self.screen.width if self.screen.pretty else None))
+            if isinstance(value, dict):
+                write_tree(page, name, {str(key): leaf_of(tensor) for key, tensor in value.items()})
+            else:
+                write_container(page, name, value)
         else:
             self.say(words_for(value))
 
@@ -176,6 +200,10 @@ def _loaded(session: Session, tensor: Store | Tensor) -> Tensor:
     return tensor.load()
 
 
+def _holds_tensors(entries: Mapping[Value, Value]) -> bool:
+    return all(isinstance(value, Node | Sparse) for value in entries.values())
+
+
 def _is_shape(value: tuple[Value, ...]) -> bool:
     return all(isinstance(x, Node) and x.dtype is BARE_INT and not x.args and not x.shape for x in value)
 
@@ -194,8 +222,6 @@ def words_for(value: Value) -> Text:
             return highlighted(f"{value.usage} = {body}")
         case Builtin():
             return highlighted(value.function.usage) + Text.assemble((f"  {value.function.summary}", "faint"))
-        case io.Container():
-            return Text(printable(f"{value.path} holds {listing(value.keys(), 12)}"))
         case DType():
             return Text(str(value), "dtype")
         case str():

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcalc.batch.pairing import Item
 from tcalc.cli.options import Arguments
-from tcalc.cli.plot import deliver, require_plot_target
+from tcalc.cli.plot import deliver, require_plot_target, style_of
 from tcalc.display.plots.charts import figure_of
 from tcalc.dtypes import numeric
 from tcalc.errors import ShapeError, shorten
@@ -44,7 +44,8 @@ class Curves:
             for name in names
         ]
         columns = [(label, ArrayStore(np.array(values) * 1.0)) for label, values in (self._axis(), *lines)]
-        deliver(figure_of(self._title, columns)._replace(subtitle=f"{len(self._items):,} items"), self._arguments)
+        figure = figure_of(self._title, columns, style=style_of(self._arguments))
+        deliver(figure._replace(subtitle=f"{len(self._items):,} items"), self._arguments)
 
     def _axis(self) -> tuple[str, list[float]]:
         """A pattern's one name where its values are numbers, as layers and steps are; or else the number of the row."""

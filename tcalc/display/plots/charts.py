@@ -10,11 +10,13 @@ import numpy as np
 from tcalc.diagnose.scan import OnDemand, read_box
 from tcalc.diagnose.summary import Summary, summarize
 from tcalc.display.plots.figure import Axis, Bars, Figure, Lines, Raster, Series, axis_of_decades, axis_over
-from tcalc.display.plots.sampling import Envelope, bin_edges, envelope, occupied_cells, pooled
-from tcalc.dtypes import Array, Shape
+from tcalc.display.plots.sampling import Envelope, bin_edges, envelope, occupied_cells, pooled, reals
+from tcalc.display.plots.style import PLAIN, Style
+from tcalc.dtypes import FLOAT64, INT64, Array, Shape
 from tcalc.errors import LimitError, ShapeError
 from tcalc.graph.broadcasting import squeezed
 from tcalc.storage import Box, Layout, Store
+from tcalc.storage.generated import Counting
 
 _LARGEST = 1 << 34
 _MOST_POINTS, _MOST_PIXELS, _BARS = 2048, 1024, 48
@@ -49,7 +51,7 @@ def _require_elements(shape: Shape) -> None:
         raise LimitError(f"a plot can take {_LARGEST:,} values at most", hint="take a slice, as in x[::1000]")
 
 
-def figure_of(title: str, values: Sequence[Named], threads: int = 1) -> Figure:
+def figure_of(title: str, values: Sequence[Named], threads: int = 1, style: Style = PLAIN) -> Figure:
     """Lines for a vector or several, a heat map for a matrix, or an image."""
     require_plottable([store.shape for _, store in values])
     summaries = [summarize(store, threads, bins=0) for _, store in values]
@@ -57,18 +59,60 @@ def figure_of(title: str, values: Sequence[Named], threads: int = 1) -> Figure:
     figure = _frame(title, [name for name, _ in values], summaries)
     if len(stores[0].shape) == 1:
         named = [(name, store) for (name, _), store in zip(values, stores, strict=True)]
-        return figure._replace(chart=_lines(named, summaries, threads))
+        return _styled_lines(figure, named, summaries, threads, style)
+    if style.log or style.markers:
+        hint = "for a logarithmic scale, plot log10(x)" if style.log else ""
+        raise ShapeError(f"--{'log' if style.log else 'markers'} is for lines, and this is no vector", hint=hint)
     if summaries[0].min is None:
         return figure
     if len(stores[0].shape) == 2:
-        return figure._replace(chart=_heat_map(stores[0], threads))
-    return _image(figure, stores[0], summaries[0], threads)
+        chart = _heat_map(stores[0], threads)
+    else:
+        chart, remarks = _image(stores[0], summaries[0], threads)
+        figure = figure._replace(remarks=[*figure.remarks, *remarks])
+    return figure._replace(chart=chart._replace(labels=(style.xlabel, style.ylabel)))
 
 
-def histogram_of(title: str, store: Store, threads: int = 1) -> Figure:
+def _styled_lines(figure: Figure, values: list[Named], summaries: list[Summary], threads: int, style: Style) -> Figure:
+    """A logarithmic axis is drawn from the logarithms of the values."""
+    has_legend, (length,) = len(values) > 1, values[0][1].shape
+    if "x" in style.log and not has_legend:
+        indices = Counting(length, INT64)
+        values, summaries = [("", indices), *values], [summarize(indices, threads, bins=0), *summaries]
+    for at, (name, store) in enumerate(values):
+        if ("x" if at == 0 and len(values) > 1 else "y") in style.log:
+            logarithms, summaries[at], alarms = _logarithms(store, summaries[at], threads, name if has_legend else "")
+            values[at] = name, logarithms
+            figure = figure._replace(alarms=[*figure.alarms, *(alarms if name else ())])
+    if not (lines := _lines(values, summaries, threads, style.log)):
+        return figure
+    x, y = lines.x._replace(label=style.xlabel or lines.x.label), lines.y._replace(label=style.ylabel)
+    return figure._replace(chart=lines._replace(x=x, y=y, has_legend=has_legend, has_markers=style.markers))
+
+
+def _logarithms(store: Store, summary: Summary, threads: int, name: str = "") -> tuple[Store, Summary, list[str]]:
+    """With their summary, and a word on the values that have none."""
+
+    def make(box: Box) -> Array:
+        with np.errstate(all="ignore"):
+            return np.log10(reals(read_box(store, box)))
+
+    found = summarize(logarithms := OnDemand(FLOAT64, Layout.contiguous(store.shape), [store], make), threads, bins=0)
+    lost = found.nan + found.inf - summary.nan - summary.inf
+    return logarithms, found, [f"{lost:,} not above 0{f' in {name}' if name else ''}, left out"] if lost else []
+
+
+def histogram_of(title: str, store: Store, threads: int = 1, style: Style = PLAIN) -> Figure:
     _require_elements(store.shape)
+    if style.markers:
+        raise ShapeError("--markers is for lines, and this is a histogram")
     summary = summarize(store, threads, bins=0)
     figure = _frame(title, [title], [summary])
+    if summary.mean is not None:
+        figure = figure._replace(remarks=[*figure.remarks, f"mean {summary.mean:.4g}, std {summary.std:.4g}"])
+    if "x" in style.log:
+        store, summary, alarms = _logarithms(store, summary, threads)
+        figure = figure._replace(alarms=[*figure.alarms, *alarms])
     if summary.min is None or summary.max is None:
         return figure
     low, high, whole = summary.min, summary.max, not store.dtype.is_inexact
@@ -76,10 +120,14 @@ def histogram_of(title: str, store: Store, threads: int = 1) -> Figure:
     by_value = whole and high - low < 256 and max(-low, high) < 1 << 52
     counts = np.array(summarize(store, threads, bins=int(high - low) + 1 if by_value else _BARS).histogram, float)
     x = axis_over(low - 0.5, high + 0.5, whole=True) if by_value else axis_over(float(low), float(high))
-    y = axis_over(0, counts.max(), "count", snapped=True, whole=True)
-    return figure._replace(
-        chart=Bars(x, y, y.shares(counts)), remarks=[*figure.remarks, f"mean {summary.mean:.4g}, std {summary.std:.4g}"]
-    )
+    if "x" in style.log:
+        x = x._replace(ticks=[(share, f"{10 ** float(power):.3g}") for share, power in x.ticks])
+    y = axis_over(0, counts.max(), snapped=True, whole=True)
+    if "y" in style.log:  # from a tenth, so that a count of 1 shows
+        counts = np.log10(np.maximum(counts, 0.1))
+        y = axis_of_decades(-1, counts.max(), "")
+    x, y = x._replace(label=style.xlabel), y._replace(label=style.ylabel or "count")
+    return figure._replace(chart=Bars(x, y, np.where(counts > (-1 if "y" in style.log else 0), y.shares(counts), 0)))
 
 
 def error_map(title: str, subtitle: str, errors: Store, threads: int = 1) -> Figure:
@@ -136,16 +184,24 @@ def _range(summaries: Sequence[Summary]) -> tuple[float, float] | None:
     return (min(ends), max(ends)) if ends else None
 
 
-def _lines(values: Sequence[Named], summaries: Sequence[Summary], threads: int) -> Lines | None:
-    """Several vectors are drawn against the first, and a single one against its indices."""
+def _lines(values: Sequence[Named], summaries: Sequence[Summary], threads: int, log: str = "") -> Lines | None:
+    """Several vectors are drawn against the first, and a single one against its indices.
+
+    Along the axes in `log`, the values are logarithms.
+    """
     has_x = len(values) > 1
     (length,) = values[0][1].shape
     count = min(length, _MOST_POINTS)
     across, up = _range(summaries[:1]) if has_x else (0, length - 1), _range(summaries[has_x:])
     if across is None or up is None:
         return None
-    x = axis_over(across[0], across[1], values[0][0] if has_x else "", whole=not has_x)
-    y = axis_over(*up, snapped=True)
+    label = values[0][0] if has_x else ""
+    x = (
+        axis_of_decades(across[0], across[1], label)
+        if "x" in log
+        else axis_over(across[0], across[1], label, whole=not has_x)
+    )
+    y = axis_of_decades(*up, "") if "y" in log else axis_over(*up, snapped=True)
     if has_x:
         spans = envelope(values[0][1], count, threads)
     else:
@@ -182,7 +238,7 @@ def _heat_map(store: Store, threads: int, *, peaks: bool = False) -> Raster:
     return Raster(blocks, (store.shape[0], store.shape[1]), peaks)
 
 
-def _image(figure: Figure, store: Store, summary: Summary, threads: int) -> Figure:
+def _image(store: Store, summary: Summary, threads: int) -> tuple[Raster, list[str]]:
     low, high = _range([summary]) or (0, 1)
     whites = [1.0] if store.dtype.is_inexact else [1.0, 255.0, 65535.0][store.dtype.name == "uint8" :]
     white = next((white for white in whites if low >= 0 and high <= white), None)
@@ -191,5 +247,4 @@ def _image(figure: Figure, store: Store, summary: Summary, threads: int) -> Figu
     if pixels.shape[2] == 4:
         pixels = 1 - (1 - pixels[..., :3]) * pixels[..., 3:]  # over white
     remarks = [] if white else [f"black is {low:.4g} and white is {high:.4g}"]
-    chart = Raster(pixels.clip(0, 1), (store.shape[0], store.shape[1]))
-    return figure._replace(chart=chart, remarks=[*figure.remarks, *remarks])
+    return Raster(pixels.clip(0, 1), (store.shape[0], store.shape[1])), remarks

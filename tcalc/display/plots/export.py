@@ -82,11 +82,12 @@ def _draw_lines(axes: Any, lines: Lines) -> None:
         drawn = np.pad(~np.isnan(series.x + series.y), 1)
         # A point between two gaps has no line to show it.
         marked = drawn[1:-1] & (~(drawn[:-2] | drawn[2:]) | (len(series.x) <= 40) | (not series.joined))
-        style = ".-" if series.joined else "."
-        curves += axes.plot(series.x, series.y, style, markevery=marked, linewidth=1.3, markersize=4)
+        style = ("o" if lines.has_markers else ".") + ("-" if series.joined else "")
+        every = None if lines.has_markers else marked
+        curves += axes.plot(series.x, series.y, style, markevery=every, linewidth=1.3, markersize=4)
     axes.vlines(lines.flagged, -0.02, 1.02, _NOT_FINITE, ":", linewidth=1)
     _draw_axes(axes, lines.x, lines.y, margin=0.02)
-    if lines.x.label and not lines.y.label:
+    if lines.has_legend:
         axes.legend(curves, [_text(series.label, 50) for series in lines.series], loc="best")
 
 
@@ -102,6 +103,7 @@ def _draw_raster(axes: Any, raster: Raster) -> None:
     image = axes.imshow(pixels, colors, vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none")
     axes.set_box_aspect(min(max(height / width, 1 / _SLENDEREST), _SLENDEREST))
     axes.locator_params(integer=True, min_n_ticks=1, nbins="auto", steps=[1, 2, 5, 10])
+    axes.set(xlabel=_text(raster.labels[0]), ylabel=_text(raster.labels[1]))
     axes.spines[:].set_visible(False)
     if scale:
         bar = axes.figure.colorbar(image, aspect=min(max(20 * height / width, 5), 20))

@@ -45,6 +45,8 @@ class Lines(NamedTuple):
     series: Sequence[Series]
     flagged: Sequence[float] = ()
     """The places along `x` of what is not finite, or otherwise deserves a look."""
+    has_legend: bool = False
+    has_markers: bool = False
 
 
 class Bars(NamedTuple):
@@ -63,6 +65,8 @@ class Raster(NamedTuple):
     """The rows and columns of the data, which may be more than there are pixels."""
     keeps_peaks: bool = False
     """A block of values is shown by its greatest and not by its mean."""
+    labels: tuple[str, str] = ("", "")
+    """Of the columns and of the rows."""
 
     def scaled(self) -> tuple[Array, Axis | None]:
         """The pixels as shares, and for a heat map the scale of its colour bar."""

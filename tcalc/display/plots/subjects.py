@@ -17,7 +17,10 @@ def subjects_of(statement: Evaluated) -> tuple[str, list[str], list[Node]]:
     """The title, and the label and the node of each tensor."""
     title = title_of(statement)
     values = statement.value if isinstance(statement.value, tuple) else (statement.value,)
-    if statement.syntax.kind == "tuple" and len(statement.children) == len(values):
+    if isinstance(statement.value, dict):
+        values, labels = tuple(statement.value.values()), list(map(str, statement.value))
+        title = f"{', '.join(labels[1:])} by {labels[0]}" if labels[1:] else "".join(labels)
+    elif statement.syntax.kind == "tuple" and len(statement.children) == len(values):
         labels = [title_of(child) for child in statement.children]
     else:
         labels = [f"{title}[{position}]" for position in range(len(values))]

@@ -20,6 +20,7 @@ _BRAILLE_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]
 _SERIES_STYLES = ("chart", "yellow", "green", "magenta", "cyan", "red", "default", "faint")
 # Without colour, every line but the first is drawn in a character of its own.
 _SERIES_MARKS = "⠒•×+o*#~"
+_MARKERS = "●○◆◇■□▲△"
 _SHADES, _EIGHTHS = "·░▒▓█", " ▁▂▃▄▅▆▇█"
 # Viridis: from dark to light, so that the order survives any kind of colour vision.
 _COLORS = np.array([(60, 10, 90), (55, 85, 140), (35, 145, 140), (95, 200, 100), (250, 230, 40)]) / 255
@@ -49,12 +50,12 @@ def _framed(chart: Lines | Bars, width: int, colored: bool) -> Iterator[Text]:
     margin = max(map(len, labels.values()))
     columns = max(width - margin - 2, 10)
     if isinstance(chart, Lines):
-        rows, flagged = _curves(chart.series, last + 1, columns, colored), chart.flagged
+        rows, flagged = _curves(chart, last + 1, columns, colored), chart.flagged
     else:
         columns -= columns % len(chart.heights) if columns > len(chart.heights) else 0
         rows, flagged = _bars(chart.heights, last, columns), ()
     if chart.y.label:
-        yield Text(chart.y.label, "faint")
+        yield Text(printable(shorten(chart.y.label, width)), "faint")
     for number, row in enumerate(rows):
         row.rstrip()
         yield Text.assemble((f"{labels.get(number, ''):>{margin}} {'┤' if number in labels else '│'}", "faint"), row)
@@ -65,8 +66,8 @@ def _framed(chart: Lines | Bars, width: int, colored: bool) -> Iterator[Text]:
     yield Text(indent + _ruler(chart.x.ticks, columns), "faint")
     if chart.x.label:
         yield Text(indent + printable(shorten(chart.x.label, columns)).center(columns).rstrip(), "faint")
-        if isinstance(chart, Lines) and not chart.y.label:
-            yield from (Text(indent) + line for line in packed(_legend(chart.series, columns, colored), columns))
+    if isinstance(chart, Lines) and chart.has_legend:
+        yield from (Text(indent) + line for line in packed(_legend(chart.series, columns, colored), columns))
 
 
 def _legend(series: Sequence[Series], width: int, colored: bool) -> list[Text]:
@@ -76,14 +77,17 @@ def _legend(series: Sequence[Series], width: int, colored: bool) -> list[Text]:
     ]
 
 
-def _curves(series: Sequence[Series], rows: int, columns: int, colored: bool) -> list[Text]:
+def _curves(lines: Lines, rows: int, columns: int, colored: bool) -> list[Text]:
     cells = [[(" ", "")] * columns for _ in range(rows)]
-    for number, each in enumerate(series):
+    for number, each in enumerate(lines.series):
         dots = _dots(each, 4 * rows, 2 * columns).reshape(rows, 4, columns, 2)
         codes = (dots * _BRAILLE_BITS[:, None, :]).sum(axis=(1, 3))
         for row, column in np.argwhere(codes):
             glyph = chr(0x2800 + codes[row, column]) if colored or not number else _SERIES_MARKS[number]
             cells[row][column] = glyph, _SERIES_STYLES[number]
+        if lines.has_markers:
+            for row, column in np.argwhere(_dots(each._replace(joined=False), 4 * rows, 2 * columns)):
+                cells[row // 4][column // 2] = _MARKERS[0 if colored else number], _SERIES_STYLES[number]
     return [Text.assemble(*row) for row in cells]
 
 
@@ -137,6 +141,10 @@ def _raster(raster: Raster, width: int, colored: bool) -> Iterator[Text]:
     pixels = blocks[np.arange(rows) * counts[0] // rows][:, np.arange(columns) * counts[1] // columns]
     step = int(round_step(Fraction(length * (2 * len(str(length)) + 1), columns), whole=True))
     ticks = [(((at + 0.5) / length * columns - 0.5) / (columns - 1), str(at)) for at in range(0, length, step)]
+    across, down = (printable(shorten(label, width)) for label in raster.labels)
+    yield from packed(
+        [Text(f"{label} {arrow}", "faint") for label, arrow in ((down, "↓"), (across, "→")) if label], width
+    )
     yield Text(" " * (margin + 1) + _ruler(ticks, columns), "faint")
     firsts, named = bin_edges(height, counts[0])[np.arange(rows) * counts[0] // rows], -1
     for top in range(0, rows, per_line):

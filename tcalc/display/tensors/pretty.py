@@ -23,14 +23,17 @@ from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 
 _WHOLE_VECTOR, _WHOLE_SIZE, _WHOLE_ROWS = 64, 256, 32
 _EDGE_ROWS, _EDGE_COLUMNS, _EDGE_ENTRIES = 3, 8, 5
-_MOST_SLICES = 3
+_MOST_SLICES, _MOST_CHANNELS = 3, 4
 _MOST_TO_SUMMARIZE = 1 << 34
 _BINS = 24
 _INDENT, _GAP = "  ", "  "
 
 
 class _Excerpt(NamedTuple):
-    """Some rows and columns of the last two axes, at the index `at` of the axes before them."""
+    """Some rows and columns of the last two axes, at the index `at` of the axes before them.
+
+    Of an image they are those of the first two, and `at` is the channel.
+    """
 
     at: tuple[int, ...]
     rows: list[int]
@@ -141,14 +144,16 @@ class Pretty:
         # The slices share their columns' widths, so that they can be compared by eye.
         stacked = np.concatenate([excerpt.values for excerpt in self._excerpts])
         columns = [column(stacked[:, at], self._precision) for at in range(stacked.shape[1])]
-        left_out = math.prod(self._shape[:-2]) - len(self._excerpts)
+        stack, _, length = _as_slices(self._shape)
+        left_out = math.prod(stack) - len(self._excerpts)
         for number, excerpt in enumerate(self._excerpts):
             if number and left_out:
                 yield Text(f"… {left_out:,} more slices", "faint")
             if excerpt.at:
-                yield Text(f"[{', '.join(map(str, excerpt.at))}, :, :]", "faint")
+                index = (":", ":", *excerpt.at) if is_image(self._shape) else (*excerpt.at, ":", ":")
+                yield Text(f"[{', '.join(map(str, index))}]", "faint")
             own = [cells[number * len(excerpt.rows) :][: len(excerpt.rows)] for cells in columns]
-            yield from _whole_matrix(own, width) if self._whole else _corners(excerpt, own, self._shape[-1], width)
+            yield from _whole_matrix(own, width) if self._whole else _corners(excerpt, own, length, width)
 
 
 def is_shown_whole(shape: Shape) -> bool:
@@ -157,20 +162,32 @@ def is_shown_whole(shape: Shape) -> bool:
     return math.prod(shape) <= _WHOLE_SIZE and math.prod(shape[:-1]) <= _WHOLE_ROWS
 
 
+def is_image(shape: Shape) -> bool:
+    """Height by width by colours. Its slices would be a row of pixels each."""
+    return len(shape) == 3 and shape[2] <= _MOST_CHANNELS < min(shape[:2]) and not is_shown_whole(shape)
+
+
+def _as_slices(shape: Shape) -> tuple[Shape, int, int]:
+    """The shape of the stack, and the height and the length of each slice."""
+    height, length = shape[:2] if is_image(shape) else (1, 1, *shape)[-2:]
+    return shape[2:] if is_image(shape) else shape[:-2], height, length
+
+
 def _edges(extent: int, edge: int) -> list[range]:
     return [range(extent)] if extent <= 2 * edge + 1 else [range(edge), range(extent - edge, extent)]
 
 
 def _read_excerpts(store: Store, *, whole: bool) -> list[_Excerpt]:
     shape = store.shape
-    stack, (height, length) = shape[:-2], (1, 1, *shape)[-2:]
-    every = whole or math.prod(stack) <= _MOST_SLICES
+    stack, height, length = _as_slices(shape)
+    every = whole or is_image(shape) or math.prod(stack) <= _MOST_SLICES
     places = list(np.ndindex(stack)) if every else [(0,) * len(stack), tuple(extent - 1 for extent in stack)]
     rows = _edges(height, height if whole else _EDGE_ROWS - bool(stack))
     columns = _edges(length, length if whole else _EDGE_COLUMNS)
 
     def block(at: tuple[int, ...], down: range, across: range) -> Array:
-        box = (*(range(index, index + 1) for index in at), down, across)
+        fixed = [range(index, index + 1) for index in at]
+        box = (down, across, *fixed) if is_image(shape) else (*fixed, down, across)
         return store.read(store.layout.sliced(box[len(box) - len(shape) :])).reshape(len(down), len(across))
 
     try:
@@ -183,7 +200,8 @@ def _read_excerpts(store: Store, *, whole: bool) -> list[_Excerpt]:
 
 
 def _excerpt_of(array: Array, places: _Excerpt) -> Array:
-    return np.atleast_2d(array[places.at])[np.ix_(places.rows, places.columns)]
+    plane = array[:, :, places.at[0]] if is_image(array.shape) else array[places.at]
+    return np.atleast_2d(plane)[np.ix_(places.rows, places.columns)]
 
 
 def _joined(cells: Sequence[Text]) -> Text:

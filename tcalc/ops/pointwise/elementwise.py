@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import BARE_BOOL, BARE_INT, BOOL, DTYPES, INT64, UINT64, DType, promote
-from tcalc.errors import DTypeError
+from tcalc.dtypes import BARE_BOOL, BARE_INT, BOOL, DTYPES, INT64, UINT64, DType, Shape, promote
+from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import broadcast_shape
 from tcalc.graph.kinds import ELEMENTS, Composite, Library, Rules, Selected
 from tcalc.graph.node import OPS, Node, Operand
 from tcalc.ops.leaves import as_node, constant, scalar_value
-from tcalc.ops.registry import Family
+from tcalc.ops.registry import FUNCTIONS, Family
 
 Slope = Callable[..., Operand | Selected | None]
 DTypeRule = Callable[[DType], DType]
@@ -109,7 +109,7 @@ class Elementwise(Rules):
         dtype = self.dtype(promote(*(node.dtype for node in nodes)))
         require_kind(self.name, dtype, self.accepts, nodes)
         result = self.result(dtype) if self.result else dtype
-        return cast(self.node(cast_all(nodes, dtype.wide), broadcast_shape(nodes), result.wide, **params), result)
+        return cast(self.node(cast_all(nodes, dtype.wide), _common_shape(nodes), result.wide, **params), result)
 
     def _times_slope(self, g: Node, node: Node, position: int) -> Node | Selected | None:
         slope = self.slopes[position](*node.args, node, **node.params)
@@ -304,3 +304,15 @@ _EVALUATED_AS = Elementwise(
 def evaluated_as(plain: Node, value: Node) -> Node:
     """`plain` is shown and differentiated, but its numbers come from `value`, which is equal and more accurate."""
     return _EVALUATED_AS(plain, cast(value, plain.dtype))
+
+
+def _common_shape(operands: Sequence[Node]) -> Shape:
+    """Most often, what does not broadcast is a reduction that has dropped its axis."""
+    try:
+        return broadcast_shape(operands)
+    except ShapeError as error:
+        short, long = sorted((operands[at] for at in error.operands), key=lambda operand: operand.ndim)
+        made_by, extents = FUNCTIONS.get(short.origin.function) if short.origin else None, iter(long.shape)
+        if made_by and "keepdims" in made_by.signature.parameters and all(n in extents for n in short.shape):
+            error.hint = f"for {made_by.name} to keep the axis that it works along, add keepdims=True"
+        raise

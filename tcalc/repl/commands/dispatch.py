@@ -14,7 +14,7 @@ _MOST_DIGITS = 17
 
 def find_command(name: str) -> Command:
     """Any start of a name that fits only one command will do."""
-    name = {":exit": ":quit"}.get(name, name)
+    name = {":exit": ":quit", ":v": ":vars"}.get(name, name)
     fitting = [known for known in COMMANDS if known.startswith(name)]
     if len(fitting) == 1:
         return COMMANDS[fitting[0]]

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from tcalc import io
 from tcalc.display.plots import export
 from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
 from tcalc.graph.node import Node
+from tcalc.interpreter import Value
 from tcalc.interpreter.scope import ANSWER_NAMES, RESERVED
 from tcalc.interpreter.values import from_stored
+from tcalc.io.binary import is_same_file
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import RAW_KEY
 from tcalc.job import save_results
+from tcalc.job.results import by_distinct_keys, entries_of
+from tcalc.job.writing import note_unkept, takes_keys
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
 from tcalc.repl.transaction import Transaction
@@ -24,6 +28,8 @@ from tcalc.syntax import parse
 
 _SCRIPT_SUFFIX = ".tc"
 _MOST_LISTED = 20
+_SAVED_UNASKED = (Node, Sparse, io.Container | dict)
+"""Without names, `:save` takes the variables of the first of these kinds that there are."""
 _FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?::\S+)?(?=\s|$)|\S+))(.*)""", re.DOTALL)
 
 
@@ -88,6 +94,9 @@ def save(transaction: Transaction, argument: Span) -> None:
     assert parts
     path = io.at_home(parts[1] or parts[2] or parts[3] or "")
     names = known_names(parts[4], [*transaction.work.names, *ANSWER_NAMES])
+    file, key = io.split_output(path)
+    if io.output_exists(path):
+        transaction.note(f"this replaced what was in {printable(path)}")
     if path.lower().endswith(_SCRIPT_SUFFIX):
         if names:
             raise TcalcError("a script holds all the lines, so it takes no names")
@@ -104,24 +113,48 @@ def save(transaction: Transaction, argument: Span) -> None:
         export.save_figure(transaction.work.figure, path)
         transaction.confirm(f"saved the plot to {path}")
         return
-    file, key = io.split_output(path)
     if not io.has_known_suffix(file):
         raise FileError(
             path, "its suffix names no format", hint=f"end it in one of {', '.join(io.WRITTEN_SUFFIXES)}, .tc"
         )
     if not names:
         names = _savable(transaction) if key is None and io.is_container_output(path) else ["ans"]
-    save_results(transaction.session, path, {name: as_result(transaction.session.scope.lookup(name)) for name in names})
+    _save_values(transaction, path, {name: transaction.session.scope.lookup(name) for name in names})
     transaction.confirm(f"saved {listing(names)} to {path}")
+
+
+def _save_values(transaction: Transaction, path: str, values: Mapping[str, Value]) -> None:
+    """A dict or a container gives its own keys. Of the first container, what was not assigned is copied as it is."""
+    session = transaction.session
+    kept = next((value for value in values.values() if isinstance(value, io.Container) and takes_keys(path)), None)
+    entries: list[tuple[str, Value]] = []
+    for name, value in values.items():
+        if kept and value is kept:
+            note_unkept(session, value, [path])
+            entries += [(key, value.changes.get(key)) for key in value.keys()]  # noqa: SIM118
+        else:
+            entries += entries_of(value).items() if isinstance(value, dict | io.Container) else [(name, value)]
+    results = {key: as_result(value) for key, value in by_distinct_keys(entries).items() if value is not None}
+    if not (results or kept):
+        raise TcalcError("there are no tensors to save")
+    if len(results) > 1 and io.split_output(path)[1] is not None:
+        raise FileError(path, f"a key takes one tensor, and there are {listing(results)}", hint="leave the key out")
+    transaction.blame(session, results)
+    save_results(session, path, results, kept=kept)
+    for name, value in values.items():
+        if kept and value is kept and name in transaction.work.names and is_same_file(value.path, path):
+            session.bind(name, io.open_file(path, session.notify))  # The old one can no longer be read.
 
 
 def _savable(transaction: Transaction) -> list[str]:
     variables = transaction.work.names
-    names = [name for name, value in variables.items() if isinstance(value, Node)]
-    if not (names := names or [name for name, value in variables.items() if isinstance(value, Sparse)]):
+    by_kind = ([n for n, value in variables.items() if isinstance(value, kind)] for kind in _SAVED_UNASKED)
+    if not (names := next(filter(None, by_kind), [])):
         raise TcalcError("there are no variables to save", hint="to save the last result, add ans")
     if others := [name for name in variables if name not in names]:
-        transaction.note(f"left out {listing(others)}: a container holds only dense tensors, and a .tc script all")
+        has_keys = all(isinstance(variables[name], dict | io.Container) for name in others)
+        why = "to save its keys, name it" if has_keys else "a container holds only dense tensors, and a .tc script all"
+        transaction.note(f"left out {listing(others)}: {why}")
     return names
 
 

@@ -36,6 +36,7 @@ _TOUR = {
     "f(a) = sum(tanh(a)^2)": "a function of your own",
     "grad(f(x), x)": "a gradient, for any name and to any order",
     "ans * 2": "ans and _ are the last result",
+    "softmax?": "the same as :help softmax",
 }
 _STATEMENTS = {
     "= += -= *= /=": (
@@ -73,6 +74,7 @@ def help_(transaction: Transaction, argument: Span) -> None:
     function = OPERATOR_FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(f"unary {word}") or _function_at(word)
     statement = next((about for words, about in _STATEMENTS.items() if word in words.split()), None)
     command = COMMANDS.get(f":{word}")
+    transaction.is_paged = True
     if not word:
         _overview(transaction)
     elif isinstance(own := transaction.work.names.get(word), UserFunction):
@@ -117,10 +119,10 @@ def _overview(transaction: Transaction) -> None:
     for function in dict.fromkeys(FUNCTIONS.values()):
         families.setdefault(function.family, []).append(function.name)
     sections = {
-        "Functions": [(Text(family, "faint"), " ".join(names)) for family, names in sorted(families.items())],
         "Lines": [(highlighted(source), about) for source, about in _TOUR.items()],
-        "Statements": [(Text(":help", "faint"), " ".join(words.split()[0] for words in _STATEMENTS))],
         "Commands": [(Text(command.usage, "command"), command.summary) for command in COMMANDS.values()],
+        "Statements": [(Text(":help", "faint"), " ".join(words.split()[0] for words in _STATEMENTS))],
+        "Functions": [(Text(family, "faint"), " ".join(names)) for family, names in sorted(families.items())],
     }
     for heading, rows in sections.items():
         transaction.say(Text(heading, "heading"))

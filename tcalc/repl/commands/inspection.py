@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 
 import numpy as np
-from rich.text import Text
 
+from tcalc import io
 from tcalc.display.highlight import highlighted
 from tcalc.dtypes import numeric
 from tcalc.errors import Script, Span, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor, nodes_in
-from tcalc.repl.transaction import Transaction
+from tcalc.repl.materialize import store_of
+from tcalc.repl.transaction import Prose, Transaction
 from tcalc.session import Session, as_result, named_results
 
 _TIMING_SECONDS, _MOST_RUNS = 0.3, 100
@@ -65,15 +66,30 @@ def explain(transaction: Transaction, argument: Span) -> None:
     session, statements = transaction.try_out(argument)
     named_results(statements[-1])  # refuses what is no tensor
     page = Page(transaction.screen.width if transaction.screen.pretty else None, transaction.work.precision)
-    write_tree(page, explain(session, statements))
+    write_tree(page, explain(session, [*transaction.work.definitions.values(), *statements]))
     transaction.say(page.__rich__())
+
+
+def view(transaction: Transaction, argument: Span) -> None:
+    from tcalc.display.tensors.grid import Grid
+
+    text = argument.text.strip()
+    path = io.at_home(text[1:-1] if len(text) > 1 and text[0] in "\"'" and text[0] == text[-1] else text)
+    if path != "-" and io.is_path(path):
+        session = transaction.session.fork()
+        value = session.read_value(path)
+    else:
+        session, statements = transaction.try_out(argument)
+        value = statements[-1].value
+    title = " ".join(text.split()) or "ans"
+    transaction.say(Grid(title, store_of(session, as_tensor(value)), transaction.work.precision))
 
 
 def why(transaction: Transaction, argument: Span) -> None:
     from tcalc.display.reports.why import why_text
 
     session, statements = transaction.try_out(argument)
-    transaction.say(Text(why_text(session, named_results(statements[-1]))))
+    transaction.say(Prose(why_text(session, named_results(statements[-1]))))
 
 
 def time_(transaction: Transaction, argument: Span) -> None:

@@ -23,6 +23,7 @@ COMMANDS = {
     for command in (
         Command(":help", "[NAME]", "this guide; or a function's signature, example and derivative", "help.help_"),
         Command(":vars", "", "every variable: dtype, shape, range, memory", "variables.vars_"),
+        Command(":view", "[EXPR]", "a grid to scroll through; also of a file", "inspection.view"),
         Command(":grad", "[EXPR]", "the value, and its gradient for each variable it depends on", "gradients.grad"),
         Command(":formula", "[EXPR]", "the expression as source, with gradients worked out", "inspection.formula"),
         Command(":explain", "EXPR", "a tree of values, gradients and digits lost", "inspection.explain"),

@@ -28,6 +28,7 @@ _MOST_SCANNED = 1 << 28
 
 
 def vars_(transaction: Transaction, argument: Span) -> None:
+    transaction.is_paged = True
     if transaction.work.names:
         list_variables(transaction, transaction.work.names)
     else:

@@ -44,7 +44,9 @@ def choices_for(before: str, names: Mapping[str, Value]) -> Choices:
         return _paths(argument.lstrip("\"'"), (*io.SUFFIXES, ".tc"))
     last = [None, *tokens(argument)][-1]
     if last and last.kind == "OPEN_STRING":
-        return _in_string(argument[: last.start], last.text[1:], names)
+        typed, words = _in_string(argument[: last.start], last.text[1:], names)
+        # Strings have no escapes, so a word with that quote in it would end this one.
+        return Choices(typed, {word: about for word, about in words.items() if last.text[0] not in word})
     is_at_end = last is not None and last.end == len(argument)
     typed = last.text if last and is_at_end and last.kind == "NAME" else ""
     variables = {word: _about(value) for word, value in names.items()}
@@ -83,6 +85,13 @@ def _starting(typed: str, words: Mapping[str, str]) -> Choices:
     )
 
 
+def _containing(typed: str, keys: Mapping[str, str]) -> Choices:
+    """Those that start with what was typed, and then the others that have each of its words in them."""
+    parts = typed.split()
+    found = {key: "" for key in keys if key.isprintable() and all(part in key for part in parts)}
+    return Choices(typed, _starting(typed, keys).words | found)
+
+
 def _about(value: Value) -> str:
     if isinstance(value, UserFunction):
         return value.usage
@@ -91,16 +100,16 @@ def _about(value: Value) -> str:
 
 def _in_string(lead: str, typed: str, names: Mapping[str, Value]) -> Choices:
     if (found := _KEY_OF_NAME.search(lead)) and isinstance(container := names.get(found[1]), io.Container | dict):
-        return _starting(typed, _sorted(key for key in container.keys() if isinstance(key, str)))  # noqa: SIM118
+        return _containing(typed, _sorted(key for key in container.keys() if isinstance(key, str)))  # noqa: SIM118
     if found := _KEY_OF_FILE.search(lead):
-        return _starting(typed, _keys(found[1]))
+        return _containing(typed, _keys(found[1]))
     return _paths(typed, io.SUFFIXES) if re.search(r"load\s*\(\s*(path\s*=\s*)?$", lead) else Choices("", {})
 
 
 def _paths(typed: str, suffixes: tuple[str, ...]) -> Choices:
     path, key = io.split_key(typed)
     if key is not None:
-        return _starting(key, _keys(path))
+        return _containing(key, _keys(path))
     folder, start = os.path.split(path)
     try:
         with os.scandir(io.at_home(os.path.join(folder, "")) or ".") as entries:

@@ -29,10 +29,11 @@ from tcalc.errors import printable
 from tcalc.repl.editor.completion import choices_for
 from tcalc.repl.editor.toolbar import Pieces, signature_at, type_of
 from tcalc.repl.lines import CONTINUATION, INDENT, PROMPT, aligned_branch, is_unfinished, next_indentation
+from tcalc.repl.pasting import without_prompts
 from tcalc.repl.state import Workspace
 
 # As in tcalc.display.console, in this library's words.
-_STYLE = {
+STYLE = {
     "tcalc-prompt": "bold ansigreen",
     "tcalc-number": "ansimagenta",
     "tcalc-string": "ansigreen",
@@ -45,6 +46,9 @@ _STYLE = {
     "tcalc-faint": "ansibrightblack",
     "tcalc-warning": "ansiyellow",
     "tcalc-current": "bold underline",
+    "tcalc-name": "bold",
+    "tcalc-bad": "bold ansired",
+    "tcalc-cursor": "reverse",
     "bottom-toolbar": "noreverse",
     "auto-suggestion": "ansibrightblack",
 }
@@ -60,10 +64,8 @@ class Editor:
         self._work = work
         self._typed: tuple[str, Pieces] = ("", [])
         self._session: PromptSession[str] = PromptSession(
-            _styled([("prompt", PROMPT)]),
-            prompt_continuation=lambda width, line, wraps: _styled(
-                [("prompt", " " * width if wraps else CONTINUATION)]
-            ),
+            styled([("prompt", PROMPT)]),
+            prompt_continuation=lambda width, line, wraps: styled([("prompt", " " * width if wraps else CONTINUATION)]),
             multiline=True,
             lexer=_Lexer(work),
             completer=_Completer(work),
@@ -74,7 +76,7 @@ class Editor:
             key_bindings=_key_bindings(),
             enable_suspend=True,
             output=create_output(always_prefer_tty=True),
-            style=Style.from_dict(_STYLE),
+            style=Style.from_dict(STYLE),
             color_depth=ColorDepth.DEPTH_8_BIT if colored else ColorDepth.DEPTH_1_BIT,
         )
         if not colored:
@@ -89,18 +91,18 @@ class Editor:
     def _toolbar(self) -> StyleAndTextTuples:
         buffer, session = self._session.default_buffer, self._work.session
         if not buffer.text.strip():
-            return _styled([("faint", _IDLE)])
+            return styled([("faint", _IDLE)])
         if buffer.text != self._typed[0]:
             self._typed = (buffer.text, type_of(buffer.text, session))
         result, signature = self._typed[1], signature_at(buffer.document.text_before_cursor, session)
         if not result and not signature and is_unfinished(buffer.text):
-            return _styled([("faint", _OPEN if is_unfinished(buffer.text + "\n") else _IN_BLOCK)])
-        return _styled(
+            return styled([("faint", _OPEN if is_unfinished(buffer.text + "\n") else _IN_BLOCK)])
+        return styled(
             [*result, ("", "   " if result and signature else ""), *signature] if result or signature else [("", " ")]
         )
 
 
-def _styled(pieces: Pieces) -> StyleAndTextTuples:
+def styled(pieces: Pieces) -> StyleAndTextTuples:
     return [(f"class:tcalc-{style}" if style else "", text) for style, text in pieces]
 
 
@@ -143,7 +145,7 @@ def _key_bindings() -> KeyBindings:
         buffer = event.current_buffer
         if buffer.complete_state and buffer.complete_state.current_completion:
             buffer.complete_state = None
-        elif is_unfinished(buffer.text):
+        elif is_unfinished(without_prompts(buffer.text)):
             buffer.insert_text("\n" + next_indentation(buffer.document.text_before_cursor))
             just_indented[:] = [buffer.text]
         elif not buffer.document.current_line.strip() and "\n" in buffer.text and _indents_next(event):
@@ -155,11 +157,8 @@ def _key_bindings() -> KeyBindings:
     @bindings.add(Keys.BracketedPaste)
     def paste(event: KeyPressEvent) -> None:
         text = re.sub(r"\r\n?", "\n", event.data)
-        if text.startswith(PROMPT):
-            # Of a transcript, only what was typed.
-            text = "\n".join(
-                line[len(PROMPT) :] for line in text.split("\n") if (line + " ").startswith((PROMPT, CONTINUATION))
-            )
+        if (typed := without_prompts(text)) != text:
+            text = "\n".join(filter(str.strip, typed.split("\n")))
         event.current_buffer.insert_text(text.expandtabs(4).removesuffix("\n"))
 
     return bindings
@@ -176,7 +175,7 @@ class _Lexer(Lexer):
         self._work = work
 
     def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
-        return lambda number: _styled(list(styled_pieces(document.lines[number], self._work.names)))
+        return lambda number: styled(list(styled_pieces(document.lines[number], self._work.names)))
 
 
 class _Completer(Completer):

@@ -68,6 +68,7 @@ def type_of(text: str, session: Session) -> Pieces:
     """The dtype and shape that the text would give, or what is wrong with it. Nothing, if it is unfinished."""
     if len(text) > _LONGEST:
         return []
+    text = text.partition(" --")[0] if text.startswith((":plot", ":hist")) else text  # less its flags
     try:
         return run_interruptibly(lambda: _type_of(Script(text), _ShapesOnly(session)), _PATIENCE)
     except _NeedsData:
