@@ -166,7 +166,7 @@ class BatchJob:
             if concatenates and lengths is None:
                 lengths = [tensor.shape[0] for _, tensor in labelled if isinstance(tensor, Store)]
         varying = [name for name in variables if name not in group.values]
-        vectors = {name: vector_of([item.values[name] for item in group.members], lengths) for name in varying}
+        vectors = {name: vector_of(name, [item.values[name] for item in group.members], lengths) for name in varying}
         return Given(tensors, members[0].variables | vectors)
 
     def _job_for(

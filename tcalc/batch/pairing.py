@@ -37,7 +37,8 @@ class Item(NamedTuple):
 
     @property
     def label(self) -> str:
-        return printable(" ".join(f"{name}={shorten(value, 200)}" for name, value in self.values.items()))
+        names = [name for name in self.values if name != STEM or FILE not in self.values]
+        return printable(" ".join(f"{name}={shorten(self.values[name], 200)}" for name in names))
 
     @property
     def files(self) -> list[str]:

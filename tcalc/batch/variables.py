@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from tcalc.dtypes import Array, dtype_of
-from tcalc.errors import TcalcError
+from tcalc.errors import DTypeError, TcalcError, shorten
 from tcalc.interpreter import Value
 from tcalc.interpreter.library.modules import NUMBERS
 from tcalc.job import Request
@@ -39,10 +39,11 @@ def value_of(text: str) -> Value:
     return text if (number := _number_in(text)) is None else bare(number)
 
 
-def vector_of(texts: Sequence[str], lengths: Sequence[int] | None = None) -> Value:
+def vector_of(name: str, texts: Sequence[str], lengths: Sequence[int] | None = None) -> Value:
     """With an element for each member of a stack, or where they have `lengths`, for each of their rows."""
     if None in (numbers := list(map(_number_in, texts))):
-        return texts[numbers.index(None)] if lengths else tuple(texts)
+        hint = f"for a result for each value, put {{{name}}} in the path of -o"
+        raise DTypeError(f"{name} cannot be a vector: {shorten(texts[numbers.index(None)])!r} is no number", hint=hint)
     vector = bare(numbers)
     if lengths is None:
         return vector

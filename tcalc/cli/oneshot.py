@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +15,6 @@ from tcalc.cli.options import (
     Arguments,
     bindings_of,
     output_of,
-    split_name,
 )
 from tcalc.cli.output import chosen_format
 from tcalc.cli.unnamed import is_file_name, name_for_files, name_for_pipe
@@ -55,21 +55,22 @@ def run(arguments: Arguments) -> int:
 def _take_files(arguments: Arguments) -> list[str]:
     """Removes the words after the program that name files."""
     start = 0 if arguments.scripts else 1
-    is_file = {word: split_name(word)[0] is None and is_file_name(word) for word in arguments.plain[start:]}
-    files = [word for word in arguments.plain[start:] if is_file[word]]
-    arguments.plain[start:] = [word for word in arguments.plain[start:] if not is_file[word]]
+    files = list(filter(is_file_name, arguments.plain[start:]))
+    arguments.plain[start:] = itertools.filterfalse(set(files).__contains__, arguments.plain[start:])
     return files
 
 
 def _is_list(files: Sequence[str], arguments: Arguments) -> bool:
-    """A glob may match just one file, which then is a batch only where rows or its name are asked for."""
+    """A shell's glob may match just one file. That is a batch only where rows, or its name, are asked for."""
     from tcalc.io.patterns import is_pattern, names_in
 
-    if len(files) > 1 or (is_pattern(files[0]) and not os.path.lexists(files[0])):
-        return len(files) > 1
-    is_for_batch = arguments.given & set(BATCH_OPTIONS.split()) or any(map(names_in, arguments.outputs))
-    is_for_one = arguments.explain or arguments.why or arguments.plot or files[0] == "-"
-    return bool(is_for_batch or (arguments.prints_data and not is_for_one) or is_pattern(files[0]))
+    if len(files) > 1:
+        return True
+    if is_pattern(files[0]):
+        return os.path.lexists(files[0])  # Its braces are part of its name.
+    if arguments.given & set(BATCH_OPTIONS.split()) or any(map(names_in, arguments.outputs)):
+        return True
+    return arguments.prints_data and not (arguments.explain or arguments.why or arguments.plot or files[0] == "-")
 
 
 def _refuse_unused(arguments: Arguments) -> None:

@@ -11,23 +11,27 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tcalc import io
+from tcalc.cli.options import split_name
 from tcalc.errors import Script, TcalcError
 from tcalc.interpreter.library.modules import is_builtin
-from tcalc.job import STDIN
+from tcalc.job import STDIN, UPSTREAM
 from tcalc.job.free_names import free_names
 
 
 def is_file_name(word: str) -> bool:
-    """Of a word after the program that is no `NAME=VALUE`."""
-    from tcalc.io.patterns import is_pattern
+    """Of a word after the program. `lr=0.1/loss.npy` is one only if it exists, and could not be an input."""
+    name, value = split_name(word)
+    if name is None:
+        from tcalc.io.patterns import is_pattern
 
-    return io.is_path(word) or os.path.lexists(word) or is_pattern(word)
+        return io.is_path(word) or os.path.lexists(word) or is_pattern(word)
+    return io.is_path(value) and os.path.lexists(word) and not os.path.lexists(io.split_key(value)[0])
 
 
 def name_for_files(scripts: Sequence[Script], inputs: Mapping[str, str], first: str) -> str:
     names = _unbound(free_names(scripts), [first, *inputs.values()], inputs)
     if len(names) != 1:
-        raise _no_one_name(names, "the files after it", first)
+        raise _no_one_name(names, "the files after it")
     return names[0]
 
 
@@ -35,15 +39,16 @@ def name_for_pipe(scripts: Sequence[Script], inputs: Mapping[str, str]) -> str |
     """None where stdin may be meant for someone else, as in a shell's `while read`: then it is not touched."""
     if any(io.split_key(text)[0] in STDIN for text in inputs.values()) or not _may_hold_data():
         return None
-    free = free_names(scripts)
-    # Beside an input that nothing reads, a free name is a slip of the pen.
-    used = {*free, *re.findall(r"\w+", " ".join(inputs.values()))}
-    if not (names := _unbound(free, inputs.values(), inputs)) or not used >= set(filter(str.isidentifier, inputs)):
+    if not (names := _unbound(free_names(scripts), inputs.values(), inputs)):
+        return None
+    # Beside an input that nothing reads, a free name is a typo.
+    words = re.findall(r"\w+", " ".join([*(script.text for script in scripts), *inputs.values()]))
+    if not {*words, UPSTREAM} >= inputs.keys():
         return None
     if not _stdin().peek(1):
         return None
     if len(names) > 1:
-        raise _no_one_name(names, "the pipe", "-")
+        raise _no_one_name(names, "the pipe")
     return names[0]
 
 
@@ -57,12 +62,12 @@ def _unbound(free: Sequence[str], texts: Collection[str], inputs: Collection[str
     return [name for name in names if name not in given]
 
 
-def _no_one_name(names: Sequence[str], source: str, value: str) -> TcalcError:
+def _no_one_name(names: Sequence[str], source: str) -> TcalcError:
     if not names:
         hint = "call them x, or any name that is no function and no other input, as in 'mean(x)'"
         return TcalcError(f"the program has no free name for {source}", hint=hint)
     message = f"the program has the free names {', '.join(names[:-1])} and {names[-1]}, and {source} can bind only one"
-    return TcalcError(message, hint=f"give each its input, as in {names[0]}={value}")
+    return TcalcError(message, hint=f"give the others a value, as in {names[-1]}=FILE")
 
 
 def _stdin() -> Any:

@@ -74,7 +74,7 @@ def explaining_file_names(text: str, names: Collection[str] = ()) -> Iterator[No
         yield
     except TcalcError:
         path = text.partition(":")[0]
-        if text not in names and os.path.isdir(text):
+        if text not in names and not io.is_path(text) and os.path.isdir(text):
             raise FileError(text, "this is a folder, and no program", hint=f"tcalc show {text}") from None
         named = re.fullmatch(r"([\w-]+)[\w./-]*\.([a-z][a-z0-9]{0,6})", path)
         is_code = not named or named[1] in (*names, "np", "numpy", "torch", "F") or named[2] in _ATTRIBUTES
