@@ -18,7 +18,7 @@ from tcalc.io.replacement import Replacement
 Identity = tuple[int, int]
 
 # Any use of `load` but a call on a plain string.
-_COMPUTED_LOAD = re.compile(r"""\bload\b(?!\s*\(\s*("[^"\n]*"|'[^'\n]*')\s*[,)])""")
+COMPUTED_LOAD = re.compile(r"""\bload\b(?!\s*\(\s*("[^"\n]*"|'[^'\n]*')\s*[,)])""")
 
 
 def _identity(path: str) -> Identity | None:
@@ -33,7 +33,7 @@ def _identities(paths: Iterable[str]) -> set[Identity]:
     return set(filter(None, map(_identity, set(paths))))
 
 
-def _mentions_load(job: BatchJob, pattern: re.Pattern[str]) -> bool:
+def mentions_load(job: BatchJob, pattern: re.Pattern[str]) -> bool:
     return any(map(pattern.search, [*(script.text for script in job.request.scripts), *job.inputs.values()]))
 
 
@@ -49,7 +49,7 @@ class InPlace:
         if not (paths := {path for item in items for path in item.files}):
             return False
         existing = _identities(paths)
-        if _mentions_load(job, re.compile(r"\bload\b") if existing else _COMPUTED_LOAD):
+        if mentions_load(job, re.compile(r"\bload\b") if existing else COMPUTED_LOAD):
             return bool(existing) or len(paths) > 1
         return bool(existing and existing & _known_inputs(job, items))
 
@@ -58,7 +58,7 @@ class InPlace:
         self._identity = cache(_identity)
         self._outputs = {self._identity(path) for item in items for path in item.files} - {None}
         self._read: set[Identity | None] = {*_known_inputs(job, items)}
-        self._may_load_any = _mentions_load(job, _COMPUTED_LOAD)
+        self._may_load_any = mentions_load(job, COMPUTED_LOAD)
         self._unread: list[tuple[str, Item]] = []
         """The files that an item replaces whole and has not read, so that nothing has checked what they lose."""
         self._has_finished = False

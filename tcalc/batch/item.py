@@ -218,7 +218,7 @@ class BatchJob:
             job, draws = self._interpret(item, given._replace(tensors=placeholders), prints)
         except TcalcError:
             return None  # If it is more than the lack of data, the item's own job will raise it again.
-        if draws or prints or job.copied:
+        if draws or prints or job.container:
             return None
         for name, key in declared:
             if key is not None:

@@ -193,7 +193,7 @@ def refuse_clashes(
             place = resolver.place(path)
             taker = next((pattern for pattern in patterns if pattern.takes(place)), None)
             if taker and (item.members or all(resolver.place(source) != place for source, _ in item.sources.values())):
-                raise taken_as_input(path, taker)
+                raise _taken_as_input(path, taker)
     if not writers:
         return
     for item in items:
@@ -205,7 +205,20 @@ def refuse_clashes(
             raise _overwritten(writers[resolver.target(path)], path, "every item")
 
 
-def taken_as_input(path: str, pattern: Pattern) -> TcalcError:
+def refuse_inputs(
+    output: str, items: Sequence[Item], patterns: Collection[Pattern], shared: Iterable[str] = ()
+) -> None:
+    """What is made from all the items may not replace one of them."""
+    for pattern in patterns:
+        if pattern.spans_files and pattern.takes(os.path.realpath(output)):
+            raise _taken_as_input(output, pattern)
+    if os.path.exists(output):
+        sources = {path for item in items for path, _ in item.sources.values()}
+        if any(is_same_file(path, output) for path in (*sources, *shared)):
+            raise TcalcError(f"{output} is an input, and the result would replace it", hint="write to another file")
+
+
+def _taken_as_input(path: str, pattern: Pattern) -> TcalcError:
     return TcalcError(
         f"the output {path} matches {pattern.text}, so a second run would take it for an input",
         hint="write to another folder",

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from tcalc.cli.explain import explain_before_running, note_new_nan
 from tcalc.cli.options import Arguments, bindings_of
-from tcalc.cli.output import notifier, print_refutation, print_results, print_types, printer, require_printable
+from tcalc.cli.output import (
+    chosen_format,
+    notifier,
+    print_refutation,
+    print_results,
+    print_types,
+    printer,
+    require_printable,
+)
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
@@ -32,6 +41,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         session.printer = printer(arguments, to_stdout=not is_data)
         is_only_printed = not (request.outputs or request.grad or request.asserts or arguments.plot or arguments.shapes)
         request = request._replace(prints_prose=is_only_printed and not (is_data or arguments.explain or arguments.why))
+        request = request._replace(outlines_container=is_only_printed and chosen_format(arguments) == "pretty")
         upstream = bind(session)
         if arguments.keep:
             request = request._replace(kept=open_kept(session, arguments.keep, [path for _, path in request.outputs]))
@@ -50,7 +60,12 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         return 0
     if figure:
         plot.deliver(figure, arguments)
-    if not stdout_is_taken:
+    if job.container and request.outlines_container:
+        from tcalc.cli.reports import print_page
+        from tcalc.display.reports.tree import write_container
+
+        print_page(arguments, partial(write_container, name="", container=job.container))
+    elif not stdout_is_taken:
         print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
     note_new_nan(job, [name for name, result in outcome.printed.items() if holds_nan(result)], arguments)
     if outcome.refuted:
@@ -60,7 +75,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
 
 def _note_unused(arguments: Arguments, job: Job) -> None:
     notify = job.session.notify
-    if not (job.printed or arguments.explain or arguments.shapes or arguments.asserts):
+    if (arguments.outputs or arguments.plot) and not (job.printed or arguments.explain or arguments.shapes):
         arguments.note_unused("--precision --format", "when every result goes to a file", notify)
     if not job.session.draws:
         arguments.note_unused("--seed", "on a program that draws no random numbers", notify)

@@ -12,12 +12,13 @@ from tcalc.ops.registry import FUNCTIONS
 
 
 def run(arguments: Arguments) -> int:
-    if options := [option for option in OPTIONS if option.flags.split()[0] in arguments.given - {"--color"}]:
-        sys.stdout.write(option_rows(options))
-        return 0
     if len(arguments.plain) > 1:
         raise TcalcError("help takes one name", hint="tcalc help softmax")
-    if (name := "".join(arguments.plain)) in SUBCOMMANDS:
+    name = "".join(arguments.plain)
+    if options := [option for option in OPTIONS if name in option.flags.split()]:
+        sys.stdout.write(option_rows(options))
+        return 0
+    if name in SUBCOMMANDS:
         sys.stdout.write(usage(name))
         if name not in FUNCTIONS:
             return 0

@@ -87,9 +87,9 @@ OPTIONS = (
     Option("--format", "format", "pretty, plain, json or csv", "FORMAT", Choice("pretty", "plain", "json", "csv")),
     Option("--plot", "plot", "draw to a .png, .svg or .pdf; - is the terminal", "FILE", at_home),
     Option("--xlabel", "xlabel", "the label of the plot's horizontal axis", "TEXT"),
-    Option("--ylabel", "ylabel", "that of its vertical one", "TEXT"),
-    Option("--log", "log", "its logarithmic axes: x, y or xy", "AXES", Choice("x", "y", "xy")),
-    Option("--markers", "markers", "mark each of its points"),
+    Option("--ylabel", "ylabel", "the label of the plot's vertical axis", "TEXT"),
+    Option("--log", "log", "the plot's logarithmic axes: x, y or xy", "AXES", Choice("x", "y", "xy")),
+    Option("--markers", "markers", "mark each point of the plot"),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
     Option("--explain", "explain", "draw the expression with values and digits lost"),
@@ -120,7 +120,7 @@ OPTIONS = (
         "--completion", "completion", "print a script for bash, zsh or fish", "SHELL", Choice("bash", "zsh", "fish")
     ),
     Option("--version", "version", "print the version"),
-    Option("--help", "help", "print this guide"),
+    Option("--help", "help", "print this guide; after a command, its own"),
 )
 _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags.split()}
 
@@ -157,7 +157,8 @@ class Arguments:
         self.allow: list[str] = []
         self.given: set[str] = set()
         """The first name of each option that was used."""
-        pending = list(reversed(words))
+        # What follows `help` is asked about, even an option.
+        pending = list(reversed(["--", *words] if [*words[:1]] == ["help"] else words))
         while pending:
             word = pending.pop()
             flag, equals, attached = word.partition("=") if word.startswith("--") else (word, "", "")

@@ -102,7 +102,7 @@ def print_results(results: Mapping[str, Printed], arguments: Arguments, *, named
 
                 make_console(arguments.color).print(Pretty(name if named else "", result, arguments.precision))
             else:
-                write([f"{name} = " if named else ""])
+                write([f"{printable(name)} = " if named else ""])
                 write(plain(result, arguments.precision))
                 write("\n")
 
@@ -119,6 +119,6 @@ def print_types(job: Job, arguments: Arguments) -> None:
         sys.stdout.writelines(map(csv_row, [("name", "dtype", "shape"), *rows]))
     else:
         for name, result in results.items():
-            print(f"{name}: {'sparse ' if isinstance(result, Sparse) else ''}{result.dtype} {result.shape}")
+            print(f"{printable(name)}: {'sparse ' if isinstance(result, Sparse) else ''}{result.dtype} {result.shape}")
         for name, text in job.texts.items():
-            print(f"{name}:", *plain(text))
+            print(f"{printable(name)}:", *plain(text))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import select
 import stat
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from io import BufferedReader
 
 from tcalc import io
 from tcalc.cli.options import split_name
@@ -45,7 +46,7 @@ def name_for_pipe(scripts: Sequence[Script], inputs: Mapping[str, str]) -> str |
     words = re.findall(r"\w+", " ".join([*(script.text for script in scripts), *inputs.values()]))
     if not {*words, UPSTREAM} >= inputs.keys():
         return None
-    if not _stdin().peek(1):
+    if not (isinstance(sys.stdin.buffer, BufferedReader) and sys.stdin.buffer.peek(1)):
         return None
     if len(names) > 1:
         raise _no_one_name(names, "the pipe")
@@ -70,15 +71,11 @@ def _no_one_name(names: Sequence[str], source: str) -> TcalcError:
     return TcalcError(message, hint=f"give the others a value, as in {names[-1]}=FILE")
 
 
-def _stdin() -> Any:
-    return sys.stdin.buffer
-
-
 def _may_hold_data() -> bool:
-    """It does not wait, and it spares most runs a second parse of the program."""
-    try:
+    """It neither waits nor reads. It spares most runs a second parse of the program."""
+    with contextlib.suppress(OSError, AttributeError):  # Windows has no poll.
         if stat.S_ISCHR(os.fstat(sys.stdin.fileno()).st_mode):
             return False
-        return not select.select([sys.stdin], [], [], 0)[0] or bool(_stdin().peek(1))
-    except OSError:
-        return hasattr(_stdin(), "peek")
+        (events := select.poll()).register(sys.stdin, select.POLLIN)
+        return events.poll(0) != [(sys.stdin.fileno(), select.POLLHUP)]
+    return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, OPTIONS, Option
+from tcalc.cli.options import CHECK_OPTIONS, DIFF_OPTIONS, OPTIONS, PLOT_OPTIONS, Option
 from tcalc.cli.reports import EVALUATION_OPTIONS, PROGRAM_OPTIONS
 
 _GUIDE = """\
@@ -16,10 +16,9 @@ tcalc: NumPy syntax over your files, with gradients.
   tcalc '(x - mean(x)) / std(x)' 'x=raw/{id}.npy' -o 'norm/{id}.npy'
   tcalc 'norm(w)' 'w=model.safetensors:{key}'
 
-usage:
   tcalc [options] PROGRAM [NAME=VALUE ...] [FILE ...]    or -f SCRIPT
   tcalc [-i NAME=VALUE ...]      the REPL
-  tcalc help [NAME]              the functions, or one of them; or a command
+  tcalc help [NAME]              all functions, or one; a command or an option
   tcalc show FILE ...            a row of statistics for each tensor
   tcalc diff GOT REF             compare files, containers or folders
   tcalc check PROGRAM [NAME=VALUE ...] --got FILE    a bug, or only rounding?
@@ -52,7 +51,8 @@ tcalc check PROGRAM [NAME=VALUE ...] --got FILE: a bug, or only rounding?
 
 PROGRAM is the reference, and the tolerance is worked out from it.
 """
-_NO_COMMANDS = "--finish --completion --version"
+_ONLY_WITH = {"--plot": PLOT_OPTIONS, "diff": DIFF_OPTIONS, "check": CHECK_OPTIONS}
+_NO_COMMANDS = "--finish --completion --version --help"
 _COMMANDS = {
     "show": (_SHOW, f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} {DIFF_OPTIONS} {CHECK_OPTIONS} --plot --memory"),
     "diff": (_DIFF, f"{EVALUATION_OPTIONS} {PROGRAM_OPTIONS} {CHECK_OPTIONS}"),
@@ -67,8 +67,8 @@ def usage(command: str | None) -> str:
         guide, others = _COMMANDS[command]
         options = [option for option in OPTIONS if option.flags.split()[0] not in f"{others} {_NO_COMMANDS}".split()]
         return f"{guide}\noptions:\n{option_rows(options).replace(f'for {command}: ', '')}{_STATUSES}"
-    options = [option for option in OPTIONS if option.flags not in f"{DIFF_OPTIONS} {CHECK_OPTIONS}".split()]
-    own = f"  diff also takes {DIFF_OPTIONS}\n  check also takes {CHECK_OPTIONS}\n"
+    options = [option for option in OPTIONS if option.flags not in " ".join(_ONLY_WITH.values()).split()]
+    own = "".join(f"  {owner} also takes {flags}\n" for owner, flags in _ONLY_WITH.items())
     return f"{_GUIDE}\noptions:\n{option_rows(options)}{own}{_STATUSES}"
 
 

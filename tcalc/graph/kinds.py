@@ -157,8 +157,8 @@ class Call(Rules):
 
     piecewise: `(read, shape, *other_arrays, **params)` gives the value on the host without all of the first operand
         in memory. `shape` is that operand's, and `read(box)` gives a part of it.
-    blocks: `(**params)` says how it can go by blocks along its param `axis`, or gives None: for each operand and for
-        the result, the axis that is cut. Where the result has none, those of the blocks add up.
+    blocks: `(**params)` says how it can go by blocks along its param `axis`, if it has one, or gives None: for each
+        operand and for the result, the axis that is cut. Where the result has none, those of the blocks add up.
     """
 
     def __init__(

@@ -50,6 +50,8 @@ class Request(NamedTuple):
     """Whether a last `print` of words gives its line as the result, in place of its arguments."""
     prints_masks: bool = True
     """False where the verdict of `asserts` stands for a result of several elements."""
+    outlines_container: bool = False
+    """Whether the caller shows a container that is the result by its keys, so that its tensors are not needed."""
     watches_nan: bool = False
     """Whether to find out which written results hold a NaN."""
 
@@ -81,18 +83,16 @@ class Job:
             session.printer.write("".join(f"{line}\n" for line in earlier))
             self.last_statement = self.last_statement._replace(value=last.expandtabs())
         value = self.last_statement.value
-        is_copied = request.outputs and all(name is None and takes_keys(path) for name, path in request.outputs)
-        is_copied = is_copied and not (request.kept or request.stored_type or request.asserts)
-        self.copied = value if is_copied and isinstance(value, io.Container) else None
-        """A container that is the result. Only its changes are computed, and all else in it is copied."""
-        if self.copied:
-            note_unkept(session, self.copied, [path for _, path in request.outputs])
-        named = _named(self.last_statement._replace(value=dict(self.copied.changes) if self.copied else value))
+        self.container = value if isinstance(value, io.Container) and _passes_on_container(request) else None
+        """A container that is the result. Only its changes are computed, and a file gets all else as a copy."""
+        if self.container:
+            note_unkept(session, self.container, [path for _, path in request.outputs])
+        named = _named(self.last_statement._replace(value=dict(self.container.changes) if self.container else value))
         self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
         """The results that are dtypes or strings."""
         self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}
         """`out` and its gradients, and the variables that are written."""
-        if not (named or self.copied) and any(name is None for name, _ in request.outputs):
+        if not (named or self.container) and any(name is None for name, _ in request.outputs):
             raise TcalcError("the program has no result to write")
         if request.asserts and (self.texts or not (named or session.assertions)):
             raise DTypeError("--assert needs a result that is a tensor", at=self.last_statement.span)
@@ -201,8 +201,8 @@ class Job:
             feeds,
             inputs,
             stored_as=stored_as,
-            kept=self.copied or self._request.kept,
-            copies=[path for path in paths if self.copied and isinstance(path, str)],
+            kept=self.container or self._request.kept,
+            copies=[path for path in paths if self.container and isinstance(path, str)],
             before_commit=on_nan and (lambda tensors: on_nan(with_nan(tensors))),
         )
         found: dict[str, Printed] = dict(self.texts)
@@ -218,6 +218,12 @@ class Job:
             if false := size - int(count):
                 return f"{name} is false" + (f" at {false:,} of its {size:,} elements" if size > 1 else "")
         return ""
+
+
+def _passes_on_container(request: Request) -> bool:
+    if request.kept or request.stored_type or request.asserts or not request.outputs:
+        return request.outlines_container
+    return all(name is None and takes_keys(path) for name, path in request.outputs)
 
 
 def _named(statement: Evaluated) -> dict[str, Result | str]:

@@ -136,8 +136,9 @@ def test_many_alike_notes_and_errors_are_summed_up(save):
         save(f"{number}.npy", np.ones(2, BFLOAT16))
     notes = run("x", "x={id}.npy").stderr.splitlines()
     assert len(notes) == 4 and "27 more like this" in notes[-1]
-    errors = run("y", "x={id}.npy", "--quiet", status=2).stderr
-    assert errors.count("^") == 1 and "20 more items: unknown name y" in errors
+    errors = run("x[id + 2]", "x={id}.npy", "--quiet", status=2).stderr
+    assert errors.count("out of range") == 1 and "id=10 and 19 more: failed as id=0 did" in errors
+    assert run("y", "x={id}.npy", "--quiet", status=2).stderr == "error: unknown name y\n  y\n  ^\n"
     assert run("x +", "x={id}.npy", status=2).stderr.count("error:") == 1
 
 

@@ -99,7 +99,7 @@ def test_dry_run_shows_the_pairing_and_writes_nothing(folder):
         (["x=raw/{id}.npy", "-o", "raw/{id}_new.npy"], "a second run"),
         (["x=raw/{id}.npy", "-o", "./link/{id}0.npy"], "a second run"),
         (["x=raw/{id}.npy", "--stack", "-o", "raw/all.npy"], "a second run"),
-        (["x=raw/{id}.npy", "--stack", "-o", "out/{id}.npy"], "one result"),
+        (["x=raw/{id}.npy", "--stack", "-o", "raw/{id}.npy"], "a second run"),
         (["x=raw/{id}.npy", "k=out/2.npy", "-o", "out/{id}.npy"], "which every item reads"),
         (["x=raw/{id}.npy", "--skip-existing"], "without -o"),
         (["x=raw/{id}.npy", "--explain"], "--explain has no meaning"),

@@ -48,7 +48,7 @@ def test_sizes(text, size):
     assert Arguments(["--memory", text]).memory == size
 
 
-@pytest.mark.parametrize("words", [["--help"], ["-h"], ["diff", "-h"]])
+@pytest.mark.parametrize("words", [["--help"], ["-h"]])
 def test_help_leads_with_examples_and_fits_two_screens(words):
     lines = run(*words).stdout.splitlines()
     assert lines[2].startswith("  tcalc 'pow") and len(lines) <= 56 and max(map(len, lines)) <= 80

@@ -143,7 +143,7 @@ def test_scripts_from_a_file_and_from_stdin():
         (["f(x) = x"], "end with a call: f(...)"),
         (["# nothing"], "the program is empty"),
         (["-f", "none.tc"], "none.tc"),
-        (["m", "m=m.npz"], 'x["w"]'),
+        (["m + 1", "m=m.npz"], 'x["w"]'),
         (["x", "x=float32[3]"], "--shapes"),
         (["x", "x=1", "--grad", "x", "-o", "-"], "grad_x has nowhere to go"),
         (["(1, 2)", "-o", "o.npy"], "tuple"),
@@ -174,7 +174,7 @@ def test_a_tilde_is_the_home_folder_and_never_a_new_one(monkeypatch):
 
 
 def test_a_glob_and_an_empty_name_are_explained():
-    assert "raw/{id}.npy" in run("x", "x=raw/*.npy", status=2).stderr
+    assert "x='raw/*.npy'" in run("load('raw/*.npy')", status=2).stderr
     assert "names with commas" in run("x", "x=1", "--grad", "x,", status=2).stderr
 
 

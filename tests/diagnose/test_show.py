@@ -130,3 +130,8 @@ def test_a_narrow_terminal_loses_no_figure(width, monkeypatch):
     narrow = run("show", "m.npz", "--format", "pretty").stdout
     assert max(map(len, narrow.splitlines())) <= width
     assert set(wide.split()) <= set(narrow.split())
+
+
+def test_the_columns_of_a_table_stay_in_their_order():
+    Path("t.csv").write_text("name,step,loss,acc\na,1,2,3\n")
+    assert [row["name"] for row in run("show", "t.csv", "--format", "json").json["tensors"]] == ["step", "loss", "acc"]

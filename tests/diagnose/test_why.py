@@ -139,7 +139,19 @@ def test_a_new_nan_gets_a_note_unasked():
     assert run("sqrt([1, -1])", "--why").stderr.count("sqrt made") == 1
 
 
-@pytest.mark.parametrize("words", ["x+1 x=x.npy", "nan+1", "1/0", "sqrt(-1) --quiet", "sqrt(-1) -o y.npy"])
+@pytest.mark.parametrize(
+    "words", ["x=x.npy -o y.npy", "x=x.npy -o x.npy", "x={n}.npy -o o/{n}.npy", "x={n}.npy -o {n}.npy"]
+)
+def test_so_does_one_that_is_written_even_over_its_input(words):
+    save(x=[1.0, -1.0])
+    assert (
+        "sqrt made a NaN at [1], which reaches the result\n  sqrt(x)\n  ^^^^^^^\n  x is -1"
+        in run("sqrt(x)", *words.split()).stderr
+    )
+    assert np.isnan(np.load(words.split()[-1].replace("{n}", "x"))[1])
+
+
+@pytest.mark.parametrize("words", ["x+1 x=x.npy", "nan+1", "1/0", "sqrt(-1) --quiet", "x+1 x=x.npy -o y.npy"])
 def test_no_note_unasked(words):
     save(x=[np.nan])
     assert run(*words.split()).stderr == ""

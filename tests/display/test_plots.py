@@ -9,6 +9,7 @@ from PIL import Image
 from tcalc.display.plots.charts import error_map, errors_along, figure_of, histogram_of
 from tcalc.display.plots.figure import axis_over
 from tcalc.display.plots.terminal import figure_lines
+from tcalc.repl.loop import transcript
 from tcalc.storage import ArrayStore
 from tests.support import run
 
@@ -148,3 +149,26 @@ def test_a_batch_is_a_line_over_its_items():
     assert {"n", "400", "1200", "out_0", "out_1"} <= set(words := words_in("a.svg")) and "out_2" not in words
     assert "item" in run("max(w)", "w=m.npz:{key}", "--plot", "-").stdout
     assert "add --stack" in run("w", "w=m.npz:{key}", "--plot", "b.svg", status=2).stderr
+
+
+def drawn(*words):
+    return run(*words, "--plot", "-").stdout
+
+
+def test_labels_markers_and_a_logarithmic_axis():
+    picture = drawn("[1, 0.1, 0, 0.001]", "--log", "y", "--markers", "--xlabel", "step", "--ylabel", "loss\x1b")
+    rows = {line.split()[0]: line for line in picture.splitlines()}
+    assert all("●" in rows[tick] for tick in ("1e0", "1e-1", "1e-3")) and picture.count("●") == 3
+    assert {"step", "loss\\x1b"} <= rows.keys() and "1 not above 0, left out" in picture
+    assert "1e3" in drawn("arange(1000)", "--log", "x")
+    assert "is for lines" in run("eye(3)", "--plot", "-", "--log", "y", status=2).stderr
+
+
+def test_a_dict_labels_the_lines_in_a_file():
+    run('{"epoch": [1, 2], "train": [3, 4]}', "--plot", "a.svg", "--ylabel", "cost in $", "--markers")
+    assert all(f"<!-- {text} -->" in Path("a.svg").read_text() for text in ("epoch", "train", "cost in $"))
+
+
+def test_the_repl_takes_the_same_flags():
+    shown = transcript([':hist 10^linspace(0, 4, 500) --log xy --xlabel "size in kB"', ":plot [1, 2] --log z"])
+    assert "size in kB\n" in shown and "1e+04" in shown and "1e1 ┤" in shown and "--log takes one of" in shown

@@ -113,5 +113,6 @@ FILES = {
     "a.jpg": ("", np.full((8, 8), 128, "uint8"), lambda path: Image.new("L", (8, 8), 128).save(path)),
     "plain.tif": ("", X, lambda path: tifffile.imwrite(path, X, photometric="minisblack")),
     "packed.tiff": ("", X, lambda path: tifffile.imwrite(path, X, photometric="minisblack", compression="zlib")),
+    "a.json": (":g.x", X.astype(float), lambda path: Path(path).write_text(json.dumps({"g": {"x": X.tolist()}}))),
     "a.csv.gz": (":x", np.array([1, 2.5]), _table),
 }

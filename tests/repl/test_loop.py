@@ -309,3 +309,20 @@ def test_a_timeout_that_lands_in_a_finaliser_prints_no_traceback():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("went on\n", "")
+
+
+def test_explain_unfolds_the_names_that_still_hold_their_value(repl):
+    repl("x = [1., 2];\nr = x - 3;\nloss = sum(r^2);")
+    assert "loss = sum(r^2)" in (tree := repl(":explain loss")) and "r = x - 3" in tree
+    repl("r += 1;")
+    assert "r = x - 3" not in repl(":explain r * 2")
+
+
+def test_a_question_mark_asks_for_help(repl):
+    assert repl("softmax?") == repl("?softmax") == repl(":help softmax")
+
+
+def test_a_reduction_that_does_not_broadcast_is_told_to_keep_its_axis(repl):
+    repl("A = ones((2, 3, 4));")
+    assert "keepdims=True" in repl("A - mean(A, axis=2)") and "keepdims=True" in repl("A / A.max(1)")
+    assert "write A[..., 0][:, :, None]" in repl("A - A[..., 0]")

@@ -89,3 +89,20 @@ def test_an_interrupt_keeps_the_variables_with_no_colour_and_no_state_folder():
     terminal.enter("w * 7", "777")
     assert "interrupted" in terminal.text and not terminal.colors()
     terminal.leave()
+
+
+def test_the_grid_the_pager_and_notes_that_break_between_words():
+    np.save("x.npy", np.arange(3e6).reshape(3, 1000, 1000))
+    terminal = Terminal("-i", "x=x.npy", PAGER="sed s/^/paged:/", MANPAGER="")
+    terminal.type(":view x\r", "[0, 0, 0] = 0")
+    terminal.type("G\x1b[C+", "[1, 999, 1] = 1999001")
+    terminal.type(":5, 2000\r", "index 2000 is out of range")
+    terminal.type(":2,3,4\r", "[2, 3, 4] = 2003004")
+    terminal.child.send("q")
+    terminal.wait_for_prompt()
+    terminal.enter("\x1b[200~In [1]: y = 20\rOut[1]: 20\r\rIn [2]: y + 22\x1b[201~", "float64 ()  42")
+    terminal.enter(":help", "paged:")
+    terminal.enter(f"assert False, '{'longish ' * 30}'", "longish")
+    said = terminal.text.rpartition("error:")[2].partition("assert False")[0]
+    assert set(said.split()[-20:]) == {"longish"}
+    terminal.leave()

@@ -14,6 +14,7 @@ from tcalc.batch.inputs import fresh_notes
 from tcalc.batch.item import BatchJob, ItemResult
 from tcalc.batch.local import LocalRun
 from tcalc.batch.pairing import Item
+from tcalc.cli.batch.form import Form
 from tcalc.cli.batch.log import BatchLog
 from tcalc.cli.batch.rows import RowWriter, row_writer
 from tcalc.cli.explain import note_new_nan
@@ -23,7 +24,6 @@ from tcalc.display.progress import Bar
 from tcalc.errors import Refuted, TcalcError
 from tcalc.interpreter.library.missing import UnknownName
 from tcalc.io.outputs import drafting
-from tcalc.io.patterns import OutputPattern
 from tcalc.job import holds_nan
 from tcalc.storage import Declared
 
@@ -33,13 +33,8 @@ _MOST_NANS_TRACED = 3
 @dataclass
 class BatchRun:
     job: BatchJob
-    outputs: Sequence[OutputPattern]
-    table: str | None
-    """The file that takes the rows, in place of stdout."""
-    names: Sequence[str]
-    """Those of the patterns, which tell the items apart."""
-    shared_change: float
-    """When a file that every item reads was last changed."""
+    form: Form
+    read_by_all: Sequence[str]
     arguments: Arguments
     log: BatchLog
     _done: int = 0
@@ -61,17 +56,18 @@ class BatchRun:
             raise
 
     def _way_on(self, items: Sequence[Item], started: int) -> str:
-        container = next((io.split_key(output.text)[0] for output in self.outputs if output.is_shared), None)
-        if whole := self.table or container:
+        container = next((io.split_key(output.text)[0] for output in self.form.outputs if output.is_shared), None)
+        if whole := self.form.table or container:
             return f"; {whole} is written whole or not at all, so run it again"
-        if not self.outputs or self._done == len(items):
+        if not self.form.outputs or self._done == len(items):
             return ""
         if self.arguments.update or self.arguments.skip_existing:
             return "; to go on, run it again"
+        since = resuming.last_change(self.read_by_all)
         for item in items[self._done :]:
             if any(map(item.reads, item.outputs)):
                 return "; run it again"
-            if resuming.is_up_to_date(item, self.shared_change) and resuming.last_change(item.files) < started:
+            if resuming.is_up_to_date(item, since) and resuming.last_change(item.files) < started:
                 return "; run it again, since --update would keep the outputs of an earlier run"
         return "; to go on, run it again with --update"
 
@@ -81,22 +77,22 @@ class BatchRun:
         return Refuted if status == 1 else TcalcError
 
     def _run_all(self, items: Sequence[Item], in_place: InPlace | None, tables: io.Outputs) -> int:
-        shared = [number for number, output in enumerate(self.outputs) if output.is_shared]
+        shared = [number for number, output in enumerate(self.form.outputs) if output.is_shared]
         if not shared or self.arguments.shapes:
             self._run_items(items, in_place, tables)
             status = self.log.finish(len(items))
-            if self.table and self.log.has_errors and not self.arguments.shapes:
+            if self.form.table and self.log.has_errors and not self.arguments.shapes:
                 hint = "for the rows of the other items, print them: --format csv"
-                raise self._failure(status)(f"{self.table}: not written, since it would have gaps", hint=hint)
+                raise self._failure(status)(f"{self.form.table}: not written, since it would have gaps", hint=hint)
             return status
         folders = {path: folder for item in items for path, folder in item.draft_folders.items()}
         with drafting(folders) as drafts, io.Outputs() as containers:
-            if placed := collecting.with_sinks(self.job, items, self.outputs, containers, self.log.add_problem):
+            if placed := collecting.with_sinks(self.job, items, self.form.outputs, containers, self.log.add_problem):
                 self._run_items(placed, in_place, tables)
             status = self.log.finish(len(items))
             if self.log.has_errors:
                 hint = "to copy the tensors that have no partner, add --keep FILE" if self.log.has_unpaired else ""
-                path = io.split_key(self.outputs[shared[0]].text)[0]
+                path = io.split_key(self.form.outputs[shared[0]].text)[0]
                 raise self._failure(status)(f"{path}: not written, since it would have gaps", hint=hint)
         if in_place:
             in_place.add_drafts(drafts)
@@ -110,10 +106,10 @@ class BatchRun:
             from tcalc.cli.batch.curves import Curves
 
             curves = Curves(arguments, self.job.request)
-        table = None if arguments.shapes else self.table
+        table = None if arguments.shapes else self.form.table
         with (
             Bar(wanted=not arguments.quiet, items=len(items)) as bar,
-            row_writer(table, tables, self.names, items, arguments) as write_row,
+            row_writer(table, tables, self.form.groups or self.form.names, items, arguments) as write_row,
         ):
             local = LocalRun(self.job, items, lambda share: bar.update((self._done + share) / len(items), self._done))
             with contextlib.closing(self._remote(items) or local.results()) as results:
@@ -135,7 +131,7 @@ class BatchRun:
         if self._done and (table or not (printed or arguments.shapes or log.has_errors)):
             flags = "--format" if table else "--precision --format"
             arguments.note_unused(flags, "when every result goes to a file", log.notify)
-        if arguments.shapes and (self.outputs or self.table):
+        if arguments.shapes and (self.form.outputs or self.form.table):
             log.notify("--shapes writes no files")
 
     def _refuse_program(self, item: Item, result: ItemResult) -> None:
@@ -144,9 +140,9 @@ class BatchRun:
             raise TcalcError(f"{{{min(clash)}}} has the name of a result", hint="rename one of them")
         if not self._done and isinstance(result.problem, UnknownName):
             raise result.problem
-        if self.table and not (result.printed or result.problem):
+        if self.form.table and not (result.printed or result.problem):
             hint = "name what the other file takes, as in -o out=FILE, and give the rest in a dict"
-            raise TcalcError(f"every result goes to another file, so {self.table} has no columns", hint=hint)
+            raise TcalcError(f"every result goes to another file, so {self.form.table} has no columns", hint=hint)
 
     def _remote(self, items: Sequence[Item]) -> Generator[ItemResult] | None:
         """None also for fewer items than the cluster has threads: their tiles go there instead."""
@@ -156,7 +152,7 @@ class BatchRun:
         from tcalc.engine.cluster.connection import cluster_at
 
         cluster = cluster_at(self.arguments.cluster, self.log.notify)
-        return remote_results(cluster, self.job, items, self.outputs) if len(items) >= cluster.threads else None
+        return remote_results(cluster, self.job, items, self.form.outputs) if len(items) >= cluster.threads else None
 
     def _print(self, item: Item, result: ItemResult, write_row: RowWriter) -> None:
         for text in result.prints:

@@ -53,7 +53,7 @@ def _free_axes(call: CallStage) -> list[Cut]:
     }
     if op.blocks and (axes := op.blocks(**call.params)):
         extent = next(layout.shape[axis] for layout, axis in zip(call.layouts, axes, strict=True) if axis is not None)
-        cuts[call.params["axis"]] = Cut(extent, axes)
+        cuts[call.params.get("axis", 0)] = Cut(extent, axes)
     return [cuts[axis] for axis in sorted(cuts)]
 
 

@@ -23,8 +23,8 @@ from tcalc.ops.shape.views import broadcast_to, flatten, reshape
 
 _SEARCH = Call(
     "searchsorted",
-    compute=lambda xp, x, v, side, axis: xp.searchsorted(x, v, side),
-    blocks=lambda side, axis: (None, 0, 0),
+    compute=lambda xp, x, v, side: xp.searchsorted(x, v, side),
+    blocks=lambda side: (None, 0, 0),
     over=WHOLE,
 )
 
@@ -60,7 +60,7 @@ def searchsorted(x: Node, v: Node, side: str = "left", sorter: Node | None = Non
         found = searchsorted(own, cast(v, own.dtype), side)
         return where(cast(v, INT64) >= 0, found, 0 if own.dtype is UINT64 else table.size)
     side = one_of("side", side, "left", "right")
-    return reshape(_SEARCH.node(comparable(table, flatten(v)), (v.size,), INT64, side=side, axis=0), v.shape)
+    return reshape(_SEARCH.node(comparable(table, flatten(v)), (v.size,), INT64, side=side), v.shape)
 
 
 @family.function(

@@ -137,8 +137,6 @@ def _save_values(transaction: Transaction, path: str, values: Mapping[str, Value
     results = {key: as_result(value) for key, value in by_distinct_keys(entries).items() if value is not None}
     if not (results or kept):
         raise TcalcError("there are no tensors to save")
-    if len(results) > 1 and io.split_output(path)[1] is not None:
-        raise FileError(path, f"a key takes one tensor, and there are {listing(results)}", hint="leave the key out")
     transaction.blame(session, results)
     save_results(session, path, results, kept=kept)
     for name, value in values.items():

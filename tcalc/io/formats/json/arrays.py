@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import DTYPES, INT64, MAX_RANK, Array, DType, Shape, convert
+from tcalc.dtypes import DTYPES, INT64, MAX_RANK, Array, DType, Shape, convert, numeric
 from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.binary import checked_shape
 from tcalc.io.container import Stored
@@ -112,8 +112,11 @@ def _place(at: int, shape: Shape) -> str:
 def _as_dtype(items: list[Any], dtype: DType) -> Array:
     if dtype.is_inexact:
         with np.errstate(over="ignore"):
-            return convert(np.array(items, complex if dtype.kind == "c" else float), dtype)
-    if (array := np.array(items, dtype.storage)).tolist() != items:
+            array = convert(wide := np.array(items, complex if dtype.kind == "c" else float), dtype)
+        fits = np.array_equal(np.isfinite(numeric(array)), np.isfinite(wide))
+    else:
+        fits = (array := np.array(items, dtype.storage)).tolist() == items
+    if not fits:
         raise ValueError
     return array
 
