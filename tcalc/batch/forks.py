@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
@@ -65,6 +66,7 @@ def _serve(
 ) -> NoReturn:
     """It stops when its pipe is closed, never by a signal, so it leaves no file half written."""
     try:
+        gc.freeze()  # A collection would write to every object that it inherits, and so copy their pages.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         for pipe in others:

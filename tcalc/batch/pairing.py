@@ -86,8 +86,9 @@ def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -
     unlisted_names = {tuple(item.values) for item in items}
     unused = {input_name: dict(table) for input_name, table in tables.items()}
     whole = [tables[name].values() for name, pattern in patterns.items() if len(pattern.names) == len(names)]
-    for row in dict.fromkeys(tuple([match.values[name] for name in names]) for table in whole for match in table):
-        values, sources, problem = dict(zip(names, row, strict=True)), {}, None
+    rows = {tuple([match.values[name] for name in names]): match.values for table in whole for match in table}
+    for row, found in rows.items():
+        values, sources, problem = found if list(found) == names else dict(zip(names, row, strict=True)), {}, None
         for input_name, pattern in patterns.items():
             if partner := tables[input_name].get(agreed := _agreed(pattern, values)):
                 sources[input_name] = partner.path, partner.key

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 
-def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
-    """Sorts `layer2` before `layer10`. Numbers stay text, since `int` refuses very long ones."""
-    parts = re.split("([0-9]+)", name)
-    return [(len(part.lstrip("0")), part.lstrip("0")) if at % 2 else part for at, part in enumerate(parts)], name
+def natural_key(name: str) -> tuple[str, str]:
+    """Sorts `layer2` before `layer10`. It is one string, since there may be millions, and `int` refuses long ones."""
+    return re.sub("0*([0-9]+)", lambda found: f"\0{chr(min(len(found[1]), 0x10FFFF))}{found[1]}", name), name

@@ -186,6 +186,9 @@ def _identify(file: OpenFile, path: str) -> Format:
             f"despite its name, this is {found.description}",
             hint=f"{'if it is a table, ' if found is TABLE else ''}rename it to end in {found.suffixes[0]}",
         )
+    if named is TABLE and (control := re.match(rb"[^\0-\x08]{4,}[\0-\x08][^\0-\x08]{4}", head)):
+        line = control[0][:-5].count(b"\n") + 1
+        raise FileError(file.label, f"line {line} has the control character {control[0][-5:-4].decode()!r}")
     raise FileError(
         file.label,
         f"this is not {named.description if named else 'in a format that tcalc reads'}: it starts with {head[:8]!r}",

@@ -88,6 +88,8 @@ class Job:
         if self.container:
             note_unkept(session, self.container, [path for _, path in request.outputs])
         named = _named(self.last_statement._replace(value=dict(self.container.changes) if self.container else value))
+        if isinstance(value, dict | io.Container) and not (named or self.container):
+            raise TcalcError(f"the result is {describe(value)}, which holds no tensors", at=self.last_statement.span)
         self.texts = {name: value for name, value in named.items() if isinstance(value, str)}
         """The results that are dtypes or strings."""
         self.results: dict[str, Result] = {name: value for name, value in named.items() if not isinstance(value, str)}

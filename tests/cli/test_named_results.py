@@ -35,6 +35,7 @@ def test_vectors_go_into_a_table_as_columns():
         (['{"a.b": 1, "a": {"b": 2}}'], "two results would have the name 'a.b'"),
         (['{"a": 1, "b": 2}', "-o", "r.npy"], "-o a=PATH"),
         (['{"a": [1, 2], "b": 2}', "-o", "r.csv"], "columns are vectors of one length"),
+        (["{}"], "holds no tensors"),
         (['{"a": x}', "x=1", "--grad", "x"], "gradients need one result"),
     ],
 )

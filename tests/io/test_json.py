@@ -46,7 +46,13 @@ def test_the_rows_of_a_batch_are_columns():
         np.save(f"{number}.npy", np.array([number, 0], "int16"))
     Path("rows.jsonl").write_text(run('{"x": x, "top": max(x)}', "x={n}.npy", "--format", "json").stdout)
     assert_same(tcalc.load("rows.jsonl:x"), np.array([[1, 0], [2, 0]], "int16"))
-    assert "'n' is text" in refusal("rows.jsonl:n")
+    assert_same(tcalc.load("rows.jsonl:n"), np.array([1.0, 2.0]))
+
+
+def test_numbers_and_gaps_in_quotes_are_read_as_in_a_table():
+    Path("a.json").write_text('{"a": ["n/a", "1.5", 2], "typo": ["l", 2], "names": ["x", ""], "blank": ""}')
+    assert run("x", "x=a.json:a").stdout == "[nan, 1.5, 2]\n"
+    assert tcalc.load("a.json").keys() == {"a", "typo"} and "'l', and not a number" in refusal("a.json:typo")
 
 
 def test_objects_nest_and_arrays_of_them_are_columns():
@@ -84,7 +90,7 @@ def test_json_as_people_save_it(saved):
     [
         ("[[1, 2], [3]]", "the item [0] has the length 2, and the item [1] has the length 1"),
         ("[[1, 2], 3]", "the item [1] is no array"),
-        ('[[1, 2], [3, "4"]]', "the item [1, 1] is '4', and not a number"),
+        ('[[1, 2], [3, "4,5"]]', "the item [1, 1] is '4,5', and not a number"),
         ("[1, true]", "the item [1] is True"),
         ('[1, {"a": 2}]', "the item [1] is an object"),
         ("[" * 40 + "]" * 40, "more than 32 deep"),
@@ -118,7 +124,7 @@ def test_the_size_has_a_limit(monkeypatch):
     assert "the limit for JSON and printed text is 5 bytes" in refusal("a.json")
 
 
-@pytest.mark.parametrize("title", ["[Data]", "[7] results of the run", "seed = 3", '{"run": 7}', "[s],[m]"])
+@pytest.mark.parametrize("title", ["[Data]", "[7],results", "seed = 3", '{"run": 7}', "[s],[m]"])
 def test_a_table_under_such_a_title_is_still_a_table(title):
     assert run("x", "x=-", stdin=f"{title}\n1.5,2\n3,4\n").stdout == "[[1.5, 2], [3, 4]]\n"
 

@@ -299,3 +299,13 @@ def test_an_odd_line_reads_the_same_wherever_blocks_end(read, monkeypatch, odd, 
             read(content, "loss")
     else:
         np.testing.assert_array_equal(read(content, "loss")[0], [1] * 38 + want + [2] * 60)
+
+
+@pytest.mark.parametrize(
+    "text, cause", [("a,b\nx\0y,1.25\n", "line 2 has the control character"), ("a,b\n", "only the line")]
+)
+def test_a_stray_nul_and_a_lone_header_are_named(text, cause):
+    with open("t.csv", "w") as file:
+        file.write(text)
+    with pytest.raises(FileError, match=cause):
+        open_tensor("t.csv", None, print)

@@ -40,6 +40,11 @@ def _files(count: int) -> list[str]:
     return ["2 * x", "x=raw/{id}.npy", "-o", "out/{id}.npy"]
 
 
+def _glob(count: int) -> list[str]:
+    _files(count)
+    return ['{"mean": mean(x), "top": max(x)}', "x=raw/*.npy", "-o", "rows.csv"]
+
+
 def _order(count: int) -> list[str]:
     return _script("y = sin(x) * exp(x*x)\n" + "y = grad(y, x)\n" * count)
 
@@ -50,6 +55,7 @@ _JOBS: dict[str, tuple[Callable[[int], list[str]], int]] = {
     "numbers in a literal": (_literal, 20000),
     "keys of a container": (_keys, 2000),
     "files in a batch": (_files, 2000),
+    "files by a glob, into rows": (_glob, 10000),
     "order of a derivative of `sin(x) * exp(x*x)`": (_order, 1),
 }
 

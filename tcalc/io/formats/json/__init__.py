@@ -17,7 +17,8 @@ from tcalc.storage import OpenFile
 
 def read(file: OpenFile, notify: Notify) -> Opened:
     documents = documents_in(as_json(text_of(file)), file.label)
-    whole = documents if len(documents) > 1 or file.label.lower().endswith(".jsonl") else documents[0]
+    is_one_row = file.label.lower().endswith(".jsonl") and isinstance(documents[0], dict)
+    whole = documents if documents[1:] or is_one_row else documents[0]
     if (fields := _fields_of(whole, file.label)) is None:
         return tensor_of(whole, file.label, notify)
     members, skipped = {}, {}

@@ -14,9 +14,10 @@ from tcalc.dtypes import DTYPES, INT64, MAX_RANK, Array, DType, Shape, convert, 
 from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.binary import checked_shape
 from tcalc.io.container import Stored
+from tcalc.io.formats.table.notation import MISSING
 from tcalc.storage import ArrayStore
 
-_NUMBER_IN_QUOTES = re.compile(r"[-+]?(nan|inf|infinity)|([-+]?([0-9.]+(e[-+]?[0-9]+)?|nan|inf))+j", re.IGNORECASE)
+_NUMBER_IN_QUOTES = re.compile(r"(?:[-+0-9.e]|nan|inf|inity)+j?")
 
 
 def is_typed(value: Any) -> bool:
@@ -25,18 +26,31 @@ def is_typed(value: Any) -> bool:
 
 
 def is_text(value: Any) -> bool:
-    """Judged by its first element that is not null."""
-    while isinstance(value, list):
-        value = next((item for item in value if item is not None), None)
-    return isinstance(value, str) and _number_in(value) is None
+    """Whether it has strings and no number. Beside a number, a word is a typo."""
+    pending, has_words = [iter([value])], False
+    while pending:
+        item = next(pending[-1], pending)
+        if item is pending:
+            pending.pop()
+        elif isinstance(item, list):
+            pending.append(iter(item))
+        elif isinstance(item, str) and isinstance(_unquoted(item), str | None):
+            has_words = True
+        elif item is not None:
+            return False
+    return has_words
 
 
-def _number_in(text: str) -> complex | None:
-    """JSON has no NaN, inf or complex numbers. Other digits in quotes are names, as those of a batch are."""
+def _unquoted(item: Any) -> Any:
+    """The number in a string, if there is one, and None for a gap. JSON has no other way to write NaN or 1j."""
+    if not isinstance(item, str):
+        return item
+    if (text := item.strip().lower()) in MISSING:
+        return None
     with contextlib.suppress(ValueError):
-        if len(text) < 100 and _NUMBER_IN_QUOTES.fullmatch(text):
-            return complex(text) if text[-1] in "jJ" else float(text)
-    return None
+        if len(text) < 400 and _NUMBER_IN_QUOTES.fullmatch(text):
+            return complex(text) if text[-1] == "j" else int(text) if text.lstrip("+-").isdigit() else float(text)
+    return item
 
 
 def tensor_of(value: Any, label: str, notify: Notify) -> Stored:
@@ -56,17 +70,16 @@ def _array_of(value: Any, label: str, notify: Notify, dtype: DType | None = None
     shape, items = _flattened(value, label)
     if items and all(is_typed(item) and "data" in item for item in items):
         return _of_typed(shape, items, label, notify)
-    kinds = set(map(type, items))
-    for at, item in enumerate(items) if kinds - {int, float} and kinds != {bool} else ():
-        number = math.nan if item is None else _number_in(item) if isinstance(item, str) else item
-        if type(number) not in (int, float, complex):
+    if str in (kinds := set(map(type, items))):
+        kinds = set(map(type, items := list(map(_unquoted, items))))
+    for at, item in enumerate(items) if kinds - {int, float, complex} and kinds != {bool} else ():
+        if item is not None and type(item) not in (int, float, complex):
             what = "an object" if isinstance(item, dict) else shorten(repr(item))
             raise FileError(label, f"{_place(at, shape)} is {what}, and not a number")
     if type(None) in kinds:
         count, first = items.count(None), _place(items.index(None), shape)
         notify(f"{label}: {count:,} null or missing {plural('value', count)} read as NaN, first {first}")
-    if kinds & {str, type(None)}:
-        items = [math.nan if x is None else _number_in(x) if isinstance(x, str) else x for x in items]
+        items = [math.nan if item is None else item for item in items]
     try:
         return (_as_dtype(items, dtype) if dtype else _unrounded(items)).reshape(shape)
     except (OverflowError, TypeError, ValueError):

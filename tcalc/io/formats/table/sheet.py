@@ -142,7 +142,8 @@ class Sheet:
         rows = list(itertools.islice(filled, count if count >= _FEWEST_SAMPLE_LINES else _SAMPLE_LINES))
         if not any(numbers_in(row) for _, row in rows):
             shown = shorten(self._line(rows[-1][0])) if rows else ""
-            raise FileError(self.label, f"this is no table of numbers: it has lines such as {shown!r}")
+            has = "only the line" if len(rows) == 1 else "lines such as"
+            raise FileError(self.label, f"this is no table of numbers: it has {has} {shown!r}")
         head = Head(rows, key, self.label, self.note)
         if head.first == len(head.rows):
             raise FileError(self.label, f"line {head.lines[-1]} is a header with no numbers under it")
