@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -150,24 +150,27 @@ class BatchJob:
         if item.problem:
             raise item.problem
         if item.members:
-            return self.stacked(item, list(map(self.open, item.members)))
+            return self.stacked(item, ((member, self.open(member)) for member in item.members))
         tensors = {name: self.files.open(*source) for name, source in item.sources.items()}
         return Given(tensors, {name: value_of(item.values[name]) for name in self._reading.variables})
 
-    def stacked(self, group: Item, members: Sequence[Given]) -> Given:
+    def stacked(self, group: Item, members: Iterable[tuple[Item, Given]]) -> Given:
+        """The members are taken one by one, since there may be very many."""
         from tcalc.batch.stack import stacked
 
-        variables, concatenates, unstacked = self._reading
-        tensors, lengths = dict(members[0].tensors), None
-        for name in [name for name in tensors if name not in unstacked]:
-            pairs = zip(group.members, members, strict=True)
-            labelled = [(spelled(*item.sources[name]), member.tensors[name]) for item, member in pairs]
-            tensors[name] = stacked(labelled, self.settings, concatenates=concatenates, shapes_only=self._shapes_only)
-            if concatenates and lengths is None:
-                lengths = [tensor.shape[0] for _, tensor in labelled if isinstance(tensor, Store)]
-        varying = [name for name in variables if name not in group.values]
-        vectors = {name: vector_of(name, [item.values[name] for item in group.members], lengths) for name in varying}
-        return Given(tensors, members[0].variables | vectors)
+        names, concatenates, unstacked = self._reading
+        parts: dict[str, list[tuple[str, io.Opened]]] = {}
+        for item, member in members:
+            for name, tensor in member.tensors.items():
+                parts.setdefault(name, []).append((spelled(*item.sources[name]), tensor))
+        join = partial(stacked, settings=self.settings, concatenates=concatenates, shapes_only=self._shapes_only)
+        tensors = {name: parts[name][0][1] if name in unstacked else join(parts[name]) for name in parts}
+        first = next(parts[name] for name in parts if name not in unstacked)
+        lengths = [part.shape[0] for _, part in first if isinstance(part, Store)] if concatenates else None
+        variables = {name: value_of(group.values[name]) for name in names if name in group.values}
+        for name in set(names) - set(variables):
+            variables[name] = vector_of(name, [item.values[name] for item in group.members], lengths)
+        return Given(tensors, variables)
 
     def _job_for(
         self, item: Item, given: Given, allot: Allot, prints: list[str]

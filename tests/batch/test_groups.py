@@ -34,6 +34,14 @@ def test_a_bad_member_costs_only_its_group(classes):
     assert "label=cat: cannot stack d/cat_1.npy" in errors and os.listdir("o") == ["dog.npy"]
 
 
+def test_an_unpaired_member_stops_its_stack(classes, save):
+    save("w/dog_2.npy", np.ones(1))
+    words = ["w", "x=d/{label}_{n}.npy", "w=w/{label}_{n}.npy", "--stack"]
+    assert "nothing was computed" in run(*words, status=2).stderr
+    assert "label=cat: unpaired: there is no w/cat_1.npy" in run(*words, "-o", "o/{label}.npy", status=2).stderr
+    assert os.listdir("o") == ["dog.npy"]
+
+
 def test_within_a_group_its_names_and_its_shared_files_are_not_stacked(save):
     for person, day in ((1, 5), (1, 7), (2, 5), (2, 6)):
         save(f"scans/{person}/{day}.npy", np.ones(2))

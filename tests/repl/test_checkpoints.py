@@ -69,6 +69,11 @@ def test_save_keeps_the_keys_the_stored_types_and_the_metadata(edited, path):
     assert edited.number('m["scale"][1] * m["fc.bias"][0]') == 6
 
 
+def test_a_script_for_python_cannot_read_a_container_that_was_changed_through_another_name(edited):
+    program = 'import numpy as np\ndef clear(c):\n    c["step"] = 0\nclear(m)\nm["step"]'
+    assert "changed" in run(program, "m=m.safetensors", status=2).stderr
+
+
 def test_save_takes_dicts_too_and_refuses_a_clash(edited):
     edited('d = {k: 2 * m[k] for k in m if "fc" in k}; step = 5;\n:save d.npz d step')
     assert list(np.load("d.npz")) == ["fc.bias", "fc.new", "step"]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from tcalc import io
 from tcalc.batch import collecting, resuming
 from tcalc.batch.in_place import COMPUTED_LOAD, mentions_load
 from tcalc.batch.inputs import Opener, add_note, fresh_notes
-from tcalc.batch.item import BatchJob
+from tcalc.batch.item import BatchJob, Given
 from tcalc.batch.pairing import Item, group_of, grouped, pair, refuse_clashes, refuse_inputs, spelled, with_outputs
 from tcalc.cli.batch.form import Form, form_of
 from tcalc.cli.batch.log import BatchLog
@@ -134,15 +134,16 @@ def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Argume
 
 
 def _bind_stack(job: BatchJob, stack: Item, log: BatchLog, session: CommandSession) -> Value:
-    members = []
-    for item in stack.members:
-        notes = fresh_notes()
-        try:
-            members.append(job.open(item))
-        except TcalcError as problem:
-            log.add_problem(item, problem)
-        log.add_notes(notes, item.sources.values())
-    if log.finish(len(stack.members)):
-        raise TcalcError("nothing was computed, since a stack with gaps would give another result")
+    def members() -> Iterator[tuple[Item, Given]]:
+        for item in stack.members:
+            notes = fresh_notes()
+            try:
+                yield item, job.open(item)
+            except TcalcError as problem:
+                log.add_problem(item, problem)
+            log.add_notes(notes, item.sources.values())
+        if log.finish(len(stack.members)):
+            raise TcalcError("nothing was computed, since a stack with gaps would give another result")
+
     session.opened += stack.sources.values()
-    return job.stacked(stack, members).bind(session, job.inputs)
+    return job.stacked(stack, members()).bind(session, job.inputs)
