@@ -98,7 +98,8 @@ def pair(patterns: Mapping[str, Pattern], keys_of: Callable[[str], list[str]]) -
         # A container that cannot be read is reported once, and not for each key that its partner has.
         if not (problem and any(tuple((name, values[name]) for name in some) in unlisted for some in unlisted_names)):
             items.append(Item(values, sources, (), problem))
-    for input_name, table in unused.items():
+    # A glob picks the files to work on, so partners may be left over.
+    for input_name, table in () if globs else unused.items():
         for match in table.values():
             problem = Unpaired(f"unpaired: nothing goes with {fill(patterns[input_name].text, match.values)}")
             items.append(Item(match.values, {input_name: (match.path, match.key)}, (), problem))

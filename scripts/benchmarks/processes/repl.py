@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import statistics
+import subprocess
 import sys
 import time
 
@@ -21,9 +23,10 @@ _LINES = ("1 + 2", "sin([[1, 2, 3], [4, 5, 6]])", "grad(loss(w), w)")
 
 
 class _Terminal:
-    def __init__(self) -> None:
+    def __init__(self, *words: str) -> None:
         env = {**os.environ, "PYTHONPATH": str(ROOT), "TERM": "xterm-256color", "XDG_STATE_HOME": os.getcwd()}
-        self.child = pexpect.spawn(TCALC[0], TCALC[1:], env={**env, "PROMPT_TOOLKIT_NO_CPR": "1"}, dimensions=(50, 100))
+        env["PROMPT_TOOLKIT_NO_CPR"] = "1"
+        self.child = pexpect.spawn(TCALC[0], [*TCALC[1:], *words], env=env, dimensions=(50, 100))
         self.child.delaybeforesend = self.child.delayafterread = None
         self.child.expect_exact(b">>>")
 
@@ -42,6 +45,17 @@ class _Terminal:
     def medians(self, line: str, count: int) -> list[str]:
         times = [self.answer(line) for _ in range(count)]
         return [f"{1000 * statistics.median(column):.1f}" for column in zip(*times, strict=True)]
+
+    def redraw(self, keys: str) -> float:
+        """The milliseconds from the keys to the last byte that they bring, before the terminal falls silent."""
+        started = time.perf_counter()
+        self.child.send(keys)
+        self.child.read_nonblocking(1 << 16, 10)
+        with contextlib.suppress(pexpect.TIMEOUT):
+            while True:
+                last = time.perf_counter()
+                self.child.read_nonblocking(1 << 16, 0.3)
+        return 1000 * (last - started)
 
     def megabytes(self) -> str:
         return f"{psutil.Process(self.child.pid).memory_info().rss / 1e6:.1f}"
@@ -68,3 +82,15 @@ def run(options: argparse.Namespace) -> None:
         rows.append([f"after {steps:,} steps", *terminal.medians(_STEP, 2 * rounds), terminal.megabytes()])
         print_table("From Enter, median ms", ["line", "to the result", "to the next prompt", "MB resident"], rows)
         terminal.child.close(force=True)
+        _view(2 if options.quick else 16000, rounds)
+
+
+def _view(rows: int, rounds: int) -> None:
+    program = [*TCALC, f"float32(randn(8, {rows}, 8000))", "-o", "x.npy"]
+    subprocess.run(program, env={**os.environ, "PYTHONPATH": str(ROOT)}, check=True)
+    terminal = _Terminal("-i", "x=x.npy")
+    terminal.redraw(":view x")
+    row = [f"{os.path.getsize('x.npy') / 1e9:.1f}", f"{terminal.redraw(chr(13)):.0f}"]
+    row += [f"{statistics.median(terminal.redraw(key) for _ in range(rounds)):.0f}" for key in "Lt"]
+    print_table(":view, ms", ["GB", "to open", "a screen to the right", "transposed"], [row])
+    terminal.child.close(force=True)
