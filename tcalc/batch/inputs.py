@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from contextvars import ContextVar
 from functools import lru_cache
@@ -41,8 +42,10 @@ class Opener:
         self._whole = lru_cache(_MOST_CONTAINERS)(self._open_whole)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a process that has another working folder."""
-        return {**vars(self), "_folder": self._folder or os.getcwd(), "_whole": None}
+        """For a process that has another working folder. There the session only opens files, and needs no names."""
+        session = copy.copy(self._session)
+        del session.scope
+        return {**vars(self), "_session": session, "_folder": self._folder or os.getcwd(), "_whole": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _whole=lru_cache(_MOST_CONTAINERS)(self._open_whole))

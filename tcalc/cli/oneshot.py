@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 
+from tcalc import io
 from tcalc.cli.evaluate import cluster_connection, evaluate, program_and_bindings, script_paths
 from tcalc.cli.options import (
     BATCH_OPTIONS,
@@ -18,6 +20,7 @@ from tcalc.cli.options import (
 )
 from tcalc.cli.output import chosen_format
 from tcalc.cli.unnamed import is_file_name, name_for_files, name_for_pipe
+from tcalc.errors import TcalcError
 from tcalc.job import STDIN, UPSTREAM, Request
 
 
@@ -45,7 +48,9 @@ def run(arguments: Arguments) -> int:
     lists: dict[str, Sequence[str]] = {}
     if files:
         name = name_for_files(scripts, inputs, files[0])
-        inputs, lists = {name: files[0], **inputs}, {name: files} if _is_list(files, arguments) else {}
+        # With no suffix, it would be taken for an expression.
+        first = files[0] if io.is_path(files[0]) or not os.path.isfile(files[0]) else f"./{files[0]}"
+        inputs, lists = {name: first, **inputs}, {name: files} if _is_list(files, arguments) else {}
     elif not any(path in STDIN for path in script_paths(arguments)) and (piped := name_for_pipe(scripts, inputs)):
         inputs = {piped: "-", **inputs}
     with cluster_connection(arguments):
@@ -77,6 +82,8 @@ def _refuse_unused(arguments: Arguments) -> None:
     arguments.refuse(f"{CHECK_OPTIONS} {DIFF_OPTIONS}", "outside diff and check")
     if not arguments.outputs:
         arguments.refuse("--store --keep", "without -o")
+    if json := next((path for path in arguments.outputs if re.fullmatch(r"[^:]*\.jsonl?", path)), None):
+        raise TcalcError("-o writes no JSON", hint=f"print it, with --format json > {json}")
     if arguments.plot is None:
         arguments.refuse(PLOT_OPTIONS, "without --plot")
     if not arguments.grad:

@@ -26,6 +26,12 @@ def test_a_name_that_exists_is_no_glob(save):
     assert rows("x[0]", "x=run[1]/*.npy") == ["file,out", "run[1]/a*.npy,1", "run[1]/ab.npy,0"]
 
 
+def test_a_glob_over_the_folders_of_models():
+    for step in (1, 2):
+        run(str(step), "-o", f"step-{step}/model.safetensors:w")
+    assert rows("w", "w=step-*:w") == rows("w", "w=step-*/") == ["file,out", "step-1,1", "step-2,2"]
+
+
 def test_a_glob_over_keys():
     np.savez("m.npz", **{"a.w": 1.0, "a.b": 2.0, "b.w": 3.0})
     assert rows("w", "w=m.npz:*.w") == ["key,out", "a.w,1", "b.w,3"]
@@ -74,6 +80,7 @@ def test_a_glob_pairs_by_its_stem_and_replaces_its_files(folder, save):
         (["x", "raw/1.npy", "raw/2.npy", "--stack", "-o", "raw/2.npy"], "is an input"),
         (["x", "x=raw"], "write 'raw/*.npy'"),
         (["x", "x=raw/"], "write 'raw/*.npy'"),
+        (["x", "raw/*.npy", "-o", "out/rows.json"], "--format json > out/rows.json"),
         (["raw"], "tcalc show raw"),
         (["fit.tc", "x=1"], "-f fit.tc"),
     ],
