@@ -80,7 +80,8 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     result = _call_builtin(run, callee, positional, named, frame, span)
     if place := _changed_place(syntax, callee, named):
         run.effect = syntax
-        if result is not (named["out"] if "out" in named else callee.owner or values[0]):
+        changed = named["out"] if "out" in named else callee.owner or values[0]
+        if result is not changed or places.is_in_container(place, frame):
             yield from places.store_if_named(run, place, result, frame)
     elif not run.printout and (result is None or callee.spelling == "set_grad_enabled"):
         run.effect = syntax

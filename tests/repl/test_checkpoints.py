@@ -74,6 +74,15 @@ def test_a_script_for_python_cannot_read_a_container_that_was_changed_through_an
     assert "changed" in run(program, "m=m.safetensors", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "library, change",
+    [("numpy", "+= 1"), ("numpy", "[:] = 2"), ("numpy", ".fill(2)"), ("torch", ".add_(1)"), ("torch", "[0:2] *= 2")],
+)
+def test_a_change_in_place_reaches_the_container(library, change):
+    np.savez("m.npz", w=np.ones(2), b=np.ones(1))
+    assert run(f'import {library}\nm["w"]{change}\nm', "m=m.npz").stdout == "w = [2, 2]\nb = [1]\n"
+
+
 def test_save_takes_dicts_too_and_refuses_a_clash(edited):
     edited('d = {k: 2 * m[k] for k in m if "fc" in k}; step = 5;\n:save d.npz d step')
     assert list(np.load("d.npz")) == ["fc.bias", "fc.new", "step"]

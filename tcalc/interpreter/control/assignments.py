@@ -116,7 +116,7 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         else:
             new, what = operate(run, symbol, [old, value], span), f"{symbol}="
             remedy = f"for a new tensor, write x = x {symbol} y"
-            if isinstance(old, Mutable) and not old.is_scalar and not is_part:
+            if isinstance(old, Mutable) and not (old.is_scalar or is_part or places.is_in_container(target, frame)):
                 dispatch.changed(operation, old, new, what, remedy)
                 return place.path[0][0] if place.path else old
             if isinstance(old, Node | Mutable) and old.shape and not old.dtype.bare:

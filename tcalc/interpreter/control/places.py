@@ -77,12 +77,19 @@ def store(run: Run, place: Place, value: Value, frame: Frame) -> Value:
                 value = set_attribute(owner, key, value, run.host)
             else:
                 value = _with_item(run, owner, key, value)
-            if value is owner:
+            if value is owner and not is_in_container(place.root, frame):
                 return place.path[0][0]
             mark_aliases(owner, place, frame)
     if place.root.kind != "name":
         raise DTypeError("this has no name, so an assignment into it would be lost", hint="give it one first")
     return frame.scope.holder(place.root.value).assign(place.root.value, value)
+
+
+def is_in_container(target: Syntax, frame: Frame) -> bool:
+    """A container hands out copies, so a change in place has to be stored back."""
+    while target.kind in ("subscript", "attribute"):
+        target = target.children[0]
+    return target.kind == "name" and isinstance(frame.scope.holder(target.value).held.get(target.value), Container)
 
 
 def store_if_named(run: Run, target: Syntax, value: Value, frame: Frame) -> Evaluation:
