@@ -103,4 +103,4 @@ def _is_file(word: str) -> bool:
 
 
 def _is_script(word: str) -> bool:
-    return bool(re.fullmatch(r"[^=(\[\"']*\.(tc|py)", word, re.IGNORECASE))
+    return word.lower().endswith((".tc", ".py")) and (os.path.isfile(word) or bool(re.fullmatch(r"[\w./-]+", word)))

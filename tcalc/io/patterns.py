@@ -153,7 +153,7 @@ class Pattern:
         values = {**file.values, FILE: file.path}
         if STEM in self.names and STEM not in values:
             fixed = next((at for at, part in enumerate(self._parts) if part.is_wild), 0)
-            values[STEM] = without_suffix("/".join(_SEPARATORS.split(file.path[len(self.folder) :])[fixed:]))
+            values[STEM] = _stem("/".join(_SEPARATORS.split(file.path[len(self.folder) :])[fixed:]))
         return file._replace(values=values)
 
     def _files(self) -> list[Match]:
@@ -210,11 +210,16 @@ class FileList(Pattern):
         common = os.path.commonprefix(list(folders))  # noqa: RUF071
         start = common.rfind("/") + 1
         for word, (path, key) in zip(self._words, places, strict=True):
-            stem = {STEM: without_suffix(path[start:])} if STEM in self.names else {}
+            stem = {STEM: _stem(path[start:])} if STEM in self.names else {}
             yield Match({FILE: word, **stem}, path, key)
 
     def takes(self, real_path: str) -> bool:
         return False
+
+
+def _stem(path: str) -> str:
+    """The end of `lr-0.1` is no suffix."""
+    return without_suffix(path) if format_of(path) else path.rstrip("/")
 
 
 def _fits(parts: Sequence[_Part], pieces: Sequence[str], known: Values) -> bool:
