@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from tcalc.errors import ShapeError
-from tcalc.io.registry import FORMATS, SUFFIXES, ZARR, Format
+from tcalc.io.registry import FORMATS, SUFFIXES, TABLE, ZARR, Format
 
 Location = tuple[str, str | None]
 """A path, and perhaps a key in that file."""
@@ -18,7 +18,7 @@ RAW_KEY = re.compile(r"(\w+)\[([-0-9, ]{0,400})\](?:@([0-9]{1,19}))?")
 _END = r"(?=:|\Z)"
 _END_OF_PATH = re.compile(rf"(?:\A-|\.zarr/[^:]*|{'|'.join(map(re.escape, SUFFIXES))}){_END}", re.IGNORECASE | re.ASCII)
 # No expression is like `checkpoint/`, `checkpoint:key` or `my dump:float32[4]`.
-_END_OF_OTHER_PATH = re.compile(rf"\A(.*(?=:{RAW_KEY.pattern}\Z)|[\w./~{{}}+@-]+(?=:[^/\\])|[\w./~{{}}+@-]+/\Z)")
+_END_OF_OTHER_PATH = re.compile(rf"\A(.*(?=:{RAW_KEY.pattern}\Z)|[\w./~{{}}*+@-]+(?=:[^/\\])|[\w./~{{}}*+@-]+/\Z)")
 
 
 def format_of(path: str) -> Format | None:
@@ -42,6 +42,10 @@ def is_container_path(path: str) -> bool:
 
 def is_container_output(path: str) -> bool:
     return (known := format_of(path)) is not None and known.writes == "many"
+
+
+def is_table_path(path: str) -> bool:
+    return (known := format_of(path)) is not None and known.module == TABLE.module
 
 
 def at_home(path: str) -> str:
