@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tcalc.api.checking import assert_correct, check, from_torch, record
+    from tcalc.api.checking import assert_correct, check, from_torch, locate, record, stress
     from tcalc.api.evaluation import compile, evaluate
     from tcalc.api.load_save import load, save
     from tcalc.api.reports import Report, assert_close, diff, explain, show, why
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Report", "TcalcError", "assert_close", "assert_correct", "check", "compile", "diff", "evaluate", "explain",
-    "from_torch", "load", "record", "save", "show", "why",
+    "from_torch", "load", "locate", "record", "save", "show", "stress", "why",
 ]  # fmt: skip
 _HOMES = {
     "errors": "TcalcError",
     "api.evaluation": "compile evaluate",
     "api.load_save": "load save",
     "api.reports": "Report assert_close diff explain show why",
-    "api.checking": "assert_correct check from_torch record",
+    "api.checking": "assert_correct check from_torch locate record stress",
 }
 
 

@@ -1,19 +1,25 @@
-"""`check` and `assert_correct`, and the ways into the bridge from PyTorch."""
+"""`check`, `assert_correct`, `stress` and `locate`, and the ways into the bridge from PyTorch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tcalc.api.checking.judge import Judge, judging
+from tcalc.api.checking.judge import Judge, Test, judging
 from tcalc.api.checking.runs import Call, require_torch
 from tcalc.api.reports import Report
 from tcalc.api.sessions import by_name
 from tcalc.diagnose.check.findings import Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.display.progress import Bar
 from tcalc.display.reports.check import check_records, check_totals, write_findings
-from tcalc.errors import DTypeError
+from tcalc.errors import DTypeError, TcalcError
+
+if TYPE_CHECKING:
+    from tcalc.api.stress.report import StressReport
+
+_CASES = 300
 
 
 def from_torch(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> tuple[str, dict[str, Any]]:
@@ -59,7 +65,8 @@ def check(
     def verdicts(judge: Judge) -> Verdicts:
         return judge.of_results(got, upstream, allowance, where)
 
-    return _report(judging(verdicts, reference, call, engine=engine, threads=threads, beside=got))
+    with Bar():
+        return _report(judging(verdicts, reference, call, engine=engine, threads=threads, beside=got))
 
 
 def assert_correct(
@@ -72,24 +79,98 @@ def assert_correct(
     allow: Sequence[str] = (),
     where: Any = None,
     scratch: Sequence[str] = (),
+    stress: bool | Sequence[str] = False,
+    fixed: Sequence[str] = (),
     engine: str | None = None,
 ) -> None:
     """Runs `kernel` on copies of the inputs, and raises `AssertionError` unless its error is only rounding.
 
     With `backward`, its gradients are checked too, under a seeded random upstream gradient. A reference that is a
     program reads the inputs under the names of the kernel's parameters. What the reference changes in place is a
-    result, and the kernel may change nothing else but what `scratch` names.
+    result, and the kernel may change nothing else but what `scratch` names. With `stress`, or the names of what that
+    is to vary, other inputs like these must pass too.
     """
     __tracebackhide__ = True
+    test, call = _test(kernel, reference, backward, compute, allow, where, scratch, engine), _call(inputs, kwargs)
+    if stress:
+        from tcalc.api.stress import stressed
+
+        report, found = stressed(test, call, _names(fixed), None if stress is True else _names(stress), _CASES, 0)
+        if not report and not found.failures:
+            raise AssertionError(f"stress broke the kernel\n{report}")
+    elif fixed:
+        raise TcalcError("fixed has no meaning without stress")
+    else:
+        with Bar():
+            found = test.verdicts(call)
+    if found.failures:
+        raise AssertionError(f"the kernel's error is not shown to be rounding\n{_report(found)}")
+
+
+def stress(
+    kernel: Callable[..., Any],
+    reference: str | Callable[..., Any],
+    *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    backward: bool = False,
+    compute: Any = None,
+    allow: Sequence[str] = (),
+    where: Any = None,
+    scratch: Sequence[str] = (),
+    fixed: Sequence[str] = (),
+    vary: Sequence[str] | None = None,
+    cases: int = _CASES,
+    seed: int = 0,
+    engine: str | None = None,
+) -> StressReport:
+    """Looks for inputs on which `assert_correct` fails, by varying these. The report is true if it finds none.
+
+    A function from sizes to inputs may stand in for them. `fixed` names the inputs to leave alone, and `vary` some of
+    `sizes`, `dtypes`, `layouts`, `values`, `nonfinite` and `circumstances`.
+    """
+    from tcalc.api.stress import stressed
+
+    test = _test(kernel, reference, backward, compute, allow, where, scratch, engine)
+    return stressed(test, _call(inputs, kwargs), _names(fixed), None if vary is None else _names(vary), cases, seed)[0]
+
+
+def locate(
+    model: Any,
+    reference: Any,
+    *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    backward: bool = False,
+    compute: Any = None,
+    allow: Sequence[str] = (),
+    engine: str | None = None,
+) -> Report:
+    """Judges each submodule of `model` on the inputs that it gets, against its namesake in `reference`.
+
+    The report is true if all pass. Its `json["culprits"]` has those that are wrong while their children are not.
+    """
+    require_torch("locate")
+    from tcalc.api.locate import located
+
+    return located(_test(model, reference, backward, compute, allow, None, (), engine), _call(inputs, kwargs))
+
+
+def _call(inputs: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Call:
+    return Call(inputs, dict(by_name(kwargs)))
+
+
+def _test(
+    kernel: Any,
+    reference: Any,
+    backward: bool,
+    compute: Any,
+    allow: Sequence[str],
+    where: Any,
+    scratch: Sequence[str],
+    engine: str | None,
+) -> Test:
     if not callable(kernel):
         raise DTypeError(f"a kernel is a function or a module, not {type(kernel).__name__}", hint="check takes results")
-    allowance, call = _allowance(compute, allow), Call(inputs, dict(by_name(kwargs)))
-
-    def verdicts(judge: Judge) -> Verdicts:
-        return judge.of_kernel(kernel, allowance, where, _names(scratch), backward=backward)
-
-    if (found := judging(verdicts, reference, call, engine=engine, kernel=kernel)).failures:
-        raise AssertionError(f"the kernel's error is not shown to be rounding\n{_report(found)}")
+    return Test(kernel, reference, backward, _allowance(compute, allow), where, _names(scratch), engine)
 
 
 def _names(given: Sequence[str] | None) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, tensors_of
+from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, is_tensor, mapped, tensors_of
 from tcalc.errors import TcalcError
 
 
@@ -19,7 +19,8 @@ def run_jax(order: Order) -> Run:
 
     def run(floats: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         inputs = copies | floats
-        args, kwargs = _replaced(order.call, iter(inputs.values()))
+        pending = iter(inputs.values())  # JAX's own trees would sort the keys
+        args, kwargs = mapped(order.call, lambda x: next(pending) if is_tensor(x) else copy.copy(x))
         results = order.results_of(order.kernel(*args, **kwargs), inputs)
         return {name: results[name] for name in order.weighted or () if _is_inexact(results.get(name))}, results
 
@@ -36,16 +37,6 @@ def run_jax(order: Order) -> Run:
     # For a function of complex numbers, JAX's gradients are the conjugates of PyTorch's and tcalc's.
     (gradients,) = pull_back({name: weights.conj() for name, weights in upstream.items()})
     return Run(results, [], {name: gradients[name].conj() for name in floats}, upstream)
-
-
-def _replaced(tree: Any, tensors: Any) -> Any:
-    """In the order of `tensors_of`, where JAX's own trees would sort the keys."""
-    if isinstance(tree, dict):
-        return {key: _replaced(part, tensors) for key, part in tree.items()}
-    if isinstance(tree, tuple | list):
-        parts = [_replaced(part, tensors) for part in tree]
-        return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
-    return next(tensors) if tensors_of(tree) else copy.copy(tree)
 
 
 def _is_inexact(tensor: Any) -> bool:

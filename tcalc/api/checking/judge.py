@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from tcalc import io
+from tcalc.api.checking.memory import written_around
 from tcalc.api.checking.references import Graph, bindings_of
-from tcalc.api.checking.runs import Call, Order, Run, require_torch, run_plainly, tensors_of
+from tcalc.api.checking.runs import Call, Order, Run, require_torch, run_plainly, snapshot, tensors_of
 from tcalc.api.devices import Visit, is_instance
 from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose import scan
@@ -17,19 +18,21 @@ from tcalc.diagnose.check import breaches, masks, verdict
 from tcalc.diagnose.check.checker import LARGEST_SHORTCUT, Inquiry
 from tcalc.diagnose.check.findings import Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
-from tcalc.display.progress import Bar
 from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor
 
+Answer = TypeVar("Answer")
+_COST_OF_A_NODE = 2000
+"""In elements."""
 _LIKE_THE_REFERENCE = 8
 """A kernel takes the reference's shortcut only if its error is within this multiple of that of the reference's run."""
 
 
 def judging(
-    ask: Callable[[Judge], Verdicts],
+    ask: Callable[[Judge], Answer],
     reference: Any,
     call: Call,
     *,
@@ -37,10 +40,10 @@ def judging(
     threads: int | None = None,
     kernel: Callable[..., Any] | None = None,
     beside: Any = None,
-) -> Verdicts:
+) -> Answer:
     """Asks a judge. Unless an engine is named, little work is done on the host, wherever its tensors lie."""
 
-    def verdicts(visit: Visit) -> Verdicts:
+    def verdicts(visit: Visit) -> Answer:
         owner = getattr(reference, "__self__", reference)
         tensors = tensors_of(
             [call, beside, list(owner.parameters()) if is_instance(owner, "torch.nn", "Module") else ()]
@@ -61,14 +64,42 @@ def judging(
             graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
         return ask(Judge(graph, reference, call, names))
 
-    with Bar(), Visit() as visit:
+    with Visit() as visit:
         return verdicts(visit)
+
+
+class Test(NamedTuple):
+    """The arguments of `assert_correct`, but for the inputs."""
+
+    kernel: Callable[..., Any]
+    reference: Any
+    backward: bool
+    allowance: Allowance
+    where: Any
+    scratch: Sequence[str]
+    engine: str | None
+
+    def judging(self, ask: Callable[[Judge], Answer], call: Call) -> Answer:
+        return judging(ask, self.reference, call, engine=self.engine, kernel=self.kernel)
+
+    def verdicts(self, call: Call) -> Verdicts:
+        def ask(judge: Judge) -> Verdicts:
+            spare = judge.named(self.kernel, self.scratch)
+            run = judge.run(self.kernel, self.where, backward=self.backward)
+            return judge.of_run(run, self.allowance, self.where, spare)
+
+        return self.judging(ask, call)
 
 
 class Judge:
     def __init__(self, graph: Graph, reference: Any, call: Call, names: Sequence[str]) -> None:
         """`names` has one for each tensor in the call."""
-        self._graph, self._reference, self._call, self._names = graph, reference, call, names
+        self._graph, self._reference, self._call, self.names = graph, reference, call, names
+
+    @property
+    def work(self) -> int:
+        """What one run of the reference costs, in elements."""
+        return sum(node.size + _COST_OF_A_NODE for node in ancestry(self._graph.targets.forward))
 
     def of_results(self, got: Any, upstream: Any, allowance: Allowance, where: Any) -> Verdicts:
         graph = self._graph
@@ -93,16 +124,26 @@ class Judge:
             upstream = {graph.weighted[0]: upstream}
         return self._judged(outputs, upstream, Inquiry(allowance), where)
 
-    def of_kernel(
-        self, kernel: Callable[..., Any], allowance: Allowance, where: Any, scratch: Sequence[str], *, backward: bool
-    ) -> Verdicts:
-        graph, spare = self._graph, self._spare(kernel, scratch)
+    def run(self, kernel: Callable[..., Any], where: Any, *, backward: bool, upstream: float | None = None) -> Run:
+        """On copies of the inputs. `upstream` stands in for the random numbers of the upstream gradient."""
         weighted, chosen = self._weighted(where) if backward else (None, {})
-        run = self._run(Order(kernel, self._call, self._names, graph.results_of, weighted, chosen))
+        weights = {} if upstream is None else dict.fromkeys(weighted or (), upstream)
+        copies: dict[str, Any] = {}
+
+        def results_of(output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+            copies.update(inputs)
+            # What another thread or stream writes after the call is too late.
+            return {name: snapshot(result) for name, result in self._graph.results_of(output, inputs).items()}
+
+        run = self._run(Order(kernel, self._call, self.names, results_of, weighted, chosen, weights))
         if any(tuple(run.upstream[name].shape) != y.shape for name, y in self._nodes(list(run.upstream)).items()):
             run = run._replace(gradients={}, upstream={})  # the report is about the shape
+        return run._replace(overrun=written_around(copies, tensors_of(self._call)))
+
+    def of_run(self, run: Run, allowance: Allowance, where: Any, spare: Collection[str]) -> Verdicts:
+        graph = self._graph
         skipped = {graph.changed.get(name) for name in spare}
-        outputs = {name: stored_of(name, got) for name, got in _tensors(run).items() if name not in skipped}
+        outputs = {name: stored_of(name, got) for name, got in run.tensors.items() if name not in skipped}
         if not outputs:
             raise TcalcError("scratch names every result, so there is nothing to check")
         inputs = [x for x in graph.job.bindings.values() if isinstance(x, Node)]
@@ -114,11 +155,22 @@ class Judge:
             for name, after, before in run.changed
             if name not in spare and name not in graph.changed
         ]
+        changes += [breaches.overrun(name, stored_of(name, tensor), count) for name, tensor, count in run.overrun]
         verdicts = self._judged(
             outputs, dict(run.upstream) or None, Inquiry(allowance, is_brief=not (broken or changes)), where
         )
         findings = [broken.get(finding.comparison.name, finding) for finding in verdicts.findings]
         return Verdicts([*findings, *changes]) if broken or changes else verdicts
+
+    def like(self, run: Run) -> Run | None:
+        """The reference's own run, for the same tensors: PyTorch's if they are PyTorch's, and else tcalc's."""
+        upstream = dict(run.upstream) or None
+        if self._graph.traced and all(is_instance(x, "torch", "Tensor") for x in tensors_of(self._call)):
+            own = self._own_run(run.tensors, upstream)
+        else:
+            nodes = self._nodes(list(run.tensors), _weights(upstream))
+            own = dict(zip(nodes, self._graph.session.stores(list(nodes.values())), strict=True))
+        return Run(own, [], upstream=run.upstream) if own else None
 
     def _weighted(self, where: Any) -> tuple[list[str], dict[str, Any]]:
         """The results that may get an upstream gradient, and their masks. A kernel may name a program's variables."""
@@ -129,16 +181,16 @@ class Judge:
             where = {name: mask for name, mask in where.items() if name in weighted}
         return weighted, self._masks(where, self._nodes([*graph.returned, *graph.changed.values(), *assigned]))
 
-    def _spare(self, kernel: Callable[..., Any], scratch: Sequence[str]) -> set[str]:
-        """The tensors that `scratch` names, as the reference or the kernel calls them, or a list that holds them."""
-        known = {name: {name} for name in (*self._names, "upstream")}
-        for spelled, name in zip(bindings_of(self._call, kernel)[1], self._names, strict=False):
+    def named(self, kernel: Callable[..., Any], given: Sequence[str], keyword: str = "scratch") -> set[str]:
+        """The tensors that a keyword names, as the reference or the kernel calls them, or a list that holds them."""
+        known = {name: {name} for name in (*self.names, "upstream")}
+        for spelled, name in zip(bindings_of(self._call, kernel)[1], self.names, strict=False):
             for each in {spelled, *(whole.rpartition("_")[0] for whole in (spelled, name) if whole[-1].isdigit())}:
-                known[each] = known.get(each, set()) | ({name} if each not in self._names else set())
-        if unknown := [name for name in scratch if name not in known]:
-            hint = suggest(str(unknown[0]), known) or f"they are {', '.join(self._names)} and upstream"
-            raise TcalcError(f"scratch names {unknown[0]!r}, which is no tensor among the inputs", hint=hint)
-        return {name for each in scratch for name in known[each]}
+                known[each] = known.get(each, set()) | ({name} if each not in self.names else set())
+        if unknown := [name for name in given if name not in known]:
+            hint = suggest(str(unknown[0]), known) or f"they are {', '.join(self.names)} and upstream"
+            raise TcalcError(f"{keyword} names {unknown[0]!r}, which is no tensor among the inputs", hint=hint)
+        return {name for each in given for name in known[each]}
 
     def _run(self, order: Order) -> Run:
         tensors = tensors_of(order.call)
@@ -199,7 +251,7 @@ class Judge:
         again = check(outputs, asked._replace(allowance=usual.needs))
         return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
 
-    def _own_run(self, wanted: Mapping[str, io.Stored], upstream: Any) -> dict[str, io.Stored]:
+    def _own_run(self, wanted: Collection[str], upstream: Any) -> dict[str, io.Stored]:
         from tcalc.api.pytorch.running import buffers_kept
 
         graph, tensors = self._graph, tensors_of(self._call)
@@ -209,15 +261,11 @@ class Judge:
         ):
             return {}
         weights = {name: 1.0 if given is None else given for name, given in upstream.items()} if has_gradients else {}
-        order = Order(self._reference, self._call, self._names, graph.results_of, list(weights) or None, {}, weights)
+        order = Order(self._reference, self._call, self.names, graph.results_of, list(weights) or None, {}, weights)
         # PyTorch lacks some backward passes, and refuses others after a change in place.
         with contextlib.suppress(RuntimeError, AssertionError, TcalcError), buffers_kept(self._reference):
-            return {name: stored_of(name, x) for name, x in _tensors(self._run(order)).items() if name in wanted}
+            return {name: stored_of(name, x) for name, x in self._run(order).tensors.items() if name in wanted}
         return {}
-
-
-def _tensors(run: Run) -> dict[str, Any]:
-    return run.results | {f"grad_{name}": gradient for name, gradient in run.gradients.items()}
 
 
 def _weights(upstream: Any) -> Any:

@@ -45,6 +45,12 @@ class Run(NamedTuple):
     """The name of each input that is no longer as it was, what it is, and what it was."""
     gradients: Mapping[str, Any] = {}
     upstream: Mapping[str, Any] = {}
+    overrun: Sequence[tuple[str, Any, int]] = ()
+    """The name of each input around which memory has changed, the input, and by how many elements."""
+
+    @property
+    def tensors(self) -> dict[str, Any]:
+        return self.results | {f"grad_{name}": gradient for name, gradient in self.gradients.items()}
 
 
 def require_torch(what: str) -> None:
@@ -66,6 +72,21 @@ def leaves_of(tree: Any) -> Iterator[Any]:
 
 def tensors_of(tree: Any) -> list[Any]:
     return list(filter(is_tensor, leaves_of(tree)))
+
+
+def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """With each leaf changed, in the order of `leaves_of`."""
+    if isinstance(tree, dict):
+        return {key: mapped(part, change) for key, part in tree.items()}
+    if isinstance(tree, tuple | list):
+        parts = [mapped(part, change) for part in tree]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else parts if isinstance(tree, list) else tuple(parts)
+    return None if tree is None else change(tree)
+
+
+def snapshot(given: Any) -> Any:
+    """A copy of a tensor, through which gradients pass."""
+    return given.clone() if is_instance(given, "torch", "Tensor") else given.copy() if is_tensor(given) else given
 
 
 def run_plainly(order: Order) -> Run:

@@ -1,4 +1,4 @@
-"""What is wrong with a kernel whatever its values are: a result in too coarse a format, or an input that it changed."""
+"""What is wrong with a kernel whatever its values are: a result in too coarse a format, or memory that it changed."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from tcalc.diagnose.check.findings import Finding
 from tcalc.diagnose.check.formats import FORMATS, Format, format_held_by, format_of
 from tcalc.diagnose.diff.comparison import Comparison, Criteria, as_dense, compare, type_of
 from tcalc.diagnose.diff.mismatches import Hint
+from tcalc.errors import plural
 from tcalc.graph.node import Node, ancestry
 from tcalc.io import Stored
 from tcalc.ops.leaves import STORED
@@ -37,3 +38,8 @@ def changed(session: Session, name: str, after: Stored, before: Stored) -> Findi
     return Finding(
         found._replace(hints=(hint,)), "wrong", None, breach="the kernel changed it, and the reference does not"
     )
+
+
+def overrun(name: str, tensor: Stored, count: int) -> Finding:
+    breach = f"the kernel wrote to {count:,} {plural('element', count)} of the memory around it"
+    return Finding(Comparison(name, type_of(tensor), type_of(tensor)), "wrong", None, breach=breach)

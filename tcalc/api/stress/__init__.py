@@ -1,0 +1,81 @@
+"""`stress`: from an ordinary example to the inputs that break a kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tcalc.api.checking.judge import Judge, Test
+from tcalc.api.checking.runs import Call, is_tensor, tensors_of
+from tcalc.api.stress import circumstances
+from tcalc.api.stress.cases import FAMILIES, Case
+from tcalc.api.stress.dimensions import Axis, dimensions_of
+from tcalc.api.stress.example import Example
+from tcalc.api.stress.last_words import last_words
+from tcalc.api.stress.recipes import made_by, random_state_kept
+from tcalc.api.stress.report import StressReport
+from tcalc.api.stress.search import Search
+from tcalc.api.stress.trials import Outcome, Trials, digest_of
+from tcalc.diagnose.check.findings import Verdicts
+from tcalc.display.progress import Bar
+from tcalc.errors import TcalcError, suggest
+
+
+def stressed(
+    test: Test, call: Call, fixed: Sequence[str], families: Collection[str] | None, count: int, seed: int
+) -> tuple[StressReport, Verdicts]:
+    """Also the verdicts on the example itself. Without `families`, all are varied."""
+    families = FAMILIES if families is None else families
+    if unknown := [name for name in families if name not in FAMILIES]:
+        hint = suggest(str(unknown[0]), FAMILIES) or f"those are {', '.join(FAMILIES)}"
+        raise TcalcError(f"{unknown[0]!r} is nothing that stress varies", hint=hint)
+    for name, number in (("cases", count), ("seed", seed)):
+        if type(number) is not int or not 0 <= number < 2**31:
+            raise TcalcError(f"{name} must be a whole number from 0 up, not {number!r}")
+    maker = call.args[0] if len(call.args) == 1 and callable(call.args[0]) and not is_tensor(call.args[0]) else None
+    call = call._replace(args=made_by(maker)) if maker else call
+
+    def begin(judge: Judge) -> tuple[Trials, Outcome]:
+        left_alone, spare = judge.named(test.kernel, fixed, "fixed"), judge.named(test.kernel, test.scratch)
+        if test.where is not None:  # a mask follows from the lengths and indices of this example
+            left_alone |= {n for n, x in zip(judge.names, tensors_of(call), strict=True) if "float" not in str(x.dtype)}
+        example = Example(call, judge.names, left_alone, maker, indices_must_differ=_overwrites(test.reference, call))
+        with circumstances.surroundings(test.kernel, example.case, call):
+            run = judge.run(test.kernel, test.where, backward=test.backward)
+        verdicts = judge.of_run(run, test.allowance, test.where, spare)
+        is_wrong = any(finding.verdict == "wrong" for finding in verdicts.findings)
+        status = "failed" if is_wrong else "skipped" if verdicts.failures else "passed"
+        return Trials(test, example, spare, tell), Outcome(status, verdicts, digest=digest_of(run), work=judge.work)
+
+    with Bar(items=count) as bar, last_words() as tell, random_state_kept():
+        tell("# the example itself\n")
+        trials, first = test.judging(begin, call)
+        if "sizes" not in families:
+            trials.example.dimensions = []
+        elif not maker:
+            _find_dimensions(trials)
+        search = Search(trials, first)
+        search.run(families, count, seed, lambda done: bar.update(done / count, done))
+        return StressReport(trials, search), first.verdicts or Verdicts([])
+
+
+def _find_dimensions(trials: Trials) -> None:
+    example = trials.example
+    pinned = {length for mask in tensors_of(trials.test.where) for length in mask.shape if length > 1}
+
+    def runs(axes: Sequence[Axis]) -> bool:
+        return trials.reference_takes(Case(()), dict.fromkeys(axes, (2, 1)))
+
+    example.dimensions = list(map(example.described, dimensions_of(example.free_axes(pinned), runs)))
+
+
+def _overwrites(reference: Any, call: Call) -> bool:
+    """Whether the reference assigns by index. Which of two writes to one place wins is then undefined."""
+    if isinstance(reference, str):
+        return bool(re.search(r"\]\s*=[^=]|scatter_?\(|put", reference))
+    if not any("int" in str(x.dtype) for x in tensors_of(call)):
+        return False
+    from tcalc.api.stress.assignments import assigns_by_index
+
+    return assigns_by_index(reference, call)
