@@ -70,13 +70,15 @@ def diff(
     atol: float | None = None,
     max_l2: float | None = None,
     squeeze: bool = False,
+    match: str = "names",
     engine: str | None = None,
     threads: int | None = None,
 ) -> Report:
     """Compares two tensors, mappings or paths, as `tcalc diff` does."""
     with Bar(), Visit() as visit:
         session = open_session(Settings(visit.place(engine, got, ref), threads=threads))
-        found = model.diff(session, _source("got", got), _source("ref", ref), Criteria(rtol, atol, max_l2, squeeze))
+        criteria = Criteria(rtol, atol, max_l2, squeeze, match=match)
+        found = model.diff(session, _source("got", got), _source("ref", ref), criteria)
     data = {**diff_totals(found), "tensors": diff_records(found)}
     return Report(lambda page: write_diff(page, found), found.equal, data)
 

@@ -26,7 +26,8 @@ def run(arguments: Arguments) -> int:
         plot.require_plot_target(arguments)
     session = Session(arguments.settings, notifier(arguments))
     got, ref = (open_source(text, session.notify) for text in arguments.plain)
-    criteria = Criteria(arguments.rtol, arguments.atol, arguments.max_l2, arguments.squeeze, arguments.plot is not None)
+    tolerances = arguments.rtol, arguments.atol, arguments.max_l2
+    criteria = Criteria(*tolerances, arguments.squeeze, keeps_stores=arguments.plot is not None, match=arguments.match)
     with Bar(wanted=not arguments.quiet, items=len(ref.entries)) as bar:
         found = diff(
             session,

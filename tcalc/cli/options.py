@@ -17,7 +17,7 @@ from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.io import at_home
 
 SUBCOMMANDS = ("show", "diff", "check")
-DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze", "--got --compute --allow"
+DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze --match", "--got --compute --allow"
 _STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -98,6 +98,7 @@ OPTIONS = (
     Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
     Option("--max-l2", "max_l2", "for diff: judge by the relative L2 error instead", "E", _tolerance),
     Option("--squeeze", "squeeze", "for diff: ignore axes of length 1"),
+    Option("--match", "match", "for diff: pair tensors by names, or by values too", "BY", _choice("names", "values")),
     Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", _choice(*ENGINES)),
     Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", _choice(*JIT_MODES)),
     Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
@@ -128,6 +129,7 @@ class Arguments:
     max_l2: float | None = None
     compute: str | None = None
     squeeze = False
+    match = "names"
     threads: int | None = None
     memory: int | None = None
     seed: int | None = None

@@ -71,7 +71,7 @@ def judging(
 class Test(NamedTuple):
     """The arguments of `assert_correct`, but for the inputs."""
 
-    kernel: Callable[..., Any]
+    kernel: Any
     reference: Any
     backward: bool
     allowance: Allowance

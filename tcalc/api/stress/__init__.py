@@ -46,7 +46,9 @@ def stressed(
         verdicts = judge.of_run(run, test.allowance, test.where, spare)
         is_wrong = any(finding.verdict == "wrong" for finding in verdicts.findings)
         status = "failed" if is_wrong else "skipped" if verdicts.failures else "passed"
-        return Trials(test, example, spare, tell), Outcome(status, verdicts, digest=digest_of(run), work=judge.work)
+        return Trials(test, example, run, spare, tell), Outcome(
+            status, verdicts, digest=digest_of(run), work=judge.work
+        )
 
     with Bar(items=count) as bar, last_words() as tell, random_state_kept():
         tell("# the example itself\n")

@@ -10,6 +10,7 @@ from tcalc.api.stress.cases import Case, Step
 from tcalc.api.stress.trials import Trials
 
 _PROBES = (1, 2, 3, 4, 8, 12, 16, 24, 32, 33, 40, 48, 64, 80, 96, 128, 160, 192, 256, 384)
+_MOST_HALVINGS = 8
 _RUNGS = (1, 2, 3, 4, 5, *(n + odd for n in (2**power for power in range(3, 17)) for odd in (0, 1)))
 
 
@@ -112,17 +113,18 @@ def _rule(trials: Trials, case: Case, at: int, home: Case) -> Rule:
 
 
 def _threshold(trials: Trials, case: Case, at: int, good: int, bad: int) -> Rule:
-    while abs(bad - good) > 1:
-        middle = (good + bad) // 2
-        good, bad = (good, middle) if trials.fails(case.resized(at, middle)) else (middle, bad)
     way, sign = ("longer", 1) if bad > good else ("shorter", -1)
+    for turn in range(_MOST_HALVINGS):
+        if abs(bad - good) > 1:  # a limit is most often next to one of the probes
+            between = good + sign if turn == 0 else bad - sign if turn == 1 else (good + bad) // 2
+            good, bad = (good, between) if trials.fails(case.resized(at, between)) else (between, bad)
     edge = case.resized(at, bad)
     for other, dimension in enumerate(trials.example.dimensions):
         if other != at and case.lengths[other] == good and not trials.fails(edge.resized(other, bad)):
             owner = f" of {dimension.owner}" if dimension.owner else ""
             return Rule(f"{way} than the {dimension.text}{owner}", lambda excess: sign * excess > 0, other)
     # Where a failure also takes luck with the values, it sets in gradually.
-    is_sharp = all(trials.fails(edge._replace(seed=seed)) for seed in range(3))
+    is_sharp = abs(bad - good) == 1 and all(trials.fails(edge._replace(seed=seed)) for seed in range(3))
     text = "1 long" if (good, bad) == (2, 1) else f"{way} than {good:,}" if is_sharp else f"{way} than about {good:,}"
     return Rule(text, lambda n: sign * (n - good) > 0)
 

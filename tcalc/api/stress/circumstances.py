@@ -41,7 +41,7 @@ def staged(kernel: Kernel, case: Case, other: Callable[[], Call]) -> Kernel:
         return mapped(output, lambda y: _with_upstream(y, layouts[0])) if layouts else output
 
     # A module's parameters are found through the function that is called.
-    owner = getattr(kernel, "__self__", kernel)
+    owner = kernel if getattr(kernel, "__self__", None) is None else kernel.__self__  # type: ignore[attr-defined]
     return types.MethodType(lambda _, /, *args, **kwargs: call(*args, **kwargs), owner)
 
 

@@ -79,7 +79,7 @@ class Example:
         owner, position = next(axis for axis in dimension.axes if isinstance(axis.owner, str))
         rank = next(len(x.shape) for x in self.inputs if x.name == owner)
         ordinal = "last" if position == rank - 1 else ("first", "second", "third", "middle")[min(position, 3)]
-        return dimension._replace(text=f"{ordinal} axis", owner=owner if len(self.inputs) > 1 else "")
+        return dimension._replace(text=f"{ordinal} axis", owner=str(owner) if len(self.inputs) > 1 else "")
 
     def scales(self, case: Case) -> dict[Axis, tuple[int, int]]:
         """For each axis that may change: by what fraction the case changes it."""

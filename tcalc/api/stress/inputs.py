@@ -60,7 +60,8 @@ class Input:
         self.dtype, self.is_fixed = str(tensor.dtype).removeprefix("torch."), is_fixed
         self._values = values = numeric(store_of(name, tensor).load()) if library_of(tensor) else np.zeros(0)
         known = values[~np.isnan(values)].real
-        self.low, self.high = (known.min().item(), known.max().item()) if known.size else (0, 0)
+        self.low: Any = known.min().item() if known.size else 0
+        self.high: Any = known.max().item() if known.size else 0
         self.kind = self._kind()
         """`float`, `mask`, `index`, `integer` or `other`."""
         self.is_sorted = values.ndim == 1 and values.size >= _ENOUGH and self.low < self.high and _rises(values)

@@ -83,7 +83,7 @@ class Plan:
 
     def _alone(self, at: int, length: int) -> Case:
         """With one dimension changed. If it grows much, the others are as short as the kernel takes."""
-        shortest = (min((n for n in taken if n > 1), default=1) for taken in self._taken)
+        shortest = (min((n for n in taken if n > 2), default=min(taken)) for taken in self._taken)
         return self._sized(shortest if length > 2 * self.home.lengths[at] else self.home.lengths).resized(at, length)
 
     def _lengths(self) -> Iterator[Case]:

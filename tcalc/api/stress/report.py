@@ -15,7 +15,7 @@ from tcalc.api.stress.search import Found, Search
 from tcalc.api.stress.trials import Trials
 from tcalc.api.stress.variations import GUARDS, POISON
 from tcalc.diagnose.check.findings import Verdicts
-from tcalc.display.page import Page, json_line
+from tcalc.display.page import Page, Words, json_line
 from tcalc.display.reports.check import check_records, check_totals, write_findings
 from tcalc.display.table import write_labelled
 from tcalc.errors import plural, shorten
@@ -36,13 +36,15 @@ class StressReport(Report):
         for case, outcome in search.seen.items():
             if outcome.status == "refused":
                 refusals.setdefault(re.sub(r"\d+", "", outcome.error), []).append(case)
-        self._refusals = [
+        self._refusals: list[dict[str, Any]] = [
             {"error": search.seen[cases[0]].error, "count": len(cases), "first": self._summary(cases[0])}
             for cases in sorted(refusals.values(), key=len, reverse=True)
         ]
         passed = {case.lengths for case, outcome in search.seen.items() if outcome.status == "passed"}
         self._records = list(map(self._record, self._found))
-        verdict = "wrong" if self._found else "rounding" if passed else "inconclusive"
+        verdict = (
+            "wrong" if self._found else "rounding" if counts["passed"] >= min(2, len(search.seen)) else "inconclusive"
+        )
         first = self._records[0] if self._found else {"needs": None, "tensors": []}
         data = {"equal": verdict == "rounding", "verdict": verdict, **self._counts, "shapes_passed": len(passed)}
         data |= {"needs": first["needs"], "tensors": first["tensors"]}
@@ -95,7 +97,7 @@ class StressReport(Report):
         words = {"skipped": "showed nothing"}
         tally = ", ".join(f"{count:,} {words.get(status, status)}" for status, count in self._counts.items() if count)
         total = sum(self._counts.values())
-        conclusion = [] if self._found else [("nothing found", "good") if self else ("nothing shown", "warning"), ": "]
+        conclusion: list[Words] = [] if self._found else [("nothing found", "good") if self else ("nothing shown", "warning"), ": "]
         page.line(*conclusion, f"of {total:,} {plural('case', total)}, {tally}")
         facts = [
             (f"refused {each['count']:,}", f"{shorten(each['error'], 160)}, as for {each['first']}")

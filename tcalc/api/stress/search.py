@@ -12,7 +12,8 @@ from tcalc.api.stress.causes import Cause, essence, smallest
 from tcalc.api.stress.plan import Plan
 from tcalc.api.stress.trials import Outcome, Trials
 
-_MOST_CAUSES = 6
+_MOST_CAUSES, _MOST_WORK = 6, 100_000_000
+"""The search goes on after a finding, up to either."""
 _AMBIENT = (*variations.GUARDS, variations.POISON)
 
 
@@ -45,7 +46,8 @@ class Search:
                 continue
             self.seen[planned] = outcome = self._trials.outcome(case)
             is_hopeless = outcome.status == "failed" and not self._study(case, plan.home)
-            if is_hopeless or self._trials.fatality or len(self._causes) >= _MOST_CAUSES:
+            has_enough = len(self._causes) >= _MOST_CAUSES or (self._causes and self._trials.spent > _MOST_WORK)
+            if is_hopeless or has_enough or self._trials.fatality:
                 break
         if self._trials.fatality:
             self.findings["fatal",] = Found(["a case after which the CUDA context is lost"], *self._trials.fatality)

@@ -5,33 +5,27 @@ from __future__ import annotations
 import contextlib
 import dis
 import hashlib
+import math
 import textwrap
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from tcalc.api.checking.judge import Judge, Test
-from tcalc.api.checking.runs import Call, Run
+from tcalc.api.checking.runs import Call, Run, tensors_of
 from tcalc.api.stress import circumstances, variations
-from tcalc.api.stress.cases import Case
+from tcalc.api.stress.cases import Case, Unfit
 from tcalc.api.stress.dimensions import Axis
+from tcalc.api.stress.evidence import Scales, array_of, is_clear, is_fault, size_of
 from tcalc.api.stress.example import Example
 from tcalc.api.stress.recipes import Recipe, name_of
-from tcalc.api.tensors import stored_of
-from tcalc.diagnose.check.checker import LARGEST_SHORTCUT
-from tcalc.diagnose.check.findings import Finding, Verdicts
-from tcalc.diagnose.diff.comparison import as_dense
-from tcalc.dtypes import Array, numeric
+from tcalc.diagnose.check.findings import Verdicts
+from tcalc.errors import TcalcError
 
 _REPEATS = 50
 _MOST_WORK = 3_000_000
-_MARGIN, _MARGIN_FOR_VALUES = 2, 20
-"""By how many times an error must pass its limit. Hundreds of honest cases have a few near misses, and on awkward
-values honest algorithms differ more. An unstable one is far off at one of the scales that are tried."""
 
 
 class Outcome(NamedTuple):
@@ -51,8 +45,14 @@ class Outcome(NamedTuple):
 
 
 class Trials:
-    def __init__(self, test: Test, example: Example, spare: Collection[str], tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, test: Test, example: Example, first: Run, spare: Collection[str], tell: Callable[[str], None]
+    ) -> None:
+        """`first` is the run on the example, and `tell` hears of each case before it is run."""
         self.test, self.example, self._spare, self._tell = test, example, spare, tell
+        self._usual = {name: size_of(x) for name, x in first.tensors.items() if name not in first.results}
+        self.spent = 0
+        """The work of all cases so far."""
         self.most_work = _MOST_WORK
         self.failures: dict[Case, Outcome] = {}
         self.fatality: tuple[Case, Outcome] | None = None
@@ -68,16 +68,24 @@ class Trials:
     def outcome(self, case: Case) -> Outcome:
         if self.fatality:
             return Outcome("skipped")
-        text = ""
+        text, outcome, is_traced = "", Outcome("skipped"), False
+
+        def ask(judge: Judge) -> Outcome:
+            nonlocal is_traced
+            is_traced = True
+            return self._judged(judge, case, recipe.call)
+
         try:
             with warnings.catch_warnings(action="ignore"):
                 recipe = Recipe(self.example, case)
                 self._tell(text := self._test_for(case, recipe))
-                outcome = self.test.judging(lambda judge: self._judged(judge, case, recipe.call), recipe.call)
-        except Exception:  # the reference does not take it
-            outcome = Outcome("skipped")
-        if outcome.status != "passed" and (error := _lost_context(self.example.call)):
-            self.fatality = case, (outcome := Outcome("fatal", error=error, test=text))
+                outcome = self.test.judging(ask, recipe.call)
+        except Exception as error:
+            # The reference may refuse a case in any way. An error of our own must not pass for that.
+            if is_traced and not isinstance(error, TcalcError | Unfit):
+                raise
+        if outcome.status != "passed" and (loss := _lost_context(self.example.call)):
+            self.fatality = case, (outcome := Outcome("fatal", error=loss, test=text))
         if outcome.status == "failed":
             self.failures[case] = outcome._replace(test=text)
         return outcome
@@ -102,6 +110,7 @@ class Trials:
     def _judged(self, judge: Judge, case: Case, call: Call) -> Outcome:
         if (work := judge.work) > self.most_work and case.lengths != self.example.case.lengths:
             return Outcome("skipped", work=work)
+        self.spent += work
         other = case._replace(seed=(case.seed or 0) + 1)
         kernel = circumstances.staged(self.test.kernel, case, lambda: Recipe(self.example, other).call)
         upstream = 1.0 if variations.BROADCAST in case.applied_to(variations.UPSTREAM) else None
@@ -115,45 +124,31 @@ class Trials:
                 return Outcome("refused", error=_first_line(error), is_deliberate=_is_deliberate(error), work=work)
             seconds, digest = time.perf_counter() - started, digest_of(run)
             if digest not in outcomes:
-                outcomes[digest] = self._weighed(judge, case, run)._replace(digest=digest, work=work, seconds=seconds)
+                outcomes[digest] = self._weighed(judge, case, call, run)._replace(
+                    digest=digest, work=work, seconds=seconds
+                )
             if outcomes[digest].status != "passed":
                 break
         return outcomes[digest]
 
-    def _weighed(self, judge: Judge, case: Case, run: Run) -> Outcome:
+    def _weighed(self, judge: Judge, case: Case, call: Call, run: Run) -> Outcome:
         test = self.test
-        verdicts = judge.of_run(run, test.allowance, test.where, self._spare)
-        if not verdicts.failures:
+
+        def verdicts_on(run: Run, masks: Any = None) -> Verdicts:
+            return judge.of_run(run, test.allowance, masks or None if test.where is None else test.where, self._spare)
+
+        if not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")
-        if not any(_counts(finding, case) for finding in verdicts.failures):
-            return Outcome("skipped")
         if run.overrun or any(finding.breach and finding.comparison.mismatches for finding in verdicts.failures):
             return Outcome("failed", verdicts)  # a stray write is a fault on any values
-        if not (own := judge.like(run)) or judge.of_run(own, test.allowance, test.where, self._spare).failures:
+        if not any(is_clear(finding, case) for finding in verdicts.failures):
             return Outcome("skipped")
-        expected, got = _arrays(own), _arrays(run)
-        if not case.has(variations.NAN) and any(np.isnan(x).any() for x in expected.values()):
-            return Outcome("skipped")  # the reference has no answer, as for the softmax of an empty row
-        # Algorithms differ in whether an infinity on the way ends as one or as NaN.
-        telling = {
-            name: np.isfinite(x) | np.isfinite(got[name]) | (np.isnan(x) == np.isnan(got[name]))
-            for name, x in expected.items()
-            if x.shape == got[name].shape
-        }
-        if test.where is None and (masks := {name: mask for name, mask in telling.items() if not mask.all()}):
-            verdicts = judge.of_run(run, test.allowance, masks, self._spare)
-        return Outcome("failed" if any(_counts(each, case) for each in verdicts.failures) else "skipped", verdicts)
-
-
-def _counts(finding: Finding, case: Case) -> bool:
-    if finding.verdict != "wrong":
-        return False
-    if "dtypes" in case.families:  # a kernel for a half type may well keep to its precision
-        return not finding.breach and (not finding.score or (finding.comparison.rel_l2 or 0) > LARGEST_SHORTCUT)
-    if not (score := finding.score) or not finding.stored:
-        return True
-    margin = _MARGIN_FOR_VALUES if case.families & {"values", "nonfinite"} else _MARGIN
-    return score.excess > margin or abs(score.bias) > margin * score.bias_limit
+        if not (own := judge.like(run)) or verdicts_on(own).failures:
+            return Outcome("skipped")
+        pairs = zip(self.example.inputs, tensors_of(call), strict=False)
+        growth = math.prod(size_of(new) / (size_of(x.tensor) or 1) or 1 for x, new in pairs if x.kind == "float")
+        counts = is_fault(case, run, own, Scales(growth, self._usual), lambda m: verdicts_on(run, m) if m else verdicts)
+        return Outcome("failed" if counts else "skipped", verdicts)
 
 
 def _needed_to_repeat(case: Case) -> list[str]:
@@ -162,13 +157,9 @@ def _needed_to_repeat(case: Case) -> list[str]:
     return [*(["layouts"] if case.applied_to(variations.UPSTREAM) else []), *(["circumstances"] if is_staged else [])]
 
 
-def _arrays(run: Run) -> dict[str, Array]:
-    return {name: numeric(as_dense(stored_of(name, x)).load()) for name, x in run.tensors.items()}
-
-
 def digest_of(run: Run) -> bytes:
     digest = hashlib.sha1(repr((len(run.changed), len(run.overrun))).encode())
-    for name, result in _arrays(run).items():
+    for name, result in zip(run.tensors, map(array_of, run.tensors.values()), strict=True):
         digest.update(repr((name, result.shape)).encode() + result.tobytes())
     return digest.digest()
 

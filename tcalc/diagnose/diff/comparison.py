@@ -12,6 +12,7 @@ import numpy as np
 from tcalc.diagnose.diff.distance import Distance, coarser, gaps, magnitude, measure
 from tcalc.diagnose.diff.hints import biased, hints_for_errors, hints_for_shapes, hints_for_values
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, locate
+from tcalc.diagnose.diff.quantised import allowed_error, step_of
 from tcalc.diagnose.diff.typical import typical_size
 from tcalc.diagnose.scan import Index, element, statistics
 from tcalc.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, Shape, dtype_of
@@ -38,6 +39,8 @@ class Criteria(NamedTuple):
     squeeze: bool = False
     """Whether axes of length 1 are ignored."""
     keeps_stores: bool = False
+    match: str = "names"
+    """Or `values`, which also pairs the tensors that no name pairs."""
 
 
 class Tolerance(NamedTuple):
@@ -62,6 +65,9 @@ class Comparison(NamedTuple):
     ref_name: str | None = None
     stores: tuple[Store, ...] = ()
     """For a map of the error, if one was asked for: got, ref, and in a check the deviation."""
+    got_name: str | None = None
+    quantised: tuple[str, ...] = ()
+    """The formats whose error is allowed on top of the tolerance."""
 
     @property
     def status(self) -> str:
@@ -79,8 +85,9 @@ class Comparison(NamedTuple):
 
     @property
     def epsilon(self) -> float:
-        """That of the coarser dtype."""
-        return max(side.dtype.epsilon for side in (self.got, self.ref) if side)
+        """That of the coarser dtype, or about the error of a quantised format."""
+        dtypes = (side.dtype.epsilon for side in (self.got, self.ref) if side)
+        return max((*dtypes, *(step_of(name) / 2 for name in self.quantised)))
 
     @property
     def worst_index(self) -> Index | None:
@@ -88,13 +95,14 @@ class Comparison(NamedTuple):
 
 
 class _WithinTolerance(Standard):
-    def __init__(self, ref: Store, tolerance: Tolerance, threads: int) -> None:
-        super().__init__([ref], threads)
+    def __init__(self, ref: Store, tolerance: Tolerance, threads: int, *extra: Store) -> None:
+        """An `extra` has what each element is allowed beyond the tolerance."""
+        super().__init__([ref, *extra], threads)
         self.tolerance = tolerance
 
     def excess(self, got: Array, ref: Array, *others: Array) -> Array:
-        gap = gaps(got, ref)
-        return np.where(gap == np.inf, np.inf, gap - self.tolerance.rtol * magnitude(ref) - self.tolerance.atol)
+        gap, atol = gaps(got, ref), sum(others, self.tolerance.atol)
+        return np.where(gap == np.inf, np.inf, gap - self.tolerance.rtol * magnitude(ref) - atol)
 
 
 def type_of(tensor: Stored) -> Type:
@@ -122,6 +130,12 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     if distance is None:
         return result._replace(hints=tuple(hints_for_shapes(session, got, standard)))
     result = result._replace(tolerance=tolerance, distance=distance, stores=(got, ref) * criteria.keeps_stores)
+    formats = tuple(side.stored_as for side in (got, ref) if step_of(side.stored_as))
+    if formats and distance.max_abs and criteria[:3] == (None, None, None):
+        extra = allowed_error(session, formats, ref, distance.rms_error)
+        return with_mismatches(
+            session, result._replace(quantised=formats), got, _WithinTolerance(ref, tolerance, threads, extra)
+        )
     elements_pass = not distance.not_finite and distance.needed_atol <= tolerance.atol and distance.max_abs < math.inf
     if (elements_pass and max_l2 is None) or (max_l2 is not None and result.status == "ok"):
         return result._replace(hints=tuple(biased(distance)) if dtype.is_inexact and not distance.not_finite else ())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tcalc.diagnose.diff.comparison import Comparison, Criteria, compare, type_of
+from tcalc.diagnose.diff.matching import matched
 from tcalc.diagnose.diff.pairing import Pair, paired, renaming, without_lone_files
 from tcalc.diagnose.sources import Source
 from tcalc.errors import TcalcError, printable
@@ -15,6 +16,9 @@ from tcalc.session import Session
 
 JUMP = 100
 """The growth of the relative L2 error that no ordinary layer causes."""
+_LEAST_JUMP, _BEYOND_ROUNDING = 3, 0.02
+"""A half type has no room for that: a smaller growth will do if it ends in an error that rounding seldom gathers."""
+MATCHES = ("names", "values")
 
 
 class Diff(NamedTuple):
@@ -25,13 +29,20 @@ class Diff(NamedTuple):
     first: Comparison | None
     """The first that differs. A missing tensor counts only if no other differs."""
     jump: Comparison | None
-    """The first whose error is `JUMP` times both its epsilon and every error before it."""
+    """The one whose error is the largest multiple of its epsilon and of every error before it."""
+    growth: float
+    """That multiple."""
     patterns: tuple[str, str] | None
     """Arguments that might pair the tensors, where most have no partner."""
 
     @property
     def equal(self) -> bool:
         return not self.unread and self.first is None
+
+    @property
+    def is_sudden(self) -> bool:
+        """Whether the jump is more than rounding makes."""
+        return _is_sudden(self.jump, self.growth)
 
 
 def diff(
@@ -43,12 +54,17 @@ def diff(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Diff:
     """Without `on_unreadable`, a tensor that cannot be read is an error."""
-    for name, tolerance in zip(("rtol", "atol", "max_l2"), criteria, strict=False):
+    for name, tolerance in zip(("rtol", "atol", "max_l2"), criteria[:3], strict=True):
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise TcalcError(f"a tolerance must be finite and not negative, and {name} is {tolerance}")
+    if criteria.match not in MATCHES:
+        raise TcalcError(f"match must be one of {', '.join(MATCHES)}, not {criteria.match!r}")
     if "container" in (got.kind, ref.kind):
         got, ref = got.as_checkpoint(), ref.as_checkpoint()
-    pairs = without_lone_files(paired(got, ref), session.notify)
+    pairs = paired(got, ref)
+    if criteria.match == "values":
+        pairs, criteria = matched(pairs, got, ref), criteria._replace(squeeze=True)
+    pairs = without_lone_files(pairs, session.notify)
     results, excused = [], 0
     for done, pair in enumerate(pairs, 1):
         try:
@@ -64,8 +80,8 @@ def diff(
         on_progress(done, len(pairs))
     if not ref.is_ordered:
         results.sort(key=lambda result: natural_key(result.name))
-    jump, before = _jump(results)
-    if jump and jump.status == "different" and not jump.hints and before and criteria.rtol is None:
+    jump, growth, before = _jump(results)
+    if jump and jump.status == "different" and not jump.hints and before and criteria.rtol is None and growth >= JUMP:
         # What came in was already a little off, which would hide any mistake that holds only up to that.
         pair = next(pair for pair in pairs if pair.name == jump.name and pair.got and pair.ref)
         loose = _compare(session, pair, criteria._replace(rtol=10 * before, max_l2=None))
@@ -75,7 +91,8 @@ def diff(
     first = min(failed, key=lambda result: result.status == "missing", default=None)
     if not failed and results and not any(result.ref and math.prod(result.ref.shape) for result in results):
         session.notify("there are no elements, so only shapes were compared")
-    return Diff(results, ref.is_ordered, len(pairs) - len(results) - excused, first, jump, renaming(got, ref, results))
+    patterns = renaming(got, ref, results) if criteria.match == "names" else None
+    return Diff(results, ref.is_ordered, len(pairs) - len(results) - excused, first, jump, growth, patterns)
 
 
 def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:
@@ -84,14 +101,22 @@ def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:
     else:
         got, ref = (type_of(entry.open()) if entry else None for entry in (pair.got, pair.ref))
         result = Comparison(pair.name, got, ref)
-    return result._replace(ref_name=pair.ref.name if pair.ref else None)
+    return result._replace(got_name=pair.got and pair.got.name, ref_name=pair.ref and pair.ref.name)
 
 
-def _jump(results: Sequence[Comparison]) -> tuple[Comparison | None, float]:
-    """Also the largest error before it."""
+def _jump(results: Sequence[Comparison]) -> tuple[Comparison | None, float, float]:
+    """Also its growth, and the largest error before it. Where a tensor matches, only a sudden growth counts."""
+    found: tuple[Comparison | None, float, float] = (None, 0.0, 0.0)
     before = 0.0
     for result in results:
-        if (error := result.rel_l2) and error >= JUMP * max(before, result.epsilon):
-            return result, before
-        before = max(before, error or 0.0)
-    return None, 0.0
+        # Nothing is further off than all wrong. A NaN that an earlier fault leads to must not outdo that fault.
+        if error := min(result.rel_l2 or 0.0, 1.0):
+            growth = error / floor if (floor := max(before, result.epsilon)) else math.inf
+            if growth > found[1] and (result.status != "ok" or _is_sudden(result, growth)):
+                found = result, growth, before
+            before = max(before, error)
+    return found
+
+
+def _is_sudden(result: Comparison | None, growth: float) -> bool:
+    return bool(result and (growth >= JUMP or (growth >= _LEAST_JUMP and (result.rel_l2 or 0) > _BEYOND_ROUNDING)))

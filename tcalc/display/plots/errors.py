@@ -27,7 +27,7 @@ def figure_of_diff(session: Session, found: Diff) -> Figure | None:
     """None if no two tensors could be compared."""
     measured = [result for result in found.comparisons if result.distance]
     if len(measured) > 1:
-        figure = _along(measured, found.jump if found.first else None)
+        figure = _along(measured, found.jump if found.first and found.is_sudden else None)
         return figure._replace(
             remarks=[*figure.remarks, *["in the order of their names"] * (not found.in_execution_order)]
         )

@@ -38,7 +38,12 @@ def diff_records(found: Diff) -> list[dict[str, Any]]:
 
 def _record(result: Comparison) -> dict[str, Any]:
     rtol, atol = result.tolerance or (None, None)
-    return comparison_record(result) | {"rtol": rtol, "atol": atol, "ref_name": result.ref_name}
+    return comparison_record(result) | {
+        "rtol": rtol,
+        "atol": atol,
+        "ref_name": result.ref_name,
+        "got_name": result.got_name,
+    }
 
 
 def diff_totals(found: Diff) -> dict[str, Any]:
@@ -67,7 +72,7 @@ def write_diff(page: Page, found: Diff) -> None:
     if conclusions := list(_conclusions(page, found)):
         write_labelled(page, [((label, "faint"), text) for label, text in conclusions])
     # The row of a missing tensor, or of another shape, already says all that is known.
-    detailed = found.jump or next((result for result in failed if result.distance), None)
+    detailed = found.jump if found.is_sudden else next((result for result in failed if result.distance), None)
     if detailed:
         page.line()
         _write_one(page, detailed)
@@ -83,32 +88,29 @@ def _conclusions(page: Page, found: Diff) -> Iterator[tuple[str, Words]]:
     results, jump = found.comparisons, found.jump
     measured = [result for result in results if result.rel_l2 is not None]
     errors = [result.rel_l2 or 0.0 for result in measured]
-    if jump:
+    if jump and found.is_sudden:
         before = errors[: next(at for at, result in enumerate(measured) if result is jump)]
         earlier = f", from at most {page.number(max(before), 2)} before it" if before else ""
         yield "look at", f"{jump.name}, where the relative error jumps to {page.number(jump.rel_l2, 2)}{earlier}"
     elif any(result.status == "different" for result in measured) and max(errors) < math.inf:
-        yield "no jump", _gradual_growth(page, measured, errors)
+        yield "no jump", _gradual_growth(page, found, measured, max(errors))
     if not found.in_execution_order and len(measured) > 1 and any(result.status != "ok" for result in measured):
         remedy = "save ref in the order of the layers, as np.savez, torch.save and tcalc.record do"
         yield "note", f"ref is sorted by name, so the order of execution is unknown: {remedy}"
     if found.patterns:
         yield "hint", f"most names have no partner. Patterns can pair them: tcalc diff {shlex.join(found.patterns)}"
+        yield "hint", "--match values pairs tensors without their names"
     if any(_differs_in_ones(result) for result in results):
         yield "hint", _SQUEEZE
 
 
-def _gradual_growth(page: Page, results: Sequence[Comparison], errors: Sequence[float]) -> str:
-    text = f"the relative error reaches {page.number(max(errors), 2)}"
-    epsilon = max(result.epsilon for result in results)
-    before = itertools.accumulate(errors, max, initial=epsilon or math.inf)
-    growth, at = max((error / most, at) for at, (error, most) in enumerate(zip(errors, before, strict=False)))
-    where = f"It grows most at {results[at].name}, {growth:.0f} times"
-    if not any(errors[:at]):
-        where = f"It begins at {results[at].name}, with {growth:.0f} times the dtype's epsilon"
-    if max(errors) > min(1000 * epsilon, 0.05):
-        return text + (f". {where}" if growth >= 2 else "")
-    return f"{text}, which rounding can gather. To accept that, give --max-l2 {_rounded_up(max(errors)):g}"
+def _gradual_growth(page: Page, found: Diff, results: Sequence[Comparison], largest: float) -> str:
+    text = f"the relative error reaches {page.number(largest, 2)}"
+    if largest <= min(1000 * max(result.epsilon for result in results), 0.05):
+        return f"{text}, which rounding can gather. To accept that, give --max-l2 {_rounded_up(largest):g}"
+    if not found.jump or found.growth < 2:
+        return text
+    return f"{text}. It grows most at {found.jump.name}, {found.growth:.0f} times"
 
 
 def _differs_in_ones(result: Comparison) -> bool:
@@ -148,8 +150,12 @@ def _worth_a_row(found: Diff) -> set[int]:
 
 
 def _row(page: Page, result: Comparison, found: Diff) -> list[Words]:
-    marks = {"first to diverge": found.first, "the error jumps": found.jump if found.first else None}
+    marks = {
+        "first to diverge": found.first,
+        "the error jumps": found.jump if found.first and found.is_sudden else None,
+    }
     remarks = [f"<- {', '.join(own)}"] if (own := [mark for mark, at in marks.items() if at is result]) else []
+    remarks += [f"got's {result.got_name}"] if result.got_name not in (None, result.name) else []
     figures: Sequence[Words] = [""] * 5
     if distance := result.distance:
         largest, _, steps = _largest_errors(page, distance)
@@ -178,6 +184,7 @@ def _write_one(page: Page, result: Comparison) -> None:
     if result.distance and result.tolerance:
         rtol, atol = (page.number(number, 3) for number in result.tolerance)
         limit = f"rtol {rtol}, atol {atol}" if result.max_l2 is None else f"rel_l2 {page.number(result.max_l2, 3)}"
+        limit += "".join(f", and the error of {name}" for name in dict.fromkeys(result.quantised))
         overall = f"rel_l2 {page.number(result.rel_l2, 3)}, cosine {_cosine(result.distance)}"
         facts += [("tolerance", limit), ("error", overall), *_error_facts(page, result, result.distance)]
         facts += _passing(result, result.distance)

@@ -1,0 +1,113 @@
+"""The verdict on one call of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from tcalc.api.checking.judge import Test
+from tcalc.api.checking.runs import Call
+from tcalc.api.locate.calls import ModuleCall, is_same
+from tcalc.api.locate.replays import OUT, Rehearsal, Replay, Side, text_of
+from tcalc.api.locate.state import is_in_cache, state_kept, tensors_by_path
+from tcalc.diagnose.check.findings import VERDICTS, Verdicts
+from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.errors import TcalcError
+
+
+class Judged(NamedTuple):
+    verdict: str
+    """One of `check`'s, or `inherited` above a wrong module, or `unjudged` for one that is left to its parent."""
+    verdicts: Verdicts = Verdicts([])
+    remark: str = ""
+    overwritten: Sequence[str] = ()
+    """The arguments that it changes, and its namesake does not."""
+
+
+class ModuleJudge:
+    def __init__(self, test: Test) -> None:
+        theirs = dict(test.reference.named_parameters(remove_duplicate=False))
+        pairs = [(x, theirs[name]) for name, x in test.kernel.named_parameters() if name in theirs]
+        devices = {mine.device: other.device for mine, other in pairs}
+        dtypes = {a.dtype: b.dtype for a, b in pairs if a.is_floating_point() and 1 < a.itemsize < b.itemsize}
+
+        def converted(x: Any) -> Any:
+            return x.to(devices.get(x.device, x.device), dtypes.get(x.dtype, x.dtype), copy=True)
+
+        self._model, self._reference = Side(test.kernel), Side(test.reference, converted)
+        self._is_strict = bool(test.allowance.compute)
+        # Widening the inputs for the reference must not oblige the model to work that wide.
+        narrow = next((Allowance.named(str(dtype).removeprefix("torch.")).compute for dtype in dtypes), None)
+        self._test = test._replace(allowance=test.allowance._replace(compute=test.allowance.compute or narrow))
+
+    def judged(self, recorded: ModuleCall, stubbed: Sequence[ModuleCall]) -> Judged:
+        try:
+            return self._judged(recorded, Replay(self._model.root, recorded, stubbed))
+        except Exception as error:  # such as a namesake that takes other arguments
+            return Judged("unjudged", remark=getattr(error, "message", "") or f"{type(error).__name__}: {error}")
+
+    def _judged(self, recorded: ModuleCall, replay: Replay) -> Judged:
+        got, expected = (
+            replay.rehearsal(side, backward=self._test.backward) for side in (self._model, self._reference)
+        )
+        if recorded.name and not _repeats(got, recorded):
+            raise TcalcError("by itself, it does not give what it gave inside the model")
+        plain = {text_of(path) for path in tensors_by_path(replay.arguments) if not is_in_cache(path)}
+        overwritten = [name for name in got.written if name in plain and name not in expected.written]
+        mine, theirs = got.written | got.results, expected.written | expected.results
+        names = _compared({name: x for name, x in mine.items() if name not in overwritten}, theirs)
+        is_identical = _agree(mine, theirs, names) and _agree(got.gradients, expected.gradients, expected.gradients)
+        if not names or (is_identical and not self._is_strict):
+            return Judged("rounding", overwritten=overwritten)
+        like = {name: (theirs | mine)[name] for name in names}
+
+        def picked(tensors: Mapping[str, Any]) -> dict[str, Any]:
+            # What one side forgot to put in a cache has the wrong shape.
+            return {name: _as(tensors.get(name, x.new_zeros(0)), x) for name, x in like.items()}
+
+        def picked_from_model(tensors: Mapping[str, Any]) -> dict[str, Any]:
+            # A result that is cut off from its inputs gives them gradients of zero.
+            return {
+                name: x.detach().requires_grad_() if x.is_floating_point() and not x.requires_grad else x
+                for name, x in picked(tensors).items()
+            }
+
+        kernel, reference = replay.function(self._model, picked_from_model), replay.function(self._reference, picked)
+        test = self._test._replace(kernel=kernel, reference=reference, backward=bool(expected.gradients))
+        with state_kept(*(side.root.get_submodule(recorded.name) for side in (self._model, self._reference))):
+            verdicts = test._replace(scratch=list(replay.inputs)).verdicts(Call((), replay.inputs))
+        verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
+        return Judged(verdict, verdicts._replace(findings=verdicts.failures), overwritten=overwritten)
+
+
+def _repeats(rehearsal: Rehearsal, recorded: ModuleCall) -> bool:
+    """It does not if it depends on state that its parent sets, on autocast, or on chance."""
+
+    def is_near(new: Any, old: Any) -> bool:
+        if is_same(new, old) or new.shape != old.shape or not old.is_floating_point():
+            return is_same(new, old)
+        a, b = (x.detach().double().nan_to_num(0, 0, 0) for x in (new, old))
+        return bool((a - b).norm() <= 16 * torch.finfo(old.dtype).eps * b.norm())
+
+    outputs = tensors_by_path(recorded.output).items()
+    pairs = [(rehearsal.results.get(text_of((OUT, *path))), x) for path, x in outputs if not is_in_cache(path)]
+    return all(new is not None and is_near(new, old) for new, old in pairs)
+
+
+def _compared(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    """All but the outputs that only one side gives, such as the weights of an attention."""
+    outputs = {name for name in {*mine, *theirs} if name.partition(".")[0] == OUT}
+    if outputs and not outputs & {*mine} & {*theirs}:
+        raise TcalcError("its namesake gives its results in another form")
+    return [name for name in {**theirs, **mine} if name not in outputs or (name in mine and name in theirs)]
+
+
+def _agree(mine: Mapping[str, Any], theirs: Mapping[str, Any], names: Collection[str]) -> bool:
+    return all(name in mine and name in theirs and is_same(mine[name], theirs[name]) for name in names)
+
+
+def _as(x: Any, like: Any) -> Any:
+    is_narrowed = x.is_floating_point() and like.is_floating_point() and like.itemsize < x.itemsize
+    return x.to(like.device, like.dtype if is_narrowed else x.dtype)
