@@ -24,7 +24,8 @@ def located(test: Test, call: Call) -> Report:
             raise DTypeError(f"the {role} must be a torch.nn.Module, not {type(given).__name__}", hint=hint)
     theirs = dict(test.reference.named_modules(remove_duplicate=False))
     names = [name for name, _ in test.kernel.named_modules() if name in theirs]
-    calls, tree = calls_of(test.kernel, names, call, backward=test.backward), _Tree(ModuleJudge(test))
+    calls = calls_of(test.kernel, names, call, backward=test.backward)
+    tree = _Tree(ModuleJudge(test, call, calls))
     with Bar(items=len(calls)) as bar, warnings.catch_warnings(action="ignore"):
         for done, each in enumerate(calls):
             bar.update(done / len(calls), done)

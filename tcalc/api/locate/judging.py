@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +12,9 @@ import torch
 
 from tcalc.api.checking.judge import Test
 from tcalc.api.checking.runs import Call
-from tcalc.api.locate.calls import ModuleCall, is_same
+from tcalc.api.locate.calls import ModuleCall, calls_of, is_same
 from tcalc.api.locate.replays import OUT, Rehearsal, Replay, Side, text_of
-from tcalc.api.locate.state import is_in_cache, state_kept, tensors_by_path
+from tcalc.api.locate.state import is_in_cache, rebuilt, state_kept, tensors_by_path
 from tcalc.diagnose.check.findings import VERDICTS, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.errors import TcalcError
@@ -27,7 +30,10 @@ class Judged(NamedTuple):
 
 
 class ModuleJudge:
-    def __init__(self, test: Test) -> None:
+    def __init__(self, test: Test, call: Call, calls: Sequence[ModuleCall]) -> None:
+        self._call, self._calls = call, calls
+        self._conventions: set[str] = set()
+        """Keywords that the two sides are seen to fill in different ways, to the same effect."""
         theirs = dict(test.reference.named_parameters(remove_duplicate=False))
         pairs = [(x, theirs[name]) for name, x in test.kernel.named_parameters() if name in theirs]
         devices = {mine.device: other.device for mine, other in pairs}
@@ -43,15 +49,39 @@ class ModuleJudge:
         self._test = test._replace(allowance=test.allowance._replace(compute=test.allowance.compute or narrow))
 
     def judged(self, recorded: ModuleCall, stubbed: Sequence[ModuleCall]) -> Judged:
+        """A fused attention may be given no mask where a plain one needs it. So the namesake may have its own."""
+        known = self._own_keywords(recorded) if self._conventions else {}
+        first = self._attempt(recorded, stubbed, {name: known[name] for name in self._conventions & known.keys()})
+        if first.verdict == "rounding" or (keywords := self._own_keywords(recorded)).keys() <= self._conventions:
+            return first
+        if (second := self._attempt(recorded, stubbed, keywords)).verdict == "rounding":
+            self._conventions.update(keywords)
+        return first if second.verdict == "unjudged" else second
+
+    def _own_keywords(self, recorded: ModuleCall) -> dict[str, Any]:
+        """The tensors that the namesake gets in the reference's own run, where the model's are of another kind."""
+        twin, mine = self._twins.get(recorded), recorded.call.kwargs
+        theirs = {name: x for name, x in (twin.call.kwargs if twin else {}).items() if torch.is_tensor(x)}
+        return {name: x.detach() for name, x in theirs.items() if _kind(x) != _kind(mine.get(name))}
+
+    @functools.cached_property
+    def _twins(self) -> dict[ModuleCall, ModuleCall]:
+        side, waiting = self._reference, defaultdict(list)
+        with contextlib.suppress(Exception):  # then each namesake is only given what the model's module got
+            call = rebuilt(self._call, lambda path, x: side.convert(x))
+            for twin in calls_of(side.root, {each.name for each in self._calls}, call, backward=False):
+                waiting[twin.name].append(twin)
+        return {each: waiting[each.name].pop(0) for each in self._calls if waiting[each.name]}
+
+    def _attempt(self, recorded: ModuleCall, stubbed: Sequence[ModuleCall], keywords: Mapping[str, Any]) -> Judged:
         try:
-            return self._judged(recorded, Replay(self._model.root, recorded, stubbed))
+            replay = Replay(self._model.root, recorded, stubbed, self._conventions)
+            return self._judged(recorded, replay, self._reference._replace(keywords=keywords))
         except Exception as error:  # such as a namesake that takes other arguments
             return Judged("unjudged", remark=getattr(error, "message", "") or f"{type(error).__name__}: {error}")
 
-    def _judged(self, recorded: ModuleCall, replay: Replay) -> Judged:
-        got, expected = (
-            replay.rehearsal(side, backward=self._test.backward) for side in (self._model, self._reference)
-        )
+    def _judged(self, recorded: ModuleCall, replay: Replay, namesake: Side) -> Judged:
+        got, expected = (replay.rehearsal(side, backward=self._test.backward) for side in (self._model, namesake))
         if recorded.name and not _repeats(got, recorded):
             raise TcalcError("by itself, it does not give what it gave inside the model")
         plain = {text_of(path) for path in tensors_by_path(replay.arguments) if not is_in_cache(path)}
@@ -74,12 +104,16 @@ class ModuleJudge:
                 for name, x in picked(tensors).items()
             }
 
-        kernel, reference = replay.function(self._model, picked_from_model), replay.function(self._reference, picked)
+        kernel, reference = replay.function(self._model, picked_from_model), replay.function(namesake, picked)
         test = self._test._replace(kernel=kernel, reference=reference, backward=bool(expected.gradients))
         with state_kept(*(side.root.get_submodule(recorded.name) for side in (self._model, self._reference))):
             verdicts = test._replace(scratch=list(replay.inputs)).verdicts(Call((), replay.inputs))
         verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
         return Judged(verdict, verdicts._replace(findings=verdicts.failures), overwritten=overwritten)
+
+
+def _kind(given: Any) -> object:
+    return torch.is_tensor(given) and (given.ndim, given.is_floating_point())
 
 
 def _repeats(rehearsal: Rehearsal, recorded: ModuleCall) -> bool:

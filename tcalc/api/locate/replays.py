@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import types
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class Side(NamedTuple):
     root: Any
     convert: Callable[[Any], Any] = lambda x: x
     """From one of the model's tensors to what this side takes."""
+    keywords: Mapping[str, Any] = {}
+    """In place of the model's."""
 
 
 class Rehearsal(NamedTuple):
@@ -42,7 +44,11 @@ class Replay:
     That leaves the module's own steps, with no rounding from below to hide a fault, and without the cost of the rest.
     """
 
-    def __init__(self, model: Any, recorded: ModuleCall, stubbed: Sequence[ModuleCall]) -> None:
+    def __init__(
+        self, model: Any, recorded: ModuleCall, stubbed: Sequence[ModuleCall], ignored: Collection[str]
+    ) -> None:
+        """The children's keywords that are `ignored` are no results."""
+        self._ignored = ignored
         self._name, (args, kwargs) = recorded.name, recorded.call
         self._positional = parameter_names(model.get_submodule(recorded.name), len(args))
         self._stubbed: dict[str, ModuleCall] = {}
@@ -85,7 +91,7 @@ class Replay:
 
     def _run(self, side: Side, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         arguments, outputs = given = rebuilt(self._given, lambda path, x: side.convert(inputs[self._name_at[path]]))
-        kwargs = {name: x for name, x in arguments.items() if name not in self._positional}
+        kwargs = {name: x for name, x in arguments.items() if name not in self._positional} | {**side.keywords}
         with self._stubs(side.root, outputs) as results:
             output = side.root.get_submodule(self._name)(*(arguments[name] for name in self._positional), **kwargs)
         cached = {id(x) for path, x in tensors_by_path(given).items() if is_in_cache(path)}
@@ -103,7 +109,7 @@ class Replay:
             if label is None or _settings(Call(args, kwargs)) != _settings(waiting.pop(label).call):
                 raise TcalcError(f"the two sides call {name} differently")
             for path, x in tensors_by_path(dict(enumerate(args)) | kwargs).items():
-                if not is_in_cache(path):
+                if not is_in_cache(path) and path[0] not in self._ignored:
                     handed[f"argument {text_of(path)} of {label}"] = x.clone()
             return outputs[label]
 

@@ -7,7 +7,7 @@ algorithm lose more digits than those do. So a failure must also be one that a u
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +35,8 @@ def size_of(tensor: Any) -> float:
 
 
 class Scales(NamedTuple):
-    growth: float
-    """The product of how much larger each input is than in the example."""
+    ratios: Sequence[float]
+    """How many times larger each input is than in the example."""
     usual: Mapping[str, float]
     """The size of each gradient in the example."""
 
@@ -75,10 +75,11 @@ def is_clear(finding: Finding, case: Case) -> bool:
 
 
 def _is_visible(finding: Finding, size: float, scales: Scales) -> bool:
-    distance, stored = finding.comparison.distance, finding.stored
-    if not (distance and stored) or distance.not_finite:
+    if not (distance := finding.comparison.distance) or not (stored := finding.stored):
         return True
-    # Half the digits, and what the last place of a large input is worth.
-    share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + 8 * stored.wide.epsilon * scales.growth
+    # What the last place of a product of two large inputs is worth, where that goes on into an exponential.
+    sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(scales.ratios)[-2:])
+    share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity
     # A gradient that vanishes, as behind a softmax of one element, is often a difference of terms of the usual size.
-    return distance.max_abs > share * max(size, scales.usual.get(finding.comparison.name, 0.0) * scales.growth)
+    usual = scales.usual.get(finding.comparison.name, 0.0) * math.prod(scales.ratios)
+    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > share * max(size, usual))

@@ -97,7 +97,9 @@ class StressReport(Report):
         words = {"skipped": "showed nothing"}
         tally = ", ".join(f"{count:,} {words.get(status, status)}" for status, count in self._counts.items() if count)
         total = sum(self._counts.values())
-        conclusion: list[Words] = [] if self._found else [("nothing found", "good") if self else ("nothing shown", "warning"), ": "]
+        conclusion: list[Words] = (
+            [] if self._found else [("nothing found", "good") if self else ("nothing shown", "warning"), ": "]
+        )
         page.line(*conclusion, f"of {total:,} {plural('case', total)}, {tally}")
         facts = [
             (f"refused {each['count']:,}", f"{shorten(each['error'], 160)}, as for {each['first']}")

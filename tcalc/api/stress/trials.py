@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dis
 import hashlib
-import math
 import textwrap
 import time
 import traceback
@@ -146,8 +145,8 @@ class Trials:
         if not (own := judge.like(run)) or verdicts_on(own).failures:
             return Outcome("skipped")
         pairs = zip(self.example.inputs, tensors_of(call), strict=False)
-        growth = math.prod(size_of(new) / (size_of(x.tensor) or 1) or 1 for x, new in pairs if x.kind == "float")
-        counts = is_fault(case, run, own, Scales(growth, self._usual), lambda m: verdicts_on(run, m) if m else verdicts)
+        ratios = [size_of(new) / (size_of(x.tensor) or 1) or 1 for x, new in pairs if x.kind == "float"]
+        counts = is_fault(case, run, own, Scales(ratios, self._usual), lambda m: verdicts_on(run, m) if m else verdicts)
         return Outcome("failed" if counts else "skipped", verdicts)
 
 
