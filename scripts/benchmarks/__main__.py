@@ -20,6 +20,7 @@ _MODULES = {
     "processes.growth": "programs, containers and batches of ten times the size",
     "processes.diff": "tcalc diff",
     "verdicts": "how often tcalc check is right, beside allclose",
+    "stress": "what tcalc.stress finds in faulty kernels, and in honest ones",
     "processes.repl": "the prompt",
 }
 PARTS = {module.rpartition(".")[2]: module for module in _MODULES}

@@ -18,7 +18,7 @@ from tcalc.diagnose.check import breaches, masks, verdict
 from tcalc.diagnose.check.checker import LARGEST_SHORTCUT, Inquiry
 from tcalc.diagnose.check.findings import Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
-from tcalc.dtypes import BOOL
+from tcalc.dtypes import BOOL, Shape
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
@@ -95,6 +95,11 @@ class Judge:
     def __init__(self, graph: Graph, reference: Any, call: Call, names: Sequence[str]) -> None:
         """`names` has one for each tensor in the call."""
         self._graph, self._reference, self._call, self.names = graph, reference, call, names
+
+    @property
+    def shape(self) -> Shape:
+        """That of the reference's first result."""
+        return self._graph.targets.forward[0].shape
 
     @property
     def work(self) -> int:

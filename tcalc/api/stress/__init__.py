@@ -67,7 +67,7 @@ def _find_dimensions(trials: Trials) -> None:
     pinned = {length for mask in tensors_of(trials.test.where) for length in mask.shape if length > 1}
 
     def runs(axes: Sequence[Axis]) -> bool:
-        return trials.reference_takes(Case(()), dict.fromkeys(axes, (2, 1)))
+        return trials.result_shape(Case(()), dict.fromkeys(axes, (2, 1))) is not None
 
     example.dimensions = list(map(example.described, dimensions_of(example.free_axes(pinned), runs)))
 

@@ -51,7 +51,9 @@ def essence(trials: Trials, case: Case, home: Case) -> tuple[Case, Cause]:
     """The case as near to `home` as it still fails, and how it then differs."""
     while plainer := next((each for each in _plainer(case, home) if trials.fails(each)), None):
         case = plainer
-    moved = [at for at, length in enumerate(case.lengths) if length != home.lengths[at]]
+    moved = [at for at, length in enumerate(home.lengths) if case.lengths[at] != length]
+    # Beside a very long axis, another is short only to save work.
+    moved = [at for at in moved if trials.outcome(case.resized(at, home.lengths[at])).work <= trials.most_work]
     return case, Cause(case.steps, {at: _rule(trials, case, at, home) for at in moved})
 
 
@@ -108,6 +110,10 @@ def _rule(trials: Trials, case: Case, at: int, home: Case) -> Rule:
         rule = _threshold(trials, case, at, min(passing), failing[-1])
     else:
         rule = _pattern(failing, passing)
+    if set(passing) == {home.lengths[at]} and min(failing) < passing[0] < max(failing):
+        rule = _relative(trials, case, at, passing[0], "not as long as", bool) or Rule(
+            f"not {passing[0]:,} long", passing[0].__ne__
+        )
     text = f"a {dimension.text} that is {rule.text}" + (f" (in {dimension.owner})" if dimension.owner else "")
     return rule._replace(text=text)
 
@@ -119,18 +125,27 @@ def _threshold(trials: Trials, case: Case, at: int, good: int, bad: int) -> Rule
             between = good + sign if turn == 0 else bad - sign if turn == 1 else (good + bad) // 2
             good, bad = (good, between) if trials.fails(case.resized(at, between)) else (between, bad)
     edge = case.resized(at, bad)
-    for other, dimension in enumerate(trials.example.dimensions):
-        if other != at and case.lengths[other] == good and not trials.fails(edge.resized(other, bad)):
-            owner = f" of {dimension.owner}" if dimension.owner else ""
-            return Rule(f"{way} than the {dimension.text}{owner}", lambda excess: sign * excess > 0, other)
+    if relative := _relative(trials, edge, at, good, f"{way} than", lambda excess: sign * excess > 0):
+        return relative
     # Where a failure also takes luck with the values, it sets in gradually.
     is_sharp = abs(bad - good) == 1 and all(trials.fails(edge._replace(seed=seed)) for seed in range(3))
     text = "1 long" if (good, bad) == (2, 1) else f"{way} than {good:,}" if is_sharp else f"{way} than about {good:,}"
     return Rule(text, lambda n: sign * (n - good) > 0)
 
 
+def _relative(trials: Trials, case: Case, at: int, limit: int, words: str, holds: Callable[[int], bool]) -> Rule | None:
+    """If the limit is the length of another axis, and moves with that."""
+    for other, dimension in enumerate(trials.example.dimensions):
+        moved = case.resized(other, case.lengths[at])
+        if other != at and case.lengths[other] == limit and trials.outcome(moved).status == "passed":
+            return Rule(
+                f"{words} the {dimension.text}" + (f" of {dimension.owner}" if dimension.owner else ""), holds, other
+            )
+    return None
+
+
 def _pattern(failing: list[int], passing: list[int]) -> Rule:
-    """Below the first failure, a kernel may have a path of its own."""
+    """For short axes, a kernel may have a path of its own."""
 
     def by_remainder(text: str, holds: Callable[[int], bool]) -> list[Rule]:
         def rule(block: int) -> Rule:
@@ -139,7 +154,6 @@ def _pattern(failing: list[int], passing: list[int]) -> Rule:
         return [rule(2**power) for power in range(1, 13)]
 
     rules = [
-        *([Rule(f"not {passing[0]:,} long", passing[0].__ne__)] if len(passing) == 1 else []),
         *by_remainder("no multiple of", bool),
         Rule("no power of two", lambda n: n.bit_count() != 1),
         *by_remainder("a multiple of", (0).__eq__),
@@ -148,4 +162,8 @@ def _pattern(failing: list[int], passing: list[int]) -> Rule:
     later = [n for n in passing if n > failing[0]]
     listed = ", ".join(f"{n:,}" for n in failing[:4]) + (", ..." if len(failing) > 4 else "")
     fitting = (rule for rule in rules if all(map(rule.holds, failing)) and not any(map(rule.holds, later)))
-    return next(fitting, Rule(f"of length {listed}", failing.__contains__))
+    rule = next(fitting, Rule(f"of length {listed}", failing.__contains__))
+    if not any(map(rule.holds, passing)):
+        return rule
+    limit = max(n for n in passing if n < failing[0])
+    return Rule(f"{rule.text} and longer than {limit:,}", lambda n: n > limit and rule.holds(n))

@@ -19,11 +19,11 @@ from tcalc.api.tensors import stored_of
 from tcalc.diagnose.check.checker import LARGEST_SHORTCUT
 from tcalc.diagnose.check.findings import Finding, Verdicts
 from tcalc.diagnose.diff.comparison import as_dense
-from tcalc.diagnose.diff.distance import magnitude, root_mean_square
+from tcalc.diagnose.diff.distance import magnitude, root_mean_square, widened
 from tcalc.dtypes import Array, numeric
 
-_MARGIN, _MARGIN_AT_TIES = 3, 20
-"""By how many times an error must pass the limit of `check`. A gradient may be shared among many ties in any way."""
+_MARGIN = 3
+"""By how many times an error must pass the limit of `check`."""
 
 
 def array_of(tensor: Any) -> Array:
@@ -34,26 +34,40 @@ def size_of(tensor: Any) -> float:
     return float(root_mean_square(magnitude(np.atleast_1d(array_of(tensor)))))
 
 
-class Scales(NamedTuple):
-    ratios: Sequence[float]
-    """How many times larger each input is than in the example."""
+class Setting(NamedTuple):
+    case: Case
+    floats: Sequence[tuple[Any, Any]]
+    """Each floating input in the example, and in the case."""
     usual: Mapping[str, float]
     """The size of each gradient in the example."""
 
 
-def is_fault(case: Case, run: Run, own: Run, scales: Scales, verdicts_where: Callable[[Any], Verdicts]) -> bool:
+def is_fault(setting: Setting, run: Run, own: Run, verdicts_where: Callable[[Any], Verdicts]) -> bool:
     """`own` is the reference's run, which has passed. `verdicts_where` judges the kernel's run under masks."""
     got, expected = ({name: array_of(x) for name, x in each.tensors.items()} for each in (run, own))
-    has_nan = case.has(variations.NAN)
-    if not has_nan and any(np.isnan(x).any() for x in expected.values()):
+    if not setting.case.has(variations.NAN) and any(np.isnan(x).any() for x in expected.values()):
         return False  # the reference has no answer, as for the softmax of an empty row
     masks = {name: _telling(got[name], x) for name, x in expected.items() if x.shape == got[name].shape}
-    failures = verdicts_where({name: mask for name, mask in masks.items() if not mask.all()}).failures
-    if not all(np.isfinite(expected[name]).all() for name in run.results if name in expected):
-        failures = [each for each in failures if each.comparison.name in run.results]  # infinities tie
-    return any(
-        is_clear(each, case) and _is_visible(each, size_of(expected[each.comparison.name]), scales) for each in failures
-    )
+    is_finite = all(np.isfinite(expected[name]).all() for name in run.results if name in expected)
+
+    def counts(finding: Finding) -> bool:
+        name = finding.comparison.name
+        if name not in run.results and (
+            not is_finite or _is_shared_among_ties(finding, got[name], expected[name], setting)
+        ):
+            return False
+        return is_clear(finding, setting.case) and _is_visible(finding, size_of(expected[name]), setting)
+
+    return any(map(counts, verdicts_where({name: mask for name, mask in masks.items() if not mask.all()}).failures))
+
+
+def _is_shared_among_ties(finding: Finding, got: Array, expected: Array, setting: Setting) -> bool:
+    """A gradient may go to one of many equal elements, or a part to each. Its total stays the same."""
+    if not (finding.stored and finding.score and "values" in setting.case.families):
+        return False
+    has_ties = any(np.unique(values := array_of(x)).size < 0.95 * values.size for _, x in setting.floats)
+    errors = widened(got) - expected
+    return has_ties and bool(abs(errors.sum()) < max(finding.stored.epsilon, 1e-5) * abs(errors).sum())
 
 
 def _telling(got: Array, expected: Array) -> Array:
@@ -69,17 +83,16 @@ def is_clear(finding: Finding, case: Case) -> bool:
         return not finding.breach and (not finding.score or (finding.comparison.rel_l2 or 0) > LARGEST_SHORTCUT)
     if not (score := finding.score) or not finding.stored:
         return True
-    is_gradient = finding.comparison.name.startswith("grad_")
-    margin = _MARGIN_AT_TIES if is_gradient and "values" in case.families else _MARGIN
-    return score.excess > margin or abs(score.bias) > margin * score.bias_limit
+    return score.excess > _MARGIN or abs(score.bias) > _MARGIN * score.bias_limit
 
 
-def _is_visible(finding: Finding, size: float, scales: Scales) -> bool:
+def _is_visible(finding: Finding, size: float, setting: Setting) -> bool:
     if not (distance := finding.comparison.distance) or not (stored := finding.stored):
         return True
+    ratios = [size_of(new) / (size_of(old) or 1) or 1 for old, new in setting.floats]
     # What the last place of a product of two large inputs is worth, where that goes on into an exponential.
-    sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(scales.ratios)[-2:])
+    sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(ratios)[-2:])
     share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity
     # A gradient that vanishes, as behind a softmax of one element, is often a difference of terms of the usual size.
-    usual = scales.usual.get(finding.comparison.name, 0.0) * math.prod(scales.ratios)
+    usual = setting.usual.get(finding.comparison.name, 0.0) * math.prod(ratios)
     return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > share * max(size, usual))

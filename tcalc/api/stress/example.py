@@ -12,13 +12,13 @@ from tcalc.api.checking.runs import Call, is_tensor, mapped, tensors_of
 from tcalc.api.stress.cases import Case
 from tcalc.api.stress.dimensions import Axis, Dimension
 from tcalc.api.stress.inputs import TORCH, Input, library_of
-from tcalc.api.stress.variations import FEWER_AXES, MORE_AXES
+from tcalc.api.stress.variations import ADDED_AXIS, FEWER_AXES, MORE_AXES
 from tcalc.dtypes import Shape
 
 _RESERVED = {"torch", "np", "jax", "cupy", "tcalc", "abs", "kernel", "reference"}
 _LARGEST_AXIS_NUMBER = 4
 """A whole number up to this is more likely to name an axis than to be its length."""
-_DEFAULT_SIZE, _ADDED_AXIS = 16, 3
+_DEFAULT_SIZE = 16
 
 
 def sizes_of(maker: Callable[..., Any]) -> dict[str, int]:
@@ -89,7 +89,7 @@ class Example:
     def shape_of(self, x: Input, case: Case, scales: Mapping[Axis, tuple[int, int]]) -> Shape:
         shape = tuple(scaled(length, Axis(x.name, at), scales) for at, length in enumerate(x.shape))
         applied = case.applied_to(x.name)
-        return (_ADDED_AXIS, *shape) if MORE_AXES in applied else shape[1:] if FEWER_AXES in applied else shape
+        return (ADDED_AXIS, *shape) if MORE_AXES in applied else shape[1:] if FEWER_AXES in applied else shape
 
     def largest_index(self, x: Input, scales: Mapping[Axis, tuple[int, int]]) -> int:
         """One that is valid for every axis that `x` could index in the example, or give lengths along."""

@@ -26,7 +26,7 @@ class Plan:
         """`seen` gains the outcome of each case before the next is asked for."""
         self._trials, self._example, self._families, self._seen = trials, trials.example, families, seen
         self._random = random.Random(seed)
-        self.home = self._example.case._replace(seed=seed)
+        self.home = self._sized(self._example.case.lengths)
         """What the other cases vary: the example with new values, and smaller if it is large."""
         self._taken: list[list[int]] = []
         """For each dimension, the short and middling lengths that the kernel has passed."""
@@ -79,7 +79,8 @@ class Plan:
             stuck |= set() if self._passed(smaller) else {at}
 
     def _sized(self, lengths: Iterable[int]) -> Case:
-        return Case(tuple(lengths), self._random.randrange(1 << 16))
+        # A low seed may be the user's own, and would draw the example again.
+        return Case(tuple(lengths), self._random.randrange(20_000, 100_000))
 
     def _alone(self, at: int, length: int) -> Case:
         """With one dimension changed. If it grows much, the others are as short as the kernel takes."""
@@ -157,6 +158,9 @@ class Plan:
             yield from self._applied(variation, inputs)
         if len(floats) > 1 and "values" in self._families:  # so that all their products are negative
             yield Step(variations.ABOVE, (floats[0].name,)), Step(variations.BELOW, (floats[1].name,))
+        for variation in () if self._example.maker else variations.INDEX_ENDS:
+            indices = (x for x in self._example.varied if x.kind == "index" and not self._example.is_offsets(x))
+            yield from self._applied(variation, (x for x in indices if x.low >= 0))
         yield from self._applied(variations.IGNORED, filter(self._may_be_ignored, free))
 
     def _may_be_ignored(self, x: Input) -> bool:
@@ -169,7 +173,7 @@ class Plan:
         ):
             return False
         cases = (self.home.plus(Step(each, (x.name,))) for each in (variations.IGNORED, variations.OUT_OF_RANGE))
-        return list(map(self._trials.reference_takes, cases)) == [True, False]
+        return [self._trials.result_shape(case) is not None for case in cases] == [True, False]
 
     def _layouts(self) -> Iterator[tuple[Step, ...]]:
         test, library = self._trials.test, self._example.library
@@ -210,6 +214,10 @@ class Plan:
             [x for x in example.varied if len(x.shape) == rank],
             [x for x in example.varied if x.name in leading],
         )
-        for variation in (variations.MORE_AXES, *([variations.FEWER_AXES] if rank > 1 else [])):
+        usual = self._trials.result_shape(self.home) or ()
+        # Where the axis is no batch to the reference, it takes the other rank only by accident.
+        batches = {variations.MORE_AXES: (variations.ADDED_AXIS, *usual), variations.FEWER_AXES: usual[1:]}
+        for variation, shape in list(batches.items())[: 1 + (rank > 1)]:
             choices = (steps for inputs in batched for steps in self._applied(variation, inputs))
-            yield from itertools.islice((s for s in choices if self._trials.reference_takes(self.home.plus(*s))), 1)
+            fitting = (each for each in choices if self._trials.result_shape(self.home.plus(*each)) in (shape, ()))
+            yield from itertools.islice(fitting, 1)

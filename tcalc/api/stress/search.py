@@ -98,5 +98,5 @@ class Search:
         resized = {case: each for case, each in self.seen.items() if case.lengths != self._example.lengths}
         refused = [(case, each) for case, each in resized.items() if each.status == "refused" and all(case.lengths)]
         if refused and not any(each.status == "passed" or each.is_deliberate for each in resized.values()):
-            case, outcome = refused[0]
-            self.findings["sizes",] = Found(["any shape but the example's"], case._replace(steps=()), outcome)
+            case = refused[0][0]._replace(steps=())
+            self.findings["sizes",] = Found(["any shape but the example's"], case, self._trials.outcome(case))

@@ -17,10 +17,11 @@ from tcalc.api.checking.runs import Call, Run, tensors_of
 from tcalc.api.stress import circumstances, variations
 from tcalc.api.stress.cases import Case, Unfit
 from tcalc.api.stress.dimensions import Axis
-from tcalc.api.stress.evidence import Scales, array_of, is_clear, is_fault, size_of
+from tcalc.api.stress.evidence import Setting, array_of, is_clear, is_fault, size_of
 from tcalc.api.stress.example import Example
 from tcalc.api.stress.recipes import Recipe, name_of
 from tcalc.diagnose.check.findings import Verdicts
+from tcalc.dtypes import Shape
 from tcalc.errors import TcalcError
 
 _REPEATS = 50
@@ -56,10 +57,11 @@ class Trials:
         self.failures: dict[Case, Outcome] = {}
         self.fatality: tuple[Case, Outcome] | None = None
 
-    def reference_takes(self, case: Case, scales: Mapping[Axis, tuple[int, int]] | None = None) -> bool:
+    def result_shape(self, case: Case, scales: Mapping[Axis, tuple[int, int]] | None = None) -> Shape | None:
+        """That of the reference's first result, or None if the reference does not take the case."""
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            return self.test.judging(lambda judge: True, Recipe(self.example, case, scales).call)
-        return False
+            return self.test.judging(lambda judge: judge.shape, Recipe(self.example, case, scales).call)
+        return None
 
     def fails(self, case: Case) -> bool:
         return self.outcome(case).status == "failed"
@@ -85,8 +87,9 @@ class Trials:
                 raise
         if outcome.status != "passed" and (loss := _lost_context(self.example.call)):
             self.fatality = case, (outcome := Outcome("fatal", error=loss, test=text))
+        outcome = outcome._replace(test=text)
         if outcome.status == "failed":
-            self.failures[case] = outcome._replace(test=text)
+            self.failures[case] = outcome
         return outcome
 
     def _test_for(self, case: Case, recipe: Recipe) -> str:
@@ -145,8 +148,8 @@ class Trials:
         if not (own := judge.like(run)) or verdicts_on(own).failures:
             return Outcome("skipped")
         pairs = zip(self.example.inputs, tensors_of(call), strict=False)
-        ratios = [size_of(new) / (size_of(x.tensor) or 1) or 1 for x, new in pairs if x.kind == "float"]
-        counts = is_fault(case, run, own, Scales(ratios, self._usual), lambda m: verdicts_on(run, m) if m else verdicts)
+        setting = Setting(case, [(x.tensor, new) for x, new in pairs if x.kind == "float"], self._usual)
+        counts = is_fault(setting, run, own, lambda masks: verdicts_on(run, masks) if masks else verdicts)
         return Outcome("failed" if counts else "skipped", verdicts)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tcalc.api.stress.cases import Variation
 
+ADDED_AXIS = 3
 MORE_AXES = Variation("sizes", "one more axis")
 FEWER_AXES = Variation("sizes", "one axis fewer")
 WIDENED = Variation("dtypes", "float32 beside a half type")
@@ -18,6 +19,11 @@ ABOVE = Variation("values", "a positive mean", "{x} = {x} + 2")
 BELOW = Variation("values", "a negative mean", "{x} = {x} - 2")
 IGNORED = Variation("values", "the ignored index -100", "{x}[..., ::2] = -100", "index")
 OUT_OF_RANGE = IGNORED._replace(line="{x}[..., ::2] = -99")
+INDEX_ENDS = (
+    Variation("values", "the index 0", "{x} = {x} - {x}.min()", "index"),
+    Variation("values", "the last index", "{x} = {x} - {x}.max() + {high}", "index"),
+)
+"""These keep distinct indices distinct."""
 NAN = Variation("nonfinite", "a NaN", "{x}[(-1,) * {x}.ndim] = {xp}.nan")
 BEYOND_FLOAT16 = Variation("values", "large values", "{x} = {x} / abs({x}).max() * 900000")
 VALUES = (
@@ -35,7 +41,7 @@ VALUES = (
     Variation("values", "an outlier at the start of each row", "{x}[..., 0] = 100 * abs({x}).max()"),
     Variation("values", "repeated indices", "{x} = {x} // 8", "index"),
     Variation("values", "repeated indices", "{x}[...] = {high}", "index"),
-    Variation("values", "only the index 0", "{x}[...] = 0", "index"),
+    Variation("values", "repeated indices", "{x}[...] = 0", "index"),
     Variation("values", "the largest integer throughout", "{x}[...] = {high}", "integer"),
     Variation("values", "the smallest integer throughout", "{x}[...] = {low}", "integer"),
     Variation("values", "an empty row", "{x}[(0,) * ({x}.ndim - 1)] = {low}", "mask"),

@@ -20,7 +20,8 @@ from tcalc.storage import ArrayStore
 _SAMPLE = 2048
 _ALIKE = 0.5
 """A distance. Unrelated tensors are about 1 apart, and one is 0.45 from its double."""
-_RISE = 10
+_RISE, _SIBLINGS = 10, 3
+"""A fault raises the error so many times, in one of the next pairs: a query is followed by a key and a value."""
 
 
 def matched(pairs: Sequence[Pair], got: Source, ref: Source) -> list[Pair]:
@@ -51,12 +52,13 @@ def _by_order(apart: Array, partners: dict[int, int], rows: list[int], columns: 
     found: dict[int, int] = {}
     taken = set(partners.values())
     anchors = [(-1, -1), *sorted(partners.items()), apart.shape]
-    for (above, left), (below, right) in itertools.pairwise(anchors):
+    for gap, ((above, left), (below, right)) in enumerate(itertools.pairwise(anchors)):
         free = [column for column in columns if left < column < right and column not in taken]
         between = [row for row in rows if above < row < below]
         # Where the error is as small afterwards, there was no fault, and a tensor may just have no counterpart.
         before = apart[above, left] if above >= 0 else 0.0
-        has_risen = below == len(apart) or apart[below, right] > _RISE * max(before, 1e-6)
+        after = max((apart[anchor] for anchor in anchors[gap + 1 : -1][:_SIBLINGS]), default=np.inf)
+        has_risen = after > _RISE * max(before, 1e-6)
         for at, row in enumerate(between):
             fitting = [column for column in free if apart[row, column] < np.inf and column not in taken]
             rivals = [other for other in between[at:] if fitting and apart[other, fitting[0]] < np.inf]

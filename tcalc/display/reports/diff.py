@@ -29,6 +29,7 @@ DIFF_COLUMNS = (*COLUMNS, "rtol", "atol", "rel_l2", "cosine", "ref_name")
 _TITLES = ("name", "status", "rel_l2", "cosine", "mismatched", "max abs", "max ulp", "")
 _SQUEEZE = "shapes differ only in axes of length 1, which --squeeze ignores"
 _ALL_ROWS, _ROWS_BEFORE, _ROWS_AFTER, _ROWS_OF_A_KIND = 40, 5, 8, 4
+_NAMES_LISTED = 8
 
 
 def diff_records(found: Diff) -> list[dict[str, Any]]:
@@ -97,6 +98,10 @@ def _conclusions(page: Page, found: Diff) -> Iterator[tuple[str, Words]]:
     if not found.in_execution_order and len(measured) > 1 and any(result.status != "ok" for result in measured):
         remedy = "save ref in the order of the layers, as np.savez, torch.save and tcalc.record do"
         yield "note", f"ref is sorted by name, so the order of execution is unknown: {remedy}"
+    for side, other in (("ref", "got"), ("got", "ref")) if len(results) > _ALL_ROWS else ():
+        if lone := [result.name for result in results if not getattr(result, other)]:
+            more = f" and {len(lone) - _NAMES_LISTED:,} more" if len(lone) > _NAMES_LISTED else ""
+            yield f"only in {side}", ", ".join(lone[:_NAMES_LISTED]) + more
     if found.patterns:
         yield "hint", f"most names have no partner. Patterns can pair them: tcalc diff {shlex.join(found.patterns)}"
         yield "hint", "--match values pairs tensors without their names"
@@ -131,7 +136,8 @@ def _rows(page: Page, found: Diff) -> Iterator[list[Words]]:
             yield from (_row(page, result, found) for result in run)
             continue
         errors, failed = [r.rel_l2 for r in run if r.rel_l2 is not None], sum(r.status != "ok" for r in run)
-        cells = [f"... {len(run):,} more", f"{failed:,} differ" if failed else "ok"]
+        status = "missing" if all(r.status == "missing" for r in run) else f"{failed:,} differ" if failed else "ok"
+        cells = [f"... {len(run):,} more", status]
         cells += ["<= " * any(errors) + page.number(max(errors), 2) if errors else "", *[""] * (len(_TITLES) - 3)]
         yield [(cell, "faint") for cell in cells]
 
