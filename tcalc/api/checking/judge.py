@@ -51,17 +51,18 @@ def judging(
         if engine or sum(math.prod(tensor.shape) for tensor in tensors) > 2 * scan.WORTH_A_DEVICE:
             visit.place(engine, tensors)
         if isinstance(reference, str):
-            traced, source, (inputs, names) = None, reference, bindings_of(call, kernel)
+            source: Any = reference
+            inputs, names = bindings_of(call, kernel)
         else:
             require_torch("a reference that is no program")
             from tcalc.api.pytorch.tracing import trace
 
-            traced = trace(reference, *call, with_changes=True)
-            source, inputs, names = traced.source, traced.inputs, traced.arguments
-        graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
+            source = trace(reference, *call, with_changes=True)
+            inputs, names = source.tape.inputs, source.arguments
+        graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
         is_large = max((node.size for node in ancestry(graph.targets.forward)), default=0) > 4 * scan.WORTH_A_DEVICE
         if is_large and not engine and visit.engine == "numpy" and visit.place(None, tensors, inputs) != "numpy":
-            graph = Graph(source, inputs, Settings(visit.engine, threads=threads), traced)
+            graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
         return ask(Judge(graph, reference, call, names))
 
     with Visit() as visit:
@@ -85,6 +86,7 @@ class Test(NamedTuple):
     def verdicts(self, call: Call) -> Verdicts:
         def ask(judge: Judge) -> Verdicts:
             spare = judge.named(self.kernel, self.scratch)
+            judge.hold(backward=self.backward)
             run = judge.run(self.kernel, self.where, backward=self.backward)
             return judge.of_run(run, self.allowance, self.where, spare)
 
@@ -119,7 +121,8 @@ class Judge:
             got = graph.named(got) | {key: x for key, x in others.items() if key in graph.targets.results}
         members = container_of("got", got)
         outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
-        if upstream is not None and not any(name in graph.targets.gradients for name in outputs):
+        graph.hold(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
+        if upstream is not None and not has_gradients:
             raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
         if isinstance(upstream, tuple | list) and len(upstream) == len(graph.returned):
             upstream = {name: part for name, part in zip(graph.returned, upstream, strict=True) if part is not None}
@@ -128,6 +131,10 @@ class Judge:
         ):
             upstream = {graph.weighted[0]: upstream}
         return self._judged(outputs, upstream, Inquiry(allowance), where)
+
+    def hold(self, *, backward: bool) -> None:
+        """Before a verdict on a run: makes sure that the reference means what it does to PyTorch."""
+        self._graph.hold(backward=backward)
 
     def run(self, kernel: Callable[..., Any], where: Any, *, backward: bool, upstream: float | None = None) -> Run:
         """On copies of the inputs. `upstream` stands in for the random numbers of the upstream gradient."""
@@ -151,7 +158,7 @@ class Judge:
         outputs = {name: stored_of(name, got) for name, got in run.tensors.items() if name not in skipped}
         if not outputs:
             raise TcalcError("scratch names every result, so there is nothing to check")
-        inputs = [x for x in graph.job.bindings.values() if isinstance(x, Node)]
+        inputs = [x for x in graph.targets.bindings.values() if isinstance(x, Node)]
         forward = self._nodes([name for name in outputs if name in run.results])
         coarse = (breaches.too_coarse(name, outputs[name], y, inputs, allowance.compute) for name, y in forward.items())
         broken: dict[str, Finding] = {finding.comparison.name: finding for finding in coarse if finding}
@@ -244,15 +251,11 @@ class Judge:
         verdicts = check(outputs, asked)
         # Whoever names the format of the steps means it.
         may_be_granted = self._graph.traced and verdicts.failures and not asked.allowance.compute
-        if (
-            not may_be_granted
-            or verdicts.largest_error > LARGEST_SHORTCUT
-            or not (own := self._own_run(outputs, upstream))
-        ):
+        if not may_be_granted or not (own := self._own_run(outputs, upstream)):
             return verdicts
         usual = check(own, asked._replace(is_honest=True))
-        if not usual.needs or verdicts.largest_error > _LIKE_THE_REFERENCE * usual.largest_error:
-            return verdicts
+        if not usual.needs or verdicts.largest_error > min(LARGEST_SHORTCUT, _LIKE_THE_REFERENCE * usual.largest_error):
+            return verdicts.beside(usual)
         again = check(outputs, asked._replace(allowance=usual.needs))
         return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
 

@@ -41,6 +41,7 @@ def stressed(
         if test.where is not None:  # a mask follows from the lengths and indices of this example
             left_alone |= {n for n, x in zip(judge.names, tensors_of(call), strict=True) if "float" not in str(x.dtype)}
         example = Example(call, judge.names, left_alone, maker, indices_must_differ=_overwrites(test.reference, call))
+        judge.hold(backward=test.backward)
         with circumstances.surroundings(test.kernel, example.case, call):
             run = judge.run(test.kernel, test.where, backward=test.backward)
         verdicts = judge.of_run(run, test.allowance, test.where, spare)

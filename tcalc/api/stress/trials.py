@@ -145,6 +145,10 @@ class Trials:
             return Outcome("failed", verdicts)  # a stray write is a fault on any values
         if not any(is_clear(finding, case) for finding in verdicts.failures):
             return Outcome("skipped")
+        # The example was held against PyTorch. That costs as much as a check, so a case is only before it fails.
+        judge.hold(backward=bool(run.upstream))
+        if not (verdicts := verdicts_on(run)).failures:
+            return Outcome("passed")
         if not (own := judge.like(run)) or verdicts_on(own).failures:
             return Outcome("skipped")
         pairs = zip(self.example.inputs, tensors_of(call), strict=False)
