@@ -132,9 +132,11 @@ class Judge:
             upstream = {graph.weighted[0]: upstream}
         return self._judged(outputs, upstream, Inquiry(allowance), where)
 
-    def hold(self, *, backward: bool) -> None:
-        """Before a verdict on a run: makes sure that the reference means what it does to PyTorch."""
+    def hold(self, *, backward: bool) -> bool:
+        """Before a verdict on a run: makes the reference mean what it does to PyTorch. Gives whether that changed it."""
+        before = self._graph.targets
         self._graph.hold(backward=backward)
+        return self._graph.targets is not before
 
     def run(self, kernel: Callable[..., Any], where: Any, *, backward: bool, upstream: float | None = None) -> Run:
         """On copies of the inputs. `upstream` stands in for the random numbers of the upstream gradient."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -87,6 +88,16 @@ def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
 def snapshot(given: Any) -> Any:
     """A copy of a tensor, through which gradients pass."""
     return given.clone() if is_instance(given, "torch", "Tensor") else given.copy() if is_tensor(given) else given
+
+
+@contextlib.contextmanager
+def random_state_kept() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+            stack.enter_context(torch.random.fork_rng(devices))
+        yield
 
 
 def run_plainly(order: Order) -> Run:

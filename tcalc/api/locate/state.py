@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tcalc.api.stress.recipes import random_state_kept
+from tcalc.api.checking.runs import random_state_kept
 
 Path = tuple[Any, ...]
 

@@ -7,13 +7,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tcalc.api.checking.judge import Judge, Test
-from tcalc.api.checking.runs import Call, is_tensor, tensors_of
+from tcalc.api.checking.runs import Call, random_state_kept, tensors_of
 from tcalc.api.stress import circumstances
 from tcalc.api.stress.cases import FAMILIES, Case
 from tcalc.api.stress.dimensions import Axis, dimensions_of
-from tcalc.api.stress.example import Example
+from tcalc.api.stress.example import Example, Maker
 from tcalc.api.stress.last_words import last_words
-from tcalc.api.stress.recipes import made_by, random_state_kept
 from tcalc.api.stress.report import StressReport
 from tcalc.api.stress.search import Search
 from tcalc.api.stress.trials import Outcome, Trials, digest_of
@@ -33,8 +32,8 @@ def stressed(
     for name, number in (("cases", count), ("seed", seed)):
         if type(number) is not int or not 0 <= number < 2**31:
             raise TcalcError(f"{name} must be a whole number from 0 up, not {number!r}")
-    maker = call.args[0] if len(call.args) == 1 and callable(call.args[0]) and not is_tensor(call.args[0]) else None
-    call = call._replace(args=made_by(maker)) if maker else call
+    maker = Maker.of(call.args[0]) if len(call.args) == 1 and callable(call.args[0]) else None
+    call = call._replace(args=maker.args) if maker else call
 
     def begin(judge: Judge) -> tuple[Trials, Outcome]:
         left_alone, spare = judge.named(test.kernel, fixed, "fixed"), judge.named(test.kernel, test.scratch)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import inspect
 import keyword
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tcalc.api.checking.runs import Call, is_tensor, mapped, tensors_of
+import numpy as np
+
+from tcalc.api.checking.runs import Call, is_tensor, mapped, random_state_kept, tensors_of
 from tcalc.api.stress.cases import Case
 from tcalc.api.stress.dimensions import Axis, Dimension
 from tcalc.api.stress.inputs import TORCH, Input, library_of
@@ -21,11 +24,30 @@ _LARGEST_AXIS_NUMBER = 4
 _DEFAULT_SIZE = 16
 
 
-def sizes_of(maker: Callable[..., Any]) -> dict[str, int]:
-    """The parameters of a function from sizes to inputs, with their values in the example."""
-    named = (p for p in inspect.signature(maker).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
-    sizes = {p.name: _DEFAULT_SIZE if p.default is p.empty else p.default for p in named}
-    return {name: size for name, size in sizes.items() if type(size) is int}
+class Maker(NamedTuple):
+    """A function from sizes to inputs."""
+
+    function: Callable[..., Any]
+    sizes: dict[str, int]
+    """Its parameters, with their values in the example."""
+    made: Any
+    """What it gives for those: a tensor, or a tuple of arguments."""
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Maker:
+        parameters = inspect.signature(function).parameters.values()
+        named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+        given = {each.name: _DEFAULT_SIZE if each.default is each.empty else each.default for each in named}
+        sizes = {name: size for name, size in given.items() if type(size) is int}
+        with random_state_kept():
+            np.random.seed(0)
+            if torch := sys.modules.get("torch"):
+                torch.manual_seed(0)
+            return cls(function, sizes, function(**sizes))
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return (self.made,) if is_tensor(self.made) else tuple(self.made)
 
 
 def identifier(name: str) -> str:
@@ -40,7 +62,7 @@ class Example:
         call: Call,
         names: Sequence[str],
         fixed: Collection[str],
-        maker: Callable[..., Any] | None,
+        maker: Maker | None,
         *,
         indices_must_differ: bool,
     ) -> None:
@@ -55,7 +77,7 @@ class Example:
         self.varied = [x for x in self.inputs if not x.is_fixed]
         self.leaves: list[Any] = []
         mapped(call, self.leaves.append)
-        sizes = sizes_of(maker) if maker else {}
+        sizes = maker.sizes if maker else {}
         self.dimensions = [Dimension((), length, f"size {name}") for name, length in sizes.items()]
 
     @property

@@ -30,17 +30,18 @@ class Plan:
         """What the other cases vary: the example with new values, and smaller if it is large."""
         self._taken: list[list[int]] = []
         """For each dimension, the short and middling lengths that the kernel has passed."""
+        self._ambient: list[Variation] = []
 
     def cases(self) -> Iterator[Case]:
         yield from self._finding_home()
         self._taken = [[length] for length in self.home.lengths]
         yield from (self.home.plus(step) for step in self._circumstances())
+        self._ambient = [each for each in variations.AMBIENT if self._passed(self.home.plus(Step(each)))]
         values, layouts = list(self._values()), list(self._layouts())
         # Values come before sizes, since a short axis is often all negative or all masked by chance.
-        yield from (
-            self._guarded(self.home.plus(*steps)) for steps in (*values, *layouts, *self._ranks(), *self._dtypes())
-        )
+        yield from (self._guarded(self.home.plus(*steps)) for steps in (*values, *layouts))
         yield from map(self._guarded, self._lengths())
+        yield from (self._guarded(self.home.plus(*steps)) for steps in (*self._ranks(), *self._dtypes()))
         self._random.shuffle(singles := list(self._one_at_a_time([*values, *layouts])))
         streams = (
             (self.home.plus(*steps) for steps in singles),
@@ -58,10 +59,8 @@ class Plan:
 
     def _guarded(self, case: Case) -> Case:
         """Stray reads and writes show only in some cases, so all get the memory that makes them show."""
-        if "circumstances" not in self._families:
-            return case
-        guard = variations.GUARDS[(sum(case.lengths) + len(case.steps)) % 2]
-        return case.plus(Step(guard), Step(variations.POISON))
+        left_out = variations.GUARDS[(sum(case.lengths) + len(case.steps)) % 2]
+        return case.plus(*(Step(each) for each in self._ambient if each is not left_out))
 
     def _finding_home(self) -> Iterator[Case]:
         yield self.home
@@ -116,7 +115,7 @@ class Plan:
         return self._sized(n + 1 if n + 1 in taken else n for n, taken in pairs)
 
     def _tiny(self) -> Case:
-        """Each dimension in turn is short, since a sum over few terms is not evened out."""
+        """Over few terms, nothing evens out: every score of a row may be very negative."""
         pairs = zip(self.home.lengths, self._taken, strict=True)
         return self._sized(self._random.choice([n, *(m for m in taken if m <= 3)]) for n, taken in pairs)
 
@@ -136,7 +135,7 @@ class Plan:
         if "circumstances" in self._families:
             is_on_gpu = bool(gpus_of(self._example.call))
             calls = (each for each in variations.CALLS if is_on_gpu or each is not variations.OTHER_STREAM)
-            yield from map(Step, (*variations.GUARDS, variations.POISON, *calls))
+            yield from map(Step, (*variations.AMBIENT, *calls))
 
     def _applied(self, variation: Variation, inputs: Iterable[Input]) -> list[tuple[Step, ...]]:
         names = tuple(x.name for x in inputs)
@@ -165,12 +164,8 @@ class Plan:
 
     def _may_be_ignored(self, x: Input) -> bool:
         """Only a reference that ignores -100 takes it and refuses -99. On a GPU, that refusal would end the context."""
-        if (
-            x.kind != "index"
-            or x.low < 0
-            or gpus_of(self._example.call)
-            or isinstance(self._trials.test.reference, str)
-        ):
+        is_run_on_host = callable(self._trials.test.reference) and not gpus_of(self._example.call)
+        if x.kind != "index" or x.low < 0 or not is_run_on_host:
             return False
         cases = (self.home.plus(Step(each, (x.name,))) for each in (variations.IGNORED, variations.OUT_OF_RANGE))
         return [self._trials.result_shape(case) is not None for case in cases] == [True, False]
@@ -182,9 +177,8 @@ class Plan:
             inputs = [x for x in self._example.varied if x.shape]
             if variation is variations.BROADCAST:
                 inputs = [x for x in inputs if self._may_repeat(x) and not x.is_sorted and not test.scratch]
-            yield from self._applied(
-                variation, (x for x in inputs if variation.arrange(at := Placement(x.order)) != at)
-            )
+            moved = (x for x in inputs if variation.arrange(Placement(x.order)) != Placement(x.order))
+            yield from self._applied(variation, moved)
             is_masked = variation is variations.BROADCAST and test.where is not None
             if test.backward and library is TORCH and "layouts" in self._families and not is_masked:
                 yield (Step(variation, (variations.UPSTREAM,)),)

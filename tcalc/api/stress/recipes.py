@@ -5,22 +5,21 @@ The lines hold only numbers, and names that have been through `identifier`.
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tcalc.api.checking.runs import Call, is_tensor, mapped
+from tcalc.api.checking.runs import Call, is_tensor, mapped, random_state_kept
 from tcalc.api.devices import is_instance
 from tcalc.api.stress import variations
 from tcalc.api.stress.cases import Case, Unfit, Variation
 from tcalc.api.stress.dimensions import Axis
-from tcalc.api.stress.example import Example, identifier, scaled, sizes_of
+from tcalc.api.stress.example import Example, Maker, identifier, scaled
 from tcalc.api.stress.inputs import TORCH, Input, literal
 from tcalc.api.stress.variations import Placement
 
@@ -32,26 +31,6 @@ _OTHER_WIDTH = {"int64": "int32", "int32": "int64"}
 class _Source(str):
     def __repr__(self) -> str:
         return str(self)
-
-
-@contextlib.contextmanager
-def random_state_kept() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
-            devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-            stack.enter_context(torch.random.fork_rng(devices))
-        yield
-
-
-def made_by(maker: Callable[..., Any]) -> tuple[Any, ...]:
-    """The example that a function from sizes to inputs stands for."""
-    with random_state_kept():
-        np.random.seed(0)
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(0)
-        made = maker(**sizes_of(maker))
-    return tuple(made) if isinstance(made, tuple | list) else (made,)
 
 
 def name_of(function: Any, otherwise: str) -> str:
@@ -78,7 +57,7 @@ class Recipe:
     def arguments(self) -> Call:
         """The call, with each tensor printing as its name."""
         leaves = map(self._leaf, range(len(self._leaf_names)))
-        texts = (_spelled(leaf, name) for name, leaf in zip(self._leaf_names, leaves, strict=True))
+        texts = (repr(leaf) if _is_literal(leaf) else name for name, leaf in zip(self._leaf_names, leaves, strict=True))
         return mapped(self._example.call, lambda _: _Source(next(texts)))
 
     def _leaf(self, at: int) -> Any:
@@ -109,18 +88,14 @@ class Recipe:
             if not x.is_fixed:
                 self._vary(x, case.applied_to(x.name), is_drawn=is_drawn)
 
-    def _call_maker(self, maker: Callable[..., Any]) -> None:
+    def _call_maker(self, maker: Maker) -> None:
         names = iter(self._leaf_names)
-        targets = mapped(self._example.call.args, lambda _: _Source(next(names)))
+        targets = mapped(maker.made if is_tensor(maker.made) else maker.args, lambda _: _Source(next(names)))
         self.borrowed = [name for name in names if name in self.borrowed]
-        self._scope[function := name_of(maker, "make_inputs")] = maker
-        sizes = dict(zip(sizes_of(maker), self._case.lengths, strict=True))
-        pattern = re.sub(r"\bNone\b", "_", repr(targets)[1:-1])
-        if len(targets) == 1 and not isinstance(
-            self._scope.setdefault("_made", maker(**sizes_of(maker))), tuple | list
-        ):
-            pattern = pattern.removesuffix(",")
-        self._run(f"{pattern} = {function}({', '.join(f'{name}={size}' for name, size in sizes.items())})")
+        self._scope[function := name_of(maker.function, "make_inputs")] = maker.function
+        pattern = re.sub(r"^\(|\)$", "", re.sub(r"\bNone\b", "_", repr(targets)))
+        sizes = ", ".join(f"{name}={size}" for name, size in zip(maker.sizes, self._case.lengths, strict=True))
+        self._run("{pattern} = {function}({sizes})", pattern=pattern, function=function, sizes=sizes)
 
     def _draw(self, x: Input) -> None:
         example = self._example
@@ -157,9 +132,8 @@ class Recipe:
         now = self._scope[x.name]
         is_elsewhere = self._library is TORCH and now.device != x.tensor.device
         if is_elsewhere or str(now.dtype).removeprefix("torch.") != dtype or not isinstance(x.tensor, type(now)):
-            self._run(
-                self._library.cast, x=x.name, dtype=dtype, device=f'"{x.tensor.device}", ' if is_elsewhere else ""
-            )
+            device = f'"{x.tensor.device}", ' if is_elsewhere else ""
+            self._run(self._library.cast, x=x.name, dtype=dtype, device=device)
 
     def _place(self, x: Input, shape: tuple[int, ...], applied: list[Variation], *, is_drawn: bool) -> None:
         plain = Placement(tuple(range(len(shape))))
@@ -185,7 +159,3 @@ class Recipe:
 def _is_literal(leaf: Any) -> bool:
     is_plain = type(leaf) in (bool, int, str) or (type(leaf) is float and math.isfinite(leaf))
     return is_plain or is_instance(leaf, "torch", "dtype")
-
-
-def _spelled(leaf: Any, name: str) -> str:
-    return repr(leaf) if _is_literal(leaf) and not is_tensor(leaf) else name

@@ -13,7 +13,7 @@ from tcalc.api.stress.cases import Case
 from tcalc.api.stress.recipes import Recipe
 from tcalc.api.stress.search import Found, Search
 from tcalc.api.stress.trials import Trials
-from tcalc.api.stress.variations import GUARDS, POISON
+from tcalc.api.stress.variations import AMBIENT
 from tcalc.diagnose.check.findings import Verdicts
 from tcalc.display.page import Page, Words, json_line
 from tcalc.display.reports.check import check_records, check_totals, write_findings
@@ -66,7 +66,7 @@ class StressReport(Report):
         return ", ".join(f"{x.name} {tuple(tensor.shape)}" for x, tensor in pairs)
 
     def _summary(self, case: Case) -> str:
-        steps = [str(step) for step in case.steps if step.variation not in (*GUARDS, POISON)]
+        steps = [str(step) for step in case.steps if step.variation not in AMBIENT]
         return " with ".join(filter(None, [self._shapes(case), *steps]))
 
     def _record(self, found: Found) -> dict[str, Any]:

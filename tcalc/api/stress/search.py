@@ -14,7 +14,6 @@ from tcalc.api.stress.trials import Outcome, Trials
 
 _MOST_CAUSES, _MOST_WORK = 6, 100_000_000
 """The search goes on after a finding, up to either."""
-_AMBIENT = (*variations.GUARDS, variations.POISON)
 
 
 class Found(NamedTuple):
@@ -39,12 +38,11 @@ class Search:
             self.findings[()] = Found(["the example itself"], self._example, self._first)
             return
         plan = Plan(self._trials, families, seed, self.seen)
-        for done, planned in enumerate(itertools.islice(plan.cases(), count)):
+        for done, case in enumerate(itertools.islice(plan.cases(), count)):
             progress(done)
-            bare = planned._replace(steps=tuple(step for step in planned.steps if step.variation not in _AMBIENT))
-            if not (case := next((each for each in (planned, bare) if not self._is_explained(each)), None)):
+            if self._is_explained(case):
                 continue
-            self.seen[planned] = outcome = self._trials.outcome(case)
+            self.seen[case] = outcome = self._trials.outcome(case)
             is_hopeless = outcome.status == "failed" and not self._study(case, plan.home)
             has_enough = len(self._causes) >= _MOST_CAUSES or (self._causes and self._trials.spent > _MOST_WORK)
             if is_hopeless or has_enough or self._trials.fatality:
@@ -61,9 +59,8 @@ class Search:
         """Gives whether more can be learnt. Once a kernel is seen to keep state or to race, any case may fail."""
         trials = self._trials
         if not (reliable := self._reliably_failing(case, home)):
-            self.findings["once",] = Found(
-                ["chance or an earlier call: it passed when repeated"], case, trials.failures[case]
-            )
+            text = "a case that passed when repeated: look for a race, or state from an earlier call"
+            self.findings["once",] = Found([text], case, trials.failures[case])
             return False
         case, cause = essence(trials, reliable, home)
         if self._is_explained(case):

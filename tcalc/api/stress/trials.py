@@ -146,8 +146,7 @@ class Trials:
         if not any(is_clear(finding, case) for finding in verdicts.failures):
             return Outcome("skipped")
         # The example was held against PyTorch. That costs as much as a check, so a case is only before it fails.
-        judge.hold(backward=bool(run.upstream))
-        if not (verdicts := verdicts_on(run)).failures:
+        if judge.hold(backward=bool(run.upstream)) and not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")
         if not (own := judge.like(run)) or verdicts_on(own).failures:
             return Outcome("skipped")

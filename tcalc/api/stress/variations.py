@@ -102,6 +102,7 @@ UPSTREAM = "the upstream gradient"
 # A maximum may skip a NaN that it reads, and a NaN that is scaled in place stays the same. So there are two fillings.
 GUARDS = tuple(Variation("circumstances", "guard bands around the inputs", line) for line in ("{xp}.nan", "240"))
 POISON = Variation("circumstances", "freed memory filled with NaN")
+AMBIENT = (*GUARDS, POISON)
 EARLIER_CALL = Variation("circumstances", "a second call, after one with other values")
 LATER_CALL = Variation("circumstances", "another call before the results are used")
 REPEATED_CALLS = Variation("circumstances", "repeated calls, of which only some fail")
