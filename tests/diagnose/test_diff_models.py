@@ -3,10 +3,12 @@
 import re
 import shlex
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
 
+import tcalc
 from tests.diagnose.dumps import normal, save
 from tests.support import run
 
@@ -103,3 +105,69 @@ def test_squeeze_ignores_only_axes_of_length_one():
     assert "--squeeze" in run("diff", "got.npy", "ref.npy", status=1).stdout
     run("diff", "got.npy", "ref.npy", "--squeeze")
     run("diff", "flat.npy", "ref.npy", "--squeeze", status=1)
+
+
+def test_the_jump_is_the_largest_growth_in_any_dtype():
+    dump({"d": 2e-5, "c": 3e-5, "b": 0.3, "a": 0.4})
+    assert report("got.npz", "ref.npz")["jump"] == "b"
+    got, ref = dump({f"layer{at}": 0.1 if at >= 77 else 0.004 + 5e-5 * at for at in range(150)})
+    found = tcalc.diff({name: x.astype(ml_dtypes.bfloat16) for name, x in got.items()}, ref)
+    assert found.json["jump"] == "layer77" and re.search(r"^layer77 .*jumps", str(found), re.MULTILINE)
+
+
+def test_a_nan_does_not_outdo_the_fault_that_leads_to_it():
+    got, ref = dump({"c": 0, "b": 0.01, "a": 0})
+    assert tcalc.diff(got | {"a": got["a"] * np.nan}, ref).json["jump"] == "b"
+
+
+def pairs_by_value(got, ref):
+    np.savez("got.npz", **got)
+    np.savez("ref.npz", **ref)
+    found = report("got.npz", "ref.npz", "--match", "values")
+    return {(row["ref_name"], row["got_name"]) for row in found["tensors"]}, found["jump"]
+
+
+def test_values_pair_what_names_do_not():
+    a, b, c, other = (normal(6, 9, seed=seed) for seed in range(4))
+    ref = {"z": a, "same as z": a, "y": b, "named": c, "lone": normal(5)}
+    got = {"n1": np.asfortranarray(b * 1.01)[None], "near b": b + 0.2 * other, "n0": a[:, None], "named": other}
+    pairs, jump = pairs_by_value(got, ref)
+    assert pairs == {
+        ("z", "n0"),
+        ("same as z", "n0"),
+        ("y", "n1"),
+        ("named", "named"),
+        ("lone", None),
+        (None, "near b"),
+    }
+    assert jump == "y"
+
+
+def test_order_pairs_what_a_fault_has_made_unlike():
+    a, b, c, d, other = (normal(9, 9, seed=seed) for seed in range(5))
+    pairs, jump = pairs_by_value({"p": a, "o": b.T, "n": c}, {"z": a, "y": b, "x": c})
+    assert ("y", "o") in pairs and jump == "y"
+    pairs, _ = pairs_by_value({"p": a, "o": d, "n": other, "m": c}, {"z": a, "y": b, "x": c})
+    assert ("y", None) in pairs
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q5_1", "Q8_0", "MXFP4"])
+def test_a_gguf_tensor_is_allowed_the_error_of_its_type(kind):
+    gguf, weights = pytest.importorskip("gguf"), normal(200, 64)
+    writer, kind = gguf.GGUFWriter("m.gguf", "llama"), gguf.GGMLQuantizationType[kind]
+    writer.add_tensor("w", gguf.quantize(weights, kind), raw_dtype=kind)
+    for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
+        write()
+    writer.close()
+    assert f"the error of {kind.name}" in str(found := tcalc.diff("m.gguf:w", weights)) and found
+    assert not tcalc.diff("m.gguf:w", weights, rtol=1e-4)
+    assert not tcalc.diff("m.gguf:w", weights * np.float32(1.3))
+    weights[7] = 0
+    assert not tcalc.diff("m.gguf:w", weights)
+
+
+def test_an_8_bit_float_is_allowed_half_its_last_place():
+    x = normal(40, 40)
+    narrow = x.astype(ml_dtypes.float8_e4m3fn)
+    assert tcalc.diff(narrow, x) and tcalc.diff(x, narrow)
+    assert not tcalc.diff(narrow, x * np.float32(1.05)) and not tcalc.diff(narrow.astype("float32"), x)

@@ -133,7 +133,7 @@ class Judge:
         return self._judged(outputs, upstream, Inquiry(allowance), where)
 
     def hold(self, *, backward: bool) -> bool:
-        """Before a verdict on a run: makes the reference mean what it does to PyTorch. Gives whether that changed it."""
+        """Before a verdict on a run: makes the reference mean what it does to PyTorch. True if that changed it."""
         before = self._graph.targets
         self._graph.hold(backward=backward)
         return self._graph.targets is not before

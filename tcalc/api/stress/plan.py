@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -63,19 +64,21 @@ class Plan:
         return case.plus(*(Step(each) for each in self._ambient if each is not left_out))
 
     def _finding_home(self) -> Iterator[Case]:
-        yield self.home
-        if not self._passed(self.home):  # the example has a structure that random values lack
-            self.home = self._example.case
-            return
-        stuck: set[int] = set()
-        while self._seen[self.home].work > _HANDY_WORK:
-            lengths = {at: length for at, length in enumerate(self.home.lengths) if length >= 32 and at not in stuck}
-            if not lengths:
+        example = self._example.case
+        halved = [example.lengths]
+        while (longest := max(halved[-1], default=0)) >= 16 and self._estimated_work(halved[-1]) > _HANDY_WORK:
+            halved.append(tuple(n // 2 if 2 * n > longest else n for n in halved[-1]))
+        for lengths in reversed(halved):
+            self._trials.most_work = max(self._trials.most_work, 2 * self._estimated_work(lengths))
+            yield (home := self._sized(lengths))
+            if self._passed(home):
+                self.home = home
                 return
-            at = max(lengths, key=lengths.__getitem__)
-            yield (smaller := self.home.resized(at, lengths[at] // (4 if lengths[at] >= 256 else 2)))
-            self.home = smaller if self._passed(smaller) else self.home
-            stuck |= set() if self._passed(smaller) else {at}
+        self.home = example  # it has a structure that random values lack
+
+    def _estimated_work(self, lengths: Sequence[int]) -> int:
+        example = self._example.case
+        return self._seen[example].work * math.prod(lengths) // max(math.prod(example.lengths), 1)
 
     def _sized(self, lengths: Iterable[int]) -> Case:
         # A low seed may be the user's own, and would draw the example again.
@@ -200,7 +203,7 @@ class Plan:
     def _ranks(self) -> Iterator[tuple[Step, ...]]:
         """For the inputs of the highest rank, or else for those that share the first input's first axis."""
         example = self._example
-        if not example.dimensions or example.maker or self.home.seed is None:
+        if not example.dimensions or example.maker or self.home.seed is None or self._trials.test.where is not None:
             return
         rank = max(len(x.shape) for x in example.varied)
         leading = {axis.owner for axis in example.dimensions[0].axes if axis.position == 0}

@@ -106,11 +106,14 @@ class Trials:
         lines += [*recipe.lines, f"tcalc.assert_correct({', '.join(words)})"]
         return "def test_stress_finding():\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
 
+    def _is_within_example(self, case: Case) -> bool:
+        return all(n <= most for n, most in zip(case.lengths, self.example.case.lengths, strict=True))
+
     def _is_backward(self, case: Case) -> bool:
         return self.test.backward and not case.has(variations.NAN)  # the gradient at a NaN is anyone's choice
 
     def _judged(self, judge: Judge, case: Case, call: Call) -> Outcome:
-        if (work := judge.work) > self.most_work and case.lengths != self.example.case.lengths:
+        if (work := judge.work) > self.most_work and not self._is_within_example(case):
             return Outcome("skipped", work=work)
         self.spent += work
         other = case._replace(seed=(case.seed or 0) + 1)

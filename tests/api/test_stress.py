@@ -1,0 +1,47 @@
+"""stress without PyTorch: a kernel in NumPy, and a program as the reference."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tcalc
+
+X = np.random.default_rng(0).normal(size=(4, 12)).astype("float32")
+
+
+def test_a_kernel_that_ignores_strides():
+    def kernel(x):
+        return x.ravel("K").reshape(x.shape) * 2
+
+    assert tcalc.stress(lambda x: x * 2, "x * 2", X, cases=60)
+    (finding,) = tcalc.stress(kernel, "x * 2", X, cases=60).json["findings"]
+    assert (finding["cause"], finding["shapes"]) == ("a transposed layout in x", "x (2, 2)")
+    exec(finding["test"], names := {"np": np, "tcalc": tcalc, "kernel": kernel})
+    with pytest.raises(AssertionError, match="out: wrong"):
+        names["test_stress_finding"]()
+
+
+def test_a_write_beside_a_view():
+    def kernel(x):
+        x.base.reshape(-1)[-1] = 7
+        return x * 2
+
+    with pytest.raises(AssertionError, match="wrote to 1 element of the memory around it"):
+        tcalc.assert_correct(kernel, "x * 2", X.copy()[:3])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")
+def test_a_kernel_that_kills_the_process_leaves_word(tmp_path):
+    script = """
+import os, numpy as np, tcalc
+tcalc.stress(lambda x: x * 2, "x * 2", np.ones(5), cases=3)
+tcalc.stress(lambda x: os.kill(os.getpid(), 9) if len(x) == 17 else x * 2, "x * 2", np.arange(5.0) - 2)
+"""
+    root = str(Path(tcalc.__file__).parents[1])
+    command = [sys.executable, "-c", f"import sys; sys.path.insert(0, {root!r})\n{script}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (file,) = tmp_path.glob("tcalc-crash-*.py")
+    assert done.returncode == -9 and "randn(17)" in file.read_text() and file.read_text() in done.stderr
