@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from tcalc.cli.explain import explain_before_running, note_new_nan
 from tcalc.cli.options import Arguments, bindings_of
-from tcalc.cli.output import notifier, print_refutation, print_results, print_types, printer, require_printable
+from tcalc.cli.output import (
+    chosen_format,
+    notifier,
+    print_refutation,
+    print_results,
+    print_types,
+    printer,
+    require_printable,
+)
 from tcalc.display.progress import Bar
 from tcalc.errors import Notify, Script
 from tcalc.interpreter import Value
-from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, open_kept, takes_stdout
+from tcalc.job import STDIN, CommandSession, Job, Request, explaining_file_names, holds_nan, open_kept, takes_stdout
+from tcalc.repl.pasting import as_typed
 from tcalc.syntax import read_script
 
 
@@ -31,6 +41,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         session.printer = printer(arguments, to_stdout=not is_data)
         is_only_printed = not (request.outputs or request.grad or request.asserts or arguments.plot or arguments.shapes)
         request = request._replace(prints_prose=is_only_printed and not (is_data or arguments.explain or arguments.why))
+        request = request._replace(outlines_container=is_only_printed and chosen_format(arguments) == "pretty")
         upstream = bind(session)
         if arguments.keep:
             request = request._replace(kept=open_kept(session, arguments.keep, [path for _, path in request.outputs]))
@@ -40,8 +51,8 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         if not arguments.shapes:
             require_printable(job, arguments)
             explain_before_running(job, arguments, upstream, stdout_is_taken=stdout_is_taken)
-            figure = None if arguments.plot is None else plot.figure_of_job(job)
-            outcome = job.run()
+            figure = None if arguments.plot is None else plot.figure_of_job(job, plot.style_of(arguments))
+            outcome = job.run(on_nan=lambda names: note_new_nan(job, names, arguments))
     if arguments.shapes:
         if request.outputs:
             session.notify("--shapes writes no files")
@@ -49,9 +60,14 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
         return 0
     if figure:
         plot.deliver(figure, arguments)
-    if not stdout_is_taken:
+    if job.container and request.outlines_container:
+        from tcalc.cli.reports import print_page
+        from tcalc.display.reports.tree import write_container
+
+        print_page(arguments, partial(write_container, name="", container=job.container))
+    elif not stdout_is_taken:
         print_results(outcome.printed, arguments, named=[*job.results, *job.texts] != ["out"])
-    note_new_nan(job, outcome.printed, arguments)
+    note_new_nan(job, [name for name, result in outcome.printed.items() if holds_nan(result)], arguments)
     if outcome.refuted:
         print_refutation(outcome.refuted)
     return int(bool(outcome.refuted))
@@ -59,7 +75,7 @@ def evaluate(arguments: Arguments, request: Request, bind: Callable[[CommandSess
 
 def _note_unused(arguments: Arguments, job: Job) -> None:
     notify = job.session.notify
-    if not (job.printed or arguments.explain or arguments.shapes):
+    if (arguments.outputs or arguments.plot) and not (job.printed or arguments.explain or arguments.shapes):
         arguments.note_unused("--precision --format", "when every result goes to a file", notify)
     if not job.session.draws:
         arguments.note_unused("--seed", "on a program that draws no random numbers", notify)
@@ -67,8 +83,8 @@ def _note_unused(arguments: Arguments, job: Job) -> None:
 
 def program_and_bindings(arguments: Arguments) -> tuple[list[Script], dict[str, str]]:
     if paths := script_paths(arguments):
-        return list(map(read_script, paths)), bindings_of(arguments.plain)
-    return [Script(arguments.plain[0])], bindings_of(arguments.plain[1:])
+        return [as_typed(read_script(path)) for path in paths], bindings_of(arguments.plain)
+    return [as_typed(Script(arguments.plain[0]))], bindings_of(arguments.plain[1:])
 
 
 def script_paths(arguments: Arguments) -> list[str]:

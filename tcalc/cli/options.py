@@ -16,19 +16,22 @@ from tcalc.errors import Notify, TcalcError, shorten, suggest
 from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.io import at_home
 
-SUBCOMMANDS = ("show", "diff", "check")
+SUBCOMMANDS = ("show", "diff", "check", "help")
 DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze --match", "--got --compute --allow"
+BATCH_OPTIONS = "--stack --concat --dry-run --skip-existing --update"
+PLOT_OPTIONS = "--xlabel --ylabel --log --markers"
 _STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
-def _choice(*choices: str) -> Callable[[str], str]:
-    def read(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
-        return text
+class Choice:
+    def __init__(self, *choices: str) -> None:
+        self.choices = choices
 
-    return read
+    def __call__(self, text: str) -> str:
+        if text not in self.choices:
+            raise ValueError(f"one of {', '.join(self.choices)}")
+        return text
 
 
 def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
@@ -81,35 +84,44 @@ OPTIONS = (
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
     Option("--store", "store", "write results as this dtype, or as an 8-bit float", "DTYPE", _stored_type),
     Option("--keep", "keep", "copy this file's other tensors into the output", "FILE", at_home),
-    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", _choice("pretty", "plain", "json", "csv")),
+    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", Choice("pretty", "plain", "json", "csv")),
     Option("--plot", "plot", "draw to a .png, .svg or .pdf; - is the terminal", "FILE", at_home),
+    Option("--xlabel", "xlabel", "the label of the plot's horizontal axis", "TEXT"),
+    Option("--ylabel", "ylabel", "the label of the plot's vertical axis", "TEXT"),
+    Option("--log", "log", "the plot's logarithmic axes: x, y or xy", "AXES", Choice("x", "y", "xy")),
+    Option("--markers", "markers", "mark each point of the plot"),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
     Option("--explain", "explain", "draw the expression with values and digits lost"),
     Option("--why", "why", "name the operation that first made a NaN or inf"),
-    Option("--stack", "stack", "stack the matches of a pattern, and evaluate once"),
+    Option("--stack", "stack", "stack the matches: all, or by the names that -o uses"),
+    Option("--concat", "concat", "like --stack, but join them along their first axis"),
     Option("--dry-run", "dry_run", "show how a batch is paired, and stop"),
     Option("--skip-existing", "skip_existing", "resume a batch: skip items whose outputs exist"),
+    Option("--update", "update", "redo the items whose outputs are missing or stale"),
     Option("--finish", "finish", "do the last renames of a batch that was killed", "FOLDER", at_home),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
-    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", _choice(*_STEP_FORMATS)),
+    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", Choice(*_STEP_FORMATS)),
     Option("--allow", "allow", "for check: shortcuts that the kernel may take", "NAME,NAME"),
     Option("--rtol", "rtol", "for diff: the relative tolerance", "R", _tolerance),
     Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
     Option("--max-l2", "max_l2", "for diff: judge by the relative L2 error instead", "E", _tolerance),
     Option("--squeeze", "squeeze", "for diff: ignore axes of length 1"),
-    Option("--match", "match", "for diff: pair tensors by names, or by values too", "BY", _choice("names", "values")),
-    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", _choice(*ENGINES)),
-    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", _choice(*JIT_MODES)),
+    Option("--match", "match", "for diff: pair tensors by names, or by values too", "BY", Choice("names", "values")),
+    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", Choice(*ENGINES)),
+    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", Choice(*JIT_MODES)),
     Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
     Option("--memory", "memory", "default: half of what is available", "SIZE", _size),
     Option("--cluster", "cluster", "run on Dask: an address, a scheduler file, or local", "WHERE"),
     Option("--seed", "seed", "fix rand, randn and randint", "N", _whole(0)),
     Option("--precision", "precision", "significant digits to print", "DIGITS", _whole(1, 17)),
-    Option("--color", "color", "auto, always or never", "WHEN", _choice("auto", "always", "never")),
+    Option("--color", "color", "auto, always or never", "WHEN", Choice("auto", "always", "never")),
     Option("--quiet", "quiet", "no notes and no progress"),
+    Option(
+        "--completion", "completion", "print a script for bash, zsh or fish", "SHELL", Choice("bash", "zsh", "fish")
+    ),
     Option("--version", "version", "print the version"),
-    Option("--help", "help", "print this guide"),
+    Option("--help", "help", "print this guide; after a command, its own"),
 )
 _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags.split()}
 
@@ -120,7 +132,7 @@ class Arguments:
     upstream: str | None = None
     keep: str | None = None
     finish: str | None = None
-    store = ""
+    store = completion = xlabel = ylabel = log = ""
     plot: str | None = None
     format: str | None = None
     cluster: str | None = None
@@ -135,7 +147,8 @@ class Arguments:
     seed: int | None = None
     precision: int | None = None
     engine, jit, color = "numpy", "auto", "auto"
-    interactive = shapes = asserts = explain = why = stack = dry_run = skip_existing = quiet = version = help = False
+    interactive = shapes = asserts = explain = why = markers = quiet = version = help = False
+    stack = concat = dry_run = skip_existing = update = False
 
     def __init__(self, words: Sequence[str]) -> None:
         self.plain: list[str] = []
@@ -146,7 +159,8 @@ class Arguments:
         self.allow: list[str] = []
         self.given: set[str] = set()
         """The first name of each option that was used."""
-        pending = list(reversed(words))
+        # What follows `help` is asked about, even an option.
+        pending = list(reversed(["--", *words] if [*words[:1]] == ["help"] else words))
         while pending:
             word = pending.pop()
             flag, equals, attached = word.partition("=") if word.startswith("--") else (word, "", "")

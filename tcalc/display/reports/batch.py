@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tcalc.display.page import Page
 from tcalc.display.table import write_row
-from tcalc.display.tensors.data import csv_name, csv_numbers, csv_quoted, json_string, json_tensor, json_type
+from tcalc.display.tensors.data import csv_numbers, json_string, json_tensor, json_type
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import dtype_of
 from tcalc.errors import TcalcError, printable
+from tcalc.io.text import csv_name, csv_quoted
 from tcalc.storage import Declared, SparseArray, Tensor
 
 Cell = Tensor | Declared | str
@@ -24,8 +25,14 @@ class Rows:
     """`labels` are the values of `names` in all the rows to come, from which `pretty` takes its widths."""
 
     def __init__(
-        self, format: str, names: Sequence[str], labels: Iterable[Mapping[str, str]], precision: int | None = None
+        self,
+        format: str,
+        names: Sequence[str],
+        labels: Iterable[Mapping[str, str]],
+        precision: int | None = None,
+        separator: str = "",
     ) -> None:
+        self._separator = separator or ("," if format == "csv" else "\t")
         self._format = format
         self._names = names
         self._precision = precision or (_PRETTY_DIGITS if format == "pretty" else None)
@@ -57,7 +64,7 @@ class Rows:
         if self._format == "pretty":
             write_row(page := Page(_WIDEST_PADDING), cells, self._widths)
             return page.plain()
-        return ("," if self._format == "csv" else "\t").join(cells) + "\n"
+        return self._separator.join(cells) + "\n"
 
     def _cell(self, cell: Cell) -> str:
         if isinstance(cell, str):
