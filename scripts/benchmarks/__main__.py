@@ -6,7 +6,7 @@ import re
 
 from scripts.benchmarks.measure import ROOT, machine, printed_tables
 
-PAGES, CHART = (ROOT / "docs/performance.md", ROOT / "docs/check.md"), ROOT / "docs/race.svg"
+PAGES, CHART = [ROOT / f"docs/{page}.md" for page in ("performance", "check", "stress")], ROOT / "docs/race.svg"
 
 _MODULES = {
     "peers.race": "every kind of work in memory, beside NumPy, PyTorch, JAX and torch.compile",

@@ -157,5 +157,5 @@ def test_a_module_that_is_called_twice_is_named_once():
     assert tcalc.locate(port, reference, x, compute="float32", backward=True)
     port[0].bias.data += 0.01
     assert tcalc.locate(port, reference, x).json["culprits"] == ["0"]
-    with pytest.raises(TypeError, match="must be a torch.nn.Module"):
+    with pytest.raises(TypeError, match="the reference must be a"):
         tcalc.locate(port, torch.tanh, x)

@@ -67,7 +67,8 @@ def test_a_finding_is_the_smallest_and_its_test_can_be_pasted():
     report = tcalc.stress(whole_blocks, row_sums, randn(64, 256), cases=70)
     assert causes(report) == ["a last axis that is no multiple of 32 and longer than 32"]
     assert report.inputs[0].shape == (1, 33) and not tcalc.check(row_sums, report.inputs, whole_blocks(*report.inputs))
-    assert (test := report.json["findings"][0]["test"]) in str(report)
+    test = report.json["findings"][0]["test"]
+    assert test in str(report)
     exec(test, names := {"torch": torch, "tcalc": tcalc, "whole_blocks": whole_blocks, "row_sums": row_sums})
     with pytest.raises(AssertionError, match="out: wrong"):
         names["test_stress_finding"]()
@@ -86,8 +87,7 @@ def test_assert_correct_stresses_only_what_it_is_asked_to():
 
 def test_kinds_of_finding_are_listed_apart():
     report = tcalc.stress(lambda x: whole_blocks(x.nan_to_num()), row_sums, randn(8, 64), cases=70)
-    assert [finding["cause"][:14] for finding in report.json["findings"]] == ["-inf in x", "a last axis th"]
-    assert "a NaN in x" in causes(report)
+    assert [finding["cause"][:14] for finding in report.json["findings"]] == ["a NaN in x", "a last axis th"]
 
 
 def test_axes_of_one_length_move_apart():
@@ -153,6 +153,7 @@ def test_a_refusal_harms_nothing_and_is_reported():
         tcalc.stress(kernel, lambda x: x.softmax(-1), randn(8, 63))
 
 
+@pytest.mark.filterwarnings("ignore:tcalc")
 def test_a_search_that_shows_nothing_is_no_pass():
     x = randn(4, 6)
     report = tcalc.stress(lambda y: y * 2, lambda y: y * 2 if torch.equal(x, y) else 1 / 0, x, vary=["values"])

@@ -46,7 +46,8 @@ class _Tree:
         # Whether it does harm to overwrite an argument shows only when the child runs inside its parent.
         self.judged[call] = found = self._alone(call, lambda child: not child.overwritten)
         suspects = list(self._overwriters(call))
-        if found.verdict == "wrong" and suspects and self._alone(call, lambda child: True).verdict == "rounding":
+        stubbed = list(self._stubs(call, lambda child: True))
+        if found.verdict == "wrong" and suspects and self._judge.judged(call, stubbed).verdict != "wrong":
             for suspect in suspects:
                 remark = f"it overwrites {self.judged[suspect].overwritten[0]}, which is read again later"
                 self.judged[suspect] = Judged("wrong", remark=remark)
