@@ -27,18 +27,15 @@ def run(options: Namespace) -> None:
         ]
         for label, bug in (("faulty", True), ("honest twins", False))
     }
-    for dtype in ("float32", "bfloat16"):
-        groups[f"PyTorch's, {dtype}"] = [
-            _stressed(name, *row, getattr(torch, dtype), backward=True, **limit) for name, row in operators.items()
-        ]
+    groups["PyTorch's, in float32"] = [_stressed(name, *row, backward=True, **limit) for name, row in operators.items()]
     header = ["kernels", "count", "the example fails", "stress fails", "median CPU seconds", "most"]
     print_table("stress", header, (_totals(label, rows) for label, rows in groups.items() if rows))
     print_table("findings", ["kernels", "name", "cause"], _findings(groups))
 
 
-def _stressed(name: str, kernel: Any, reference: Any, example: Any, dtype: Any = None, **options: Any) -> Any:
+def _stressed(name: str, kernel: Any, reference: Any, example: Any, **options: Any) -> Any:
     torch.manual_seed(0)
-    inputs = [x.to(dtype) if dtype and x.is_floating_point() else x for x in example()]
+    inputs = example()
     start = time.process_time()
     return name, tcalc.stress(kernel, reference, *inputs, **options), time.process_time() - start
 

@@ -100,6 +100,7 @@ class Trials:
         functions = ["kernel", "reference"] if kernel == reference else [kernel, reference]
         keywords = {"kwargs": kwargs, "backward": self._is_backward(case), **test.allowance.keywords}
         keywords |= {"scratch": list(test.scratch), "engine": test.engine, "stress": _needed_to_repeat(case)}
+        keywords["fixed"] = [x.name for x in self.example.inputs if x.is_fixed and keywords["stress"]]
         words = [*functions, *map(repr, args), *(f"{name}={value!r}" for name, value in keywords.items() if value)]
         words += ["where=where"] if test.where is not None else []
         lines = [f"# with {', '.join(recipe.borrowed)} from the example"] if recipe.borrowed else []
@@ -129,18 +130,16 @@ class Trials:
                 return Outcome("refused", error=_first_line(error), is_deliberate=_is_deliberate(error), work=work)
             seconds, digest = time.perf_counter() - started, digest_of(run)
             if digest not in outcomes:
-                outcomes[digest] = self._weighed(judge, case, call, run)._replace(
-                    digest=digest, work=work, seconds=seconds
-                )
+                outcomes[digest] = self._weighed(judge, case, call, run)
             if outcomes[digest].status != "passed":
                 break
-        return outcomes[digest]
+        return outcomes[digest]._replace(digest=digest, work=work, seconds=seconds)
 
     def _weighed(self, judge: Judge, case: Case, call: Call, run: Run) -> Outcome:
         test = self.test
 
         def verdicts_on(run: Run, masks: Any = None) -> Verdicts:
-            return judge.of_run(run, test.allowance, masks or None if test.where is None else test.where, self._spare)
+            return judge.of_run(run, test.allowance, masks if test.where is None else test.where, self._spare)
 
         if not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")
@@ -148,7 +147,7 @@ class Trials:
             return Outcome("failed", verdicts)  # a stray write is a fault on any values
         if not any(is_clear(finding, case) for finding in verdicts.failures):
             return Outcome("skipped")
-        # The example was held against PyTorch. That costs as much as a check, so a case is only before it fails.
+        # Holding the reference against PyTorch costs as much as a check, so of the cases only a failure gets it.
         if judge.hold(backward=bool(run.upstream)) and not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")
         if not (own := judge.like(run)) or verdicts_on(own).failures:
@@ -177,10 +176,10 @@ def _first_line(error: BaseException) -> str:
 
 
 def _is_deliberate(error: BaseException) -> bool:
-    *_, (frame, _) = traceback.walk_tb(last := error.__traceback__)
+    last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    return bool(last and frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"])
+    return bool(last and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"])
 
 
 def _lost_context(call: Call) -> str:
