@@ -89,6 +89,12 @@ def test_a_fused_port_in_any_dtype(models, dtype, backward):
     assert culprits(port, reference, backward=backward) == ["blocks.0", "blocks.2.attention"]
 
 
+def test_a_module_does_not_choose_its_own_tolerance():
+    port, reference = nn.Sequential(nn.Tanh()), nn.Sequential(nn.Tanh())
+    port[0].forward = lambda x: x.tanh().bfloat16()
+    assert tcalc.locate(port, reference, torch.randn(4, 9)).json["culprits"] == ["0"]
+
+
 def test_a_wrong_gradient(models):
     port, reference = models
     port.blocks[1].act.forward = lambda x: x + (x.relu() - x).detach()

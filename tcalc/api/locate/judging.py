@@ -43,6 +43,7 @@ class ModuleJudge:
             return x.to(devices.get(x.device, x.device), dtypes.get(x.dtype, x.dtype), copy=True)
 
         self._model, self._reference = Side(test.kernel), Side(test.reference, converted)
+        self._widened = dtypes
         self._is_strict = bool(test.allowance.compute)
         # Widening the inputs for the reference must not oblige the model to work that wide.
         narrow = next((Allowance.named(str(dtype).removeprefix("torch.")).compute for dtype in dtypes), None)
@@ -95,7 +96,7 @@ class ModuleJudge:
 
         def picked(tensors: Mapping[str, Any]) -> dict[str, Any]:
             # What one side forgot to put in a cache has the wrong shape.
-            return {name: _as(tensors.get(name, x.new_zeros(0)), x) for name, x in like.items()}
+            return {name: self._as(tensors.get(name, x.new_zeros(0)), x) for name, x in like.items()}
 
         def picked_from_model(tensors: Mapping[str, Any]) -> dict[str, Any]:
             # A result that is cut off from its inputs gives them gradients of zero.
@@ -110,6 +111,10 @@ class ModuleJudge:
             verdicts = test._replace(scratch=list(replay.inputs)).verdicts(Call((), replay.inputs))
         verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
         return Judged(verdict, verdicts._replace(findings=verdicts.failures), overwritten=overwritten)
+
+    def _as(self, x: Any, like: Any) -> Any:
+        """A result of the reference goes back to the model's dtype only if its inputs were widened from that."""
+        return x.to(like.device, like.dtype if self._widened.get(like.dtype) == x.dtype else x.dtype)
 
 
 def _kind(given: Any) -> object:
@@ -140,8 +145,3 @@ def _compared(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
 
 def _agree(mine: Mapping[str, Any], theirs: Mapping[str, Any], names: Collection[str]) -> bool:
     return all(name in mine and name in theirs and is_same(mine[name], theirs[name]) for name in names)
-
-
-def _as(x: Any, like: Any) -> Any:
-    is_narrowed = x.is_floating_point() and like.is_floating_point() and like.itemsize < x.itemsize
-    return x.to(like.device, like.dtype if is_narrowed else x.dtype)

@@ -108,12 +108,11 @@ def _rule(trials: Trials, case: Case, at: int, home: Case) -> Rule:
         rule = _threshold(trials, case, at, max(passing), failing[0])
     elif min(passing) > failing[-1]:
         rule = _threshold(trials, case, at, min(passing), failing[-1])
+    elif len(passing) == 1:
+        (only,) = passing
+        rule = _relative(trials, case, at, only, "not as long as", bool) or Rule(f"not {only:,} long", only.__ne__)
     else:
         rule = _pattern(failing, passing)
-    if set(passing) == {home.lengths[at]} and min(failing) < passing[0] < max(failing):
-        rule = _relative(trials, case, at, passing[0], "not as long as", bool) or Rule(
-            f"not {passing[0]:,} long", passing[0].__ne__
-        )
     text = f"a {dimension.text} that is {rule.text}" + (f" (in {dimension.owner})" if dimension.owner else "")
     return rule._replace(text=text)
 
@@ -138,9 +137,8 @@ def _relative(trials: Trials, case: Case, at: int, limit: int, words: str, holds
     for other, dimension in enumerate(trials.example.dimensions):
         moved = case.resized(other, case.lengths[at])
         if other != at and case.lengths[other] == limit and trials.outcome(moved).status == "passed":
-            return Rule(
-                f"{words} the {dimension.text}" + (f" of {dimension.owner}" if dimension.owner else ""), holds, other
-            )
+            owner = f" of {dimension.owner}" if dimension.owner else ""
+            return Rule(f"{words} the {dimension.text}{owner}", holds, other)
     return None
 
 

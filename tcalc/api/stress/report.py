@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from tcalc.api.checking.runs import Call, tensors_of
@@ -12,10 +13,10 @@ from tcalc.api.reports import Report
 from tcalc.api.stress.cases import Case
 from tcalc.api.stress.recipes import Recipe
 from tcalc.api.stress.search import Found, Search
-from tcalc.api.stress.trials import Trials
+from tcalc.api.stress.trials import Outcome, Trials
 from tcalc.api.stress.variations import AMBIENT
 from tcalc.diagnose.check.findings import Verdicts
-from tcalc.display.page import Page, Words, json_line
+from tcalc.display.page import Page, json_line
 from tcalc.display.reports.check import check_records, check_totals, write_findings
 from tcalc.display.table import write_labelled
 from tcalc.errors import plural, shorten
@@ -29,31 +30,30 @@ class StressReport(Report):
     kwargs: dict[str, Any] | None = None
 
     def __init__(self, trials: Trials, search: Search) -> None:
-        self._trials, self._found = trials, list(search.findings.values())
-        counts = Counter(outcome.status for outcome in search.seen.values())
+        self._trials, self._found, seen = trials, list(search.findings.values()), search.seen
+        counts = Counter(outcome.status for outcome in seen.values())
         self._counts = {status: counts[status] for status in ("passed", "failed", "refused", "skipped")}
-        refusals: dict[str, list[Case]] = {}
-        for case, outcome in search.seen.items():
-            if outcome.status == "refused":
-                refusals.setdefault(re.sub(r"\d+", "", outcome.error), []).append(case)
-        self._refusals: list[dict[str, Any]] = [
-            {"error": search.seen[cases[0]].error, "count": len(cases), "first": self._summary(cases[0])}
-            for cases in sorted(refusals.values(), key=len, reverse=True)
-        ]
-        passed = {case.lengths for case, outcome in search.seen.items() if outcome.status == "passed"}
-        self._records = list(map(self._record, self._found))
-        verdict = (
-            "wrong" if self._found else "rounding" if counts["passed"] >= min(2, len(search.seen)) else "inconclusive"
-        )
+        self._shapes_passed = len({case.lengths for case, outcome in seen.items() if outcome.status == "passed"})
+        self._records, self._refusals = list(map(self._record, self._found)), self._grouped_refusals(seen)
+        is_shown = counts["passed"] >= min(2, len(seen))  # the example alone shows nothing about others
+        verdict = "wrong" if self._found else "rounding" if is_shown else "inconclusive"
         first = self._records[0] if self._found else {"needs": None, "tensors": []}
-        data = {"equal": verdict == "rounding", "verdict": verdict, **self._counts, "shapes_passed": len(passed)}
-        data |= {"needs": first["needs"], "tensors": first["tensors"]}
-        self._shapes_passed = len(passed)
-        super().__init__(
-            self._write_all, verdict == "rounding", data | {"refusals": self._refusals, "findings": self._records}
-        )
+        data = {"equal": verdict == "rounding", "verdict": verdict, "needs": first["needs"], **self._counts}
+        data |= {"shapes_passed": self._shapes_passed, "refusals": self._refusals, "findings": self._records}
+        super().__init__(self._write_all, verdict == "rounding", data | {"tensors": first["tensors"]})
         if self._found and not trials.fatality:
             self.inputs, self.kwargs = self._call(self._found[0].case)
+
+    def _grouped_refusals(self, seen: Mapping[Case, Outcome]) -> list[dict[str, Any]]:
+        """Errors that differ only in their numbers are one."""
+        groups: dict[str, list[Case]] = {}
+        for case, outcome in seen.items():
+            if outcome.status == "refused":
+                groups.setdefault(re.sub(r"\d+", "", outcome.error), []).append(case)
+        return [
+            {"error": seen[cases[0]].error, "count": len(cases), "first": self._summary(cases[0])}
+            for cases in sorted(groups.values(), key=len, reverse=True)
+        ]
 
     def _call(self, case: Case) -> Call:
         example = self._trials.example
@@ -94,13 +94,13 @@ class StressReport(Report):
                 write_findings(page, verdicts._replace(findings=verdicts.failures), as_flags=False)
             for line in f"\n{record['test']}".split("\n") if record["test"] else [""]:
                 page.line(line)
-        words = {"skipped": "showed nothing"}
-        tally = ", ".join(f"{count:,} {words.get(status, status)}" for status, count in self._counts.items() if count)
+        self._write_totals(page)
+
+    def _write_totals(self, page: Page) -> None:
+        tally = ", ".join(f"{count:,} {status}" for status, count in self._counts.items() if count)
         total = sum(self._counts.values())
-        conclusion: list[Words] = (
-            [] if self._found else [("nothing found", "good") if self else ("nothing shown", "warning"), ": "]
-        )
-        page.line(*conclusion, f"of {total:,} {plural('case', total)}, {tally}")
+        conclusion = ("nothing found: ", "good") if self else ("nothing shown: ", "warning")
+        page.line("" if self._found else conclusion, f"of {total:,} {plural('case', total)}, {tally}")
         facts = [
             (f"refused {each['count']:,}", f"{shorten(each['error'], 160)}, as for {each['first']}")
             for each in self._refusals[:_REFUSALS_SHOWN]
