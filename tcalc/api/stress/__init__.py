@@ -28,7 +28,7 @@ def stressed(
     families = FAMILIES if families is None else families
     if unknown := [name for name in families if name not in FAMILIES]:
         hint = suggest(str(unknown[0]), FAMILIES) or f"those are {', '.join(FAMILIES)}"
-        raise TcalcError(f"{unknown[0]!r} is nothing that stress varies", hint=hint)
+        raise TcalcError(f"stress cannot vary {unknown[0]!r}", hint=hint)
     for name, number in (("cases", count), ("seed", seed)):
         if type(number) is not int or not 0 <= number < 2**31:
             raise TcalcError(f"{name} must be a whole number from 0 up, not {number!r}")

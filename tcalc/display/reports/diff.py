@@ -79,7 +79,11 @@ def write_diff(page: Page, found: Diff) -> None:
         _write_one(page, detailed)
     # The few elements that rounding takes past the tolerance may form a slice by chance.
     hinted = [result for result in failed if result.hints and (result.rel_l2 or math.inf) >= JUMP * result.epsilon]
-    for result in [result for result in hinted if result is not detailed][:_ROWS_OF_A_KIND]:
+    # Later layers inherit an error, and with it its hints.
+    firsts: dict[tuple[str, ...], Comparison] = {}
+    for result in [detailed, *hinted] if detailed else hinted:
+        firsts.setdefault(tuple(hint.text for hint in result.hints), result)
+    for result in [result for result in firsts.values() if result is not detailed][:_ROWS_OF_A_KIND]:
         page.line()
         page.line((result.name, "name"), ":")
         write_labelled(page, [(("hint", "hint"), hint.text) for hint in result.hints])
