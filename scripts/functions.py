@@ -47,8 +47,8 @@ INTRODUCTION = f"""\
 
 <!-- Written by scripts/functions. Edit the definitions of the functions instead. -->
 
-Names, arguments and defaults are NumPy's. `f(x, ...)` can also be written `x.f(...)` or `np.f(x, ...)`. Every function
-with a floating result has gradients to every order: [the language](language.md) gives the conventions and the dtypes.
+Names, arguments and defaults are NumPy's. `f(x, ...)` can also be written `x.f(...)` or `np.f(x, ...)`. Functions with
+a floating result have gradients: [the language](language.md) gives the conventions, the exceptions and the dtypes.
 Results are shown to {DIGITS} digits, and `x.npy` holds `[1, 2, 3]`.
 """
 

@@ -66,13 +66,37 @@ _STATEMENTS = {
     ),
 }
 """By the words that ask for it: an example, and what it does."""
+_TOPICS = {
+    "broadcasting broadcast": (
+        "column = [[10], [20]]\ncolumn + [1, 2, 3]",
+        "Shapes are lined up from the right. An axis that is missing or has length 1 is repeated, and the other lengths "
+        "must agree: (2, 1) with (3,) gives (2, 3). x[:, None] turns a vector into a column.",
+    ),
+    "axis axes keepdims dim": (
+        "x = [[1, 2], [3, 6]]\nx - mean(x, axis=1, keepdims=True)",
+        "A reduction removes the axis that it is given. keepdims=True leaves it with length 1, so that it broadcasts.",
+    ),
+    "gradients backpropagation backprop autograd": (
+        "b = [1, 2, 3]\ngrad(sum(([[10], [20]] + b)^2), b)",
+        "grad(y, x) has the shape of x. The chain rule takes it back from y, one step at a time, and sums it over the "
+        "places that x was broadcast to. :explain y shows it at each step, and :formula grad(y, x) as a formula.",
+    ),
+    "backward requires_grad": (
+        "w = torch.tensor([1., 2], requires_grad=True)\n(w**2).sum().backward()\nw.grad",
+        "As in PyTorch, y.backward() adds the gradient of y to the .grad of each tensor with requires_grad=True.",
+    ),
+    "dtypes dtype bare": (
+        "float16([1, 2]) * 0.1",
+        "A number as typed is bare: it takes the dtype of the tensor beside it, and alone it is computed as float64.",
+    ),
+}
 _MOST_LINES, _LONGEST_LINE = 6, 120
 
 
 def help_(transaction: Transaction, argument: Span) -> None:
     word = re.sub(r"\(\)?$", "", argument.text)
     function = OPERATOR_FUNCTIONS.get(word) or OPERATOR_FUNCTIONS.get(f"unary {word}") or _function_at(word)
-    statement = next((about for words, about in _STATEMENTS.items() if word in words.split()), None)
+    statement = next((about for words, about in (_STATEMENTS | _TOPICS).items() if word in words.split()), None)
     command = COMMANDS.get(f":{word}")
     transaction.is_paged = True
     if not word:
@@ -81,7 +105,7 @@ def help_(transaction: Transaction, argument: Span) -> None:
         transaction.say(words_for(own))
     elif function and function.example:
         _describe(transaction, function)
-    elif function:
+    elif function and not statement:
         is_indexed = function.name.endswith("[]")
         transaction.say(highlighted(word + ("[...]" if is_indexed else function.usage.removeprefix(function.name))))
         _say_rows(transaction, [(Text(), function.summary or "It means what it means in its own library.")])
@@ -94,8 +118,8 @@ def help_(transaction: Transaction, argument: Span) -> None:
     elif word in transaction.work.names:
         transaction.show_value(word, transaction.work.names[word])
     else:
-        hint = suggest(word, [*FUNCTIONS, *COMMANDS]) or ":help lists them all"
-        raise TcalcError(f"there is no function or command {shorten(word)}", hint=hint)
+        hint = suggest(word, [*FUNCTIONS, *COMMANDS, *" ".join(_TOPICS).split()]) or ":help lists them all"
+        raise TcalcError(f"there is no function, command or topic {shorten(word)}", hint=hint)
 
 
 def _function_at(path: str) -> Function | None:
@@ -123,6 +147,7 @@ def _overview(transaction: Transaction) -> None:
         "Lines": [(highlighted(source), about) for source, about in _TOUR.items()],
         "Commands": [(Text(command.usage, "command"), command.summary) for command in COMMANDS.values()],
         "Statements": [(Text(":help", "faint"), " ".join(words.split()[0] for words in _STATEMENTS))],
+        "Topics": [(Text(":help", "faint"), " ".join(words.split()[0] for words in _TOPICS))],
         "Functions": [(Text(family, "faint"), " ".join(names)) for family, names in sorted(families.items())],
     }
     for heading, rows in sections.items():
