@@ -96,7 +96,7 @@ class ModuleJudge:
 
         def picked(tensors: Mapping[str, Any]) -> dict[str, Any]:
             # What one side forgot to put in a cache has the wrong shape.
-            return {name: self._as(tensors.get(name, x.new_zeros(0)), x) for name, x in like.items()}
+            return {name: self._as(tensors[name], x) if name in tensors else torch.zeros(0) for name, x in like.items()}
 
         def picked_from_model(tensors: Mapping[str, Any]) -> dict[str, Any]:
             # A result that is cut off from its inputs gives them gradients of zero.
