@@ -1,6 +1,7 @@
 """stress: what it finds, what it calls that, and what it leaves alone. `scripts/bench stress` runs all the twins."""
 
 import copy
+import types
 
 import pytest
 import torch
@@ -220,3 +221,16 @@ def test_names_and_text_of_the_user_stay_text():
     exec(report.json["findings"][0]["test"], names)
     with pytest.raises(AssertionError, match="out: wrong"):
         names["test_stress_finding"]()
+
+
+def test_a_slow_kernel_is_spared_two_long_axes(monkeypatch):
+    clock, rows = [0.0], []
+
+    def kernel(x):
+        rows.append(x.shape[:-1].numel())
+        clock[0] += rows[-1] / 100
+        return x * 2
+
+    monkeypatch.setattr("tcalc.api.stress.trials.time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    assert tcalc.stress(kernel, lambda x: x * 2, torch.randn(2, 4, 8), vary=["sizes"], cases=150)
+    assert max(rows) < 2000

@@ -32,6 +32,8 @@ class Plan:
         self._taken: list[list[int]] = []
         """For each dimension, the short and middling lengths that the kernel has passed."""
         self._ambient: list[Variation] = []
+        self._most_grown = 2
+        """How many axes may grow together. Their costs multiply, which in Triton's interpreter would take minutes."""
 
     def cases(self) -> Iterator[Case]:
         yield from self._finding_home()
@@ -57,6 +59,13 @@ class Plan:
     def _passed(self, case: Case) -> bool:
         outcome = self._seen.get(case) or self._seen.get(self._guarded(case))
         return bool(outcome and outcome.status == "passed")
+
+    def _is_slow(self, case: Case) -> bool:
+        outcome = self._seen.get(self._guarded(case))
+        # The first call may have compiled the kernel.
+        is_slow = bool(outcome and outcome.seconds > _SLOW and self._trials.outcome(case).seconds > _SLOW)
+        self._most_grown = 1 if is_slow and max(case.lengths) < _LONG[0] else self._most_grown
+        return is_slow
 
     def _guarded(self, case: Case) -> Case:
         """Stray reads and writes show only in some cases, so all get the memory that makes them show."""
@@ -96,7 +105,8 @@ class Plan:
             for at, length in enumerate(turn):
                 if length >= 0 and length not in self._taken[at]:
                     yield (case := self._alone(at, length))
-                    self._taken[at] += [length] if self._passed(case) and length else []
+                    is_too_long = length > home[at] + 1 and self._is_slow(case)
+                    self._taken[at] += [length] if self._passed(case) and length and not is_too_long else []
         # A kernel may take only axes that are equal, as they are in the example.
         for twin in {n for n in home if home.count(n) > 1}:
             for length in (3, twin + 1, twin // 2, 2 * twin):
@@ -108,9 +118,7 @@ class Plan:
             if at in growing:
                 yield (case := self._alone(at, length))
                 outcome = self._seen.get(self._guarded(case)) or Outcome("skipped")
-                # The first call may have compiled the kernel.
-                is_slow = outcome.seconds > _SLOW and self._trials.outcome(case).seconds > _SLOW
-                if is_slow or outcome.work > self._trials.most_work:
+                if self._is_slow(case) or outcome.work > self._trials.most_work:
                     growing.remove(at)
 
     def _ragged(self) -> Case:
@@ -127,7 +135,7 @@ class Plan:
             return
         while True:
             lengths = [self._random.choice(taken) for taken in self._taken]
-            for at in self._random.sample(range(len(lengths)), len(lengths))[2:]:
+            for at in self._random.sample(range(len(lengths)), len(lengths))[self._most_grown :]:
                 lengths[at] = min(lengths[at], self.home.lengths[at])
             picked = self._random.sample(choices, min(self._random.randrange(3), len(choices)))
             # One of each family: an offset on top of a scale is just another offset.
