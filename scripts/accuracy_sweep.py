@@ -84,13 +84,23 @@ def table(names, dtype, count, runners, *, places):
     return "\n".join(lines), misses
 
 
+def with_rows_renewed(page: str, dtype: str, whole_table: str) -> str:
+    """The page shows only some of the functions."""
+    rows = {row.split("|")[1]: row for row in whole_table.splitlines()}
+
+    def renewed(old: re.Match[str]) -> str:
+        return "\n".join(rows.get(row.split("|")[1], row) for row in old[0].splitlines())
+
+    return re.sub(rf"^\| {dtype} \|.*(\n\|.*)*", renewed, page, flags=re.MULTILINE)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/accuracy", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="FUNCTION", help="default: all")
     parser.add_argument("--points", type=int, default=1800, help="for each function and dtype (default: 1800)")
     parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch and JAX")
     parser.add_argument("--places", action="store_true", help="show where each worst error is")
-    parser.add_argument("--write", action="store_true", help="replace the tables in docs/accuracy.md")
+    parser.add_argument("--write", action="store_true", help="renew the rows in docs/accuracy.md")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(TRUTHS)):
         parser.error(f"no reference for {', '.join(unknown)}: choose from {', '.join(TRUTHS)}")
@@ -105,7 +115,7 @@ def main():
         text, missed = table(options.names or TRUTHS, dtype, options.points, runners, places=options.places)
         misses += missed
         if options.write:
-            PAGE.write_text(re.sub(rf"^\| {dtype} \|.*(\n\|.*)*", text, PAGE.read_text(), flags=re.MULTILINE))
+            PAGE.write_text(with_rows_renewed(PAGE.read_text(), dtype, text))
     if misses:
         sys.exit(f"over {TARGETS[0]} ULP for a value or {TARGETS[1]} for a derivative: {', '.join(misses)}")
 
