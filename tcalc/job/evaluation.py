@@ -136,7 +136,7 @@ class Job:
             if takes_keys(path) or (has_keys and (len(self._own) == 1 or io.is_table_path(path))):
                 return list(self._own)
             if has_keys or "out" not in self.results:
-                hint = f"write to an .npz, or give each its own file with -o {self._own[0]}=PATH"
+                hint = f"write to a table, or an .npz without a key, or give each a file with -o {self._own[0]}=PATH"
                 raise TcalcError(f"the program gives {describe(value)}, and {path} holds one tensor", hint=hint)
             return ["out"]
         variables = self.session.scope.names

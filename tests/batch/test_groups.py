@@ -29,6 +29,14 @@ def test_a_result_for_each_group(classes):
         assert np.load("means.npz")[label].tolist() == np.load(f"mean/{label}.npy").tolist() == [mean, -mean]
 
 
+def test_a_row_for_each_group(classes):
+    words = ['{"rows": len(x), "top": max(x)}', "x=d/{label}_*.npy", "--concat", "-o"]
+    assert not run(*words, "rows.csv:{label}").stderr
+    assert Path("rows.csv").read_text().split() == ["label,rows,top", "cat,4,3", "dog,2,2"]
+    assert "-o 'rows.csv:{label}'" in run(*words, "all.csv").stderr
+    assert "did you mean label?" in run(*words, "rows.csv:{labl}", status=2).stderr
+
+
 def test_a_bad_member_costs_only_its_group(classes):
     errors = run("x", "x=d/{label}_{n}.npy", "--stack", "-o", "o/{label}.npy", status=2).stderr
     assert "label=cat: cannot stack d/cat_1.npy" in errors and os.listdir("o") == ["dog.npy"]

@@ -26,6 +26,7 @@ from tcalc.errors import TcalcError, plural
 from tcalc.interpreter import Value
 from tcalc.io.journal import require_finished
 from tcalc.io.outputs import refuse_scripts
+from tcalc.io.patterns import FILE, KEY, STEM
 from tcalc.io.reading import is_one_container
 from tcalc.job import CommandSession, Request, open_kept
 
@@ -68,8 +69,16 @@ def run_batch(
         _show_pairing(listed, form.names, arguments, log)
         return log.finish(len(listed))
     if form.is_one_stack:
+        _note_pooling(form, log)
         return evaluate(arguments, request, partial(_bind_stack, job, items[0], log)) if items else 0
     return BatchRun(job, form, read_by_all, arguments, log).run(items)
+
+
+def _note_pooling(form: Form, log: BatchLog) -> None:
+    """Beside a glob, a name that pairs nothing and that nothing reads was most likely meant to make groups."""
+    idle = [name for name in form.names if name not in (FILE, STEM, KEY, *form.reading.variables)]
+    if idle and FILE in form.names and len(form.patterns) == 1:
+        log.notify(f"all values of {idle[0]} are in one stack; for a row each, add -o 'rows.csv:{{{idle[0]}}}'")
 
 
 def _files_in(inputs: Sequence[str], request: Request) -> list[str]:

@@ -57,17 +57,28 @@ def form_of(
         raise TcalcError(f"the rows of a batch go to one table, and not to {tables[0][1]} and {tables[1][1]}")
     request = request._replace(outputs=[output for output in request.outputs if output not in tables])
     outputs = [OutputPattern(path) for _, path in request.outputs]
-    with_outputs([], outputs, names)
+    with_outputs([], [*outputs, *(OutputPattern(path) for _, path in tables)], names)
 
     unstacked = [name for name, each in patterns.items() if {*each.names} <= {*groups} and {*each.names} != {*names}]
     reading = Reading(used_names(request, names, inputs), arguments.concat, unstacked)
-    form = Form(patterns, names, groups, is_one_stack, request, outputs, tables[0][1] if tables else None, reading)
+    form = Form(
+        patterns,
+        names,
+        groups,
+        is_one_stack,
+        request,
+        outputs,
+        io.split_key(tables[0][1])[0] if tables else None,
+        reading,
+    )
     _refuse_unused(arguments, form)
     return form
 
 
 def _takes_rows(name: str | None, path: str) -> bool:
-    return name is None and io.is_table_path(path) and not names_in(path)
+    """A key of names, as in `rows.csv:{label}`, asks for a row for each of their values."""
+    file, key = io.split_key(path)
+    return name is None and io.is_table_path(file) and not names_in(file) and (not key or bool(names_in(key)))
 
 
 def _refuse_unused(arguments: Arguments, form: Form) -> None:
