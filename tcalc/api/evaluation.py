@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,26 +11,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tcalc.api.devices import device_store_of, gpu_in_use, placed
-from tcalc.api.memo import Memo
+from tcalc.api.memo import Call, Memo, Signature, described, values_of
 from tcalc.api.sessions import by_name, open_session, script_of, warn
 from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
 from tcalc.api.warm_calls import Listing, WarmCalls
-from tcalc.dtypes import SPELLINGS, DType, from_numpy, promote
+from tcalc.dtypes import BFLOAT16, SPELLINGS, Array, DType, from_numpy, promote
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, Notify, ShapeError, TcalcError
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import bare, stored
 from tcalc.ops.sparse.tensor import elements_of
 from tcalc.session import Session, named_results, run_program
-from tcalc.storage import Declared, Store
+from tcalc.storage import ArrayStore, Declared, Layout, Store
+from tcalc.storage.generated import Random
 
 if TYPE_CHECKING:
     from tcalc.engine.gpu.device import Gpu
 
+Learn = Callable[[Listing], None]
+
 _EXPECTED_RUNS = 100
 _PLAIN = frozenset((str, int, type(None)))
 _WARM_CALLS = WarmCalls(warn)
-MEMO: Memo[Compiled] = Memo()
+MEMO = Memo()
 
 
 def evaluate(
@@ -46,31 +50,80 @@ def evaluate(
     Inputs are tensors of NumPy, SciPy, PyTorch, JAX or CuPy, mappings of them or numbers, and are never modified.
     With `engine="cupy"` and an input on a GPU, the dense results are CuPy arrays.
     """
-    options = source, jit, threads, seed
-    may_be_warm = engine == "cupy" and _PLAIN.issuperset(map(type, options))
-    if may_be_warm and (results := _WARM_CALLS.replay(options, inputs)) is not None:
-        return results
-    settings, given = Settings(engine, jit, threads), by_name(inputs)
-
-    def prepare(declared: dict[str, Declared], notify: Notify) -> tuple[Session, Compiled, int]:
-        session = open_session(settings, {name: given[name] for name in given if name not in declared}, seed, notify)
-        session.printer = session.printer._replace(write=notify)  # Like a note, a print is owed to every call.
-        for name, store in declared.items():
-            session.bind(name, stored(store))
-        program = Compiled(session, source, declared)
-        return session, program, 0 if gpu_in_use() else program._nbytes
-
-    def run(may_keep: bool) -> Any:
-        if may_keep and (program := MEMO.find((source, engine, jit, threads, seed), given, prepare)):
-            arrays = {name: array for name, array in given.items() if type(array) not in NUMBERS}
-            return program._run(arrays, gpu_in_use(), partial(_WARM_CALLS.learn, options, inputs))
-        return Compiled(open_session(settings, given, seed), source, {})()
-
+    options = source, engine, jit, threads, seed
+    is_plain = _PLAIN.issuperset(map(type, options))
     if engine != "cupy":
-        return run(True)
-    with placed(engine, given):
-        given = {name: device_store_of(tensor) or tensor for name, tensor in given.items()}
-        return run(gpu_in_use() is not None)
+        return _evaluate(options, inputs if type(inputs) is dict else by_name(inputs), is_plain)
+    if is_plain and (results := _WARM_CALLS.replay(options, inputs)) is not None:
+        return results
+    with placed(engine, by_name(inputs)):
+        given = {name: device_store_of(tensor) or tensor for name, tensor in by_name(inputs).items()}
+        may_keep = is_plain and gpu_in_use() is not None
+        return _evaluate(options, given, may_keep, partial(_WARM_CALLS.learn, options, inputs))
+
+
+def _evaluate(options: tuple[Any, ...], inputs: Mapping[str, Any], may_keep: bool, learn: Learn | None = None) -> Any:
+    signature, tensors = described(inputs) if may_keep else (None, [])
+    call = MEMO.recall((options, signature)) if may_keep else None
+    if call is None and signature is not None:
+        by_name(inputs)
+        call = MEMO.learn((options, signature), partial(_prepared, options, signature, tensors))
+    if call:
+        return call(tensors, learn) if learn else call(tensors)
+    source, engine, jit, threads, seed = options
+    session = open_session(Settings(engine, jit, threads), inputs if signature is None else None, seed)
+    for name, value in values_of(signature or (), map(_store, tensors)):
+        session.bind(name, value)
+    return Compiled(session, source, {}, is_called_again=True)()
+
+
+def _store(tensor: Array | Store) -> Store:
+    return tensor if isinstance(tensor, Store) else ArrayStore(tensor)
+
+
+class _Watched(Declared):
+    was_read = False
+
+    def read(self, part: Layout, scratch: Array | None = None) -> Array:
+        self.was_read = True
+        return super().read(part, scratch)
+
+
+class _DryRun(Session):
+    has_seen_chance = False
+
+    def force(self, node: Node) -> Array:
+        self.has_seen_chance |= any(isinstance(part.params.get("store"), Random) for part in ancestry([node]))
+        return super().force(node)
+
+
+def _prepared(
+    options: tuple[Any, ...], signature: Signature, tensors: list[Any], notify: Notify
+) -> tuple[Call, int] | None:
+    source, engine, jit, threads, seed = options
+    session: Any = open_session(Settings(engine, jit, threads), None, seed, notify, _DryRun)
+    session.printer = session.printer._replace(write=notify)  # Like a note, a print is owed to every call.
+    first_seed, watched = session.seed, [_Watched(store.shape, store.dtype) for store in map(_store, tensors)]
+    for name, value in values_of(signature, watched):
+        session.bind(name, value)
+    names = [name for name, kind, *_ in signature if kind is Store]
+    if len(names) < len(watched):
+        names = list(map(str, range(len(watched))))
+    program = Compiled(session, source, dict(zip(names, watched, strict=True)), is_called_again=True)
+    if session.opened or session.known or session.has_seen_chance or any(store.was_read for store in watched):
+        return None
+    drawn = [s for s in program._program.sources if seed is None and isinstance(s, Random) and s.draw[0] == first_seed]
+    if engine == "cupy" and (drawn or len(watched) != sum(kind is Store for _, kind, *_ in signature)):
+        return None
+    if not drawn and engine != "cupy":
+        return program._on_arrays(), program._nbytes
+
+    def call(tensors: list[Any], learn: Learn | None = None) -> Any:
+        fresh = int.from_bytes(os.urandom(8))
+        feeds: dict[Store, Store] = {store: store.reseeded(fresh) for store in drawn}
+        return program._run(feeds | dict(zip(watched, map(_store, tensors), strict=True)), gpu_in_use(), learn)
+
+    return call, 0 if engine == "cupy" else program._nbytes
 
 
 def compile(
@@ -87,14 +140,18 @@ def compile(
     declared = {name: _declared(name, declaration) for name, declaration in by_name(inputs).items()}
     for name, store in declared.items():
         session.bind(name, stored(store))
-    return Compiled(session, source, declared)
+    return Compiled(session, source, declared, is_called_again=True)
 
 
 class Compiled:
     """Call it with the inputs. For a program that gives a tuple, `shape` and `dtype` are tuples too."""
 
-    def __init__(self, session: Session, source: str, declared: dict[str, Declared]) -> None:
+    def __init__(
+        self, session: Session, source: str, declared: Mapping[str, Declared], *, is_called_again: bool = False
+    ) -> None:
         statement = session.last_statement(script_of(source))
+        # Only now, since what the interpreter computes on its way is computed once.
+        session.settings = session.settings._replace(is_called_again=is_called_again)
         self._is_tuple = isinstance(statement.value, tuple)
         self._results = list(named_results(statement).values())
         self._program = session.program(self._results)
@@ -119,12 +176,22 @@ class Compiled:
             expected, got = (", ".join(map(str, names)) or "none" for names in (self._declared, inputs))
             raise TcalcError(f"the declared inputs are {expected}, and those given are {got}")
         if not self._is_for_gpu:
-            return self._run(inputs, None)
+            return self._run(self._feeds(inputs), None)
         with placed("cupy", inputs):
-            return self._run(inputs, gpu_in_use(), partial(self._warm_calls.learn, None, inputs))
+            return self._run(self._feeds(inputs), gpu_in_use(), partial(self._warm_calls.learn, None, inputs))
 
-    def _run(self, inputs: Mapping[str, Any], gpu: Gpu | None, learn: Callable[[Listing], None] | None = None) -> Any:
-        feeds: dict[Store, Store] = {store: _feed(name, inputs[name], store) for name, store in self._declared.items()}
+    def _feeds(self, inputs: Mapping[str, Any]) -> dict[Store, Store]:
+        return {store: _feed(name, inputs[name], store) for name, store in self._declared.items()}
+
+    def _on_arrays(self) -> Call:
+        """For arrays that are known to fit, in the order of their declarations."""
+        stores = list(self._declared.values())
+        if not all(isinstance(result, Node) and result.dtype is not BFLOAT16 for result in self._results):
+            return lambda arrays: self._run(dict(zip(stores, map(ArrayStore, arrays), strict=True)), None)
+        run = self._program.on_arrays(stores)
+        return (lambda arrays: tuple(run(arrays))) if self._is_tuple else lambda arrays: run(arrays)[0]
+
+    def _run(self, feeds: dict[Store, Store], gpu: Gpu | None, learn: Learn | None = None) -> Any:
         if not gpu:
             return self._packed(
                 [exported(t) for t in run_program(self._program, self._results, feeds) if t is not None]

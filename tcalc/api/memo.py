@@ -2,77 +2,109 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tcalc.api.sessions import warn
-from tcalc.api.tensors import NUMBERS
-from tcalc.dtypes import Array, from_numpy
+from tcalc.api.tensors import NUMBERS, USABLE_AS_IT_IS, stored_of
 from tcalc.errors import Notify, TcalcError
-from tcalc.session import Session
-from tcalc.storage import Declared, Layout, Store
+from tcalc.interpreter import Value
+from tcalc.ops.leaves import bare, stored
+from tcalc.ops.sparse.tensor import Sparse
+from tcalc.storage import ArrayStore, SparseArray, Store
 
-Prepared = TypeVar("Prepared")
-Prepare = Callable[[dict[str, Declared], Notify], tuple[Session, Prepared, int]]
-"""For declared arrays: the session, the program, and the bytes of its results."""
+Signature = tuple[tuple[Any, ...], ...]
+"""For each input: its name, its kind, and all that a program may depend on without reading it."""
+Call = Callable[..., Any]
+Prepare = Callable[[Notify], tuple[Call, int] | None]
+"""Gives a program and the bytes of its results, if the signature is all that it depends on."""
 
 _MOST_PROGRAMS, _MOST_SIGNATURES = 16, 256
 _MOST_BYTES = 1 << 28
 """A program keeps the memory of results that were dropped, for its next ones."""
 
 
-class _Watched(Declared):
-    was_read = False
+def described(inputs: Mapping[str, Any]) -> tuple[Signature | None, list[Any]]:
+    """The signature, if the inputs have one, and their arrays in storage form. What is on a GPU stays a store."""
+    parts: list[tuple[Any, ...]] = []
+    tensors: list[Any] = []
+    for name, given in inputs.items():
+        if (kind := type(given)) is np.ndarray and given.dtype in USABLE_AS_IT_IS:
+            parts.append((name, Store, given.shape, given.dtype))
+            tensors.append(given)
+        elif kind in NUMBERS:
+            # Floats by their text too, since 0.0 == -0.0.
+            parts.append((name, kind, given if given == given else np.nan, kind is int or repr(given)))
+        elif isinstance(given, Mapping):
+            return None, []
+        elif isinstance(held := stored_of(name, given), SparseArray):
+            parts.append((name, Sparse, held.shape, held.values.size, held.values.dtype))
+            tensors += held.indices, held.values
+        elif held.stored_as:
+            return None, []
+        else:
+            parts.append((name, Store, held.shape, held.dtype.storage))
+            tensors.append(held.load() if isinstance(held, ArrayStore) else held)
+    return tuple(parts), tensors
 
-    def read(self, part: Layout, scratch: Array | None = None) -> Array:
-        self.was_read = True
-        return super().read(part, scratch)
+
+def values_of(signature: Signature, stores: Iterable[Store]) -> Iterator[tuple[str, Value]]:
+    """The inputs again, with a store in place of each array that `described` gave."""
+    nodes = map(stored, stores)
+    for name, kind, detail, *_ in signature:
+        if kind is Sparse:
+            yield name, Sparse(next(nodes), next(nodes), detail)
+        else:
+            yield name, next(nodes) if kind is Store else bare(kind(detail))
 
 
-class _Entry(NamedTuple, Generic[Prepared]):
-    call: Prepared
+@dataclass
+class _Entry:
+    call: Call
     nbytes: int
+    last_used: int
 
 
-class Memo(Generic[Prepared]):
-    """A program is kept from its second call on, if the shapes and dtypes of its arrays are all that it depends on."""
+class Memo:
+    """A program is kept from its second call on."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._clock = itertools.count()
         self._may_keep: dict[Hashable, bool] = {}
-        """For each signature that was seen."""
-        self._programs: dict[Hashable, _Entry[Prepared]] = {}
-        """The least recently used first."""
+        """For each key that was seen."""
+        self._programs: dict[Hashable, _Entry] = {}
 
-    def find(self, options: tuple[Any, ...], inputs: Mapping[str, Any], prepare: Prepare[Prepared]) -> Prepared | None:
-        """What to call with the inputs that are arrays, or None if the program must be prepared with their values."""
-        if (key := _signature(options, inputs)) is None:
+    def recall(self, key: Hashable) -> Call | None:
+        if (entry := self._programs.get(key)) is None:
             return None
+        entry.last_used = next(self._clock)
+        return entry.call
+
+    def learn(self, key: Hashable, prepare: Prepare) -> Call | None:
+        """None if the program must be prepared with the values of its inputs."""
         with self._lock:
-            if entry := self._programs.pop(key, None):
-                self._programs[key] = entry
-                return entry.call
             if len(self._may_keep) > _MOST_SIGNATURES:
                 self._may_keep.clear()
-            if key not in self._may_keep or not self._may_keep[key]:
+            if not self._may_keep.get(key):
                 self._may_keep.setdefault(key, True)
                 return None
-        entry = self._prepared(key, inputs, prepare)
+        entry = self._prepared(key, prepare)
         with self._lock:
             self._may_keep[key] = entry is not None
-            if entry:
-                self._programs[key] = entry
             kept = self._programs
+            if entry:
+                kept[key] = entry
             while len(kept) > _MOST_PROGRAMS or sum(each.nbytes for each in kept.values()) > _MOST_BYTES:
-                del kept[next(iter(kept))]
+                del kept[min(kept, key=lambda key: kept[key].last_used)]
         return entry.call if entry else None
 
-    def _prepared(
-        self, key: Hashable, inputs: Mapping[str, Any], prepare: Prepare[Prepared]
-    ) -> _Entry[Prepared] | None:
+    def _prepared(self, key: Hashable, prepare: Prepare) -> _Entry | None:
         notes: list[str] = []
         is_running = False
 
@@ -85,28 +117,9 @@ class Memo(Generic[Prepared]):
             if is_running:
                 warn(note)
 
-        arrays = {name: (a.shape, from_numpy(a.dtype)) for name, a in inputs.items() if type(a) is np.ndarray}
-        arrays |= {name: (a.shape, a.dtype) for name, a in inputs.items() if isinstance(a, Store)}
-        watched = {name: _Watched(shape, dtype) for name, (shape, dtype) in arrays.items() if dtype}
         try:
-            session, call, nbytes = prepare(dict(watched), notify)
+            prepared = prepare(notify)
         except TcalcError:
             return None
         is_running = True
-        is_impure = session.draws or session.opened or session.known or any(w.was_read for w in watched.values())
-        return None if is_impure or notes or nbytes > _MOST_BYTES else _Entry(call, nbytes)
-
-
-def _signature(options: tuple[Any, ...], inputs: Mapping[str, Any]) -> Hashable | None:
-    if not all(option is None or type(option) in (str, int) for option in options):
-        return None
-    parts: list[Hashable] = [options]
-    for name, given in inputs.items():
-        if (type(given) is np.ndarray and from_numpy(given.dtype)) or isinstance(given, Store):
-            parts.append((name, given.shape, given.dtype))
-        elif type(given) in NUMBERS:
-            # Floats by their text, since 0.0 == -0.0.
-            parts.append((name, type(given).__name__, given if type(given) is int else repr(given)))
-        else:
-            return None
-    return tuple(parts)
+        return None if not prepared or notes or prepared[1] > _MOST_BYTES else _Entry(*prepared, next(self._clock))

@@ -27,11 +27,17 @@ def warn(note: str) -> None:
     warnings.warn(f"tcalc: {note}", RuntimeWarning, stacklevel=depth + 1)
 
 
-def open_session(settings: Settings, inputs: object = None, seed: int | None = None, notify: Notify = warn) -> Session:
+def open_session(
+    settings: Settings,
+    inputs: object = None,
+    seed: int | None = None,
+    notify: Notify = warn,
+    kind: type[Session] = Session,
+) -> Session:
     seed, threads = (int(n) if isinstance(n, np.integer) else n for n in (seed, settings.threads))
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise TcalcError(f"seed must be a whole number from 0 up, not {seed!r}")
-    session = Session(settings._replace(threads=threads), notify, seed)
+    session = kind(settings._replace(threads=threads), notify, seed)
     session.printer = Printer(plain_text, lambda text: sys.stdout.write(text))
     for name, given in by_name(inputs).items():
         session.bind(name, value_of(name, given))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 
 from tcalc import io
 from tcalc.api.devices import device_store_of, is_instance
-from tcalc.dtypes import BFLOAT16, DType, from_numpy, numeric
+from tcalc.dtypes import BFLOAT16, BOOL, DTYPES, DType, from_numpy, numeric
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.interpreter import Value
 from tcalc.interpreter.values import from_stored
@@ -19,6 +20,8 @@ from tcalc.ops.leaves import bare
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 
 NUMBERS = (bool, int, float, complex)
+USABLE_AS_IT_IS = frozenset(dtype.storage for dtype in DTYPES.values() if dtype not in (BOOL, BFLOAT16))
+"""Of NumPy's dtypes. Booleans may hold any byte, and need a look first."""
 
 
 class Tensors(Mapping[str, Any]):
@@ -78,11 +81,7 @@ def _flattened(given: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any
 
 def stored_of(name: str, given: Any) -> io.Stored:
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(given):
-        entries = given.tocoo(copy=True)
-        entries.sum_duplicates()
-        indices = np.stack(entries.coords, axis=1).astype(np.int64)
-        order = np.lexsort(indices.T[::-1])
-        return SparseArray(indices[order], store_of(name, entries.data[order]).load(), entries.shape)
+        return _from_scipy(name, given)
     if is_instance(given, "torch", "Tensor") and "sparse" in str(given.layout):
         entries = given.detach().cpu().to_sparse_coo()
         entries = (entries.to_dense().to_sparse_coo() if entries.dense_dim() else entries).coalesce()
@@ -90,11 +89,26 @@ def stored_of(name: str, given: Any) -> io.Stored:
     return store_of(name, given)
 
 
+def _from_scipy(name: str, given: Any) -> SparseArray:
+    """Compressed rows are in order already, and SciPy gets there by a counting sort."""
+    if given.ndim == 2 and (given.format == "csr" or given.shape[0] <= 4 * given.nnz):
+        rows = given.tocsr()
+        if not rows.has_canonical_format:
+            (rows := rows.copy()).sum_duplicates()
+        columns, values = rows.indices[: rows.nnz], rows.data[: rows.nnz]
+        coordinates = np.arange(given.shape[0], dtype=columns.dtype).repeat(rows.indptr[1:] - rows.indptr[:-1]), columns
+    else:
+        (entries := given.tocoo(copy=True)).sum_duplicates()
+        order = np.lexsort(entries.coords[::-1])
+        coordinates, values = tuple(along[order] for along in entries.coords), entries.data[order]
+    return SparseArray(np.array(coordinates, np.int64).T, store_of(name, values).load(), given.shape)
+
+
 def store_of(name: str, given: Any) -> Store:
     if on_device := given if isinstance(given, Store) else device_store_of(given):
         return on_device
     array, stored_as = _from_torch(name, given) if is_instance(given, "torch", "Tensor") else (_array(name, given), "")
-    if array.dtype.name.startswith(("float8_", "float6_", "float4_")):
+    if array.dtype not in USABLE_AS_IT_IS and array.dtype.name.startswith(("float8_", "float6_", "float4_")):
         array, stored_as = array.astype(np.float32), array.dtype.name
     dtype = from_numpy(array.dtype)
     if dtype is None:
@@ -119,6 +133,8 @@ def _array(name: str, given: Any) -> Any:
 def _from_torch(name: str, tensor: Any) -> tuple[Any, str]:
     """The array, and the name of an 8-bit float that it was widened from."""
     torch, dtype = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
+    with contextlib.suppress(RuntimeError, TypeError):
+        return tensor.detach().numpy(), ""
     try:
         tensor = (tensor.dequantize() if tensor.is_quantized else tensor).detach().cpu().resolve_conj().resolve_neg()
         if dtype == "bfloat16":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tcalc.dtypes import BOOL, Array
 from tcalc.engine.plan.lower import lower
-from tcalc.engine.program import Program
+from tcalc.engine.program import ArrayFunction, Program
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
 from tcalc.graph.node import Node, ancestry
@@ -33,7 +33,9 @@ class GuardedProgram(Program):
         if self._verdicts:
             super().__init__([*self._outputs, *self._verdicts], settings, notify)
         if any(verdict.params.get("error") is guards.NeedsCare for verdict in self._verdicts):
-            self._careful = cache(partial(Program, lower(outputs, known or {}), settings, notify))
+            self._careful = cache(
+                partial(Program, lower(outputs, known or {}, on_cpu=settings.is_on_cpu), settings, notify)
+            )
 
     def run(
         self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None
@@ -45,6 +47,19 @@ class GuardedProgram(Program):
         except guards.NeedsCare:
             pass
         return self._careful().run(feeds, sinks)
+
+    def on_arrays(self, fed: Sequence[Store]) -> ArrayFunction:
+        if not self._verdicts:
+            return super().on_arrays(fed)
+        quick, careful = super().on_arrays(fed), cache(lambda: self._careful().on_arrays(fed))
+
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            try:
+                return quick(arrays)[: self._count]
+            except guards.NeedsCare:
+                return careful()(arrays)
+
+        return run
 
     def runner(self, feeds: Mapping[Store, Store], sinks: Sequence[Store | None]) -> tuple[Runner, dict[Buffer, Store]]:
         return super().runner(feeds, self._with_verdicts(sinks) if len(sinks) < len(self._outputs) else sinks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,15 +11,15 @@ import numpy as np
 from tcalc.dtypes import Array
 from tcalc.engine.plan.lower import lower
 from tcalc.engine.residence import SHORT_OF_MEMORY, current_device, device_memory
-from tcalc.engine.run.reference import Reference
+from tcalc.engine.run.eager import Eager
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
-from tcalc.graph.kinds import Product, View
+from tcalc.graph.kinds import Product, Reduction, Scan, View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.checks import listener
 from tcalc.ops.leaves import STORED
-from tcalc.ops.pointwise.elementwise import is_approximate
-from tcalc.storage import Layout, Store
+from tcalc.ops.pointwise.elementwise import Elementwise, cost_of, is_approximate
+from tcalc.storage import ArrayStore, Declared, Layout, Store
 
 if TYPE_CHECKING:
     from tcalc.engine.plan.stages import Plan
@@ -30,8 +31,12 @@ _TINY, _LITTLE_WORK = 1 << 11, 10**6
 _FITS_THE_CACHE = 1 << 16
 # NumPy computes a node of this many elements in less time than it takes to plan one. A long program notices.
 _QUICKER_THAN_PLANNING, _LONG_PROGRAM = 1 << 17, 1000
+# For middling tensors: the least work that fusing must have, and the most nodes, since a build grows with those.
+_WORTH_FUSING, _SHORT_PROGRAM = 1 << 18, 400
 _MOST_UNPROJECTED = 1 << 30
 """The elements of all its nodes together. Only a plan projects its memory."""
+
+ArrayFunction = Callable[[Sequence[Array]], list[Any]]
 
 
 class Program:
@@ -45,17 +50,24 @@ class Program:
     ) -> None:
         self._notify = notify
         listener.set(notify)
-        self._outputs = lower(outputs, known or {})
+        self._outputs = lower(outputs, known or {}, on_cpu=settings.is_on_cpu)
         self._order = ancestry(self._outputs)
         self._work = work_of(self._order)
         self._largest = max((node.size for node in self._order), default=0)
+        if settings.is_called_again and not (settings.is_on_cpu and self._gains_by_fusing()):
+            settings = settings._replace(is_called_again=False)
         # One math library for the whole program: either all that is approximate runs as C, or none of it.
         is_numpy = not settings.compiles(self._work, self._largest) and any(map(is_approximated, self._order))
         self._settings = settings._replace(jit="never") if is_numpy else settings
         self.sources: list[Store] = [node.params["store"] for node in self._order if node.op is STORED]
         """The stores that it reads."""
-        self._reference = Reference(self._order, self._outputs) if self._is_small() else None
+        self.is_eager = self._is_small()
+        """Whether it runs without a plan."""
         self._runners: dict[Any, Runner] = {}
+
+    def _gains_by_fusing(self) -> bool:
+        fusable = [node for node in self._order if isinstance(node.op, Elementwise | Reduction | Scan)]
+        return len(self._order) <= _SHORT_PROGRAM and work_of(fusable) >= _WORTH_FUSING
 
     def _is_small(self) -> bool:
         settings = self._settings
@@ -64,11 +76,12 @@ class Program:
         if settings.memory and sum(node.nbytes for node in self._order) > settings.memory:
             return False
         largest = self._largest
-        if largest <= _TINY or max(self._work, largest) <= _LITTLE_WORK:
+        if largest <= _TINY or (len(self._order) > _LONG_PROGRAM and self._is_quicker_than_planning()):
             return True
-        if len(self._order) > _LONG_PROGRAM and self._is_quicker_than_planning():
+        is_little = max(self._work, largest) <= _LITTLE_WORK
+        if is_little and not settings.is_called_again:
             return True
-        return largest <= _FITS_THE_CACHE and not settings.compiles(self._work, largest)
+        return (is_little or largest <= _FITS_THE_CACHE) and not settings.compiles(self._work, largest)
 
     def _is_quicker_than_planning(self) -> bool:
         """A large product gains more from a plan's threads."""
@@ -90,7 +103,7 @@ class Program:
         sinks = sinks or [None] * len(self._outputs)
         listener.set(self._notify)
         try:
-            results = self._run_tiled(stores, sinks) if self._reference is None else self._run_whole(stores, sinks)
+            results = self._run_whole(stores, sinks) if self.is_eager else self._run_tiled(stores, sinks)
             for store in stores.values():
                 store.verify()
         except MemoryError:
@@ -100,10 +113,49 @@ class Program:
                 store.release()
         return results
 
+    def on_arrays(self, fed: Sequence[Store]) -> ArrayFunction:
+        """`run`, for many calls with arrays in storage form in place of these stores. The others must not change."""
+        quick, notify = Eager(self._order, self._outputs, fed) if self.is_eager else self._direct(fed), self._notify
+
+        def run(arrays: Sequence[Array]) -> list[Any]:
+            listener.set(notify)
+            return (quick and quick(arrays)) or Program.run(self, dict(zip(fed, map(ArrayStore, arrays), strict=True)))
+
+        return run
+
+    def _direct(self, fed: Sequence[Store]) -> ArrayFunction | None:
+        """For a plan on this machine that needs little memory. It gives nothing unless the arrays are contiguous."""
+        from tcalc.engine.run.cpu import CpuRunner
+        from tcalc.engine.run.direct import direct
+
+        feeds: dict[Store, Store] = {store: Declared(store.shape, store.dtype) for store in fed}
+        for store in feeds.values():
+            store.in_memory = True
+        runner, stores = self.runner(feeds, [None] * len(self._outputs))
+        others = [store for store in runner.plan.inputs.values() if store not in feeds]
+        if not (isinstance(runner, CpuRunner) and all(runner.plan.results) and all(map(_is_at_hand, others))):
+            return None
+        runner.prepare(stores)
+        if not runner.memory.is_modest:
+            return None
+        registers, shapes = direct(runner, fed), [node.shape for node in self._outputs]
+
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            for array in arrays:
+                if not (array.flags.c_contiguous and array.flags.aligned):
+                    return []
+            return list(map(np.ndarray.reshape, registers.run(list(arrays)), shapes))
+
+        return run
+
+    @cached_property
+    def _eager(self) -> Eager:
+        return Eager(self._order, self._outputs, self.sources)
+
     def _run_whole(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
-        assert self._reference
         results: list[Array | None] = []
-        for array, sink in zip(self._reference.run(stores), sinks, strict=True):
+        arrays = self._eager([store.read(store.layout) for store in stores.values()])
+        for array, sink in zip(arrays, sinks, strict=True):
             if sink:
                 sink.write(Layout((array.size,), (1,)), array.reshape(-1))
             results.append(None if sink else array)
@@ -157,10 +209,16 @@ class Program:
         return plan
 
 
+def _is_at_hand(store: Store) -> bool:
+    return isinstance(store, ArrayStore) or (store.is_generated and store.layout.size <= _FITS_THE_CACHE)
+
+
 def work_of(lowered: Sequence[Node]) -> int:
     """In additions of one element."""
     computed = [node for node in lowered if node.args and not isinstance(node.op, View)]
-    return sum(max(node.size, node.args[0].size) * node.op.cost for node in computed)
+    return sum(
+        max(node.size, node.args[0].size) * cost_of(node.op, node.args[0].dtype, node.dtype) for node in computed
+    )
 
 
 def is_approximated(node: Node) -> bool:

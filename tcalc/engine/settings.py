@@ -14,6 +14,8 @@ JIT_MODES = ("auto", "always", "never")
 _WORTH_COMPILING = 10**8
 # Kernels stay on disk, so far less pays over later runs. A build grows with the ops, so there must be many elements.
 _WORTH_KEEPING, _MANY_ELEMENTS = 1 << 22, 1 << 18
+_MIDDLING = 1 << 15
+"""From this many elements a kernel saves more than it costs to call."""
 
 
 class Settings(NamedTuple):
@@ -25,6 +27,8 @@ class Settings(NamedTuple):
     cluster: str | None = None
     runs: int = 1
     """How often a program is expected to run, which decides whether compiling it pays."""
+    is_called_again: bool = False
+    """Whether it is likely to be, as a program from Python is. Then middling tensors are worth a kernel too."""
     tile: int | None = None
     """Elements in a tile. Setting it forces the tiled path on small inputs too, which is how tests reach the edges."""
     progress: Callable[[float, int], None] | None = None
@@ -48,7 +52,12 @@ class Settings(NamedTuple):
         The state of the cache has no say, so that a program gives the same bits every time.
         """
         pays = work * self.runs >= _WORTH_COMPILING or (work >= _WORTH_KEEPING and size >= _MANY_ELEMENTS)
+        pays = pays or (self.is_called_again and size >= _MIDDLING)
         return self.jit == "always" or (self.jit == "auto" and pays)
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.engine == "numpy"
 
     @property
     def thread_count(self) -> int:

@@ -43,6 +43,7 @@ class Rules(Op):
         a constant to every gradient.
     expand: `(*operands, **params)` gives the same value from other ops, or None to keep this one. It sees lowered
         operands, and its result is cast to the node's dtype.
+    on_cpu: the same, but tried first and only for the CPU. It is for what is quicker there.
     compute: `(xp, *arrays, **params)` gives the value. It must not change its operands.
     exact: `(*arrays, **params)` gives the value from arrays of Python integers, for bare integers and booleans.
     local: an element of an operand affects only the element of the result that it broadcasts with. The adjoint then
@@ -78,6 +79,7 @@ class Rules(Op):
         *,
         adjoint: Adjoint | None = None,
         expand: Callable[..., Node | None] | None = None,
+        on_cpu: Callable[..., Node | None] | None = None,
         compute: Callable[..., Any] | None = None,
         exact: Callable[..., Any] | None = None,
         local: bool = False,
@@ -101,6 +103,7 @@ class Rules(Op):
         super().__init__(name)
         self.adjoint = adjoint
         self.expand = expand if expand or same_as is None else lambda *operands, **params: operands[same_as]
+        self.on_cpu = on_cpu
         self.compute = compute
         self.exact = exact
         self.local = local

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 
 import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape
 
+ALL = sys.maxsize
 _HUGE_PAGE = 1 << 21
 _LEAST_POOLED = 1 << 16
 
@@ -16,19 +18,19 @@ _LEAST_POOLED = 1 << 16
 class Allocator:
     """Makes uninitialised arrays of one shape and dtype.
 
-    While it lives, it keeps the memory of the last one that nothing refers to any more, for the next. A `pooled`
-    one keeps that of all of them, and of smaller ones too.
+    While it lives, it `keeps` the memory of so many that nothing refers to any more, for the next. One that keeps
+    `ALL` does so for smaller arrays too.
     """
 
-    def __init__(self, shape: Shape, dtype: DType, *, pooled: bool = False) -> None:
-        self._pooled = pooled
+    def __init__(self, shape: Shape, dtype: DType, *, keeps: int = 1) -> None:
+        self._keeps = keeps
         self._shape = shape
         self._dtype = dtype
+        self._size = math.prod(shape) * dtype.itemsize
         self._spare: list[Array] = []
 
     def empty(self) -> Array:
-        size = math.prod(self._shape) * self._dtype.itemsize
-        if size < (_LEAST_POOLED if self._pooled else 2 * _HUGE_PAGE):
+        if (size := self._size) < (_LEAST_POOLED if self._keeps == ALL else 2 * _HUGE_PAGE):
             return np.empty(self._shape, self._dtype.storage)
         try:
             block = self._spare.pop()
@@ -45,5 +47,5 @@ class Allocator:
 
     @staticmethod
     def _keep(owner: weakref.ref[Allocator], block: Array) -> None:
-        if allocator := owner():
-            allocator._spare[len(allocator._spare) if allocator._pooled else 0 :] = [block]
+        if (allocator := owner()) and len(allocator._spare) < allocator._keeps:
+            allocator._spare.append(block)

@@ -39,6 +39,9 @@ class Random(Store):
         self.method = method
         self.arguments = arguments
 
+    def reseeded(self, seed: int) -> Random:
+        return Random(self.shape, self.dtype, (seed, self.draw[1]), self.method, *self.arguments)
+
     def read_run(self, start: int, out: Array) -> None:
         self.read_runs([start], out[None])
 

@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 
 from numpy._core._multiarray_umath import __cpu_features__
 
+from tcalc.dtypes import Array
 from tcalc.engine.kernels.kernel_cache import load_cached
 from tcalc.errors import TcalcError, shorten
 
@@ -74,6 +75,11 @@ def load(source: str) -> Callable[..., None]:
     if command is None:
         raise BuildError("no C compiler was found")
     return _load(source, command)
+
+
+def address_of(array: Array) -> int:
+    """NumPy's C interface puts it just after the object's header. `array.ctypes.data` takes seven times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def find_compiler() -> tuple[str, ...] | None:

@@ -29,10 +29,10 @@ class Inlined(Store):
     root: Node
 
 
-def lower(outputs: Sequence[Node], known: Mapping[Node, Store]) -> list[Node]:
+def lower(outputs: Sequence[Node], known: Mapping[Node, Store], *, on_cpu: bool = False) -> list[Node]:
     """`known` holds the values of nodes that were computed before."""
     with np.errstate(all="ignore"):
-        return _Lowering(known).lower(outputs)
+        return _Lowering(known, on_cpu).lower(outputs)
 
 
 def call_key(node: Node) -> tuple[Any, ...]:
@@ -41,7 +41,8 @@ def call_key(node: Node) -> tuple[Any, ...]:
 
 
 class _Lowering:
-    def __init__(self, known: Mapping[Node, Store]) -> None:
+    def __init__(self, known: Mapping[Node, Store], on_cpu: bool) -> None:
+        self.on_cpu = on_cpu
         self.known = known
         self.lowered: dict[Node, Node] = {}
         self.unique: dict[Any, Node] = {}
@@ -76,7 +77,8 @@ class _Lowering:
             # Work on each distinct element once, and repeat the result.
             args = tuple(arg.args[0] if arg.op is BROADCAST else arg for arg in args)
             shape = broadcast_shape(args)
-        if op.expand and (expansion := op.expand(*args, **params)) is not None:
+        expansion = op.on_cpu(*args, **params) if self.on_cpu and op.on_cpu else None
+        if expansion := expansion or (op.expand and op.expand(*args, **params)):
             result = self.lower([expansion])[0]
         elif isinstance(op, View) and args[0].op is BROADCAST and not args[0].args[0].shape:
             result = args[0].args[0]

@@ -9,7 +9,7 @@ from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.errors import LimitError, byte_size
 from tcalc.storage import ArrayStore, Store
-from tcalc.storage.allocator import Allocator
+from tcalc.storage.allocator import ALL, Allocator
 from tcalc.storage.available_memory import available_memory
 
 # Asking the system takes longer than work of this size, and any machine has this much.
@@ -59,6 +59,7 @@ class HostMemory:
         if needed > (limit := memory_limit(needed, chosen)):
             self._spills = {buffer for buffer in spillable if buffer.nbytes > min(_LARGE, limit // 16)}
             require_memory(peak_memory(plan, self._spills | given, scratch), limit)
+        self.is_modest = not self._spills and needed <= _ALWAYS_FITS
         # Not for intermediates: the projection counts on those being freed.
         self._allocators = {buffer: Allocator(buffer.shape, buffer.dtype) for buffer in plan.results if buffer}
         self._outermost = {buffer for stage in plan.stages for buffer in stage.writes}
@@ -69,12 +70,14 @@ class HostMemory:
             from tcalc.storage.spill import spill_store
 
             return spill_store(buffer.shape, buffer.dtype, folder)
-        allocator: Allocator | None
+        return ArrayStore(self.allocator(buffer).empty(), blank=True)
+
+    def allocator(self, buffer: Buffer) -> Allocator:
         if buffer in self._outermost:
-            allocator = self._allocators.get(buffer) or Allocator(buffer.shape, buffer.dtype)
-        elif not (allocator := self._pools.get(key := (buffer.size, buffer.dtype))):
-            allocator = self._pools[key] = Allocator((buffer.size,), buffer.dtype, pooled=True)
-        return ArrayStore(allocator.empty(), blank=True)
+            return self._allocators.get(buffer) or Allocator(buffer.shape, buffer.dtype, keeps=0)
+        if (key := (buffer.size, buffer.dtype)) not in self._pools:
+            self._pools[key] = Allocator((buffer.size,), buffer.dtype, keeps=ALL)
+        return self._pools[key]
 
     def end_loop(self) -> None:
         """The blocks of a loop reuse each other's memory, which is given back now."""

@@ -10,6 +10,7 @@ from tcalc.dtypes import DType, Shape
 from tcalc.engine.plan.terms import GATHER, LOAD, Buffer, Computed, Load, Scalar, Term, Write, expression
 from tcalc.graph.kinds import Product, Reduction
 from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import cost_of
 from tcalc.ops.reduce.reductions import SUM
 from tcalc.storage import Layout
 
@@ -100,8 +101,10 @@ class Region(NamedTuple):
     @property
     def work(self) -> int:
         """In additions of one element."""
-        ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
-        return self.size * (max(sum(op.cost for op in ops), 1) + _TRANSPOSING_COST * len(self._crossings))
+        steps = self.instructions
+        cost = sum(cost_of(step.op, steps[step.args[0]].dtype, step.dtype) for step in steps if step.args)
+        cost += sum(out.fold.cost for out in self.outputs if out.fold)
+        return self.size * (max(cost, 1) + _TRANSPOSING_COST * len(self._crossings))
 
     @property
     def crossing(self) -> int | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from tcalc.dtypes import Array
 from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
 from tcalc.engine.kernels.compiler import BuildError, find_compiler
 from tcalc.engine.kernels.library import HOST, HostLibrary, results_of
@@ -20,6 +22,7 @@ from tcalc.engine.run.threads import limited_blas, run_in_threads
 from tcalc.engine.run.tiles import Collector, Kernel, TileWorker
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
+from tcalc.graph.kinds import MATRICES
 from tcalc.storage import ArrayStore, Store
 
 # In additions of one element: less than this is done before another thread has started.
@@ -74,6 +77,8 @@ def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, 
 class CpuRunner(Runner):
     """Grids and kernels are made once, for the stages of loops too."""
 
+    memory: HostMemory
+
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
         self.plan = plan
         self.settings = settings
@@ -83,14 +88,12 @@ class CpuRunner(Runner):
         self._scratch: dict[Stage, int] = {}
         self._repeats: dict[Stage, int] = {}
         """How often a stage runs in one run of the plan."""
-        self._kernels: dict[RegionStage, Kernel] = {}
-        self._memory: HostMemory | None = None
 
     def prepare(self, stores: dict[Buffer, Store]) -> None:
-        if not self._memory:
+        if not hasattr(self, "memory"):
             in_memory = {buffer: store.in_memory for buffer, store in stores.items()}
             self._lay_out(self.plan, in_memory, self.settings.thread_count, 1)
-            self._memory = HostMemory(self.plan, stores, self._scratch, self.settings.memory)
+            self.memory = HostMemory(self.plan, stores, self._scratch, self.settings.memory)
 
     def _lay_out(self, plan: Plan, in_memory: Mapping[Buffer, bool], threads: int, repeats: int) -> None:
         """Chooses tiles and threads. `in_memory` tells where the buffers are that are given."""
@@ -158,18 +161,16 @@ class CpuRunner(Runner):
         return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
 
     def allocate(self, buffer: Buffer, spill_folder: str | None = None) -> Store:
-        assert self._memory
-        return self._memory.allocate(buffer, spill_folder)
+        return self.memory.allocate(buffer, spill_folder)
 
-    def _built(self) -> dict[RegionStage, Kernel]:
-        if not self._kernels:
-            tiled = [(stage.region, grid, self._repeats[stage]) for stage, grid in self.grids.items()]
-            self._kernels = dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
-        return self._kernels
+    @cached_property
+    def kernels(self) -> dict[RegionStage, Kernel]:
+        tiled = [(stage.region, grid, self._repeats[stage]) for stage, grid in self.grids.items()]
+        return dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self.grids[stage]
-        kernel, threads = self._built()[stage], self._threads[stage]
+        kernel, threads = self.kernels[stage], self._threads[stage]
         collector = Collector(region, grid, targets)
 
         def make_worker() -> Callable[[int], None]:
@@ -185,8 +186,7 @@ class CpuRunner(Runner):
             run_in_threads(len(grid), make_worker, threads, grid.chain)
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        assert self._memory
-        self._built()
+        _ = self.kernels  # before the threads start
         collector, threads = BlockCollector(stage, targets), self._threads[stage]
 
         def work(block: int) -> None:
@@ -198,7 +198,7 @@ class CpuRunner(Runner):
                 run_in_threads(stage.count, lambda: work, threads)
         finally:
             if self._repeats[stage] == 1:
-                self._memory.end_loop()
+                self.memory.end_loop()
 
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
         op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts[: len(sources)]
@@ -207,14 +207,18 @@ class CpuRunner(Runner):
             return [
                 ArrayStore(op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **stage.params))
             ]
-        arrays = [store.read(whole), *rest]
-        with np.errstate(all="ignore"), limited_blas(self.settings.threads):
-            results = results_of(self._library(stage), op, arrays, stage.params)
+        with np.errstate(all="ignore"):
+            return [ArrayStore(array) for array in self.results_of(stage, [store.read(whole), *rest])]
+
+    def results_of(self, stage: CallStage, arrays: list[Array]) -> list[Array]:
+        """Each is contiguous, and shares no memory."""
+        with limited_blas(self.settings.threads if stage.op.over == MATRICES else None):
+            results = results_of(self._library(stage), stage.op, arrays, stage.params)
             for pick, buffer in zip(stage.picks, stage.writes, strict=True):
                 result = HOST.convert(np.asarray(results[pick]), buffer.dtype)
                 is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, other) for other in arrays)
                 arrays.append(result if is_own else result.copy())
-        return [ArrayStore(array) for array in arrays[len(sources) :]]
+        return arrays[len(stage.reads) :]
 
     def _library(self, stage: CallStage) -> HostLibrary:
         size = stage.layouts[0].size * self._repeats.get(stage, 1)

@@ -71,12 +71,18 @@ def _pool(process: int) -> Executor:
     return ThreadPoolExecutor(sys.maxsize, "tcalc")
 
 
+def limited_blas(threads: int | None) -> contextlib.AbstractContextManager[None]:
+    """Asking for the limit takes far less time than setting it."""
+    with _blas_lock:
+        is_set = threads is None or (
+            not _blas_limits and all(library.get_num_threads() == threads for library in _blas().lib_controllers)
+        )
+    return contextlib.nullcontext() if is_set else _limit(threads)
+
+
 @contextlib.contextmanager
-def limited_blas(threads: int | None) -> Iterator[None]:
-    """The limit belongs to the whole process, so the first user sets it and the last one lifts it."""
-    if threads is None:
-        yield
-        return
+def _limit(threads: int | None) -> Iterator[None]:
+    """It belongs to the whole process, so the first user sets it and the last one lifts it."""
     with _in_control_of_blas():
         _blas_limits.append(None if _blas_limits else _blas().limit(limits=threads))
     try:
@@ -104,4 +110,4 @@ def _in_control_of_blas() -> Iterator[None]:
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")

@@ -118,6 +118,11 @@ class Elementwise(Rules):
         return None if slope is None else chain(g, as_node(slope))
 
 
+def cost_of(op: Any, operand: DType, result: DType) -> int:
+    """For an element, in additions. NumPy converts half types one at a time."""
+    return 10 if op is CONVERT and (operand.is_half or result.is_half) else op.cost
+
+
 def is_approximate(op: Any, operand: DType) -> bool:
     """Whether two math libraries may round it differently. IEEE 754 fixes only real arithmetic and the root."""
     if not isinstance(op, Elementwise) or op is CONVERT:
@@ -291,6 +296,15 @@ in_kernels = Elementwise(
     slope=(lambda value, steps, out: 1, lambda value, steps, out: None),
 )
 """A value, and the less accurate steps that kernels usually take to it. Only `check` reads those."""
+
+quicker_on_cpu = Elementwise(
+    "quicker_on_cpu",
+    operands="plain value",
+    same_as=0,
+    on_cpu=lambda plain, value: value,
+    slope=(lambda plain, value, out: 1, lambda plain, value, out: None),
+)
+"""`plain` in every respect, but that a CPU takes its numbers from `value`."""
 
 _EVALUATED_AS = Elementwise(
     "evaluated_as",

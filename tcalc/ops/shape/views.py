@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,7 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     return x if shape == x.shape else BROADCAST.node([x], shape, x.dtype, shape=shape)
 
 
+@lru_cache(maxsize=1024)
 def as_slices(box: Box) -> tuple[Any, ...]:
     """A box as an index for an array. The ellipsis keeps a 0-d result an array."""
     return (*(slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step) for taken in box), ...)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +13,10 @@ from tcalc.engine.kernels import compiler, scalar_code
 from tcalc.engine.kernels.c.long_rows import LongRows, patch_of
 from tcalc.engine.kernels.c.short_rows import ShortRows
 from tcalc.engine.kernels.c.source import KernelSource, short_strides
+from tcalc.engine.kernels.compiler import address_of
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.tiles import TileFunction
+from tcalc.storage import Layout
 
 _WIDE_BLOCK, _NARROW_BLOCK = 64, 16
 # The columns of a block of short rows lie on the stack, which for a thread may be as small as 512 kB.
@@ -38,6 +39,7 @@ class CKernel:
             self._function, source = _built(LongRows, turned, LANES=self._lanes, **patch_of(turned, sides))
         self._scratch = source.scratch(sides[-1])
         self._constants = scalar_code.constants(region).tobytes()
+        self._accumulator_layouts: dict[Any, tuple[int, Layout]] = {}
         self._reordered = [
             position
             for position, (_, layout) in enumerate(turned.inputs)
@@ -47,15 +49,17 @@ class CKernel:
     def for_thread(self) -> TileFunction:
         rows = _aligned(self._scratch)
         region, axes, carry = self._region, self._axes, self._region.carry
-        folds = [(position, output) for position, output in enumerate(region.outputs) if output.fold]
+        folds = [
+            (position, layout.strides, fold.accumulator(dtype), fold.identity(fold.accumulator(dtype)))
+            for position, (dtype, layout, _, fold) in enumerate(region.outputs)
+            if fold
+        ]
 
         def run(shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
             for position in self._reordered:
                 inputs[position] = self._in_region_order(np.ascontiguousarray(inputs[position].transpose(axes)))
-            for position, (dtype, layout, _, fold) in folds:
-                assert fold
-                dtype = fold.accumulator(dtype)
-                outputs[position] = self._accumulators(shape, layout.strides, dtype, fold.identity(dtype))
+            for position, kept, dtype, start in folds:
+                outputs[position] = self._accumulators(shape, kept, dtype, start)
             if carry and outputs[-1] is None:
                 scan, kept = region.instructions[-1], tuple(axis != carry.axis for axis in range(len(shape)))
                 outputs[-1] = self._accumulators(shape, kept, scan.dtype.accumulator, scan.op.start)
@@ -64,20 +68,25 @@ class CKernel:
                 arrays = [np.flip(array, carry.axis) for array in arrays]
             arguments = [shape[axis] for axis in axes]
             for array in arrays:
-                arguments.append(array.ctypes.data)
+                arguments.append(address_of(array))
                 extents, strides = array.shape, array.strides
-                arguments += [strides[axis] if extents[axis] > 1 else 0 for axis in axes]
-            self._function(struct.pack(f"{len(arguments)}q", *arguments), self._constants, rows.ctypes.data)
+                for axis in axes:
+                    arguments.append(strides[axis] if extents[axis] > 1 else 0)
+            self._function(struct.pack(f"{len(arguments)}q", *arguments), self._constants, address_of(rows))
 
         return run
 
     def _accumulators(self, shape: Shape, kept: tuple[int, ...], dtype: DType, start: Any) -> Array:
         """For the `kept` axes of a tile. Along the lanes they are contiguous, and have room for whole blocks."""
-        *outer, length = (shape[axis] if kept[axis] else 1 for axis in self._axes)
-        padded = -(-length // self._lanes) * self._lanes if kept[self._axes[-1]] else 1
-        room = _aligned(math.prod(outer) * padded * dtype.itemsize).view(dtype.storage)
+        if (key := (shape, kept, dtype)) not in self._accumulator_layouts:
+            *outer, length = (shape[axis] if kept[axis] else 1 for axis in self._axes)
+            padded = Layout.contiguous((*outer, -(-length // self._lanes) * self._lanes if kept[self._axes[-1]] else 1))
+            layout = padded._replace(shape=(*outer, length)).transposed(np.argsort(self._axes).tolist())
+            self._accumulator_layouts[key] = padded.size, layout
+        size, layout = self._accumulator_layouts[key]
+        room = _aligned(size * dtype.itemsize).view(dtype.storage)
         room.fill(start)
-        return self._in_region_order(room.reshape(*outer, padded)[..., :length])
+        return layout.view(room)
 
     def _in_region_order(self, array: Array) -> Array:
         return array.transpose([self._axes.index(axis) for axis in range(array.ndim)])
@@ -142,4 +151,4 @@ def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Ca
 def _aligned(size: int) -> Array:
     """Bytes that start on a cache line."""
     room = np.empty(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:size]
+    return room[-address_of(room) % 64 :][:size]
