@@ -222,7 +222,7 @@ class Session:
 
     def keep(self, nodes: Sequence[Node], *, whole: Collection[Node] = ()) -> None:
         """Makes the nodes `known`, from one run. A large one stays lazy if any piece is cheap, unless it is `whole`."""
-        roots = dict(zip(nodes, lower(nodes, self.known, on_cpu=self.settings.is_on_cpu), strict=True))
+        roots = dict(zip(nodes, lower(nodes, self.known, on_cpu=self.settings.takes_shortcuts), strict=True))
         lazy: dict[Node, list[Node]] = {}
         whole = roots if fit_on_device(dict.fromkeys(roots.values()), self.settings) else whole
         for node, root in roots.items():

@@ -34,7 +34,7 @@ class GuardedProgram(Program):
             super().__init__([*self._outputs, *self._verdicts], settings, notify)
         if any(verdict.params.get("error") is guards.NeedsCare for verdict in self._verdicts):
             self._careful = cache(
-                partial(Program, lower(outputs, known or {}, on_cpu=settings.is_on_cpu), settings, notify)
+                partial(Program, lower(outputs, known or {}, on_cpu=settings.takes_shortcuts), settings, notify)
             )
 
     def run(

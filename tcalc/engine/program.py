@@ -50,7 +50,7 @@ class Program:
     ) -> None:
         self._notify = notify
         listener.set(notify)
-        self._outputs = lower(outputs, known or {}, on_cpu=settings.is_on_cpu)
+        self._outputs = lower(outputs, known or {}, on_cpu=settings.takes_shortcuts)
         self._order = ancestry(self._outputs)
         self._work = work_of(self._order)
         self._largest = max((node.size for node in self._order), default=0)
@@ -66,7 +66,11 @@ class Program:
         self._runners: dict[Any, Runner] = {}
 
     def _gains_by_fusing(self) -> bool:
-        fusable = [node for node in self._order if isinstance(node.op, Elementwise | Reduction | Scan)]
+        fusable = [
+            node
+            for node in self._order
+            if isinstance(node.op, Elementwise | Reduction | Scan) or getattr(node.op, "has_routine", False)
+        ]
         return len(self._order) <= _SHORT_PROGRAM and work_of(fusable) >= _WORTH_FUSING
 
     def _is_small(self) -> bool:
@@ -132,13 +136,13 @@ class Program:
         for store in feeds.values():
             store.in_memory = True
         runner, stores = self.runner(feeds, [None] * len(self._outputs))
-        others = [store for store in runner.plan.inputs.values() if store not in feeds]
-        if not (isinstance(runner, CpuRunner) and all(runner.plan.results) and all(map(_is_at_hand, others))):
+        are_at_hand = all(store.in_memory for store in stores.values())
+        if not (isinstance(runner, CpuRunner) and all(runner.plan.results) and are_at_hand):
             return None
         runner.prepare(stores)
         if not runner.memory.is_modest:
             return None
-        registers, shapes = direct(runner, fed), [node.shape for node in self._outputs]
+        registers, shapes = direct(runner, fed, stores), [node.shape for node in self._outputs]
 
         def run(arrays: Sequence[Array]) -> list[Array]:
             for array in arrays:
@@ -164,6 +168,8 @@ class Program:
     def runner(self, feeds: Mapping[Store, Store], sinks: Sequence[Store | None]) -> tuple[Runner, dict[Buffer, Store]]:
         """That of a tiled run, and the stores that it starts from."""
         stores = {source: feeds.get(source, source) for source in self.sources}
+        if self._settings.is_on_cpu:
+            stores |= {source: ArrayStore(s.load()) for source, s in stores.items() if _is_worth_holding(s)}
         places = ((store.layout, store.in_memory, store.device) for store in stores.values())
         kinds = (current_device(self._settings), *places, *(sink and (sink.device,) for sink in sinks))
         if kinds not in self._runners:
@@ -203,14 +209,16 @@ class Program:
         memory, is_short = device_memory(self._settings)
         blocking = blocking_for(self._settings, streams=streams, device_memory=memory)
         gathers = blocking.on_device and not streams and all(not sink or sink.device is not None for sink in sinks)
-        plan = make_plan(self._order, self._outputs, layouts, blocking._replace(gathers=gathers))
+        compiles = self._settings.is_on_cpu and self._settings.compiles(self._work, self._largest)
+        plan = make_plan(self._order, self._outputs, layouts, blocking._replace(gathers=gathers, compiles=compiles))
         if is_short and any(isinstance(stage, LoopStage) for stage in plan.stages):
             self._notify(SHORT_OF_MEMORY)
         return plan
 
 
-def _is_at_hand(store: Store) -> bool:
-    return isinstance(store, ArrayStore) or (store.is_generated and store.layout.size <= _FITS_THE_CACHE)
+def _is_worth_holding(store: Store) -> bool:
+    """A region that reads anything but memory has small tiles."""
+    return store.is_generated and store.layout.size <= _FITS_THE_CACHE
 
 
 def work_of(lowered: Sequence[Node]) -> int:

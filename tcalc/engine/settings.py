@@ -60,6 +60,11 @@ class Settings(NamedTuple):
         return self.engine == "numpy"
 
     @property
+    def takes_shortcuts(self) -> bool:
+        """Whether ops go by their rule `on_cpu`, which may hold whole tensors."""
+        return self.is_on_cpu and not self.memory
+
+    @property
     def thread_count(self) -> int:
         return self.threads or (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Rules(Op):
         a constant to every gradient.
     expand: `(*operands, **params)` gives the same value from other ops, or None to keep this one. It sees lowered
         operands, and its result is cast to the node's dtype.
-    on_cpu: the same, but tried first and only for the CPU. It is for what is quicker there.
+    on_cpu: the same, for what is quicker on a CPU. It is tried first, but not under a limit on memory.
     compute: `(xp, *arrays, **params)` gives the value. It must not change its operands.
     exact: `(*arrays, **params)` gives the value from arrays of Python integers, for bare integers and booleans.
     local: an element of an operand affects only the element of the result that it broadcasts with. The adjoint then
@@ -162,6 +162,8 @@ class Call(Rules):
         in memory. `shape` is that operand's, and `read(box)` gives a part of it.
     blocks: `(**params)` says how it can go by blocks along its param `axis`, or gives None: for each operand and for
         the result, the axis that is cut. Where the result has none, those of the blocks add up.
+    alone: by its place among several results, a quicker `compute` for when no other is used.
+    has_routine: the CPU has C for it, which is many times quicker than NumPy.
     """
 
     def __init__(
@@ -171,11 +173,15 @@ class Call(Rules):
         along_axis: bool = False,
         piecewise: Callable[..., Array] | None = None,
         blocks: Callable[..., tuple[int | None, ...] | None] | None = None,
+        alone: Mapping[int, Callable[..., Any]] | None = None,
+        has_routine: bool = False,
         **rules: Any,
     ) -> None:
         super().__init__(name, **{"over": "axis" if along_axis else None, **rules})
         self.piecewise = piecewise
         self.blocks = blocks
+        self.alone = alone or {}
+        self.has_routine = has_routine
         self.along_axis = along_axis
 
     def nodes(self, args: Sequence[Node], results: Sequence[tuple[Shape, DType]], /, **params: Any) -> list[Node]:

@@ -8,6 +8,8 @@ from typing import Any
 
 from tcalc.dtypes import dtype_of
 
+_ELEMENTS_AT_ONCE = 1 << 18
+
 
 class Accumulating:
     """Part of a library. `out` is in the accumulator of x's dtype."""
@@ -21,6 +23,14 @@ class Accumulating:
             totals, terms, inner = totals.view("float64"), terms.view("float64"), 2 * inner
         places = (self.arange(outer)[:, None, None] * out.shape[axis] + index[:, None]) * inner + self.arange(inner)
         self.add.at(totals, places.reshape(-1), terms)
+
+    def sparse_product(self: Any, values: Any, matrix: Any, rows: Any, columns: Any, height: int) -> Any:
+        """The matrix with these entries times a dense one, in the accumulator."""
+        wide, step = dtype_of(values).accumulator, max(1, _ELEMENTS_AT_ONCE // matrix.shape[1])
+        out = self.zeros((height, matrix.shape[1]), wide.storage)
+        for batch in (slice(start, start + step) for start in range(0, len(values), step)):
+            self.add_at(out, rows[batch], self.convert(values[batch, None], wide) * matrix[columns[batch]], 0)
+        return out
 
     def add_overlapping(self: Any, out: Any, x: Any, axes: range) -> None:
         """`out += x`, for a view whose elements share memory where their indices along `axes` differ."""

@@ -19,7 +19,11 @@ from tcalc.errors import TcalcError, shorten
 
 _UNARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh cbrt erf erfc"
 _VECTORISABLE = dict.fromkeys(_UNARY.split(), 1) | {"pow": 2, "hypot": 2, "atan2": 2}
-_OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint"], 1) | {"fmod": 2, "copysign": 2, "fma": 3}
+_OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint", "lgamma"], 1) | {
+    "fmod": 2,
+    "copysign": 2,
+    "fma": 3,
+}
 # No -ffast-math, and no fused multiply-add that the source does not ask for: results follow IEEE 754.
 _FLAGS = (
     "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, dtype_of
 from tcalc.engine.kernels.accumulating import Accumulating
-from tcalc.engine.kernels.order_statistics import sort_at
+from tcalc.engine.kernels.order_statistics import order_part, sort_at, sorted_part, stable_order
 from tcalc.graph.kinds import Library, Reduction, Scan
 
 if TYPE_CHECKING:
     from tcalc.engine.plan.region import Carry
+
+# In multiplications.
+_WORTH_FLOATS, _WORTH_SCIPY = 1 << 14, 1 << 13
 
 
 class HostLibrary(Accumulating):
@@ -22,7 +26,42 @@ class HostLibrary(Accumulating):
     as_strided = staticmethod(np.lib.stride_tricks.as_strided)
     convert = staticmethod(convert)
     sort_at = staticmethod(sort_at)
+    sorted_part = staticmethod(sorted_part)
+    order_part = staticmethod(order_part)
+    argsort = staticmethod(stable_order)
     asnumpy = staticmethod(np.asarray)
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """BLAS has no integers, but floats multiply them exactly while no sum can outgrow their digits."""
+        if a.dtype.kind in "biu" and a.size * b.shape[-1] >= _WORTH_FLOATS and min(a.shape[-2], b.shape[-1]) > 2:
+            bound = a.shape[-1] * math.prod(max(-int(x.min()), int(x.max()), 1) for x in (a, b))
+            if bound < 2**53:
+                real = np.float32 if bound < 2**24 else np.float64
+                product = (a.astype(real) @ b.astype(real)).astype(np.int64).astype(a.dtype, copy=False)
+                if out is None:
+                    return product
+                out[...] = product
+                return out
+        return np.matmul(a, b, out=out)
+
+    def gauss_jordan(self, a: Array) -> tuple[Array, Array | None]:
+        """Inverses with no guard against bad scaling, or NaN; and the determinants, if they come with those."""
+        try:
+            return np.linalg.inv(a), None
+        except np.linalg.LinAlgError:
+            return np.full_like(a, np.nan), None
+
+    def has_determinants(self, a: Array) -> bool:
+        """Whether `gauss_jordan` gives them."""
+        return False
+
+    def sparse_product(self, values: Array, matrix: Array, rows: Array, columns: Array, height: int) -> Array:
+        if values.size * matrix.shape[1] < _WORTH_SCIPY:
+            return super().sparse_product(values, matrix, rows, columns, height)
+        from scipy.sparse import coo_array
+
+        wide = dtype_of(values).accumulator
+        return coo_array((convert(values, wide), (rows, columns)), (height, len(matrix))) @ convert(matrix, wide)
 
     def lu_factor(self, a: Array) -> tuple[Array, Array]:
         """As SciPy's, with no warning for a zero pivot."""
@@ -56,11 +95,16 @@ def apply(xp: Library, op: Any, operands: Sequence[Any], params: Mapping[str, An
     return xp.convert(xp.asarray(result), dtype)
 
 
-def results_of(xp: Library, op: Any, operands: Sequence[Any], params: Mapping[str, Any]) -> Sequence[Any]:
-    """All that an op computes, not yet converted."""
+def results_of(
+    xp: Library, op: Any, operands: Sequence[Any], params: Mapping[str, Any], picks: Sequence[int] = ()
+) -> Any:
+    """What an op computes, by its place and not yet converted. With `picks`, the others may be left out."""
     if "result" not in params:
         return (op.compute(xp, *operands, **params),)
-    return op.compute(xp, *operands, **{name: value for name, value in params.items() if name != "result"})
+    params = {name: value for name, value in params.items() if name != "result"}
+    if len(picks) == 1 and (alone := op.alone.get(picks[0])):
+        return {picks[0]: alone(xp, *operands, **params)}
+    return op.compute(xp, *operands, **params)
 
 
 def resumed(xp: Library, scan: Scan, x: Any, carry: Carry, before: Any) -> tuple[Any, Any]:

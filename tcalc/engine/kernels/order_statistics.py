@@ -8,7 +8,7 @@ import numpy as np
 
 from tcalc.dtypes import Array
 
-_WORTH_SAMPLING = 1 << 17
+_WORTH_SAMPLING, _WORTH_UNSTABLE = 1 << 17, 1 << 11
 
 
 def sort_at(x: Array, axis: int, rank: int) -> Array:
@@ -38,3 +38,50 @@ def _narrowed(line: Array, rank: int) -> tuple[Array, int]:
     is_below = line < sample[centre - margin]
     below, near = np.count_nonzero(is_below), line[(line <= sample[centre + margin]) & ~is_below]
     return (near, rank - int(below)) if below <= rank < below + len(near) - 1 else (line, rank)
+
+
+def sorted_part(x: Array, axis: int, ranks: range) -> Array:
+    """The sorted lines at consecutive ranks."""
+    lines = x.swapaxes(axis, -1).copy()
+    if ranks.start:
+        lines.partition(ranks.start)
+    lines = lines[..., ranks.start :]
+    if len(ranks) < lines.shape[-1] and (len(ranks) > 1 or not ranks.start):
+        lines.partition(len(ranks) - 1)
+    return np.sort(lines[..., : len(ranks)]).swapaxes(axis, -1)
+
+
+def order_part(x: Array, axis: int, ranks: range) -> Array:
+    """The stable order at consecutive ranks. Only what lies between the values at their ends is sorted."""
+    lines = np.ascontiguousarray(x.swapaxes(axis, -1))
+    shape, length = (*lines.shape[:-1], len(ranks)), lines.shape[-1]
+    lines = lines.reshape(-1, length)
+    values = sorted_part(lines, -1, ranks)
+    is_outside = lines < values[:, :1] if ranks.start else lines > values[:, -1:]
+    before: Array | int = 0
+    if ranks.start and ranks.stop < length:
+        before = np.count_nonzero(is_outside, -1)
+        is_outside |= lines > values[:, -1:]
+    places = np.flatnonzero(~is_outside)
+    starts = places.searchsorted(np.arange(len(lines) + 1) * length)
+    if ranks.start and ranks.stop == length:
+        before = length - np.diff(starts)
+    order = np.lexsort((lines.reshape(-1)[places], places // length))
+    chosen = (starts[:-1] - before)[:, None] + np.arange(ranks.start, ranks.stop)
+    return (places[order[chosen]] % length).reshape(shape).swapaxes(axis, -1)
+
+
+def stable_order(x: Array, axis: int, kind: str = "stable") -> Array:
+    """NumPy's stable sort is a radix sort only for short integers, and its other sorts are vectorised."""
+    length = x.shape[axis]
+    if x.size < _WORTH_UNSTABLE or x.itemsize < 4 or x.dtype.kind not in "fiu" or length >= 1 << 31:
+        return x.argsort(axis, "stable")
+    lines = np.ascontiguousarray(x.swapaxes(axis, -1))
+    order, values = lines.argsort(), np.sort(lines)
+    is_new = (values[..., 1:] != values[..., :-1]) & (values[..., :-1] == values[..., :-1])
+    if not is_new.all():
+        # Each run of equal values, or of NaNs, gets a number, and that sorts ahead of the index.
+        order[..., 1:] += is_new.cumsum(-1) << 32
+        order.sort()
+        order &= 0xFFFFFFFF
+    return order.swapaxes(axis, -1)

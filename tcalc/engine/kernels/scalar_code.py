@@ -18,7 +18,7 @@ from tcalc.dtypes import FLOAT32, Array, DType
 from tcalc.engine.plan.region import Instruction, Region
 from tcalc.graph.kinds import Reduction, Scan
 from tcalc.ops.leaves import CONSTANT
-from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise, is_in_c
 
 WIDEST = 16
 """The most bytes that an element has."""
@@ -38,15 +38,10 @@ def value_type(dtype: DType) -> str:
     return "unsigned int" if dtype.kind == "b" or dtype.is_half else memory_type(dtype)
 
 
-def has_c_form(region: Region, *, scans: bool = True) -> bool:
-    def covered(step: Instruction) -> bool:
-        if isinstance(step.op, Reduction | Scan):
-            return step.dtype.kind != "c" and (scans or isinstance(step.op, Reduction))
-        if not step.args or step.op is CONVERT:
-            return True
-        return isinstance(step.op, Elementwise) and _operand_dtype(region, step).kind in step.op.c
-
-    return all(map(covered, region.instructions)) and not any(o.fold and o.dtype.kind == "c" for o in region.outputs)
+def has_c_form(region: Region) -> bool:
+    steps = region.instructions
+    covered = all(is_in_c(step.op, steps[step.args[-1]].dtype) for step in steps if step.args)
+    return covered and not any(output.fold and output.dtype.kind == "c" for output in region.outputs)
 
 
 @cache

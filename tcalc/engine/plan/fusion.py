@@ -18,13 +18,13 @@ from tcalc.graph.broadcasting import stripped
 from tcalc.graph.kinds import Call, Product, Reduction, Scan, View
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import CONSTANT, STORED
-from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
+from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise, is_in_c
 from tcalc.ops.shape import views
 from tcalc.ops.shape.gather import TAKE
 from tcalc.ops.shape.views import BROADCAST, CONCATENATE, RESHAPE, TRANSPOSE
 from tcalc.storage import ArrayStore, Layout, Store
 
-LONGEST_FUSED_ROW = 1 << 18
+LONGEST_FUSED_ROW, LEAST_ALONE = 1 << 18, 1 << 15
 # A fused row goes to one block of a GPU's threads, so the sums of a few long rows take a stage of their own.
 _LONG_ROW, _FEWEST_DEVICE_ROWS = 1 << 14, 256
 # These bound the size of a kernel, and the work that is done again when two regions share an expression.
@@ -103,6 +103,20 @@ class Fusion:
             return args[0]
         if op is CONVERT and args[0].dtype is dtype:
             return args[0]
+        if self._stands_alone(node):
+            term = self._on_terms(node, [arg if isinstance(arg, Scalar) else terms.stored(arg) for arg in args])
+            terms.alone.add(term)
+            return terms.stored(term)
+        return self._on_terms(node, args)
+
+    def _stands_alone(self, node: Node) -> bool:
+        """What has no C form would take all of its region to NumPy."""
+        is_fused = isinstance(node.op, Elementwise) or (isinstance(node.op, Call) and is_along_rows(node))
+        is_large = self._blocking.compiles and node.size >= LEAST_ALONE
+        return is_large and is_fused and not is_in_c(node.op, node.args[-1].dtype)
+
+    def _on_terms(self, node: Node, args: list[Term]) -> Term:
+        op, dtype, terms = node.op, node.dtype, self._terms
         if op is CONCATENATE and node.size >= views.LEAST_FUSED_JOIN:
             return joins.concatenated(terms, node, args)
         if any(isinstance(arg, Joined) for arg in args):

@@ -38,6 +38,8 @@ class Blocking(NamedTuple):
     """Whether a kernel can load from any place in a tensor, since none has to stream to or from the device."""
     is_uniform: bool = False
     """Blocks do not shrink as intermediates grow in number, so two loops over one tensor cut it alike."""
+    compiles: bool = False
+    """Whether regions become C, so that an op without a C form must not share one."""
 
 
 def blocking_for(settings: Settings, *, streams: bool, device_memory: int = 0) -> Blocking:

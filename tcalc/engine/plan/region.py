@@ -85,6 +85,13 @@ class Region(NamedTuple):
         return isinstance(self.instructions[-1].op, Product)
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it only moves elements, along their order in memory."""
+        return not (
+            any(step.args for step in self.instructions) or any(o.fold for o in self.outputs) or self._crossings
+        )
+
+    @property
     def is_thin_product(self) -> bool:
         """Whether reading takes longer than multiplying."""
         return self.is_product and min(self.shape[-3:]) <= 16

@@ -65,7 +65,9 @@ def _schedule(goals: list[Task], terms: TermBuilder) -> Iterator[Member | list[W
         # What frees much memory, and then small work: it may be all that keeps a write from joining a large pass.
         group = ready.pop(freeing.pop() if freeing else min(ready, key=lambda at: -1 if at is None else math.prod(at)))
         yield from (task for task in group if not isinstance(task, Write))
-        yield from _passes([task for task in group if isinstance(task, Write)])
+        writes = [task for task in group if isinstance(task, Write)]
+        yield from _passes([write for write in writes if write.value not in terms.alone])
+        yield from _passes([write for write in writes if write.value in terms.alone])
         for task in group:
             for reader in readers.get(task, ()):
                 waiting_for[reader].discard(task)

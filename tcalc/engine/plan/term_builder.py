@@ -25,6 +25,8 @@ class TermBuilder:
     def __init__(self, *, streams: bool) -> None:
         self.streams = streams
         self.producers: dict[Buffer, list[Task]] = {}
+        self.alone: set[Term] = set()
+        """Those that have no C form, and share no region with those that have."""
         self._computed: dict[Any, Computed] = {}
         self._loads: dict[tuple[Buffer, Layout], Load] = {}
         self._stored: dict[Term, Load] = {}

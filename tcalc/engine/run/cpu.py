@@ -133,6 +133,8 @@ class CpuRunner(Runner):
             elements = _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
         elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
+        elif in_memory and region.is_copy and not wants_compiling(region, self.settings, repeats):
+            elements = _MEMORY_TILE
         elif not wants_compiling(region, self.settings, repeats):
             elements = _ARRAY_TILE
         elif in_memory:
@@ -213,7 +215,7 @@ class CpuRunner(Runner):
     def results_of(self, stage: CallStage, arrays: list[Array]) -> list[Array]:
         """Each is contiguous, and shares no memory."""
         with limited_blas(self.settings.threads if stage.op.over == MATRICES else None):
-            results = results_of(self._library(stage), stage.op, arrays, stage.params)
+            results = results_of(self._library(stage), stage.op, arrays, stage.params, stage.picks)
             for pick, buffer in zip(stage.picks, stage.writes, strict=True):
                 result = HOST.convert(np.asarray(results[pick]), buffer.dtype)
                 is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, other) for other in arrays)
@@ -221,7 +223,7 @@ class CpuRunner(Runner):
         return arrays[len(stage.reads) :]
 
     def _library(self, stage: CallStage) -> HostLibrary:
-        size = stage.layouts[0].size * self._repeats.get(stage, 1)
+        size = max(layout.size for layout in stage.layouts) * self._repeats.get(stage, 1)
         if not self.settings.compiles(size * stage.op.cost, size):
             return HOST
         from tcalc.engine.kernels.c.routines import COMPILED

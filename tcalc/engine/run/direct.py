@@ -5,7 +5,7 @@ Its tiles and kernels are the runner's, and so are its bits. It spares middling 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -22,11 +22,11 @@ from tcalc.engine.run.tiles import TileFunction
 from tcalc.storage import ArrayStore, Layout, Store
 
 
-def direct(runner: CpuRunner, fed: Sequence[Store]) -> Registers:
+def direct(runner: CpuRunner, fed: Sequence[Store], stores: Mapping[Buffer, Any]) -> Registers:
     """From an array for each store that is `fed`, to one for each result. The runner must spill nothing."""
     buffers = {source: buffer for buffer, source in runner.plan.inputs.items()}
     inputs = [buffers.pop(store, store) for store in fed]
-    steps = [Step(_flat(source).view, (), buffer) for source, buffer in buffers.items()]
+    steps = [Step(stores[buffer].flat.view, (), buffer) for buffer in buffers.values()]
     made: set[Buffer] = set()
     for stage in runner.plan.stages:
         if isinstance(stage, CallStage):
@@ -38,10 +38,6 @@ def direct(runner: CpuRunner, fed: Sequence[Store]) -> Registers:
         is_one_tile = isinstance(stage, RegionStage) and len(runner.grids[stage]) == 1
         steps.append(Step((_one_tile if is_one_tile else _in_parts)(runner, stage), stage.reads + stage.writes, stage))
     return Registers(steps, inputs, runner.plan.results)
-
-
-def _flat(store: Store) -> Array:
-    return store.flat if isinstance(store, ArrayStore) else store.load()
 
 
 def _viewer(buffers: Sequence[Buffer], layouts: Sequence[Layout]) -> Callable[[Sequence[Array]], list[Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert
-from tcalc.engine.kernels.library import HOST
+from tcalc.engine.kernels.library import HOST, results_of
 from tcalc.engine.plan.lower import call_key
 from tcalc.engine.run.registers import Registers, Step
 from tcalc.graph.kinds import WHOLE, Reduction, View
@@ -59,15 +59,20 @@ def _steps(order: Sequence[Node]) -> list[Step]:
     """A call with several results is one step, and picking each of them another."""
     used = {arg for node in order for arg in node.args}
     steps: dict[Hashable, Step] = {}
+    picks: dict[Hashable, list[int]] = {}
     for node in order:
         if "result" in node.params:
-            params, key = dict(node.params), call_key(node)
-            pick = _converting(itemgetter(params.pop("result")), node.dtype)
-            steps.setdefault(key, Step(partial(node.op.compute, HOST, **params), node.args, key, node.span))
+            key, pick = call_key(node), _converting(itemgetter(node.params["result"]), node.dtype)
+            picks.setdefault(key, []).append(node.params["result"])
+            steps.setdefault(key, Step(partial(_results, node, picks[key]), node.args, key, node.span))
             steps[node] = Step(pick, [key], node)
         elif node.args and (node.op is not RESHAPE or node in used):
             steps[node] = Step(_function(node), node.args, node, node.span)
     return list(steps.values())
+
+
+def _results(node: Node, picks: list[int], *arrays: Array) -> Any:
+    return results_of(HOST, node.op, arrays, node.params, picks)
 
 
 def _hoisted(steps: list[Step], invariant: set[Hashable]) -> tuple[list[Step], list[Step]]:

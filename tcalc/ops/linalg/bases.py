@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tcalc.errors import DTypeError
+from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
 from tcalc.ops.linalg.matrices import hermitian, in_double, largest_in, require_matrices, rounded_to, where_finite
@@ -75,9 +76,14 @@ def _qr_adjoint(g: Node, node: Node, position: int) -> Node:
     return conj(total @ conjugate_transposed(inverse_or_nan(r)))
 
 
+def _triangle(xp: Library, a: Any, mode: str) -> Any:
+    return where_finite(xp, lambda a: xp.linalg.qr(a, "r") if mode == "reduced" else xp.linalg.qr(a, mode)[1], a)
+
+
 _QR = MatrixCall(
     "qr",
     compute=lambda xp, a, mode: tuple(where_finite(xp, lambda a: xp.linalg.qr(a, mode), a)),
+    alone={1: _triangle},
     adjoint=_qr_adjoint,
     formula=lambda a, mode, result: f'qr({{}}, "{mode}")[{result}]',
 )

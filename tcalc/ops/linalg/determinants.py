@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
-from tcalc.ops.linalg import lu
+from tcalc.ops.linalg import lu, tame
 from tcalc.ops.linalg.matrices import factorising, require_matrices
 from tcalc.ops.linalg.products import MatrixCall, family, transposed
 from tcalc.ops.linalg.scaling import balanced_factors, exponents, largest, ldexp
@@ -40,6 +40,19 @@ def _determinant(xp: Library, a: Any, *parts: Any, logarithm: bool) -> Any:
     size, held = xp.abs(factor), xp.clip(power, -1000, 1000)
     sign = xp.sign(factor) if factor.dtype.kind != "c" else factor * xp.where(size == 0, 0, 1 / size)
     return sign, xp.log(xp.ldexp(size, held)) + (power - held) * math.log(2)
+
+
+def _determinant_of_many(xp: Library, a: Any) -> Any:
+    def careful(a: Any) -> Any:
+        return _determinant(xp, a, *lu.factorise(xp, a), logarithm=False)
+
+    if not xp.has_determinants(a):
+        return careful(a)
+    inverses, found = xp.gauss_jordan(a)
+    # Only a matrix of whole numbers needs the rounding, and the first element rules most of them out.
+    if (whole := a[..., 0, 0] == xp.rint(a[..., 0, 0])).any():
+        found[whole] = _whole_if_exact(xp, a[whole], found[whole])
+    return tame.or_else(found, tame.is_tame(xp, a, inverses), careful, a)
 
 
 def _products_of_others(xp: Library, x: Any) -> Any:
@@ -144,6 +157,7 @@ def _cofactors_formula(a: Node, *directions: Node) -> Node | None:
 
 
 _LU_DET = MatrixCall("lu_det", compute=_determinant)
+_MANY_DETERMINANTS = MatrixCall("many_determinants", compute=_determinant_of_many, has_routine=True)
 _LU_COFACTORS = MatrixCall("lu_cofactors", compute=_cofactors)
 COFACTORS = MatrixCall(
     "cofactors",
@@ -154,6 +168,7 @@ COFACTORS = MatrixCall(
 DET = MatrixCall(
     "det",
     expand=lambda a: _LU_DET.node(factorised(a), a.shape[:-2], a.dtype, logarithm=False),
+    on_cpu=lambda a: _MANY_DETERMINANTS.node([a], a.shape[:-2], a.dtype) if a.ndim > 2 and tame.is_small(a) else None,
     adjoint=lambda g, node, _: _per_matrix(g) * COFACTORS.node(node.args, node.args[0].shape, node.dtype),
 )
 DET_SIGN = MatrixCall(

@@ -115,13 +115,18 @@ def _getrs(xp: Library, factors: Factors, b: Any, transposed: bool) -> Any:
     return x.reshape(b.shape)
 
 
+def rounding_of(xp: Library, a: Any, x: Any, b: Any) -> Any:
+    """For each equation of a @ x == b, how far it may be off for the rounding of its own terms."""
+    return (xp.abs(a) @ xp.abs(x) + xp.abs(b)) * (2 * _EPSILON * math.sqrt(b.shape[-2]))
+
+
 def _refine(xp: Library, factors: Factors, scaled: Any, b: Any, x: Any, transposed: bool, rounds: int) -> None:
     """Iterative refinement of x, until each equation holds to within the rounding of its own terms.
 
     Elimination alone is accurate only beside the largest unknown, and a small one may be large once it is unscaled.
     """
     residual = b - scaled @ x
-    off = xp.abs(residual) > (xp.abs(scaled) @ xp.abs(x) + xp.abs(b)) * (2 * _EPSILON * math.sqrt(b.shape[-2]))
+    off = xp.abs(residual) > rounding_of(xp, scaled, x, b)
     if (unsettled := off.any(axis=(-2, -1))).any():
         factors = factors.of(unsettled)
         better = x[unsettled] + _getrs(xp, factors, xp.where(off, residual, 0)[unsettled], transposed)

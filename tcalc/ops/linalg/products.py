@@ -7,7 +7,7 @@ from typing import Any
 
 from tcalc.dtypes import Array, DType, promote
 from tcalc.errors import ShapeError
-from tcalc.graph.broadcasting import broadcast_shapes
+from tcalc.graph.broadcasting import broadcast_shapes, padded
 from tcalc.graph.kinds import MATRICES, Call, Product, View
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.casts import is_written_cast
@@ -64,6 +64,15 @@ def _expand_outer(a: Node, b: Node, operands: DType | None) -> Node | None:
     return a * b + 0 if a.shape[-1] == 1 and a.dtype.kind == "f" and is_large else None
 
 
+def _as_one_product(a: Node, b: Node, operands: DType | None) -> Node | None:
+    """One matrix times a stack of vectors would be read again for each of them."""
+    if b.shape[-1] != 1 or math.prod(a.shape[:-2]) != 1 or b.size == b.shape[-2]:
+        return None
+    rank = max(a.ndim, b.ndim)
+    product = reshape(b, (-1, b.shape[-2])) @ transposed(reshape(a, a.shape[-2:]))
+    return reshape(product, padded((*b.shape[:-2], a.shape[-2], 1), rank))
+
+
 def _widened_from(x: Node) -> DType | None:
     """The half type that a function has widened. Who writes `float32(a) @ float32(b)` asks for float32's sums."""
     while isinstance(x.op, View) or x.op.same_as is not None:
@@ -75,6 +84,7 @@ MATMUL = Product(
     "matmul",
     compute=lambda xp, a, b, operands: xp.matmul(a, b),
     expand=_expand_outer,
+    on_cpu=_as_one_product,
     exact=_exact_product,
     adjoint=_product_adjoint,
     symbolic=lambda algebra, node, a, b: algebra.matmul(a, node.args[0].shape, b, node.args[1].shape),

@@ -12,7 +12,7 @@ from tcalc.errors import ShapeError, TcalcError
 from tcalc.graph.broadcasting import broadcast_shapes
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
-from tcalc.ops.linalg import lu
+from tcalc.ops.linalg import lu, tame
 from tcalc.ops.linalg.matrices import (
     factorising,
     hermitian,
@@ -68,6 +68,23 @@ def _solve(xp: Library, a: Any, *operands: Any, flipped: bool) -> Any:
     return x
 
 
+def _invert_small(xp: Library, a: Any, strict: bool) -> Any:
+    def careful(a: Any) -> Any:
+        return _invert(xp, a, *lu.factorise(xp, a), strict=strict)
+
+    inverse = xp.gauss_jordan(a)[0]
+    return tame.or_else(inverse, tame.is_tame(xp, a, inverse), careful, a)
+
+
+def _solve_small(xp: Library, a: Any, b: Any) -> Any:
+    def careful(a: Any, b: Any) -> Any:
+        return _solve(xp, a, *lu.factorise(xp, a), b, flipped=False)
+
+    return tame.or_else(*tame.solution(xp, a, b), careful, a, b)
+
+
+_SMALL_INVERSE = MatrixCall("small_inverse", compute=_invert_small, has_routine=True)
+_SMALL_SOLVE = MatrixCall("small_solve", compute=_solve_small, has_routine=True)
 _LU_INVERSE = MatrixCall("lu_inverse", compute=_invert)
 _LU_SOLVE = MatrixCall("lu_solve", compute=_solve)
 
@@ -90,17 +107,23 @@ def _expand_solve(a: Node, b: Node) -> Node:
     return transposed(reshape(transposed(x), lines.shape))
 
 
+def _solve_on_cpu(a: Node, b: Node) -> Node | None:
+    is_shared = any(node.op is BROADCAST for node in (a, *a.args))
+    return None if is_shared or not tame.is_small(a) else _SMALL_SOLVE.node([a, b], b.shape, b.dtype)
+
+
 def _inverse(name: str, *, strict: bool) -> MatrixCall:
     return MatrixCall(
         name,
         expand=lambda a: _LU_INVERSE.node(factorised(a), a.shape, a.dtype, strict=strict),
+        on_cpu=lambda a: _SMALL_INVERSE.node([a], a.shape, a.dtype, strict=strict) if tame.is_small(a) else None,
         adjoint=lambda g, node, _: -(transposed(node) @ g @ transposed(node)),
         formula="inv({})",
     )
 
 
 INVERSE, _INVERSE_OR_NAN = _inverse("inv", strict=True), _inverse("inverse_or_nan", strict=False)
-SOLVE = MatrixCall("solve", expand=_expand_solve, adjoint=_solve_adjoint)
+SOLVE = MatrixCall("solve", expand=_expand_solve, on_cpu=_solve_on_cpu, adjoint=_solve_adjoint)
 
 
 def inverse_or_nan(a: Node) -> Node:
@@ -139,9 +162,12 @@ def solve(a: Node, b: Node) -> Node:
 
 
 def _factorise(xp: Library, a: Any) -> Any:
-    # Scaling up tiny rows and columns keeps the products of the factorisation from turning subnormal.
-    scales = xp.clip(exponents(xp, xp.diagonal(a, 0, -2, -1)), -1100, 0)[..., None] // 2
+    diagonal = xp.diagonal(a, 0, -2, -1)
     try:
+        if (diagonal.real > 2.0**-64).all():
+            return where_finite(xp, xp.linalg.cholesky, a)
+        # Scaling up tiny rows and columns keeps the products of the factorisation from turning subnormal.
+        scales = xp.clip(exponents(xp, diagonal), -1100, 0)[..., None] // 2
         return ldexp(xp, where_finite(xp, xp.linalg.cholesky, ldexp(xp, a, -scales - scales.swapaxes(-1, -2))), scales)
     except LinAlgError:
         raise _fault(

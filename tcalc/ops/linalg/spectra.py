@@ -60,7 +60,7 @@ def _find_values(xp: Library, a: Any, form: str) -> Any:
     return iterating(xp, xp.linalg.eigvalsh if form == _HERMITIAN else lambda a: xp.linalg.svd(a, compute_uv=False), a)
 
 
-_DECOMPOSE = MatrixCall("decompose", compute=_decompose)
+_DECOMPOSE = MatrixCall("decompose", compute=_decompose, alone={0: _find_values})
 _FIND_VALUES = MatrixCall("find_values", compute=_find_values)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.dtypes import BARE_BOOL, BARE_INT, BOOL, DTYPES, INT64, UINT64, DType, promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import ELEMENTS, Composite, Library, Rules, Selected
+from tcalc.graph.kinds import ELEMENTS, Composite, Library, Reduction, Rules, Scan, Selected
 from tcalc.graph.node import OPS, Node, Operand
 from tcalc.ops.leaves import as_node, constant, scalar_value
 from tcalc.ops.registry import Family
@@ -121,6 +121,13 @@ class Elementwise(Rules):
 def cost_of(op: Any, operand: DType, result: DType) -> int:
     """For an element, in additions. NumPy converts half types one at a time."""
     return 10 if op is CONVERT and (operand.is_half or result.is_half) else op.cost
+
+
+def is_in_c(op: Any, operand: DType) -> bool:
+    """Whether a C kernel can compute it."""
+    if isinstance(op, Reduction | Scan):
+        return operand.kind != "c"
+    return op is CONVERT or (isinstance(op, Elementwise) and operand.kind in op.c)
 
 
 def is_approximate(op: Any, operand: DType) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import DTYPES, FLOAT32, INT64, DType
-from tcalc.graph.kinds import Composite, Library, Reduction
+from tcalc.graph.kinds import Call, Composite, Library, Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.elementwise import Elementwise, cast, require_kind
@@ -30,6 +30,7 @@ from tcalc.ops.shape.views import reshape
 from tcalc.storage import ArrayStore
 
 _INT32 = DTYPES["int32"]
+_FEW = 1 << 15
 
 
 def _indices(x: Node, axes: tuple[int, ...]) -> Node:
@@ -102,7 +103,16 @@ def _first_place(op: Reduction) -> Composite:
         lines = np.moveaxis(x, axes, range(len(axes))).reshape(math.prod(x.shape[axis] for axis in axes), -1)
         return getattr(lines, f"arg{op.name}")(0).astype(object).reshape(kept_shape(x.shape, axes))
 
-    return Composite(f"arg{op.name}", expand=expand, exact=exact, over="axes")
+    def compute(xp: Library, x: Any, axes: tuple[int, ...]) -> Any:
+        return getattr(x, f"arg{op.name}")(axes[0] if len(axes) == 1 else None, keepdims=True)
+
+    def on_cpu(x: Node, axes: tuple[int, ...]) -> Node | None:
+        """NumPy's own is one call, but does not fuse."""
+        is_quicker = x.size <= _FEW and len(axes) in (1, x.ndim)
+        return in_library.node([x], kept_shape(x.shape, axes), INT64, axes=axes) if is_quicker else None
+
+    in_library = Call(f"library_arg{op.name}", compute=compute, over="axes")
+    return Composite(f"arg{op.name}", expand=expand, on_cpu=on_cpu, exact=exact, over="axes")
 
 
 _ARGMAX, _ARGMIN = _first_place(MAX), _first_place(MIN)

@@ -30,8 +30,19 @@ from tcalc.ops.reduce.reductions import (
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter, take
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, swapaxes, transpose
+from tcalc.ops.shape.views import (
+    SLICE,
+    as_slices,
+    broadcast_to,
+    flat_or_along,
+    flatten,
+    reshape,
+    swapaxes,
+    take_box,
+    transpose,
+)
 from tcalc.ops.variables import detach
+from tcalc.storage import Box
 
 _WORTH_SELECTING = 256
 
@@ -81,6 +92,31 @@ def argsort(x: Node, axis: int | None = -1, *, descending: bool = False) -> Node
         return lines.shape[axis] - 1 - flip(argsort(flip(lines, (axis,)), axis), (axis,))
     return ARGSORT.node([lines], lines.shape, count_dtype(x), axis=axis)
 
+
+_PARTS = {
+    SORT: Call("sorted_part", compute=lambda xp, x, axis, ranks: xp.sorted_part(x, axis, ranks), over="axis"),
+    ARGSORT: Call("order_part", compute=lambda xp, x, axis, ranks: xp.order_part(x, axis, ranks), over="axis"),
+}
+
+
+def _selected(x: Node, box: Box) -> Node | None:
+    """A short slice of a sort is found by selection."""
+    if x.op is SLICE:
+        slices = as_slices(box)
+        return take_box(x.args[0], tuple(taken[slices[at]] for at, taken in enumerate(x.params["box"])))
+    if x.op not in _PARTS or x.args[0].dtype.kind not in "fiu":
+        return None
+    axis, taken = x.params["axis"], box[x.params["axis"]]
+    ranks = range(min(taken[0], taken[-1]), max(taken[0], taken[-1]) + 1)
+    if x.shape[axis] < max(_WORTH_SELECTING, 8 * len(ranks)):
+        return None
+    part = _PARTS[x.op].node(
+        x.args, (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :]), x.dtype, axis=axis, ranks=ranks
+    )
+    return take_box(part, (*box[:axis], range(len(ranks))[:: taken.step], *box[axis + 1 :]))
+
+
+SLICE.on_cpu = _selected
 
 # Selection, which takes linear time: only the elements at `rank` and after it are those of the sorted line.
 _SORT_AT = Call(

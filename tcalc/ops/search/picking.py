@@ -21,7 +21,7 @@ from tcalc.ops.reduce.ordering import argsort
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape import gather
 from tcalc.ops.shape.creation import counting_along
-from tcalc.ops.shape.repeating import along_an_axis
+from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, take_range
 from tcalc.storage import ArrayStore
 
@@ -96,7 +96,10 @@ def topk(x: Node, k: int, dim: int = -1, largest: bool = True) -> TopK:
     axis = checked_axis(dim, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ShapeError(f"cannot take {k} elements from an axis of length {x.shape[axis]}", operands=[1])
-    indices = cast(take_range(argsort(x, axis, descending=largest), axis, range(k)), INT64)
+    # Sliced before it is turned round, so that the slice of a sort can become a selection.
+    order = argsort(flip(x, (axis,)) if largest else x, axis)
+    first = cast(take_range(order, axis, range(x.shape[axis])[:: -1 if largest else 1][:k]), INT64)
+    indices = x.shape[axis] - 1 - first if largest else first
     return TopK(take_along_axis(x, indices, axis), indices)
 
 

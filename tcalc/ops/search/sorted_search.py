@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from tcalc.dtypes import FLOAT64, INT64, UINT64, numeric, promote
+from tcalc.dtypes import BOOL, FLOAT64, INT64, UINT64, numeric, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import WHOLE, Call
 from tcalc.graph.node import Node
 from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import tensor_dtype
 from tcalc.ops.pointwise.arithmetic import minimum
-from tcalc.ops.pointwise.elementwise import cast, cast_all, require_kind
+from tcalc.ops.pointwise.elementwise import cast, cast_all, quicker_on_cpu, require_kind
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.pointwise.long_integers import has_long_integers
 from tcalc.ops.reduce.ordering import argsort, sort
@@ -21,7 +21,8 @@ from tcalc.ops.shape import gather
 from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, flatten
 
-_SEARCH = Call("searchsorted", compute=lambda xp, x, v, side: xp.searchsorted(x, v, side), over=WHOLE)
+_SEARCH = Call("searchsorted", compute=lambda xp, x, v, side: xp.searchsorted(x, v, side), over=WHOLE, has_routine=True)
+_LOOK_UP = Call("look_up", compute=lambda xp, x, others: xp.isin(x, others), over=WHOLE)
 
 
 def require_vector(x: Node, what: str, position: int) -> None:
@@ -84,8 +85,10 @@ def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
     x, others = comparable(element, flatten(test_elements))
     if not others.size:
         return broadcast_to(cast(invert, equal(x, x).dtype), x.shape)
-    others = sort(others)
-    found = equal(gather.take(others, minimum(searchsorted(others, x), others.size - 1)), x)
+    ordered = sort(others)
+    found = equal(gather.take(ordered, minimum(searchsorted(ordered, x), others.size - 1)), x)
+    if x.dtype.is_integer:
+        found = quicker_on_cpu(found, _LOOK_UP.node([x, others], x.shape, BOOL))
     return ~found if invert else found
 
 

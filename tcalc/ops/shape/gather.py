@@ -76,7 +76,7 @@ def _resized(shape: Shape, axis: int, length: int) -> Shape:
 
 def _take(xp: Library, x: Any, index: Any, axis: int, distinct: bool = False) -> Any:
     """`take` is quicker than an index, but first copies an array that is not contiguous."""
-    return xp.take(x, index, axis) if x.flags.c_contiguous else x[(slice(None),) * axis + (index,)]
+    return x.take(index, axis) if x.flags.c_contiguous else x[(slice(None),) * axis + (index,)]
 
 
 def _take_adjoint(g: Node, node: Node, position: int) -> Node | None:
@@ -167,6 +167,7 @@ def _scatter_formula(x: Node, index: Node, length: int, axis: int, distinct: boo
 SCATTER = Call(
     "scatter",
     compute=_scatter,
+    has_routine=True,
     expand=_expand_scatter,
     blocks=lambda length, axis, distinct: None if distinct else (axis, 0, None),
     adjoint=_scatter_adjoint,

@@ -6,18 +6,19 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numpy.lib import stride_tricks
 
-from tcalc.dtypes import Shape, dtype_of
+from tcalc.dtypes import FLOAT32, Shape, dtype_of
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axis
-from tcalc.graph.kinds import Call, Library, View
+from tcalc.graph.kinds import Call, Library, Reduction, View
 from tcalc.graph.node import Node
+from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.reduce.reductions import SUM, reduce
+from tcalc.ops.reduce.reductions import MAX, SUM, reduce
 from tcalc.ops.shape.triangles import diagonal
 from tcalc.ops.shape.views import (
     concatenate,
@@ -32,7 +33,7 @@ from tcalc.storage import Box, Layout
 
 # More than this, in the windows of one signal or image, is not held but summed where it is computed.
 _MOST_HELD = 1 << 20
-_MOST_PRINTED_TAPS = 9
+_MOST_PRINTED_TAPS, _MOST_UNROLLED = 9, 27
 
 
 def _window_layout(layout: Layout, axes: Shape, sizes: Shape, steps: Shape, dilations: Shape) -> Layout:
@@ -76,6 +77,20 @@ WINDOWS = View(
     formula=_window_formula,
     routes=True,
 )
+
+
+def _unrolled(op: Reduction, combine: Callable[[Node, Node], Node], x: Node, axes: Shape) -> Node | None:
+    """A reduction over a few taps as elementwise work on slices, whose rows are long enough for vectors."""
+    if x.op is not WINDOWS or x.dtype is not FLOAT32 or math.prod(x.shape[axis] for axis in axes) > _MOST_UNROLLED:
+        return None
+    parts = [[range(at, at + 1) for at in range(n)] if axis in axes else [range(n)] for axis, n in enumerate(x.shape)]
+    return functools.reduce(
+        combine, (cast(take_box(x, box), op.accumulator(x.dtype)) for box in itertools.product(*parts))
+    )
+
+
+SUM.on_cpu = functools.partial(_unrolled, SUM, operator.add)
+MAX.on_cpu = functools.partial(_unrolled, MAX, maximum)
 
 
 def windows(
@@ -212,6 +227,7 @@ def _skewed_sum(g: Node, axis: int, dilation: int) -> Node:
 OVERLAP_ADD = Call(
     "overlap_add",
     compute=_add_taps,
+    has_routine=True,
     expand=_expand_long,
     adjoint=_overlap_adjoint,
     formula=_sum_of_taps,

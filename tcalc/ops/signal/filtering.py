@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from tcalc.dtypes import FLOAT64
 from tcalc.errors import DTypeError, ShapeError
+from tcalc.graph.kinds import WHOLE, Call
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.contractions import conjugate, vecdot
+from tcalc.ops.pointwise.elementwise import cast, quicker_on_cpu
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.shape.repeating import along_an_axis, flip
 from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, place, take_range
 from tcalc.ops.shape.windows import windows
+
+# NumPy's own does not stream, and over longer sums BLAS has threads, which would change the last bits.
+_LONGEST_SIGNAL, _MOST_TAPS = 1 << 22, 1 << 12
+_CORRELATE = Call("correlate", compute=lambda xp, x, taps, mode: xp.correlate(x, taps, mode), over=WHOLE)
 
 
 def _vectors(function: str, a: Node, v: Node, mode: str) -> tuple[Node, Node]:
@@ -30,7 +37,12 @@ def _correlated(long: Node, short: Node, mode: str) -> Node:
         parts.insert(0, _overhanging(take_range(long, 0, range(reach)), short, before, 0))
     if after:
         parts.append(_overhanging(take_range(long, 0, range(long.size - reach, long.size)), short, 0, after))
-    return concatenate(parts) if len(parts) > 1 else parts[0]
+    plain = concatenate(parts) if len(parts) > 1 else parts[0]
+    if plain.dtype.kind != "f" or long.size > _LONGEST_SIGNAL or short.size > _MOST_TAPS:
+        return plain
+    signal, taps = cast(long, plain.dtype), cast(short, plain.dtype)
+    sums = _CORRELATE.node([cast(signal, FLOAT64), cast(taps, FLOAT64)], plain.shape, FLOAT64, mode=mode)
+    return quicker_on_cpu(plain, cast(sums, plain.dtype))
 
 
 def _overhanging(end: Node, short: Node, before: int, after: int) -> Node:

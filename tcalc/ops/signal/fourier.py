@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms. All are composed from the complex transform along one axis."""
+"""Discrete Fourier transforms, composed from the complex one along one axis. A CPU has real ones too."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tcalc.dtypes import dtype_of
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis
 from tcalc.graph.kinds import Call, Library
 from tcalc.graph.node import Node, Operand
 from tcalc.ops.pointwise.arithmetic import quotient
 from tcalc.ops.pointwise.complex_numbers import conj, real
-from tcalc.ops.pointwise.elementwise import cast, require_kind
+from tcalc.ops.pointwise.elementwise import cast, quicker_on_cpu, require_kind
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.creation import counting, counting_along
@@ -26,18 +27,20 @@ family = Family("Fourier transforms")
 _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _compute(name: str, xp: Library, x: Any, axis: int, norm: str | None) -> Any:
-    transform = partial(getattr(xp.fft, name), axis=axis, norm=norm)
-    if isinstance(x, np.ndarray) and x.dtype == np.complex64:
+def _compute(name: str, xp: Library, x: Any, axis: int, **options: Any) -> Any:
+    transform = partial(getattr(xp.fft, name), axis=axis, **options)
+    if isinstance(x, np.ndarray) and x.real.itemsize == 4:
         # NumPy widens some of these itself, but more slowly. Nothing overflows in double precision.
-        return transform(wide := x.astype(np.complex128), out=wide)
+        wide = x.astype(dtype_of(x).accumulator.storage)
+        return transform(wide, out=None if "rfft" in name else wide)
     result = transform(x)
     if xp.isfinite(result).all():
         return result
     # A partial sum can overflow where the result does not.
     room = 2.0 ** (2 * x.shape[axis].bit_length())
     again = transform(x * (1 / room))
-    again.real, again.imag = again.real * room, again.imag * room
+    for part in (again.real, again.imag) if again.dtype.kind == "c" else (again,):
+        part *= room
     return xp.where(xp.isfinite(result), result, again)
 
 
@@ -52,6 +55,7 @@ def _transform(name: str) -> Call:
 
 
 FFT, IFFT = _transform("fft"), _transform("ifft")
+_RFFT, _IRFFT = (Call(name, compute=partial(_compute, name), over="axis") for name in ("rfft", "irfft"))
 
 
 def _transformed(op: Call, x: Node, n: int | None, axis: int, norm: str | None) -> Node:
@@ -89,7 +93,11 @@ def rfft(x: Node, n: int | None = None, axis: int = -1, norm: str | None = None)
     require_kind("the transform of a real signal", x.dtype, "biuf", [x])
     whole, axis = fft(x, n, axis, norm), checked_axis(axis, x.ndim)
     half = take_range(whole, axis, range(whole.shape[axis] // 2 + 1))
-    return where(_is_own_mirror(half, whole.shape[axis], axis), real(half), half)
+    plain = where(_is_own_mirror(half, whole.shape[axis], axis), real(half), half)
+    if not x.size:
+        return plain
+    signal = cast(x, half.dtype.real)
+    return quicker_on_cpu(plain, _RFFT.node([signal], half.shape, half.dtype, axis=axis, n=n, norm=norm))
 
 
 @family.function(
@@ -100,7 +108,10 @@ def irfft(x: Node, n: int | None = None, axis: int = -1, norm: str | None = None
     n = 2 * (x.shape[axis] - 1) if n is None else n
     half = cast(take_range(x, axis, range(min(n // 2 + 1, x.shape[axis]))), quotient(x.dtype).complex)
     # The negative frequencies would add the conjugate of what the positive ones give.
-    return 2 * real(ifft(where(_is_own_mirror(half, n, axis), real(half) / 2, half), n, axis, norm))
+    plain = 2 * real(ifft(where(_is_own_mirror(half, n, axis), real(half) / 2, half), n, axis, norm))
+    if not half.size:
+        return plain
+    return quicker_on_cpu(plain, _IRFFT.node([half], plain.shape, plain.dtype, axis=axis, n=n, norm=norm))
 
 
 @family.function("The real fft of a Hermitian signal, of which x is the first half.", example="hfft([1, 2, 3])")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.products import matmul
 from tcalc.ops.pointwise.casts import narrowed_to
-from tcalc.ops.pointwise.elementwise import cast, same
+from tcalc.ops.pointwise.elementwise import CONVERT, cast, same
 from tcalc.ops.shape.repeating import pad
 from tcalc.ops.shape.views import broadcast_to, reshape, swapaxes, transpose
 from tcalc.ops.sparse.tensor import Sparse
@@ -24,21 +23,21 @@ from tcalc.ops.sparse.tensor import Sparse
 _ELEMENTS_AT_ONCE = 1 << 18
 
 
-def _batches(count: int, width: int) -> Iterator[slice]:
-    step = max(1, _ELEMENTS_AT_ONCE // width)
-    return (slice(start, start + step) for start in range(0, count, step))
-
-
 def _multiply(xp: Library, values: Any, matrix: Any, rows: Any, columns: Any, height: int) -> Any:
-    out = xp.zeros((height, matrix.shape[1]), values.dtype)
-    for batch in _batches(len(values), matrix.shape[1]):
-        xp.add_at(out, rows[batch], values[batch, None] * matrix[columns[batch]], 0)
-    return out
+    return xp.sparse_product(values, matrix, rows, columns, height)
+
+
+def _widened_on_the_way(values: Node, matrix: Node, rows: Node, columns: Node, height: int) -> Node | None:
+    if values.op is not CONVERT or values.args[0].dtype is not matrix.dtype:
+        return None
+    shape = (height, matrix.shape[1])
+    return _PRODUCT.node([values.args[0], matrix, rows, columns], shape, values.dtype, height=height)
 
 
 def _sample(xp: Library, a: Any, b: Any, rows: Any, columns: Any) -> Any:
     out = xp.zeros(len(rows), a.dtype)
-    for batch in _batches(len(rows), max(a.shape[1], 1)):
+    step = max(1, _ELEMENTS_AT_ONCE // max(a.shape[1], 1))
+    for batch in (slice(start, start + step) for start in range(0, len(rows), step)):
         out[batch] = (a[rows[batch]] * b[columns[batch]]).sum(axis=1)
     return out
 
@@ -61,7 +60,16 @@ def _sampled_adjoint(g: Node, node: Node, position: int) -> Node:
     return _product(g, b, rows, columns, a.shape[0]) if position == 0 else _product(g, a, columns, rows, b.shape[0])
 
 
-_PRODUCT = Call("sparse_product", compute=_multiply, adjoint=_product_adjoint, over=WHOLE, indices=(2, 3), wraps=True)
+_PRODUCT: Call = Call(
+    "sparse_product",
+    compute=_multiply,
+    on_cpu=_widened_on_the_way,
+    has_routine=True,
+    adjoint=_product_adjoint,
+    over=WHOLE,
+    indices=(2, 3),
+    wraps=True,
+)
 # a @ b.T at these entries only (SDDMM).
 _SAMPLED = Call("sampled_product", compute=_sample, adjoint=_sampled_adjoint, over=WHOLE)
 

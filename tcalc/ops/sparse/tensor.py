@@ -42,10 +42,11 @@ class Sparse:
 
     def positions(self, axes: Sequence[int]) -> Node:
         """Where each value lies in a flat tensor that has only these axes."""
-        flat = broadcast_to(cast(0, INT64), self.values.shape)
-        for axis in axes:
-            flat = flat * self.shape[axis] + flatten(take_range(self.indices, 1, range(axis, axis + 1)))
-        return flat
+        flat = None
+        for axis in (axis for axis in axes if self.shape[axis] != 1):
+            along = flatten(take_range(self.indices, 1, range(axis, axis + 1)))
+            flat = along if flat is None else flat * self.shape[axis] + along
+        return flat or broadcast_to(cast(0, INT64), self.values.shape)
 
 
 def elements_of(x: Node | Sparse) -> Node:

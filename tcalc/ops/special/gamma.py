@@ -12,12 +12,11 @@ from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import abs_, rint
 from tcalc.ops.pointwise.elementwise import Elementwise, elementwise, require_kind
 from tcalc.ops.pointwise.exponential import log, log1p
-from tcalc.ops.pointwise.formulas import in_double, polynomial
+from tcalc.ops.pointwise.formulas import LGAMMA_AT_TWO, in_double, polynomial
 from tcalc.ops.pointwise.logic import equal, isinf, where
 from tcalc.ops.pointwise.trigonometric import tan
 from tcalc.ops.special.error_function import family
 
-_EULER = 0.5772156649015329
 _FAR_TERMS = 36
 _HIGHEST_ORDER = 170  # whose factorial is the last that float64 holds
 
@@ -56,17 +55,16 @@ TC_INLINE double tc_zeta(double s, double x) {{
     return "tc_zeta($a, $b)", helper
 
 
-_GAMMALN = Elementwise("library_lgamma", ufunc="special.gammaln", cuda=lambda: ("lgamma($a)", ""), cost=40)
+_GAMMALN = Elementwise(
+    "library_lgamma",
+    ufunc="special.gammaln",
+    c="lgamma($a)",
+    c_vector=("tc_lgamma_$N($a)", "($a > 0) & ($a < 1e300)"),
+    cost=40,
+)
+"""Its value between 0 and 2.5 is not used."""
 _PSI = Elementwise("library_digamma", ufunc="special.digamma", cuda=_cuda_digamma, cost=40)
 _ZETA = Elementwise("hurwitz_zeta", operands="s x", ufunc="special.zeta", cuda=_cuda_zeta, cost=100)
-
-
-@cache
-def _series_at_two() -> list[float]:
-    """Of lgamma(2 + t), for |t| up to 1/2."""
-    from scipy.special import zeta
-
-    return [0, 1 - _EULER, *((-1) ** k * float(zeta(k, 2)) / k for k in range(2, 28))]
 
 
 @in_double
@@ -74,7 +72,7 @@ def _expand_lgamma(x: Node) -> Node:
     """Around the zeros at 1 and 2, SciPy keeps only its absolute accuracy, and it overflows for subnormal numbers."""
     nearest = rint(x)
     t = x - nearest
-    at_two = polynomial(t, _series_at_two())
+    at_two = polynomial(t, LGAMMA_AT_TWO)
     at_one = at_two - log1p(t)
     near = where(equal(nearest, 2), at_two, where(equal(nearest, 1), at_one, at_one - log(abs_(t))))
     return where(abs_(nearest - 1) <= 1, near, where(isinf(x), math.inf, _GAMMALN(x)))

@@ -1,4 +1,4 @@
-"""C for what is no fused region, and slow in NumPy: scatter-add, overlap-add, and stacks of tiny matrix products."""
+"""C for what is no fused region, and slow in NumPy: searches, scattered sums, and stacks of tiny matrices."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, Shape, dtype_of
+from tcalc.dtypes import FLOAT64, Array, DType, Shape, dtype_of
 from tcalc.engine.kernels import compiler
 from tcalc.engine.kernels.library import HostLibrary
-from tcalc.engine.kernels.scalar_code import memory_type
+from tcalc.engine.kernels.scalar_code import header, memory_type
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.tiles import TileFunction
 
+_MOST_LANES, _LARGEST_ELIMINATED = 32, 16
 _ADD_ROW = """
 if (out_step{last} == 1 && x_step{last} == 1) {{
     #pragma omp simd
@@ -40,7 +41,30 @@ for (int i = 0; i < {m}; i++) {{
 
 
 class CompiledLibrary(HostLibrary):
-    """It gives the bits of `HostLibrary`, whose code it also uses where it has no C."""
+    """But for `gauss_jordan` it gives the bits of `HostLibrary`, whose code it also uses where it has no C."""
+
+    def searchsorted(self, table: Array, values: Array, side: str) -> Array:
+        fits = table.size and values.size >= _MOST_LANES and table.dtype.kind in "fiu"
+        if not (fits and (search := _routine("SEARCH", dtype_of(table), IS_RIGHT=int(side == "right")))):
+            return np.searchsorted(table, values, side)  # type: ignore[call-overload]
+        search(table, values, out := np.empty(values.shape, np.int64), table.size, values.size)
+        return out
+
+    def sparse_product(self, values: Array, matrix: Array, rows: Array, columns: Array, height: int) -> Array:
+        width, fits = matrix.shape[1], values.dtype == matrix.dtype and values.dtype.kind == "f"
+        if not (fits and (add := _routine("SPARSE_PRODUCT", dtype_of(values), WIDTH=int(width == 1)))):
+            return super().sparse_product(values, matrix, rows, columns, height)
+        add(out := np.zeros((height, width)), values, matrix, rows, columns, values.size, width)
+        return out
+
+    def gauss_jordan(self, a: Array) -> tuple[Array, Array | None]:
+        if not (eliminate := _eliminator(a)):
+            return super().gauss_jordan(a)
+        eliminate(a, inverses := np.empty(a.shape), determinants := np.empty(a.shape[:-2]), determinants.size)
+        return inverses, determinants
+
+    def has_determinants(self, a: Array) -> bool:
+        return _eliminator(a) is not None
 
     def add_at(self, out: Array, index: Array, x: Array, axis: int) -> None:
         spread = (..., None) if axis == x.ndim - 1 else ...
@@ -57,6 +81,29 @@ class CompiledLibrary(HostLibrary):
 
 
 COMPILED = CompiledLibrary()
+
+
+def _eliminator(a: Array) -> Callable[..., None] | None:
+    order = a.shape[-1]
+    fits = a.dtype == np.float64 and order <= _LARGEST_ELIMINATED and a.size >= _MOST_LANES * order**2
+    return _routine("GAUSS_JORDAN", FLOAT64, N=order) if fits else None
+
+
+@functools.cache
+def _routine(name: str, dtype: DType, **defines: int) -> Callable[..., None] | None:
+    """One of routines.h, or None if it cannot be built. It takes numbers, and arrays, which it makes contiguous."""
+    lines = [f"#define {word} {text}" for word, text in {name: 1, "T": memory_type(dtype), **defines}.items()]
+    try:
+        function = compiler.load("\n".join([*lines, header("c/routines.h")]))
+    except compiler.BuildError:
+        return None
+
+    def call(*operands: Array | int) -> None:
+        held = [each if isinstance(each, int) else np.ascontiguousarray(each) for each in operands]
+        words = [each if isinstance(each, int) else compiler.address_of(each) for each in held]
+        function(struct.pack(f"{len(words)}q", *words), None, None)
+
+    return call
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-/* exp, log, pow and tanh for the CPU, in the notation of the ops' templates: one text for float32 and float64.
+/* exp, log, pow, tanh and lgamma for the CPU, in the notation of the ops' templates: one text for float32 and float64.
 
    They have no branches and no tables, so they inline into a kernel's loop and vectorise on any system, and a kernel
    that needs both x^y and log(x) takes the logarithm once. They rely on a fused multiply-add. */
@@ -71,6 +71,21 @@ TC_INLINE $T tc_pow_$N($T x, $T y) {
     const $T sum = 1 + part.r, tail = tc_exp_tail_$N(part.r);
     const $T unscaled = sum + fma$f(low, sum + tail, ((1 - sum) + part.r) + tail);
     return tc_from_bits_$N(tc_bits_$N(unscaled) + part.exponent);
+}
+
+/* From 1.5 up, in float64. Below 13 the recurrence leads down to the series at 2, and from there Stirling's serves. */
+TC_INLINE $T tc_lgamma_$N($T x) {
+    $T z = x, product = 1;
+    _Pragma("GCC unroll 11") for (int k = 1; k <= 11; k++) {
+        z = x > k + 1.5 ? x - k : z;
+        product *= x > k + 1.5 ? z : 1;
+    }
+    z -= 2;
+    const tc_pair_$N logarithm = tc_log_pair_$N(x < 13 ? product : x);
+    const $T u = 1 / x, v = u * u, high = 1.0 / 1260 + v * (-1.0 / 1680 + v * (1.0 / 1188 - v * (691.0 / 360360)));
+    const $T tail = u * (1.0 / 12 + v * (-1.0 / 360 + v * high)) + 0.4189385332046727;
+    const $T far = fma$f(x - 0.5, logarithm.high - 1, fma$f(x, logarithm.low, tail));
+    return x < 13 ? logarithm.high + $LGAMMA_SERIES : far;
 }
 
 /* g/(g + 2) with g = exp(2|x|) - 1. From 20 on, that is 1. */

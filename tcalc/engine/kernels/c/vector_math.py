@@ -11,6 +11,7 @@ from tcalc.dtypes import FLOAT32, FLOAT64, DType
 from tcalc.engine.kernels import scalar_code
 from tcalc.engine.plan.region import Instruction
 from tcalc.ops.pointwise.elementwise import Elementwise
+from tcalc.ops.pointwise.formulas import LGAMMA_AT_TWO
 
 # Chebyshev fits, highest power first: of (exp(z) - 1 - z)/z^2 for |z| <= log(2)/2, and of (2*atanh(s) - 2*s)/s^3 in
 # z = s^2 for |s| <= 3 - sqrt(8).
@@ -53,6 +54,7 @@ def replacement(step: Instruction) -> tuple[str, str] | None:
 @functools.cache
 def source(dtype: DType) -> str:
     series = {"EXP_SERIES": _horner(_EXP_SERIES[dtype]), "LOG_SERIES": _horner(_LOG_SERIES[dtype])}
+    series["LGAMMA_SERIES"] = _horner(" ".join(repr(float(term)) for term in reversed(LGAMMA_AT_TWO)))
     names = _CONSTANTS[dtype] | {name: scalar_code.filled(text, dtype) for name, text in series.items()}
     return scalar_code.filled(scalar_code.header("c/vector_math.h"), dtype, **names)
 
