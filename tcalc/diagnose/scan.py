@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tcalc.dtypes import Array, DType, Shape, convert, numeric
+from tcalc.dtypes import Array, DType, convert, numeric
 from tcalc.engine.run.threads import run_in_threads
 from tcalc.storage import Box, Layout, Store
+from tcalc.storage.tiling import Tiling
 
 Index = tuple[int, ...]
 Finding = TypeVar("Finding")
@@ -60,9 +61,8 @@ def scan(
     shape = stores[0].shape
     if 0 in shape:
         return []
-    tile = _tile([store.layout for store in stores], TILE)
-    counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
-    if math.prod(counts) > 1:
+    tiling = _tiling(stores, TILE)
+    if len(tiling) > 1:
         # Once it has freed a block this large, glibc keeps a tile's temporaries instead of faulting them in each time.
         np.empty(1 << 24, np.uint8)
     findings: dict[int, Finding] = {}
@@ -70,7 +70,9 @@ def scan(
 
     def make_worker() -> Callable[[int], None]:
         scratch = [
-            None if store.in_memory or isinstance(store, OnDemand) else np.empty(math.prod(tile), store.dtype.storage)
+            None
+            if store.in_memory or isinstance(store, OnDemand)
+            else np.empty(math.prod(tiling.tile), store.dtype.storage)
             for store in stores
         ]
 
@@ -78,7 +80,7 @@ def scan(
             nonlocal stopped
             if stopped:
                 return
-            box = _box(number, counts, tile, shape)
+            box = tiling.box(number)
             with np.errstate(all="ignore"):
                 arrays = [read_box(store, box, room) for store, room in zip(stores, scratch, strict=True)]
                 findings[number] = visit(box, *map(np.atleast_1d, arrays))
@@ -88,7 +90,7 @@ def scan(
         return work
 
     try:
-        run_in_threads(math.prod(counts), make_worker, min(threads, _MOST_THREADS))
+        run_in_threads(len(tiling), make_worker, min(threads, _MOST_THREADS))
         for store in stores:
             store.verify()
     finally:
@@ -113,9 +115,8 @@ def statistics(
         return scan(stores, lambda box, *tiles: then(box, _plain(found := look(*tiles), found)), threads)
     from tcalc.diagnose.traced import traced_statistics
 
-    tile = _tile([store.layout for store in stores], _DEVICE_TILE)
-    counts = [-(-extent // step) for extent, step in zip(shape, tile, strict=True)]
-    boxes = [_box(number, counts, tile, shape) for number in range(math.prod(counts))]
+    tiling = _tiling(stores, _DEVICE_TILE)
+    boxes = map(tiling.box, range(len(tiling)))
     return [then(box, _plain(*traced_statistics(stores, box, look))) for box in boxes]
 
 
@@ -147,25 +148,17 @@ def rounded(tile: Any, dtype: DType) -> Array:
     return tile.astype(dtype).astype(dtype.wide) if is_traced(tile) else numeric(convert(tile, dtype))
 
 
-def _tile(layouts: list[Layout], elements: int) -> Shape:
+def _tiling(stores: Sequence[Store], elements: int) -> Tiling:
     """Each layout in turn doubles the tile along its axis of smallest stride, so that all are read in long runs."""
-    shape = layouts[0].shape
+    shape, layouts = stores[0].shape, [store.layout for store in stores]
     if math.prod(shape) <= elements:
-        return shape
+        return Tiling(shape, shape)
     orders = [sorted(range(len(shape)), key=lambda axis: abs(each.strides[axis]) or math.inf) for each in layouts]
     tile, turn = [1] * len(shape), 0
     while math.prod(tile) * 2 <= elements:
         axis = next(axis for axis in orders[turn % len(orders)] if tile[axis] < shape[axis])
         tile[axis], turn = min(2 * tile[axis], shape[axis]), turn + 1
-    return tuple(tile)
-
-
-def _box(number: int, counts: list[int], tile: Shape, shape: Shape) -> Box:
-    box = []
-    for count, step, extent in zip(counts[::-1], tile[::-1], shape[::-1], strict=True):
-        number, at = divmod(number, count)
-        box.append(range(at * step, min(at * step + step, extent)))
-    return tuple(box[::-1])
+    return Tiling(shape, tuple(tile))
 
 
 def index_in(box: Box, position: Any) -> Index:

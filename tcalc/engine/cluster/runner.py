@@ -15,8 +15,8 @@ from tcalc.engine.kernels.compiler import find_compiler
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.cpu import CpuRunner
-from tcalc.engine.run.runner import BlockCollector, Done, Runner
-from tcalc.engine.run.tiles import Collector
+from tcalc.engine.run.runner import BlockCollector, Runner
+from tcalc.engine.run.tiles import Collector, Done
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
 from tcalc.storage import FileStore, Store

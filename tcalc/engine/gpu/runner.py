@@ -15,7 +15,8 @@ from tcalc.engine.plan.memory import HostMemory
 from tcalc.engine.plan.region import copy_region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
-from tcalc.engine.run.runner import BlockCollector, Done, block_results, unreported
+from tcalc.engine.run.runner import BlockCollector, block_results, unreported
+from tcalc.engine.run.tiles import Done
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
 from tcalc.storage import ArrayStore, Store

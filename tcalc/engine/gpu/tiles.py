@@ -6,7 +6,8 @@ thread and a stream, so one reads a file while another's tile is being copied an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -19,9 +20,7 @@ from tcalc.engine.gpu.stages import add_region
 from tcalc.engine.gpu.store import DeviceStore, viewed
 from tcalc.engine.plan.region import Instruction, Output, Region
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import Done
-from tcalc.engine.run.threads import run_in_threads
-from tcalc.engine.run.tiles import Collector
+from tcalc.engine.run.tiles import Collector, Done
 from tcalc.ops.pointwise.elementwise import CONVERT
 from tcalc.storage import Layout, Store
 
@@ -81,19 +80,12 @@ def run_tiles(
     sources, targets = stores
     overlaps = min(workers, len(grid)) > 1 and not all(isinstance(s, DeviceStore) for s in (*sources, *targets))
     collector = Collector(region, grid, targets, DevicePartialResults(gpu, between_streams=overlaps))
-
-    def make_worker() -> Callable[[int], None]:
-        worker = _Worker(gpu, region, grid, kernel, sources, targets)
-
-        def run_tile(index: int) -> None:
-            collector.add(index, worker.compute(index))
-            done(len(grid))
-
-        return gpu.side_stream()(run_tile) if overlaps else run_tile
-
+    make_worker = partial(_Worker, gpu, region, grid, kernel, sources, targets)
     if overlaps:
         gpu.wait()
-    run_in_threads(len(grid), make_worker, workers if overlaps else 1, grid.chain)
+        collector.run(make_worker, workers, done, lambda task: gpu.side_stream()(task))
+    else:
+        collector.run(make_worker, 1, done)
 
 
 class _StagingBuffer:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction, Scan
@@ -31,7 +33,7 @@ class Phases:
         self.saved = scans.copy()
         """Scans and costly values, which later phases read back from a row buffer. The rest are recomputed."""
         self.computed_in = {at: self.of[at] - 1 for at in scans}
-        self.bodies = [self._needed(phase) for phase in range(self.count)]
+        self.bodies = [self._body(phase) for phase in range(self.count)]
 
     def ending(self, phase: int, kind: type[Reduction | Scan]) -> list[int]:
         """The reductions or the scans whose operands this phase computes."""
@@ -50,21 +52,28 @@ class Phases:
             if self.of[out.value] == phase and bool(out.fold or out.layout.strides[self._axis]) == walked
         ]
 
-    def _needed(self, phase: int) -> list[int]:
+    def results(self, phase: int) -> list[int]:
+        """The values that a phase reduces or writes."""
+        reduced = [self._region.instructions[at].args[0] for at in self.ending(phase, Reduction)]
+        return reduced + [self._region.outputs[at].value for at in self.outputs(phase)]
+
+    def behind(self, values: Iterable[int], operands: Callable[[int], Iterable[int]]) -> list[int]:
+        """Those that vary, of these and of all that they need. `operands` is asked once what each needs."""
+        pending, needed = list(values), set()
+        while pending:
+            if (value := pending.pop()) not in needed and self.varies[value]:
+                needed.add(value)
+                pending += operands(value)
+        return sorted(needed)
+
+    def _body(self, phase: int) -> list[int]:
         """The varying values that a phase computes or reads back."""
         steps = self._region.instructions
-        pending = [steps[at].args[0] for kind in (Reduction, Scan) for at in self.ending(phase, kind)]
-        pending += [self._region.outputs[at].value for at in self.outputs(phase)]
-        needed = set()
-        while pending:
-            if (value := pending.pop()) in needed or not self.varies[value]:
-                continue
-            needed.add(value)
-            if self.computed_in.setdefault(value, phase) == phase:
-                pending += steps[value].args
-            elif value not in self.saved:
-                if steps[value].op.cost > Elementwise.CHEAP:
-                    self.saved.append(value)
-                else:
-                    pending += steps[value].args
-        return sorted(needed)
+
+        def operands(value: int) -> Iterable[int]:
+            is_new = self.computed_in.setdefault(value, phase) == phase
+            if not is_new and value not in self.saved and steps[value].op.cost > Elementwise.CHEAP:
+                self.saved.append(value)
+            return steps[value].args if is_new or value not in self.saved else ()
+
+        return self.behind([*self.results(phase), *(steps[at].args[0] for at in self.ending(phase, Scan))], operands)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from tcalc.engine.plan.region import Input, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import BlockCollector, Done, Runner, run_block
+from tcalc.engine.run.runner import BlockCollector, Runner, run_block
 from tcalc.engine.run.threads import limited_blas, run_in_threads
-from tcalc.engine.run.tiles import Collector, Kernel, TileWorker
+from tcalc.engine.run.tiles import Collector, Done, Kernel, TileWorker
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
 from tcalc.graph.kinds import MATRICES
@@ -173,19 +173,9 @@ class CpuRunner(Runner):
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self.grids[stage]
         kernel, threads = self.kernels[stage], self._threads[stage]
-        collector = Collector(region, grid, targets)
-
-        def make_worker() -> Callable[[int], None]:
-            worker = TileWorker(region, grid, kernel, sources, targets)
-
-            def run_tile(index: int) -> None:
-                collector.add(index, worker.compute(index))
-                done(len(grid))
-
-            return run_tile
-
+        make_worker = partial(TileWorker, region, grid, kernel, sources, targets)
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
-            run_in_threads(len(grid), make_worker, threads, grid.chain)
+            Collector(region, grid, targets).run(make_worker, threads, done)
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         _ = self.kernels  # before the threads start

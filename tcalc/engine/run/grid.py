@@ -6,7 +6,8 @@ import math
 
 from tcalc.dtypes import Shape
 from tcalc.engine.plan.region import Region
-from tcalc.storage import Box, Layout
+from tcalc.storage import Layout
+from tcalc.storage.tiling import Tiling
 
 # Partial sums along the last axis should stay in the cache while the rows go by.
 _WIDEST_PARTIAL = 1 << 13
@@ -17,16 +18,15 @@ _ROW_WORTH = 256
 _BLOCK = 64
 
 
-class Grid:
+class Grid(Tiling):
     def __init__(self, region: Region, elements: int, *, is_cached: bool = True) -> None:
         """Tiles of about that many elements, or for a product, with about that many in each matrix.
 
         Where no cache has to hold the partial results, a region that is no larger stays whole.
         """
-        self.shape = self.tile = region.shape
+        tile = region.shape
         if is_cached or region.size > elements:
-            self.tile = _product_tile(region, elements) if region.is_product else _tile(region, elements)
-        self.counts = tuple(-(-extent // step) for extent, step in zip(self.shape, self.tile, strict=True))
+            tile = _product_tile(region, elements) if region.is_product else _tile(region, elements)
         # The tiles of one sum follow each other, so that the largest output is finished a part at a time.
         folds = [output.layout for output in region.outputs if output.fold]
         largest = max(folds, key=lambda layout: layout.unbroadcast().size, default=None)
@@ -34,28 +34,19 @@ class Grid:
         crossing = region.crossing
         self._carry = carry = region.carry
         scanned = carry.axis if carry else None
-        self._order = sorted(
-            range(len(self.shape)),
+        order = sorted(
+            range(len(tile)),
             key=lambda axis: (axis == scanned, largest is not None and not largest.strides[axis], axis == crossing),
         )
+        super().__init__(region.shape, tile, order)
         self.chain = self.counts[carry.axis] if carry else 1
         """How many tiles in a row one worker must take, since a scan runs through them."""
 
-    def __len__(self) -> int:
-        return math.prod(self.counts)
-
     def cell(self, index: int) -> list[int]:
-        """The place of a tile along each axis."""
-        cell = [0] * len(self.shape)
-        for axis in reversed(self._order):
-            index, cell[axis] = divmod(index, self.counts[axis])
+        cell = super().cell(index)
         if self._carry and self._carry.backward:
             cell[self._carry.axis] = self.chain - 1 - cell[self._carry.axis]
         return cell
-
-    def box(self, index: int) -> Box:
-        places = zip(self.cell(index), self.tile, self.shape, strict=True)
-        return tuple(range(at * step, min(at * step + step, extent)) for at, step, extent in places)
 
     def elements_of(self, layout: Layout) -> int:
         """How many distinct elements of a layout a whole tile holds."""

@@ -11,12 +11,9 @@ import numpy as np
 from tcalc.dtypes import Array
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, traffic
 from tcalc.engine.plan.terms import Buffer
-from tcalc.engine.run.tiles import PartialResults
+from tcalc.engine.run.tiles import Done, PartialResults
 from tcalc.errors import TcalcError
 from tcalc.storage import Layout, Store
-
-Done = Callable[[int], None]
-"""Called after each tile or block of a stage, from any thread, with the number of those that the stage has."""
 
 
 class Runner(Protocol):

@@ -11,9 +11,13 @@ import numpy as np
 from tcalc.dtypes import Array, Shape, convert
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.grid import Grid
+from tcalc.engine.run.threads import run_in_threads
 from tcalc.graph.kinds import Reduction
 from tcalc.storage import Layout, Store
 
+Done = Callable[[int], None]
+"""Called after each tile or block of a stage, from any thread, with the number of those that the stage has."""
+Around = Callable[[Callable[[int], None]], Callable[[int], None]]
 TileFunction = Callable[[Shape, list[Array], list[Any]], None]
 """`(shape, inputs, outputs)`. Each array has length 1 on the axes that it does not vary along.
 
@@ -96,6 +100,20 @@ class Collector:
                     total = self._partials.add((position, part), number, count, partial, output.fold)
                 if total is not None:
                     self._partials.write(self._targets[position], output.layout.within(self._grid.box(index)), total)
+
+    def run(self, make_worker: Callable[[], Any], threads: int, done: Done, around: Around = lambda task: task) -> None:
+        """Each thread makes a worker, and takes in what that leaves of each tile. `around` wraps a thread's task."""
+
+        def make_task() -> Callable[[int], None]:
+            worker = make_worker()
+
+            def run_tile(index: int) -> None:
+                self.add(index, worker.compute(index))
+                done(len(self._grid))
+
+            return around(run_tile)
+
+        run_in_threads(len(self._grid), make_task, threads, self._grid.chain)
 
 
 class PartialResults:

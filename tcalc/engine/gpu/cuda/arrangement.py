@@ -13,7 +13,7 @@ from tcalc.engine.gpu.launches import COUNTING, WORD, Launches, SlotView
 from tcalc.engine.kernels.phases import Phases
 from tcalc.engine.plan.region import Input, Region, simplified
 from tcalc.engine.plan.terms import LOAD
-from tcalc.graph.kinds import Reduction, Scan
+from tcalc.graph.kinds import Scan
 from tcalc.storage import Layout
 
 _COSTLY = 200
@@ -174,13 +174,9 @@ def _registers(region: Region) -> int:
     made: dict[int, int] = {}
     used: dict[int, int] = {}
     for phase in range(phases.count):
-        pending = [steps[at].args[0] for at in phases.ending(phase, Reduction)]
-        pending += [region.outputs[at].value for at in phases.outputs(phase)]
-        while pending:
-            if phases.varies[value := pending.pop()]:
-                pending += () if value in made else steps[value].args
-                made.setdefault(value, 0 if steps[value].op is LOAD else phase)
-                used[value] = phase
+        for value in phases.behind(phases.results(phase), lambda at: () if at in made else steps[at].args):
+            made.setdefault(value, 0 if steps[value].op is LOAD else phase)
+            used[value] = phase
     sizes = {at: max(steps[at].dtype.itemsize // 4, 1) for at in made}
     kept = max(sum(size for at, size in sizes.items() if made[at] <= phase < used[at]) for phase in range(phases.count))
     scans = sum(2 * isinstance(step.op, Scan) for step in steps)

@@ -259,7 +259,7 @@ class _CudaSource:
         row_totals = [self._totals[at] for at in self._phases.ending(phase, Reduction)]
         folds = {at: self._folds[at] for at in outputs if at in self._folds}
         row_folds = {at: total for at, (keeps, total) in folds.items() if keeps.rows and not keeps.columns}
-        if not (values := [total.value for total in row_totals] + [region.outputs[at].value for at in outputs]):
+        if not (values := self._phases.results(phase)):
             return
         yield from (line for total in (*row_totals, *row_folds.values()) for line in total.start())
         scans = [] if self._scans_down else [at for at in self._needed(values) if at in self._scans]
@@ -321,13 +321,10 @@ class _CudaSource:
 
     def _needed(self, values: list[int]) -> list[int]:
         """The varying values behind these, as far back as those that are held."""
-        pending, needed = values.copy(), set()
-        while pending:
-            if (value := pending.pop()) not in needed and self._phases.varies[value]:
-                needed.add(value)
-                step = self._steps[value]
-                pending += () if value in self._held else step.args[step.op is GATHER :]
-        return sorted(needed)
+        steps = self._steps
+        return self._phases.behind(
+            values, lambda at: () if at in self._held else steps[at].args[steps[at].op is GATHER :]
+        )
 
     def _finished(self, output: int, column: str, value: str) -> str:
         """Stores a value of a folded output's accumulator."""
