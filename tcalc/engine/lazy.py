@@ -33,10 +33,10 @@ def parts_to_keep(root: Node, is_small: Callable[[int], bool], settings: Setting
     order = [node for node in ancestry([root], lambda node: not is_small(node.nbytes)) if node.args]
     large = [node for node in order if not is_small(node.nbytes)]
     # Work that does not compile by itself would change its math library as part of a larger program.
-    wavers = (
+    math_library_may_change = (
         settings.jit == "auto" and not settings.compiles(work_of(large), root.size) and any(map(is_approximated, large))
     )
-    if is_small(root.nbytes) or wavers or not all(map(_can_be_sliced, large)):
+    if is_small(root.nbytes) or math_library_may_change or not all(map(_can_be_sliced, large)):
         return None
     return [node for node in order if is_small(node.nbytes)]
 

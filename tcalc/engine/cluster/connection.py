@@ -22,7 +22,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tcalc.engine.cluster.shipping import Parcel, Receiver, pack, size_of
-from tcalc.engine.cluster.waiting import SCHEDULER_SECONDS, Watch, Workers, in_background
+from tcalc.engine.cluster.waiting import SCHEDULER_SECONDS, WorkerMonitor, Workers, in_background
 from tcalc.engine.settings import Settings
 from tcalc.errors import FileError, Notify, TcalcError, byte_size, shorten
 
@@ -54,7 +54,7 @@ class Cluster:
         assert settings.cluster
         self.notify = notify
         self._address = _address_in(settings.cluster)
-        self._watch = Watch(self._address, self._workers, notify)
+        self._watch = WorkerMonitor(self._address, self._workers, notify)
         self._client: Any = None
         self._own: Any = None
         self._threads, self._counted = 1, -_RECOUNT_SECONDS

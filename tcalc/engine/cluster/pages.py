@@ -13,7 +13,7 @@ from tcalc.storage import OpenFile
 PAGE = 1 << 16
 """The largest page of common processors, and a multiple of the others."""
 
-Piece = tuple[int, bytes]
+PageFragment = tuple[int, bytes]
 """A position in a file, and what belongs there."""
 
 
@@ -22,12 +22,12 @@ class PageWriter(OpenFile):
 
     def __init__(self, file: OpenFile) -> None:
         super().__init__(file.path, label=file.label, writable=True)
-        self._pieces: list[Piece] = []
+        self._pieces: list[PageFragment] = []
 
     def write_from(self, position: int, buffer: memoryview) -> None:
         self._pieces.append((position, bytes(buffer)))
 
-    def write_pages(self) -> list[Piece]:
+    def write_pages(self) -> list[PageFragment]:
         """Writes the pages that are complete, and returns what is left."""
         left = []
         for start, data in _joined(self._pieces):
@@ -41,7 +41,7 @@ class PageWriter(OpenFile):
         return [(start, data) for start, data in left if data]
 
 
-def _joined(pieces: list[Piece]) -> Iterator[Piece]:
+def _joined(pieces: list[PageFragment]) -> Iterator[PageFragment]:
     """Pieces that touch, as one."""
     start = end = 0
     run: list[bytes] = []

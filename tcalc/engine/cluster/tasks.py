@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tcalc.dtypes import Array, DType
 from tcalc.engine.cluster.lease import Lease
-from tcalc.engine.cluster.pages import PageWriter, Piece
+from tcalc.engine.cluster.pages import PageFragment, PageWriter
 from tcalc.engine.cluster.shipping import on_this_worker
 from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.stages import LoopStage, Plan
@@ -27,11 +27,11 @@ Partials = dict[int, dict[int, Array]]
 """For each tile or block, what its stage's collector takes."""
 
 
-class Answer(NamedTuple):
+class TaskOutcome(NamedTuple):
     """What is left to the client."""
 
     partials: Partials
-    edges: list[list[Piece]]
+    edges: list[list[PageFragment]]
     """For each file, the pieces of pages that other tasks share."""
     writes: dict[int, list[tuple[Layout, Array]]]
     """By position among the targets."""
@@ -91,7 +91,7 @@ class StageTask(NamedTuple):
     targets: list[Store | None]
     lease: Lease | None
 
-    def run(self, numbers: range) -> Answer:
+    def run(self, numbers: range) -> TaskOutcome:
         try:
             files = dict.fromkeys(store.file for store in self.targets if isinstance(store, FileStore))
             writers = {file: PageWriter(file) for file in files}
@@ -106,4 +106,4 @@ class StageTask(NamedTuple):
                 edges = [writer.write_pages() for writer in writers.values()]
         except FileError as error:
             raise on_this_worker(error) from None
-        return Answer(partials, edges, {at: t.writes for at, t in enumerate(targets) if isinstance(t, Remote)})
+        return TaskOutcome(partials, edges, {at: t.writes for at, t in enumerate(targets) if isinstance(t, Remote)})

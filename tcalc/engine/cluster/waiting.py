@@ -35,7 +35,7 @@ def in_background(call: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-class Watch:
+class WorkerMonitor:
     """`ask` asks the scheduler at `address` about its workers."""
 
     def __init__(self, address: str, ask: Callable[[], Workers], notify: Notify) -> None:

@@ -30,7 +30,9 @@ class ArrayKernel:
             for at, step in enumerate(instructions)
             if step.args and is_approximate(step.op, instructions[step.args[-1]].dtype)
         }
-        self._compiled = {at: kernel for at in self._approximate if compiled_math and (kernel := _alone(region, at))}
+        self._compiled = {
+            at: kernel for at in self._approximate if compiled_math and (kernel := _single_op_kernel(region, at))
+        }
         self._varies: list[tuple[bool, ...]] = []
         for step in instructions:
             if step.op is LOAD:
@@ -125,7 +127,7 @@ class ArrayKernel:
         return run
 
 
-def _alone(region: Region, position: int) -> Kernel | None:
+def _single_op_kernel(region: Region, position: int) -> Kernel | None:
     """One instruction as C over vectors, if it has a C form. All programs share these few kernels."""
     from tcalc.engine.kernels.c.kernel import CKernel
     from tcalc.engine.kernels.scalar_code import has_c_form

@@ -13,7 +13,7 @@ from tcalc.engine.plan.terms import Buffer
 from tcalc.graph.kinds import ELEMENTS, MATRICES
 from tcalc.storage import Layout
 
-Member = RegionStage | CallStage
+PlainStage = RegionStage | CallStage
 
 
 class Cut(NamedTuple):
@@ -22,11 +22,11 @@ class Cut(NamedTuple):
     extent: int
     axes: tuple[int | None, ...]
 
-    def strides(self, stage: Member) -> list[int]:
+    def strides(self, stage: PlainStage) -> list[int]:
         return [0 if axis is None else lay.strides[axis] for axis, lay in zip(self.axes, stage.layouts, strict=True)]
 
 
-def cuts_of(stage: Member) -> list[Cut]:
+def cuts_of(stage: PlainStage) -> list[Cut]:
     """The axes along which its blocks are independent, or only add up."""
     if isinstance(stage, CallStage):
         return [cut for cut in _free_axes(stage) if cut.extent > 1]
@@ -57,7 +57,7 @@ def _free_axes(call: CallStage) -> list[Cut]:
     return [cuts[axis] for axis in sorted(cuts)]
 
 
-def aligned_cuts(members: Sequence[Member], shared: Collection[Buffer]) -> Iterator[dict[Member, Cut]]:
+def aligned_cuts(members: Sequence[PlainStage], shared: Collection[Buffer]) -> Iterator[dict[PlainStage, Cut]]:
     """Choices of a cut for each stage that is the outermost axis of `shared`, and of all that passes between them."""
     passed = {buffer for stage in members for buffer in stage.writes} & {b for stage in members for b in stage.reads}
     passed.update(shared)
@@ -80,7 +80,7 @@ def _is_outermost(buffer: Buffer, layout: Layout, axis: int | None) -> bool:
     return slab.start >= 0 and slab.stop <= layout.strides[axis]
 
 
-def common_units(cuts: Mapping[Member, Cut]) -> int:
+def common_units(cuts: Mapping[PlainStage, Cut]) -> int:
     """The most blocks that all the stages can be cut into alike."""
     return math.gcd(*(cut.extent for cut in cuts.values()))
 
@@ -89,12 +89,12 @@ def _shortened(layout: Layout, axis: int | None, length: int) -> Layout:
     return layout if axis is None else layout._replace(shape=(*layout.shape[:axis], length, *layout.shape[axis + 1 :]))
 
 
-def block_layouts(stage: Member, cut: Cut, length: int) -> list[Layout]:
+def block_layouts(stage: PlainStage, cut: Cut, length: int) -> list[Layout]:
     """For the first block, which is this long."""
     return [_shortened(layout, axis, length) for layout, axis in zip(stage.layouts, cut.axes, strict=True)]
 
 
-def rewired(stage: Member, buffers: list[Buffer], layouts: list[Layout]) -> Member:
+def rewired(stage: PlainStage, buffers: list[Buffer], layouts: list[Layout]) -> PlainStage:
     """The same work on other buffers, in other layouts."""
     count = len(stage.reads)
     if isinstance(stage, CallStage):

@@ -10,7 +10,7 @@ import heapq
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tcalc.engine.plan.cuts import Cut, Member, aligned_cuts, block_layouts, common_units, rewired
+from tcalc.engine.plan.cuts import Cut, PlainStage, aligned_cuts, block_layouts, common_units, rewired
 from tcalc.engine.plan.region import copy_region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Port, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
@@ -24,7 +24,7 @@ _FEWEST_BLOCKS = 4
 _SHORTEST_RUN = 256
 """In bytes. A strip of columns that is narrower wastes most of what is fetched for it."""
 
-Group = tuple[Member, ...]
+Group = tuple[PlainStage, ...]
 
 
 class Blocking(NamedTuple):
@@ -52,7 +52,7 @@ def blocking_for(settings: Settings, *, streams: bool, device_memory: int = 0) -
     return Blocking(max(min(target, most // 2), 1), most, streams, device_memory > 0)
 
 
-def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blocking: Blocking) -> list[Stage]:
+def fuse_loops(stages: Sequence[PlainStage], results: Collection[Buffer | None], blocking: Blocking) -> list[Stage]:
     """The stages, some of them in loops, in an order that still works."""
     written = {buffer: None for stage in stages for buffer in stage.writes}
     large = [buffer for buffer in written if buffer.nbytes >= _FEWEST_BLOCKS * blocking.target]
@@ -63,7 +63,7 @@ def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blo
     if not large and not calls and not factors:
         return list(stages)
     graph = _Groups(stages)
-    seeds: list[tuple[Sequence[Member], tuple[Buffer, ...]]] = [
+    seeds: list[tuple[Sequence[PlainStage], tuple[Buffer, ...]]] = [
         *((graph.users[b], ()) for b in sorted(large, key=lambda buffer: -buffer.nbytes) if b not in results),
         *((graph.users[b], (b,)) for b in factors if b.source and len(graph.users[b]) > 1),
         *(([call], ()) for call in calls),
@@ -82,7 +82,7 @@ def fuse_loops(stages: Sequence[Member], results: Collection[Buffer | None], blo
     return fused
 
 
-def _largest(stage: Member) -> int:
+def _largest(stage: PlainStage) -> int:
     accesses = zip(stage.reads + stage.writes, stage.layouts, strict=True)
     return max(layout.unbroadcast().size * buffer.dtype.itemsize for buffer, layout in accesses)
 
@@ -90,13 +90,13 @@ def _largest(stage: Member) -> int:
 class _Groups:
     """A partition of the stages whose quotient graph has no cycle."""
 
-    def __init__(self, stages: Sequence[Member]) -> None:
+    def __init__(self, stages: Sequence[PlainStage]) -> None:
         self._place = {stage: at for at, stage in enumerate(stages)}
-        self._group: dict[Member, Group] = {stage: (stage,) for stage in stages}
-        self.users: dict[Buffer, list[Member]] = {}
-        self._before: dict[Member, set[Member]] = {stage: set() for stage in stages}
-        self._after: dict[Member, set[Member]] = {stage: set() for stage in stages}
-        writers: dict[Buffer, list[Member]] = {}
+        self._group: dict[PlainStage, Group] = {stage: (stage,) for stage in stages}
+        self.users: dict[Buffer, list[PlainStage]] = {}
+        self._before: dict[PlainStage, set[PlainStage]] = {stage: set() for stage in stages}
+        self._after: dict[PlainStage, set[PlainStage]] = {stage: set() for stage in stages}
+        writers: dict[Buffer, list[PlainStage]] = {}
         for stage in stages:
             for buffer in dict.fromkeys(stage.reads + stage.writes):
                 self.users.setdefault(buffer, []).append(stage)
@@ -106,7 +106,7 @@ class _Groups:
             for buffer in stage.writes:
                 writers.setdefault(buffer, []).append(stage)
 
-    def closure(self, seed: Sequence[Member]) -> Group:
+    def closure(self, seed: Sequence[PlainStage]) -> Group:
         """These stages, with their groups and all that must run between two of them.
 
         What passes between them will hold only a block, so if it is written in pieces, every writer belongs too.
@@ -119,7 +119,7 @@ class _Groups:
             new = {stage for buffer in passed for stage in self.users[buffer] if buffer in stage.writes}
         return tuple(sorted(members, key=self._place.__getitem__))
 
-    def _reached(self, start: set[Member], edges: Mapping[Member, set[Member]]) -> set[Member]:
+    def _reached(self, start: set[PlainStage], edges: Mapping[PlainStage, set[PlainStage]]) -> set[PlainStage]:
         found, pending = set(start), list(start)
         while pending:
             for neighbour in edges[pending.pop()] - found:
@@ -150,12 +150,12 @@ class _Groups:
 class _Shape(NamedTuple):
     """Of a loop: its stages' axes have `units` equal parts, and a block takes `length` of those."""
 
-    cuts: dict[Member, Cut]
+    cuts: dict[PlainStage, Cut]
     units: int
     length: int
 
 
-def _shape_of(cuts: dict[Member, Cut], blocking: Blocking) -> _Shape | None:
+def _shape_of(cuts: dict[PlainStage, Cut], blocking: Blocking) -> _Shape | None:
     """None where the blocks would be too few or too narrow."""
     if (units := common_units(cuts)) == 1:
         return None
@@ -195,7 +195,7 @@ def _loop(shape: _Shape, outside: Collection[Buffer], blocking: Blocking) -> Loo
 
     def body(length: int) -> Plan:
         inner = {buffer: Buffer((buffer.size // units * length,), buffer.dtype) for buffer in passed}
-        stages: list[Member] = []
+        stages: list[PlainStage] = []
         for stage, cut in cuts.items():
             layouts, buffers = block_layouts(stage, cut, cut.extent // units * length), []
             for at, (buffer, stride) in enumerate(zip(stage.reads + stage.writes, cut.strides(stage), strict=True)):
@@ -221,7 +221,7 @@ def _loop(shape: _Shape, outside: Collection[Buffer], blocking: Blocking) -> Loo
     return LoopStage(bodies, -(-units // length), buffers[: len(reads)], buffers[len(reads) :], [p for _, p in ports])
 
 
-def _fold_port(stage: Member, position: int) -> Port:
+def _fold_port(stage: PlainStage, position: int) -> Port:
     """Partial results stay in their accumulator. BLAS has none, so those of a product keep a wide dtype."""
     if isinstance(stage, CallStage):
         return Port(Buffer(stage.layouts[-1].shape, stage.writes[0].dtype.accumulator), stage.layouts[-1], 0, SUM)

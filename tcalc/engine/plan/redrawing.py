@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tcalc.engine.plan.cuts import Member, rewired
+from tcalc.engine.plan.cuts import PlainStage, rewired
 from tcalc.engine.plan.region import copy_region
 from tcalc.engine.plan.stages import CallStage, RegionStage
 from tcalc.engine.plan.terms import Buffer
@@ -15,15 +15,15 @@ from tcalc.storage.generated import Random
 _MOST_KEPT_FOR_A_PASS = 1 << 28
 
 
-def drawn_once(stages: Sequence[Member]) -> list[Member]:
+def drawn_once(stages: Sequence[PlainStage]) -> list[PlainStage]:
     """The stages, with a copy before the first use of each random tensor that needs one."""
-    reads: dict[Buffer, list[tuple[Member, Layout]]] = {}
+    reads: dict[Buffer, list[tuple[PlainStage, Layout]]] = {}
     for stage in stages:
         for buffer, layout in zip(stage.reads, stage.layouts, strict=False):
             if isinstance(buffer.source, Random):
                 reads.setdefault(buffer, []).append((stage, layout))
     copies = {buffer: Buffer(buffer.shape, buffer.dtype) for buffer in reads if _needs_copy(buffer, reads[buffer])}
-    result: list[Member] = []
+    result: list[PlainStage] = []
     for stage in stages:
         drawn = [buffer for buffer in dict.fromkeys(stage.reads) if buffer in copies]
         result += [
@@ -34,7 +34,7 @@ def drawn_once(stages: Sequence[Member]) -> list[Member]:
     return result
 
 
-def _needs_copy(buffer: Buffer, reads: list[tuple[Member, Layout]]) -> bool:
+def _needs_copy(buffer: Buffer, reads: list[tuple[PlainStage, Layout]]) -> bool:
     gathered = [stage for stage, _ in reads if isinstance(stage, CallStage) and stage.op.piecewise]
     sizes = [(stage.layouts[-1] if stage in gathered else layout.unbroadcast()).size for stage, layout in reads]
     if sum(sizes) < buffer.size // 4:
@@ -43,7 +43,7 @@ def _needs_copy(buffer: Buffer, reads: list[tuple[Member, Layout]]) -> bool:
     return is_repeated or not all(_is_in_order(*read) for read in reads)
 
 
-def _is_in_order(stage: Member, layout: Layout) -> bool:
+def _is_in_order(stage: PlainStage, layout: Layout) -> bool:
     if isinstance(stage, CallStage) or (stage.region.is_product and not stage.region.is_thin_product):
         return False
     return stage.region.is_product or (layout.crossing is None and layout.unbroadcast().size == layout.size)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tcalc.engine.plan.cuts import Member, rewired
+from tcalc.engine.plan.cuts import PlainStage, rewired
 from tcalc.engine.plan.loop_fusion import Blocking, fuse_loops
 from tcalc.engine.plan.stages import Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
@@ -18,7 +18,9 @@ _LEAST_GROWTH = 8
 """A product that is this much larger than each factor is worth computing twice."""
 
 
-def fuse_or_recompute(stages: Sequence[Member], results: Collection[Buffer | None], blocking: Blocking) -> list[Stage]:
+def fuse_or_recompute(
+    stages: Sequence[PlainStage], results: Collection[Buffer | None], blocking: Blocking
+) -> list[Stage]:
     """`fuse_loops`, and another try if that leaves a huge product in memory."""
     fused = fuse_loops(stages, results, blocking)
     held = _huge_buffers(fused, results, blocking)
@@ -44,7 +46,7 @@ def _is_expansive(stage: RegionStage) -> bool:
 
 
 def _repeat_for_late_readers(
-    stages: list[Member], product: RegionStage, results: Collection[Buffer | None]
+    stages: list[PlainStage], product: RegionStage, results: Collection[Buffer | None]
 ) -> list[RegionStage]:
     """Gives the readers that wait for another reader a copy of the product, and of the passes that need only it.
 
@@ -71,7 +73,7 @@ def _repeat_for_late_readers(
     if not late or is_shared or not copies.keys().isdisjoint(results):
         return []
 
-    def on_copies(stage: Member) -> Member:
+    def on_copies(stage: PlainStage) -> PlainStage:
         return rewired(stage, [copies.get(buffer, buffer) for buffer in stage.reads + stage.writes], stage.layouts)
 
     for at in late:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tcalc.dtypes import Shape
-from tcalc.engine.plan.cuts import Member
+from tcalc.engine.plan.cuts import PlainStage
 from tcalc.engine.plan.fusion import Fusion
 from tcalc.engine.plan.loop_fusion import Blocking
 from tcalc.engine.plan.redrawing import drawn_once
@@ -37,7 +37,7 @@ def make_plan(
     return Plan(fuse_or_recompute(drawn_once(_stages(steps, terms)), results, blocking), buffers)
 
 
-def _schedule(goals: list[Task], terms: TermBuilder) -> Iterator[Member | list[Write]]:
+def _schedule(goals: list[Task], terms: TermBuilder) -> Iterator[PlainStage | list[Write]]:
     waiting_for: dict[Task, set[Task]] = {}
     readers: dict[Task, list[Task]] = {}
     pending = goals[::-1]
@@ -88,14 +88,14 @@ def _passes(writes: list[Write]) -> Iterator[list[Write]]:
             group, members = [], set()
 
 
-def _stages(steps: list[Member | list[Write]], builder: TermBuilder) -> list[Member]:
+def _stages(steps: list[PlainStage | list[Write]], builder: TermBuilder) -> list[PlainStage]:
     """A later pass loads a costly term that an earlier one has stored, and any op along rows that it has computed.
 
     So a row's sum has one value, though two kernels would add it up in different orders.
     """
     first_pass: dict[Term, list[Write]] = {}
     written: set[Write] = set()
-    passes: list[Member | tuple[list[Write], dict[Term, Load]]] = []
+    passes: list[PlainStage | tuple[list[Write], dict[Term, Load]]] = []
     for step in steps:
         if not isinstance(step, list):
             passes.append(step)

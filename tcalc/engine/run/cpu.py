@@ -227,7 +227,7 @@ class CpuRunner(Runner):
 
 
 def _shares(work: int) -> int:
-    """Each tile costs a fixed time and feeds one more thread, which a square root weighs. Threads come in pairs."""
+    """Tile count: about sqrt(work), rounded down to a power of two. A tile costs a fixed time, and feeds a thread."""
     return 1 << max(math.isqrt(2 * work // _WORTH_A_THREAD).bit_length() - 1, 0)
 
 

@@ -112,7 +112,7 @@ def least_squares(a: Node, b: Node, cutoff: float) -> Fit:
 def lstsq(a: Node, b: Node, rcond: float | None = None) -> Fit:
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         message = f"lstsq needs a matrix, and a vector or matrix with as many rows, not {a.shape} and {b.shape}"
-        raise ShapeError(message, operands=(0, 1), hint="for stacks, write pinv(a) @ b" * (a.ndim > 2))
+        raise ShapeError(message, operands=(0, 1), hint="for stacks, write pinv(a) @ b" if a.ndim > 2 else "")
     (rows, columns), dtype = a.shape, promote(a.dtype, b.dtype)
     cutoff = sys.float_info.epsilon * max(rows, columns) if rcond is None else rcond
     a, right = (in_double(cast(m, quotient(dtype))) for m in (a, b if b.ndim == 2 else as_column(b)))

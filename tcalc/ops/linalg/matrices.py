@@ -55,7 +55,8 @@ def symmetric_or_refused(a: Node, function: str, remedy: str) -> Node:
 
 def require_matrices(function: str, a: Node, *, square: bool = True) -> None:
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
-        message = f"{function} needs a {'square ' * square}matrix or a stack of them, and the shape is {a.shape}"
+        kind = "square matrix" if square else "matrix"
+        message = f"{function} needs a {kind} or a stack of them, and the shape is {a.shape}"
         raise ShapeError(message, operands=[0])
 
 

@@ -80,7 +80,9 @@ def scaled_dot_product_attention(
     for position, x in enumerate((query, key, value)):
         require_kind("scaled_dot_product_attention", floating(x.dtype), "f", [query, key, value])
         if x.ndim < 2 + enable_gqa:
-            message = f"attention needs the axes (..., {'heads, ' * enable_gqa}positions, features), not {x.shape}"
+            message = (
+                f"attention needs the axes (..., {'heads, ' if enable_gqa else ''}positions, features), not {x.shape}"
+            )
             raise ShapeError(message, operands=[position])
     if query.shape[-1] != key.shape[-1]:
         raise ShapeError(f"queries have {query.shape[-1]} features, and keys {key.shape[-1]}", operands=(0, 1))
@@ -177,7 +179,11 @@ def cross_entropy(
     items = input.shape[:axis] + input.shape[axis + 1 :]
     if not input.ndim or target.shape not in (input.shape, items):
         is_last = input.ndim > 2 and target.shape == input.shape[:-1]
-        hint = "the classes go along axis 1: reshape the logits to (-1, classes), and flatten the target" * is_last
+        hint = (
+            "the classes go along axis 1: reshape the logits to (-1, classes), and flatten the target"
+            if is_last
+            else ""
+        )
         message = f"logits of shape {input.shape} need classes of shape {items} or probabilities, not {target.shape}"
         raise ShapeError(message, operands=(0, 1), hint=hint)
     count = input.shape[axis]

@@ -15,7 +15,7 @@ def per_axis(name: str, given: Shape | int, rank: int, least: int) -> Shape:
     """One number stands for all axes."""
     numbers = (given,) if isinstance(given, int) else given
     if len(numbers) not in (1, rank):
-        raise ShapeError(f"the {name} is one number{f' or {rank}' * (rank > 1)}, not {numbers}")
+        raise ShapeError(f"the {name} is one number{f' or {rank}' if rank > 1 else ''}, not {numbers}")
     if min(numbers) < least:
         raise ShapeError(f"the {name} must be at least {least}, not {min(numbers)}")
     return numbers * (rank // len(numbers))

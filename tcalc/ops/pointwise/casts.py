@@ -38,7 +38,7 @@ def astype(x: Node, dtype: Format) -> Node:
         raise DTypeError(message, operands=[0], hint="take real(<0>) or abs(<0>) first")
     if dtype.is_integer and x.dtype.is_inexact and x.exact is None:
         message = f"overflow: a cast to {dtype} met a NaN or a value out of its range"
-        hint = f"clip it first; to wrap whole numbers around, write {dtype}(int64(x))" * (dtype.itemsize < 8)
+        hint = f"clip it first; to wrap whole numbers around, write {dtype}(int64(x))" if dtype.itemsize < 8 else ""
         return guarded(_machine_cast(x, dtype), ~_fits(x, dtype), message, hint or "clip it first")
     if dtype.is_integer and x.exact is None and (x.args or x.provenance):
         return _machine_cast(x, dtype)

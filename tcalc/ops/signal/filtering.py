@@ -25,7 +25,9 @@ def _vectors(function: str, a: Node, v: Node, mode: str) -> tuple[Node, Node]:
     for position, x in enumerate((a, v)):
         if x.ndim > 1 or not x.size:
             message = f"{function} needs vectors with at least one element, and the shape is {x.shape}"
-            raise ShapeError(message, operands=[position], hint="for more axes, use conv1d or conv2d" * (x.ndim > 1))
+            raise ShapeError(
+                message, operands=[position], hint="for more axes, use conv1d or conv2d" if x.ndim > 1 else ""
+            )
     return flatten(a), flatten(v)
 
 

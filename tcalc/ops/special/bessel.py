@@ -82,9 +82,9 @@ TC_INLINE double {name}(double x) {{
     const double *const series = size < {end} ? {name}_near : {name}_far, t = size < {end} ? size : 1 / size;
     double total = 0;
     for (int k = {terms}{len(far)}; k--;) total = total * t + series[k];
-    if (size < {end}) total = total{" * exp(-2 * size)" * scaled};
-    else total = total / sqrt(size){" * exp(size / 2) * exp(size / 2)" * (not scaled)};
-    return total{" * ((x > 0) - (x < 0))" * ((index + order) % 2)};
+    if (size < {end}) total = total{" * exp(-2 * size)" if scaled else ""};
+    else total = total / sqrt(size){" * exp(size / 2) * exp(size / 2)" if not scaled else ""};
+    return total{" * ((x > 0) - (x < 0))" if (index + order) % 2 else ""};
 }}"""
     return f"{name}($a)", helper
 
@@ -122,7 +122,7 @@ _DERIVATIVE: Elementwise = Elementwise(
 
 
 def _define(index: int, scaled: bool) -> Callable[[Node], Node]:
-    name = f"i{index}{'e' * scaled}"
+    name = f"i{index}{'e' if scaled else ''}"
     return elementwise(
         family,
         name,

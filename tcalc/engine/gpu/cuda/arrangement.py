@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from tcalc.engine.gpu.cuda import geometry
-from tcalc.engine.gpu.cuda.geometry import Cut, Keeps, Matrices
-from tcalc.engine.gpu.cuda.operands import Axes, Way
+from tcalc.engine.gpu.cuda.geometry import Division, Keeps, Matrices
+from tcalc.engine.gpu.cuda.operands import AxisGroups, Way
 from tcalc.engine.gpu.cuda.totals import must_go_in_order
 from tcalc.engine.gpu.launches import COUNTING, WORD, Launches, SlotView
 from tcalc.engine.kernels.phases import Phases
@@ -48,7 +48,7 @@ class Arrangement:
         self._staged: list[int] = []
         self.views = list(map(SlotView.in_layout, views, layouts))
         batch_axes, row_axes = self._choose_axes(region)
-        self.axes = Axes(len(batch_axes), len(row_axes))
+        self.axes = AxisGroups(len(batch_axes), len(row_axes))
         order = [*batch_axes, *row_axes, self.axes.last]
         self.views = [view.in_layout(view.layout.transposed(order)) for view in self.views]
         self.region = region._replace(
@@ -131,7 +131,7 @@ class Arrangement:
         length = self.region.shape[self.region.carry.axis if self.region.carry else -1]
         return any(must_go_in_order(step.op, step.dtype, length) for step in scans)
 
-    def cut(self) -> Cut:
+    def cut(self) -> Division:
         work = self.matrices()
         if carry := self.region.carry:
             in_order = self._is_in_order() or not self.region.instructions[-1].op.adds
@@ -150,7 +150,7 @@ class Arrangement:
         transposing = bool(self.axes.rows) and any(view.layout.crossing is not None for view in self.views)
         return geometry.by_elements(work, transposing=transposing, final=self._final)
 
-    def by_blocks(self, layout: Layout, keeps: Keeps, cut: Cut, slots_of_a_block: int = 1) -> Layout:
+    def by_blocks(self, layout: Layout, keeps: Keeps, cut: Division, slots_of_a_block: int = 1) -> Layout:
         """A folded output's layout over the shape of its partial results."""
         axes, shape = self.axes, layout.shape
         slots = (*[1] * (axes.rows - 1), cut.row_blocks * slots_of_a_block)

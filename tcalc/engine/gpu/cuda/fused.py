@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tcalc.dtypes import DType
 from tcalc.engine.gpu.cuda.arrangement import Arrangement, goes_backward
-from tcalc.engine.gpu.cuda.geometry import Cut, Keeps
+from tcalc.engine.gpu.cuda.geometry import Division, Keeps
 from tcalc.engine.gpu.cuda.operands import Access, magic
 from tcalc.engine.gpu.cuda.source import Variant, kernel_text
 from tcalc.engine.gpu.launches import COUNTING, Launches, SlotView
@@ -113,7 +113,7 @@ def _add_in_bands(launches: Launches, work: Arrangement) -> None:
 
 
 def _launch(
-    launches: Launches, work: Arrangement, region: Region, views: list[SlotView], keeps: dict[int, Keeps], cut: Cut
+    launches: Launches, work: Arrangement, region: Region, views: list[SlotView], keeps: dict[int, Keeps], cut: Division
 ) -> None:
     """A view after those of the outputs holds the starts of a scan's bands."""
     matrices, threads, first, last = work.matrices(), cut.threads, len(region.inputs), len(work.views)

@@ -63,7 +63,7 @@ class Threads(NamedTuple):
         return self.width * self.lanes * self.chunks
 
 
-class Cut(NamedTuple):
+class Division(NamedTuple):
     threads: Threads
     block_rows: int
     block_columns: int
@@ -100,12 +100,12 @@ class Matrices(NamedTuple):
         height = min(height, max(count // width, 1), power_of_2(self.rows))
         return Threads(width, height, max(count // (width * height), 1), self.lanes, chunks)
 
-    def cut(self, threads: Threads, across: int, down: int) -> Cut:
+    def cut(self, threads: Threads, across: int, down: int) -> Division:
         """A thread takes up to so many turns along a row, and so many rows."""
         all_across, all_down = self.turns(threads)
         across, down = max(min(across, all_across), 1), max(min(down, all_down), 1)
         counts = -(-all_down // down), -(-all_across // across)
-        return Cut(threads, down * threads.height, across * threads.turn, *counts)
+        return Division(threads, down * threads.height, across * threads.turn, *counts)
 
     def turns(self, threads: Threads) -> tuple[int, int]:
         return -(-self.columns // threads.turn), -(-self.rows // threads.height)
@@ -129,7 +129,7 @@ def row_axes(shape: Shape, folded: Sequence[Layout]) -> list[int]:
     return min(groups.values(), key=cost, default=[])
 
 
-def by_elements(work: Matrices, *, transposing: bool, final: bool) -> Cut:
+def by_elements(work: Matrices, *, transposing: bool, final: bool) -> Division:
     """With `final`, no sum is shared between blocks. With `transposing`, some operand is contiguous down the rows."""
     if work.sums_down:
         return _down_columns(work, final=final)
@@ -151,7 +151,7 @@ def by_elements(work: Matrices, *, transposing: bool, final: bool) -> Cut:
     return work.cut(threads, across, steps // across)
 
 
-def _down_columns(work: Matrices, *, final: bool) -> Cut:
+def _down_columns(work: Matrices, *, final: bool) -> Division:
     """A thread that sums down its columns in registers has to stay on them."""
     width = min(max(_WARP, THREADS // power_of_2(work.rows)), power_of_2(work.runs))
     while final and width > 4 and work.batch * work.runs // width < THREADS and work.rows * width > 2 * THREADS:
@@ -163,7 +163,7 @@ def _down_columns(work: Matrices, *, final: bool) -> Cut:
     return work.cut(threads, 1, work.rows if final else max(2 * _RUNS, work.share(threads, _BLOCKS)))
 
 
-def for_any_size(work: Matrices, *, whole_rows: bool) -> Cut:
+def for_any_size(work: Matrices, *, whole_rows: bool) -> Division:
     """For costly code, with threads that do not depend on the extents, so that it is compiled once."""
     threads = (
         Threads(WIDE, 1, 1, 1, 1)
@@ -175,14 +175,14 @@ def for_any_size(work: Matrices, *, whole_rows: bool) -> Cut:
     return work.cut(threads, across, max(steps // min(across, work.turns(threads)[0]), _RUNS if work.sums_down else 1))
 
 
-def by_squares(work: Matrices, side: int) -> Cut:
+def by_squares(work: Matrices, side: int) -> Division:
     width = min(_WARP, side // work.lanes)
     return work.cut(
         Threads(width, THREADS // width, 1, work.lanes, side // (width * work.lanes)), 1, side * width // THREADS
     )
 
 
-def by_rows(work: Matrices, registers: int, *, in_order: bool) -> Cut:
+def by_rows(work: Matrices, registers: int, *, in_order: bool) -> Division:
     """A row stays in its threads if they have `registers` for each element. `in_order`, it has only one thread."""
     most = min(_MOST_OF_A_ROW, work.most)
 
@@ -207,7 +207,7 @@ def by_rows(work: Matrices, registers: int, *, in_order: bool) -> Cut:
     return work.cut(threads, work.runs, max(down, _RUNS) if shares_sums else 1)
 
 
-def by_bands(work: Matrices, *, down: bool, in_order: bool) -> Cut:
+def by_bands(work: Matrices, *, down: bool, in_order: bool) -> Division:
     """For a scan down the columns, or else along the rows. Unless it goes `in_order`, a long one is cut into bands."""
     if down:
         threads = work.threads(min(THREADS, power_of_2(work.runs)), 1, height=1)

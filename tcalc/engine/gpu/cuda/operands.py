@@ -35,7 +35,7 @@ def magic(divisor: int) -> int:
     return shift << 32 | (((1 << shift) - divisor) << 32) // divisor + 1
 
 
-class Axes(NamedTuple):
+class AxisGroups(NamedTuple):
     """How many belong to the batch and to the rows. One more is the last."""
 
     batch: int
@@ -68,11 +68,11 @@ class Access(NamedTuple):
         moves = "".join(f" + {index} * {self.stride(axis)}" for axis, index in indices.items())
         return f"({memory_type(self.dtype)} *)given.{self.name}{moves}"
 
-    def step(self, axes: Axes) -> str:
+    def step(self, axes: AxisGroups) -> str:
         step = "1" if self.way in ("packed", "dense") else self.stride(axes.last)
         return f"const {'int' if step == '1' else 'long long'} {self.name}_step = {step};"
 
-    def pointer(self, axes: Axes, slot: str = "row_block") -> Iterator[str]:
+    def pointer(self, axes: AxisGroups, slot: str = "row_block") -> Iterator[str]:
         """To the start of this thread's row, or of its `slot` where the rows are reduced."""
         indices = {axis: f"i{axis}" for axis in range(axes.batch if self.keeps and not self.keeps.rows else axes.last)}
         if len(indices) < axes.last:
@@ -80,7 +80,7 @@ class Access(NamedTuple):
         yield f"{memory_type(self.dtype)} *const {self.name} = {self.address(indices)};"
         yield self.step(axes)
 
-    def stage(self, axes: Axes) -> Iterator[str]:
+    def stage(self, axes: AxisGroups) -> Iterator[str]:
         corner = self.address({axis: f"i{axis}" for axis in range(axes.batch)})
         yield self.step(axes)
         yield f"TC_STAGE({memory_type(self.dtype)}, {self.name}, {corner}, {self.stride(axes.batch)})"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tcalc.dtypes import BOOL
 from tcalc.engine.gpu.cuda.geometry import Keeps, Threads
-from tcalc.engine.gpu.cuda.operands import Access, Axes, header, moved, preamble, unravelled
+from tcalc.engine.gpu.cuda.operands import Access, AxisGroups, header, moved, preamble, unravelled
 from tcalc.engine.gpu.cuda.totals import Total
 from tcalc.engine.kernels import scalar_code
 from tcalc.engine.kernels.phases import Phases
@@ -27,7 +27,7 @@ from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 class Variant(NamedTuple):
     """What the text depends on besides the instructions."""
 
-    axes: Axes
+    axes: AxisGroups
     threads: Threads
     edge: int
     """See `TC_LIVE`."""
