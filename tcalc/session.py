@@ -17,6 +17,7 @@ from tcalc.engine.guarded import GuardedProgram
 from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
 from tcalc.engine.plan.lower import lower
 from tcalc.engine.residence import device_stores, fit_on_device
+from tcalc.engine.resizable import true_places
 from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Scope, Value, run_statements
@@ -25,7 +26,7 @@ from tcalc.interpreter.library.sparse import gradients
 from tcalc.interpreter.library.text import Printout
 from tcalc.interpreter.scope import ANSWER_NAMES, as_variable
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored
-from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.leaves import CONSTANT, stored
 from tcalc.ops.shape.views import concatenate, flatten
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
@@ -91,6 +92,13 @@ class Session:
     def force(self, node: Node) -> Array:
         if node.op is CONSTANT:
             return node.params["value"]
+        self._keep_names_in(node)
+        return self.arrays([node])[0]
+
+    def true_places(self, mask: Node) -> Node:
+        return stored(ArrayStore(true_places(self.force(mask))))
+
+    def _keep_names_in(self, node: Node) -> None:
         # A name that is used again must keep the value that it has now, whichever kernels the next program gets.
         nearest = ancestry([node], lambda part: part.op is not VARIABLE)
         used = set(ancestry([node], lambda part: part not in self.known))
@@ -98,7 +106,6 @@ class Session:
         named = [elements_of(value) for value in self.scope.names.values()]
         names = dict.fromkeys(n for n in nearest + named if isinstance(n, Node) and n.op is VARIABLE and n in used)
         self.keep(kernel_dependent([name for name in names if name not in self.known], self.known))
-        return self.arrays([node])[0]
 
     def notify(self, note: str) -> None:
         """Passes each note on once."""

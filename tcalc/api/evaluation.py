@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tcalc.api.devices import device_store_of, gpu_in_use, placed
-from tcalc.api.memo import Call, Memo, Signature, described, values_of
+from tcalc.api.memo import Call, Memo, Signature, described, values_of, without_lengths
 from tcalc.api.sessions import by_name, open_session, script_of, warn
-from tcalc.api.tensors import NUMBERS, exported, numpy_dtype, store_of
+from tcalc.api.tensors import NUMBERS, exported, is_usable, numpy_dtype, store_of
 from tcalc.api.warm_calls import Listing, WarmCalls
 from tcalc.dtypes import BFLOAT16, SPELLINGS, Array, DType, from_numpy, promote
-from tcalc.engine import Settings
+from tcalc.engine import Program, Settings
+from tcalc.engine.program import ArrayFunction
+from tcalc.engine.resizable import LARGEST_RESIZED, Resizable, Watched
 from tcalc.errors import DTypeError, Notify, ShapeError, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import bare, stored
 from tcalc.ops.sparse.tensor import elements_of
-from tcalc.session import Session, named_results, run_program
-from tcalc.storage import ArrayStore, Declared, Layout, Store
+from tcalc.session import Result, Session, named_results, run_program
+from tcalc.storage import ArrayStore, Declared, Store
 from tcalc.storage.generated import Random
 
 if TYPE_CHECKING:
     from tcalc.engine.gpu.device import Gpu
 
+Options = tuple[Any, ...]
+"""The source, and the keywords of `evaluate`."""
 Learn = Callable[[Listing], None]
 
 _EXPECTED_RUNS = 100
@@ -62,14 +66,14 @@ def evaluate(
         return _evaluate(options, given, may_keep, partial(_WARM_CALLS.learn, options, inputs))
 
 
-def _evaluate(options: tuple[Any, ...], inputs: Mapping[str, Any], may_keep: bool, learn: Learn | None = None) -> Any:
+def _evaluate(options: Options, inputs: Mapping[str, Any], may_keep: bool, *learn: Learn) -> Any:
     signature, tensors = described(inputs) if may_keep else (None, [])
-    call = MEMO.recall((options, signature)) if may_keep else None
-    if call is None and signature is not None:
-        by_name(inputs)
-        call = MEMO.learn((options, signature), partial(_prepared, options, signature, tensors))
-    if call:
-        return call(tensors, learn) if learn else call(tensors)
+    if signature is not None:
+        if (call := MEMO.recall((options, signature))) and (results := call(tensors, *learn)) is not None:
+            return results
+        for call in _other_calls(options, signature, tensors):
+            if call and (results := call(tensors, *learn)) is not None:
+                return results
     source, engine, jit, threads, seed = options
     session = open_session(Settings(engine, jit, threads), inputs if signature is None else None, seed)
     for name, value in values_of(signature or (), map(_store, tensors)):
@@ -77,53 +81,83 @@ def _evaluate(options: tuple[Any, ...], inputs: Mapping[str, Any], may_keep: boo
     return Compiled(session, source, {}, is_called_again=True)()
 
 
+def _other_calls(options: Options, signature: Signature, tensors: list[Any]) -> Iterator[Call | None]:
+    """Those to try where no program is kept for just these shapes."""
+    by_name(dict.fromkeys(name for name, *_ in signature))
+    is_small = options[1] == "numpy" and all(tensor.size <= LARGEST_RESIZED for tensor in tensors)
+    general = without_lengths(signature) if is_small and tensors else None
+    prepare = partial(_prepared, options, signature, tensors)
+    yield MEMO.recall((options, general))
+    yield MEMO.learn((options, signature), partial(prepare, False))
+    yield MEMO.learn((options, general), partial(prepare, True)) if general else None
+
+
 def _store(tensor: Array | Store) -> Store:
     return tensor if isinstance(tensor, Store) else ArrayStore(tensor)
 
 
-class _Watched(Declared):
-    was_read = False
-
-    def read(self, part: Layout, scratch: Array | None = None) -> Array:
-        self.was_read = True
-        return super().read(part, scratch)
-
-
 class _DryRun(Session):
+    """On inputs that are only declared. What a mask needs computed becomes a step of the program that is kept."""
+
+    steps: Resizable
+    example: list[Any]
     has_seen_chance = False
 
-    def force(self, node: Node) -> Array:
-        self.has_seen_chance |= any(isinstance(part.params.get("store"), Random) for part in ancestry([node]))
-        return super().force(node)
+    def program(self, results: Sequence[Result]) -> Program:
+        program = super().program(results)
+        self.has_seen_chance |= not self.settings.is_called_again and bool(_random_sources(program))
+        return program
+
+    def true_places(self, mask: Node) -> Node:
+        if not any(isinstance(node.params.get("store"), Watched) for node in ancestry([mask])):
+            return super().true_places(mask)
+        self._keep_names_in(mask)
+        return stored(self.steps.true_places(self.program([mask]), self.example))
+
+    def stores(self, nodes: Sequence[Node], *, resident: bool = False) -> list[Store]:
+        if nodes:
+            self.steps.add(self.program(nodes))
+        return [self.steps.declared(node.shape, node.dtype.concrete) for node in nodes]
+
+
+def _random_sources(program: Program) -> list[Random]:
+    return [store for store in program.sources if isinstance(store, Random)]
 
 
 def _prepared(
-    options: tuple[Any, ...], signature: Signature, tensors: list[Any], notify: Notify
+    options: Options, signature: Signature, tensors: list[Any], inputs_vary: bool, notify: Notify
 ) -> tuple[Call, int] | None:
     source, engine, jit, threads, seed = options
     session: Any = open_session(Settings(engine, jit, threads), None, seed, notify, _DryRun)
     session.printer = session.printer._replace(write=notify)  # Like a note, a print is owed to every call.
-    first_seed, watched = session.seed, [_Watched(store.shape, store.dtype) for store in map(_store, tensors)]
-    for name, value in values_of(signature, watched):
-        session.bind(name, value)
+    session.steps, session.example, first_seed = (steps := Resizable(inputs_vary=inputs_vary)), tensors, session.seed
+    inputs = [steps.input(store.shape, store.dtype) for store in map(_store, tensors)]
     names = [name for name, kind, *_ in signature if kind is Store]
-    if len(names) < len(watched):
-        names = list(map(str, range(len(watched))))
-    program = Compiled(session, source, dict(zip(names, watched, strict=True)), is_called_again=True)
-    if session.opened or session.known or session.has_seen_chance or any(store.was_read for store in watched):
+    with steps.preparing():
+        for name, value in values_of(signature, inputs):
+            session.bind(name, value)
+        compiled = Compiled(session, source, dict(zip(names, inputs, strict=False)), is_called_again=True)
+        if not steps.is_fixed:
+            steps.add(compiled._program)
+    drawn = [store for store in _random_sources(compiled._program) if seed is None and store.draw[0] == first_seed]
+    if session.opened or session.has_seen_chance or any(store.was_read for store in steps.stores):
         return None
-    drawn = [s for s in program._program.sources if seed is None and isinstance(s, Random) and s.draw[0] == first_seed]
-    if engine == "cupy" and (drawn or len(watched) != sum(kind is Store for _, kind, *_ in signature)):
-        return None
-    if not drawn and engine != "cupy":
-        return program._on_arrays(), program._nbytes
+    if not steps.is_fixed:
+        return None if drawn or not compiled._is_plain else (lambda arrays: compiled._packed(steps.run(arrays, [])), 0)
+    if engine == "numpy" and not drawn and compiled._is_plain:
+        run = compiled._program.on_arrays(inputs)
+        return (lambda arrays: tuple(run(arrays))) if compiled._is_tuple else (
+            lambda arrays: run(arrays)[0]
+        ), compiled._nbytes
+    if engine == "cupy" and (drawn or len(names) < len(inputs)):
+        return None  # Its warm calls know only the addresses of dense inputs.
 
     def call(tensors: list[Any], learn: Learn | None = None) -> Any:
         fresh = int.from_bytes(os.urandom(8))
         feeds: dict[Store, Store] = {store: store.reseeded(fresh) for store in drawn}
-        return program._run(feeds | dict(zip(watched, map(_store, tensors), strict=True)), gpu_in_use(), learn)
+        return compiled._run(feeds | dict(zip(inputs, map(_store, tensors), strict=True)), gpu_in_use(), learn)
 
-    return call, 0 if engine == "cupy" else program._nbytes
+    return call, 0 if engine == "cupy" else compiled._nbytes
 
 
 def compile(
@@ -158,6 +192,8 @@ class Compiled:
         self._declared = declared
         self._is_for_gpu = session.settings.engine == "cupy"
         self._warm_calls = WarmCalls(session.notify)
+        self._is_plain = all(isinstance(result, Node) and result.dtype is not BFLOAT16 for result in self._results)
+        """Whether the engine's arrays are the results as they are."""
         self._nbytes = sum(elements_of(result).nbytes for result in self._results)
 
     @property
@@ -176,20 +212,19 @@ class Compiled:
             expected, got = (", ".join(map(str, names)) or "none" for names in (self._declared, inputs))
             raise TcalcError(f"the declared inputs are {expected}, and those given are {got}")
         if not self._is_for_gpu:
+            arrays = [inputs[name] for name in self._declared]
+            if arrays and self._is_plain and all(map(_fits, arrays, self._declared.values())):
+                return self._packed(self._on_arrays(arrays))
             return self._run(self._feeds(inputs), None)
         with placed("cupy", inputs):
             return self._run(self._feeds(inputs), gpu_in_use(), partial(self._warm_calls.learn, None, inputs))
 
+    @cached_property
+    def _on_arrays(self) -> ArrayFunction:
+        return self._program.on_arrays(list(self._declared.values()))
+
     def _feeds(self, inputs: Mapping[str, Any]) -> dict[Store, Store]:
         return {store: _feed(name, inputs[name], store) for name, store in self._declared.items()}
-
-    def _on_arrays(self) -> Call:
-        """For arrays that are known to fit, in the order of their declarations."""
-        stores = list(self._declared.values())
-        if not all(isinstance(result, Node) and result.dtype is not BFLOAT16 for result in self._results):
-            return lambda arrays: self._run(dict(zip(stores, map(ArrayStore, arrays), strict=True)), None)
-        run = self._program.on_arrays(stores)
-        return (lambda arrays: tuple(run(arrays))) if self._is_tuple else lambda arrays: run(arrays)[0]
 
     def _run(self, feeds: dict[Store, Store], gpu: Gpu | None, learn: Learn | None = None) -> Any:
         if not gpu:
@@ -212,8 +247,8 @@ class Compiled:
             results[at] = sink.view(sink.layout).view(numpy_dtype(sink.dtype)) if sink else exported(results[at])
         return self._packed(results)
 
-    def _packed(self, items: list[Any]) -> Any:
-        return tuple(items) if self._is_tuple else items[0]
+    def _packed(self, items: list[Any] | None) -> Any:
+        return None if items is None else tuple(items) if self._is_tuple else items[0]
 
 
 def _declared(name: str, declaration: Any) -> Declared:
@@ -226,6 +261,10 @@ def _declared(name: str, declaration: Any) -> Declared:
     if dtype is None or min(shape, default=0) < 0:
         raise DTypeError(f'{name} must be declared like ((3, 4), "float32"), not {declaration!r}')
     return Declared(shape, dtype)
+
+
+def _fits(given: Any, declared: Declared) -> bool:
+    return is_usable(given) and given.shape == declared.shape and given.dtype == declared.dtype.storage
 
 
 def _feed(name: str, given: Any, declared: Declared) -> Store:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tcalc.api.sessions import warn
-from tcalc.api.tensors import NUMBERS, USABLE_AS_IT_IS, stored_of
+from tcalc.api.tensors import NUMBERS, is_usable, stored_of
 from tcalc.errors import Notify, TcalcError
 from tcalc.interpreter import Value
 from tcalc.ops.leaves import bare, stored
@@ -21,10 +22,11 @@ from tcalc.storage import ArrayStore, SparseArray, Store
 Signature = tuple[tuple[Any, ...], ...]
 """For each input: its name, its kind, and all that a program may depend on without reading it."""
 Call = Callable[..., Any]
+"""From the arrays of the inputs to the results, or to None if it is for other lengths."""
 Prepare = Callable[[Notify], tuple[Call, int] | None]
 """Gives a program and the bytes of its results, if the signature is all that it depends on."""
 
-_MOST_PROGRAMS, _MOST_SIGNATURES = 16, 256
+_MOST_PROGRAMS, _MOST_SIGNATURES, _MOST_VARIANTS = 16, 256, 6
 _MOST_BYTES = 1 << 28
 """A program keeps the memory of results that were dropped, for its next ones."""
 
@@ -34,10 +36,10 @@ def described(inputs: Mapping[str, Any]) -> tuple[Signature | None, list[Any]]:
     parts: list[tuple[Any, ...]] = []
     tensors: list[Any] = []
     for name, given in inputs.items():
-        if (kind := type(given)) is np.ndarray and given.dtype in USABLE_AS_IT_IS:
+        if is_usable(given):
             parts.append((name, Store, given.shape, given.dtype))
             tensors.append(given)
-        elif kind in NUMBERS:
+        elif (kind := type(given)) in NUMBERS:
             # Floats by their text too, since 0.0 == -0.0.
             parts.append((name, kind, given if given == given else np.nan, kind is int or repr(given)))
         elif isinstance(given, Mapping):
@@ -51,6 +53,13 @@ def described(inputs: Mapping[str, Any]) -> tuple[Signature | None, list[Any]]:
             parts.append((name, Store, held.shape, held.dtype.storage))
             tensors.append(held.load() if isinstance(held, ArrayStore) else held)
     return tuple(parts), tensors
+
+
+def without_lengths(signature: Signature) -> Signature | None:
+    """For a program that serves for many shapes."""
+    if any(part[1] is Sparse for part in signature):
+        return None
+    return tuple([(part[0], Store, len(part[2]), part[3]) if part[1] is Store else part for part in signature])
 
 
 def values_of(signature: Signature, stores: Iterable[Store]) -> Iterator[tuple[str, Value]]:
@@ -70,13 +79,17 @@ class _Entry:
     last_used: int
 
 
+def _either(first: Call, second: Call, tensors: list[Any]) -> Any:
+    return second(tensors) if (results := first(tensors)) is None else results
+
+
 class Memo:
-    """A program is kept from its second call on."""
+    """A program is kept from its second call on. Where its guards fail, a few variants are kept beside it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._clock = itertools.count()
-        self._may_keep: dict[Hashable, bool] = {}
+        self._tries_left: dict[Hashable, int] = {}
         """For each key that was seen."""
         self._programs: dict[Hashable, _Entry] = {}
 
@@ -89,17 +102,17 @@ class Memo:
     def learn(self, key: Hashable, prepare: Prepare) -> Call | None:
         """None if the program must be prepared with the values of its inputs."""
         with self._lock:
-            if len(self._may_keep) > _MOST_SIGNATURES:
-                self._may_keep.clear()
-            if not self._may_keep.get(key):
-                self._may_keep.setdefault(key, True)
+            if len(self._tries_left) > _MOST_SIGNATURES:
+                self._tries_left.clear()
+            if not self._tries_left.get(key):
+                self._tries_left.setdefault(key, _MOST_VARIANTS)
                 return None
         entry = self._prepared(key, prepare)
         with self._lock:
-            self._may_keep[key] = entry is not None
+            self._tries_left[key] = max(self._tries_left.get(key, 0) - 1, 0) if entry else 0
             kept = self._programs
             if entry:
-                kept[key] = entry
+                kept[key] = replace(entry, call=partial(_either, entry.call, kept[key].call)) if key in kept else entry
             while len(kept) > _MOST_PROGRAMS or sum(each.nbytes for each in kept.values()) > _MOST_BYTES:
                 del kept[min(kept, key=lambda key: kept[key].last_used)]
         return entry.call if entry else None
@@ -112,7 +125,7 @@ class Memo:
             """A session gives each note once, and each call of `evaluate` owes its own."""
             notes.append(note)
             with self._lock:
-                self._may_keep[key] = False
+                self._tries_left[key] = 0
                 self._programs.pop(key, None)
             if is_running:
                 warn(note)

@@ -20,8 +20,12 @@ from tcalc.ops.leaves import bare
 from tcalc.storage import ArrayStore, SparseArray, Store, Tensor
 
 NUMBERS = (bool, int, float, complex)
-USABLE_AS_IT_IS = frozenset(dtype.storage for dtype in DTYPES.values() if dtype not in (BOOL, BFLOAT16))
-"""Of NumPy's dtypes. Booleans may hold any byte, and need a look first."""
+_PLAIN = frozenset(dtype.storage for dtype in DTYPES.values() if dtype not in (BOOL, BFLOAT16))
+
+
+def is_usable(given: Any) -> bool:
+    """Whether it is an array in storage form. Booleans may hold any byte, and need a look first."""
+    return type(given) is np.ndarray and given.dtype in _PLAIN and given.flags.aligned
 
 
 class Tensors(Mapping[str, Any]):
@@ -108,7 +112,7 @@ def store_of(name: str, given: Any) -> Store:
     if on_device := given if isinstance(given, Store) else device_store_of(given):
         return on_device
     array, stored_as = _from_torch(name, given) if is_instance(given, "torch", "Tensor") else (_array(name, given), "")
-    if array.dtype not in USABLE_AS_IT_IS and array.dtype.name.startswith(("float8_", "float6_", "float4_")):
+    if array.dtype not in _PLAIN and array.dtype.name.startswith(("float8_", "float6_", "float4_")):
         array, stored_as = array.astype(np.float32), array.dtype.name
     dtype = from_numpy(array.dtype)
     if dtype is None:

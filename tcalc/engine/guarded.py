@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tcalc.dtypes import BOOL, Array
 from tcalc.engine.plan.lower import lower
 from tcalc.engine.program import ArrayFunction, Program
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
+from tcalc.graph.lengths import Lengths
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops import guards
 from tcalc.ops.shape.views import BROADCAST
@@ -48,7 +49,7 @@ class GuardedProgram(Program):
             pass
         return self._careful().run(feeds, sinks)
 
-    def on_arrays(self, fed: Sequence[Store]) -> ArrayFunction:
+    def on_arrays(self, fed: Sequence[Any]) -> ArrayFunction:
         if not self._verdicts:
             return super().on_arrays(fed)
         quick, careful = super().on_arrays(fed), cache(lambda: self._careful().on_arrays(fed))
@@ -57,7 +58,9 @@ class GuardedProgram(Program):
             try:
                 return quick(arrays)[: self._count]
             except guards.NeedsCare:
-                return careful()(arrays)
+                if any(isinstance(each, Lengths) for each in fed):
+                    raise  # It is too late to lower anything on those.
+            return careful()(arrays)
 
         return run
 

@@ -17,7 +17,7 @@ from tcalc.errors import LimitError, Notify
 from tcalc.graph.kinds import Product, Reduction, Scan, View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.checks import listener
-from tcalc.ops.leaves import STORED
+from tcalc.ops.leaves import CONSTANT, STORED
 from tcalc.ops.pointwise.elementwise import Elementwise, cost_of, is_approximate
 from tcalc.storage import ArrayStore, Declared, Layout, Store
 
@@ -64,6 +64,16 @@ class Program:
         self.is_eager = self._is_small()
         """Whether it runs without a plan."""
         self._runners: dict[Any, Runner] = {}
+
+    def can_resize(self) -> bool:
+        """Whether symbolic lengths leave its bits as they are. A constant exponent would become products."""
+        fixed: set[Node] = set()
+        for node in self._order:
+            if node.op.name.startswith("pow") and node.args[1] in fixed and node.args[1].op is not CONSTANT:
+                return False
+            if not node.shape and node.op is not STORED and fixed.issuperset(node.args):
+                fixed.add(node)
+        return self.is_eager
 
     def _gains_by_fusing(self) -> bool:
         fusable = [
@@ -117,7 +127,7 @@ class Program:
                 store.release()
         return results
 
-    def on_arrays(self, fed: Sequence[Store]) -> ArrayFunction:
+    def on_arrays(self, fed: Sequence[Any]) -> ArrayFunction:
         """`run`, for many calls with arrays in storage form in place of these stores. The others must not change."""
         quick, notify = Eager(self._order, self._outputs, fed) if self.is_eager else self._direct(fed), self._notify
 

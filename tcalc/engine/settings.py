@@ -14,6 +14,8 @@ JIT_MODES = ("auto", "always", "never")
 _WORTH_COMPILING = 10**8
 # Kernels stay on disk, so far less pays over later runs. A build grows with the ops, so there must be many elements.
 _WORTH_KEEPING, _MANY_ELEMENTS = 1 << 22, 1 << 18
+AMPLE_MEMORY = 1 << 28
+"""With this much, a run has its usual tiles and shortcuts, and so its usual bits."""
 _MIDDLING = 1 << 15
 """From this many elements a kernel saves more than it costs to call."""
 
@@ -62,7 +64,7 @@ class Settings(NamedTuple):
     @property
     def takes_shortcuts(self) -> bool:
         """Whether ops go by their rule `on_cpu`, which may hold whole tensors."""
-        return self.is_on_cpu and not self.memory
+        return self.is_on_cpu and (self.memory or AMPLE_MEMORY) >= AMPLE_MEMORY
 
     @property
     def thread_count(self) -> int:

@@ -43,7 +43,7 @@ class Rules(Op):
         a constant to every gradient.
     expand: `(*operands, **params)` gives the same value from other ops, or None to keep this one. It sees lowered
         operands, and its result is cast to the node's dtype.
-    on_cpu: the same, for what is quicker on a CPU. It is tried first, but not under a limit on memory.
+    on_cpu: the same, for what is quicker on a CPU. It is tried first, but not where memory is short.
     compute: `(xp, *arrays, **params)` gives the value. It must not change its operands.
     exact: `(*arrays, **params)` gives the value from arrays of Python integers, for bare integers and booleans.
     local: an element of an operand affects only the element of the result that it broadcasts with. The adjoint then

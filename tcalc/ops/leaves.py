@@ -21,12 +21,15 @@ from tcalc.dtypes import (
     promote,
 )
 from tcalc.graph.kinds import Leaf
+from tcalc.graph.lengths import Length
 from tcalc.graph.node import Node, Operand
 from tcalc.graph.provenance import of_file
 from tcalc.storage import Store
 
 CONSTANT = Leaf("constant")
 STORED = Leaf("stored")
+SYMBOLIC = Leaf("symbolic", compute=lambda xp, number: float(number))
+"""A bare number that follows from symbolic lengths."""
 
 _BARE = {bool: BARE_BOOL, int: BARE_INT, float: BARE_FLOAT, complex: BARE_COMPLEX}
 
@@ -45,6 +48,9 @@ def stored(store: Store, dtype: DType | None = None) -> Node:
 
 def bare(numbers: Any) -> Node:
     """A Python number, or a flat list of them."""
+    if isinstance(numbers, Length):
+        exact = np.array(numbers, object) if numbers.kind is int else None
+        return Node(SYMBOLIC, (), (), _BARE[numbers.kind], {"number": numbers}, exact)
     dtype = promote(*{_BARE[type(number)] for number in (numbers if isinstance(numbers, list) else [numbers])})
     if dtype.counts_as in "bi":
         return exact_constant(np.array(numbers, object), dtype)

@@ -28,6 +28,9 @@ class Context(Protocol):
     def force(self, node: Node) -> Array:
         """The value of a node now, for what decides a shape."""
 
+    def true_places(self, mask: Node) -> Node:
+        """The flat positions at which a mask holds. Their count is a length, so it is computed now."""
+
     def notify(self, note: str) -> None: ...
 
     def open(self, path: str, key: str | None) -> Any:

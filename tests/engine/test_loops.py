@@ -123,3 +123,13 @@ def test_a_loop_takes_every_writer_of_a_join_that_it_reads():
         found = evaluate(source, Settings(jit="never", tile=50), **inputs)
     for got, want in zip(found, evaluate(source, **inputs), strict=True):
         assert_matches(got, want, 1e-9, 1e-13)
+
+
+def test_a_product_is_not_computed_again_in_blocks_of_another_size():
+    """Blocks must outweigh what each of them reads whole, and BLAS might round taller ones otherwise."""
+
+    def products(columns):
+        plan = plan_of("p = q @ k.mT; max((p * max(p)) @ v)", q=(8192, 64), k=(8192, 64), v=(8192, columns))
+        return str(plan).count("matmul")
+
+    assert (products(64), products(1024)) == (3, 2)

@@ -10,30 +10,38 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert
-from tcalc.engine.kernels.library import HOST, results_of
+from tcalc.engine.kernels.library import HOST, apply, results_of
 from tcalc.engine.plan.lower import call_key
 from tcalc.engine.run.registers import Registers, Step
 from tcalc.graph.kinds import WHOLE, Reduction, View
+from tcalc.graph.lengths import Lengths, Numbers, is_symbolic, resolved
 from tcalc.graph.node import Node
-from tcalc.ops.leaves import CONSTANT, STORED
+from tcalc.ops.leaves import CONSTANT, STORED, SYMBOLIC
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.shape.views import RESHAPE
-from tcalc.storage import Store
+from tcalc.storage.generated import Counting
 
 _MOST_HOISTED = 1 << 24
 """In bytes."""
 
 
 class Eager:
-    """Call it with an array for each store that is `fed`. What depends on none of those is computed once, now."""
+    """Call it with an array for each store that is `fed`. What depends on none of those is computed once, now.
 
-    def __init__(self, order: Sequence[Node], outputs: Sequence[Node], fed: Sequence[Store]) -> None:
+    For the record of symbolic lengths, if that is fed, it takes their numbers.
+    """
+
+    def __init__(self, order: Sequence[Node], outputs: Sequence[Node], fed: Sequence[Any]) -> None:
         given = {node.params["store"]: node for node in order if node.op is STORED}
         inputs = [given.pop(store, store) for store in fed]
-        leaves: dict[Hashable, Array] = {node: store.load() for store, node in given.items()}
+        lengths = next((each for each in fed if isinstance(each, Lengths)), None)
+        counted = [
+            node for store, node in given.items() if lengths and isinstance(store, Counting) and is_symbolic(node.shape)
+        ]
+        leaves: dict[Hashable, Array] = {node: store.load() for store, node in given.items() if node not in counted}
         leaves |= {node: node.params["value"] for node in order if node.op is CONSTANT}
-        results = [node.args[0] if node.op is RESHAPE else node for node in outputs]
-        once, steps = _hoisted(_steps(order), set(leaves))
+        results = [node.args[0] if _is_fixed_reshape(node) else node for node in outputs]
+        once, steps = _hoisted([*(_counting(node, lengths) for node in counted), *_steps(order, lengths)], set(leaves))
         needed = [*(operand for step in steps for operand in step.operands), *results]
         invariant = {*leaves, *(step.result for step in once)}
         kept = [value for value in dict.fromkeys(needed) if value in invariant]
@@ -41,7 +49,7 @@ class Eager:
             leaves = dict(zip(kept, Registers(once, list(leaves), kept).run(list(leaves.values())), strict=True))
         self._invariants = [leaves[value] for value in kept]
         self._registers = Registers(steps, [*inputs, *kept], results)
-        self._shapes = [node.shape if node.op is RESHAPE else None for node in outputs]
+        self._shapes = [node.shape if _is_fixed_reshape(node) else None for node in outputs]
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Each result is an array of its own."""
@@ -55,7 +63,16 @@ class Eager:
         return results
 
 
-def _steps(order: Sequence[Node]) -> list[Step]:
+def _is_fixed_reshape(node: Node) -> bool:
+    """As the last step, it would hide that the result is an array of its own."""
+    return node.op is RESHAPE and not is_symbolic(node.shape)
+
+
+def _counting(node: Node, lengths: Lengths | None) -> Step:
+    return Step(lambda numbers: np.arange(*resolved(node.shape, numbers), dtype=node.dtype.storage), [lengths], node)
+
+
+def _steps(order: Sequence[Node], lengths: Lengths | None) -> list[Step]:
     """A call with several results is one step, and picking each of them another."""
     used = {arg for node in order for arg in node.args}
     steps: dict[Hashable, Step] = {}
@@ -66,13 +83,19 @@ def _steps(order: Sequence[Node]) -> list[Step]:
             picks.setdefault(key, []).append(node.params["result"])
             steps.setdefault(key, Step(partial(_results, node, picks[key]), node.args, key, node.span))
             steps[node] = Step(pick, [key], node)
-        elif node.args and (node.op is not RESHAPE or node in used):
+        elif lengths and any(map(is_symbolic, node.params.values())):
+            steps[node] = Step(partial(_resolving, node), [lengths, *node.args], node, node.span)
+        elif node.op is SYMBOLIC or (node.args and (node in used or not _is_fixed_reshape(node))):
             steps[node] = Step(_function(node), node.args, node, node.span)
     return list(steps.values())
 
 
 def _results(node: Node, picks: list[int], *arrays: Array) -> Any:
     return results_of(HOST, node.op, arrays, node.params, picks)
+
+
+def _resolving(node: Node, numbers: Numbers, *arrays: Array) -> Array:
+    return apply(HOST, node.op, arrays, {name: resolved(p, numbers) for name, p in node.params.items()}, node.dtype)
 
 
 def _hoisted(steps: list[Step], invariant: set[Hashable]) -> tuple[list[Step], list[Step]]:

@@ -52,6 +52,9 @@ class _Recorder:
         self.forced.append((node, value := self._host.arrays([node])[0]))
         return value
 
+    def true_places(self, mask: Node) -> Node:
+        return stored(ArrayStore(np.flatnonzero(self.force(mask))))
+
     def notify(self, note: str) -> None:
         if not self._host.has_noted(note):
             _untraceable()

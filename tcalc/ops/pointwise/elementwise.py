@@ -304,14 +304,20 @@ in_kernels = Elementwise(
 )
 """A value, and the less accurate steps that kernels usually take to it. Only `check` reads those."""
 
-quicker_on_cpu = Elementwise(
+_QUICKER_ON_CPU = Elementwise(
     "quicker_on_cpu",
     operands="plain value",
+    dtype=lambda dtype: dtype,
     same_as=0,
     on_cpu=lambda plain, value: value,
     slope=(lambda plain, value, out: 1, lambda plain, value, out: None),
 )
-"""`plain` in every respect, but that a CPU takes its numbers from `value`."""
+
+
+def quicker_on_cpu(plain: Node, value: Node) -> Node:
+    """`plain` in every respect, but that a CPU takes its numbers from `value`."""
+    return _QUICKER_ON_CPU(plain, cast(value, plain.dtype))
+
 
 _EVALUATED_AS = Elementwise(
     "evaluated_as",

@@ -22,7 +22,7 @@ from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape import gather
 from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, take_range
+from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, stack, take_range
 from tcalc.storage import ArrayStore
 
 family = Family("searching")
@@ -105,12 +105,14 @@ def topk(x: Node, k: int, dim: int = -1, largest: bool = True) -> TopK:
 
 @family.function("The indices of the elements other than 0, one row for each.", example="argwhere([[0, 7], [8, 0]])")
 def argwhere(context: Context, x: Node) -> Node:
-    return index_tensor(np.argwhere(context.force(truth(x))))
+    if not x.ndim:
+        return index_tensor(np.argwhere(context.force(truth(x))))
+    return stack(list(nonzero(context, x)), 1)
 
 
 @family.function("The indices of the elements other than 0, in x taken as flat.", example="flatnonzero([0, 7, 8])")
 def flatnonzero(context: Context, x: Node) -> Node:
-    return index_tensor(np.flatnonzero(context.force(truth(x))))
+    return context.true_places(truth(x))
 
 
 @family.function(
@@ -119,7 +121,11 @@ def flatnonzero(context: Context, x: Node) -> Node:
 def nonzero(context: Context, x: Node) -> tuple[Node, ...]:
     if not x.ndim:
         raise ShapeError("a single number has no indices", operands=[0], hint="use atleast_1d first")
-    return tuple(map(index_tensor, np.nonzero(context.force(truth(x)))))
+    rest, found = flatnonzero(context, x), []
+    for extent in x.shape[:0:-1]:
+        rest, within = (outer := floor_divide(rest, extent)), rest - outer * extent
+        found.append(within)
+    return rest, *reversed(found)
 
 
 @logic.family.function(

@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcalc.dtypes import Array, numeric
+from tcalc.dtypes import BOOL, INT64, Array, numeric
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import is_past_float64
+from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.logic import isnan, not_equal
 from tcalc.ops.reduce.ordering import sort
 from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import compress, family, index_tensor
 from tcalc.ops.search.sorted_search import isin
 from tcalc.ops.shape.gather import take
 from tcalc.ops.shape.views import concatenate, flatten
+from tcalc.ops.signal.differences import diff, neighbours
 
 
 class UniqueAll(NamedTuple):
@@ -42,8 +45,16 @@ def _elements(context: Context, x: Node) -> Array:
 
 def _counted(context: Context, x: Node, equal_nan: bool) -> UniqueCounts:
     """Without indices, which take a much slower sort."""
-    counts = np.unique(_elements(context, x), return_counts=True, equal_nan=equal_nan)[1]
-    return UniqueCounts(take(sort(x, None), index_tensor(np.cumsum(counts) - counts)), index_tensor(counts))
+    ordered = sort(x, None)
+    if is_past_float64(x) or x.dtype.kind == "c" or not x.size:
+        counts = np.unique(_elements(context, x), return_counts=True, equal_nan=equal_nan)[1]
+        return UniqueCounts(take(ordered, index_tensor(np.cumsum(counts) - counts)), index_tensor(counts))
+    later, earlier = neighbours(ordered, 0)
+    is_new = not_equal(later, earlier)
+    is_new = is_new & ~isnan(earlier) if equal_nan and x.dtype.is_inexact else is_new
+    starts = context.true_places(concatenate([flatten(cast(True, BOOL)), is_new]))
+    ends = concatenate([starts, flatten(cast(x.size, INT64))])
+    return UniqueCounts(take(ordered, starts), diff(ends))
 
 
 def _indexed(context: Context, x: Node, axis: int | None, equal_nan: bool) -> UniqueAll:

@@ -44,7 +44,7 @@ def _correlated(long: Node, short: Node, mode: str) -> Node:
         return plain
     signal, taps = cast(long, plain.dtype), cast(short, plain.dtype)
     sums = _CORRELATE.node([cast(signal, FLOAT64), cast(taps, FLOAT64)], plain.shape, FLOAT64, mode=mode)
-    return quicker_on_cpu(plain, cast(sums, plain.dtype))
+    return quicker_on_cpu(plain, sums)
 
 
 def _overhanging(end: Node, short: Node, before: int, after: int) -> Node:
