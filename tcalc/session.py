@@ -134,6 +134,12 @@ class Session:
     def has_noted(self, note: str) -> bool:
         return note in self._noted
 
+    def moving(self, item: Value) -> None:
+        return None
+
+    def expect_passes(self, count: int) -> None:
+        pass
+
     def reseed(self, seed: int) -> None:
         self.seed, self.draws = seed, 0
 

@@ -108,6 +108,9 @@ class _DryRun(Session):
         self.has_seen_chance |= not self.settings.is_called_again and bool(_random_sources(program))
         return program
 
+    def expect_passes(self, count: int) -> None:
+        raise TcalcError("a loop is replayed on the data, and not unrolled")
+
     def true_places(self, mask: Node) -> Node:
         if not any(isinstance(node.params.get("store"), Watched) for node in ancestry([mask])):
             return super().true_places(mask)

@@ -13,7 +13,8 @@ from tcalc.dtypes import FLOAT32, INT64, DType, Shape
 from tcalc.errors import DTypeError, LimitError
 from tcalc.graph.broadcasting import broadcast_shapes, padded
 from tcalc.graph.kinds import Selected
-from tcalc.graph.node import Node, ancestry, originating
+from tcalc.graph.node import Node, originating
+from tcalc.ops.history import whole_ancestry
 from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.ops.pointwise.complex_numbers import conj, real
@@ -64,7 +65,7 @@ def gradients(
         return steps.get(key) or steps.setdefault(key, step(*args))
 
     oldest = min(target.serial for target in targets)
-    order = ancestry([output], lambda node: node.serial > oldest and node.op.adjoint is not None)
+    order = whole_ancestry([output], lambda node: node.serial > oldest and node.op.adjoint is not None)
     _refuse_runaway(order)
     sources = _dependents(order, targets)
     cotangents = {output: _Cotangent(once(_seed, output, upstream), selected)}

@@ -142,6 +142,8 @@ class Program:
         from tcalc.engine.run.cpu import CpuRunner
         from tcalc.engine.run.direct import direct
 
+        if not self._settings.is_on_cpu or self._settings.cluster:
+            return None
         feeds: dict[Store, Store] = {store: Declared(store.shape, store.dtype) for store in fed}
         for store in feeds.values():
             store.in_memory = True

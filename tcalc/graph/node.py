@@ -122,7 +122,7 @@ class Node:
         self.exact = exact
         """The value of a bare (weakly typed) integer as Python integers, if known: float64 holds only 53 bits."""
         self.origin = _origin.get()
-        self.serial = next(_serials)
+        self.serial: float = next(_serials)
         """Above those of its operands, so that a walk can stop at the oldest node that it looks for."""
         self.provenance = _NOWHERE
         for arg in args:

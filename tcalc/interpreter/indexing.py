@@ -67,7 +67,7 @@ def plain_index(index: Value, context: Context) -> int | slice:
     return slice(*(None if n is None else whole_number(n, context) for n in (index.start, index.stop, index.step)))
 
 
-def tensor_index(index: tuple[Value, ...], context: Context) -> list[Item]:
+def tensor_index(index: tuple[Value, ...], context: Host) -> list[Item]:
     items = []
     for place, item in enumerate(index, 1):
         with blaming(place):
@@ -75,14 +75,16 @@ def tensor_index(index: tuple[Value, ...], context: Context) -> list[Item]:
     return items
 
 
-def _as_item(item: Value, context: Context) -> Item:
+def _as_item(item: Value, context: Host) -> Item:
     if item is None or item is ...:
         return item
     if isinstance(item, str):
         hint = "a container that holds one tensor stands for that tensor"
         raise DTypeError(f"a tensor has no keys, so {describe(item)} cannot index it", hint=hint)
     if isinstance(item, slice):
-        return plain_index(item, context)
+        return context.moving(item) or plain_index(item, context)
     if (x := as_tensor(item)).dtype.kind == "c":
         raise DTypeError("an index must be a whole number, not a complex one")
-    return plain_index(x, context) if x.dtype.bare and not x.shape and x.dtype.kind != "b" else x
+    if x.dtype.bare and not x.shape and x.dtype.kind != "b":
+        return context.moving(x) or plain_index(x, context)
+    return x

@@ -21,6 +21,7 @@ from tcalc.ops.leaves import STORED, bare
 from tcalc.ops.pointwise.elementwise import CAST, cast
 from tcalc.ops.pointwise.logic import truth, where
 from tcalc.ops.shape.gather import TAKE
+from tcalc.ops.shape.moving import SLIDE
 from tcalc.ops.shape.views import BROADCAST, broadcast_to, reshape
 from tcalc.ops.variables import DETACH, VARIABLE, detach, straight_through
 from tcalc.storage import Layout
@@ -159,7 +160,7 @@ class Mutable:
     def share(self, operands: Sequence[Mutable], sharing: Sharing) -> Mutable:
         """Makes this new result a view of the operand that it came from, or gives that itself."""
         by_node, steps, node = {x.node: x for x in reversed(operands)}, [], self._node
-        while node not in by_node and node.args and (len(node.args) == 1 or node.op is TAKE):
+        while node not in by_node and node.args and (len(node.args) == 1 or node.op in (TAKE, SLIDE)):
             if not (node.op is CAST and node.dtype is node.args[0].dtype):
                 steps.append(_Step(node.op, node.args[1:], node.shape, node.dtype, node.params))
             node = node.args[0]

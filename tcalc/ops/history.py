@@ -7,13 +7,13 @@ still point to it. No value changes, and operands keep lower serials than their 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from tcalc.errors import TcalcError
 from tcalc.graph.kinds import ELEMENTS, Composite
-from tcalc.graph.node import Node, ancestry
+from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.ops import variables
-from tcalc.ops.leaves import STORED
+from tcalc.ops.leaves import STORED, bare
 from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, binding_of
 from tcalc.storage import ArrayStore, Store
 
@@ -40,7 +40,7 @@ def is_step(node: Node) -> bool:
 
 
 def may_hide_step(node: Node) -> bool:
-    return node.op is _FORGOTTEN or (node.op is DETACH and "step" in node.params)
+    return (node.op is _FORGOTTEN and "past" not in node.params) or (node.op is DETACH and "step" in node.params)
 
 
 def copy_into_memory(leaf: Node) -> None:
@@ -77,6 +77,73 @@ def without_past(variable: Node, value: Node, sources: Sequence[Node]) -> Node:
         held.exact = value.exact
     held.provenance = variable.provenance
     return VARIABLE.node([held], held.shape, held.dtype, **variable.params)
+
+
+class Postponed:
+    """The history of replayed passes. It is built from the graph of one, but only if something asks for it.
+
+    `body` is that graph in order. `first` has, for each of its placeholders, the node that the first pass started from,
+    and `results` starts with those that it hands on. The passes share one serial, in fractions.
+    """
+
+    def __init__(
+        self,
+        body: Sequence[Node],
+        first: Mapping[Node, Node],
+        results: Sequence[Node],
+        counter: Node,
+        numbers: range,
+        read: Sequence[Node],
+        most_nodes: int,
+    ) -> None:
+        self._body, self._first, self._results = {node: at for at, node in enumerate(body, 1)}, first, results
+        self._counter, self._numbers, self._sources = counter, numbers, [*first.values(), *read]
+        self._fits = len(body) * len(numbers) <= most_nodes
+        self._start = next_serial()
+        self._variables: dict[tuple[int, Node], Node] = {}
+
+    def _serial(self, at: int, node: Node) -> float:
+        return self._start + (at * len(self._body) + self._body[node]) / (len(self._numbers) * len(self._body) + 1)
+
+    def variable(self, at: int, node: Node, value: Node) -> Node:
+        """What a variable of the body was in one of the passes."""
+        if (at, node) not in self._variables:
+            held = _FORGOTTEN.node([value, *self._sources], node.shape, node.dtype, name=node.params["name"], past=self)
+            held.exact, held.provenance = value.exact, node.provenance
+            held = variables.detach(held) if is_step(node) else held
+            new = self._variables[at, node] = VARIABLE.node([held], node.shape, node.dtype, **node.params)
+            for part in ancestry([new], lambda part: part.serial > self._start):
+                part.serial = min(part.serial, self._serial(at, node))
+        return self._variables[at, node]
+
+    def restore(self) -> bool:
+        """Whether it did so now."""
+        if not self._fits:
+            return False
+        self._fits, new = False, dict(self._first)
+        for at, number in enumerate(self._numbers):
+            new[self._counter] = counter = bare(number)
+            counter.serial = -1
+            for node in self._body:
+                twin = self._variables.get((at, node)) or (_copy(node) if node.args else node)
+                twin.args, new[node] = tuple([new.get(arg, arg) for arg in node.args]), twin
+                twin.serial = self._serial(at, node) if node.args else -1
+            new |= dict(zip(self._first, [new[node] for node in self._results], strict=False))
+        return True
+
+
+def _copy(node: Node) -> Node:
+    twin = Node(node.op, (), node.shape, node.dtype, node.params, node.exact)
+    twin.origin, twin.provenance = node.origin, node.provenance
+    return twin
+
+
+def whole_ancestry(roots: Iterable[Node], descend: Callable[[Node], bool] = lambda node: True) -> list[Node]:
+    """`ancestry`, through replayed passes too."""
+    roots = list(roots)
+    order = ancestry(roots, descend)
+    postponed = {node.params["past"] for node in order if node.op is _FORGOTTEN and "past" in node.params}
+    return ancestry(roots, descend) if [past for past in postponed if past.restore()] else order
 
 
 def _cut_step(variable: Node, value: Store) -> None:

@@ -37,7 +37,7 @@ class Workspace:
         self.figure: Figure | None = None
         """The last plot."""
         self._settled: set[Node] = set()
-        self._newest = -1
+        self._newest: float = -1
         """The serial of the youngest node that was settled."""
         self._rebindings: Counter[str] = Counter()
 

@@ -16,6 +16,7 @@ from tcalc.errors import Span
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, Origin, ancestry
 from tcalc.interpreter import Evaluated, Value
+from tcalc.ops.history import whole_ancestry
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.elementwise import CAST, Elementwise
@@ -98,7 +99,7 @@ class _Search:
         self.sparse = sparse
         self.session = session
         self.results = results
-        self.order = ancestry(results.values())
+        self.order = whole_ancestry(results.values())
 
     @cached_property
     def infinities(self) -> Provenance:

@@ -12,10 +12,12 @@ from tcalc.display.formula.translate import Translator
 from tcalc.errors import LimitError
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
+from tcalc.ops.history import whole_ancestry
 
 
 def formula_of(node: Node, names: Mapping[str, Value]) -> list[str]:
     """Assignments for the common subexpressions, and then the expression. It means the same wherever the `names` do."""
+    whole_ancestry([node])
     try:
         return source_lines(Translator(names).formula(node), names)
     except OverflowError:

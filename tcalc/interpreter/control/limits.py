@@ -31,7 +31,7 @@ class Budget:
     def __init__(self) -> None:
         self.evaluations = 0
         self._in_calls = 0
-        self._passes = 0
+        self._passes = self._spared = 0
         self._lengths: list[int] = []
         """Of the loops that are running."""
         self._held: list[Any] = []
@@ -41,6 +41,10 @@ class Budget:
     @property
     def is_in_loop(self) -> bool:
         return bool(self._lengths)
+
+    @property
+    def is_in_inner_loop(self) -> bool:
+        return len(self._lengths) > 1
 
     def count_evaluation(self, *, in_function: bool) -> None:
         self.evaluations += 1
@@ -80,6 +84,15 @@ class Budget:
             yield
         finally:
             self._held.pop()
+
+    @property
+    def effort(self) -> int:
+        """The evaluations so far, with those that replay has spared."""
+        return self.evaluations + self._spared
+
+    def count_replayed(self, passes: int, effort_of_each: int) -> None:
+        self._spared += passes * effort_of_each
+        self.count_passes(passes)
 
     def count_passes(self, count: int = 1) -> None:
         self._passes += count

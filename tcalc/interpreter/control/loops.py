@@ -33,7 +33,7 @@ def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     source, body = syntax.children
     value = yield source, frame
     items = _items(value, source, frame)
-    truncation = Truncation(run, syntax, frame, value if isinstance(value, range) else None)
+    truncation = Truncation(run, syntax, frame, value, len(items))
     can_leave, position = _can_leave(body), 0
     with run.budget.looping(len(items)):
         while position < len(items):
@@ -45,7 +45,7 @@ def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             leaving, frame.leaving, position = frame.leaving, "", position + 1
             if leaving == "break":
                 return
-            position += truncation.after_pass(position, len(items))
+            position += truncation.after_pass(position)
             growth = 1 if can_leave or truncation.has_stepped else len(items) / position
             run.budget.check_memory(run.scope.held, growth)
 

@@ -1,4 +1,4 @@
-"""A tracing JIT for loops of gradient steps: one pass is interpreted on placeholders, and its program is run again.
+"""A tracing JIT for loops: one pass is interpreted on placeholders, and its program is run again.
 
 Whatever the pass computed to decide a branch or a shape becomes a guard. Where a guard fails, the interpreter takes
 over. It also repeats the last pass that was replayed, so that every name ends up as if there had been no replay.
@@ -8,60 +8,47 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcalc.dtypes import BARE_INT, Array
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, Origin, ancestry, next_serial, originating
-from tcalc.interpreter.control.snapshots import snapshot, snapshots
+from tcalc.interpreter.control.limits import MAX_NODES
+from tcalc.interpreter.control.recorder import Recorder, untraceable
+from tcalc.interpreter.control.snapshots import has_grown, snapshot, snapshots
 from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
 from tcalc.interpreter.copying import copied
-from tcalc.interpreter.library.host import Host, Printer
-from tcalc.interpreter.scope import Hidden, Scope
+from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.scope import Hidden, Scope, as_variable
 from tcalc.interpreter.sequences import limited
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import UserFunction, Value, as_tensor, leaves_in, mapped, mutables_in, nodes_in
 from tcalc.libraries.mutable import Mutable
-from tcalc.libraries.state import Libraries
 from tcalc.ops import history
 from tcalc.ops.leaves import constant, is_past_float64, stored
-from tcalc.ops.variables import DETACH, VARIABLE, variable
+from tcalc.ops.shape.moving import SLIDE, stays_in_range
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, variable
 from tcalc.storage import ArrayStore, Store
+from tcalc.storage.spill import Archive
 from tcalc.syntax import Syntax
 
 _TRUE = np.True_.tobytes()
 
 
-def _untraceable(*arguments: Any) -> NoReturn:
-    raise TcalcError("this pass cannot be traced")
+class Passes(NamedTuple):
+    """Those that remain of a loop, and what the last one was like."""
 
-
-class _Recorder:
-    """The session as a dry run sees it. It records what is forced, and refuses whatever has an effect."""
-
-    keeps_history = True
-    open = next_draw = reseed = keep = program = staticmethod(_untraceable)
-
-    def __init__(self, host: Host, libraries: Libraries) -> None:
-        self._host, self.libraries = host, libraries
-        self.printer = Printer(_untraceable, _untraceable)
-        self.forced: list[tuple[Node, Array]] = []
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._host, name)
-
-    def force(self, node: Node) -> Array:
-        self.forced.append((node, value := self._host.arrays([node])[0]))
-        return value
-
-    def true_places(self, mask: Node) -> Node:
-        return stored(ArrayStore(np.flatnonzero(self.force(mask))))
-
-    def notify(self, note: str) -> None:
-        if not self._host.has_noted(note):
-            _untraceable()
+    numbers: range
+    rows: Node | Mutable | None
+    """The tensor whose rows the numbers count, if the loop runs over one."""
+    before: dict[str, Value]
+    """Snapshots of the names from before the last pass."""
+    steps: int
+    keeps_history: bool
+    """Whether a later gradient may pass through them."""
+    archive: Archive
 
 
 class _Carried(NamedTuple):
@@ -72,33 +59,30 @@ class _Carried(NamedTuple):
     placeholder: Node
 
 
-def replay(run: Run, loop: Syntax, frame: Frame, remaining: range, before: dict[str, Value], steps: int) -> int:
-    """Runs as many of the remaining passes as go like the next, less one, and gives their number.
-
-    `before` has snapshots of the names from before the last pass, which took so many `steps`.
-    """
-    if loop.value.kind != "name" or max(abs(remaining.start), abs(remaining.stop)) > 2**40:
+def replay(run: Run, loop: Syntax, frame: Frame, passes: Passes) -> int:
+    """Runs as many of the passes as go like the next, less one, and gives their number."""
+    if loop.value.kind != "name" or max(abs(passes.numbers.start), abs(passes.numbers.stop)) > 2**40:
         return 0
     with originating(Origin(frame.span(loop), "assignment")):
         try:
-            trace = _Trace(run, loop, frame, remaining[0], before, steps)
+            trace = _Trace(run, loop, frame, passes)
         except TcalcError:
             return 0
-        return trace.replay(remaining)
+        return trace.replay()
 
 
 class _Trace:
-    def __init__(self, run: Run, loop: Syntax, frame: Frame, first: int, before: dict[str, Value], steps: int) -> None:
-        self._scope, self._host = frame.scope, run.host
-        names, counter = snapshots(frame.scope.held), loop.value.value
+    def __init__(self, run: Run, loop: Syntax, frame: Frame, passes: Passes) -> None:
+        self._scope, self._host, self._passes = frame.scope, run.host, passes
+        held, target = frame.scope.held, loop.value.value
+        changed = [name for name, now in snapshots(held).items() if now != passes.before.get(name) and name != target]
         self._start = next_serial()
-        self._counter = ArrayStore(np.array(first, float))
-        changed = [name for name, value in names.items() if value != before.get(name) and name != counter]
-        self._logs = [name for name in changed if _has_grown(names[name], before.get(name))]
-        self._state = [name for name in changed if name not in self._logs and self._is_known(frame.scope.held[name])]
-        self._bound = set(nodes_in(value for name, value in names.items() if name not in self._logs))
-        held = snapshot([frame.scope.held[name] for name in self._state])
-        self._carried = self._stand_ins({node: run.host.known[node] for node in nodes_in(held)})
+        self._logs = [name for name in changed if has_grown(held[name], passes.before.get(name))]
+        self._state = [name for name in changed if name not in self._logs and self._is_known(held[name])]
+        state = snapshot([held[name] for name in self._state])
+        self._carried = self._stand_ins({node: run.host.known[node].load() for node in nodes_in(state)}, None)
+        self._counter = stored(ArrayStore(np.array(passes.numbers[0], float)), BARE_INT)
+        count, placeholders = variable(self._counter, target), [each.placeholder for each in self._carried]
         scope, made = copied(frame.scope)
         self._put(scope, {each.now: each.placeholder for each in self._carried})
         for name in changed:
@@ -107,33 +91,55 @@ class _Trace:
                 scope.held[name].is_hidden = True
             elif name not in self._state:
                 scope.held[name] = Hidden()
-        count = scope.held[counter] = variable(stored(self._counter, BARE_INT), counter)
-        recorder: Any = _Recorder(run.host, scope.libraries)
-        trial = Run([*scope.live_scopes()][-1], recorder, run.drive)
+        recorder: Any = Recorder(run.host, scope.libraries, [count, *placeholders])
+        scope.held[target] = count if passes.rows is None else as_variable(self._row(count, changed, recorder), target)
         logs = {name: scope.held[name] for name in self._logs}
-        others = _Others(scope, made, [*changed, counter])
-        temporaries = _dry_run(trial, loop, Frame(frame.script, scope, frame.calls), steps)
+        others = _Others(scope, made, [*changed, target])
+        trial = Run([*scope.live_scopes()][-1], recorder, run.drive)
+        temporaries = _dry_run(trial, loop, Frame(frame.script, scope, frame.calls), passes.steps)
         after = [scope.held.get(name) for name in self._state]
-        if (
-            others.have_changed()
-            or _form(snapshot(after)) != _form(held)
-            or any(scope.held.get(n) is not logs[n] for n in logs)
-        ):
-            _untraceable()
-        results = nodes_in(snapshot(after))
+        is_replaced = any(scope.held.get(name) is not log for name, log in logs.items())
+        if others.have_changed() or _form(snapshot(after)) != _form(state) or is_replaced:
+            untraceable()
         self._logged = _appended(logs, mutables_in(after))
-        outputs = [*results, *(as_tensor(item) for _, item in self._logged), *(node for node, _ in recorder.forced)]
+        self._results = [*nodes_in(snapshot(after)), *(as_tensor(item) for _, item in self._logged)]
+        self._compile(recorder.forced, temporaries, count)
+
+    def _compile(self, forced: list[tuple[Node, Array]], temporaries: list[Node], count: Node) -> None:
+        outputs, carried = [*self._results, *(node for node, _ in forced)], self._carried
         made = ancestry([*outputs, *temporaries], lambda node: node.serial > self._start)
-        exact = [each.placeholder for each in self._carried if each.now.exact is not None]
+        exact = [each.placeholder for each in carried if each.now.exact is not None]
         self._whole = whole = WholeNumbers(made, exact, count)
-        if not whole.is_traceable or any(map(is_past_float64, nodes_in(held))):
-            _untraceable()
-        for each, result in zip(self._carried, results, strict=True):
+        if not whole.is_traceable or any(is_past_float64(each.now) for each in carried):
+            untraceable()
+        for each, result in zip(carried, self._results, strict=False):
             if _type(result, whole.is_exact(result)) != _type(each.now, each.now.exact is not None):
-                _untraceable()
-        self._guards = [value.tobytes() for _, value in recorder.forced] + [_TRUE] * len(whole.conditions)
-        self._read = [x for x in ancestry(outputs, lambda node: node.serial > self._start) if x in self._bound]
-        self._program = run.host.program([*outputs, *whole.conditions])
+                untraceable()
+        given = {self._counter, *(each.placeholder for each in carried)}
+        used = ancestry(outputs, lambda node: node.serial > self._start and node not in given)
+        self._read = [node for node in used if node.serial < self._start]
+        self._body = [node for node in used if node.serial > self._start and node not in given]
+        if self._passes.keeps_history:
+            # A gradient within the pass would have needed the history of the placeholders.
+            has_gradient = any(node.op is GRADIENT or (node.origin and node.origin.backward) for node in made)
+            if has_gradient or not set(self._body).issuperset(self._results):
+                untraceable()
+        # An index that is out of range is an error even if nothing uses what it takes.
+        whole.conditions += [stays_in_range(node) for node in made if node.op is SLIDE and node.serial > self._start]
+        self._guards = [value.tobytes() for _, value in forced] + [_TRUE] * len(whole.conditions)
+        program = self._host.program([*outputs, *whole.conditions])
+        self._run = program.on_arrays([self._counter.params["store"], *(each.store for each in carried)])
+
+    def _row(self, count: Node, changed: list[str], recorder: Any) -> Value:
+        rows = self._passes.rows
+        if isinstance(rows, Mutable):
+            if rows.memory in _memories(
+                mutables_in(self._scope.held[name] for name in changed if name not in self._logs)
+            ):
+                untraceable()
+            (rows := rows.twin(rows.node)).memory.is_borrowed = True
+            rows.base = None
+        return subscript(rows, (count,), recorder)
 
     def _is_known(self, value: Value) -> bool:
         """Whether it is a small variable that has been computed, or a list, tuple or dict of such."""
@@ -160,45 +166,67 @@ class _Trace:
 
         scope.held.update({name: put(scope.held[name]) for name in self._state})
 
-    def _stand_ins(self, values: dict[Node, Store], also: list[Node] | None = None) -> list[_Carried]:
-        """Variables with these values and no history. A gradient that would have led into it is an error."""
+    def _stand_ins(self, values: dict[Node, Array], read: list[Node] | None) -> list[_Carried]:
+        """Variables with these values and no history. A gradient that would have led into it is an error.
+
+        `read` is what the passes that were replayed have read, or None before any.
+        """
+        bound = set(nodes_in(value for name, value in self._scope.held.items() if name not in self._logs))
         new: dict[Node, _Carried] = {}
         for node in sorted(values, key=lambda node: node.serial):
-            past = ancestry(node.args, lambda part: part not in self._bound and part.op is not DETACH)
-            sources = [new[x].placeholder if x in new else x for x in past if x in self._bound] + (also or [])
-            store = ArrayStore(values[node].load())
-            is_exact = also is not None and node.exact is not None
-            leaf = constant(store.load(), node.dtype, exactly(store.load())) if is_exact else stored(store, node.dtype)
+            roots = () if self._passes.keeps_history else node.args
+            past = ancestry(roots, lambda part: part not in bound and part.op is not DETACH)
+            sources = [new[x].placeholder if x in new else x for x in past if x in bound] + (read or [])
+            leaf = _leaf(node, store := ArrayStore(values[node]), is_exact=read is not None and node.exact is not None)
             new[node] = _Carried(node, store, history.without_past(node, leaf, sources))
         return [new[node] for node in values]
 
-    def replay(self, remaining: range) -> int:
-        carried, run_program, count = self._carried, self._program.run, len(self._carried)
-        state = earlier = [each.store.load() for each in carried]
-        logs: list[list[Any]] = []
+    def replay(self) -> int:
+        run, guards, count, end = self._run, self._guards, len(self._carried), len(self._results)
+        state = earlier = [each.store.load() for each in self._carried]
+        logs: list[list[Store]] = []
         with contextlib.suppress(TcalcError):
-            for number in remaining:
-                feeds: dict[Store, Store] = {each.store: ArrayStore(x) for each, x in zip(carried, state, strict=True)}
-                feeds[self._counter] = ArrayStore(np.array(number, float))
-                arrays: list[Any] = run_program(feeds)
-                if self._guards and self._guards != [x.tobytes() for x in arrays[-len(self._guards) :]]:
+            for number in self._passes.numbers:
+                arrays = run([np.array(number, float), *state])
+                if guards and guards != list(map(np.ndarray.tobytes, arrays[-len(guards) :])):
                     break
                 earlier, state = state, arrays[:count]
-                logs.append(arrays[count : count + len(self._logged)])
+                logs.append(list(map(self._passes.archive.put, arrays[count:end])))
         if len(logs) < 2:
             return 0
-        values: dict[Node, Store] = {each.now: ArrayStore(x) for each, x in zip(carried, earlier, strict=True)}
-        final = self._stand_ins(values, self._read)
+        self._hand_over(earlier, logs[:-1])
+        return len(logs) - 1
+
+    def _hand_over(self, state: list[Array], logs: list[list[Store]]) -> None:
+        carried, results, past = self._carried, self._results, None
+        if self._passes.keeps_history:
+            first, numbers = {each.placeholder: each.now for each in carried}, self._passes.numbers[: len(logs)]
+            past = history.Postponed(self._body, first, results, self._counter, numbers, self._read, MAX_NODES)
+
+        def recalled(at: int, node: Node, store: Store) -> Node:
+            leaf = _leaf(node, store, is_exact=self._whole.is_exact(node))
+            return past.variable(at, node, leaf) if past else history.without_past(node, leaf, self._read)
+
+        for at, stores in enumerate(logs):
+            for (name, item), node, store in zip(self._logged, results[len(carried) :], stores, strict=True):
+                value = recalled(at, node, store)
+                self._scope.held[name].append(item.twin(value) if isinstance(item, Mutable) else value)
+        limited(max((self._scope.held[name] for name in self._logs), key=len, default=()))
+        if past:
+            ends = zip(carried, results, map(ArrayStore, state), strict=False)
+            final = [_Carried(each.now, store, recalled(len(logs) - 1, node, store)) for each, node, store in ends]
+        else:
+            final = self._stand_ins({each.now: x for each, x in zip(carried, state, strict=True)}, self._read)
         self._put(self._scope, {each.now: each.placeholder for each in final})
         self._host.known.update({each.placeholder: each.store for each in final})
-        for arrays in logs[:-1]:
-            for (name, item), array in zip(self._logged, arrays, strict=True):
-                node = as_tensor(item)
-                value = constant(array, node.dtype, exactly(array) if self._whole.is_exact(node) else None)
-                node = history.without_past(node, value, self._read)
-                self._scope.held[name].append(item.twin(node) if isinstance(item, Mutable) else node)
-        limited(max((self._scope.held[name] for name in self._logs), key=len, default=()))
-        return len(logs) - 1
+
+
+def _leaf(like: Node, store: Store, *, is_exact: bool) -> Node:
+    return constant(store.load(), like.dtype, exactly(store.load())) if is_exact else stored(store, like.dtype)
+
+
+def _memories(tensors: Iterable[Mutable]) -> set[Any]:
+    return {x.memory for tensor in tensors for x in (tensor, tensor.grad) if x}
 
 
 class _Others:
@@ -206,9 +234,7 @@ class _Others:
 
     def __init__(self, scope: Scope, made: Iterable[Any], names: list[str]) -> None:
         self._scope, self._names = scope, set(names)
-        own = {
-            x.memory for tensor in mutables_in(scope.held[name] for name in names) for x in (tensor, tensor.grad) if x
-        }
+        own = _memories(mutables_in(scope.held[name] for name in names))
         self._watched: list[Value] = [x for x in made if isinstance(x, Mutable) and x.memory not in own]
         self._watched += [x.held for x in made if isinstance(x, Scope) and x is not scope]
         self._watched += [x.defaults for x in made if isinstance(x, UserFunction)]
@@ -226,7 +252,7 @@ def _dry_run(run: Run, loop: Syntax, frame: Frame, steps: int) -> list[Node]:
     run.notes.is_muted, steps = True, run.host.libraries.steps + steps
     parts = [run.drive(run, loop.children[1], frame)]
     if frame.leaving in ("break", "return") or run.printout or run.host.libraries.steps != steps:
-        _untraceable()
+        untraceable()
     for part in parts:
         parts += part.children
     return nodes_in(part.value for part in parts)
@@ -234,19 +260,15 @@ def _dry_run(run: Run, loop: Syntax, frame: Frame, steps: int) -> list[Node]:
 
 def _appended(logs: Mapping[str, Value], state: list[Mutable]) -> list[tuple[str, Node | Mutable]]:
     """A logged tensor must be one that no later pass can change."""
-    memories = {x.memory for tensor in state for x in (tensor, tensor.grad) if x}
+    memories = _memories(state)
     found = [
         (name, item) for name, log in {id(log): (name, log) for name, log in logs.items()}.values() for item in log
     ]
     for _, item in found:
         is_fixed = isinstance(item, Mutable) and not (item.base or item.requires_grad or item.memory in memories)
         if not (is_fixed or isinstance(item, Node)):
-            _untraceable()
+            untraceable()
     return found
-
-
-def _has_grown(new: Value, old: Value) -> bool:
-    return isinstance(new, list) and isinstance(old, list) and len(new) > len(old)
 
 
 def _form(state: Value) -> str:

@@ -16,6 +16,7 @@ from tcalc.ops.pointwise.arithmetic import abs_, mod, rint
 from tcalc.ops.pointwise.elementwise import CAST
 from tcalc.ops.pointwise.logic import equal
 from tcalc.ops.reduce.reductions import all_, any_
+from tcalc.ops.shape.moving import SLIDE
 
 
 class WholeNumbers:
@@ -33,6 +34,8 @@ class WholeNumbers:
                 self._follow_counter(node)
             if self._is_open_power(node):
                 self.is_traceable = False
+            elif node.op is SLIDE and self.is_exact(node.args[0]):
+                self._exact.add(node)
             elif not self._exact.isdisjoint(node.args):
                 self._follow(node)
             elif node.op is CAST and node.dtype.is_bare_int and node.args[0].dtype.is_integer:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tcalc.dtypes import Array
-from tcalc.engine import Program
+from tcalc.engine import Program, Settings
 from tcalc.graph.node import Node
 from tcalc.libraries.state import Libraries
 from tcalc.ops.registry import Context
+from tcalc.ops.shape.moving import Moving
 from tcalc.storage import Store
 
 
@@ -23,6 +24,7 @@ class Printer(NamedTuple):
 class Host(Context, Protocol):
     """A `Context` with what printing, loops and `minimize` need. `tcalc.session.Session` is one."""
 
+    settings: Settings
     known: dict[Node, Store]
     printer: Printer
     keeps_history: bool
@@ -33,6 +35,12 @@ class Host(Context, Protocol):
     def libraries(self) -> Libraries: ...
 
     def has_noted(self, note: str) -> bool: ...
+
+    def moving(self, item: Any) -> Moving | None:
+        """In a traced pass, an item of an index that differs from one pass to the next."""
+
+    def expect_passes(self, count: int) -> None:
+        """So many passes of a loop are about to be computed. A session without data may give up here."""
 
     def reseed(self, seed: int) -> None: ...
 

@@ -308,6 +308,7 @@ _QUICKER_ON_CPU = Elementwise(
     "quicker_on_cpu",
     operands="plain value",
     dtype=lambda dtype: dtype,
+    wraps=False,
     same_as=0,
     on_cpu=lambda plain, value: value,
     slope=(lambda plain, value, out: 1, lambda plain, value, out: None),

@@ -19,6 +19,7 @@ from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.shape.creation import counting, counting_along
 from tcalc.ops.shape.views import flatten, reshape
 from tcalc.storage import Box
+from tcalc.storage.generated import Counting
 
 _ELEMENTS_IN_A_READ = 1 << 18
 _LARGE_TABLE, _LONG_ROW = 1 << 20, 16
@@ -64,13 +65,13 @@ def _take_from_file(read: Callable[[Box], Array], shape: Shape, index: Array, ax
         first, last = int(wanted[0]), int(wanted[-1])
         part = read((*whole[:axis], range(first, last + 1), *whole[axis + 1 :]))
         if out is None:
-            out = np.empty(_resized(shape, axis, index.size), part.dtype)
+            out = np.empty(resized(shape, axis, index.size), part.dtype)
         out.swapaxes(0, axis)[places] = part.swapaxes(0, axis)[wanted - first]
     assert out is not None
     return out
 
 
-def _resized(shape: Shape, axis: int, length: int) -> Shape:
+def resized(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
@@ -88,13 +89,14 @@ def _with_written_index(x: Node, index: Node, axis: int, distinct: bool) -> Node
     """In source an index may count from the end, so it needs no %."""
     if index.op is not POSITIONS or index.params["length"] != x.shape[axis]:
         return None
-    return TAKE.node([x, index.args[0]], _resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
+    return TAKE.node([x, index.args[0]], resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
 
 
 TAKE: Call = Call(
     "take",
     compute=_take,
     blocks=lambda axis, distinct: (None, 0, axis),
+    on_cpu=lambda x, index, **params: index if isinstance(x.params.get("store"), Counting) else None,
     piecewise=_take_from_file,
     adjoint=_take_adjoint,
     formula=_with_written_index,
@@ -111,12 +113,12 @@ def take(x: Node, index: Node, axis: int = 0, *, distinct: bool = False) -> Node
     """x with one axis replaced by those of `index`, which holds valid positions, all different if `distinct`."""
     if (dtype := tensor_dtype(x)).is_integer:
         x = cast(x, dtype)  # The index is not known yet, so bare integers past float64 cannot stay bare and exact.
-    taken = TAKE.node([x, flatten(index)], _resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
+    taken = TAKE.node([x, flatten(index)], resized(x.shape, axis, index.size), x.dtype, axis=axis, distinct=distinct)
     return reshape(taken, x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 
 
 def _scatter(xp: Library, x: Any, index: Any, length: int, axis: int, distinct: bool) -> Any:
-    out = xp.zeros(_resized(x.shape, axis, length), x.dtype if distinct else dtype_of(x).accumulator.storage)
+    out = xp.zeros(resized(x.shape, axis, length), x.dtype if distinct else dtype_of(x).accumulator.storage)
     if distinct:
         out[(slice(None),) * axis + (index,)] = x
     else:
@@ -144,10 +146,12 @@ _SCATTER_ROWS = Call(
 
 def _expand_scatter(x: Node, index: Node, length: int, axis: int, distinct: bool) -> Node | None:
     """Terms are widened as they are added, and not in a copy."""
-    shape = _resized(x.shape, axis, length)
+    shape = resized(x.shape, axis, length)
     terms = x.args[0] if x.op is CONVERT and x.args[0].dtype is FLOAT32 and x.dtype is FLOAT64 and not distinct else x
     dtype = x.dtype if distinct else x.dtype.accumulator
-    if math.prod(shape) >= _LARGE_TABLE and math.prod(shape[axis + 1 :]) >= _LONG_ROW and index.size < 4 * length:
+    # Each block looks through all of the index, which must be little beside what it fills.
+    is_sparse = index.size < (4 * length if math.prod(shape[axis + 1 :]) >= _LONG_ROW else length // _LONG_ROW**2)
+    if math.prod(shape) >= _LARGE_TABLE and is_sparse:
         return _SCATTER_ROWS.node([terms, index, counting(length, INT64)], shape, dtype, axis=axis, distinct=distinct)
     return (
         None if terms is x else SCATTER.node([terms, index], shape, dtype, length=length, axis=axis, distinct=distinct)
@@ -161,7 +165,7 @@ def _scatter_adjoint(g: Node, node: Node, position: int) -> Node | None:
 def _scatter_formula(x: Node, index: Node, length: int, axis: int, distinct: bool) -> Node:
     terms = reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
     targets = reshape(index, (index.size,) + (1,) * (x.ndim - axis - 1))
-    return sum_(where(equal(counting_along(_resized(terms.shape, axis, length), axis), targets), terms, 0), (axis + 1,))
+    return sum_(where(equal(counting_along(resized(terms.shape, axis, length), axis), targets), terms, 0), (axis + 1,))
 
 
 SCATTER = Call(
@@ -182,5 +186,5 @@ SCATTER = Call(
 def scatter(x: Node, index: Node, length: int, axis: int = 0, *, distinct: bool = False) -> Node:
     """Zeros with this `length` along the axis, plus each slice of x at its position in the vector `index`."""
     terms = x if distinct else cast(x, x.dtype.accumulator)
-    shape = _resized(x.shape, axis, length)
+    shape = resized(x.shape, axis, length)
     return cast(SCATTER.node([terms, index], shape, terms.dtype, length=length, axis=axis, distinct=distinct), x.dtype)

@@ -11,22 +11,28 @@ import numpy as np
 from tcalc.dtypes import BARE_BOOL, BOOL, INT64, Array, Shape
 from tcalc.errors import ShapeError, blaming
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import View
+from tcalc.graph.kinds import Call, View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.leaves import exact_constant, is_past_float64, stored
-from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.pointwise.logic import where
+from tcalc.ops.pointwise.arithmetic import maximum
+from tcalc.ops.pointwise.elementwise import cast, quicker_on_cpu
+from tcalc.ops.pointwise.logic import not_equal, where
+from tcalc.ops.reduce.ordering import argsort
 from tcalc.ops.registry import Context
 from tcalc.ops.shape import views
-from tcalc.ops.shape.gather import positions, scatter, take, valid_positions
-from tcalc.ops.shape.views import SLICE, broadcast_to, flatten, reshape, take_box, transpose
-from tcalc.storage import ArrayStore
+from tcalc.ops.shape.gather import positions, resized, scatter, take, valid_positions
+from tcalc.ops.shape.moving import Moving, slid
+from tcalc.ops.shape.views import SLICE, as_slices, broadcast_to, concatenate, flatten, reshape, take_box, transpose
+from tcalc.ops.signal.differences import neighbours
+from tcalc.storage import ArrayStore, Box
 from tcalc.storage.generated import Counting
 
 Item = Any
-"""Of an index: a Python integer, a slice of those, None, Ellipsis, or a Node of positions or a mask."""
+"""Of an index: a Python integer, a slice of those, a `Moving` one, None, Ellipsis, or a Node of positions or a mask."""
 
 _MOST_INDICES_TO_CHECK_AT_ONCE = 1 << 20
+_MOST_COPIED = 1 << 23
+"""In elements. An assignment into a larger tensor streams."""
 
 
 class _Pick(NamedTuple):
@@ -93,6 +99,11 @@ def indexed(x: Node, items: Sequence[Item], context: Context) -> Node:
                 picks.append(_Pick(len(view), _where_true(item, extents, axis, context), place, distinct=True))
                 box += map(range, extents)
                 view.append(math.prod(extents))
+            elif isinstance(item, Moving):
+                length = len(taken_by(item.now, extents[0], f"axis {axis}"))
+                x = slid(x, axis, item, length)
+                box.append(range(length))
+                view += [length] if isinstance(item.now, slice) else []
             elif isinstance(item, slice | int):
                 box.append(taken_by(item, extents[0], f"axis {axis}"))
                 view += [len(box[-1])] if isinstance(item, slice) else []
@@ -104,7 +115,7 @@ def indexed(x: Node, items: Sequence[Item], context: Context) -> Node:
     if not picks:
         return viewed
     # The new axes replace the old, unless something stands between the indices. A number counts as an index here.
-    places = [place for place, item in enumerate(items) if isinstance(item, Node | int)]
+    places = [place for place, item in enumerate(items) if isinstance(getattr(item, "now", item), Node | int)]
     return _gather(viewed, picks, in_place=places[-1] - places[0] < len(places))
 
 
@@ -112,7 +123,7 @@ def _where_true(mask: Node, extents: Shape, axis: int, context: Context) -> Node
     if mask.shape != extents:
         where = f" from axis {axis} on" if axis else ""
         raise ShapeError(f"the mask has shape {mask.shape}, and the lengths that it must match{where} are {extents}")
-    return stored(ArrayStore(np.flatnonzero(context.force(mask)).astype(np.int64, copy=False)))
+    return context.true_places(mask)
 
 
 def _positions(index: Node, length: int, axis: int, context: Context) -> Node:
@@ -166,14 +177,56 @@ def replaced(x: Node, items: Sequence[Item], value: Node, context: Context) -> N
         made = ancestry([part], lambda node: node is not numbers)
         if all(node is numbers or isinstance(node.op, View) for node in made):
             box = next((node.params["box"] for node in made if node.op is SLICE), tuple(map(range, x.shape)))
-            lengths = tuple(map(len, box))
-            chosen = views.place(broadcast_to(cast(True, BOOL), lengths), box, x.shape)
-            value = views.place(reshape(value, lengths), box, x.shape)
-        elif (axis := _only_indexed_axis(items)) is not None and items[axis].size < part.size:
-            chosen, value = _whole_slices(x.shape, axis, items[axis], value, context)
-        else:
-            chosen, value = _scattered(context.force(part).reshape(-1), reshape(value, (-1,)), x.shape)
-    return cast(where(cast(chosen, BARE_BOOL) if dtype.bare else chosen, value, x), dtype)
+            return cast(_with_box(x, box, reshape(value, tuple(map(len, box)))), dtype)
+        if (axis := _only_indexed_axis(items)) is not None:
+            index = flatten(_positions(items[axis], x.shape[axis], axis, context))
+            return cast(_with_slices(x, index, reshape(value, resized(x.shape, axis, index.size)), axis), dtype)
+        return cast(reshape(_with_slices(flatten(x), flatten(part), flatten(value), 0), x.shape), dtype)
+    return cast(_merged(chosen, value, x), dtype)
+
+
+def _merged(chosen: Node, value: Node, x: Node) -> Node:
+    return where(cast(chosen, BARE_BOOL) if x.dtype.bare else chosen, value, x)
+
+
+def _put(x: Array, index: Any, values: Array) -> Array:
+    (out := x.copy())[index] = values
+    return out
+
+
+_PUT_BOX = Call(
+    "put_box",
+    compute=lambda xp, x, values, box: _put(x, as_slices(box), values),
+    stacked=lambda count, box: {"box": (range(count), *box)},
+)
+_PUT_SLICES = Call(
+    "put_slices",
+    compute=lambda xp, x, index, values, axis: _put(x, (*[slice(None)] * axis, index), values),
+    over="axis",
+    indices=(1,),
+)
+
+
+def _with_box(x: Node, box: Box, values: Node) -> Node:
+    chosen = views.place(broadcast_to(cast(True, BOOL), values.shape), box, x.shape)
+    plain = _merged(chosen, views.place(values, box, x.shape), x)
+    fuses = x.size >= views.LEAST_FUSED_JOIN and all(abs(taken.step) == 1 for taken in box)
+    if fuses or x.size > _MOST_COPIED:
+        return plain
+    return quicker_on_cpu(plain, _PUT_BOX.node([x, values], x.shape, x.dtype, box=box))
+
+
+def _with_slices(x: Node, targets: Node, values: Node, axis: int) -> Node:
+    """x with a slice of the values at each target. As a gather from those, it streams and has a gradient."""
+    order = argsort(targets)
+    ordered = take(targets, order, distinct=True)
+    is_last = concatenate([not_equal(*neighbours(ordered, 0)), flatten(cast(True, BOOL))])
+    sources = scatter(where(is_last, order + 1, 0), ordered, x.shape[axis])
+    chosen = reshape(sources > 0, (-1,) + (1,) * (x.ndim - axis - 1))
+    plain = _merged(chosen, take(values, maximum(sources - 1, 0), axis), x)
+    if x.size > _MOST_COPIED:
+        return plain
+    return quicker_on_cpu(plain, _PUT_SLICES.node([x, targets, values], x.shape, x.dtype, axis=axis))
 
 
 def _fitted(value: Node, shape: Shape) -> Node:
@@ -188,22 +241,3 @@ def _only_indexed_axis(items: Sequence[Item]) -> int | None:
     """That of an array of positions, if all else is `:`."""
     others = [at for at, item in enumerate(items) if not (isinstance(item, slice) and item == slice(None))]
     return others[0] if len(others) == 1 and isinstance(only := items[others[0]], Node) and not _is_mask(only) else None
-
-
-def _whole_slices(shape: Shape, axis: int, index: Node, values: Node, context: Context) -> tuple[Node, Node]:
-    """As `_scattered`, by a gather along one axis. So it lists no single elements, and streams."""
-    targets = context.force(_positions(index, shape[axis], axis, context)).reshape(-1)
-    last = np.full(shape[axis], -1, np.int64)
-    np.maximum.at(last, targets, np.arange(len(targets)))
-    chosen = reshape(stored(ArrayStore(last >= 0)), (-1,) + (1,) * (len(shape) - axis - 1))
-    slices = reshape(values, (*shape[:axis], -1, *shape[axis + 1 :]))
-    return chosen, take(slices, stored(ArrayStore(np.maximum(last, 0))), axis)
-
-
-def _scattered(targets: Array, values: Node, shape: Shape) -> tuple[Node, Node]:
-    """A mask of the flat positions `targets`, and the values at those."""
-    unique, from_end = np.unique(targets[::-1], return_index=True)
-    last = take(values, stored(ArrayStore(len(targets) - 1 - from_end)), distinct=True)
-    index, size = stored(ArrayStore(unique)), math.prod(shape)
-    chosen = scatter(broadcast_to(cast(True, BOOL), unique.shape), index, size, distinct=True)
-    return reshape(chosen, shape), reshape(scatter(last, index, size, distinct=True), shape)

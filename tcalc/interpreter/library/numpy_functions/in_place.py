@@ -5,6 +5,7 @@ from __future__ import annotations
 from tcalc.errors import ShapeError, blaming
 from tcalc.graph.node import Node
 from tcalc.interpreter.indexing import tensor_index
+from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.numpy_functions.assembling import resize
 from tcalc.interpreter.values import Value
 from tcalc.libraries.mutable import Sharing
@@ -57,7 +58,7 @@ def _putmask(a: Node, mask: Node, values: Node) -> Node:
 
 
 @under("numpy.add.at", sharing=Sharing.IN_PLACE)
-def _add_at(context: Context, a: Node, indices: Value, b: Node) -> Node:
+def _add_at(context: Host, a: Node, indices: Value, b: Node) -> Node:
     with blaming():
         places = indexed(
             flat_positions(a.shape),
@@ -68,7 +69,7 @@ def _add_at(context: Context, a: Node, indices: Value, b: Node) -> Node:
 
 
 @under("numpy.subtract.at", sharing=Sharing.IN_PLACE)
-def _subtract_at(context: Context, a: Node, indices: Value, b: Node) -> Node:
+def _subtract_at(context: Host, a: Node, indices: Value, b: Node) -> Node:
     return _add_at(context, a, indices, -b)
 
 
