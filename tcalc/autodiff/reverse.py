@@ -5,7 +5,8 @@ The cotangent of a node is the output's gradient with respect to it. An op's `ad
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tcalc.autodiff.cones import through_tip
@@ -56,33 +57,59 @@ def gradients(
     With `selected`, only those elements of `output` count, as if by `where`. Calls in a row that have the same
     output, upstream and `memo` share one backward pass.
     """
-    steps = {} if memo is None else memo
-    if (_seed, output, upstream) not in steps:
-        steps.clear()
+    passes = {} if memo is None else memo
+    if (key := (output, upstream, selected)) not in passes:
+        passes.clear()
+        passes[key] = _BackwardPass(output, _Cotangent(_seed(output, upstream), selected))
+    return passes[key].gradients(targets)
 
-    def once(step: Callable[..., Any], *args: Any) -> Any:
-        key = (step, *args)
-        return steps.get(key) or steps.setdefault(key, step(*args))
 
-    oldest = min(target.serial for target in targets)
-    order = whole_ancestry([output], lambda node: node.serial > oldest and node.op.adjoint is not None)
-    _refuse_runaway(order)
-    sources = _dependents(order, targets)
-    cotangents = {output: _Cotangent(once(_seed, output, upstream), selected)}
-    for node in reversed(order):
-        if node not in cotangents or not sources.get(node):
-            continue
-        if node.dtype.is_integer and not _counts_as_real(node):
-            hint = "compute in floats instead, with float64(x)"
-            raise DTypeError(f"there is no gradient through {node.dtype} arithmetic", at=node.span, hint=hint)
-        for position in sources[node]:
-            operand = node.args[position]
-            if ct := once(_accumulate, cotangents.get(operand), cotangents[node], node, position, operand):
-                cotangents[operand] = ct
-    return [
-        _result(target, cotangents.get(target)) if output in sources and target in sources else None
-        for target in targets
-    ]
+class _BackwardPass:
+    """A node's cotangent is the same for every target, so each is worked out once, when a target first needs it."""
+
+    def __init__(self, output: Node, seed: _Cotangent) -> None:
+        self._output = output
+        self._cotangents: dict[Node, _Cotangent | None] = {output: seed}
+        """Of the nodes that the output varies with, as far as they are known."""
+        self._oldest = math.inf
+        self._uses: dict[Node, list[tuple[Node, int]]] = {}
+        """For a node, those that pass a gradient to it, last first, each with its position among the operands."""
+        self._place: dict[Node, int] = {}
+
+    def gradients(self, targets: Sequence[Node]) -> list[Node | None]:
+        if (oldest := min(target.serial for target in targets)) < self._oldest:
+            # Twice as far back each time, so that ever older targets take linear time in all.
+            self._look_back(min(oldest, 2 * self._oldest - self._output.serial))
+        cotangents, needed, pending = self._cotangents, set(), list(targets)
+        while pending:
+            if (node := pending.pop()) not in needed and node not in cotangents and node in self._uses:
+                needed.add(node)
+                pending += [user for user, _ in self._uses[node]]
+        for node in sorted(needed, key=self._place.__getitem__, reverse=True):
+            if uses := [use for use in self._uses[node] if use[0] in cotangents]:
+                cotangents[node] = self._gathered(node, uses)
+        return [_result(target, cotangents[target]) if target in cotangents else None for target in targets]
+
+    def _look_back(self, oldest: float) -> None:
+        def passes(node: Node) -> bool:
+            return node.serial > oldest and node.op.adjoint is not None
+
+        order = whole_ancestry([self._output], passes)
+        _refuse_runaway(order)
+        self._oldest, self._uses, self._place = oldest, {}, {node: at for at, node in enumerate(order)}
+        for node in reversed(order):
+            for position, operand in enumerate(node.args if passes(node) and node.dtype.kind != "b" else ()):
+                self._uses.setdefault(operand, []).append((node, position))
+
+    def _gathered(self, operand: Node, uses: list[tuple[Node, int]]) -> _Cotangent | None:
+        total = None
+        for node, position in uses:
+            if ct := self._cotangents[node]:
+                if node.dtype.is_integer and not _counts_as_real(node):
+                    hint = "compute in floats instead, with float64(x)"
+                    raise DTypeError(f"there is no gradient through {node.dtype} arithmetic", at=node.span, hint=hint)
+                total = _accumulate(total, ct, node, position, operand)
+        return total
 
 
 def tangent(output: Node, target: Node, direction: Node | None, selected: Node | None = None) -> Node:
@@ -106,18 +133,6 @@ def _refuse_runaway(order: list[Node]) -> None:
     spans = [node.origin.span for node in order if node.origin and node.origin.backward]
     if len(spans) > _MOST_NODES and len(spans) > _MOST_NODES_PER_SPAN * len(set(spans)):
         raise LimitError(f"this order of derivative is too high: the one before has more than {_MOST_NODES:,} steps")
-
-
-def _dependents(order: list[Node], targets: Sequence[Node]) -> dict[Node, list[int]]:
-    """The nodes that vary with a target, each with the positions of its operands that do."""
-    wanted = set(targets)
-    sources: dict[Node, list[int]] = {}
-    for node in order:
-        passes = node.op.adjoint is not None and node.dtype.kind != "b"
-        positions = [position for position, arg in enumerate(node.args) if arg in sources] if passes else []
-        if positions or node in wanted:
-            sources[node] = positions
-    return sources
 
 
 def _seed(output: Node, upstream: Node | None) -> Node:

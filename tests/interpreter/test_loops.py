@@ -100,7 +100,7 @@ def test_what_would_not_end_is_refused_at_once(source):
 @pytest.mark.parametrize(
     "source",
     [
-        "x = 0.5\nfor i in range(9999): x = sin(x) + rand()",
+        "x = 0.5\nfor i in range(9999): x = sin(x)",
         "x = 0.5\nfor i in range(9999):\n  if i >= 0: x = sin(x)",
         "def f(x):\n  for i in range(9999): x = sin(x)\n  return x\nf(0.5)",
         "x = arange(9999); t = 0\nfor i in range(99):\n  if i >= 0: t += sum(x[x > i])",
@@ -110,6 +110,7 @@ def test_what_would_not_end_is_refused_at_once(source):
 def test_a_growing_graph_meets_its_limit(source, monkeypatch):
     monkeypatch.setattr(limits, "MAX_NODES", 1000)
     monkeypatch.setattr(limits, "_FIRST_FORECAST", 200)
+    monkeypatch.setattr("tcalc.interpreter.control.truncation.replay", lambda *state: 0)  # or it would not grow
     with pytest.raises(LimitError, match="a graph of more than 1,000"):
         evaluate(source)
 

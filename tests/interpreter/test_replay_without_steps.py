@@ -130,9 +130,9 @@ def test_minibatches_of_data_that_takes_a_plan(gradient, replayed):
     assert sum(replayed) > 15
 
 
-def test_a_gradient_for_an_item_of_the_history(replayed):
-    source = "x = 1.; seen = []\nfor i in range(200): x = x * 0.5; seen.append(x)\ngrad(x, seen[189])"
-    assert evaluate(source) == 2.0**-10 and sum(replayed) > 190
+def test_the_gradient_of_a_logged_value(replayed):
+    source = "a = 1.; x = a; seen = []\nfor i in range(200): x = x * 0.5; seen.append(x)\ngrad(seen[99], a)"
+    assert evaluate(source) == 2.0**-100 and sum(replayed) > 190
 
 
 def test_a_gradient_through_more_passes_than_fit_a_graph_is_refused(monkeypatch):

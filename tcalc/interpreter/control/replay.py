@@ -7,7 +7,7 @@ over. It also repeats the last pass that was replayed, so that every name ends u
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, Origin, ancestry, next_serial, originating
 from tcalc.interpreter.control.limits import MAX_NODES
 from tcalc.interpreter.control.recorder import Recorder, untraceable
-from tcalc.interpreter.control.snapshots import has_grown, snapshot, snapshots
+from tcalc.interpreter.control.snapshots import snapshot
 from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
 from tcalc.interpreter.copying import copied
 from tcalc.interpreter.indexing import subscript
@@ -43,8 +43,9 @@ class Passes(NamedTuple):
     numbers: range
     rows: Node | Mutable | None
     """The tensor whose rows the numbers count, if the loop runs over one."""
-    before: dict[str, Value]
-    """Snapshots of the names from before the last pass."""
+    changed: list[str]
+    growing: Container[str]
+    """The names of lists and dicts that gain items."""
     steps: int
     keeps_history: bool
     """Whether a later gradient may pass through them."""
@@ -75,9 +76,9 @@ class _Trace:
     def __init__(self, run: Run, loop: Syntax, frame: Frame, passes: Passes) -> None:
         self._scope, self._host, self._passes = frame.scope, run.host, passes
         held, target = frame.scope.held, loop.value.value
-        changed = [name for name, now in snapshots(held).items() if now != passes.before.get(name) and name != target]
+        changed = [name for name in passes.changed if name != target]
         self._start = next_serial()
-        self._logs = [name for name in changed if has_grown(held[name], passes.before.get(name))]
+        self._logs = [name for name in changed if isinstance(held[name], list) and name in passes.growing]
         self._state = [name for name in changed if name not in self._logs and self._is_known(held[name])]
         state = snapshot([held[name] for name in self._state])
         self._carried = self._stand_ins({node: run.host.known[node].load() for node in nodes_in(state)}, None)

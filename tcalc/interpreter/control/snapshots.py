@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import itertools
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
 
 from tcalc.graph.node import Node
 from tcalc.interpreter.values import Value, mapped, nodes_in
 from tcalc.libraries.mutable import Mutable
 
-_LONGEST_WALKED, _LONGEST_COPIED = 200, 1000
+_LONGEST_WALKED, _LONGEST_COPIED, _RECENT = 200, 1000, 8
 
 
 class Held(NamedTuple):
@@ -22,11 +23,12 @@ class Held(NamedTuple):
 
 
 class Log(NamedTuple):
-    """A list that is too long to copy at each pass, such as one of losses."""
+    """A list or a dict that is too long to copy at each pass, or soon will be, such as one of losses."""
 
     identity: int
     length: int
-    last: Value
+    last: list[Value]
+    """A few of its items."""
 
 
 def snapshot(value: Value) -> Value:
@@ -34,32 +36,34 @@ def snapshot(value: Value) -> Value:
     return mapped(value, _held)
 
 
-def snapshots(names: Mapping[str, Value]) -> dict[str, Value]:
+def snapshots(names: Mapping[str, Value], growing: Container[str]) -> dict[str, Value]:
+    return {name: _glance(value, is_growing=name in growing) for name, value in names.items()}
+
+
+def _glance(value: Value, *, is_growing: bool) -> Value:
     """A long list is copied without a look at its items."""
-    return {
-        name: _glance(x) if isinstance(x, list) and len(x) > _LONGEST_WALKED else snapshot(x)
-        for name, x in names.items()
-    }
+    if isinstance(value, list | dict) and (is_growing or len(value) > _LONGEST_COPIED):
+        return Log(id(value), len(value), snapshot(_last(value, _RECENT)))
+    return list(value) if isinstance(value, list) and len(value) > _LONGEST_WALKED else snapshot(value)
 
 
-def _glance(items: list[Value]) -> Value:
-    return Log(id(items), len(items), items[-1]) if len(items) > _LONGEST_COPIED else list(items)
+def _last(items: list[Value] | dict[Any, Value], count: int) -> list[Value]:
+    return [*itertools.islice(reversed(items.values() if isinstance(items, dict) else items), count)][::-1]
 
 
-def has_grown(new: Value, old: Value) -> bool:
-    """Whether it is a list with more items than an earlier snapshot."""
-    return isinstance(new, list) and isinstance(old, list | Log) and len(new) > _length(old)
+def _growth(new: Value, old: Value) -> int:
+    """By how many items a list or a dict is longer than an earlier snapshot."""
+    if not (isinstance(new, list | dict) and isinstance(old, list | dict | Log)):
+        return 0
+    return max(len(new) - (old.length if isinstance(old, Log) else len(old)), 0)
 
 
-def appended(new: Value, old: Value) -> list[Value] | None:
-    """The items that a list has gained at its end since a snapshot, or None if it has changed otherwise."""
-    if not has_grown(new, old) or not (count := _length(old)):
-        return None
-    return new[count:] if nodes_in([new[count - 1]]) == nodes_in([old[-1]]) else None
-
-
-def _length(old: Log | list[Value]) -> int:
-    return old.length if isinstance(old, Log) else len(old)
+def appended(new: Value, old: Value) -> list[Value]:
+    """Snapshots of the items that it has gained at its end, unless the item before those has changed too."""
+    if not (count := _growth(new, old)):
+        return []
+    items, before = snapshot(_last(new, count + 1)), _last(old.last if isinstance(old, Log) else old, 1)
+    return items[-count:] if nodes_in(items[:-count]) == nodes_in(before) else []
 
 
 def _held(leaf: Value) -> Value:

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.interpreter.control.replay import Passes, replay
-from tcalc.interpreter.control.snapshots import appended, snapshot, snapshots
+from tcalc.interpreter.control.snapshots import appended, snapshots
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import Value, nodes_in
 from tcalc.libraries.mutable import Mutable
@@ -45,6 +45,8 @@ class Truncation:
         self._is_light = False
         self._before: dict[str, Value] | None = None
         """Snapshots of the names, once the loop looks as if they will be needed."""
+        self._growing: set[str] = set()
+        """The names of the lists and dicts that gained items in the last pass."""
         self._rebindings: Counter[str] = Counter()
         self._archive = Archive(run.host.is_small)
         self._trace_at, self._patience = 0, 1
@@ -56,7 +58,7 @@ class Truncation:
 
     def _begin_pass(self, *, is_watched: bool) -> None:
         run, host = self._run, self._run.host
-        self._before = snapshots(self._frame.scope.held) if self._is_possible and is_watched else None
+        self._before = self._snapshots() if self._is_possible and is_watched else None
         self._counts = (host.libraries.steps, host.long_forces, run.budget.effort, len(host.known), next_serial())
 
     def after_pass(self, done: int) -> int:
@@ -65,6 +67,10 @@ class Truncation:
         steps, long_forces, effort, known, first = self._counts
         steps, effort, forces = host.libraries.steps - steps, run.budget.effort - effort, host.long_forces > long_forces
         self._passes_with_steps += steps > 0
+        if (before := self._before) is not None:
+            self._growing = {
+                name for name, value in self._frame.scope.held.items() if appended(value, before.get(name))
+            }
         is_stepping = self._passes_with_steps >= LAZY_PASSES
         if done == 2 and self._before is not None and len(self._numbers) >= LONG_LOOP:
             self._is_light = host.settings.is_on_cpu and self._carries_little(first)
@@ -88,7 +94,8 @@ class Truncation:
         if len(numbers := self._numbers[done:]) <= _WORTH_A_TRACE or self._before is None:
             return 0
         self._run.flush()
-        passes = Passes(numbers, self._rows, self._before, steps, keeps_history, self._archive)
+        changed = [name for name, now in self._snapshots().items() if now != self._before.get(name)]
+        passes = Passes(numbers, self._rows, changed, self._growing, steps, keeps_history, self._archive)
         replayed = replay(self._run, self._loop, self._frame, passes)
         self._patience = 1 if replayed >= _WORTH_A_TRACE else 4 * self._patience
         self._trace_at = done + replayed + 1 + self._patience
@@ -97,7 +104,10 @@ class Truncation:
     def _changes(self) -> list[tuple[list[Node], list[Node]]]:
         """The tensors that each name has lost and gained in the last pass."""
         before, held = self._before or {}, self._frame.scope.held
-        return [_change(before.get(name), now, held[name]) for name, now in snapshots(held).items()]
+        return [_change(before.get(name), now, held[name]) for name, now in self._snapshots().items()]
+
+    def _snapshots(self) -> dict[str, Value]:
+        return snapshots(self._frame.scope.held, self._growing)
 
     def _carries_little(self, first: int) -> bool:
         """Whether the last pass, whose nodes are younger than `first`, carried something and made nothing large."""
@@ -120,8 +130,8 @@ class Truncation:
         outer = nodes_in(
             value
             for scope in self._frame.scope.live_scopes()
-            for value in scope.held.values()
-            if not isinstance(value, list)
+            for name, value in scope.held.items()
+            if not isinstance(value, list) and name not in self._growing
         )
         shared = [node for node in outer if node in past and node.serial < self._first and node.args]
         wanted = [node for node in dict.fromkeys(carried + shared + logged) if node not in host.known]
@@ -136,7 +146,7 @@ class Truncation:
         """Lets go of the values of the variables that this loop made and has replaced."""
         known = self._run.host.known
         young = [node for node in known if node.serial > self._first]
-        live = _Bound(set(nodes_in(snapshots(self._frame.scope.held).values())), self._first)
+        live = _Bound(set(nodes_in(self._snapshots().values())), self._first)
         replaced = [node for node in young if node not in live]
         if cuts:
             history.release(replaced, known, live, self._rebindings)
@@ -152,8 +162,8 @@ def _change(old: Value, new: Value, held: Value) -> tuple[list[Node], list[Node]
     """From two snapshots of what is `held`."""
     if old == new:
         return [], []
-    if (items := appended(held, old)) is not None:
-        return [], nodes_in(snapshot(items))
+    if items := appended(held, old):
+        return [], nodes_in(items)
     return nodes_in([old]), nodes_in([new])
 
 
