@@ -12,6 +12,7 @@ from tcalc.dtypes import Array, DType, convert, dtype_of
 from tcalc.engine.kernels.accumulating import Accumulating
 from tcalc.engine.kernels.order_statistics import order_part, sort_at, sorted_part, stable_order
 from tcalc.graph.kinds import Library, Reduction, Scan
+from tcalc.ops.pointwise.formulas import polynomial
 
 if TYPE_CHECKING:
     from tcalc.engine.plan.region import Carry
@@ -43,6 +44,9 @@ class HostLibrary(Accumulating):
                 out[...] = product
                 return out
         return np.matmul(a, b, out=out)
+
+    def polynomial(self, x: Array, coefficients: Sequence[float]) -> Array:
+        return polynomial(x, coefficients)
 
     def gauss_jordan(self, a: Array) -> tuple[Array, Array | None]:
         """Inverses with no guard against bad scaling, or NaN; and the determinants, if they come with those."""

@@ -54,9 +54,18 @@ def make_kernel(region: Region, grid: Grid, repeats: int, settings: Settings) ->
         from tcalc.engine.kernels.c.routines import TinyProductKernel
 
         return TinyProductKernel(region)
-    return (
-        ProductKernel(HOST) if region.is_product else ArrayKernel(region, HOST, compiled_math=settings.jit != "never")
-    )
+    if region.is_product:
+        return ProductKernel(HOST)
+    library = library_for(region.work * repeats, region.size * repeats, settings)
+    return ArrayKernel(region, library, compiled_math=settings.jit != "never")
+
+
+def library_for(work: int, size: int, settings: Settings) -> HostLibrary:
+    if not settings.compiles(work, size):
+        return HOST
+    from tcalc.engine.kernels.c.routines import COMPILED
+
+    return COMPILED
 
 
 def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, notify: Notify) -> list[Kernel]:
@@ -214,11 +223,7 @@ class CpuRunner(Runner):
 
     def _library(self, stage: CallStage) -> HostLibrary:
         size = max(layout.size for layout in stage.layouts) * self._repeats.get(stage, 1)
-        if not self.settings.compiles(size * stage.op.cost, size):
-            return HOST
-        from tcalc.engine.kernels.c.routines import COMPILED
-
-        return COMPILED
+        return library_for(size * stage.op.cost, size, self.settings)
 
     def _useful_threads(self, region: Region, grid: Grid) -> int:
         if region.is_product and not region.is_thin_product:

@@ -16,7 +16,6 @@ from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import sign
 from tcalc.ops.pointwise.elementwise import Elementwise, elementwise
-from tcalc.ops.pointwise.formulas import polynomial
 from tcalc.ops.special.error_function import family
 
 _BANDS = ((0, 3, 40), (3, 10, 72), (10, 30, 140))
@@ -58,11 +57,11 @@ def _compute(xp: Library, x: Any, index: int, scaled: bool, order: int) -> Any:
     for low, high, count in _BANDS:
         band = (size >= low) & (size < high)
         if (near := size[band]).size:
-            total = polynomial(near, _power_series(index, scaled, order)[:count])
+            total = xp.polynomial(near, _power_series(index, scaled, order)[:count])
             result[band] = total * xp.exp(-2 * near) if scaled else total
     band = ~(size < _BANDS[-1][1])
     if (far := size[band] if scaled else xp.minimum(size[band], _OVERFLOWS)).size:
-        total = polynomial(1 / far, _asymptotic_series(index, scaled, order)) / xp.sqrt(far)
+        total = xp.polynomial(1 / far, _asymptotic_series(index, scaled, order)) / xp.sqrt(far)
         result[band] = total if scaled else total * xp.exp(far / 2) * xp.exp(far / 2)
     result = result.reshape(x.shape)
     return result * xp.sign(x) if (index + order) % 2 else result

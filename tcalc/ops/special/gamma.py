@@ -21,20 +21,21 @@ _FAR_TERMS = 36
 _HIGHEST_ORDER = 170  # whose factorial is the last that float64 holds
 
 
-@cache
-def _cuda_digamma() -> tuple[str, str]:
-    """From 0 up, as the difference from its value at the root, which leaves nothing to cancel."""
-    series = ", ".join(repr(float(b / k)) for k, b in reversed(list(enumerate(_bernoulli()))[2:17:2]))
-    helper = f"""
-TC_INLINE double tc_digamma(double x) {{
-    const double root = 1.4616321449683622, d = (x - root) - 9.549995429965697e-17, series[] = {{{series}}};
+# From 0 up, as the difference from its value at the root, which leaves nothing to cancel. The series has B(k)/k. With
+# loops in it, it would not vectorise.
+_C_DIGAMMA = """
+#define TC_TERM(c) at_root = at_root * v * v + c; quotient = quotient * u * u + at_root;
+#define TC_POLE(k) total += d / (x + k) / (root + k);
+TC_INLINE double tc_digamma(double x) {
+    const double root = 1.4616321449683622, d = (x - root) - 9.549995429965697e-17;
     const double u = 1 / (x + 10), v = 1 / (root + 10);
     double at_root = 0, quotient = 0, total = 0;
-    for (int k = 0; k < 8; k++) {{ at_root = at_root * v * v + series[k]; quotient = quotient * u * u + at_root; }}
-    for (int k = 9; k >= 0; k--) total += d / (k ? x + k : x) / (root + k);
-    return x == TC_INFINITY ? x : total + (log1p(d * v) + d * u * v * (0.5 + (u + v) * quotient));
-}}"""
-    return "tc_digamma($a)", helper
+    TC_TERM(-3617.0 / 8160) TC_TERM(1.0 / 12) TC_TERM(-691.0 / 32760) TC_TERM(1.0 / 132)
+    TC_TERM(-1.0 / 240) TC_TERM(1.0 / 252) TC_TERM(-1.0 / 120) TC_TERM(1.0 / 12)
+    TC_POLE(9) TC_POLE(8) TC_POLE(7) TC_POLE(6) TC_POLE(5) TC_POLE(4) TC_POLE(3) TC_POLE(2) TC_POLE(1)
+    total = total + d / x / root + (log1p(d * v) + d * u * v * (0.5 + (u + v) * quotient));
+    return x == TC_INFINITY ? x : total;
+}"""
 
 
 @cache
@@ -63,7 +64,7 @@ _GAMMALN = Elementwise(
     cost=40,
 )
 """Its value between 0 and 2.5 is not used."""
-_PSI = Elementwise("library_digamma", ufunc="special.digamma", cuda=_cuda_digamma, cost=40)
+_PSI = Elementwise("library_digamma", ufunc="special.digamma", c="tc_digamma($a)", c_helper=_C_DIGAMMA, cost=40)
 _ZETA = Elementwise("hurwitz_zeta", operands="s x", ufunc="special.zeta", cuda=_cuda_zeta, cost=100)
 
 

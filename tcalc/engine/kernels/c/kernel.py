@@ -117,8 +117,11 @@ def _has_short_rows(region: Region, width: int) -> bool:
     if width < _NARROW_BLOCK:
         return True
     stored = [access.layout for access in region.inputs] + [out.layout for out in region.outputs if not out.fold]
-    are_small = all(_is_repeated(layout.strides, region.shape) or not layout.strides[-1] for layout in stored)
-    return region.whole_rows and are_small and width <= 2 * _NARROW_BLOCK
+    are_close = all(
+        _is_repeated(lay.strides, region.shape) or not lay.strides[-1] or 0 <= lay.strides[-2] <= width
+        for lay in stored
+    )
+    return region.whole_rows and are_close and width <= 2 * _NARROW_BLOCK
 
 
 def _is_repeated(strides: Shape, shape: Shape) -> bool:

@@ -4,20 +4,43 @@
 #define EACH(i, count) for (long long i = 0; i < (count); i++)
 
 #ifdef SEARCH
-/* A binary search without branches, for many values side by side. NaN is greatest. */
-#define LANES 32
-#define IS_LESS(a, b) (((a) < (b)) | (((b) != (b)) & ((a) == (a))))
-#define GOES_BEFORE(entry, value) (IS_RIGHT ? !IS_LESS(value, entry) : IS_LESS(entry, value))
+/* A binary search without branches, for many values side by side. The table has no NaN. */
+/* The lanes stay in scalar registers, which is quicker than gathering into vectors. */
+#define LANES 8
+#undef EACH_LANE
+#define EACH_LANE _Pragma("GCC unroll 8") for (int l = 0; l < LANES; l++)
+#define GOES_BEFORE(entry, value) (IS_RIGHT ? (entry) <= (value) : (entry) < (value))
 void kernel(const long long *arguments, void *unused, void *also_unused) {
     const T *const table = (T *)arguments[0], *const values = (T *)arguments[1];
     long long *const out = (long long *)arguments[2];
-    const long long length = arguments[3], count = arguments[4];
+    const long long length = arguments[3], count = arguments[4], for_nan = arguments[5];
     for (long long next = 0; next < count; next += LANES) {
-        const long long first = next + LANES > count ? count - LANES : next;
+        const T *const value = values + (next + LANES > count ? count - LANES : next);
         long long low[LANES] = {0};
         for (long long left = length, half; half = left / 2, left > 1; left -= half)
-            EACH_LANE low[l] += -(long long)GOES_BEFORE(table[low[l] + half - 1], values[first + l]) & half;
-        EACH_LANE out[first + l] = low[l] + GOES_BEFORE(table[low[l]], values[first + l]);
+            EACH_LANE {
+                low[l] += -(long long)GOES_BEFORE(table[low[l] + half - 1], value[l]) & half;
+                __asm__("" : "+r"(low[l]));
+            }
+        EACH_LANE low[l] += GOES_BEFORE(table[low[l]], value[l]);
+        EACH_LANE out[value - values + l] = value[l] == value[l] ? low[l] : for_nan;
+    }
+}
+#endif
+
+#ifdef POLYNOMIAL
+/* Horner's rule, for many values side by side. The constant term comes first. */
+#define LANES 64
+void kernel(const long long *arguments, void *unused, void *also_unused) {
+    const T *const terms = (T *)arguments[0], *const values = (T *)arguments[1];
+    T *const out = (T *)arguments[2];
+    const long long degree = arguments[3], count = arguments[4];
+    for (long long next = 0; next < count; next += LANES) {
+        const long long first = next + LANES > count ? count - LANES : next;
+        T total[LANES];
+        EACH_LANE total[l] = terms[degree];
+        for (long long k = degree; k--;) EACH_LANE total[l] = total[l] * values[first + l] + terms[k];
+        EACH_LANE out[first + l] = total[l];
     }
 }
 #endif

@@ -16,7 +16,7 @@ from tcalc.engine.kernels.scalar_code import header, memory_type
 from tcalc.engine.plan.region import Region
 from tcalc.engine.run.tiles import TileFunction
 
-_MOST_LANES, _LARGEST_ELIMINATED = 32, 16
+_MOST_LANES, _LARGEST_ELIMINATED = 64, 16
 _ADD_ROW = """
 if (out_step{last} == 1 && x_step{last} == 1) {{
     #pragma omp simd
@@ -44,10 +44,18 @@ class CompiledLibrary(HostLibrary):
     """But for `gauss_jordan` it gives the bits of `HostLibrary`, whose code it also uses where it has no C."""
 
     def searchsorted(self, table: Array, values: Array, side: str) -> Array:
-        fits = table.size and values.size >= _MOST_LANES and table.dtype.kind in "fiu"
+        numbers = int(table.searchsorted(np.nan)) if table.dtype.kind == "f" else table.size
+        fits = numbers and values.size >= _MOST_LANES and table.dtype.kind in "fiu"
         if not (fits and (search := _routine("SEARCH", dtype_of(table), IS_RIGHT=int(side == "right")))):
             return np.searchsorted(table, values, side)  # type: ignore[call-overload]
-        search(table, values, out := np.empty(values.shape, np.int64), table.size, values.size)
+        for_nan = table.size if side == "right" else numbers
+        search(table, values, out := np.empty(values.shape, np.int64), numbers, values.size, for_nan)
+        return out
+
+    def polynomial(self, x: Array, coefficients: Sequence[float]) -> Array:
+        if not (x.size >= _MOST_LANES and (horner := _routine("POLYNOMIAL", dtype_of(x)))):
+            return super().polynomial(x, coefficients)
+        horner(np.array(coefficients, x.dtype), x, out := np.empty(x.shape, x.dtype), len(coefficients) - 1, x.size)
         return out
 
     def sparse_product(self, values: Array, matrix: Array, rows: Array, columns: Array, height: int) -> Array:
