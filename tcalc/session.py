@@ -17,7 +17,6 @@ from tcalc.engine.guarded import GuardedProgram
 from tcalc.engine.lazy import LazyStore, kernel_dependent, parts_to_keep
 from tcalc.engine.plan.lower import lower
 from tcalc.engine.residence import device_stores, fit_on_device
-from tcalc.engine.resizable import true_places
 from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Scope, Value, run_statements
@@ -100,7 +99,7 @@ class Session:
         return self.arrays([node])[0]
 
     def true_places(self, mask: Node) -> Node:
-        return stored(ArrayStore(true_places(self.force(mask))))
+        return stored(ArrayStore(np.flatnonzero(self.force(mask)).astype(np.int64, copy=False)))
 
     def _keep_names_in(self, node: Node) -> None:
         # A name that is used again must keep the value that it has now, whichever kernels the next program gets.

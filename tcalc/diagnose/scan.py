@@ -62,7 +62,7 @@ def scan(
     if 0 in shape:
         return []
     tiling = _tiling(stores, TILE)
-    if len(tiling) > 1:
+    if math.prod(shape) > TILE // 16:
         # Once it has freed a block this large, glibc keeps a tile's temporaries instead of faulting them in each time.
         np.empty(1 << 24, np.uint8)
     findings: dict[int, Finding] = {}

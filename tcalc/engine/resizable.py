@@ -90,11 +90,7 @@ class Resizable:
             except (ArithmeticError, NeedsCare):
                 return None
             if is_mask:
-                results = [true_places(results[0])]
+                results = [np.flatnonzero(results[0]).astype(np.int64, copy=False)]
                 lengths.append(len(results[0]))
             values += results
         return results
-
-
-def true_places(mask: Array) -> Array:
-    return mask.reshape(-1).nonzero()[0].astype(np.int64, copy=False)

@@ -93,7 +93,7 @@ class CpuRunner(Runner):
         self.settings = settings
         self.notify = notify
         self.grids: dict[RegionStage, Grid] = {}
-        self._threads: dict[Stage, int] = {}
+        self.threads: dict[Stage, int] = {}
         self._scratch: dict[Stage, int] = {}
         self._repeats: dict[Stage, int] = {}
         """How often a stage runs in one run of the plan."""
@@ -130,8 +130,8 @@ class CpuRunner(Runner):
                     self._scratch_of(region, grid, not any(copied), repeats),
                 )
             fitting = (self.settings.memory or 1 << 62) // (2 * scratch or 1)
-            self._threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
-            self._scratch[stage] = scratch * self._threads[stage]
+            self.threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
+            self._scratch[stage] = scratch * self.threads[stage]
 
     def tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
         if region.is_thin_product:
@@ -181,14 +181,14 @@ class CpuRunner(Runner):
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self.grids[stage]
-        kernel, threads = self.kernels[stage], self._threads[stage]
+        kernel, threads = self.kernels[stage], self.threads[stage]
         make_worker = partial(TileWorker, region, grid, kernel, sources, targets)
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
             Collector(region, grid, targets).run(make_worker, threads, done)
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         _ = self.kernels  # before the threads start
-        collector, threads = BlockCollector(stage, targets), self._threads[stage]
+        collector, threads = BlockCollector(stage, targets), self.threads[stage]
 
         def work(block: int) -> None:
             collector.add(block, run_block(self, stage, block, sources + targets))

@@ -18,8 +18,10 @@ from tcalc.engine.run.cpu import CpuRunner
 from tcalc.engine.run.registers import Registers, Step
 from tcalc.engine.run.runner import unreported
 from tcalc.engine.run.threads import limited_blas
-from tcalc.engine.run.tiles import TileFunction
+from tcalc.engine.run.tiles import PartialResults, TileFunction
 from tcalc.storage import ArrayStore, Layout, Store
+
+_MOST_LISTED = 16
 
 
 def direct(runner: CpuRunner, fed: Sequence[Store], stores: Mapping[Buffer, Any]) -> Registers:
@@ -35,8 +37,8 @@ def direct(runner: CpuRunner, fed: Sequence[Store], stores: Mapping[Buffer, Any]
             continue
         steps += [Step(runner.memory.allocator(buffer).empty, (), buffer) for buffer in {*stage.writes} - made]
         made.update(stage.writes)
-        is_one_tile = isinstance(stage, RegionStage) and len(runner.grids[stage]) == 1
-        steps.append(Step((_one_tile if is_one_tile else _in_parts)(runner, stage), stage.reads + stage.writes, stage))
+        is_listed = isinstance(stage, RegionStage) and _can_be_listed(runner, stage)
+        steps.append(Step((_listed if is_listed else _in_parts)(runner, stage), stage.reads + stage.writes, stage))
     return Registers(steps, inputs, runner.plan.results)
 
 
@@ -58,32 +60,49 @@ def _call(runner: CpuRunner, stage: CallStage) -> Callable[..., list[Array]]:
     return lambda *arrays: runner.results_of(stage, views(arrays))
 
 
-def _one_tile(runner: CpuRunner, stage: Any) -> Callable[..., None]:
-    region, kernel, count = stage.region, runner.kernels[stage], len(stage.reads)
-    views = _viewer(stage.reads + stage.writes, [layout.unbroadcast() for layout in stage.layouts])
-    folds = [] if region.is_product else [(at, out.dtype) for at, out in enumerate(region.outputs) if out.fold]
-    carried, threads = [None] * bool(region.carry), runner.settings.threads if region.is_product else None
-    idle: list[TileFunction] = []
+def _can_be_listed(runner: CpuRunner, stage: RegionStage) -> bool:
+    grid = runner.grids[stage]
+    return runner.threads[stage] == grid.chain == 1 and len(grid) <= _MOST_LISTED
+
+
+def _listed(runner: CpuRunner, stage: Any) -> Callable[..., None]:
+    """A few tiles on one thread."""
+    region, grid, kernel, count = stage.region, runner.grids[stage], runner.kernels[stage], len(stage.reads)
+    folds = (
+        {} if region.is_product and grid.counts[-1] == 1 else {at: o for at, o in enumerate(region.outputs) if o.fold}
+    )
+    tiles = [
+        (
+            tuple(map(len, box)),
+            _viewer(stage.reads + stage.writes, [layout.within(box) for layout in stage.layouts]),
+            [(at, *grid.share(index, out.layout), out.fold, out.dtype) for at, out in folds.items()],
+        )
+        for index, box in enumerate(map(grid.box, range(len(grid))))
+    ]
+    carried, threads = [None] if region.carry else [], runner.settings.threads if region.is_product else None
+    idle: list[tuple[TileFunction, PartialResults]] = []
 
     def run(*arrays: Array) -> None:
-        operands = views(arrays)
-        outputs = operands[count:] + carried
-        for at, _ in folds:
-            outputs[at] = None
         try:
-            function = idle.pop()
+            worker = function, partials = idle.pop()
         except IndexError:
-            function = kernel.for_thread()
-        if threads:
-            with limited_blas(threads):
-                function(region.shape, operands[:count], outputs)
-        else:
-            function(region.shape, operands[:count], outputs)
-        idle.append(function)
-        for at, dtype in folds:
-            operands[count + at][...] = convert(outputs[at], dtype)
+            worker = function, partials = kernel.for_thread(), PartialResults()
+        for shape, views, shares in tiles:
+            operands = views(arrays)
+            outputs = operands[count:] + carried
+            for at in folds:
+                outputs[at] = None
+            function(shape, operands[:count], outputs)
+            for at, part, number, parts, fold, dtype in shares:
+                if (total := partials.add((at, part), number, parts, outputs[at], fold)) is not None:
+                    operands[count + at][...] = convert(total, dtype)
+        idle.append(worker)
 
-    return run
+    def run_limited(*arrays: Array) -> None:
+        with limited_blas(threads):
+            run(*arrays)
+
+    return run_limited if threads else run
 
 
 def _in_parts(runner: CpuRunner, stage: Any) -> Callable[..., None]:

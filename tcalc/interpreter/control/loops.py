@@ -8,7 +8,6 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import Origin, originating
 from tcalc.interpreter import sequences
 from tcalc.interpreter.control.assignments import bind
-from tcalc.interpreter.control.truncation import Truncation
 from tcalc.interpreter.expressions import is_true
 from tcalc.interpreter.scope import LocalScope
 from tcalc.interpreter.state import Evaluation, Frame, Run
@@ -30,6 +29,8 @@ def _item(items: Sequence[Value], position: int, target: Syntax, frame: Frame) -
 
 
 def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    from tcalc.interpreter.control.truncation import Truncation
+
     source, body = syntax.children
     value = yield source, frame
     items = _items(value, source, frame)
