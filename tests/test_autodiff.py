@@ -7,6 +7,7 @@ import pytest
 
 import tcalc
 from tcalc import TcalcError
+from tcalc.autodiff import reverse
 from tests.support import BFLOAT16, assert_matches, evaluate, finite_differences, run
 
 
@@ -199,3 +200,14 @@ def test_a_runaway_order_is_refused_and_a_long_expression_is_not(monkeypatch):
         evaluate("x = 0.5; y = tanh(x)\n" + "y = grad(y, x)\n" * 30)
     long_sum = " + ".join(["sin(x)"] * 500)
     assert evaluate(f"x = 0.5; grad(grad({long_sum}, x), x)") == pytest.approx(-500 * np.sin(0.5))
+
+
+@pytest.mark.parametrize("order", ["ws", "ws[::-1]"])
+def test_gradients_for_many_names_share_one_walk(order, monkeypatch):
+    walked, walk = [], reverse.whole_ancestry
+    monkeypatch.setattr(reverse, "whole_ancestry", lambda *given: walked.append(walk(*given)) or walked[-1])
+    source = (
+        f"ws = []; L = 0\nfor i in range(100): ws.append(i * 1.); L = L + ws[i]^2\nsum([grad(L, w) for w in {order}])"
+    )
+    assert evaluate(source) == 9900
+    assert sum(map(len, walked)) < 4 * len(walked[-1])

@@ -10,6 +10,7 @@ PAGES, CHART = (ROOT / "docs/performance.md", ROOT / "docs/check.md"), ROOT / "d
 
 _MODULES = {
     "peers.race": "every kind of work in memory, beside NumPy, PyTorch, JAX and torch.compile",
+    "peers.families": "every function in the tests' table of samples at three sizes, beside NumPy or SciPy",
     "peers.elementwise": "fused formulas and their gradients, beside those and numexpr",
     "peers.convolution": "the layers of a ResNet with their gradients, beside PyTorch",
     "peers.descent": "3,000 gradient steps on a small fit, and the gradient of a long chain, beside PyTorch",

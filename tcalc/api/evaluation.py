@@ -142,6 +142,7 @@ def _prepared(
         compiled = Compiled(session, source, dict(zip(names, inputs, strict=False)), is_called_again=True)
         if not steps.is_fixed:
             steps.add(compiled._program)
+    session.example = []  # The program holds on to the session.
     drawn = [store for store in _random_sources(compiled._program) if seed is None and store.draw[0] == first_seed]
     if session.opened or session.has_seen_chance or any(store.was_read for store in steps.stores):
         return None

@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import tcalc
 from tcalc.api.memo import Memo
@@ -66,3 +67,28 @@ def test_no_input_is_kept_alive():
         del x
     gc.collect()
     assert [ref() for ref in inputs] == [None] * 3
+
+
+def interpretations(source, many_inputs, **options):
+    with mock.patch.object(Session, "run", autospec=True, side_effect=Session.run) as run:
+        return [tcalc.evaluate(source, inputs, **options) for inputs in many_inputs], run.call_count
+
+
+def test_sparse_and_boolean_inputs_are_kept():
+    many = [{"a": scipy.sparse.eye_array(3, k=k), "m": np.array([k, 2, 0], "i1").view(bool)} for k in (1, -1) * 3]
+    results, count = interpretations("a @ (m * 1.)", many)
+    assert ([result.tolist() for result in results], count) == ([[1, 0, 0], [0, 1, 1]] * 3, 2)
+
+
+def test_a_kept_program_draws_anew_unless_it_has_a_seed():
+    fresh, count = interpretations("rand(3) + randn(3)", [{}] * 5)
+    assert (len({x.tobytes() for x in fresh}), count) == (5, 2)
+    assert len({x.tobytes() for x in interpretations("rand(3)", [{}] * 5, seed=1)[0]}) == 1
+    assert len({len(x) for x in interpretations("zeros(randint(10^6))", [{}] * 5)[0]}) == 5
+
+
+def test_a_result_is_no_constant_of_the_kept_program():
+    for _ in range(4):
+        for result in tcalc.evaluate("(arange(4.) * 2, arange(4.).reshape(2, 2), x)", {"x": np.arange(4.0)}):
+            assert result.max() > 0
+            result[...] = 0

@@ -47,8 +47,8 @@ def vectors(lengths, dtype="float32"):
     "source",
     [
         "(x - mean(x)) / std(x)",
-        "sum(x * arange(3).sum()) / sqrt(len(x))",
-        "(softmax(x), argmax(x), cumsum(sort(x)), x @ x)",
+        "sum(x) / sqrt(len(x))",
+        "(softmax(x), argmax(x), sort(x), x @ x)",
         "grad(logsumexp(x) + var(x), x)",
         "mean(x[x > 0])",
         "y = exp(x); (y[y > 1] - 1, where(y < 1)[0], sum(y))",

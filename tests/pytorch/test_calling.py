@@ -1,11 +1,14 @@
 """Kernels as their authors call them: in place, with keywords and padding, and in other libraries."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import tcalc
+from tcalc.session import Session
 
 
 @pytest.fixture(autouse=True)
@@ -243,3 +246,9 @@ def test_a_mask_for_a_variable_of_a_program_spares_its_gradient():
     for where in (is_token, {"y": is_token}):
         tcalc.assert_correct(padded, "y = tanh(x); y", x, where=where, backward=True)
     fails("y: wrong", padded, "y = tanh(x); y", x, where=is_token.roll(1), backward=True)
+
+
+def test_a_plan_is_kept_for_tensors_of_pytorch():
+    with mock.patch.object(Session, "run", autospec=True, side_effect=Session.run) as run:
+        results = [tcalc.evaluate("x + 17", {"x": torch.full((2,), 1.0 * n, requires_grad=True)}) for n in range(4)]
+    assert ([result[0] for result in results], run.call_count) == ([17, 18, 19, 20], 2)

@@ -27,7 +27,7 @@ def _len(x: Value) -> Node:
     """The length of the first axis, or the number of items."""
     if is_number(x) or (isinstance(x, Sparse) and not x.shape):
         raise ShapeError("a single number has no length", operands=[0])
-    return bare(x.shape[0] if isinstance(x, Sparse) else len(items_of(x)))
+    return bare(x.shape[0] if isinstance(x, Sparse | Node) else len(items_of(x)))
 
 
 def _range(start: int, stop: int | None = None, step: int = 1) -> range:

@@ -85,7 +85,7 @@ def indexed(x: Node, items: Sequence[Item], context: Context) -> Node:
         raise ShapeError(message, operands=range(1, len(items) + 1))
     if len(ellipses := [place + 1 for place, item in enumerate(items) if item is ...]) > 1:
         raise ShapeError("an index can hold ... only once", operands=ellipses)
-    box: list[range] = []
+    box: list[range | None] = []  # None for a whole axis, whose length may be symbolic
     view: list[int] = []
     picks: list[_Pick] = []
     for place, item in enumerate(items if ellipses else [*items, ...]):
@@ -93,25 +93,27 @@ def indexed(x: Node, items: Sequence[Item], context: Context) -> Node:
         extents = x.shape[axis : axis + (x.ndim - used if item is ... else _axes_used(item))]
         with blaming(place + 1):
             if item is None or item is ...:
-                box += map(range, extents)
+                box += [None] * len(extents)
                 view += extents if item is ... else [1]
             elif _is_mask(item):
                 picks.append(_Pick(len(view), _where_true(item, extents, axis, context), place, distinct=True))
-                box += map(range, extents)
+                box += [None] * len(extents)
                 view.append(math.prod(extents))
             elif isinstance(item, Moving):
                 length = len(taken_by(item.now, extents[0], f"axis {axis}"))
                 x = slid(x, axis, item, length)
-                box.append(range(length))
+                box.append(None)
                 view += [length] if isinstance(item.now, slice) else []
             elif isinstance(item, slice | int):
-                box.append(taken_by(item, extents[0], f"axis {axis}"))
-                view += [len(box[-1])] if isinstance(item, slice) else []
+                box.append(taken := taken_by(item, extents[0], f"axis {axis}"))
+                view += [len(taken)] if isinstance(item, slice) else []
             else:
                 picks.append(_Pick(len(view), _positions(item, extents[0], axis, context), place, not item.ndim))
-                box.append(range(extents[0]))
+                box.append(None)
                 view.append(extents[0])
-    viewed = reshape(take_box(x, tuple(box)), tuple(view))
+    if any(taken is not None for taken in box):
+        x = take_box(x, tuple(range(n) if taken is None else taken for n, taken in zip(x.shape, box, strict=True)))
+    viewed = reshape(x, tuple(view))
     if not picks:
         return viewed
     # The new axes replace the old, unless something stands between the indices. A number counts as an index here.
