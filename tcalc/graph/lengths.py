@@ -96,9 +96,13 @@ class Length:
     __floordiv__, __rfloordiv__ = _both("//", operator.floordiv)
     __mod__, __rmod__ = _both("%", operator.mod)
     __pow__, __rpow__ = _both("**", operator.pow)
-    __eq__, __ne__ = _binary("==", operator.eq), _binary("!=", operator.ne)
+    _equals, __ne__ = _binary("==", operator.eq), _binary("!=", operator.ne)
     __lt__, __le__ = _binary("<", operator.lt), _binary("<=", operator.le)
     __gt__, __ge__ = _binary(">", operator.gt), _binary(">=", operator.ge)
+
+    def __eq__(self, other: object) -> Any:
+        """A cache may still compare the shapes that it holds, long after their program was prepared."""
+        return self is other if type(other) is Length and not self.owner.is_open else self._equals(other)
 
     def __neg__(self) -> Any:
         return self.owner.derived("-{}", operator.neg, self)

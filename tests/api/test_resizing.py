@@ -8,7 +8,9 @@ import pytest
 
 import tcalc
 from tcalc.api.memo import Memo
+from tcalc.graph.lengths import Lengths
 from tcalc.session import Session
+from tcalc.storage import Layout
 from tests.ops.samples import all_rows
 
 
@@ -91,3 +93,11 @@ def test_every_function_at_other_lengths(row):
     many = [row.inputs | {name: grown(row.inputs[name], more) for name in row.varied} for more in (2, 0, 3, -1)]
     if all(isinstance(result, np.ndarray) for result in [tcalc.evaluate(row.source, row.inputs, jit="never")]):
         interpretations(row.source, many)
+
+
+def test_old_symbolic_shapes_can_leave_the_cache_of_layouts():
+    first, second = map((lengths := Lengths()).new, (2, 3))
+    for shape in ((first,), (second,), (first,)):
+        Layout.contiguous(shape)
+    lengths.is_open = False
+    assert [Layout.contiguous((n,)).size for n in range(2000)] == list(range(2000))
