@@ -28,6 +28,11 @@ _ADAM = (
     "p = p - 0.001 * m / (1 - 0.9 ** (i + 1)) / ((s / (1 - 0.999 ** (i + 1))).sqrt() + 1e-8)"
 )
 _LOOPS = {"plain": (1, _PLAIN), "Adam": (1, _ADAM), "epochs of 10 minibatches": (10, _PLAIN)}
+_BY_HAND = {
+    "logistic regression": "p = 1 / (1 + np.exp(-X @ w)); w = w - 0.1 * X.T @ (p - y) / 2000",
+    "minibatches of 50": "s = i % 40 * 50; x = X[s:s + 50]; w = w - 0.1 * x.T @ (x @ w - y[s:s + 50]) / 50",
+    "a recurrence": "w = np.tanh(X[:10] @ w / 4 + X[i % 2000])",
+}
 _CHAINS = {
     "sin(y) + x": (100_000,),
     "y + 0.01 * tanh(y * x)": (100_000,),
@@ -44,6 +49,12 @@ def run(options: Namespace) -> None:
             ["loop", "PyTorch, ms", "tcalc, ms", "ratio", "peak, MB", "with 5 times the steps"],
             ([name, *_figures(*_LOOPS[name], steps, rounds)] for name in names),
         )
+    if names := [name for name in _BY_HAND if options.only in name]:
+        print_table(
+            f"{steps:,} passes of a loop in NumPy's words, on 2,000 points of 10 features",
+            ["loop", "NumPy, ms", "tcalc, ms", "ratio"],
+            ([name, *_pasted_figures(_BY_HAND[name], steps, rounds)] for name in names),
+        )
     length = 10 if options.quick else 300
     if steps_taken := [step for step in _CHAINS if options.only in f"chain {step}"]:
         print_table(
@@ -51,6 +62,15 @@ def run(options: Namespace) -> None:
             ["y =", "shape", "PyTorch, ms", "tcalc, ms", "ratio", "already planned, ms", "ratio"],
             ([step, _CHAINS[step], *_chain_figures(step, length, rounds)] for step in steps_taken),
         )
+
+
+def _pasted_figures(step: str, steps: int, rounds: int) -> list[str]:
+    rng = np.random.default_rng(0)
+    inputs = {"X": rng.standard_normal((2000, 10)), "y": rng.integers(0, 2, 2000) * 1.0}
+    source, names = f"w = np.zeros(10)\nfor i in range({steps}):\n    {step}\nw", {"np": np} | inputs
+    times = best_times({"NumPy": lambda: exec(source, names), "tcalc": lambda: tcalc.evaluate(source, inputs)}, rounds)
+    np.testing.assert_allclose(tcalc.evaluate(source, inputs), names["w"], atol=1e-9)
+    return [*(f"{seconds * 1e3:.0f}" for seconds in times.values()), f"{times['tcalc'] / times['NumPy']:.1f}"]
 
 
 def _chain_figures(step: str, length: int, rounds: int) -> list[str]:

@@ -40,6 +40,24 @@ def _files(count: int) -> list[str]:
     return ["2 * x", "x=raw/{id}.npy", "-o", "out/{id}.npy"]
 
 
+def _loads(count: int) -> list[str]:
+    np.savez("many.npz", **{f"k{at}": np.ones(8) for at in range(count)})
+    return _script(f'sum([load("many.npz", f"k{{i}}") for i in range({count})])')
+
+
+def _columns(count: int) -> list[str]:
+    np.savetxt("t.csv", np.ones((200, count)), "%d", ",", header=",".join(f"c{at}" for at in range(count)), comments="")
+    return ["mean(c)", "c=t.csv:{column}"]
+
+
+def _entries(count: int) -> list[str]:
+    return _script(f"h = {{}}\nfor i in range({count}): h[i] = i\nlen(h)")
+
+
+def _targets(count: int) -> list[str]:
+    return _script(f"ws = [x * i for i in range({count})]; L = sum([sum(w^2) for w in ws]); sum([grad(L, w) for w in ws])")
+
+
 def _order(count: int) -> list[str]:
     return _script("y = sin(x) * exp(x*x)\n" + "y = grad(y, x)\n" * count)
 
@@ -50,6 +68,10 @@ _JOBS: dict[str, tuple[Callable[[int], list[str]], int]] = {
     "numbers in a literal": (_literal, 20000),
     "keys of a container": (_keys, 2000),
     "files in a batch": (_files, 2000),
+    "calls of `load` on one container": (_loads, 400),
+    "columns of a table in a batch": (_columns, 200),
+    "entries of a dict": (_entries, 3000),
+    "names that each get a gradient": (_targets, 400),
     "order of a derivative of `sin(x) * exp(x*x)`": (_order, 1),
 }
 
