@@ -89,6 +89,7 @@ class Session:
         """How many were tested. A program that has one needs no result."""
         self._notify = notify
         self._noted: set[str] = set()
+        self._recent = io.Recent()
 
     # What functions can ask for: see tcalc.ops.registry.Context.
 
@@ -118,7 +119,7 @@ class Session:
 
     def open(self, path: str, key: str | None) -> io.Opened:
         self.opened.append((path, key))
-        return io.open_tensor(path, key, self.notify)
+        return io.open_tensor(path, key, self.notify, self._recent)
 
     def next_draw(self) -> tuple[int, int]:
         self.draws += 1
@@ -151,7 +152,7 @@ class Session:
     def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Evaluated]:
         """Interprets each statement. Nothing is computed but what decides a shape or a branch, or is printed."""
         self.flush()
-        statements = []
+        statements, self._recent = [], io.Recent()  # Files may have changed since the last run.
         for statement in run_statements(parse(script, start, end), script, self.scope, self):
             if isinstance(statement.value, Printout):
                 self.printout, statement = statement.value, statement._replace(value=statement.value.result)

@@ -36,7 +36,7 @@ class Opener:
     def __init__(self, session: CommandSession) -> None:
         self.shared: dict[io.Location, io.Opened] = {}
         self._session = session
-        self._folder = ""
+        self._folder, self._recent = "", io.Recent()
         self._stdin: io.Opened | None = None
         self._whole = lru_cache(_MOST_CONTAINERS)(self._open_whole)
 
@@ -59,7 +59,7 @@ class Opener:
         if key is not None and not RAW_KEY.fullmatch(key) and (container := self._container(path)) is not None:
             found: io.Opened = container.get(key)
         else:
-            found = io.open_tensor(self.located(path), key, add_note)
+            found = io.open_tensor(self.located(path), key, add_note, self._recent)
         return without_data(found) if self._session.shapes_only else found
 
     def open_shared(self, path: str, key: str | None) -> io.Opened:

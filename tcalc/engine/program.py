@@ -116,6 +116,9 @@ class Program:
         stores = {source: feeds.get(source, source) if feeds else source for source in self.sources}
         sinks = sinks or [None] * len(self._outputs)
         listener.set(self._notify)
+        if memory := self._settings.memory:
+            for store in stores.values():
+                store.cache_limit = min(Store.cache_limit, memory // (4 * len(stores)))
         try:
             results = self._run_whole(stores, sinks) if self.is_eager else self._run_tiled(stores, sinks)
             for store in stores.values():

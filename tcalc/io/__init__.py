@@ -14,7 +14,7 @@ from tcalc.io.paths import (
     split_output,
     without_suffix,
 )
-from tcalc.io.reading import keys_of, open_file, open_tensor
+from tcalc.io.reading import Recent, keys_of, open_file, open_tensor
 from tcalc.io.registry import SUFFIXES, WRITTEN_SUFFIXES, Spec
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "Location",
     "Opened",
     "Outputs",
+    "Recent",
     "Spec",
     "Stored",
     "at_home",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Any
 
 from tcalc.dtypes import SPELLINGS
 from tcalc.errors import FileError, Notify, printable
@@ -14,6 +15,7 @@ from tcalc.io.paths import RAW_KEY, format_of
 from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
 
+_MOST_RECENT = 4
 _CONVERT = "load it with the program that wrote it, and save it as .npy or .safetensors"
 _GZIP = rb"\x1f\x8b\x08"
 # What gets taken for a tensor file, and is no format of ours: its first bytes, what it is, and the remedy.
@@ -29,14 +31,35 @@ WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
 _PLAIN_TEXT = re.compile(rb"(\xff\xfe|\xfe\xff)[ -~\0]{4}|(?!\W*\{)(?=.*\d)[^\0-\x08\x0e-\x1f]+\Z", re.DOTALL)
 
 
+class Recent:
+    """The files that keys were last taken from, so that the next key need not read a header or a table again."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, Container] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recent, ()
+
+    def add(self, path: str, container: Container) -> Container:
+        self._files = dict([*self._files.items(), (path, container)][-_MOST_RECENT:])
+        return container
+
+    def get(self, path: str, key: str) -> Opened | None:
+        held = self._files.get(path)
+        return from_file(held.get(key)) if held is not None and key in held and not RAW_KEY.fullmatch(key) else None
+
+
 def open_file(path: str, notify: Notify) -> Opened:
     """What a file holds. Of a binary file only the headers are read; `-` is stdin."""
-    return _open(path, None, notify)
+    return _open(path, None, notify, Recent())
 
 
-def open_tensor(path: str, key: str | None, notify: Notify) -> Opened:
+def open_tensor(path: str, key: str | None, notify: Notify, recent: Recent | None = None) -> Opened:
     """What `path:key` means: a member or a column. Without a key, a container of one tensor is that tensor."""
-    found = _open(path, key, notify)
+    recent = recent or Recent()
+    if key is not None and (found := recent.get(path, key)) is not None:
+        return found
+    found = _open(path, key, notify, recent)
     return (found.lone() if isinstance(found, Container) else None) or found
 
 
@@ -98,7 +121,7 @@ def _open_input(path: str) -> tuple[OpenFile, Format | None]:
     return open_input(_checkpoint_in(path) or path), None
 
 
-def _open(path: str, key: str | None, pass_on: Notify) -> Opened:
+def _open(path: str, key: str | None, pass_on: Notify, recent: Recent) -> Opened:
     def notify(note: str) -> None:
         """A note may have several lines, but a name or a key must not start one."""
         pass_on(printable(note))
@@ -111,10 +134,11 @@ def _open(path: str, key: str | None, pass_on: Notify) -> Opened:
             known = RAW
         codec = (known := known or _identify(file, path)).codec
         if key is not None and hasattr(codec, "read_key"):
-            return from_file(codec.read_key(file, key, notify))
+            found = codec.read_key(file, key, notify)
+            return from_file(recent.add(path, found).get(key) if isinstance(found, Container) else found)
         if isinstance(found := codec.read(file, notify), Container):
             found.source = known.module, file
-            return found if key is None else found.get(key)
+            return found if key is None else recent.add(path, found).get(key)
         if key is None:
             return from_file(found)
         raise FileError(file.label, f"this file is one tensor, and has no key {key!r}", hint="leave the key out")

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 from tcalc.dtypes import DType, Shape
 from tcalc.errors import Notify, TcalcError
-from tcalc.io.container import Opened, Stored
+from tcalc.io.container import Opened
 from tcalc.storage import OpenFile, SparseArray, Store
 
 
@@ -47,8 +47,8 @@ class Codec(Protocol):
 
     def draft(self, path: str, tensors: Specs, new_file: NewFile) -> Draft: ...
 
-    def read_key(self, file: OpenFile, key: str, notify: Notify) -> Stored:
-        """Where a key is more than a member of what `read` gives."""
+    def read_key(self, file: OpenFile, key: str, notify: Notify) -> Opened:
+        """Where a key is more than a member of what `read` gives: its tensor, or a container that has it."""
 
     def keys(self, file: OpenFile) -> list[str]:
         """Those that `read_key` takes."""

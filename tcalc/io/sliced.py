@@ -16,7 +16,7 @@ from tcalc.io.binary import library_errors, require_memory
 from tcalc.io.derived import DerivedStore
 from tcalc.storage import Box, FileStore, Layout, OpenFile
 
-_BLOCK, _MOST_CACHED = 1 << 22, 1 << 26
+_BLOCK = 1 << 22
 _DECODINGS_BEFORE_SPILLING = 3
 
 
@@ -40,8 +40,7 @@ class Sliced(DerivedStore):
         require_memory(file.label, math.prod(chunk) * dtype.itemsize)
         self._whole = Layout.contiguous(shape)
         self._block = _block_of(shape, chunk, dtype.itemsize)
-        slab = math.prod((*self._block[:1], *shape[1:])) * dtype.itemsize
-        self._capacity = max(1, min(_MOST_CACHED, 2 * slab) // (math.prod(self._block) * dtype.itemsize))
+        self._slab = math.prod((*self._block[:1], *shape[1:])) * dtype.itemsize
         self._open_array = open_array
         self._state = _State()
 
@@ -69,7 +68,8 @@ class Sliced(DerivedStore):
             return state.cache[block]
         if state.spill and state.decodings[block] >= _DECODINGS_BEFORE_SPILLING:
             return state.spill
-        if len(state.cache) >= self._capacity:
+        capacity = min(self.cache_limit, 2 * self._slab) // (math.prod(self._block) * self.dtype.itemsize)
+        while len(state.cache) >= max(capacity, 1):
             state.cache.popitem(last=False)
         self.verify()
         with library_errors(self.file.label):

@@ -33,6 +33,8 @@ class Store:
     """Whether its elements come from a formula, and not from a file."""
     is_from_file = False
     """Whether it holds an input file, wherever the elements now lie. Arithmetic on its integers must not wrap."""
+    cache_limit = 1 << 26
+    """In bytes, what it may hold on to while it is being read."""
     stored_as = ""
     """The type that a file holds the elements in, if that is not `dtype`: `float8_e4m3fn`, `Q4_0`."""
     labels: tuple[str, ...] = ()

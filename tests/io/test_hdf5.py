@@ -82,7 +82,7 @@ def test_chunks_that_cannot_be_decoded():
 
 def test_reading_across_the_chunks(monkeypatch):
     """With room for one block, the others are decoded again, and then come from a temporary file."""
-    monkeypatch.setattr(sliced, "_BLOCK", 8), monkeypatch.setattr(sliced, "_MOST_CACHED", 8)
+    monkeypatch.setattr(sliced, "_BLOCK", 8), monkeypatch.setattr(sliced.Sliced, "cache_limit", 8)
     write_hdf5("a.h5", chunks=(1, 2, 3))
     store = open_tensor("a.h5", "g/x", pytest.fail)
     for start in [*range(20), *range(20)]:

@@ -55,7 +55,9 @@ def _entries(count: int) -> list[str]:
 
 
 def _targets(count: int) -> list[str]:
-    return _script(f"ws = [x * i for i in range({count})]; L = sum([sum(w^2) for w in ws]); sum([grad(L, w) for w in ws])")
+    return _script(
+        f"ws = [x * i for i in range({count})]; L = sum([sum(w^2) for w in ws]); sum([grad(L, w) for w in ws])"
+    )
 
 
 def _order(count: int) -> list[str]:

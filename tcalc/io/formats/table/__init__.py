@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tcalc.dtypes import Array
 from tcalc.errors import FileError, Notify
 from tcalc.io.container import Container, Stored, listing, position_of, spelling_in
 from tcalc.io.formats.table import long_integers
-from tcalc.io.formats.table.cells import Cells, parse
+from tcalc.io.formats.table.cells import Cells, parse, parse_plainly
 from tcalc.io.formats.table.sheet import Sheet, unpacked_bytes
 from tcalc.io.formats.table.writing import draft, draft_onto
 from tcalc.storage import ArrayStore, OpenFile, Store
@@ -37,10 +37,23 @@ def read(file: OpenFile, notify: Notify) -> Store | Container:
     return _Columns(sheet, numbers, texts)
 
 
-def read_key(file: OpenFile, key: str, notify: Notify) -> Store:
-    sheet = _sheet(file, notify, key)
-    columns = [position_of(key, sheet.names, sheet.label)]
-    return _store(sheet, parse(sheet, columns), columns)
+def read_key(file: OpenFile, key: str, notify: Notify) -> Container:
+    """Whoever asks for a second column may want them all, so from then on they are parsed in one go."""
+    sheet, asked = _sheet(file, notify, key), []
+
+    @cache
+    def every_column() -> tuple[list[int], Cells] | None:
+        numbers = [column for column in range(sheet.width) if not sheet.holds_text(column)]
+        return (numbers, cells) if (cells := parse_plainly(sheet, numbers)) else None
+
+    def column(name: str) -> Store:
+        asked.append(at := position_of(name, sheet.names, sheet.label))
+        if len(asked) == 1 or not (found := every_column()) or at not in found[0]:
+            return _store(sheet, parse(sheet, [at]), [at])
+        numbers, (values, holes) = found
+        return _store(sheet, Cells(values[:, [numbers.index(at)]], [hole for hole in holes if hole[1] == at]), [at])
+
+    return Container(sheet.label, {name: partial(column, name) for name in (*filter(None, sheet.names), key)})
 
 
 def _sheet(file: OpenFile, notify: Notify, key: str | None = None) -> Sheet:

@@ -57,6 +57,14 @@ def parse(sheet: Sheet, columns: Sequence[int]) -> Cells:
     return readings[COMMA]
 
 
+def parse_plainly(sheet: Sheet, columns: Sequence[int]) -> Cells | None:
+    """If the first notation that `parse` tries fits them all, then each column has what it would have alone."""
+    try:
+        return _cells(sheet, columns, sheet.notation_shown() or PLAIN) if columns else None
+    except (_NotANumber, FileError):
+        return None
+
+
 def _cells(sheet: Sheet, columns: Sequence[int], notation: Notation) -> Cells:
     values, holes, bare_exponent = array.array("d"), [], ""
     record = _record(sheet, columns)
