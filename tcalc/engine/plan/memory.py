@@ -57,8 +57,11 @@ class HostMemory:
         given = {*stores, *elsewhere}
         needed = peak_memory(plan, self._spills | given, scratch)
         if needed > (limit := memory_limit(needed, chosen)):
-            self._spills = {buffer for buffer in spillable if buffer.nbytes > min(_LARGE, limit // 16)}
-            require_memory(peak_memory(plan, self._spills | given, scratch), limit)
+            for least in (min(_LARGE, limit // 16), limit // 1024):  # Many small buffers add up too.
+                self._spills = {buffer for buffer in spillable if buffer.nbytes > least}
+                if (peak := peak_memory(plan, self._spills | given, scratch)) <= limit:
+                    break
+            require_memory(peak, limit)
         self.is_modest = not self._spills and needed <= _ALWAYS_FITS
         # Not for intermediates: the projection counts on those being freed.
         self._allocators = {buffer: Allocator(buffer.shape, buffer.dtype) for buffer in plan.results if buffer}
