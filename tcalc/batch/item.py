@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tcalc import io
 from tcalc.batch.inputs import NOTES, Opener, add_note, fresh_notes
 from tcalc.batch.pairing import Item
+from tcalc.batch.ragged import RaggedJob
+from tcalc.dtypes import DType, Shape
 from tcalc.engine import Settings
+from tcalc.engine.resizable import Resizable
 from tcalc.errors import TcalcError
 from tcalc.graph.node import ancestry
 from tcalc.io.outputs import drafting
@@ -21,7 +25,9 @@ from tcalc.storage import Declared, SparseArray, Store
 Slot = tuple[str, str | None]
 """The name of an input, and if that is a container, a key that the program takes from it."""
 
-_MOST_TEMPLATES = 512
+_MOST_TEMPLATES, _MOST_RAGGED = 512, 4
+_PASSES_IN_A_TRACE = 16
+"""Unrolling this many passes of a loop takes as long as tracing it."""
 _LOADED: ContextVar[list[str]] = ContextVar("loaded")
 """What this thread's item has opened so far, should it fail before it has a job."""
 
@@ -58,6 +64,12 @@ class _Template(NamedTuple):
     declared: Mapping[Slot, Store]
 
 
+class _Ragged(NamedTuple):
+    job: RaggedJob
+    size: Size
+    slots: Sequence[Slot]
+
+
 class Ready(NamedTuple):
     """An item whose inputs are open. Any thread may `run` it."""
 
@@ -67,6 +79,11 @@ class Ready(NamedTuple):
 
 class _ItemSession(CommandSession):
     files: Opener
+    is_template = False
+
+    def expect_passes(self, count: int) -> None:
+        if self.is_template and count > _PASSES_IN_A_TRACE * self.settings.runs:
+            raise TcalcError("replaying this loop for each item costs less than unrolling it for all")
 
     def open(self, path: str, key: str | None) -> io.Opened:
         self.opened.append((self.files.located(path), key))
@@ -86,9 +103,11 @@ class BatchJob:
         self.inputs = inputs
         self._keys: dict[str, dict[str, None]] = {}
         self._templates: dict[Any, _Template | None] = {}
+        self._ragged: dict[Any, list[_Ragged | None]] = {}
+        """By ranks and dtypes, the tries at a template for any lengths. The first item makes none."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_templates": {}}
+        return {**vars(self), "_templates": {}, "_ragged": {}}
 
     def prepare(self, item: Item, allot: Allot) -> Ready:
         notes = fresh_notes()
@@ -99,7 +118,7 @@ class BatchJob:
             if item.problem:
                 raise item.problem
             opened = {name: self.files.open(*source) for name, source in item.sources.items()}
-            job, size, feeds = self._job_for(item, opened, allot, prints)
+            job, size, feeds = self._job_for(item, opened, allot, prints, may_compute=not self._shapes_only)
         except TcalcError as problem:
             return Ready(
                 Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None), prints, {}, loaded)
@@ -124,13 +143,19 @@ class BatchJob:
         return self._interpret(item, {name: self.files.open(*at) for name, at in item.sources.items()}, [])[0]
 
     def _job_for(
-        self, item: Item, opened: Mapping[str, io.Opened], allot: Allot, prints: list[str]
+        self, item: Item, opened: Mapping[str, io.Opened], allot: Allot, prints: list[str], *, may_compute: bool = False
     ) -> tuple[Job, Size, dict[Store, Store] | None]:
         tensors = self._tensors(opened)
         try:
             template = self._templates[allot, _signature(tensors)]
         except KeyError:
+            tries = self._ragged.setdefault((allot, _signature(tensors, len)), []) if may_compute else []
+            for ragged in filter(None, tries):
+                if job := ragged.job.computed([cast(Store, tensors[slot]) for slot in ragged.slots]):
+                    return job, ragged.size, None
             template = self._make_template(item, opened, allot)
+            if template and len(tries) <= _MOST_RAGGED:
+                tries.append(self._make_ragged(item, opened, template) if tries else None)
             tensors = self._tensors(opened)  # now with the keys that the program has asked for
             if len(self._templates) >= _MOST_TEMPLATES:
                 self._templates = {}
@@ -149,7 +174,21 @@ class BatchJob:
                 tensors |= {(name, key): found.get(key) for key in tuple(self._keys.get(name, ())) if key in found}
         return tensors
 
+    def _make_ragged(self, item: Item, opened: Mapping[str, io.Opened], like: _Template) -> _Ragged | None:
+        steps = Resizable(inputs_vary=True)
+        with contextlib.suppress(TcalcError), steps.preparing():
+            if like.job.program.is_eager and (found := self._declared_job(item, opened, steps.input)):
+                found[0].session.settings = like.job.session.settings
+                return _Ragged(RaggedJob(found[0], steps), like.size, list(found[1]))
+        return None
+
     def _make_template(self, item: Item, opened: Mapping[str, io.Opened], allot: Allot) -> _Template | None:
+        found = self._declared_job(item, opened, Declared)
+        return found and _Template(found[0], _allotted(found[0], allot), found[1])
+
+    def _declared_job(
+        self, item: Item, opened: Mapping[str, io.Opened], new_input: Callable[[Shape, DType], Store]
+    ) -> tuple[Job, dict[Slot, Store]] | None:
         """None where the graph depends on more than the signature: on data, sparse indices or random numbers.
 
         Also where the program prints, which it must do for each item.
@@ -160,13 +199,17 @@ class BatchJob:
         prints: list[str] = []
 
         def declare(name: str, key: str | None, store: Store) -> Store:
-            placeholder = declared.setdefault((name, key), Declared(store.shape, store.dtype))
-            placeholder.is_from_file = True
-            return placeholder
+            if (name, key) not in declared:
+                declared[name, key] = new_input(store.shape, store.dtype)
+                declared[name, key].is_from_file = True
+            return declared[name, key]
 
         try:
             job, draws = self._interpret(
-                item, {name: with_stores(opened[name], partial(declare, name)) for name in opened}, prints
+                item,
+                {name: with_stores(opened[name], partial(declare, name)) for name in opened},
+                prints,
+                is_template=True,
             )
         except TcalcError:
             return None  # If it is more than the lack of data, the item's own job will raise it again.
@@ -175,12 +218,14 @@ class BatchJob:
         for name, key in declared:
             if key is not None:
                 self._keys.setdefault(name, {})[key] = None
-        return _Template(job, _allotted(job, allot), declared)
+        return job, declared
 
-    def _interpret(self, item: Item, opened: Mapping[str, io.Opened], prints: list[str]) -> tuple[Job, bool]:
+    def _interpret(
+        self, item: Item, opened: Mapping[str, io.Opened], prints: list[str], *, is_template: bool = False
+    ) -> tuple[Job, bool]:
         """The job, and whether its program draws random numbers."""
         session = _ItemSession(self.settings, add_note, self._seed)
-        session.files, session.shapes_only = self.files, self._shapes_only
+        session.files, session.shapes_only, session.is_template = self.files, self._shapes_only, is_template
         session.printer = session.printer._replace(text_of=self._text_of, write=prints.append)
         upstream = session.bind_all(self.inputs, opened)
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
@@ -205,15 +250,15 @@ class BatchJob:
         return ItemResult(printed, notes, refuted, drafts=left)
 
 
-def _signature(tensors: Mapping[Slot, io.Opened]) -> tuple[Any, ...]:
-    return tuple([(slot, _type_of(tensor)) for slot, tensor in tensors.items()])
+def _signature(tensors: Mapping[Slot, io.Opened], of_shape: Callable[[Shape], Hashable] = tuple) -> tuple[Any, ...]:
+    return tuple([(slot, _type_of(tensor, of_shape)) for slot, tensor in tensors.items()])
 
 
-def _type_of(opened: io.Opened) -> Hashable:
+def _type_of(opened: io.Opened, of_shape: Callable[[Shape], Hashable]) -> Hashable:
     """A container's keys are part of its type, since a program can count them, test them and loop over them."""
     if isinstance(opened, io.Container):
         return tuple(opened.keys())
-    return (opened.shape, opened.dtype) if isinstance(opened, Store) else None
+    return (of_shape(opened.shape), opened.dtype) if isinstance(opened, Store) else None
 
 
 def _allotted(job: Job, allot: Allot) -> Size:

@@ -172,13 +172,7 @@ class Program:
         return Eager(self._order, self._outputs, self.sources)
 
     def _run_whole(self, stores: dict[Store, Store], sinks: Sequence[Store | None]) -> list[Array | None]:
-        results: list[Array | None] = []
-        arrays = self._eager([store.read(store.layout) for store in stores.values()])
-        for array, sink in zip(arrays, sinks, strict=True):
-            if sink:
-                sink.write(Layout((array.size,), (1,)), array.reshape(-1))
-            results.append(None if sink else array)
-        return results
+        return _written(self._eager([store.read(store.layout) for store in stores.values()]), sinks)
 
     def runner(self, feeds: Mapping[Store, Store], sinks: Sequence[Store | None]) -> tuple[Runner, dict[Buffer, Store]]:
         """That of a tiled run, and the stores that it starts from."""
@@ -229,6 +223,25 @@ class Program:
         if is_short and any(isinstance(stage, LoopStage) for stage in plan.stages):
             self._notify(SHORT_OF_MEMORY)
         return plan
+
+
+class Computed(Program):
+    """One that has run already."""
+
+    def __init__(self, values: Sequence[Array]) -> None:
+        self._values = values
+
+    def run(
+        self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None
+    ) -> list[Array | None]:
+        return _written(self._values, sinks or [None] * len(self._values))
+
+
+def _written(arrays: Sequence[Array], sinks: Sequence[Store | None]) -> list[Array | None]:
+    for array, sink in zip(arrays, sinks, strict=True):
+        if sink:
+            sink.write(Layout((array.size,), (1,)), array.reshape(-1))
+    return [None if sink else array for array, sink in zip(arrays, sinks, strict=True)]
 
 
 def _is_worth_holding(store: Store) -> bool:

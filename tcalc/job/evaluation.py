@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
@@ -10,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc import io
-from tcalc.dtypes import SPELLINGS, numeric
+from tcalc.dtypes import SPELLINGS, Array, numeric
 from tcalc.engine import Program
+from tcalc.engine.program import Computed
 from tcalc.errors import DTypeError, Script, Span, TcalcError, suggest
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.graph.node import Node
@@ -19,11 +21,12 @@ from tcalc.interpreter import Evaluated, Value
 from tcalc.interpreter.values import Builtin, UserFunction, all_digits, describe, dtype_in
 from tcalc.io.binary import is_stdout
 from tcalc.job.writing import Target, as_stored, deliver, place_of
+from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.logic import holds
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.session import Result, Session, as_result, named_values
-from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.storage import Declared, SparseArray, Store, Tensor
 from tcalc.syntax import Syntax
 
 Printed = Tensor | str
@@ -151,6 +154,17 @@ class Job:
         """What is delivered, and then a count for each assertion, which so shares their pass over the inputs."""
         delivered = [self.results[name] if to is None else self._stored[name][0] for name, to in self._deliveries]
         return [*delivered, *map(_count_true, self._asserted.values())]
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self._asserted)
+
+    def with_values(self, values: Sequence[Array]) -> Job:
+        """A copy that delivers these, which its program gave for inputs of other lengths."""
+        job, pairs = copy.copy(self), zip(values, self._computed, strict=True)
+        job._computed = [stored(Declared(value.shape, result.dtype.concrete)) for value, result in pairs]
+        job.program = Computed(values)
+        return job
 
     def run(
         self,
