@@ -13,7 +13,8 @@ RNG = np.random.default_rng(0)
 @pytest.mark.parametrize("rows, width", [(1000, 3), (50, 7)])
 def test_every_kind_of_operand_and_result(rows, width):
     p, m, r = RNG.uniform(1, 2, (2, rows, width)), RNG.uniform(1, 2, width), RNG.uniform(1, 2, (rows, 1))
-    source = """n = sum(p*p, axis=-1, keepdims=True); y = sin(p*m + r) / sqrt(n)
+    source = """
+        n = sum(p*p, axis=-1, keepdims=True); y = sin(p*m + r) / sqrt(n)
         (y, log(n), y - max(y, axis=-1, keepdims=True), sum(y, axis=(0, 1)), sum(y, axis=0), min(y), cumsum(y, -1))"""
     n = (p * p).sum(-1, keepdims=True)
     y = np.sin(p * m + r) / np.sqrt(n)

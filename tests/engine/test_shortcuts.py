@@ -32,6 +32,8 @@ def with_ties(dtype, *shape):
         ("sort(x, descending=True)[:, :3]", "sorted_part"),
         ("rfft(x)", "rfft"),
         ("inv(x[:, :64])", "small_inverse"),
+        ("solve(x[:, :64], x[:, 0])", "small_solve"),
+        ("det(reshape(x, (-1, 4, 4)))", "many_determinants"),
         ("convolve(x[0], x[1, :9])", "correlate"),
         ("y = x * 1; y[:, ::2] = 0; y", "put_box"),
         ("isin(int64(x), [1, 2])", "look_up"),

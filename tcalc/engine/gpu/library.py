@@ -17,6 +17,7 @@ from tcalc.engine.gpu.launches import OnArrays
 from tcalc.engine.kernels.accumulating import Accumulating
 from tcalc.engine.plan.region import Carry
 from tcalc.graph.kinds import Scan
+from tcalc.ops.pointwise.formulas import polynomial
 from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
 
 _WHOLE_POWERS = 100
@@ -30,6 +31,8 @@ def device_library(gpu: Gpu) -> DeviceLibrary:
 
 class DeviceLibrary(Accumulating):
     """The names of `HostLibrary`, on the device."""
+
+    polynomial = staticmethod(polynomial)
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu

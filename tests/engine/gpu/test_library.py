@@ -34,10 +34,12 @@ special.digamma special.erfinv special.gamma special.gammaln special.zeta
 
 # The engine has kernels of its own for the ops that call these.
 NEVER_CALLED = ("matmul", "sort_at")
+# Only shortcuts call these, and test_shortcuts.py shows that a GPU takes none.
+ON_CPU = ("correlate", "gauss_jordan", "has_determinants", "isin", "order_part", "sorted_part", "vecdot")
 
 
 def is_vetted(name):
-    return name in (*VETTED.split(), *NEVER_CALLED) or hasattr(DeviceLibrary, name)
+    return name in (*VETTED.split(), *NEVER_CALLED, *ON_CPU) or hasattr(DeviceLibrary, name)
 
 
 def is_expanded(op, kind):
