@@ -12,9 +12,9 @@ from tcalc.errors import FileError, Notify, TcalcError, printable
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
 from tcalc.io.paths import RAW_KEY, format_of
-from tcalc.io.patterns import Pattern, names_in
+from tcalc.io.patterns import FILE, Pattern, is_pattern, names_in
 from tcalc.io.reading import WHOLE_CHECKPOINTS, files_behind, marker_in
-from tcalc.io.registry import NPY, NPZ, SAFETENSORS, SHARDS, ZARR
+from tcalc.io.registry import JSON, NPY, NPZ, SAFETENSORS, SHARDS, ZARR
 from tcalc.storage import Store
 
 _MOST_HELD = 1 << 20
@@ -43,12 +43,13 @@ class Source(NamedTuple):
     """In the order in which they are stored."""
     is_ordered: bool = False
     """Whether that order is more than alphabetical, and so may be the one in which they were computed."""
+    is_table: bool = False
 
     def naming(self, name: str) -> str:
         """The argument that means one of the entries."""
         if self.kind == "pattern":
-            path = io.split_key(self.path)[0]
-            return name if names_in(path) else f"{path}:{name}"
+            pattern = Pattern(self.path)
+            return name if pattern.spans_files else f"{pattern.path}:{name}"
         return os.path.join(self.path, name) if self.kind == "folder" else f"{self.path}:{name}"
 
     def as_checkpoint(self) -> Source:
@@ -59,19 +60,21 @@ class Source(NamedTuple):
         return self
 
     def in_natural_order(self) -> list[Entry]:
-        return sorted(self.entries, key=lambda entry: natural_key(entry.name))
+        """The columns of a table stay in theirs."""
+        return self.entries if self.is_table else sorted(self.entries, key=lambda entry: natural_key(entry.name))
 
 
 def open_source(text: str, notify: Notify) -> Source:
-    """`text` is a folder, a file, `file:key`, or one of the last two with `{name}` in it."""
+    """`text` is a folder, a file, `file:key`, or one of the last two with `{name}` or a wildcard in it."""
     if marked := marker_in(text):
         if marked[0] is SHARDS:
             _note_strays(text, notify)
     elif os.path.isdir(text):
         return Source(text, "folder", list(_in_folder(text, notify)))
     path, key = io.split_key(text)
-    if names_in(text) and not (os.path.exists(path) and (not names_in(key or "") or key in io.keys_of(path))):
-        return _matching(Pattern(text), notify)
+    is_literal = names_in(text) and os.path.exists(path) and (not names_in(key or "") or key in io.keys_of(path))
+    if (names_in(text) or is_pattern(text)) and not is_literal:
+        return _matching(Pattern(text, with_stem=True), notify)
     found = io.open_file(path, notify) if key is None else io.open_tensor(path, key, notify)
     _note_skipped(found, notify)
     return source_of(text, found)
@@ -94,20 +97,20 @@ def source_of(label: str, found: io.Opened | Mapping[str, io.Stored]) -> Source:
     if isinstance(found, Mapping):
         found = io.Container(label, {key: partial(_itself, tensor) for key, tensor in found.items()})
     if isinstance(found, io.Container):
-        return Source(label, "container", list(_members(found, "", "")), found.is_ordered)
+        return Source(label, "container", list(_members(found, "", "")), found.is_ordered, found.noun == "column")
     return Source(label, "tensor", [Entry(label, partial(_itself, found), label)])
 
 
 def _matching(pattern: Pattern, notify: Notify) -> Source:
     opened, keys_of = cache(partial(io.open_file, notify=notify)), cache(io.keys_of)
-    in_one_file, entries = not names_in(pattern.path), []
+    in_one_file, entries = not pattern.spans_files, []
 
     def member(path: str, key: str) -> io.Stored:
         found = opened(path) if _may_hold_keys(path) and not RAW_KEY.fullmatch(key) else None
         return found.get(key) if isinstance(found, io.Container) else _open_single(path, notify, key)
 
     for values, path, key, problem in pattern.matches(keys_of):
-        matched = tuple(values[name] for name in sorted(values))
+        matched = tuple(values[name] for name in sorted(values) if not (pattern.is_glob and name == FILE))
         if problem:
             entries.append(Entry(path, partial(_raise, problem), path, matched))
         elif key is None:
@@ -146,7 +149,7 @@ def _in_folder(folder: str, notify: Notify) -> Iterator[Entry]:
         name, known = os.path.relpath(path, folder).replace(os.sep, "/"), format_of(path)
         if known and known.is_basic:
             yield from _in_file(path, name, notify)
-        elif known is not SHARDS:  # Its shards are listed as files.
+        elif known not in (SHARDS, JSON):  # The shards are listed as files, and JSON here is settings.
             try:
                 yield from [entry._replace(optional_file=path) for entry in _entries_of(path, name, notify)]
             except TcalcError as error:

@@ -146,6 +146,8 @@ def nodes_in(values: Iterable[Value]) -> list[Node]:
             nodes += leaf.indices, leaf.values
         elif isinstance(leaf, Node | Mutable):
             nodes.append(as_tensor(leaf))
+        elif isinstance(leaf, Container):
+            nodes += nodes_in(leaf.changes.values())
     return list(dict.fromkeys(nodes))
 
 

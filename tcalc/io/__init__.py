@@ -9,12 +9,13 @@ from tcalc.io.paths import (
     is_container_output,
     is_container_path,
     is_path,
+    is_table_path,
     raw_key,
     split_key,
     split_output,
     without_suffix,
 )
-from tcalc.io.reading import Recent, keys_of, open_file, open_tensor
+from tcalc.io.reading import Recent, keys_of, open_file, open_tensor, output_exists
 from tcalc.io.registry import SUFFIXES, WRITTEN_SUFFIXES, Spec
 
 __all__ = [
@@ -32,9 +33,11 @@ __all__ = [
     "is_container_output",
     "is_container_path",
     "is_path",
+    "is_table_path",
     "keys_of",
     "open_file",
     "open_tensor",
+    "output_exists",
     "raw_key",
     "split_key",
     "split_output",

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from typing import Any
 
 from tcalc.dtypes import SPELLINGS
-from tcalc.errors import FileError, Notify, printable
+from tcalc.errors import FileError, Notify, TcalcError, printable
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
 from tcalc.io.container import Container, Opened, from_file, listing
-from tcalc.io.paths import RAW_KEY, format_of
-from tcalc.io.registry import FORMATS, RAW, SHARDS, TABLE, Format
+from tcalc.io.paths import RAW_KEY, format_of, split_output
+from tcalc.io.registry import FORMATS, JSON, RAW, SHARDS, TABLE, Format
 from tcalc.storage import OpenFile
 
 _MOST_RECENT = 4
@@ -77,6 +78,14 @@ def keys_of(path: str) -> list[str]:
         return found.keys() if isinstance(found, Container) else []
     finally:
         file.close()
+
+
+def output_exists(output: str) -> bool:
+    """Of `PATH` or `PATH:KEY`."""
+    path, key = split_output(output)
+    with contextlib.suppress(TcalcError):  # Writing to it will report that.
+        return os.path.isfile(path) and (key is None or key.lstrip("/") in keys_of(path))
+    return False
 
 
 def identified(path: str) -> tuple[OpenFile, Format]:
@@ -183,6 +192,12 @@ def _identify(file: OpenFile, path: str) -> Format:
         for signature, what, remedy in _IMPOSTORS:
             if re.match(signature, head, re.DOTALL):
                 raise FileError(file.label, f"this is {what}", hint=remedy)
+    if found is TABLE and named in (JSON, SHARDS):
+        return named
+    if found is TABLE and named in (TABLE, None):
+        from tcalc.io.formats.json.plain import is_printed
+
+        return JSON if is_printed(file) else TABLE
     if named and not named.is_basic:
         return named if found is None or (found is TABLE and not _PLAIN_TEXT.match(head)) else found
     if found and named in (found, None):
@@ -195,6 +210,9 @@ def _identify(file: OpenFile, path: str) -> Format:
             f"despite its name, this is {found.description}",
             hint=f"{'if it is a table, ' if found is TABLE else ''}rename it to end in {found.suffixes[0]}",
         )
+    if named is TABLE and (control := re.match(rb"[^\0-\x08]{4,}[\0-\x08][^\0-\x08]{4}", head)):
+        line = control[0][:-5].count(b"\n") + 1
+        raise FileError(file.label, f"line {line} has the control character {control[0][-5:-4].decode()!r}")
     raise FileError(
         file.label,
         f"this is not {named.description if named else 'in a format that tcalc reads'}: it starts with {head[:8]!r}",

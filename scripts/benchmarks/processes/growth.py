@@ -40,6 +40,11 @@ def _files(count: int) -> list[str]:
     return ["2 * x", "x=raw/{id}.npy", "-o", "out/{id}.npy"]
 
 
+def _glob(count: int) -> list[str]:
+    _files(count)
+    return ['{"mean": mean(x), "top": max(x)}', "x=raw/*.npy", "-o", "rows.csv"]
+
+
 def _loads(count: int) -> list[str]:
     np.savez("many.npz", **{f"k{at}": np.ones(8) for at in range(count)})
     return _script(f'sum([load("many.npz", f"k{{i}}") for i in range({count})])')
@@ -70,6 +75,7 @@ _JOBS: dict[str, tuple[Callable[[int], list[str]], int]] = {
     "numbers in a literal": (_literal, 20000),
     "keys of a container": (_keys, 2000),
     "files in a batch": (_files, 2000),
+    "files by a glob, into rows": (_glob, 10000),
     "calls of `load` on one container": (_loads, 400),
     "columns of a table in a batch": (_columns, 200),
     "entries of a dict": (_entries, 3000),

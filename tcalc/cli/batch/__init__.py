@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from tcalc import io
-from tcalc.batch import collecting
+from tcalc.batch import collecting, resuming
+from tcalc.batch.in_place import COMPUTED_LOAD, mentions_load
 from tcalc.batch.inputs import Opener, add_note, fresh_notes
-from tcalc.batch.item import BatchJob
-from tcalc.batch.pairing import Item, names_of, pair, refuse_clashes, spelled, taken_as_input, with_outputs
+from tcalc.batch.item import BatchJob, Given
+from tcalc.batch.pairing import Item, group_of, grouped, pair, refuse_clashes, refuse_inputs, spelled, with_outputs
+from tcalc.cli.batch.form import Form, form_of
 from tcalc.cli.batch.log import BatchLog
 from tcalc.cli.batch.running import BatchRun
 from tcalc.cli.evaluate import evaluate, open_session
@@ -20,111 +22,100 @@ from tcalc.cli.options import Arguments
 from tcalc.cli.output import chosen_format
 from tcalc.display.progress import Bar
 from tcalc.display.reports.batch import Rows
-from tcalc.errors import TcalcError
+from tcalc.errors import TcalcError, plural
 from tcalc.interpreter import Value
 from tcalc.io.journal import require_finished
 from tcalc.io.outputs import refuse_scripts
-from tcalc.io.patterns import OutputPattern, Pattern, is_pattern, names_in
+from tcalc.io.reading import is_one_container
 from tcalc.job import CommandSession, Request, open_kept
-from tcalc.syntax import parse
 
 
-def has_patterns(request: Request, inputs: Mapping[str, str]) -> bool:
-    return any(map(is_pattern, inputs.values())) or any(names_in(path) for _, path in request.outputs)
-
-
-def run_batch(arguments: Arguments, request: Request, inputs: Mapping[str, str]) -> int:
-    patterns = {name: Pattern(text) for name, text in inputs.items() if is_pattern(text)}
-    outputs = [OutputPattern(path) for _, path in request.outputs]
-    names = names_of(patterns.values())
-    with_outputs([], outputs, names)
-    _refuse_unused(arguments, outputs)
-    for script in request.scripts:
-        parse(script)
-
+def run_batch(
+    arguments: Arguments, request: Request, inputs: Mapping[str, str], lists: Mapping[str, Sequence[str]]
+) -> int:
+    """The inputs that are among the `lists` stand for those files."""
+    form = form_of(arguments, request, inputs, lists)
+    request = form.request._replace(stores_only_floats=form.has_container)
     session = open_session(arguments, {}, add_note)
     files, log = Opener(session), BatchLog(arguments)
+    shared = [text for name, text in inputs.items() if name not in form.patterns]
     notes = fresh_notes()
     with Bar(wanted=not arguments.quiet):
-        items = pair(patterns, files.keys_of)
+        items = pair(form.patterns, files.keys_of)
         for folder in {os.path.dirname(path) for item in items for path, _ in item.sources.values()}:
             require_finished(folder)
-        if not (arguments.stack or arguments.dry_run):
-            for name, text in inputs.items():
-                if name not in patterns and io.is_path(text):
-                    files.open_shared(*io.split_key(text))
-        if arguments.keep and not arguments.stack:
-            request = request._replace(kept=open_kept(session, arguments.keep, [output.text for output in outputs]))
+        for text in () if form.is_one_stack or arguments.dry_run else filter(io.is_path, shared):
+            files.open_shared(*io.split_key(text))
+        if arguments.keep and not form.is_one_stack:
+            request = request._replace(kept=open_kept(session, arguments.keep, [each.text for each in form.outputs]))
     log.add_notes(notes, ())
-    if any(output.is_shared for output in outputs):
-        request = request._replace(stores_only_floats=True)
+    if form.has_container:
         items = collecting.without_kept(items, arguments.keep) if arguments.keep else items
         if not items:
             raise TcalcError(f"no tensor of {arguments.keep} has a partner, so there is nothing to compute")
-        items = collecting.in_stored_order(items, files.keys_of)
-    if arguments.stack:
-        for output in outputs:
-            for pattern in patterns.values():
-                if pattern.names != names_in(pattern.key or "") and pattern.takes(os.path.realpath(output.text)):
-                    raise taken_as_input(output.text, pattern)
-    else:
-        items = with_outputs(items, outputs, names)
-        for item in items if session.scripts else ():
-            for path in item.outputs:
-                refuse_scripts(path, session.scripts)
-        refuse_clashes(
-            items, patterns.values(), outputs, [path for path, _ in files.shared] + _quoted_files(request, inputs)
-        )
+        items = items if form.groups else collecting.in_stored_order(items, files.keys_of)
+    read_by_all = _files_in(shared, request)
+    items = _placed(items, form, read_by_all, session.scripts)
+    read_by_all += [*session.scripts, *filter(None, [arguments.keep])]
     # All items count, so that a resumed batch compiles what the first run did, and gives the same bits.
     session.settings = session.settings._replace(runs=len(items))
-    if arguments.skip_existing:
-        items = _without_existing(items, log)
+    job = BatchJob(session, request, inputs, files, form.reading)
+    if arguments.skip_existing or arguments.update:
+        items = _left_to_do(job, items, read_by_all if arguments.update else None, log)
 
     if arguments.dry_run:
-        _show_pairing(items, names, arguments, log)
-    elif arguments.stack:
-        return _run_stacked(arguments, request, inputs, items, files, log)
-    else:
-        return BatchRun(BatchJob(session, request, inputs, files), outputs, names, arguments, log).run(items)
-    return log.finish(len(items))
+        listed = [member._replace(outputs=item.outputs) for item in items for member in item.members or [item]]
+        _show_pairing(listed, form.names, arguments, log)
+        return log.finish(len(listed))
+    if form.is_one_stack:
+        return evaluate(arguments, request, partial(_bind_stack, job, items[0], log)) if items else 0
+    return BatchRun(job, form, read_by_all, arguments, log).run(items)
 
 
-def _refuse_unused(arguments: Arguments, outputs: Sequence[OutputPattern]) -> None:
-    if arguments.stack:
-        arguments.refuse("--skip-existing", "with --stack")
-        for output in outputs:
-            if output.names:
-                raise TcalcError(f"--stack gives one result, so -o {output.text} cannot have a pattern")
-    else:
-        arguments.refuse("--explain --why", "for a whole batch: give it one item, or add --stack")
-    if any(output.is_shared for output in outputs):
-        arguments.refuse("--skip-existing", "for a batch into one container, which is written whole or not at all")
-    if not outputs:
-        arguments.refuse("--skip-existing", "without -o")
+def _files_in(inputs: Sequence[str], request: Request) -> list[str]:
+    """Those that the inputs name and that `load` may read, as far as the text tells."""
+    source = "\n".join([*(script.text for script in request.scripts), *inputs])
+    quoted = map("".join, re.findall(r"""(?="([^"\n]*)"|'([^'\n]*)')""", source))
+    paths = {io.at_home(io.split_key(text)[0]) for text in (*inputs, *quoted)}
+    named = {io.split_key(text)[0] for text in inputs if io.is_path(text)}
+    return [path for path in paths if path in named or os.path.isfile(path) or is_one_container(path)]
 
 
-def _quoted_files(request: Request, inputs: Mapping[str, str]) -> list[str]:
-    """What `load` may read, as far as the text tells."""
-    source = "\n".join([*(script.text for script in request.scripts), *inputs.values()])
-    quoted = re.findall(r"""(?="([^"\n]*)"|'([^'\n]*)')""", source)
-    return list(filter(os.path.isfile, {io.at_home(io.split_key("".join(texts))[0]) for texts in quoted}))
+def _placed(items: Sequence[Item], form: Form, read_by_all: Sequence[str], scripts: Sequence[str]) -> list[Item]:
+    """What is to be run, each with its outputs, of which none may take the place of something that is still needed."""
+    if form.is_one_stack:
+        # What may be dropped of a container whose keys are stacked is decided as for any other input.
+        for output in form.outputs if any(pattern.spans_files for pattern in form.patterns.values()) else ():
+            refuse_inputs(output.text, items, form.patterns.values())
+        return with_outputs([group_of({}, items)._replace(problem=None)], form.outputs, form.names)
+    if form.table:
+        refuse_inputs(form.table, items, form.patterns.values(), read_by_all)
+        refuse_scripts(form.table, scripts)
+    placed = with_outputs(grouped(items, form.groups) if form.groups else items, form.outputs, form.names)
+    for item in placed if scripts else ():
+        for path in item.outputs:
+            refuse_scripts(path, scripts)
+    refuse_clashes(placed, form.patterns.values(), form.outputs, read_by_all)
+    return placed
 
 
-def _without_existing(items: Sequence[Item], log: BatchLog) -> list[Item]:
+def _left_to_do(job: BatchJob, items: Sequence[Item], read_by_all: Sequence[str] | None, log: BatchLog) -> list[Item]:
+    """With the files that are `read_by_all`, outputs must also be newer than what they are made from."""
+    flag, state = ("--skip-existing", "exist") if read_by_all is None else ("--update", "are up to date")
     if item := next((item for item in items if item.outputs and all(map(item.reads, item.outputs))), None):
-        message = f"--skip-existing cannot tell whether {item.label} is done, since it replaces its own input"
+        message = f"{flag} cannot tell whether {item.label or 'the stack'} is done, since it replaces its own input"
         raise TcalcError(message, hint="write to another folder")
-    left = [item for item in items if item.problem or not all(map(_exists, item.outputs))]
-    if len(left) < len(items):
-        log.notify(f"skipping {len(items) - len(left):,} of {len(items):,} items, whose outputs exist")
+    if read_by_all is None:
+        left = [item for item in items if not resuming.has_outputs(item)]
+    elif mentions_load(job, COMPUTED_LOAD):
+        hint = "give them as an input, such as 'm=mask/{id}.npy'"
+        raise TcalcError("--update cannot tell which files the program loads", hint=hint)
+    else:
+        since = resuming.last_change(read_by_all)
+        left = [item for item in items if not resuming.is_up_to_date(item, since)]
+    if skipped := len(items) - len(left):
+        log.notify(f"skipping {skipped:,} of {len(items):,} {plural('item', len(items))}, whose outputs {state}")
     return left
-
-
-def _exists(output: str) -> bool:
-    path, key = io.split_output(output)
-    with contextlib.suppress(TcalcError):  # Running the item will report it.
-        return os.path.isfile(path) and (key is None or key.lstrip("/") in io.keys_of(path))
-    return False
 
 
 def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Arguments, log: BatchLog) -> None:
@@ -142,32 +133,17 @@ def _show_pairing(items: Sequence[Item], names: Sequence[str], arguments: Argume
         sys.stdout.write(rows.text(item.values, cells))
 
 
-def _run_stacked(
-    arguments: Arguments,
-    request: Request,
-    inputs: Mapping[str, str],
-    items: Sequence[Item],
-    files: Opener,
-    log: BatchLog,
-) -> int:
-    from tcalc.batch.stack import stacked
-
-    def bind(session: CommandSession) -> Value:
-        members: dict[str, list[tuple[str, io.Opened]]] = {}
-        for item in items:
+def _bind_stack(job: BatchJob, stack: Item, log: BatchLog, session: CommandSession) -> Value:
+    def members() -> Iterator[tuple[Item, Given]]:
+        for item in stack.members:
             notes = fresh_notes()
             try:
-                if item.problem:
-                    raise item.problem
-                for name, source in item.sources.items():
-                    members.setdefault(name, []).append((spelled(*source), files.open(*source)))
-                    session.opened.append(source)
+                yield item, job.open(item)
             except TcalcError as problem:
                 log.add_problem(item, problem)
             log.add_notes(notes, item.sources.values())
-        if log.finish(len(items)):
+        if log.finish(len(stack.members)):
             raise TcalcError("nothing was computed, since a stack with gaps would give another result")
-        stacks = {name: stacked(members[name], session.settings, shapes_only=arguments.shapes) for name in members}
-        return session.bind_all(inputs, stacks)
 
-    return evaluate(arguments, request, bind)
+    session.opened += stack.sources.values()
+    return job.stacked(stack, members()).bind(session, job.inputs)

@@ -20,7 +20,17 @@ from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.ownership import Operation
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.steps import afresh_if_step
-from tcalc.interpreter.values import Value, as_tensor, describe, is_number, leaves_in, mutables_in, whole_number
+from tcalc.interpreter.values import (
+    Value,
+    as_tensor,
+    dense_or_sparse,
+    describe,
+    is_number,
+    leaves_in,
+    mutables_in,
+    whole_number,
+)
+from tcalc.io import Container
 from tcalc.libraries.mutable import PYTORCH, Mutable
 from tcalc.ops.pointwise.casts import astype, stored_into
 from tcalc.ops.pointwise.elementwise import cast
@@ -67,12 +77,19 @@ def store(run: Run, place: Place, value: Value, frame: Frame) -> Value:
                 value = set_attribute(owner, key, value, run.host)
             else:
                 value = _with_item(run, owner, key, value)
-            if value is owner:
+            if value is owner and not is_in_container(place.root, frame):
                 return place.path[0][0]
             mark_aliases(owner, place, frame)
     if place.root.kind != "name":
         raise DTypeError("this has no name, so an assignment into it would be lost", hint="give it one first")
     return frame.scope.holder(place.root.value).assign(place.root.value, value)
+
+
+def is_in_container(target: Syntax, frame: Frame) -> bool:
+    """A container hands out copies, so a change in place has to be stored back."""
+    while target.kind in ("subscript", "attribute"):
+        target = target.children[0]
+    return target.kind == "name" and isinstance(frame.scope.holder(target.value).held.get(target.value), Container)
 
 
 def store_if_named(run: Run, target: Syntax, value: Value, frame: Frame) -> Evaluation:
@@ -92,19 +109,21 @@ def store_if_named(run: Run, target: Syntax, value: Value, frame: Frame) -> Eval
 
 
 def mark_aliases(old: Value, place: Place, frame: Frame) -> None:
-    """Python would also change the other names for a tensor of the calculator's, so they are stale."""
-    if not (isinstance(old, Node) and old.shape):
+    """Python would also change the other names for a container or a tensor of the calculator's, so they are stale."""
+    if (own := _source_of(old)) is None:
         return
-    own, holder = _source_of(old), frame.scope.holder(place.root.value)
+    holder = frame.scope.holder(place.root.value)
     for scope in frame.scope.live_scopes():
         for name, value in scope.held.items():
             parts = itertools.islice(leaves_in([value]), _MOST_ITEMS_SEARCHED)
             is_other = scope is not holder or name != place.root.value
-            if is_other and any(isinstance(x, Node) and x.shape and _source_of(x) is own for x in parts):
+            if is_other and any(_source_of(x) is own for x in parts):
                 scope.stale = {**scope.stale, name: frame.span(place.root)}
 
 
-def _source_of(x: Node) -> Node:
+def _source_of(x: Value) -> Node | Container | None:
+    if not (isinstance(x, Node) and x.shape):
+        return x if isinstance(x, Container) else None
     while x.op is VARIABLE or isinstance(x.op, View):
         x = x.args[0]
     return x
@@ -116,6 +135,8 @@ def _with_item(run: Run, owner: Value, index: tuple[Value, ...], value: Value) -
         value = afresh_if_step(value, owner.get(key := sequences.as_key(key, run.host)), libraries)
         owner[key] = sequences.named(value, f"[{key!r}]", parameter=True, is_item=True)
         return sequences.limited(owner)
+    if isinstance(owner, Container) and not others:
+        return owner.with_change(key, dense_or_sparse(value))
     if sequences.is_list(owner) and not others and isinstance(key, slice):
         items, taken = list(sequences.limited(sequences.items_of(value, libraries))), plain_index(key, run.host)
         if (
