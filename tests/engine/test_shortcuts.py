@@ -44,6 +44,16 @@ def test_only_a_cpu_with_room_takes_a_shortcut(source, stage, cupy):
     assert taken == [True, False, False]
 
 
+@pytest.mark.parametrize("share_of_nan", [0, 0.002, 0.999])
+@pytest.mark.parametrize("part", [slice(1), slice(40), slice(-1, None), slice(-40, None)])
+def test_the_ends_of_the_order_of_long_lines(part, share_of_nan):
+    x = RNG.integers(-400, 400, (6, 1100)).astype("float32")
+    x[0], x[1], x[2] = np.sort(x[0]), -np.sort(x[1]), 3
+    x[RNG.random(x.shape) < share_of_nan] = np.nan
+    for lines in (x, x[:, ::-1]):
+        assert np.array_equal(HOST.order_part(lines, 1, range(1100)[part]), np.argsort(lines, kind="stable")[:, part])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "int64"])
 @pytest.mark.parametrize("part", [":1", ":7", "-1:", "-7:", "5", "100:120", "-3:-20:-4", "290:", "8:1:-1"])
 def test_a_slice_of_a_sort(dtype, part):

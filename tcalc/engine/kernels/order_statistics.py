@@ -9,6 +9,7 @@ import numpy as np
 from tcalc.dtypes import Array
 
 _WORTH_SAMPLING, _WORTH_UNSTABLE = 1 << 17, 1 << 11
+_LEAST_GROUPS = 64
 
 
 def sort_at(x: Array, axis: int, rank: int) -> Array:
@@ -53,10 +54,11 @@ def sorted_part(x: Array, axis: int, ranks: range) -> Array:
 
 def order_part(x: Array, axis: int, ranks: range) -> Array:
     """The stable order at consecutive ranks. Only what lies between the values at their ends is sorted."""
-    lines = np.ascontiguousarray(x.swapaxes(axis, -1))
+    step = -1 if x.strides[axis] < 0 else 1  # A flipped tensor is read as it lies.
+    lines = np.ascontiguousarray(x.swapaxes(axis, -1)[..., ::step])
     shape, length = (*lines.shape[:-1], len(ranks)), lines.shape[-1]
     lines = lines.reshape(-1, length)
-    values = sorted_part(lines, -1, ranks)
+    values = _enclosing(lines, ranks)
     is_outside = lines < values[:, :1] if ranks.start else lines > values[:, -1:]
     before: Array | int = 0
     if ranks.start and ranks.stop < length:
@@ -66,9 +68,23 @@ def order_part(x: Array, axis: int, ranks: range) -> Array:
     starts = places.searchsorted(np.arange(len(lines) + 1) * length)
     if ranks.start and ranks.stop == length:
         before = length - np.diff(starts)
-    order = np.lexsort((lines.reshape(-1)[places], places // length))
+    columns = places % length if step > 0 else length - 1 - places % length
+    order = np.lexsort((columns, lines.reshape(-1)[places], places // length))
     chosen = (starts[:-1] - before)[:, None] + np.arange(ranks.start, ranks.stop)
-    return (places[order[chosen]] % length).reshape(shape).swapaxes(axis, -1)
+    return columns[order[chosen]].reshape(shape).swapaxes(axis, -1)
+
+
+def _enclosing(lines: Array, ranks: range) -> Array:
+    """The values at the ranks, or at an end of long lines, some that reach a little further and are quicker to find.
+
+    The k-th best of the winners of groups is no better than the k-th best of all.
+    """
+    if ranks.start and ranks.stop < lines.shape[-1]:
+        return sorted_part(lines, -1, ranks)
+    better = np.maximum if ranks.start else np.fmin  # NaN sorts last.
+    while (half := lines.shape[-1] // 2) >= max(_LEAST_GROUPS, 4 * len(ranks)):
+        lines = better(lines[:, :half], lines[:, half : 2 * half])
+    return sorted_part(lines, -1, range(lines.shape[-1])[-len(ranks) :] if ranks.start else ranks)
 
 
 def stable_order(x: Array, axis: int, kind: str = "stable") -> Array:
