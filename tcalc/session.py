@@ -89,7 +89,8 @@ class Session:
         """How many were tested. A program that has one needs no result."""
         self._notify = notify
         self._noted: set[str] = set()
-        self._recent = io.Recent()
+        self._recent: io.Recent | None = None
+        """Only during a run, since files may change between two."""
 
     # What functions can ask for: see tcalc.ops.registry.Context.
 
@@ -152,13 +153,16 @@ class Session:
     def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Evaluated]:
         """Interprets each statement. Nothing is computed but what decides a shape or a branch, or is printed."""
         self.flush()
-        statements, self._recent = [], io.Recent()  # Files may have changed since the last run.
-        for statement in run_statements(parse(script, start, end), script, self.scope, self):
-            if isinstance(statement.value, Printout):
-                self.printout, statement = statement.value, statement._replace(value=statement.value.result)
-            statements.append(statement._replace(value=frozen(statement.value)))
-            if not (statement.value is None or isinstance(statement.value, UserFunction)):
-                self.scope.last_result = statement.value
+        statements, self._recent = [], io.Recent()
+        try:
+            for statement in run_statements(parse(script, start, end), script, self.scope, self):
+                if isinstance(statement.value, Printout):
+                    self.printout, statement = statement.value, statement._replace(value=statement.value.result)
+                statements.append(statement._replace(value=frozen(statement.value)))
+                if not (statement.value is None or isinstance(statement.value, UserFunction)):
+                    self.scope.last_result = statement.value
+        finally:
+            self._recent = None
         self.backward_pass = {}
         return statements
 

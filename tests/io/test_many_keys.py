@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import tcalc
-from tcalc.errors import FileError
+from tcalc.engine import Settings
+from tcalc.errors import FileError, Script
 from tcalc.io import Recent, open_tensor
 from tcalc.io.formats import safetensors
 from tcalc.io.formats.table import cells
+from tcalc.session import Session
 
 
 def test_a_header_is_read_once(tmp_path):
@@ -49,3 +51,11 @@ def test_the_cells_of_a_table_are_parsed_twice_at_most(tmp_path):
     with mock.patch.object(cells, "_cells", wraps=cells._cells) as parse:
         columns = [open_tensor(str(path), name, pytest.fail, recent).load() for name in names]
     assert np.array_equal(columns, np.eye(20)) and parse.call_count == 2
+
+
+def test_a_file_that_changes_between_runs_is_read_again(tmp_path):
+    session, path = Session(Settings(), pytest.fail), tmp_path / "t.csv"
+    for number in (1, 22):
+        path.write_text(f"a,b\n{number},2\n3,4\n")
+        for value in session.read_value(f"{path}:a"), session.value_of(Script(f"load({str(path)!r}, 'a')")):
+            assert session.force(value)[0] == number
