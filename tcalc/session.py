@@ -28,7 +28,7 @@ from tcalc.interpreter.scope import ANSWER_NAMES, as_variable
 from tcalc.interpreter.values import UserFunction, as_tensor, dense_or_sparse, describe, from_stored, frozen
 from tcalc.libraries.mutable import Mutable
 from tcalc.libraries.state import Libraries
-from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.leaves import CONSTANT, stored
 from tcalc.ops.shape.views import concatenate, flatten
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
@@ -89,12 +89,21 @@ class Session:
         """How many were tested. A program that has one needs no result."""
         self._notify = notify
         self._noted: set[str] = set()
+        self._recent: io.Recent | None = None
+        """Only during a run, since files may change between two."""
 
     # What functions can ask for: see tcalc.ops.registry.Context.
 
     def force(self, node: Node) -> Array:
         if node.op is CONSTANT:
             return node.params["value"]
+        self._keep_names_in(node)
+        return self.arrays([node])[0]
+
+    def true_places(self, mask: Node) -> Node:
+        return stored(ArrayStore(np.flatnonzero(self.force(mask)).astype(np.int64, copy=False)))
+
+    def _keep_names_in(self, node: Node) -> None:
         # A name that is used again must keep the value that it has now, whichever kernels the next program gets.
         nearest = ancestry([node], lambda part: part.op is not VARIABLE)
         used = set(ancestry([node], lambda part: part not in self.known))
@@ -102,7 +111,6 @@ class Session:
         named = [x.node if isinstance(x, Mutable) else elements_of(x) for x in self.scope.held.values()]
         names = dict.fromkeys(n for n in nearest + named if isinstance(n, Node) and n.op is VARIABLE and n in used)
         self.keep(kernel_dependent([name for name in names if name not in self.known], self.known))
-        return self.arrays([node])[0]
 
     def notify(self, note: str) -> None:
         """Passes each note on once."""
@@ -112,7 +120,7 @@ class Session:
 
     def open(self, path: str, key: str | None) -> io.Opened:
         self.opened.append((path, key))
-        return io.open_tensor(path, key, self.notify)
+        return io.open_tensor(path, key, self.notify, self._recent)
 
     def next_draw(self) -> tuple[int, int]:
         self.draws += 1
@@ -127,6 +135,12 @@ class Session:
     def has_noted(self, note: str) -> bool:
         return note in self._noted
 
+    def moving(self, item: Value) -> None:
+        return None
+
+    def expect_passes(self, count: int) -> None:
+        pass
+
     def reseed(self, seed: int) -> None:
         self.seed, self.draws = seed, 0
 
@@ -139,13 +153,16 @@ class Session:
     def run(self, script: Script, start: int = 0, end: int | None = None) -> list[Evaluated]:
         """Interprets each statement. Nothing is computed but what decides a shape or a branch, or is printed."""
         self.flush()
-        statements = []
-        for statement in run_statements(parse(script, start, end), script, self.scope, self):
-            if isinstance(statement.value, Printout):
-                self.printout, statement = statement.value, statement._replace(value=statement.value.result)
-            statements.append(statement._replace(value=frozen(statement.value)))
-            if not (statement.value is None or isinstance(statement.value, UserFunction)):
-                self.scope.last_result = statement.value
+        statements, self._recent = [], io.Recent()
+        try:
+            for statement in run_statements(parse(script, start, end), script, self.scope, self):
+                if isinstance(statement.value, Printout):
+                    self.printout, statement = statement.value, statement._replace(value=statement.value.result)
+                statements.append(statement._replace(value=frozen(statement.value)))
+                if not (statement.value is None or isinstance(statement.value, UserFunction)):
+                    self.scope.last_result = statement.value
+        finally:
+            self._recent = None
         self.backward_pass = {}
         return statements
 
@@ -233,7 +250,7 @@ class Session:
 
     def keep(self, nodes: Sequence[Node], *, whole: Collection[Node] = ()) -> None:
         """Makes the nodes `known`, from one run. A large one stays lazy if any piece is cheap, unless it is `whole`."""
-        roots = dict(zip(nodes, lower(nodes, self.known), strict=True))
+        roots = dict(zip(nodes, lower(nodes, self.known, on_cpu=self.settings.takes_shortcuts), strict=True))
         lazy: dict[Node, list[Node]] = {}
         whole = roots if fit_on_device(dict.fromkeys(roots.values()), self.settings) else whole
         for node, root in roots.items():

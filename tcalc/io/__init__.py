@@ -15,7 +15,7 @@ from tcalc.io.paths import (
     split_output,
     without_suffix,
 )
-from tcalc.io.reading import keys_of, open_file, open_tensor, output_exists
+from tcalc.io.reading import Recent, keys_of, open_file, open_tensor, output_exists
 from tcalc.io.registry import SUFFIXES, WRITTEN_SUFFIXES, Spec
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Location",
     "Opened",
     "Outputs",
+    "Recent",
     "Spec",
     "Stored",
     "at_home",

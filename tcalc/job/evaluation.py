@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
@@ -10,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc import io
-from tcalc.dtypes import SPELLINGS, numeric
+from tcalc.dtypes import SPELLINGS, Array, numeric
 from tcalc.engine import Program
+from tcalc.engine.program import Computed
 from tcalc.errors import DTypeError, Script, Span, TcalcError, suggest
 from tcalc.float_formats import NARROW_FLOATS
 from tcalc.graph.kinds import View
@@ -21,12 +23,13 @@ from tcalc.interpreter.values import Builtin, UserFunction, all_digits, describe
 from tcalc.io.binary import is_stdout
 from tcalc.job.results import entries_of
 from tcalc.job.writing import Target, as_stored, deliver, note_unkept, place_of, takes_keys
+from tcalc.ops.leaves import stored
 from tcalc.ops.pointwise.logic import holds, isnan
 from tcalc.ops.reduce.reductions import any_, sum_
 from tcalc.ops.sparse.tensor import Sparse, elements_of
 from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session, as_result, named_values
-from tcalc.storage import SparseArray, Store, Tensor
+from tcalc.storage import Declared, SparseArray, Store, Tensor
 from tcalc.syntax import Syntax
 
 Printed = Tensor | str
@@ -175,6 +178,17 @@ class Job:
         delivered = [self.results[name] if to is None else self._stored[name][0] for name, to in self._deliveries]
         tests = [any_(isnan(elements_of(self.results[name]))) for name in self._watched]
         return [*delivered, *tests, *map(_count_true, self._asserted.values())]
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self._asserted)
+
+    def with_values(self, values: Sequence[Array]) -> Job:
+        """A copy that delivers these, which its program gave for inputs of other lengths."""
+        job, pairs = copy.copy(self), zip(values, self._computed, strict=True)
+        job._computed = [stored(Declared(value.shape, result.dtype.concrete)) for value, result in pairs]
+        job.program = Computed(values)
+        return job
 
     def run(
         self,

@@ -39,7 +39,7 @@ class Workspace:
         self.definitions: dict[str, Evaluated] = {}
         """The assignment that gave each name its present value, for :explain."""
         self._settled: set[Node] = set()
-        self._newest = -1
+        self._newest: float = -1
         """The serial of the youngest node that was settled."""
         self._rebindings: Counter[str] = Counter()
 

@@ -13,12 +13,17 @@ from functools import cache, lru_cache
 
 from numpy._core._multiarray_umath import __cpu_features__
 
+from tcalc.dtypes import Array
 from tcalc.engine.kernels.kernel_cache import load_cached
 from tcalc.errors import TcalcError, shorten
 
 _UNARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh cbrt erf erfc"
 _VECTORISABLE = dict.fromkeys(_UNARY.split(), 1) | {"pow": 2, "hypot": 2, "atan2": 2}
-_OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint"], 1) | {"fmod": 2, "copysign": 2, "fma": 3}
+_OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint", "lgamma"], 1) | {
+    "fmod": 2,
+    "copysign": 2,
+    "fma": 3,
+}
 # No -ffast-math, and no fused multiply-add that the source does not ask for: results follow IEEE 754.
 _FLAGS = (
     "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd "
@@ -74,6 +79,11 @@ def load(source: str) -> Callable[..., None]:
     if command is None:
         raise BuildError("no C compiler was found")
     return _load(source, command)
+
+
+def address_of(array: Array) -> int:
+    """NumPy's C interface puts it just after the object's header. `array.ctypes.data` takes seven times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def find_compiler() -> tuple[str, ...] | None:

@@ -10,6 +10,7 @@ from tcalc.dtypes import DType, Shape
 from tcalc.engine.plan.terms import GATHER, LOAD, Buffer, Computed, Load, Scalar, Term, Write, expression
 from tcalc.graph.kinds import Product, Reduction
 from tcalc.ops.leaves import CONSTANT
+from tcalc.ops.pointwise.elementwise import cost_of
 from tcalc.ops.reduce.reductions import SUM
 from tcalc.storage import Layout
 
@@ -84,6 +85,13 @@ class Region(NamedTuple):
         return isinstance(self.instructions[-1].op, Product)
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it only moves elements, along their order in memory."""
+        return not (
+            any(step.args for step in self.instructions) or any(o.fold for o in self.outputs) or self._crossings
+        )
+
+    @property
     def is_thin_product(self) -> bool:
         """Whether reading takes longer than multiplying."""
         return self.is_product and min(self.shape[-3:]) <= 16
@@ -100,8 +108,10 @@ class Region(NamedTuple):
     @property
     def work(self) -> int:
         """In additions of one element."""
-        ops = [step.op for step in self.instructions if step.args] + [out.fold for out in self.outputs if out.fold]
-        return self.size * (max(sum(op.cost for op in ops), 1) + _TRANSPOSING_COST * len(self._crossings))
+        steps = self.instructions
+        cost = sum(cost_of(step.op, steps[step.args[0]].dtype, step.dtype) for step in steps if step.args)
+        cost += sum(out.fold.cost for out in self.outputs if out.fold)
+        return self.size * (max(cost, 1) + _TRANSPOSING_COST * len(self._crossings))
 
     @property
     def crossing(self) -> int | None:

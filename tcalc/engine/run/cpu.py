@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
+from tcalc.dtypes import Array
 from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
 from tcalc.engine.kernels.compiler import BuildError, find_compiler
 from tcalc.engine.kernels.library import HOST, HostLibrary, results_of
@@ -15,11 +17,12 @@ from tcalc.engine.plan.region import Input, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import BlockCollector, Done, Runner, run_block
+from tcalc.engine.run.runner import BlockCollector, Runner, run_block
 from tcalc.engine.run.threads import limited_blas, run_in_threads
-from tcalc.engine.run.tiles import Collector, Kernel, TileWorker
+from tcalc.engine.run.tiles import Collector, Done, Kernel, TileWorker
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
+from tcalc.graph.kinds import MATRICES
 from tcalc.storage import ArrayStore, Store
 
 # In additions of one element: less than this is done before another thread has started.
@@ -51,9 +54,18 @@ def make_kernel(region: Region, grid: Grid, repeats: int, settings: Settings) ->
         from tcalc.engine.kernels.c.routines import TinyProductKernel
 
         return TinyProductKernel(region)
-    return (
-        ProductKernel(HOST) if region.is_product else ArrayKernel(region, HOST, compiled_math=settings.jit != "never")
-    )
+    if region.is_product:
+        return ProductKernel(HOST)
+    library = library_for(region.work * repeats, region.size * repeats, settings)
+    return ArrayKernel(region, library, compiled_math=settings.jit != "never")
+
+
+def library_for(work: int, size: int, settings: Settings) -> HostLibrary:
+    if not settings.compiles(work, size):
+        return HOST
+    from tcalc.engine.kernels.c.routines import COMPILED
+
+    return COMPILED
 
 
 def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, notify: Notify) -> list[Kernel]:
@@ -74,23 +86,23 @@ def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, 
 class CpuRunner(Runner):
     """Grids and kernels are made once, for the stages of loops too."""
 
+    memory: HostMemory
+
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
         self.plan = plan
         self.settings = settings
         self.notify = notify
         self.grids: dict[RegionStage, Grid] = {}
-        self._threads: dict[Stage, int] = {}
+        self.threads: dict[Stage, int] = {}
         self._scratch: dict[Stage, int] = {}
         self._repeats: dict[Stage, int] = {}
         """How often a stage runs in one run of the plan."""
-        self._kernels: dict[RegionStage, Kernel] = {}
-        self._memory: HostMemory | None = None
 
     def prepare(self, stores: dict[Buffer, Store]) -> None:
-        if not self._memory:
+        if not hasattr(self, "memory"):
             in_memory = {buffer: store.in_memory for buffer, store in stores.items()}
             self._lay_out(self.plan, in_memory, self.settings.thread_count, 1)
-            self._memory = HostMemory(self.plan, stores, self._scratch, self.settings.memory)
+            self.memory = HostMemory(self.plan, stores, self._scratch, self.settings.memory)
 
     def _lay_out(self, plan: Plan, in_memory: Mapping[Buffer, bool], threads: int, repeats: int) -> None:
         """Chooses tiles and threads. `in_memory` tells where the buffers are that are given."""
@@ -118,8 +130,8 @@ class CpuRunner(Runner):
                     self._scratch_of(region, grid, not any(copied), repeats),
                 )
             fitting = (self.settings.memory or 1 << 62) // (2 * scratch or 1)
-            self._threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
-            self._scratch[stage] = scratch * self._threads[stage]
+            self.threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
+            self._scratch[stage] = scratch * self.threads[stage]
 
     def tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
         if region.is_thin_product:
@@ -130,6 +142,8 @@ class CpuRunner(Runner):
             elements = _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
         elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
+        elif in_memory and region.is_copy and not wants_compiling(region, self.settings, repeats):
+            elements = _MEMORY_TILE
         elif not wants_compiling(region, self.settings, repeats):
             elements = _ARRAY_TILE
         elif in_memory:
@@ -158,36 +172,23 @@ class CpuRunner(Runner):
         return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
 
     def allocate(self, buffer: Buffer, spill_folder: str | None = None) -> Store:
-        assert self._memory
-        return self._memory.allocate(buffer, spill_folder)
+        return self.memory.allocate(buffer, spill_folder)
 
-    def _built(self) -> dict[RegionStage, Kernel]:
-        if not self._kernels:
-            tiled = [(stage.region, grid, self._repeats[stage]) for stage, grid in self.grids.items()]
-            self._kernels = dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
-        return self._kernels
+    @cached_property
+    def kernels(self) -> dict[RegionStage, Kernel]:
+        tiled = [(stage.region, grid, self._repeats[stage]) for stage, grid in self.grids.items()]
+        return dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         region, grid = stage.region, self.grids[stage]
-        kernel, threads = self._built()[stage], self._threads[stage]
-        collector = Collector(region, grid, targets)
-
-        def make_worker() -> Callable[[int], None]:
-            worker = TileWorker(region, grid, kernel, sources, targets)
-
-            def run_tile(index: int) -> None:
-                collector.add(index, worker.compute(index))
-                done(len(grid))
-
-            return run_tile
-
+        kernel, threads = self.kernels[stage], self.threads[stage]
+        make_worker = partial(TileWorker, region, grid, kernel, sources, targets)
         with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
-            run_in_threads(len(grid), make_worker, threads, grid.chain)
+            Collector(region, grid, targets).run(make_worker, threads, done)
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        assert self._memory
-        self._built()
-        collector, threads = BlockCollector(stage, targets), self._threads[stage]
+        _ = self.kernels  # before the threads start
+        collector, threads = BlockCollector(stage, targets), self.threads[stage]
 
         def work(block: int) -> None:
             collector.add(block, run_block(self, stage, block, sources + targets))
@@ -198,7 +199,7 @@ class CpuRunner(Runner):
                 run_in_threads(stage.count, lambda: work, threads)
         finally:
             if self._repeats[stage] == 1:
-                self._memory.end_loop()
+                self.memory.end_loop()
 
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
         op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts[: len(sources)]
@@ -207,22 +208,22 @@ class CpuRunner(Runner):
             return [
                 ArrayStore(op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **stage.params))
             ]
-        arrays = [store.read(whole), *rest]
-        with np.errstate(all="ignore"), limited_blas(self.settings.threads):
-            results = results_of(self._library(stage), op, arrays, stage.params)
+        with np.errstate(all="ignore"):
+            return [ArrayStore(array) for array in self.results_of(stage, [store.read(whole), *rest])]
+
+    def results_of(self, stage: CallStage, arrays: list[Array]) -> list[Array]:
+        """Each is contiguous, and shares no memory."""
+        with limited_blas(self.settings.threads if stage.op.over == MATRICES else None):
+            results = results_of(self._library(stage), stage.op, arrays, stage.params, stage.picks)
             for pick, buffer in zip(stage.picks, stage.writes, strict=True):
                 result = HOST.convert(np.asarray(results[pick]), buffer.dtype)
                 is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, other) for other in arrays)
                 arrays.append(result if is_own else result.copy())
-        return [ArrayStore(array) for array in arrays[len(sources) :]]
+        return arrays[len(stage.reads) :]
 
     def _library(self, stage: CallStage) -> HostLibrary:
-        size = stage.layouts[0].size * self._repeats.get(stage, 1)
-        if not self.settings.compiles(size * stage.op.cost, size):
-            return HOST
-        from tcalc.engine.kernels.c.routines import COMPILED
-
-        return COMPILED
+        size = max(layout.size for layout in stage.layouts) * self._repeats.get(stage, 1)
+        return library_for(size * stage.op.cost, size, self.settings)
 
     def _useful_threads(self, region: Region, grid: Grid) -> int:
         if region.is_product and not region.is_thin_product:
@@ -231,7 +232,7 @@ class CpuRunner(Runner):
 
 
 def _shares(work: int) -> int:
-    """Each tile costs a fixed time and feeds one more thread, which a square root weighs. Threads come in pairs."""
+    """Tile count: about sqrt(work), rounded down to a power of two. A tile costs a fixed time, and feeds a thread."""
     return 1 << max(math.isqrt(2 * work // _WORTH_A_THREAD).bit_length() - 1, 0)
 
 

@@ -8,7 +8,6 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import Origin, originating
 from tcalc.interpreter import sequences
 from tcalc.interpreter.control.assignments import bind
-from tcalc.interpreter.control.truncation import Truncation
 from tcalc.interpreter.expressions import is_true
 from tcalc.interpreter.scope import LocalScope
 from tcalc.interpreter.state import Evaluation, Frame, Run
@@ -30,10 +29,12 @@ def _item(items: Sequence[Value], position: int, target: Syntax, frame: Frame) -
 
 
 def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    from tcalc.interpreter.control.truncation import Truncation
+
     source, body = syntax.children
     value = yield source, frame
     items = _items(value, source, frame)
-    truncation = Truncation(run, syntax, frame, value if isinstance(value, range) else None)
+    truncation = Truncation(run, syntax, frame, value, len(items))
     can_leave, position = _can_leave(body), 0
     with run.budget.looping(len(items)):
         while position < len(items):
@@ -45,7 +46,7 @@ def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             leaving, frame.leaving, position = frame.leaving, "", position + 1
             if leaving == "break":
                 return
-            position += truncation.after_pass(position, len(items))
+            position += truncation.after_pass(position)
             growth = 1 if can_leave or truncation.has_stepped else len(items) / position
             run.budget.check_memory(run.scope.held, growth)
 

@@ -12,7 +12,7 @@ import numpy as np
 from tcalc.dtypes import BARE_BOOL, BARE_INT, BOOL, DTYPES, INT64, UINT64, DType, Shape, promote
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import ELEMENTS, Composite, Library, Rules, Selected
+from tcalc.graph.kinds import ELEMENTS, Composite, Library, Reduction, Rules, Scan, Selected
 from tcalc.graph.node import OPS, Node, Operand
 from tcalc.ops.leaves import as_node, constant, scalar_value
 from tcalc.ops.registry import FUNCTIONS, Family
@@ -116,6 +116,18 @@ class Elementwise(Rules):
         if isinstance(slope, Selected):
             return Selected(chain(g, as_node(slope.value)), slope.mask)
         return None if slope is None else chain(g, as_node(slope))
+
+
+def cost_of(op: Any, operand: DType, result: DType) -> int:
+    """For an element, in additions. NumPy converts half types one at a time."""
+    return 10 if op is CONVERT and (operand.is_half or result.is_half) else op.cost
+
+
+def is_in_c(op: Any, operand: DType) -> bool:
+    """Whether a C kernel can compute it."""
+    if isinstance(op, Reduction | Scan):
+        return operand.kind != "c"
+    return op is CONVERT or (isinstance(op, Elementwise) and operand.kind in op.c)
 
 
 def is_approximate(op: Any, operand: DType) -> bool:
@@ -291,6 +303,22 @@ in_kernels = Elementwise(
     slope=(lambda value, steps, out: 1, lambda value, steps, out: None),
 )
 """A value, and the less accurate steps that kernels usually take to it. Only `check` reads those."""
+
+_QUICKER_ON_CPU = Elementwise(
+    "quicker_on_cpu",
+    operands="plain value",
+    dtype=lambda dtype: dtype,
+    wraps=False,
+    same_as=0,
+    on_cpu=lambda plain, value: value,
+    slope=(lambda plain, value, out: 1, lambda plain, value, out: None),
+)
+
+
+def quicker_on_cpu(plain: Node, value: Node) -> Node:
+    """`plain` in every respect, but that a CPU takes its numbers from `value`."""
+    return _QUICKER_ON_CPU(plain, cast(value, plain.dtype))
+
 
 _EVALUATED_AS = Elementwise(
     "evaluated_as",

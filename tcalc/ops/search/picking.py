@@ -21,8 +21,8 @@ from tcalc.ops.reduce.ordering import argsort
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape import gather
 from tcalc.ops.shape.creation import counting_along
-from tcalc.ops.shape.repeating import along_an_axis
-from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, take_range
+from tcalc.ops.shape.repeating import along_an_axis, flip
+from tcalc.ops.shape.views import broadcast_to, flat_or_along, flatten, reshape, stack, take_range
 from tcalc.storage import ArrayStore
 
 family = Family("searching")
@@ -96,18 +96,23 @@ def topk(x: Node, k: int, dim: int = -1, largest: bool = True) -> TopK:
     axis = checked_axis(dim, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ShapeError(f"cannot take {k} elements from an axis of length {x.shape[axis]}", operands=[1])
-    indices = cast(take_range(argsort(x, axis, descending=largest), axis, range(k)), INT64)
+    # Sliced before it is turned round, so that the slice of a sort can become a selection.
+    order = argsort(flip(x, (axis,)) if largest else x, axis)
+    first = cast(take_range(order, axis, range(x.shape[axis])[:: -1 if largest else 1][:k]), INT64)
+    indices = x.shape[axis] - 1 - first if largest else first
     return TopK(take_along_axis(x, indices, axis), indices)
 
 
 @family.function("The indices of the elements other than 0, one row for each.", example="argwhere([[0, 7], [8, 0]])")
 def argwhere(context: Context, x: Node) -> Node:
-    return index_tensor(np.argwhere(context.force(truth(x))))
+    if not x.ndim:
+        return index_tensor(np.argwhere(context.force(truth(x))))
+    return stack(list(nonzero(context, x)), 1)
 
 
 @family.function("The indices of the elements other than 0, in x taken as flat.", example="flatnonzero([0, 7, 8])")
 def flatnonzero(context: Context, x: Node) -> Node:
-    return index_tensor(np.flatnonzero(context.force(truth(x))))
+    return context.true_places(truth(x))
 
 
 @family.function(
@@ -116,7 +121,11 @@ def flatnonzero(context: Context, x: Node) -> Node:
 def nonzero(context: Context, x: Node) -> tuple[Node, ...]:
     if not x.ndim:
         raise ShapeError("a single number has no indices", operands=[0], hint="use atleast_1d first")
-    return tuple(map(index_tensor, np.nonzero(context.force(truth(x)))))
+    rest, found = flatnonzero(context, x), []
+    for extent in x.shape[:0:-1]:
+        rest, within = (outer := floor_divide(rest, extent)), rest - outer * extent
+        found.append(within)
+    return rest, *reversed(found)
 
 
 @logic.family.function(

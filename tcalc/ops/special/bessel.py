@@ -16,7 +16,6 @@ from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import sign
 from tcalc.ops.pointwise.elementwise import Elementwise, elementwise
-from tcalc.ops.pointwise.formulas import polynomial
 from tcalc.ops.special.error_function import family
 
 _BANDS = ((0, 3, 40), (3, 10, 72), (10, 30, 140))
@@ -58,11 +57,11 @@ def _compute(xp: Library, x: Any, index: int, scaled: bool, order: int) -> Any:
     for low, high, count in _BANDS:
         band = (size >= low) & (size < high)
         if (near := size[band]).size:
-            total = polynomial(near, _power_series(index, scaled, order)[:count])
+            total = xp.polynomial(near, _power_series(index, scaled, order)[:count])
             result[band] = total * xp.exp(-2 * near) if scaled else total
     band = ~(size < _BANDS[-1][1])
     if (far := size[band] if scaled else xp.minimum(size[band], _OVERFLOWS)).size:
-        total = polynomial(1 / far, _asymptotic_series(index, scaled, order)) / xp.sqrt(far)
+        total = xp.polynomial(1 / far, _asymptotic_series(index, scaled, order)) / xp.sqrt(far)
         result[band] = total if scaled else total * xp.exp(far / 2) * xp.exp(far / 2)
     result = result.reshape(x.shape)
     return result * xp.sign(x) if (index + order) % 2 else result
@@ -82,9 +81,9 @@ TC_INLINE double {name}(double x) {{
     const double *const series = size < {end} ? {name}_near : {name}_far, t = size < {end} ? size : 1 / size;
     double total = 0;
     for (int k = {terms}{len(far)}; k--;) total = total * t + series[k];
-    if (size < {end}) total = total{" * exp(-2 * size)" * scaled};
-    else total = total / sqrt(size){" * exp(size / 2) * exp(size / 2)" * (not scaled)};
-    return total{" * ((x > 0) - (x < 0))" * ((index + order) % 2)};
+    if (size < {end}) total = total{" * exp(-2 * size)" if scaled else ""};
+    else total = total / sqrt(size){" * exp(size / 2) * exp(size / 2)" if not scaled else ""};
+    return total{" * ((x > 0) - (x < 0))" if (index + order) % 2 else ""};
 }}"""
     return f"{name}($a)", helper
 
@@ -122,7 +121,7 @@ _DERIVATIVE: Elementwise = Elementwise(
 
 
 def _define(index: int, scaled: bool) -> Callable[[Node], Node]:
-    name = f"i{index}{'e' * scaled}"
+    name = f"i{index}{'e' if scaled else ''}"
     return elementwise(
         family,
         name,

@@ -12,30 +12,30 @@ from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import abs_, rint
 from tcalc.ops.pointwise.elementwise import Elementwise, elementwise, require_kind
 from tcalc.ops.pointwise.exponential import log, log1p
-from tcalc.ops.pointwise.formulas import in_double, polynomial
+from tcalc.ops.pointwise.formulas import LGAMMA_AT_TWO, in_double, polynomial
 from tcalc.ops.pointwise.logic import equal, isinf, where
 from tcalc.ops.pointwise.trigonometric import tan
 from tcalc.ops.special.error_function import family
 
-_EULER = 0.5772156649015329
 _FAR_TERMS = 36
 _HIGHEST_ORDER = 170  # whose factorial is the last that float64 holds
 
 
-@cache
-def _cuda_digamma() -> tuple[str, str]:
-    """From 0 up, as the difference from its value at the root, which leaves nothing to cancel."""
-    series = ", ".join(repr(float(b / k)) for k, b in reversed(list(enumerate(_bernoulli()))[2:17:2]))
-    helper = f"""
-TC_INLINE double tc_digamma(double x) {{
-    const double root = 1.4616321449683622, d = (x - root) - 9.549995429965697e-17, series[] = {{{series}}};
+# From 0 up, as the difference from its value at the root, which leaves nothing to cancel. The series has B(k)/k. With
+# loops in it, it would not vectorise.
+_C_DIGAMMA = """
+#define TC_TERM(c) at_root = at_root * v * v + c; quotient = quotient * u * u + at_root;
+#define TC_POLE(k) total += d / (x + k) / (root + k);
+TC_INLINE double tc_digamma(double x) {
+    const double root = 1.4616321449683622, d = (x - root) - 9.549995429965697e-17;
     const double u = 1 / (x + 10), v = 1 / (root + 10);
     double at_root = 0, quotient = 0, total = 0;
-    for (int k = 0; k < 8; k++) {{ at_root = at_root * v * v + series[k]; quotient = quotient * u * u + at_root; }}
-    for (int k = 9; k >= 0; k--) total += d / (k ? x + k : x) / (root + k);
-    return x == TC_INFINITY ? x : total + (log1p(d * v) + d * u * v * (0.5 + (u + v) * quotient));
-}}"""
-    return "tc_digamma($a)", helper
+    TC_TERM(-3617.0 / 8160) TC_TERM(1.0 / 12) TC_TERM(-691.0 / 32760) TC_TERM(1.0 / 132)
+    TC_TERM(-1.0 / 240) TC_TERM(1.0 / 252) TC_TERM(-1.0 / 120) TC_TERM(1.0 / 12)
+    TC_POLE(9) TC_POLE(8) TC_POLE(7) TC_POLE(6) TC_POLE(5) TC_POLE(4) TC_POLE(3) TC_POLE(2) TC_POLE(1)
+    total = total + d / x / root + (log1p(d * v) + d * u * v * (0.5 + (u + v) * quotient));
+    return x == TC_INFINITY ? x : total;
+}"""
 
 
 @cache
@@ -56,17 +56,16 @@ TC_INLINE double tc_zeta(double s, double x) {{
     return "tc_zeta($a, $b)", helper
 
 
-_GAMMALN = Elementwise("library_lgamma", ufunc="special.gammaln", cuda=lambda: ("lgamma($a)", ""), cost=40)
-_PSI = Elementwise("library_digamma", ufunc="special.digamma", cuda=_cuda_digamma, cost=40)
+_GAMMALN = Elementwise(
+    "library_lgamma",
+    ufunc="special.gammaln",
+    c="lgamma($a)",
+    c_vector=("tc_lgamma_$N($a)", "($a > 0) & ($a < 1e300)"),
+    cost=40,
+)
+"""Its value between 0 and 2.5 is not used."""
+_PSI = Elementwise("library_digamma", ufunc="special.digamma", c="tc_digamma($a)", c_helper=_C_DIGAMMA, cost=40)
 _ZETA = Elementwise("hurwitz_zeta", operands="s x", ufunc="special.zeta", cuda=_cuda_zeta, cost=100)
-
-
-@cache
-def _series_at_two() -> list[float]:
-    """Of lgamma(2 + t), for |t| up to 1/2."""
-    from scipy.special import zeta
-
-    return [0, 1 - _EULER, *((-1) ** k * float(zeta(k, 2)) / k for k in range(2, 28))]
 
 
 @in_double
@@ -74,7 +73,7 @@ def _expand_lgamma(x: Node) -> Node:
     """Around the zeros at 1 and 2, SciPy keeps only its absolute accuracy, and it overflows for subnormal numbers."""
     nearest = rint(x)
     t = x - nearest
-    at_two = polynomial(t, _series_at_two())
+    at_two = polynomial(t, LGAMMA_AT_TWO)
     at_one = at_two - log1p(t)
     near = where(equal(nearest, 2), at_two, where(equal(nearest, 1), at_one, at_one - log(abs_(t))))
     return where(abs_(nearest - 1) <= 1, near, where(isinf(x), math.inf, _GAMMALN(x)))

@@ -69,7 +69,7 @@ _STATEMENTS = {
 _TOPICS = {
     "broadcasting broadcast": (
         "column = [[10], [20]]\ncolumn + [1, 2, 3]",
-        "Shapes are lined up from the right. An axis that is missing or has length 1 is repeated, and the other lengths "
+        "Shapes are lined up from the right. An axis that is missing or has length 1 is repeated, and other lengths "
         "must agree: (2, 1) with (3,) gives (2, 3). x[:, None] turns a vector into a column.",
     ),
     "axis axes keepdims dim": (

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tcalc.dtypes import BOOL
 from tcalc.engine.gpu.cuda.geometry import Keeps, Threads
-from tcalc.engine.gpu.cuda.operands import Access, Axes, header, moved, preamble, unravelled
+from tcalc.engine.gpu.cuda.operands import Access, AxisGroups, header, moved, preamble, unravelled
 from tcalc.engine.gpu.cuda.totals import Total
 from tcalc.engine.kernels import scalar_code
 from tcalc.engine.kernels.phases import Phases
@@ -27,7 +27,7 @@ from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 class Variant(NamedTuple):
     """What the text depends on besides the instructions."""
 
-    axes: Axes
+    axes: AxisGroups
     threads: Threads
     edge: int
     """See `TC_LIVE`."""
@@ -259,7 +259,7 @@ class _CudaSource:
         row_totals = [self._totals[at] for at in self._phases.ending(phase, Reduction)]
         folds = {at: self._folds[at] for at in outputs if at in self._folds}
         row_folds = {at: total for at, (keeps, total) in folds.items() if keeps.rows and not keeps.columns}
-        if not (values := [total.value for total in row_totals] + [region.outputs[at].value for at in outputs]):
+        if not (values := self._phases.results(phase)):
             return
         yield from (line for total in (*row_totals, *row_folds.values()) for line in total.start())
         scans = [] if self._scans_down else [at for at in self._needed(values) if at in self._scans]
@@ -321,13 +321,10 @@ class _CudaSource:
 
     def _needed(self, values: list[int]) -> list[int]:
         """The varying values behind these, as far back as those that are held."""
-        pending, needed = values.copy(), set()
-        while pending:
-            if (value := pending.pop()) not in needed and self._phases.varies[value]:
-                needed.add(value)
-                step = self._steps[value]
-                pending += () if value in self._held else step.args[step.op is GATHER :]
-        return sorted(needed)
+        steps = self._steps
+        return self._phases.behind(
+            values, lambda at: () if at in self._held else steps[at].args[steps[at].op is GATHER :]
+        )
 
     def _finished(self, output: int, column: str, value: str) -> str:
         """Stores a value of a folded output's accumulator."""
