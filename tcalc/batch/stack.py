@@ -77,7 +77,7 @@ def _column_orders(labels: list[str], stores: list[Store]) -> dict[int, list[int
     first, orders = next(iter(headers), 0), {}
     for at, names in headers.items():
         wanted = headers[first]
-        if all(name == other or name not in wanted for name, other in zip(names, wanted, strict=True)):
+        if names == wanted:
             continue
         if sorted(names) != sorted(set(wanted)):
             columns = [f"{labels[each]}, with the columns {listing(stores[each].labels)}" for each in (first, at)]

@@ -37,6 +37,16 @@ def test_a_row_for_each_group(classes):
     assert "did you mean label?" in run(*words, "rows.csv:{labl}", status=2).stderr
 
 
+def test_update_cannot_tell_the_age_of_a_key(classes):
+    assert "one time for all" in run("x", "x=d/{name}.npy", "-o", "o/{name}.npz:a", "--update", status=2).stderr
+
+
+def test_tables_with_other_columns_are_not_joined():
+    Path("1.csv").write_text("a,b\n1,2\n")
+    Path("2.csv").write_text("a,z\n3,400\n")
+    assert "with the columns a, z" in run("x", "x={n}.csv", "--concat", status=2).stderr
+
+
 def test_a_bad_member_costs_only_its_group(classes):
     errors = run("x", "x=d/{label}_{n}.npy", "--stack", "-o", "o/{label}.npy", status=2).stderr
     assert "label=cat: cannot stack d/cat_1.npy" in errors and os.listdir("o") == ["dog.npy"]

@@ -39,6 +39,8 @@ np.array([np.float32(1), 1700000000.5]), np.concatenate([np.ones(1, np.uint8), [
 v[0] = np.nan; np.nan_to_num(v, copy=False); v.conj()[1] = 2; np.conj(v)[2] = 3; v
 a = A[np.array(1)]; a += 1; b = A[np.argmax(A[0])]; b += 1; A
 np.multiply(v, 2, v); v
+s, a, b = 0., [], []|for i in range(140):|  s += 1; t = np.ones(2) * s|  a.append(t); b.append(t)|a[99] *= 0|b[99]
+s, a, c = 0., [], np.zeros(2)|for i in range(140):|  s += 1|  a.append(c)|c += 1|np.stack(a).sum()
 f = A.flat[:2]; A.flat[1:3] += 1; f, A
 np.atleast_1d(v) is v, np.atleast_2d(v) is v
 np.arange(5)[round(v[0] * 0 + 2.5)], np.ones(2, np.float32) * round(np.float64(2.6))

@@ -210,3 +210,32 @@ def test_an_error_that_pytorch_has_too_is_not_called_wrong():
     assert "own run" in str(tcalc.check(lambda x: x.polygamma(1), (x,), x.polygamma(1)))
     assert tcalc.check(lambda x: x.polygamma(1), (x,), x.polygamma(1))
     assert tcalc.check(lambda x: x.polygamma(1), (x,), x.polygamma(1) * 1.001).verdict == "wrong"
+
+
+@pytest.mark.parametrize("way", ["closure", "renamed"])
+def test_the_gradient_of_a_parameter_is_checked_under_any_name(way):
+    reference, x = torch.nn.Linear(16, 4, bias=False), torch.randn(8, 16)
+
+    class Port(torch.nn.Module):
+        def __init__(self, slope):
+            super().__init__()
+            self.w, self.slope = torch.nn.Parameter(reference.weight.detach().clone()), slope
+
+        def forward(self, x, w=None):
+            w = self.w if w is None else w
+            return x @ (w.detach() + self.slope * (w - w.detach())).T
+
+    def kernel(slope):
+        return Port(slope) if way == "renamed" else lambda x: Port(slope)(x, reference.weight)
+
+    tcalc.assert_correct(kernel(1), reference, x, backward=True)
+    with pytest.raises(AssertionError, match="grad_weight: wrong"):
+        tcalc.assert_correct(kernel(-7), reference, x, backward=True)
+    with pytest.warns(RuntimeWarning, match="no gradient is checked"):
+        tcalc.assert_correct(lambda x: x @ reference.weight.detach().T, reference, x, backward=True)
+
+
+@pytest.mark.parametrize("reference", [lambda x: (x + 1, x * 2), "(x + 1, x * 2)"])
+def test_a_kernel_must_give_every_result(reference):
+    with pytest.raises(tcalc.TcalcError, match="a result 'out_1'"):
+        tcalc.assert_correct(lambda x: {"out_0": x + 1}, reference, torch.randn(4))

@@ -118,7 +118,7 @@ class Judge:
                 raise TcalcError("got is empty, so there is nothing to check")
         else:
             others = {key: x for key, x in got.items() if key not in keys} if isinstance(got, Mapping) else {}
-            got = graph.named(got) | {key: x for key, x in others.items() if key in graph.targets.results}
+            got = graph.name_results(got) | {key: x for key, x in others.items() if key in graph.targets.results}
         members = container_of("got", got)
         outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
         graph.hold(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
@@ -251,7 +251,7 @@ class Judge:
             return verdict.check(session, [node for _, node in pairs.values()], named, inquiry, targets.forward)
 
         verdicts = check(outputs, asked)
-        # Whoever names the format of the steps means it.
+        # An explicit `compute` turns off the shortcuts that would be granted.
         may_be_granted = self._graph.traced and verdicts.failures and not asked.allowance.compute
         if not may_be_granted or not (own := self._own_run(outputs, upstream)):
             return verdicts

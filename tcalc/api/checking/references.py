@@ -14,8 +14,10 @@ from tcalc.api.sessions import open_session, script_of
 from tcalc.diagnose.check.targets import Targets
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, plural
+from tcalc.graph.node import Node
 from tcalc.job import Job, Request
 from tcalc.ops.guards import machine_arithmetic
+from tcalc.ops.variables import VARIABLE
 
 if TYPE_CHECKING:
     from tcalc.api.pytorch.tracing import Traced
@@ -63,7 +65,7 @@ class Graph:
         returned = zip(self.returned, self.targets.nodes(self.returned), strict=True)
         return [name for name, node in returned if node.dtype.is_inexact] or list(self.changed.values())
 
-    def named(self, got: Any) -> dict[str, Any]:
+    def name_results(self, got: Any) -> dict[str, Any]:
         """A kernel's output, under the names of the reference's results."""
         if isinstance(got, str | os.PathLike):
             raise DTypeError("got must be tensors, and is a path", hint="read it with tcalc.load")
@@ -94,7 +96,19 @@ class Graph:
         if self.traced and in_place and (not self.returned or (output is None and self.traced.returns_inputs)):
             returned = zip(self.returned, self.traced.returns_inputs, strict=True)
             return {result: inputs[name] for result, name in returned} | in_place
-        return self.named(output) | in_place
+        results = self.name_results(output) | in_place
+        given = set(map(_value_of, self.targets.nodes(list(results))))
+        for name, node in zip(self.returned, self.targets.nodes(self.returned), strict=True):
+            if _value_of(node) not in given:
+                raise TcalcError(f"the reference has a result {name!r}, and the kernel has not")
+        return results
+
+
+def _value_of(node: Node) -> Node:
+    """A result may be given under the name of a variable that holds it."""
+    while node.op is VARIABLE:
+        node = node.args[0]
+    return node
 
 
 def bindings_of(call: Call, kernel: Callable[..., Any] | None) -> tuple[dict[str, Any], list[str]]:

@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, is_tensor
 from tcalc.api.pytorch.tape import is_inexact
 from tcalc.api.pytorch.tracing import Traced, as_torch, module_of
+from tcalc.api.sessions import warn
 from tcalc.errors import TcalcError
+from tcalc.io.container import listing
 
 
 def run_torch(order: Order, traced: Traced | None) -> Run:
@@ -40,7 +42,10 @@ def run_torch(order: Order, traced: Traced | None) -> Run:
         results, inputs, leaves = run(marked.__contains__)  # such as running statistics, which have no gradient
     if order.weighted is None:
         return Run(results, _changed(inputs, given))
-    leaves |= _parameters(order.kernel, traced)
+    leaves |= _parameters(order.kernel, traced) if traced else {}
+    # A function may read the reference's own parameters.
+    others = {name: x for name, x in _trainable(traced).items() if name not in leaves} if traced else {}
+    leaves |= others
     upstream = _upstream(order, results, leaves)
     handed = {name: weights.clone() for name, weights in upstream.items()}
     # A backward pass may reuse the memory of a result.
@@ -50,8 +55,10 @@ def run_torch(order: Order, traced: Traced | None) -> Run:
         # One that the kernel forgot counts as zeros, unless the caller marked the inputs and left this one out.
         name: torch.zeros_like(leaf) if gradient is None or gradient._is_zerotensor() else gradient
         for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
-        if gradient is not None or not marked or name in marked or name not in given
+        if gradient is not None or (name not in others and (not marked or name in marked or name not in given))
     }
+    if unpaired := [name for name in others if name not in gradients]:
+        warn(f"the kernel has no parameter like the reference's {listing(unpaired)}, so no gradient is checked there")
     spoiled = [("upstream", new, old) for _, new, old in _changed(handed, upstream)]
     return Run(results, [*_changed(inputs, given), *spoiled[:1]], gradients, upstream)
 
@@ -88,16 +95,27 @@ def _changed(after: Mapping[str, Any], before: Mapping[str, Any]) -> list[tuple[
     return [(name, new, before[name]) for name, new in after.items() if not torch.equal(bits(new), bits(before[name]))]
 
 
-def _parameters(kernel: Callable[..., Any], traced: Traced | None) -> dict[str, Any]:
-    """The kernel's parameters that the reference has too: the very same, or under the same name."""
-    if traced is None:
-        return {}
+def _parameters(kernel: Callable[..., Any], traced: Traced) -> dict[str, Any]:
+    """The module's parameters that the reference has too: the very same, or with the same name or values."""
     module = module_of(kernel)
     own = dict(module.named_parameters()) if module else {}
     found = {name: own[path] for name, path in traced.paths.items() if path in own}
     shared = {id(parameter) for parameter in own.values()}
     found |= {name: tensor for name, tensor in traced.tape.inputs.items() if id(tensor) in shared}
+    left = [x for x in own.values() if not any(x is paired for paired in found.values())]
+    theirs = {name: x for name, x in _trainable(traced).items() if name not in found}
+    pairs = [
+        (name, x)
+        for name, y in theirs.items()
+        for x in left
+        if x.device == y.device and x.dtype == y.dtype and torch.equal(x, y)
+    ]
+    found |= {name: x for name, x in pairs if sum(name == other or x is y for other, y in pairs) == 1}
     return {name: parameter for name, parameter in found.items() if parameter.requires_grad}
+
+
+def _trainable(traced: Traced) -> dict[str, Any]:
+    return {name: x for name, x in traced.tape.inputs.items() if isinstance(x, torch.nn.Parameter) and x.requires_grad}
 
 
 def _upstream(order: Order, results: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str, Any]:

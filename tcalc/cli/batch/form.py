@@ -93,6 +93,8 @@ def _refuse_unused(arguments: Arguments, form: Form) -> None:
     if form.table or form.has_container:
         kind = "table" if form.table else "container"
         arguments.refuse(_RESUMING, f"for a batch into one {kind}, which is written whole or not at all")
+    if any(io.split_key(output.text)[1] for output in form.outputs):
+        arguments.refuse("--update", "for an output with a key, since a file has one time for all its keys")
     if not form.outputs:
         arguments.refuse(_RESUMING, "without -o")
         arguments.refuse("--store --keep", "for the rows of a batch")

@@ -102,7 +102,7 @@ class _Trace:
         is_replaced = any(scope.held.get(name) is not log for name, log in logs.items())
         if others.have_changed() or _form(snapshot(after)) != _form(state) or is_replaced:
             untraceable()
-        self._logged = _appended(logs, mutables_in(after))
+        self._logged = _appended(logs, [*mutables_in(after), *(x for x in mutables_in(made) if not x.is_scalar)])
         self._results = [*nodes_in(snapshot(after)), *(as_tensor(item) for _, item in self._logged)]
         self._compile(recorder.forced, temporaries, count)
 
@@ -259,9 +259,9 @@ def _dry_run(run: Run, loop: Syntax, frame: Frame, steps: int) -> list[Node]:
     return nodes_in(part.value for part in parts)
 
 
-def _appended(logs: Mapping[str, Value], state: list[Mutable]) -> list[tuple[str, Node | Mutable]]:
-    """A logged tensor must be one that no later pass can change."""
-    memories = _memories(state)
+def _appended(logs: Mapping[str, Value], others: list[Mutable]) -> list[tuple[str, Node | Mutable]]:
+    """Replay logs a tensor of its own for each item, so none may share memory with the `others` or another item."""
+    memories = _memories(others)
     found = [
         (name, item) for name, log in {id(log): (name, log) for name, log in logs.items()}.values() for item in log
     ]
@@ -269,6 +269,8 @@ def _appended(logs: Mapping[str, Value], state: list[Mutable]) -> list[tuple[str
         is_fixed = isinstance(item, Mutable) and not (item.base or item.requires_grad or item.memory in memories)
         if not (is_fixed or isinstance(item, Node)):
             untraceable()
+        if is_fixed and not item.is_scalar:
+            memories.add(item.memory)
     return found
 
 
