@@ -20,7 +20,7 @@ from tcalc.engine.residence import device_stores, fit_on_device
 from tcalc.errors import DTypeError, LimitError, Notify, Script, ShapeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter import Evaluated, Scope, Value, run_statements
-from tcalc.interpreter.copying import copied
+from tcalc.interpreter.copying import deep_copied
 from tcalc.interpreter.library.host import Printer
 from tcalc.interpreter.library.sparse import gradients
 from tcalc.interpreter.library.text import Printout
@@ -196,7 +196,7 @@ class Session:
     def fork(self, *, quiet: bool = False) -> Self:
         """A copy to try something in: nothing done there shows here. It gives notes again that were given before."""
         fork = copy.copy(self)
-        fork.scope, fork.known, fork.opened = copied(self.scope)[0], dict(self.known), list(self.opened)
+        fork.scope, fork.known, fork.opened = deep_copied(self.scope)[0], dict(self.known), list(self.opened)
         fork.printout, fork.backward_pass = None, {}
         fork.printer = self.printer._replace(write=lambda text: None) if quiet else self.printer
         fork._noted, fork._notify = set(), (lambda note: None) if quiet else self._notify
@@ -313,7 +313,7 @@ def as_result(value: Value) -> Result:
         return value
     if isinstance(value, list | tuple | range | io.Container):
         return as_tensor(value)
-    hint = "a def gives a value only by return" * (value is None)
+    hint = "a def gives a value only by return" if value is None else ""
     raise DTypeError(f"the result is {describe(value)}, not a tensor", hint=hint)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tcalc.api.devices import device_store_of, gpu_in_use, placed
-from tcalc.api.memo import Call, Memo, Signature, described, values_of, without_lengths
+from tcalc.api.memo import CachedProgram, Memo, Signature, described, values_of, without_lengths
 from tcalc.api.sessions import by_name, open_session, script_of, warn
 from tcalc.api.tensors import NUMBERS, exported, is_usable, numpy_dtype, store_of
 from tcalc.api.warm_calls import Listing, WarmCalls
@@ -81,7 +81,7 @@ def _evaluate(options: Options, inputs: Mapping[str, Any], may_keep: bool, *lear
     return Compiled(session, source, {}, is_called_again=True)()
 
 
-def _other_calls(options: Options, signature: Signature, tensors: list[Any]) -> Iterator[Call | None]:
+def _other_calls(options: Options, signature: Signature, tensors: list[Any]) -> Iterator[CachedProgram | None]:
     """Those to try where no program is kept for just these shapes."""
     by_name(dict.fromkeys(name for name, *_ in signature))
     is_small = options[1] == "numpy" and all(tensor.size <= LARGEST_RESIZED for tensor in tensors)
@@ -129,7 +129,7 @@ def _random_sources(program: Program) -> list[Random]:
 
 def _prepared(
     options: Options, signature: Signature, tensors: list[Any], inputs_vary: bool, notify: Notify
-) -> tuple[Call, int] | None:
+) -> tuple[CachedProgram, int] | None:
     source, engine, jit, threads, seed = options
     session: Any = open_session(Settings(engine, jit, threads), None, seed, notify, _DryRun)
     session.printer = session.printer._replace(write=notify)  # Like a note, a print is owed to every call.
@@ -182,7 +182,7 @@ def compile(
 
 
 class Compiled:
-    """Call it with the inputs. For a program that gives a tuple, `shape` and `dtype` are tuples too."""
+    """CachedProgram it with the inputs. For a program that gives a tuple, `shape` and `dtype` are tuples too."""
 
     def __init__(
         self, session: Session, source: str, declared: Mapping[str, Declared], *, is_called_again: bool = False

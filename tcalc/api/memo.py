@@ -21,9 +21,9 @@ from tcalc.storage import ArrayStore, SparseArray, Store
 
 Signature = tuple[tuple[Any, ...], ...]
 """For each input: its name, its kind, and all that a program may depend on without reading it."""
-Call = Callable[..., Any]
+CachedProgram = Callable[..., Any]
 """From the arrays of the inputs to the results, or to None if it is for other lengths."""
-Prepare = Callable[[Notify], tuple[Call, int] | None]
+Prepare = Callable[[Notify], tuple[CachedProgram, int] | None]
 """Gives a program and the bytes of its results, if the signature is all that it depends on."""
 
 _MOST_PROGRAMS, _MOST_SIGNATURES, _MOST_VARIANTS = 16, 256, 6
@@ -74,12 +74,12 @@ def values_of(signature: Signature, stores: Iterable[Store]) -> Iterator[tuple[s
 
 @dataclass
 class _Entry:
-    call: Call
+    call: CachedProgram
     nbytes: int
     last_used: int
 
 
-def _either(first: Call, second: Call, tensors: list[Any]) -> Any:
+def _either(first: CachedProgram, second: CachedProgram, tensors: list[Any]) -> Any:
     return second(tensors) if (results := first(tensors)) is None else results
 
 
@@ -93,13 +93,13 @@ class Memo:
         """For each key that was seen."""
         self._programs: dict[Hashable, _Entry] = {}
 
-    def recall(self, key: Hashable) -> Call | None:
+    def recall(self, key: Hashable) -> CachedProgram | None:
         if (entry := self._programs.get(key)) is None:
             return None
         entry.last_used = next(self._clock)
         return entry.call
 
-    def learn(self, key: Hashable, prepare: Prepare) -> Call | None:
+    def learn(self, key: Hashable, prepare: Prepare) -> CachedProgram | None:
         """None if the program must be prepared with the values of its inputs."""
         with self._lock:
             if len(self._tries_left) > _MOST_SIGNATURES:

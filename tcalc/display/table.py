@@ -52,7 +52,7 @@ def write_table(
         if 0 in moved:
             page.line(row[0])
         own = kept if len(row) == len(titles) else [*kept[: len(row) - 1], 1]
-        write_row(page, row, own, [at for at, title in enumerate(titles) if title in right], "  " * (0 in moved))
+        write_row(page, row, own, [at for at, title in enumerate(titles) if title in right], "  " if 0 in moved else "")
         if row is not table[0] and len(row) == len(titles):
             rest = [at for at in moved if at and at not in shared and _is_notable(row[at])]
             _write_run(page, lead, [(titles[at], row[at]) for at in rest])

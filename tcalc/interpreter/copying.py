@@ -28,7 +28,7 @@ _FIELDS = (
 )
 
 
-def copied(root: Copied) -> tuple[Copied, list[Any]]:
+def deep_copied(root: Copied) -> tuple[Copied, list[Any]]:
     """The copy, and every scope, tensor and function in it. A chain of views can be too long for `deepcopy`."""
     twins: dict[int, Any] = {}
     containers: dict[int, Value] = {}

@@ -15,7 +15,7 @@ from tcalc.io.container import Container, listing
 from tcalc.io.narrow import NarrowStore
 from tcalc.io.paths import RAW_KEY, Location
 from tcalc.io.reading import files_behind, identified, keys_of
-from tcalc.io.registry import RAW, TABLE, Draft, Format, Kept, NewFile, Spec, Specs
+from tcalc.io.registry import RAW, TABLE, Draft, FileFormat, Kept, NewFile, Spec, Specs
 from tcalc.io.sliced import boxes_in
 from tcalc.storage import OpenFile, Store
 
@@ -23,7 +23,7 @@ _AT_ONCE = 1 << 22
 
 
 def old_contents(
-    path: str, known: Format, tensors: Specs, kept: Container | None, inputs: Collection[Location], *, merges: bool
+    path: str, known: FileFormat, tensors: Specs, kept: Container | None, inputs: Collection[Location], *, merges: bool
 ) -> OpenFile | None:
     """The existing file at `path`, if the new one has to start from it. `inputs` are all that was read."""
     if merges:
@@ -58,7 +58,7 @@ def old_contents(
     return None
 
 
-def _container_at(path: str, known: Format) -> OpenFile:
+def _container_at(path: str, known: FileFormat) -> OpenFile:
     try:
         file, found = identified(path)
         if found is not known:
@@ -72,7 +72,7 @@ def _container_at(path: str, known: Format) -> OpenFile:
 
 
 def draft_keeping(
-    known: Format, path: str, tensors: Specs, new_file: NewFile, old: OpenFile | None, kept: Container | None
+    known: FileFormat, path: str, tensors: Specs, new_file: NewFile, old: OpenFile | None, kept: Container | None
 ) -> Draft:
     """Starts from the `old` file, and adds the container that --keep names. Another format gives just its tensors."""
     files = [old] if old else []
@@ -94,7 +94,7 @@ def draft_keeping(
     return Draft({key: draft.stores[key] for key in tensors}, finish)
 
 
-def _source(kept: Container, key: str, known: Format) -> Store:
+def _source(kept: Container, key: str, known: FileFormat) -> Store:
     store = kept.get(key)
     if isinstance(store, Store) and (not store.stored_as or (isinstance(store, NarrowStore) and known.writes_narrow)):
         return store

@@ -15,7 +15,7 @@ from tcalc.io.container import Container, listing
 from tcalc.io.destination import Destination, writing
 from tcalc.io.journal import locked
 from tcalc.io.paths import Location, format_of
-from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, Format, Spec, Specs
+from tcalc.io.registry import NPY, TABLE, WRITTEN_SUFFIXES, FileFormat, Spec, Specs
 from tcalc.storage import OpenFile, SparseArray, Store
 
 # Items of a batch share their sessions, so those cannot carry this.
@@ -141,7 +141,7 @@ class Outputs:
             raise FileError(destination.label, "two outputs would be written to this one file")
         return destination
 
-    def _claim(self, path: str) -> tuple[Destination, Format]:
+    def _claim(self, path: str) -> tuple[Destination, FileFormat]:
         destination = self._destination(path)
         with writing(path):
             known = format_of(path) or (NPY if destination.is_stream else None)
@@ -159,7 +159,7 @@ class Outputs:
         return destination, known
 
     def _old_contents(
-        self, destination: Destination, known: Format, tensors: Specs, kept: Container | None, merges: bool
+        self, destination: Destination, known: FileFormat, tensors: Specs, kept: Container | None, merges: bool
     ) -> OpenFile | None:
         if merges:
             self._merged.add(destination)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from tcalc.errors import ShapeError
-from tcalc.io.registry import FORMATS, SUFFIXES, TABLE, ZARR, Format
+from tcalc.io.registry import FORMATS, SUFFIXES, TABLE, ZARR, FileFormat
 
 Location = tuple[str, str | None]
 """A path, and perhaps a key in that file."""
@@ -21,7 +21,7 @@ _END_OF_PATH = re.compile(rf"(?:\A-|\.zarr/[^:]*|{'|'.join(map(re.escape, SUFFIX
 _END_OF_OTHER_PATH = re.compile(rf"\A(.*(?=:{RAW_KEY.pattern}\Z)|[\w./~{{}}*+@-]+(?=:[^/\\])|[\w./~{{}}*+@-]+/\Z)")
 
 
-def format_of(path: str) -> Format | None:
+def format_of(path: str) -> FileFormat | None:
     lower = path.lower()
     known = next((known for known in FORMATS if lower.endswith(known.suffixes)), None)
     return known or (ZARR if ".zarr/" in lower else None)

@@ -13,7 +13,7 @@ from tcalc.float_formats import NARROW_FLOATS
 from tcalc.io.binary import open_input, read_bytes
 from tcalc.io.container import Container, Opened, from_file, listing
 from tcalc.io.paths import RAW_KEY, format_of, split_output
-from tcalc.io.registry import FORMATS, JSON, RAW, SHARDS, TABLE, Format
+from tcalc.io.registry import FORMATS, JSON, RAW, SHARDS, TABLE, FileFormat
 from tcalc.storage import OpenFile
 
 _MOST_RECENT = 4
@@ -88,7 +88,7 @@ def output_exists(output: str) -> bool:
     return False
 
 
-def identified(path: str) -> tuple[OpenFile, Format]:
+def identified(path: str) -> tuple[OpenFile, FileFormat]:
     file, known = _open_input(path)
     return file, known or _identify(file, path)
 
@@ -109,7 +109,7 @@ def _checkpoint_in(folder: str) -> str | None:
     return next(filter(os.path.isfile, (os.path.join(folder, name) for name in names)), None)
 
 
-def marker_in(folder: str) -> tuple[Format, str] | None:
+def marker_in(folder: str) -> tuple[FileFormat, str] | None:
     """If the folder is one container or tensor: its format, and the path of the file that stands for it."""
     if not os.path.isdir(folder):
         return None
@@ -124,7 +124,7 @@ def marker_in(folder: str) -> tuple[Format, str] | None:
     return None
 
 
-def _open_input(path: str) -> tuple[OpenFile, Format | None]:
+def _open_input(path: str) -> tuple[OpenFile, FileFormat | None]:
     if marked := marker_in(path):
         return OpenFile(marked[1], label=path), marked[0]
     return open_input(_checkpoint_in(path) or path), None
@@ -176,11 +176,11 @@ def _is_raw(file: OpenFile, path: str, key: str) -> bool:
     raise FileError(file.label, f"this is {found.description}, not raw bytes", hint=hint)
 
 
-def _by_content(head: bytes) -> Format | None:
+def _by_content(head: bytes) -> FileFormat | None:
     return next((known for known in FORMATS if re.match(known.signature, head, re.DOTALL)), None)
 
 
-def _identify(file: OpenFile, path: str) -> Format:
+def _identify(file: OpenFile, path: str) -> FileFormat:
     """The format that the content shows. A basic suffix must agree, and another decides if the content shows none."""
     if not file.size:
         raise FileError(file.label, "the file is empty")

@@ -62,7 +62,7 @@ class Codec(Protocol):
     def draft_sparse(self, path: str, array: SparseArray, new_file: NewFile) -> Draft: ...
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     module: str
     suffixes: tuple[str, ...]
     description: str
@@ -91,43 +91,45 @@ class Format(NamedTuple):
         return self in (NPY, NPZ, SAFETENSORS, TABLE)
 
 
-NPY = Format("npy", (".npy",), "an .npy file", rb"\x93NUMPY", writes="one")
-NPZ = Format("npz", (".npz",), "a zip archive, like an .npz", rb"PK\x03\x04|PK\x05\x06", True, "many")
-SAFETENSORS = Format("safetensors", (".safetensors",), "a .safetensors file", rb".{5}\0\0\0\s*\{", True, "many", True)
-TABLE = Format("table", (".csv", ".tsv", ".txt"), "text", rb"\xff\xfe|\xfe\xff|[^\0-\x08]+\Z", writes="one")
-RAW = Format("raw", (".bin",), "raw bytes", is_container=True, writes="one", writes_narrow=True)
-SHARDS = Format(
+NPY = FileFormat("npy", (".npy",), "an .npy file", rb"\x93NUMPY", writes="one")
+NPZ = FileFormat("npz", (".npz",), "a zip archive, like an .npz", rb"PK\x03\x04|PK\x05\x06", True, "many")
+SAFETENSORS = FileFormat(
+    "safetensors", (".safetensors",), "a .safetensors file", rb".{5}\0\0\0\s*\{", True, "many", True
+)
+TABLE = FileFormat("table", (".csv", ".tsv", ".txt"), "text", rb"\xff\xfe|\xfe\xff|[^\0-\x08]+\Z", writes="one")
+RAW = FileFormat("raw", (".bin",), "raw bytes", is_container=True, writes="one", writes_narrow=True)
+SHARDS = FileFormat(
     "shards",
     (".index.json",),
     "a sharded checkpoint",
     is_container=True,
     markers=("*.safetensors.index.json", "*.bin.index.json"),
 )
-JSON = Format("json", (".json", ".jsonl"), "JSON", is_container=True)
-ZARR = Format(
+JSON = FileFormat("json", (".json", ".jsonl"), "JSON", is_container=True)
+ZARR = FileFormat(
     "zarr", (".zarr",), "Zarr", is_container=True, library="zarr", markers=("zarr.json", ".zarray", ".zgroup")
 )
-HDF5 = Format("hdf5", (".h5", ".hdf5"), "an HDF5 file", rb"\x89HDF\r\n", True, "many", library="h5py")
+HDF5 = FileFormat("hdf5", (".h5", ".hdf5"), "an HDF5 file", rb"\x89HDF\r\n", True, "many", library="h5py")
 _TORCH_ARCHIVE = rb"PK\x03\x04.{26}[^\0]*/(data\.pkl|data/\d+FB|code/__torch__)"
 _PYTORCH = _TORCH_ARCHIVE + rb"|\x80[\x02-\x05](\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
 _NIFTI = rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}n\+1\0|.{4}n\+2\0\r\n"
 FORMATS = (
     NPY,
-    Format("pytorch", (".pt", ".pth", ".ckpt"), "a PyTorch checkpoint", _PYTORCH, True),
+    FileFormat("pytorch", (".pt", ".pth", ".ckpt"), "a PyTorch checkpoint", _PYTORCH, True),
     NPZ,
     SAFETENSORS,
     SHARDS,
     JSON,
     RAW,
     ZARR,
-    Format("gguf", (".gguf",), "a GGUF file", rb"GGUF(.\0\0\0|\0\0\0.)", True, library="gguf"),
+    FileFormat("gguf", (".gguf",), "a GGUF file", rb"GGUF(.\0\0\0|\0\0\0.)", True, library="gguf"),
     HDF5,
-    Format("matlab", (".mat",), "a MATLAB file", rb"MATLAB \d\.\d MAT", True, library="scipy"),
-    Format("nifti", (".nii", ".nii.gz"), "a NIfTI file", _NIFTI, library="nibabel"),
-    Format("image", (".png",), "a PNG image", rb"\x89PNG\r\n", writes="one", library="pillow"),
-    Format("image", (".jpg", ".jpeg"), "a JPEG image", rb"\xff\xd8\xff", library="pillow"),
-    Format("tiff", (".tif", ".tiff"), "a TIFF image", rb"II[*+]\0|MM\0[*+]", True, "one", library="tifffile"),
-    Format("table", (".csv.gz", ".tsv.gz", ".txt.gz"), "a compressed table", writes="one"),
+    FileFormat("matlab", (".mat",), "a MATLAB file", rb"MATLAB \d\.\d MAT", True, library="scipy"),
+    FileFormat("nifti", (".nii", ".nii.gz"), "a NIfTI file", _NIFTI, library="nibabel"),
+    FileFormat("image", (".png",), "a PNG image", rb"\x89PNG\r\n", writes="one", library="pillow"),
+    FileFormat("image", (".jpg", ".jpeg"), "a JPEG image", rb"\xff\xd8\xff", library="pillow"),
+    FileFormat("tiff", (".tif", ".tiff"), "a TIFF image", rb"II[*+]\0|MM\0[*+]", True, "one", library="tifffile"),
+    FileFormat("table", (".csv.gz", ".tsv.gz", ".txt.gz"), "a compressed table", writes="one"),
     TABLE,
 )
 """The first whose signature matches is taken, so a .pt comes before other zip archives, and text last."""

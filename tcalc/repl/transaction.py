@@ -152,7 +152,7 @@ class Transaction:
     def show_value(self, name: str, value: Value) -> None:
         if isinstance(value, Node | Sparse | list | range):
             result = as_result(value)
-            self.say(view := self.view(self.session, name, result, "bare" * is_bare_tensor(result)))
+            self.say(view := self.view(self.session, name, result, "bare" if is_bare_tensor(result) else ""))
             if view.has_nan:
                 self.blame(self.session, {name or "out": result})
         elif isinstance(value, io.Container) or (isinstance(value, dict) and _holds_tensors(value)):

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from tcalc.api.checking.runs import UPSTREAM_SEED
-from tcalc.api.pytorch.places import described
+from tcalc.api.pytorch.origins import described
 from tcalc.api.pytorch.tape import (
     Entry,
     Slot,
@@ -48,7 +48,7 @@ _CHOOSING = ("sort", "argsort", "msort", "topk", "kthvalue", "median.dim")
 SIGNED = ("eig", "svd", "qr")
 """The signs of their vectors are a choice too."""
 _FAILURES = (RuntimeError, ValueError, IndexError, TypeError)
-Run = Callable[[Mapping[str, Any]], list[Any]]
+Runner = Callable[[Mapping[str, Any]], list[Any]]
 
 
 def distrusted(translation: Translation, traced: Traced, *, backward: bool, free: tuple[str, ...] = ()) -> set[int]:
@@ -115,7 +115,7 @@ def _agrees_alone(entry: Entry, arguments: dict[str, Any], session: Session, *, 
     return all(_agrees(translation, group, _CLOSE) is not False for group in groups)
 
 
-def _outcome(run: Run, tape: Tape, wanted: Sequence[str], leaves: Mapping[str, Any]) -> list[Any]:
+def _outcome(run: Runner, tape: Tape, wanted: Sequence[str], leaves: Mapping[str, Any]) -> list[Any]:
     """The results, and then the gradients of their weighted sum."""
     with torch.enable_grad():
         results = run(tape.spare(leaves))

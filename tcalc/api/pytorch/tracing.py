@@ -25,7 +25,7 @@ from tcalc.api.devices import is_instance
 from tcalc.api.parameters import parameter_names
 from tcalc.api.pytorch.listing import Names
 from tcalc.api.pytorch.moments import Moment
-from tcalc.api.pytorch.places import Places, described
+from tcalc.api.pytorch.origins import Origins, described
 from tcalc.api.pytorch.tape import (
     Entry,
     Slot,
@@ -113,7 +113,7 @@ def _trace(
     # Each argument becomes an object of its own, so that one tensor given twice is two variables.
     call = args, kwargs = tree_map_only(torch.Tensor, _twin, tree_map(as_torch, (tuple(inputs), dict(keywords))))
     module, arguments, paths = module_of(function), {}, {}
-    recorder = _Recorder(Places(_trace.__code__, module), has_autograd=has_autograd)
+    recorder = _Recorder(Origins(_trace.__code__, module), has_autograd=has_autograd)
     for name, given in (*zip(parameter_names(function, len(args)), args, strict=True), *kwargs.items()):
         for at, tensor in enumerate(_tensors_of(given)):
             wish = name if tensor is given else f"{name}_{at}"
@@ -212,9 +212,9 @@ class Mode(TorchDispatchMode):
 
 
 class _Recorder(Mode):
-    def __init__(self, places: Places, *, has_autograd: bool) -> None:
+    def __init__(self, origins: Origins, *, has_autograd: bool) -> None:
         super().__init__()
-        self.tape, self.places = Tape(), places
+        self.tape, self.origins = Tape(), origins
         self.notes: list[str] = []
         self.hidden_backward = ""
         self.caller = ""
@@ -256,7 +256,7 @@ class _Recorder(Mode):
 
     def note_reading(self, tensors: Sequence[Any]) -> None:
         if any(map(self.is_from_arguments, tensors)):
-            where = described(self.places.origin("item", 0))
+            where = described(self.origins.origin("item", 0))
             self.notes.append(f"the reference reads a tensor's value{where}, so the program holds for what it read")
 
     def restore(self) -> None:
@@ -293,7 +293,7 @@ class _Recorder(Mode):
         written = written_by(func, arguments)
         for tensor in written:
             self._before_write(tensor)
-        origin = self.places.origin(func.overloadpacket.__name__, len(self.tape.entries) + 1)
+        origin = self.origins.origin(func.overloadpacket.__name__, len(self.tape.entries) + 1)
         records = torch.is_grad_enabled()
         if self.records and _is_in_function():
             records, self.hidden_backward = True, "an autograd.Function"
@@ -391,7 +391,7 @@ class _Escapes(TorchFunctionMode):
         if problem:
             hint = "keep to PyTorch's operators, or give the reference as a tcalc program"
             raise TcalcError(
-                f"the reference {problem}{described(recorder.places.origin(name, 0))}, which cannot be traced",
+                f"the reference {problem}{described(recorder.origins.origin(name, 0))}, which cannot be traced",
                 hint=hint,
             )
         return func(*args, **(kwargs or {}))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from tcalc.diagnose.check.findings import Finding
-from tcalc.diagnose.check.formats import FORMATS, Format, format_held_by, format_of
+from tcalc.diagnose.check.formats import FORMATS, NumberFormat, format_held_by, format_of
 from tcalc.diagnose.diff.comparison import Comparison, Criteria, as_dense, compare, type_of
 from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.errors import plural
@@ -18,7 +18,9 @@ from tcalc.session import Session
 from tcalc.storage import Store
 
 
-def too_coarse(name: str, got: Stored, result: Node, inputs: Iterable[Node], compute: Format | None) -> Finding | None:
+def too_coarse(
+    name: str, got: Stored, result: Node, inputs: Iterable[Node], compute: NumberFormat | None
+) -> Finding | None:
     """The format of its result sets a kernel's tolerance, so the kernel must not be free to choose it."""
     if not isinstance(got, Store) or not (own := format_held_by(got)):
         return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, Format
+from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, NumberFormat
 from tcalc.diagnose.check.score import Score
 from tcalc.diagnose.check.trials import Trial
 from tcalc.diagnose.diff.comparison import Comparison
@@ -27,7 +27,7 @@ def hints_for_rounding(got: Store, comparison: Comparison, trial: Trial, threads
     return tuple(_bias(score, comparison))
 
 
-def _fits_in(got: Store, coarser: Format, threads: int) -> bool:
+def _fits_in(got: Store, coarser: NumberFormat, threads: int) -> bool:
     def is_finer(box: object, part: Array) -> bool:
         return bool((np.ldexp(np.frexp(magnitude(part.real))[0], coarser.digits) % 1).any())
 

@@ -11,10 +11,10 @@ import numpy as np
 from tcalc.diagnose.check.causes import hints_for_rounding
 from tcalc.diagnose.check.coverage import untested
 from tcalc.diagnose.check.findings import Finding
-from tcalc.diagnose.check.formats import Format, format_held_by, format_of
+from tcalc.diagnose.check.formats import NumberFormat, format_held_by, format_of
 from tcalc.diagnose.check.indices import with_ties_forgiven
 from tcalc.diagnose.check.models import Formats, Model
-from tcalc.diagnose.check.reference import Reference
+from tcalc.diagnose.check.reference import ExactRun
 from tcalc.diagnose.check.score import OUTLYING, Score, WithinRounding
 from tcalc.diagnose.check.shortcuts import STOCHASTIC, Allowance
 from tcalc.diagnose.check.simulation import RUNS
@@ -56,7 +56,7 @@ class Case(NamedTuple):
     result: Node
 
     @property
-    def stored(self) -> Format | None:
+    def stored(self) -> NumberFormat | None:
         return format_held_by(self.got)
 
 
@@ -77,7 +77,7 @@ class Checker:
         self._forward, self._trials = forward, Trials(self._session)
         self._has_fault = False
         self._untested: dict[tuple[Node, ...], tuple[Span, ...]] = {}
-        reference = Reference(first.got.dtype, saturates=saturates)
+        reference = ExactRun(first.got.dtype, saturates=saturates)
         values = self._session.stores(list(map(reference.of, results)))
         self._cases = [
             (case, Subject(case.result, reference, own, case.stored)) for case, own in zip(cases, values, strict=True)

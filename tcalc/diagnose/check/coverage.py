@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tcalc.diagnose.check.formats import FLOAT64
-from tcalc.diagnose.check.reference import Reference
+from tcalc.diagnose.check.reference import ExactRun
 from tcalc.diagnose.check.score import Score, WithinRounding
 from tcalc.diagnose.check.simulation import Simulation
 from tcalc.errors import Span
@@ -63,7 +63,7 @@ def blindness(
     return found, small
 
 
-def untested(session: Session, results: Sequence[Node], reference: Reference) -> list[Span]:
+def untested(session: Session, results: Sequence[Node], reference: ExactRun) -> list[Span]:
     """The calls of `relu` and its like that leave a branch untaken, over all the times that they run."""
     functions = {op.name for op in OPS.values() if getattr(op, "sides", None)}
     taken: dict[Span, list[Node]] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tcalc.diagnose.check.coverage import Blindness
-from tcalc.diagnose.check.formats import Format
+from tcalc.diagnose.check.formats import NumberFormat
 from tcalc.diagnose.check.score import Score
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.check.trials import Doubt
@@ -21,9 +21,9 @@ _COARSEST_ROUTINE = 1e-3
 class Finding(NamedTuple):
     comparison: Comparison
     verdict: str
-    stored: Format | None
+    stored: NumberFormat | None
     """The format of the kernel's output, or None if that is exact."""
-    compute: Format | None = None
+    compute: NumberFormat | None = None
     """That of the steps in the model that explains the error, or else in the last one tried."""
     score: Score | None = None
     doubt: Doubt | None = None

@@ -9,7 +9,7 @@ from tcalc.float_formats import FLOAT_FORMATS
 from tcalc.storage import Store
 
 
-class Format(NamedTuple):
+class NumberFormat(NamedTuple):
     name: str
     digits: int
     """The bits of the significand."""
@@ -24,7 +24,7 @@ class Format(NamedTuple):
         return 2.0 ** (1 - self.digits)
 
     @property
-    def wide(self) -> Format:
+    def wide(self) -> NumberFormat:
         """What sums and library functions work in."""
         return self if self.digits > FLOAT32.digits else FLOAT32
 
@@ -35,17 +35,18 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    name: Format(name, of.mantissa_bits + 1, 2.0**of.min_exponent, of.largest) for name, of in FLOAT_FORMATS.items()
+    name: NumberFormat(name, of.mantissa_bits + 1, 2.0**of.min_exponent, of.largest)
+    for name, of in FLOAT_FORMATS.items()
 }
 COMPUTE_FORMATS = {name: FORMATS[name] for name in ("float64", "float32", "tf32", "float16", "bfloat16")}
 FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16 = COMPUTE_FORMATS.values()
 
 
-def format_of(dtype: DType) -> Format:
+def format_of(dtype: DType) -> NumberFormat:
     """Of an inexact dtype, or of the parts of a complex one."""
     return FORMATS[dtype.real.name]
 
 
-def format_held_by(store: Store) -> Format | None:
+def format_held_by(store: Store) -> NumberFormat | None:
     """None if its numbers are exact."""
     return FORMATS.get(store.stored_as) or (format_of(store.dtype) if store.dtype.is_inexact else None)

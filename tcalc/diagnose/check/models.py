@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tcalc.diagnose.check.formats import FLOAT32, FLOAT64, TF32, Format, format_of
+from tcalc.diagnose.check.formats import FLOAT32, FLOAT64, TF32, NumberFormat, format_of
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import STORED
 from tcalc.ops.pointwise.casts import is_written_cast
@@ -13,16 +13,16 @@ from tcalc.ops.pointwise.elementwise import CAST
 
 
 class Model(NamedTuple):
-    compute: Format
-    wider: Mapping[object, Format]
+    compute: NumberFormat
+    wider: Mapping[object, NumberFormat]
     """The operations that round to a finer format, by `Node.operation`."""
-    factors: Format | None = None
+    factors: NumberFormat | None = None
     """What the factors of products are rounded to, on their way into a tensor core."""
     truncates: bool = False
     """Whether those are cut instead."""
     transforms: bool = False
     """Whether convolutions go through Winograd's or Fourier's transform."""
-    accumulator: Format | None = None
+    accumulator: NumberFormat | None = None
     """A half type that holds the running totals of sums."""
     promotes: bool = True
     """Whether the totals of 8-bit products move on to float32 now and then."""
@@ -35,11 +35,11 @@ class Model(NamedTuple):
     is_guarded: bool = False
     """Whether a function stays finite where its textbook formula does not, as softplus does in every library."""
 
-    def format_for(self, node: Node) -> Format:
+    def format_for(self, node: Node) -> NumberFormat:
         return self.wider.get(node.operation) or self.compute
 
     @property
-    def coarsest(self) -> Format:
+    def coarsest(self) -> NumberFormat:
         """What a report calls its steps."""
         return min(filter(None, (self.factors, self.compute)), key=_digits)
 
@@ -49,9 +49,9 @@ class Formats(NamedTuple):
 
     order: Sequence[Node]
     """The nodes behind them."""
-    result: Format | None
+    result: NumberFormat | None
     """Of their own dtype."""
-    stored: Format | None
+    stored: NumberFormat | None
     """Of the kernel's output, or None if that is exact."""
 
     @property
@@ -59,11 +59,11 @@ class Formats(NamedTuple):
         return [node for node in self.order if node.dtype.is_inexact and not (node.origin and node.origin.backward)]
 
     @property
-    def inputs(self) -> list[Format]:
+    def inputs(self) -> list[NumberFormat]:
         return [format_of(node.dtype) for node in self.forward if node.op is STORED and not node.dtype.bare]
 
     @property
-    def own(self) -> Format:
+    def own(self) -> NumberFormat:
         """That of a kernel that rounds every step."""
         stored = self.stored
         if stored and stored.digits >= 8:
@@ -71,16 +71,16 @@ class Formats(NamedTuple):
         return min(self.inputs, key=_digits, default=FLOAT32 if stored else FLOAT64)
 
     @property
-    def fused(self) -> Format:
+    def fused(self) -> NumberFormat:
         """That of a kernel that rounds only its result."""
         return self.own.wide if self.own is self.stored or not self.stored else FLOAT32
 
 
-def models_for(formats: Formats, compute: Format | None) -> list[Model]:
+def models_for(formats: Formats, compute: NumberFormat | None) -> list[Model]:
     """From the tightest to the loosest. By default a kernel may be as coarse as its inputs and its reference."""
     forward, own, fused = formats.forward, formats.own, formats.fused
 
-    def stepwise(steps: Format) -> Model:
+    def stepwise(steps: NumberFormat) -> Model:
         return Model(steps, _after_widening(forward, steps))
 
     written = _as_written(forward, fused)
@@ -105,11 +105,11 @@ def models_for(formats: Formats, compute: Format | None) -> list[Model]:
     return found
 
 
-def _digits(each: Format) -> int:
+def _digits(each: NumberFormat) -> int:
     return each.digits
 
 
-def _as_written(forward: list[Node], fused: Format) -> Model | None:
+def _as_written(forward: list[Node], fused: NumberFormat) -> Model | None:
     """Each operation in the dtype that the program gives it, where some are narrower than the fused kernel's."""
     made = [node for node in forward if node.args and not node.dtype.bare and not is_written_cast(node)]
     # An operation on a half type is a step in float32 and a cast back.
@@ -128,9 +128,9 @@ def _is_step(node: Node) -> bool:
     return bool(node.args) and not moves and not node.dtype.bare
 
 
-def _after_widening(forward: list[Node], compute: Format) -> dict[object, Format]:
+def _after_widening(forward: list[Node], compute: NumberFormat) -> dict[object, NumberFormat]:
     """What is computed from a cast to a finer format stays that wide, up to the next cast."""
-    widths: dict[Node, Format | None] = {}
+    widths: dict[Node, NumberFormat | None] = {}
     for node in forward:
         if node.op is CAST and is_written_cast(node):
             own, source = format_of(node.dtype), node.args[0].dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tcalc.diagnose.check.formats import Format
+from tcalc.diagnose.check.formats import NumberFormat
 from tcalc.diagnose.check.hardware import TensorCore
 from tcalc.dtypes import FLOAT64
 from tcalc.graph.kinds import MATRICES, Product, Reduction
@@ -35,9 +35,9 @@ class Noise:
 
     def __init__(self, stretch: Node, coarseness: float = 1) -> None:
         self.stretch, self.coarseness = stretch, coarseness
-        self._least: dict[Format, Node] = {}
+        self._least: dict[NumberFormat, Node] = {}
 
-    def rounded(self, x: Node, to: Format, *, times: float = 1, floor: Node | None = None) -> Node:
+    def rounded(self, x: Node, to: NumberFormat, *, times: float = 1, floor: Node | None = None) -> Node:
         """With a `floor`, the error is at least that of rounding a number of that size."""
         # The reference's own error is no smaller than a float64 kernel's, so that is simulated two bits coarser.
         gain = max(2.0 ** (53 - to.digits), 4.0) * times * self.coarseness
@@ -48,14 +48,20 @@ class Noise:
         least = abs_(x) + least
         return complex_(*(dither(part, least, self.stretch, gain) for part in (real(x), imag(x))))
 
-    def perturbed(self, x: Node, size: Node, to: Format) -> Node:
+    def perturbed(self, x: Node, size: Node, to: NumberFormat) -> Node:
         """x plus the rounding error of another number, which has that size. So exact values and zeros move too."""
         size = where(size < math.inf, size, 0)
         shift = size * (0.1 + 0.1j if x.dtype.kind == "c" else 0.1)
         return self.rounded(x + shift, to, floor=size) - shift
 
     def summed(
-        self, node: Node, apply: Apply, args: Sequence[Node], to: Format, wide: Format, core: TensorCore | None = None
+        self,
+        node: Node,
+        apply: Apply,
+        args: Sequence[Node],
+        to: NumberFormat,
+        wide: NumberFormat,
+        core: TensorCore | None = None,
     ) -> Node:
         """A sum or a matrix product, added term by term in the `wide` format, which is the worst usual order."""
         op, total, terms = node.op, apply(args), args[0]
@@ -94,7 +100,7 @@ class Noise:
         is_count = equal(rint(squares), squares) & (squares < 2.0**24) & equal(rint(own), own)
         return self.rounded(self.perturbed(total, where(is_count, 0, sqrt(variance)), wide), to)
 
-    def called(self, node: Node, apply: Apply, args: Sequence[Node], to: Format) -> Node:
+    def called(self, node: Node, apply: Apply, args: Sequence[Node], to: NumberFormat) -> Node:
         """A routine whose steps are not in the graph. A backward stable one is exact for operands a little off."""
         op, wide = node.op, to.wide
         if op.scans or isinstance(op, Reduction):
@@ -110,7 +116,7 @@ class Noise:
             size = rms(result, axis) * math.sqrt(4 + math.log2(max(arg.size for arg in args)))
         return self.rounded(self.perturbed(result, size, wide), to)
 
-    def _shaken(self, x: Node, size: Node, to: Format) -> Node:
+    def _shaken(self, x: Node, size: Node, to: NumberFormat) -> Node:
         """Zeros are structure, as in a triangular matrix."""
         return self.perturbed(x, where(equal(x, 0), 0, cast(size, FLOAT64)), to) if x.dtype.is_inexact else x
 

@@ -13,7 +13,7 @@ from tcalc.ops.rebuild import double
 from tcalc.ops.representation.narrow_floats import NARROW
 
 
-class Reference:
+class ExactRun:
     def __init__(self, got: DType, *, saturates: bool = False) -> None:
         """With `saturates`, an 8-bit float that overflows takes its largest value, as in PyTorch."""
         self._width, self._saturates = got.itemsize, saturates

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tcalc.diagnose.check.formats import BFLOAT16, COMPUTE_FORMATS, FLOAT16, FLOAT32, TF32, Format
+from tcalc.diagnose.check.formats import BFLOAT16, COMPUTE_FORMATS, FLOAT16, FLOAT32, TF32, NumberFormat
 from tcalc.diagnose.check.models import Formats, Model, models_for
 from tcalc.errors import TcalcError
 from tcalc.graph.kinds import ELEMENTS, Composite, Product
@@ -70,7 +70,7 @@ SHORTCUTS = {
 class Allowance(NamedTuple):
     """What a kernel may do beyond the defaults."""
 
-    compute: Format | None = None
+    compute: NumberFormat | None = None
     allow: tuple[str, ...] = ()
 
     @classmethod

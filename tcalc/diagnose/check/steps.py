@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, TF32, Format, format_of
+from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, TF32, NumberFormat, format_of
 from tcalc.diagnose.check.hardware import (
     APPROXIMATE,
     FAST_BYTE_CORE,
@@ -20,7 +20,7 @@ from tcalc.diagnose.check.hardware import (
 )
 from tcalc.diagnose.check.models import Model
 from tcalc.diagnose.check.noise import Noise, rms
-from tcalc.diagnose.check.reference import Reference
+from tcalc.diagnose.check.reference import ExactRun
 from tcalc.dtypes import BOOL, numeric
 from tcalc.engine.plan.lower import lower
 from tcalc.graph.kinds import ELEMENTS, Call, Composite, Product, Reduction, View
@@ -47,7 +47,7 @@ class Steps:
     """`values` has each node as it is simulated. With `breaks_ties`, each exact tie or kink falls to a random side."""
 
     def __init__(
-        self, results: Sequence[Node], reference: Reference, model: Model, noise: Noise, *, breaks_ties: bool
+        self, results: Sequence[Node], reference: ExactRun, model: Model, noise: Noise, *, breaks_ties: bool
     ) -> None:
         self._reference, self._model, self._noise = reference, model, noise
         written = ancestry(results)
@@ -60,9 +60,9 @@ class Steps:
         self.cuts_bytes = False
         """Whether there are 8-bit products, whose error dwarfs that of wide steps."""
         self._formulas: dict[Node, Node | None] = {}
-        self._held: dict[Node, Format] = {}
+        self._held: dict[Node, NumberFormat] = {}
         """The format that a value fits, where that is coarser than float64."""
-        self._loaded: dict[tuple[Node, Format], Node] = {}
+        self._loaded: dict[tuple[Node, NumberFormat], Node] = {}
         self._whole: set[Node] = set()
         self._literal: set[Node] = set()
         """What is computed from no input, such as a mask or a table of angles."""
@@ -161,14 +161,14 @@ class Steps:
         if is_whole or not node.dtype.is_inexact or node.dtype.is_bare_int:
             self._whole.add(node)
 
-    def _format_for(self, node: Node) -> Format | None:
+    def _format_for(self, node: Node) -> NumberFormat | None:
         """Positions are counted in integers, and tables of constants are made beforehand in a wide format."""
         to = self._model.format_for(node)
         if self._whole.issuperset(node.args) and node in self._whole:
             return None if all(arg.dtype.real.itemsize == 8 or arg.dtype.kind == "b" for arg in node.args) else to.wide
         return to.wide if node in self._literal else to
 
-    def _load(self, node: Node, to: Format | None) -> Node:
+    def _load(self, node: Node, to: NumberFormat | None) -> Node:
         """An operand as a step in that format gets it."""
         value = self.values[node]
         if not to or not node.dtype.is_inexact or _fits(self._held.get(node, FLOAT64), to):
@@ -180,7 +180,7 @@ class Steps:
             self._loaded[node, to] = value if stays else self._noise.rounded(value, to)
         return self._loaded[node, to]
 
-    def _cast(self, node: Node, to: Format | None) -> Node:
+    def _cast(self, node: Node, to: NumberFormat | None) -> Node:
         """The casts between half types and float32 that each operation makes are no part of the formula."""
         (source,), own = node.args, format_of(node.dtype)
         value, held = self._again(node, [self.values[source]]), self._held.get(source, FLOAT64)
@@ -191,7 +191,7 @@ class Steps:
         self._held[node] = held
         return value
 
-    def _step(self, node: Node, args: list[Node], to: Format) -> Node:
+    def _step(self, node: Node, args: list[Node], to: NumberFormat) -> Node:
         op, noise = node.op, self._noise
 
         def apply(operands: Sequence[Node]) -> Node:
@@ -231,13 +231,13 @@ class Steps:
         value = noise.rounded(apply(args), to, times=_LIBRARY_ERROR if is_library else 1)
         return self._approximated(node, args, value) if model.approximates else value
 
-    def _factor(self, node: Node, to: Format) -> Node:
+    def _factor(self, node: Node, to: NumberFormat) -> Node:
         value = self._load(node, to)
         return (
             value * (1 - TRUNCATION * to.epsilon) if self._model.truncates and value is not self.values[node] else value
         )
 
-    def _tensor_core(self, product: Node, to: Format) -> TensorCore | None:
+    def _tensor_core(self, product: Node, to: NumberFormat) -> TensorCore | None:
         if product.dtype.kind != "f" or to.digits > FLOAT32.digits:
             return None
         if self._bytes.issuperset(product.args):
@@ -267,10 +267,10 @@ class Steps:
         return value + (abs_(_finite(value)) + 1e-100) * (places - floor(places) - 0.5) * 2e-14
 
 
-_SMALL_INTEGERS = Format("int8", 8, 1.0, 255.0)
+_SMALL_INTEGERS = NumberFormat("int8", 8, 1.0, 255.0)
 
 
-def _fits(held: Format, to: Format) -> bool:
+def _fits(held: NumberFormat, to: NumberFormat) -> bool:
     return held.digits <= to.digits and held.largest <= to.largest
 
 

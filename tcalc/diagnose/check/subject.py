@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from tcalc.diagnose.check.formats import Format
-from tcalc.diagnose.check.reference import Reference
+from tcalc.diagnose.check.formats import NumberFormat
+from tcalc.diagnose.check.reference import ExactRun
 from tcalc.diagnose.diff.distance import magnitude, root_mean_square
 from tcalc.diagnose.diff.typical import is_ordinary
 from tcalc.diagnose.scan import sample
@@ -24,7 +24,7 @@ _SAMPLE = 4096
 
 
 class Subject:
-    def __init__(self, result: Node, reference: Reference, values: Store, stored: Format | None) -> None:
+    def __init__(self, result: Node, reference: ExactRun, values: Store, stored: NumberFormat | None) -> None:
         """`stored` is the format of the kernel's output, or None if that is exact."""
         self.result, self.reference, self.values, self.stored = result, reference, values, stored
         sizes = magnitude(sample(values, _SAMPLE))

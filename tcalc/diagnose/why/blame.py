@@ -29,7 +29,7 @@ from tcalc.ops.variables import VARIABLE
 from tcalc.session import Result, Session
 
 
-class Operand(NamedTuple):
+class BlamedOperand(NamedTuple):
     label: str
     values: tuple[Array, ...]
     """The element, or the least and the greatest of the elements that went into the result."""
@@ -41,7 +41,7 @@ class Culprit(NamedTuple):
     origin: Origin | None
     held_by: str | None
     """For a value that no operation made, the name of its input; empty if that has none."""
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[BlamedOperand, ...] = ()
     too_large: tuple[Array, DType] | None = None
     """A finite result, and the dtype that could not hold it."""
     is_sparse: bool = False
@@ -170,7 +170,7 @@ class _Search:
         wanted = [_part(node, index), _part(uncast, index), *(part for _, parts in labelled for part in parts)]
         value, wide, *rest = self.session.arrays(wanted)
         values = iter(rest)
-        operands = tuple(Operand(label, tuple(next(values) for _ in parts)) for label, parts in labelled)
+        operands = tuple(BlamedOperand(label, tuple(next(values) for _ in parts)) for label, parts in labelled)
         too_large = (wide, node.dtype) if node.op is CAST and node.dtype.is_inexact else None
         return Culprit(value, self._as_written(node, index), node.origin, None, operands, too_large)
 

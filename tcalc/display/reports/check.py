@@ -204,7 +204,8 @@ def _advice(finding: Finding) -> Facts:
     return [
         (
             "try",
-            "a float32 build of the kernel, " * bool(is_half) + "inputs of another scale, or checking an earlier step",
+            ("a float32 build of the kernel, " if is_half else "")
+            + "inputs of another scale, or checking an earlier step",
         )
     ]
 

@@ -142,7 +142,10 @@ def _rows(page: Page, found: Diff) -> Iterator[list[Words]]:
         errors, failed = [r.rel_l2 for r in run if r.rel_l2 is not None], sum(r.status != "ok" for r in run)
         status = "missing" if all(r.status == "missing" for r in run) else f"{failed:,} differ" if failed else "ok"
         cells = [f"... {len(run):,} more", status]
-        cells += ["<= " * any(errors) + page.number(max(errors), 2) if errors else "", *[""] * (len(_TITLES) - 3)]
+        cells += [
+            ("<= " if any(errors) else "") + page.number(max(errors), 2) if errors else "",
+            *[""] * (len(_TITLES) - 3),
+        ]
         yield [(cell, "faint") for cell in cells]
 
 

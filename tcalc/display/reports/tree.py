@@ -74,7 +74,7 @@ def write_tree(page: Page, title: str, leaves: Mapping[str, Leaf], remark: str =
     values, nbytes = _values_in(root), sum(leaf.nbytes for leaf in leaves.values())
     totals = f"{len(leaves):,} {plural('column' if is_table else 'tensor', len(leaves))}{remark}"
     size = byte_size(nbytes) + (" once unpacked" if any(leaf.is_packed for leaf in leaves.values()) else "")
-    page.line((title, "name"), "  " * bool(title), (f"{totals}, {values:,} values, {size}", "faint"))
+    page.line((title, "name"), "  " if title else "", (f"{totals}, {values:,} values, {size}", "faint"))
     if leaves:
         rows = list(_rows(root, ("├─ ", "└─ ", "│  ") if page.pretty else ("|- ", "`- ", "|  ")))
         write_table(page, ("  key", "dtype", "shape", "values"), rows, right=("values",), droppable=(3,))

@@ -67,7 +67,7 @@ class Budget:
     def looping(self, length: int) -> Iterator[None]:
         """Refuses at once a loop that, with those around it, is too long."""
         if (passes := math.prod(self._lengths, start=length)) > MAX_PASSES:
-            around = " with the loops around it" * bool(self._lengths)
+            around = " with the loops around it" if self._lengths else ""
             message = f"this loop would run {passes:,} times{around}, and the limit is {MAX_PASSES:,}"
             raise LimitError(message, hint=_REMEDY)
         self._lengths.append(length)

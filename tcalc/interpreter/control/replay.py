@@ -19,7 +19,7 @@ from tcalc.interpreter.control.limits import MAX_NODES
 from tcalc.interpreter.control.recorder import Recorder, untraceable
 from tcalc.interpreter.control.snapshots import snapshot
 from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
-from tcalc.interpreter.copying import copied
+from tcalc.interpreter.copying import deep_copied
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.scope import Hidden, Scope, as_variable
 from tcalc.interpreter.sequences import limited
@@ -84,7 +84,7 @@ class _Trace:
         self._carried = self._stand_ins({node: run.host.known[node].load() for node in nodes_in(state)}, None)
         self._counter = stored(ArrayStore(np.array(passes.numbers[0], float)), BARE_INT)
         count, placeholders = variable(self._counter, target), [each.placeholder for each in self._carried]
-        scope, made = copied(frame.scope)
+        scope, made = deep_copied(frame.scope)
         self._put(scope, {each.now: each.placeholder for each in self._carried})
         for name in changed:
             if name in self._logs:

@@ -115,7 +115,7 @@ def search(
 ) -> tuple[Minimum, str]:
     """The best point, and why it may be no minimum."""
     if x0.dtype.kind == "c" or not x0.size:
-        hint = "give the real and imaginary parts as elements of their own" * (x0.dtype.kind == "c")
+        hint = "give the real and imaginary parts as elements of their own" if x0.dtype.kind == "c" else ""
         raise DTypeError(f"minimize starts from real numbers, not {describe(x0)}", operands=[1], hint=hint)
     objective, limits = _Objective(context, f, x0, args), _limits(context, bounds, x0.size)
     objective.evaluate(np.clip(objective.x, *limits.T))

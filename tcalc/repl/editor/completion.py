@@ -112,7 +112,7 @@ def _paths(typed: str, suffixes: tuple[str, ...]) -> Choices:
     folder, start = os.path.split(path)
     try:
         with os.scandir(io.at_home(os.path.join(folder, "")) or ".") as entries:
-            found = [entry.name + "/" * entry.is_dir() for entry in entries if start or entry.name[0] != "."]
+            found = [entry.name + ("/" if entry.is_dir() else "") for entry in entries if start or entry.name[0] != "."]
     except (OSError, ValueError):
         found = []
     return _starting(start, _sorted(name for name in found if name.lower().endswith(("/", *suffixes))))

@@ -145,5 +145,5 @@ def _signature(lead: list[Token], inside: list[Token], session: Session) -> Piec
         current = next((at for at, text in enumerate(parameters) if text.partition("=")[0] == argument[0]), -1)
     pieces = [("function", name), ("", "(")]
     for at, parameter in enumerate(parameters):
-        pieces += [("", ", " * bool(at)), ("current" if at == current else "", parameter)]
+        pieces += [("", ", " if at else ""), ("current" if at == current else "", parameter)]
     return [*pieces, ("", ")"), ("faint", f"  {summary}")]

@@ -21,7 +21,7 @@ _LIBRARIES = tuple(
 )
 
 
-class Places:
+class Origins:
     def __init__(self, outermost: CodeType, model: Any) -> None:
         """Frames from `outermost` on are not the reference's."""
         self._outermost = outermost
