@@ -169,3 +169,7 @@ def test_every_call_gives_the_same_bits_on_any_number_of_threads(source):
         calls = [tcalc.evaluate(source, {"x": layout}, threads=n, seed=0) for n in (1, 1, 1, 2, 2)]
         assert len({b"".join(part.tobytes() for part in results) for results in calls}) == 1
         assert not any(np.shares_memory(a, b) for a in calls[1] for b in (*calls[2], layout))
+
+
+def test_the_singular_values_of_a_small_diagonal_matrix_are_exact():
+    assert evaluate("svd([[0, 2], [3, 0]])[1]").tolist() == [3, 2]

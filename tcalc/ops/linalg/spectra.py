@@ -36,6 +36,7 @@ from tcalc.ops.shape.views import BROADCAST, concatenate, take_range
 # The forms of the decomposition. Signs are arbitrary, so values and vectors that belong together name the same one.
 _HERMITIAN, _THIN, _FULL = "hermitian", "thin", "full"
 _ROUNDING = 256 * sys.float_info.epsilon
+_SMALL_ORDER = 16
 
 
 class Eigensystem(NamedTuple):
@@ -60,7 +61,12 @@ def _find_values(xp: Library, a: Any, form: str) -> Any:
     return iterating(xp, xp.linalg.eigvalsh if form == _HERMITIAN else lambda a: xp.linalg.svd(a, compute_uv=False), a)
 
 
-_DECOMPOSE = MatrixCall("decompose", compute=_decompose, alone={0: _find_values})
+def _values_alone(xp: Library, a: Any, form: str) -> Any:
+    """LAPACK's way without vectors rounds even the values of a diagonal matrix, and saves little on a small one."""
+    return _decompose(xp, a, form)[0] if max(a.shape[-2:]) <= _SMALL_ORDER else _find_values(xp, a, form)
+
+
+_DECOMPOSE = MatrixCall("decompose", compute=_decompose, alone={0: _values_alone})
 _FIND_VALUES = MatrixCall("find_values", compute=_find_values)
 
 
