@@ -165,3 +165,19 @@ def test_a_module_that_is_called_twice_is_named_once():
     assert tcalc.locate(port, reference, x).json["culprits"] == ["0"]
     with pytest.raises(TypeError, match="the reference must be a"):
         tcalc.locate(port, torch.tanh, x)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_child_that_works_in_place_on_both_sides(backward):
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            h = self[0](x)
+            return self[1](h.clone() if self.clones else h) + h
+
+    x, first = torch.randn(8, 16), Residual(nn.Linear(16, 16), nn.ReLU(inplace=True))
+    second = copy.deepcopy(first)
+    first.clones, second.clones = False, True
+    for port, reference in ((first, second), (second, first)):
+        assert tcalc.locate(port, copy.deepcopy(port), x, backward=backward)
+        assert tcalc.locate(port, reference, x, backward=backward).json["culprits"] == [""]
+        assert tcalc.locate(nn.Sequential(port), nn.Sequential(reference), x).json["culprits"] == ["0"]

@@ -44,9 +44,9 @@ class _Tree:
             self.judged[call] = Judged("inherited")
             return
         # Whether it does harm to overwrite an argument shows only when the child runs inside its parent.
-        self.judged[call] = found = self._alone(call, lambda child: not child.overwritten)
+        self.judged[call] = found = self._alone(call, lambda child: not (child.overwritten or child.is_in_place))
         suspects = list(self._overwriters(call))
-        stubbed = list(self._stubs(call, lambda child: True))
+        stubbed = list(self._stubs(call, lambda child: not child.is_in_place))
         if found.verdict == "wrong" and suspects and self._judge.judged(call, stubbed).verdict != "wrong":
             for suspect in suspects:
                 remark = f"it overwrites {self.judged[suspect].overwritten[0]}, which is read again later"

@@ -27,6 +27,8 @@ class Judged(NamedTuple):
     remark: str = ""
     overwritten: Sequence[str] = ()
     """The arguments that it changes, and its namesake does not."""
+    is_in_place: bool = False
+    """Whether its namesake changes an argument, which a stub would not do."""
 
 
 class ModuleJudge:
@@ -83,15 +85,16 @@ class ModuleJudge:
 
     def _judged(self, recorded: ModuleCall, replay: Replay, namesake: Side) -> Judged:
         got, expected = (replay.rehearsal(side, backward=self._test.backward) for side in (self._model, namesake))
-        if recorded.name and not _repeats(got, recorded):
+        if (recorded.name or replay.stubbed) and not _repeats(got, recorded):
             raise TcalcError("by itself, it does not give what it gave inside the model")
         plain = {text_of(path) for path in tensors_by_path(replay.arguments) if not is_in_cache(path)}
         overwritten = [name for name in got.written if name in plain and name not in expected.written]
+        passed = Judged("rounding", overwritten=overwritten, is_in_place=not plain.isdisjoint(expected.written))
         mine, theirs = got.written | got.results, expected.written | expected.results
         names = _compared({name: x for name, x in mine.items() if name not in overwritten}, theirs)
         is_identical = _agree(mine, theirs, names) and _agree(got.gradients, expected.gradients, expected.gradients)
         if not names or (is_identical and not self._is_strict):
-            return Judged("rounding", overwritten=overwritten)
+            return passed
         like = {name: (theirs | mine)[name] for name in names}
 
         def picked(tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,7 +113,7 @@ class ModuleJudge:
         with state_kept(*(side.root.get_submodule(recorded.name) for side in (self._model, self._reference))):
             verdicts = test._replace(scratch=list(replay.inputs)).verdicts(Call((), replay.inputs))
         verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
-        return Judged(verdict, verdicts._replace(findings=verdicts.failures), overwritten=overwritten)
+        return passed._replace(verdict=verdict, verdicts=verdicts._replace(findings=verdicts.failures))
 
     def _as(self, x: Any, like: Any) -> Any:
         """A result of the reference goes back to the model's dtype only if its inputs were widened from that."""

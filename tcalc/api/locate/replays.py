@@ -51,12 +51,12 @@ class Replay:
         self._ignored = ignored
         self._name, (args, kwargs) = recorded.name, recorded.call
         self._positional = parameter_names(model.get_submodule(recorded.name), len(args))
-        self._stubbed: dict[str, ModuleCall] = {}
+        self.stubbed: dict[str, ModuleCall] = {}
         counts: Counter[str] = Counter()
         for child in stubbed:
             counts[label := child.name.removeprefix(f"{recorded.name}.")] += 1
-            self._stubbed[label if counts[label] == 1 else f"{label}#{counts[label]}"] = child
-        outputs = {label: child.output for label, child in self._stubbed.items()}
+            self.stubbed[label if counts[label] == 1 else f"{label}#{counts[label]}"] = child
+        outputs = {label: child.output for label, child in self.stubbed.items()}
         self.arguments = dict(zip(self._positional, args, strict=True)) | kwargs
         self._given = self.arguments, outputs
         self.inputs: dict[str, Any] = {}
@@ -102,7 +102,7 @@ class Replay:
     @contextlib.contextmanager
     def _stubs(self, root: Any, outputs: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """Gives what the children are given."""
-        waiting, handed = dict(self._stubbed), {}
+        waiting, handed = dict(self.stubbed), {}
 
         def stub(name: str, /, *args: Any, **kwargs: Any) -> Any:
             label = next((label for label, child in waiting.items() if child.name == name), None)
