@@ -181,3 +181,27 @@ def test_a_child_that_works_in_place_on_both_sides(backward):
         assert tcalc.locate(port, copy.deepcopy(port), x, backward=backward)
         assert tcalc.locate(port, reference, x, backward=backward).json["culprits"] == [""]
         assert tcalc.locate(nn.Sequential(port), nn.Sequential(reference), x).json["culprits"] == ["0"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("mask", [torch.ones(8, 8).triu(1), None], ids=["inverted", "dropped"])
+def test_a_mask_is_excused_only_for_the_call_that_needs_none(mask, order):
+    causal, x = torch.ones(8, 8).tril(), torch.randn(8, 8)
+
+    class Masked(nn.Module):
+        default = 1
+
+        def forward(self, x, mask=None):
+            return x * (self.default if mask is None else mask)
+
+    class Pair(nn.Sequential):
+        masks = causal, causal
+
+        def forward(self, x):
+            return sum(self[at](x, mask=self.masks[at]) for at in (0, 1)[::order])
+
+    port, reference = Pair(Masked(), Masked()), Pair(Masked(), Masked())
+    port[0].default, port.masks = causal, (None, causal)
+    assert tcalc.locate(port, reference, x)
+    port.masks = None, mask
+    assert tcalc.locate(port, reference, x).verdict == "wrong"

@@ -36,6 +36,8 @@ class ModuleJudge:
         self._call, self._calls = call, calls
         self._conventions: set[str] = set()
         """Keywords that the two sides are seen to fill in different ways, to the same effect."""
+        self._excused: dict[ModuleCall, Collection[str]] = {}
+        """For each call, the keywords for which its namesake had its own tensors."""
         theirs = dict(test.reference.named_parameters(remove_duplicate=False))
         pairs = [(x, theirs[name]) for name, x in test.kernel.named_parameters() if name in theirs]
         devices = {mine.device: other.device for mine, other in pairs}
@@ -78,10 +80,12 @@ class ModuleJudge:
 
     def _attempt(self, recorded: ModuleCall, stubbed: Sequence[ModuleCall], keywords: Mapping[str, Any]) -> Judged:
         try:
-            replay = Replay(self._model.root, recorded, stubbed, self._conventions)
-            return self._judged(recorded, replay, self._reference._replace(keywords=keywords))
+            replay = Replay(self._model.root, recorded, stubbed, self._excused)
+            judged = self._judged(recorded, replay, self._reference._replace(keywords=keywords))
         except Exception as error:  # such as a namesake that takes other arguments
             return Judged("unjudged", remark=getattr(error, "message", "") or f"{type(error).__name__}: {error}")
+        self._excused[recorded] = keywords.keys()
+        return judged
 
     def _judged(self, recorded: ModuleCall, replay: Replay, namesake: Side) -> Judged:
         got, expected = (replay.rehearsal(side, backward=self._test.backward) for side in (self._model, namesake))

@@ -45,9 +45,13 @@ class Replay:
     """
 
     def __init__(
-        self, model: Any, recorded: ModuleCall, stubbed: Sequence[ModuleCall], ignored: Collection[str]
+        self,
+        model: Any,
+        recorded: ModuleCall,
+        stubbed: Sequence[ModuleCall],
+        ignored: Mapping[ModuleCall, Collection[str]],
     ) -> None:
-        """The children's keywords that are `ignored` are no results."""
+        """The keywords that are `ignored` for a child's call are no results."""
         self._ignored = ignored
         self._name, (args, kwargs) = recorded.name, recorded.call
         self._positional = parameter_names(model.get_submodule(recorded.name), len(args))
@@ -106,10 +110,10 @@ class Replay:
 
         def stub(name: str, /, *args: Any, **kwargs: Any) -> Any:
             label = next((label for label, child in waiting.items() if child.name == name), None)
-            if label is None or _settings(Call(args, kwargs)) != _settings(waiting.pop(label).call):
+            if label is None or _settings(Call(args, kwargs)) != _settings((child := waiting.pop(label)).call):
                 raise TcalcError(f"the two sides call {name} differently")
             for path, x in tensors_by_path(dict(enumerate(args)) | kwargs).items():
-                if not is_in_cache(path) and path[0] not in self._ignored:
+                if not is_in_cache(path) and path[0] not in self._ignored.get(child, ()):
                     handed[f"argument {text_of(path)} of {label}"] = x.clone()
             return outputs[label]
 
