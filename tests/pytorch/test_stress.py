@@ -234,3 +234,17 @@ def test_a_slow_kernel_is_spared_two_long_axes(monkeypatch):
     monkeypatch.setattr("tcalc.api.stress.trials.time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
     assert tcalc.stress(kernel, lambda x: x * 2, torch.randn(2, 4, 8), vary=["sizes"], cases=150)
     assert max(rows) < 2000
+
+
+def test_errors_that_cancel_only_across_unequal_values_are_not_put_down_to_ties():
+    def backward(dy, x):
+        y, dy = (x.float() * (x.min() <= 500)).softmax(-1), dy.float()
+        return (y * (dy - (dy * y).sum(-1, keepdim=True))).to(x.dtype)
+
+    def reference(x):
+        return x.softmax(-1)
+
+    x, options = randn(8, 16).half(), {"backward": True, "vary": ["values"], "cases": 22}
+    report = tcalc.stress(lambda x: with_backward(reference, backward, x), reference, x, **options)
+    assert "a common offset in x" in causes(report)
+    assert tcalc.stress(lambda x: x.max(-1).values, lambda x: x.amax(-1), x, **options)

@@ -7,7 +7,7 @@ algorithm lose more digits than those do. So a failure must also be one that a u
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from tcalc.api.checking.runs import Run
 from tcalc.api.stress import variations
 from tcalc.api.stress.cases import Case
+from tcalc.api.stress.example import identifier
 from tcalc.api.tensors import stored_of
 from tcalc.diagnose.check.checker import LARGEST_SHORTCUT
 from tcalc.diagnose.check.findings import Finding, Verdicts
@@ -36,7 +37,7 @@ def size_of(tensor: Any) -> float:
 
 class Setting(NamedTuple):
     case: Case
-    floats: Sequence[tuple[Any, Any]]
+    floats: Mapping[str, tuple[Any, Any]]
     """Each floating input in the example, and in the case."""
     usual: Mapping[str, float]
     """The size of each gradient in the example."""
@@ -62,12 +63,17 @@ def is_fault(setting: Setting, run: Run, own: Run, verdicts_where: Callable[[Any
 
 
 def _is_shared_among_ties(finding: Finding, got: Array, expected: Array, setting: Setting) -> bool:
-    """A gradient may go to one of many equal elements, or a part to each. Its total stays the same."""
-    if not (finding.stored and finding.score and "values" in setting.case.families):
+    """A gradient may go to one of many equal elements, or a part to each. Their total stays the same."""
+    pair = setting.floats.get(identifier(finding.comparison.name.removeprefix("grad_")))
+    if not (pair and finding.stored and finding.score and "values" in setting.case.families):
         return False
-    has_ties = any(np.unique(values := array_of(x)).size < 0.95 * values.size for _, x in setting.floats)
-    errors = widened(got) - expected
-    return has_ties and bool(abs(errors.sum()) < max(finding.stored.epsilon, 1e-5) * abs(errors).sum())
+    errors, epsilon = (widened(got) - expected).ravel(), max(finding.stored.epsilon, 1e-5)
+    groups = np.unique(array_of(pair[1]).ravel(), return_inverse=True)[1]
+    sizes = (magnitude(got) + magnitude(expected)).ravel()
+    rounding = 2 * epsilon * (np.bincount(groups, sizes) + sizes.max())
+    return bool(
+        abs(errors.sum()) < epsilon * abs(errors).sum() and (abs(np.bincount(groups, errors)) <= rounding).all()
+    )
 
 
 def _telling(got: Array, expected: Array) -> Array:
@@ -89,7 +95,7 @@ def is_clear(finding: Finding, case: Case) -> bool:
 def _is_visible(finding: Finding, size: float, setting: Setting) -> bool:
     if not (distance := finding.comparison.distance) or not (stored := finding.stored):
         return True
-    ratios = [size_of(new) / (size_of(old) or 1) or 1 for old, new in setting.floats]
+    ratios = [size_of(new) / (size_of(old) or 1) or 1 for old, new in setting.floats.values()]
     # What the last place of a product of two large inputs is worth, where that goes on into an exponential.
     sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(ratios)[-2:])
     share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity

@@ -153,7 +153,7 @@ class Trials:
         if not (own := judge.like(run)) or verdicts_on(own).failures:
             return Outcome("skipped")
         pairs = zip(self.example.inputs, tensors_of(call), strict=False)
-        setting = Setting(case, [(x.tensor, new) for x, new in pairs if x.kind == "float"], self._usual)
+        setting = Setting(case, {x.name: (x.tensor, new) for x, new in pairs if x.kind == "float"}, self._usual)
         counts = is_fault(setting, run, own, lambda masks: verdicts_on(run, masks) if masks else verdicts)
         return Outcome("failed" if counts else "skipped", verdicts)
 
