@@ -166,6 +166,22 @@ def test_a_gguf_tensor_is_allowed_the_error_of_its_type(kind):
     assert not tcalc.diff("m.gguf:w", weights)
 
 
+@pytest.mark.parametrize("kind", ["TQ1_0", "TQ2_0"])
+def test_zeros_are_not_within_the_error_of_a_ternary_type(kind):
+    gguf, weights = pytest.importorskip("gguf"), normal(8, 256)
+    writer, kind = gguf.GGUFWriter("m.gguf", "llama"), gguf.GGMLQuantizationType[kind]
+    for name, values in {"w": weights, "tails": weights**3, "zeros": weights * 0}.items():
+        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
+    for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
+        write()
+    writer.close()
+    assert (
+        tcalc.diff("m.gguf:w", weights) and tcalc.diff(weights, "m.gguf:w") and tcalc.diff("m.gguf:tails", weights**3)
+    )
+    assert not tcalc.diff("m.gguf:zeros", weights) and not tcalc.diff(weights * 0, "m.gguf:w")
+    assert not tcalc.diff("m.gguf:zeros", "m.gguf:w")
+
+
 def test_an_8_bit_float_is_allowed_half_its_last_place():
     x = normal(40, 40)
     narrow = x.astype(ml_dtypes.float8_e4m3fn)

@@ -132,7 +132,7 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     result = result._replace(tolerance=tolerance, distance=distance, stores=(got, ref) * criteria.keeps_stores)
     formats = tuple(side.stored_as for side in (got, ref) if step_of(side.stored_as))
     if formats and distance.max_abs and criteria[:3] == (None, None, None):
-        extra = allowed_error(session, formats, ref, distance.rms_error)
+        extra = allowed_error(session, formats, got, ref, distance.rms_error)
         return with_mismatches(
             session, result._replace(quantised=formats), got, _WithinTolerance(ref, tolerance, threads, extra)
         )
