@@ -45,3 +45,22 @@ tcalc.stress(lambda x: os.kill(os.getpid(), 9) if len(x) == 17 else x * 2, "x * 
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     (file,) = tmp_path.glob("tcalc-crash-*.py")
     assert done.returncode == -9 and "randn(17)" in file.read_text() and file.read_text() in done.stderr
+
+
+def test_a_kernel_that_gives_nothing_has_failed_and_not_refused():
+    report = tcalc.stress(lambda x: None if x.shape[-1] % 4 else x * 2, "x * 2", X, vary=["sizes"], cases=14)
+    assert report.json["findings"][0]["cause"] == "a last axis that is no multiple of 4" and not report.json["refused"]
+
+    def refuses(x):
+        if x.shape[-1] % 4:
+            raise tcalc.TcalcError("unsupported")
+        return x * 2
+
+    assert tcalc.stress(refuses, "x * 2", X, vary=["sizes"], cases=14)
+
+
+def test_families_that_can_vary_nothing_are_an_error():
+    mask = np.ones(X.shape, bool)
+    with pytest.raises(tcalc.TcalcError, match="no sizes to vary"):
+        tcalc.assert_correct(lambda x: x * 2, "x * 2", X, where=mask, stress=["sizes"])
+    assert tcalc.stress(lambda x: x * 2, "x * 2", X, where=mask, vary=["sizes", "values"], cases=5)

@@ -25,7 +25,7 @@ def stressed(
     test: Test, call: Call, fixed: Sequence[str], families: Collection[str] | None, count: int, seed: int
 ) -> tuple[StressReport, Verdicts]:
     """Also the verdicts on the example itself. Without `families`, all are varied."""
-    families = FAMILIES if families is None else families
+    named, families = families, FAMILIES if families is None else families
     if unknown := [name for name in families if name not in FAMILIES]:
         hint = suggest(str(unknown[0]), FAMILIES) or f"those are {', '.join(FAMILIES)}"
         raise TcalcError(f"stress cannot vary {unknown[0]!r}", hint=hint)
@@ -59,6 +59,12 @@ def stressed(
             _find_dimensions(trials)
         search = Search(trials, first)
         search.run(families, count, seed, lambda done: bar.update(done / count, done))
+        is_varied = any(case.steps or case.lengths != trials.example.case.lengths for case in search.seen)
+        if named and count > 1 and not (is_varied or search.findings):
+            hint = (
+                "a mask in where keeps the lengths of its axes" if test.where is not None and "sizes" in named else ""
+            )
+            raise TcalcError(f"stress finds no {' or '.join(named)} to vary in these inputs", hint=hint)
         return StressReport(trials, search), first.verdicts or Verdicts([])
 
 

@@ -21,7 +21,7 @@ _DELAY = 20_000_000
 """Cycles of a GPU, about 10 ms: longer than the host takes to launch a kernel's work."""
 
 
-def staged(kernel: Kernel, case: Case, other: Callable[[], Call]) -> Kernel:
+def staged(kernel: Kernel, case: Case, other: Callable[[], Call], on_return: Callable[[], None]) -> Kernel:
     """The kernel as the case calls it. `other` gives inputs of the same shapes, with other values."""
     layouts = [variation.arrange for variation in case.applied_to(variations.UPSTREAM) if variation.arrange]
     decoy = other() if case.has(variations.EARLIER_CALL) or case.has(variations.LATER_CALL) else None
@@ -38,6 +38,7 @@ def staged(kernel: Kernel, case: Case, other: Callable[[], Call]) -> Kernel:
             output = mapped(output, snapshot) if case.has(variations.OTHER_STREAM) else output
         if decoy and case.has(variations.LATER_CALL):
             _call_on_copies(kernel, decoy)
+        on_return()
         return mapped(output, lambda y: _with_upstream(y, layouts[0])) if layouts else output
 
     # A module's parameters are found through the function that is called.

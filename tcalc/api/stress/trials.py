@@ -118,15 +118,23 @@ class Trials:
             return Outcome("skipped", work=work)
         self.spent += work
         other = case._replace(seed=(case.seed or 0) + 1)
-        kernel = circumstances.staged(self.test.kernel, case, lambda: Recipe(self.example, other).call)
+        has_returned = False
+
+        def on_return() -> None:
+            nonlocal has_returned
+            has_returned = True
+
+        kernel = circumstances.staged(self.test.kernel, case, lambda: Recipe(self.example, other).call, on_return)
         upstream = 1.0 if variations.BROADCAST in case.applied_to(variations.UPSTREAM) else None
         outcomes: dict[bytes, Outcome] = {}
         for _ in range(_REPEATS if case.has(variations.REPEATED_CALLS) else 1):
-            started = time.perf_counter()
+            started, has_returned = time.perf_counter(), False
             try:
                 with circumstances.surroundings(self.test.kernel, case, call):
                     run = judge.run(kernel, self.test.where, backward=self._is_backward(case), upstream=upstream)
             except Exception as error:
+                if has_returned and isinstance(error, TcalcError):  # it gave something, but not the results
+                    return Outcome("failed", error=_first_line(error), work=work)
                 return Outcome("refused", error=_first_line(error), is_deliberate=_is_deliberate(error), work=work)
             seconds, digest = time.perf_counter() - started, digest_of(run)
             if digest not in outcomes:
