@@ -13,7 +13,7 @@ import torch
 from tcalc.api.checking.judge import Test
 from tcalc.api.checking.runs import Call
 from tcalc.api.locate.calls import ModuleCall, calls_of, is_same
-from tcalc.api.locate.replays import OUT, Rehearsal, Replay, Side, text_of
+from tcalc.api.locate.replays import OUT, IsolatedCall, Side, TorchRun, text_of
 from tcalc.api.locate.state import is_in_cache, rebuilt, state_kept, tensors_by_path
 from tcalc.diagnose.check.findings import VERDICTS, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
@@ -80,18 +80,18 @@ class ModuleJudge:
 
     def _attempt(self, recorded: ModuleCall, stubbed: Sequence[ModuleCall], keywords: Mapping[str, Any]) -> Judged:
         try:
-            replay = Replay(self._model.root, recorded, stubbed, self._excused)
-            judged = self._judged(recorded, replay, self._reference._replace(keywords=keywords))
+            isolated = IsolatedCall(self._model.root, recorded, stubbed, self._excused)
+            judged = self._judged(recorded, isolated, self._reference._replace(keywords=keywords))
         except Exception as error:  # such as a namesake that takes other arguments
             return Judged("unjudged", remark=getattr(error, "message", "") or f"{type(error).__name__}: {error}")
         self._excused[recorded] = keywords.keys()
         return judged
 
-    def _judged(self, recorded: ModuleCall, replay: Replay, namesake: Side) -> Judged:
-        got, expected = (replay.rehearsal(side, backward=self._test.backward) for side in (self._model, namesake))
-        if (recorded.name or replay.stubbed) and not _repeats(got, recorded):
+    def _judged(self, recorded: ModuleCall, isolated: IsolatedCall, namesake: Side) -> Judged:
+        got, expected = (isolated.torch_run(side, backward=self._test.backward) for side in (self._model, namesake))
+        if (recorded.name or isolated.stubbed) and not _repeats(got, recorded):
             raise TcalcError("by itself, it does not give what it gave inside the model")
-        plain = {text_of(path) for path in tensors_by_path(replay.arguments) if not is_in_cache(path)}
+        plain = {text_of(path) for path in tensors_by_path(isolated.arguments) if not is_in_cache(path)}
         overwritten = [name for name in got.written if name in plain and name not in expected.written]
         passed = Judged("rounding", overwritten=overwritten, is_in_place=not plain.isdisjoint(expected.written))
         mine, theirs = got.written | got.results, expected.written | expected.results
@@ -112,10 +112,10 @@ class ModuleJudge:
                 for name, x in picked(tensors).items()
             }
 
-        kernel, reference = replay.function(self._model, picked_from_model), replay.function(namesake, picked)
+        kernel, reference = isolated.function(self._model, picked_from_model), isolated.function(namesake, picked)
         test = self._test._replace(kernel=kernel, reference=reference, backward=bool(expected.gradients))
         with state_kept(*(side.root.get_submodule(recorded.name) for side in (self._model, self._reference))):
-            verdicts = test._replace(scratch=list(replay.inputs)).verdicts(Call((), replay.inputs))
+            verdicts = test._replace(scratch=list(isolated.inputs)).verdicts(Call((), isolated.inputs))
         verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
         return passed._replace(verdict=verdict, verdicts=verdicts._replace(findings=verdicts.failures))
 
@@ -128,7 +128,7 @@ def _kind(given: Any) -> object:
     return torch.is_tensor(given) and (given.ndim, given.is_floating_point())
 
 
-def _repeats(rehearsal: Rehearsal, recorded: ModuleCall) -> bool:
+def _repeats(torch_run: TorchRun, recorded: ModuleCall) -> bool:
     """It does not if it depends on state that its parent sets, on autocast, or on chance."""
 
     def is_near(new: Any, old: Any) -> bool:
@@ -138,7 +138,7 @@ def _repeats(rehearsal: Rehearsal, recorded: ModuleCall) -> bool:
         return bool((a - b).norm() <= 16 * torch.finfo(old.dtype).eps * b.norm())
 
     outputs = tensors_by_path(recorded.output).items()
-    pairs = [(rehearsal.results.get(text_of((OUT, *path))), x) for path, x in outputs if not is_in_cache(path)]
+    pairs = [(torch_run.results.get(text_of((OUT, *path))), x) for path, x in outputs if not is_in_cache(path)]
     return all(new is not None and is_near(new, old) for new, old in pairs)
 
 

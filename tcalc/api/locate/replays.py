@@ -29,7 +29,7 @@ class Side(NamedTuple):
     """In place of the model's."""
 
 
-class Rehearsal(NamedTuple):
+class TorchRun(NamedTuple):
     """A run in PyTorch alone, which shows what there is to compare."""
 
     results: dict[str, Any]
@@ -38,7 +38,7 @@ class Rehearsal(NamedTuple):
     gradients: dict[str, Any]
 
 
-class Replay:
+class IsolatedCall:
     """The `stubbed` children are not run: they give what they gave, and what they are given is a result.
 
     That leaves the module's own steps, with no rounding from below to hide a fault, and without the cost of the rest.
@@ -70,7 +70,7 @@ class Replay:
             self._name_at[path] = name = f"{name}_{len(self.inputs)}" if name in self.inputs else name
             self.inputs[name] = x.detach() if is_in_cache(path) else x
 
-    def rehearsal(self, side: Side, *, backward: bool) -> Rehearsal:
+    def torch_run(self, side: Side, *, backward: bool) -> TorchRun:
         module = side.root.get_submodule(self._name)
         inputs = {name: copy_of(x).requires_grad_(x.requires_grad) for name, x in self.inputs.items()}
         with state_kept(module), torch.set_grad_enabled(backward):
@@ -79,9 +79,9 @@ class Replay:
             written = {name: x for name, x in after.items() if name not in before or not is_same(x, before[name])}
             leaves = {name: x for name, x in (*inputs.items(), *module.named_parameters()) if x.requires_grad}
             if not (backward and leaves and (ends := [y for y in results.values() if y.requires_grad])):
-                return Rehearsal(results, written, {})
+                return TorchRun(results, written, {})
             found = torch.autograd.grad(ends, [*leaves.values()], list(map(torch.randn_like, ends)), allow_unused=True)
-        return Rehearsal(results, written, {name: x for name, x in zip(leaves, found, strict=True) if x is not None})
+        return TorchRun(results, written, {name: x for name, x in zip(leaves, found, strict=True) if x is not None})
 
     def function(self, side: Side, finish: Callable[[dict[str, Any]], Any]) -> Callable[..., Any]:
         """Of the `inputs`. `finish` gets the results, and the tensors among the arguments as they are afterwards."""

@@ -10,9 +10,9 @@ from tcalc.api.checking.judge import Judge, Test
 from tcalc.api.checking.runs import Call, random_state_kept, tensors_of
 from tcalc.api.stress import circumstances
 from tcalc.api.stress.cases import FAMILIES, Case
+from tcalc.api.stress.crash_reporter import crash_reporter
 from tcalc.api.stress.dimensions import Axis, dimensions_of
 from tcalc.api.stress.example import Example, Maker
-from tcalc.api.stress.last_words import last_words
 from tcalc.api.stress.report import StressReport
 from tcalc.api.stress.search import Search
 from tcalc.api.stress.trials import Outcome, Trials, digest_of
@@ -50,7 +50,7 @@ def stressed(
             status, verdicts, digest=digest_of(run), work=judge.work
         )
 
-    with Bar(items=count) as bar, last_words() as tell, random_state_kept():
+    with Bar(items=count) as bar, crash_reporter() as tell, random_state_kept():
         tell("# the example itself\n")
         trials, first = test.judging(begin, call)
         if "sizes" not in families:

@@ -47,25 +47,25 @@ class Cause(NamedTuple):
         return all(map(is_in, self.steps)) and all(rule.is_met(at, case) for at, rule in self.rules.items())
 
 
-def essence(trials: Trials, case: Case, home: Case) -> tuple[Case, Cause]:
-    """The case as near to `home` as it still fails, and how it then differs."""
-    while plainer := next((each for each in _plainer(case, home) if trials.fails(each)), None):
+def minimise(trials: Trials, case: Case, base_case: Case) -> tuple[Case, Cause]:
+    """The case as near to `base_case` as it still fails, and how it then differs."""
+    while plainer := next((each for each in _plainer(case, base_case) if trials.fails(each)), None):
         case = plainer
-    moved = [at for at, length in enumerate(home.lengths) if case.lengths[at] != length]
+    moved = [at for at, length in enumerate(base_case.lengths) if case.lengths[at] != length]
     # Beside a very long axis, another is short only to save work.
-    moved = [at for at in moved if trials.outcome(case.resized(at, home.lengths[at])).work <= trials.most_work]
-    return case, Cause(case.steps, {at: _rule(trials, case, at, home) for at in moved})
+    moved = [at for at in moved if trials.outcome(case.resized(at, base_case.lengths[at])).work <= trials.most_work]
+    return case, Cause(case.steps, {at: _rule(trials, case, at, base_case) for at in moved})
 
 
-def _plainer(case: Case, home: Case) -> Iterator[Case]:
+def _plainer(case: Case, base_case: Case) -> Iterator[Case]:
     for at, step in enumerate(case.steps):
         before, after = case.steps[:at], case.steps[at + 1 :]
         # A kernel that keeps state may fail from now on without the calls that brought that about.
         if step.variation not in variations.CALLS:
             yield case._replace(steps=before + after)
-    if case.lengths != home.lengths:
-        yield case._replace(lengths=home.lengths)
-    for at, length in enumerate(home.lengths):
+    if case.lengths != base_case.lengths:
+        yield case._replace(lengths=base_case.lengths)
+    for at, length in enumerate(base_case.lengths):
         if case.lengths[at] != length:
             yield case.resized(at, length)
     for at, step in enumerate(case.steps):
@@ -94,14 +94,14 @@ def smallest(trials: Trials, case: Case, cause: Cause, others: list[Cause]) -> C
     return case
 
 
-def _rule(trials: Trials, case: Case, at: int, home: Case) -> Rule:
+def _rule(trials: Trials, case: Case, at: int, base_case: Case) -> Rule:
     """The simplest that fits which lengths fail and which pass."""
     dimension, found = trials.example.dimensions[at], case.lengths[at]
     near = {found - 1, found + 1, 1 << found.bit_length(), (1 << found.bit_length()) // 2}
-    probes = sorted({*_PROBES, *near} - {0, found, home.lengths[at]}) if found else []
+    probes = sorted({*_PROBES, *near} - {0, found, base_case.lengths[at]}) if found else []
     statuses = {n: trials.outcome(case.resized(at, n)).status for n in probes}
     failing = sorted([found, *(n for n in probes if statuses[n] == "failed")])
-    passing = [home.lengths[at], *(n for n in probes if statuses[n] == "passed")]
+    passing = [base_case.lengths[at], *(n for n in probes if statuses[n] == "passed")]
     if not found:
         rule = Rule("empty", (0).__eq__)
     elif max(passing) < failing[0]:

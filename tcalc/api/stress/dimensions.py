@@ -26,7 +26,7 @@ class Dimension(NamedTuple):
     text: str = ""
     """What a report calls it, such as `last axis`."""
     owner: str = ""
-    """The input that it is that of, where there are several."""
+    """The input that has this axis, where there are several."""
 
 
 def dimensions_of(lengths: Mapping[Axis, int], runs: Callable[[Sequence[Axis]], bool]) -> list[Dimension]:

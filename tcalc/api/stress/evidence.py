@@ -35,7 +35,7 @@ def size_of(tensor: Any) -> float:
     return float(root_mean_square(magnitude(np.atleast_1d(array_of(tensor)))))
 
 
-class Setting(NamedTuple):
+class CaseScales(NamedTuple):
     case: Case
     floats: Mapping[str, tuple[Any, Any]]
     """Each floating input in the example, and in the case."""
@@ -43,29 +43,29 @@ class Setting(NamedTuple):
     """The size of each gradient in the example."""
 
 
-def is_fault(setting: Setting, run: Run, own: Run, verdicts_where: Callable[[Any], Verdicts]) -> bool:
+def is_fault(scales: CaseScales, run: Run, own: Run, verdicts_where: Callable[[Any], Verdicts]) -> bool:
     """`own` is the reference's run, which has passed. `verdicts_where` judges the kernel's run under masks."""
     got, expected = ({name: array_of(x) for name, x in each.tensors.items()} for each in (run, own))
-    if not setting.case.has(variations.NAN) and any(np.isnan(x).any() for x in expected.values()):
+    if not scales.case.has(variations.NAN) and any(np.isnan(x).any() for x in expected.values()):
         return False  # the reference has no answer, as for the softmax of an empty row
-    masks = {name: _telling(got[name], x) for name, x in expected.items() if x.shape == got[name].shape}
+    masks = {name: _comparable_mask(got[name], x) for name, x in expected.items() if x.shape == got[name].shape}
     is_finite = all(np.isfinite(expected[name]).all() for name in run.results if name in expected)
 
     def counts(finding: Finding) -> bool:
         name = finding.comparison.name
         if name not in run.results and (
-            not is_finite or _is_shared_among_ties(finding, got[name], expected[name], setting)
+            not is_finite or _is_shared_among_ties(finding, got[name], expected[name], scales)
         ):
             return False
-        return is_clear(finding, setting.case) and _is_visible(finding, size_of(expected[name]), setting)
+        return is_clear(finding, scales.case) and _is_visible(finding, size_of(expected[name]), scales)
 
     return any(map(counts, verdicts_where({name: mask for name, mask in masks.items() if not mask.all()}).failures))
 
 
-def _is_shared_among_ties(finding: Finding, got: Array, expected: Array, setting: Setting) -> bool:
+def _is_shared_among_ties(finding: Finding, got: Array, expected: Array, scales: CaseScales) -> bool:
     """A gradient may go to one of many equal elements, or a part to each. Their total stays the same."""
-    pair = setting.floats.get(identifier(finding.comparison.name.removeprefix("grad_")))
-    if not (pair and finding.stored and finding.score and "values" in setting.case.families):
+    pair = scales.floats.get(identifier(finding.comparison.name.removeprefix("grad_")))
+    if not (pair and finding.stored and finding.score and "values" in scales.case.families):
         return False
     errors, epsilon = (widened(got) - expected).ravel(), max(finding.stored.epsilon, 1e-5)
     groups = np.unique(array_of(pair[1]).ravel(), return_inverse=True)[1]
@@ -76,7 +76,7 @@ def _is_shared_among_ties(finding: Finding, got: Array, expected: Array, setting
     )
 
 
-def _telling(got: Array, expected: Array) -> Array:
+def _comparable_mask(got: Array, expected: Array) -> Array:
     """Algorithms differ in whether an infinity ends as NaN, and in how far a NaN spreads through a product with 0."""
     is_spared = np.isnan(expected) & ~np.isfinite(got).all()
     return ~(is_spared | (np.isinf(expected) & np.isnan(got)))
@@ -92,13 +92,13 @@ def is_clear(finding: Finding, case: Case) -> bool:
     return score.excess > _MARGIN or abs(score.bias) > _MARGIN * score.bias_limit
 
 
-def _is_visible(finding: Finding, size: float, setting: Setting) -> bool:
+def _is_visible(finding: Finding, size: float, scales: CaseScales) -> bool:
     if not (distance := finding.comparison.distance) or not (stored := finding.stored):
         return True
-    ratios = [size_of(new) / (size_of(old) or 1) or 1 for old, new in setting.floats.values()]
+    ratios = [size_of(new) / (size_of(old) or 1) or 1 for old, new in scales.floats.values()]
     # What the last place of a product of two large inputs is worth, where that goes on into an exponential.
     sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(ratios)[-2:])
     share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity
     # A gradient that vanishes, as behind a softmax of one element, is often a difference of terms of the usual size.
-    usual = setting.usual.get(finding.comparison.name, 0.0) * math.prod(ratios)
+    usual = scales.usual.get(finding.comparison.name, 0.0) * math.prod(ratios)
     return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > share * max(size, usual))

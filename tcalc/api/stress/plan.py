@@ -27,7 +27,7 @@ class Plan:
         """`seen` gains the outcome of each case before the next is asked for."""
         self._trials, self._example, self._families, self._seen = trials, trials.example, families, seen
         self._random = random.Random(seed)
-        self.home = self._sized(self._example.case.lengths)
+        self.base_case = self._sized(self._example.case.lengths)
         """What the other cases vary: the example with new values, and smaller if it is large."""
         self._taken: list[list[int]] = []
         """For each dimension, the short and middling lengths that the kernel has passed."""
@@ -36,18 +36,18 @@ class Plan:
         """How many axes may grow together. Their costs multiply, which in Triton's interpreter would take minutes."""
 
     def cases(self) -> Iterator[Case]:
-        yield from self._finding_home()
-        self._taken = [[length] for length in self.home.lengths]
-        yield from (self.home.plus(step) for step in self._circumstances())
-        self._ambient = [each for each in variations.AMBIENT if self._passed(self.home.plus(Step(each)))]
+        yield from self._finding_base_case()
+        self._taken = [[length] for length in self.base_case.lengths]
+        yield from (self.base_case.plus(step) for step in self._circumstances())
+        self._ambient = [each for each in variations.AMBIENT if self._passed(self.base_case.plus(Step(each)))]
         values, layouts = list(self._values()), list(self._layouts())
         # Values come before sizes, since a short axis is often all negative or all masked by chance.
-        yield from (self._guarded(self.home.plus(*steps)) for steps in (*values, *layouts))
+        yield from (self._guarded(self.base_case.plus(*steps)) for steps in (*values, *layouts))
         yield from map(self._guarded, self._lengths())
-        yield from (self._guarded(self.home.plus(*steps)) for steps in (*self._ranks(), *self._dtypes()))
+        yield from (self._guarded(self.base_case.plus(*steps)) for steps in (*self._ranks(), *self._dtypes()))
         self._random.shuffle(singles := list(self._one_at_a_time([*values, *layouts])))
         streams = (
-            (self.home.plus(*steps) for steps in singles),
+            (self.base_case.plus(*steps) for steps in singles),
             (self._ragged().plus(*steps) for steps in (*values, *layouts)),
             (self._tiny().plus(*steps) for steps in values),
             self._long_axes(),
@@ -72,18 +72,18 @@ class Plan:
         left_out = variations.GUARDS[(sum(case.lengths) + len(case.steps)) % 2]
         return case.plus(*(Step(each) for each in self._ambient if each is not left_out))
 
-    def _finding_home(self) -> Iterator[Case]:
+    def _finding_base_case(self) -> Iterator[Case]:
         example = self._example.case
         halved = [example.lengths]
         while (longest := max(halved[-1], default=0)) >= 16 and self._estimated_work(halved[-1]) > _HANDY_WORK:
             halved.append(tuple(n // 2 if 2 * n > longest else n for n in halved[-1]))
         for lengths in reversed(halved):
             self._trials.most_work = max(self._trials.most_work, 2 * self._estimated_work(lengths))
-            yield (home := self._sized(lengths))
-            if self._passed(home):
-                self.home = home
+            yield (base_case := self._sized(lengths))
+            if self._passed(base_case):
+                self.base_case = base_case
                 return
-        self.home = example  # it has a structure that random values lack
+        self.base_case = example  # it has a structure that random values lack
 
     def _estimated_work(self, lengths: Sequence[int]) -> int:
         example = self._example.case
@@ -96,21 +96,23 @@ class Plan:
     def _alone(self, at: int, length: int) -> Case:
         """With one dimension changed. If it grows much, the others are as short as the kernel takes."""
         shortest = (min((n for n in taken if n > 2), default=min(taken)) for taken in self._taken)
-        return self._sized(shortest if length > 2 * self.home.lengths[at] else self.home.lengths).resized(at, length)
+        return self._sized(shortest if length > 2 * self.base_case.lengths[at] else self.base_case.lengths).resized(
+            at, length
+        )
 
     def _lengths(self) -> Iterator[Case]:
-        home = self.home.lengths
-        wanted = [(*_SHORT, n + 1, n - 1, n // 2, 2 * n, *_MIDDLING) for n in home]
+        base_case = self.base_case.lengths
+        wanted = [(*_SHORT, n + 1, n - 1, n // 2, 2 * n, *_MIDDLING) for n in base_case]
         for turn in zip(*wanted, strict=True):
             for at, length in enumerate(turn):
                 if length >= 0 and length not in self._taken[at]:
                     yield (case := self._alone(at, length))
-                    is_too_long = length > home[at] + 1 and self._is_slow(case)
+                    is_too_long = length > base_case[at] + 1 and self._is_slow(case)
                     self._taken[at] += [length] if self._passed(case) and length and not is_too_long else []
         # A kernel may take only axes that are equal, as they are in the example.
-        for twin in {n for n in home if home.count(n) > 1}:
+        for twin in {n for n in base_case if base_case.count(n) > 1}:
             for length in (3, twin + 1, twin // 2, 2 * twin):
-                yield self._sized(length if n == twin else n for n in home)
+                yield self._sized(length if n == twin else n for n in base_case)
 
     def _long_axes(self) -> Iterator[Case]:
         growing = list(range(len(self._taken)))
@@ -122,12 +124,12 @@ class Plan:
                     growing.remove(at)
 
     def _ragged(self) -> Case:
-        pairs = zip(self.home.lengths, self._taken, strict=True)
+        pairs = zip(self.base_case.lengths, self._taken, strict=True)
         return self._sized(n + 1 if n + 1 in taken else n for n, taken in pairs)
 
     def _tiny(self) -> Case:
         """Over few terms, nothing evens out: every score of a row may be very negative."""
-        pairs = zip(self.home.lengths, self._taken, strict=True)
+        pairs = zip(self.base_case.lengths, self._taken, strict=True)
         return self._sized(self._random.choice([n, *(m for m in taken if m <= 3)]) for n, taken in pairs)
 
     def _mixtures(self, choices: Sequence[Sequence[Step]]) -> Iterator[Case]:
@@ -136,7 +138,7 @@ class Plan:
         while True:
             lengths = [self._random.choice(taken) for taken in self._taken]
             for at in self._random.sample(range(len(lengths)), len(lengths))[self._most_grown :]:
-                lengths[at] = min(lengths[at], self.home.lengths[at])
+                lengths[at] = min(lengths[at], self.base_case.lengths[at])
             picked = self._random.sample(choices, min(self._random.randrange(3), len(choices)))
             # One of each family: an offset on top of a scale is just another offset.
             by_family = {steps[0].variation.family.replace("nonfinite", "values"): steps for steps in picked}
@@ -178,7 +180,7 @@ class Plan:
         is_run_on_host = callable(self._trials.test.reference) and not gpus_of(self._example.call)
         if x.kind != "index" or x.low < 0 or not is_run_on_host:
             return False
-        cases = (self.home.plus(Step(each, (x.name,))) for each in (variations.IGNORED, variations.OUT_OF_RANGE))
+        cases = (self.base_case.plus(Step(each, (x.name,))) for each in (variations.IGNORED, variations.OUT_OF_RANGE))
         return [self._trials.result_shape(case) is not None for case in cases] == [True, False]
 
     def _layouts(self) -> Iterator[tuple[Step, ...]]:
@@ -211,7 +213,12 @@ class Plan:
     def _ranks(self) -> Iterator[tuple[Step, ...]]:
         """For the inputs of the highest rank, or else for those that share the first input's first axis."""
         example = self._example
-        if not example.dimensions or example.maker or self.home.seed is None or self._trials.test.where is not None:
+        if (
+            not example.dimensions
+            or example.maker
+            or self.base_case.seed is None
+            or self._trials.test.where is not None
+        ):
             return
         rank = max(len(x.shape) for x in example.varied)
         leading = {axis.owner for axis in example.dimensions[0].axes if axis.position == 0}
@@ -219,10 +226,10 @@ class Plan:
             [x for x in example.varied if len(x.shape) == rank],
             [x for x in example.varied if x.name in leading],
         )
-        usual = self._trials.result_shape(self.home) or ()
+        usual = self._trials.result_shape(self.base_case) or ()
         # Where the axis is no batch to the reference, it takes the other rank only by accident.
         batches = {variations.MORE_AXES: (variations.ADDED_AXIS, *usual), variations.FEWER_AXES: usual[1:]}
         for variation, shape in list(batches.items())[: 1 + (rank > 1)]:
             choices = (steps for inputs in batched for steps in self._applied(variation, inputs))
-            fitting = (each for each in choices if self._trials.result_shape(self.home.plus(*each)) in (shape, ()))
+            fitting = (each for each in choices if self._trials.result_shape(self.base_case.plus(*each)) in (shape, ()))
             yield from itertools.islice(fitting, 1)

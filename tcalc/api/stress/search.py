@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tcalc.api.stress import variations
 from tcalc.api.stress.cases import Case, Step
-from tcalc.api.stress.causes import Cause, essence, smallest
+from tcalc.api.stress.causes import Cause, minimise, smallest
 from tcalc.api.stress.plan import Plan
 from tcalc.api.stress.trials import Outcome, Trials
 
@@ -43,7 +43,7 @@ class Search:
             if self._is_explained(case):
                 continue
             self.seen[case] = outcome = self._trials.outcome(case)
-            is_hopeless = outcome.status == "failed" and not self._study(case, plan.home)
+            is_hopeless = outcome.status == "failed" and not self._study(case, plan.base_case)
             has_enough = len(self._causes) >= _MOST_CAUSES or (self._causes and self._trials.spent > _MOST_WORK)
             if is_hopeless or has_enough or self._trials.fatality:
                 break
@@ -55,14 +55,14 @@ class Search:
     def _is_explained(self, case: Case) -> bool:
         return any(cause.explains(case) for cause in self._causes)
 
-    def _study(self, case: Case, home: Case) -> bool:
+    def _study(self, case: Case, base_case: Case) -> bool:
         """Gives whether more can be learnt. Once a kernel is seen to keep state or to race, any case may fail."""
         trials = self._trials
-        if not (reliable := self._reliably_failing(case, home)):
+        if not (reliable := self._reliably_failing(case, base_case)):
             text = "a case that passed when repeated: look for a race, or state from an earlier call"
             self.findings["once",] = Found([text], case, trials.failures[case])
             return False
-        case, cause = essence(trials, reliable, home)
+        case, cause = minimise(trials, reliable, base_case)
         if self._is_explained(case):
             return True
         text = cause.text or "other values than the example's"
@@ -74,7 +74,7 @@ class Search:
         self._causes.append(cause)
         return bool(cause.text) and not any(map(case.has, variations.CALLS))
 
-    def _reliably_failing(self, case: Case, home: Case) -> Case | None:
+    def _reliably_failing(self, case: Case, base_case: Case) -> Case | None:
         """The case, or the one that brings about the state or the race that made it fail."""
         trials = self._trials
 
@@ -83,7 +83,7 @@ class Search:
 
         is_stale = not case.steps and trials.failures[case].digest == self._first.digest
         if is_stale or always_fails(self._example):
-            suspect = home._replace(seed=home.seed or 0).plus(Step(variations.EARLIER_CALL))
+            suspect = base_case._replace(seed=base_case.seed or 0).plus(Step(variations.EARLIER_CALL))
         elif always_fails(case):
             return case
         else:

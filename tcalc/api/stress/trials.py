@@ -17,7 +17,7 @@ from tcalc.api.checking.runs import Call, Run, tensors_of
 from tcalc.api.stress import circumstances, variations
 from tcalc.api.stress.cases import Case, Unfit
 from tcalc.api.stress.dimensions import Axis
-from tcalc.api.stress.evidence import Setting, array_of, is_clear, is_fault, size_of
+from tcalc.api.stress.evidence import CaseScales, array_of, is_clear, is_fault, size_of
 from tcalc.api.stress.example import Example
 from tcalc.api.stress.recipes import Recipe, name_of
 from tcalc.diagnose.check.findings import Verdicts
@@ -138,12 +138,12 @@ class Trials:
                 return Outcome("refused", error=_first_line(error), is_deliberate=_is_deliberate(error), work=work)
             seconds, digest = time.perf_counter() - started, digest_of(run)
             if digest not in outcomes:
-                outcomes[digest] = self._weighed(judge, case, call, run)
+                outcomes[digest] = self._classify(judge, case, call, run)
             if outcomes[digest].status != "passed":
                 break
         return outcomes[digest]._replace(digest=digest, work=work, seconds=seconds)
 
-    def _weighed(self, judge: Judge, case: Case, call: Call, run: Run) -> Outcome:
+    def _classify(self, judge: Judge, case: Case, call: Call, run: Run) -> Outcome:
         test = self.test
 
         def verdicts_on(run: Run, masks: Any = None) -> Verdicts:
@@ -161,8 +161,8 @@ class Trials:
         if not (own := judge.like(run)) or verdicts_on(own).failures:
             return Outcome("skipped")
         pairs = zip(self.example.inputs, tensors_of(call), strict=False)
-        setting = Setting(case, {x.name: (x.tensor, new) for x, new in pairs if x.kind == "float"}, self._usual)
-        counts = is_fault(setting, run, own, lambda masks: verdicts_on(run, masks) if masks else verdicts)
+        scales = CaseScales(case, {x.name: (x.tensor, new) for x, new in pairs if x.kind == "float"}, self._usual)
+        counts = is_fault(scales, run, own, lambda masks: verdicts_on(run, masks) if masks else verdicts)
         return Outcome("failed" if counts else "skipped", verdicts)
 
 

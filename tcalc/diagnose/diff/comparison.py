@@ -42,6 +42,12 @@ class Criteria(NamedTuple):
     match: str = "names"
     """Or `values`, which also pairs the tensors that no name pairs."""
 
+    @property
+    def tolerances(self) -> dict[str, float]:
+        """Those that are given."""
+        named = {"rtol": self.rtol, "atol": self.atol, "max_l2": self.max_l2}
+        return {name: value for name, value in named.items() if value is not None}
+
 
 class Tolerance(NamedTuple):
     rtol: float
@@ -129,9 +135,11 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     standard = _WithinTolerance(ref, tolerance, threads)
     if distance is None:
         return result._replace(hints=tuple(hints_for_shapes(session, got, standard)))
-    result = result._replace(tolerance=tolerance, distance=distance, stores=(got, ref) * criteria.keeps_stores)
+    result = result._replace(tolerance=tolerance, distance=distance)
+    if criteria.keeps_stores:
+        result = result._replace(stores=(got, ref))
     formats = tuple(side.stored_as for side in (got, ref) if step_of(side.stored_as))
-    if formats and distance.max_abs and criteria[:3] == (None, None, None):
+    if formats and distance.max_abs and not criteria.tolerances:
         extra = allowed_error(session, formats, got, ref, distance.rms_error)
         return with_mismatches(
             session, result._replace(quantised=formats), got, _WithinTolerance(ref, tolerance, threads, extra)
@@ -185,7 +193,8 @@ def _compare_sparse(session: Session, name: str, got: SparseArray, ref: SparseAr
         worst = tuple(indices[mismatches.worst].tolist())
         mismatches = mismatches._replace(worst=worst, bounds=tuple(map(range, got.shape)), map=None)
     hints = tuple(hint for hint in result.hints if hint.kind == "scaled")
-    result = result._replace(stores=(as_dense(got), as_dense(ref)) * criteria.keeps_stores)
+    if criteria.keeps_stores:
+        result = result._replace(stores=(as_dense(got), as_dense(ref)))
     return result._replace(got=type_of(got), ref=type_of(ref), distance=distance, mismatches=mismatches, hints=hints)
 
 

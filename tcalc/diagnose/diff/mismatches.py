@@ -159,6 +159,7 @@ def _cover(ranges: Sequence[range]) -> range:
 
 def slice_text(box: Box, shape: Shape) -> str:
     def along(taken: range, extent: int) -> str:
-        return ":" if len(taken) == extent else f"{taken.start}:{taken.stop}{f':{taken.step}' * (taken.step > 1)}"
+        step = f":{taken.step}" if taken.step > 1 else ""
+        return ":" if len(taken) == extent else f"{taken.start}:{taken.stop}{step}"
 
     return f"[{', '.join(map(along, box, shape))}]"

@@ -17,7 +17,7 @@ from tcalc.session import Session
 JUMP = 100
 """The growth of the relative L2 error that no ordinary layer causes."""
 _LEAST_JUMP, _BEYOND_ROUNDING = 3, 0.02
-"""A half type has no room for that: a smaller growth will do if it ends in an error that rounding seldom gathers."""
+"""Rounding in half types is too large for a 100-fold jump. A smaller one will do if it ends well beyond rounding."""
 MATCHES = ("names", "values")
 
 
@@ -54,8 +54,8 @@ def diff(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Diff:
     """Without `on_unreadable`, a tensor that cannot be read is an error."""
-    for name, tolerance in zip(("rtol", "atol", "max_l2"), criteria[:3], strict=True):
-        if tolerance is not None and not 0 <= tolerance < math.inf:
+    for name, tolerance in criteria.tolerances.items():
+        if not 0 <= tolerance < math.inf:
             raise TcalcError(f"a tolerance must be finite and not negative, and {name} is {tolerance}")
     if criteria.match not in MATCHES:
         raise TcalcError(f"match must be one of {', '.join(MATCHES)}, not {criteria.match!r}")

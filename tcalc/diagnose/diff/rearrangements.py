@@ -146,7 +146,7 @@ def permuted(got: Store, standard: Standard, worst: Index) -> Iterator[Hint]:
             continue
         if standard.accepts(got, [_taken(store, axis, np.array(order)) for store in standard.stores]):
             how = "repeated" if repeats else "reordered" if extent == wanted[axis] else "picked"
-            shown = ", ".join(map(str, order[:_ORDER_SHOWN])) + ", ..." * (extent > _ORDER_SHOWN)
+            shown = ", ".join(map(str, order[:_ORDER_SHOWN])) + (", ..." if extent > _ORDER_SHOWN else "")
             first = next((at for at, source in enumerate(order) if at != source), 0)
             late = f", with {order[first]} in place of {first}" if first >= _ORDER_SHOWN else ""
             yield Hint("permuted", f"got matches the slices of ref along axis {axis}, {how}: {shown}{late}")

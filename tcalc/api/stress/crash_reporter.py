@@ -20,7 +20,7 @@ if test:
 
 
 @contextlib.contextmanager
-def last_words() -> Iterator[Callable[[str], None]]:
+def crash_reporter() -> Iterator[Callable[[str], None]]:
     """Gives a function to tell each case to. pytest swallows what is printed at a crash, so there is a file too."""
     command = [sys.executable, "-I", "-S", "-c", _WITNESS, f"tcalc-crash-{os.getpid()}.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as witness:
