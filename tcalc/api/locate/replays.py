@@ -29,7 +29,7 @@ class Side(NamedTuple):
     """In place of the model's."""
 
 
-class Rehearsal(NamedTuple):
+class TorchRun(NamedTuple):
     """A run in PyTorch alone, which shows what there is to compare."""
 
     results: dict[str, Any]
@@ -38,25 +38,29 @@ class Rehearsal(NamedTuple):
     gradients: dict[str, Any]
 
 
-class Replay:
+class IsolatedCall:
     """The `stubbed` children are not run: they give what they gave, and what they are given is a result.
 
     That leaves the module's own steps, with no rounding from below to hide a fault, and without the cost of the rest.
     """
 
     def __init__(
-        self, model: Any, recorded: ModuleCall, stubbed: Sequence[ModuleCall], ignored: Collection[str]
+        self,
+        model: Any,
+        recorded: ModuleCall,
+        stubbed: Sequence[ModuleCall],
+        ignored: Mapping[ModuleCall, Collection[str]],
     ) -> None:
-        """The children's keywords that are `ignored` are no results."""
+        """The keywords that are `ignored` for a child's call are no results."""
         self._ignored = ignored
         self._name, (args, kwargs) = recorded.name, recorded.call
         self._positional = parameter_names(model.get_submodule(recorded.name), len(args))
-        self._stubbed: dict[str, ModuleCall] = {}
+        self.stubbed: dict[str, ModuleCall] = {}
         counts: Counter[str] = Counter()
         for child in stubbed:
             counts[label := child.name.removeprefix(f"{recorded.name}.")] += 1
-            self._stubbed[label if counts[label] == 1 else f"{label}#{counts[label]}"] = child
-        outputs = {label: child.output for label, child in self._stubbed.items()}
+            self.stubbed[label if counts[label] == 1 else f"{label}#{counts[label]}"] = child
+        outputs = {label: child.output for label, child in self.stubbed.items()}
         self.arguments = dict(zip(self._positional, args, strict=True)) | kwargs
         self._given = self.arguments, outputs
         self.inputs: dict[str, Any] = {}
@@ -66,7 +70,7 @@ class Replay:
             self._name_at[path] = name = f"{name}_{len(self.inputs)}" if name in self.inputs else name
             self.inputs[name] = x.detach() if is_in_cache(path) else x
 
-    def rehearsal(self, side: Side, *, backward: bool) -> Rehearsal:
+    def torch_run(self, side: Side, *, backward: bool) -> TorchRun:
         module = side.root.get_submodule(self._name)
         inputs = {name: copy_of(x).requires_grad_(x.requires_grad) for name, x in self.inputs.items()}
         with state_kept(module), torch.set_grad_enabled(backward):
@@ -75,9 +79,9 @@ class Replay:
             written = {name: x for name, x in after.items() if name not in before or not is_same(x, before[name])}
             leaves = {name: x for name, x in (*inputs.items(), *module.named_parameters()) if x.requires_grad}
             if not (backward and leaves and (ends := [y for y in results.values() if y.requires_grad])):
-                return Rehearsal(results, written, {})
+                return TorchRun(results, written, {})
             found = torch.autograd.grad(ends, [*leaves.values()], list(map(torch.randn_like, ends)), allow_unused=True)
-        return Rehearsal(results, written, {name: x for name, x in zip(leaves, found, strict=True) if x is not None})
+        return TorchRun(results, written, {name: x for name, x in zip(leaves, found, strict=True) if x is not None})
 
     def function(self, side: Side, finish: Callable[[dict[str, Any]], Any]) -> Callable[..., Any]:
         """Of the `inputs`. `finish` gets the results, and the tensors among the arguments as they are afterwards."""
@@ -102,14 +106,14 @@ class Replay:
     @contextlib.contextmanager
     def _stubs(self, root: Any, outputs: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """Gives what the children are given."""
-        waiting, handed = dict(self._stubbed), {}
+        waiting, handed = dict(self.stubbed), {}
 
         def stub(name: str, /, *args: Any, **kwargs: Any) -> Any:
             label = next((label for label, child in waiting.items() if child.name == name), None)
-            if label is None or _settings(Call(args, kwargs)) != _settings(waiting.pop(label).call):
+            if label is None or _settings(Call(args, kwargs)) != _settings((child := waiting.pop(label)).call):
                 raise TcalcError(f"the two sides call {name} differently")
             for path, x in tensors_by_path(dict(enumerate(args)) | kwargs).items():
-                if not is_in_cache(path) and path[0] not in self._ignored:
+                if not is_in_cache(path) and path[0] not in self._ignored.get(child, ()):
                     handed[f"argument {text_of(path)} of {label}"] = x.clone()
             return outputs[label]
 

@@ -10,9 +10,9 @@ from tcalc.api.checking.judge import Judge, Test
 from tcalc.api.checking.runs import Call, random_state_kept, tensors_of
 from tcalc.api.stress import circumstances
 from tcalc.api.stress.cases import FAMILIES, Case
+from tcalc.api.stress.crash_reporter import crash_reporter
 from tcalc.api.stress.dimensions import Axis, dimensions_of
 from tcalc.api.stress.example import Example, Maker
-from tcalc.api.stress.last_words import last_words
 from tcalc.api.stress.report import StressReport
 from tcalc.api.stress.search import Search
 from tcalc.api.stress.trials import Outcome, Trials, digest_of
@@ -25,7 +25,7 @@ def stressed(
     test: Test, call: Call, fixed: Sequence[str], families: Collection[str] | None, count: int, seed: int
 ) -> tuple[StressReport, Verdicts]:
     """Also the verdicts on the example itself. Without `families`, all are varied."""
-    families = FAMILIES if families is None else families
+    named, families = families, FAMILIES if families is None else families
     if unknown := [name for name in families if name not in FAMILIES]:
         hint = suggest(str(unknown[0]), FAMILIES) or f"those are {', '.join(FAMILIES)}"
         raise TcalcError(f"stress cannot vary {unknown[0]!r}", hint=hint)
@@ -50,7 +50,7 @@ def stressed(
             status, verdicts, digest=digest_of(run), work=judge.work
         )
 
-    with Bar(items=count) as bar, last_words() as tell, random_state_kept():
+    with Bar(items=count) as bar, crash_reporter() as tell, random_state_kept():
         tell("# the example itself\n")
         trials, first = test.judging(begin, call)
         if "sizes" not in families:
@@ -59,6 +59,12 @@ def stressed(
             _find_dimensions(trials)
         search = Search(trials, first)
         search.run(families, count, seed, lambda done: bar.update(done / count, done))
+        is_varied = any(case.steps or case.lengths != trials.example.case.lengths for case in search.seen)
+        if named and count > 1 and not (is_varied or search.findings):
+            hint = (
+                "a mask in where keeps the lengths of its axes" if test.where is not None and "sizes" in named else ""
+            )
+            raise TcalcError(f"stress finds no {' or '.join(named)} to vary in these inputs", hint=hint)
         return StressReport(trials, search), first.verdicts or Verdicts([])
 
 
