@@ -65,7 +65,7 @@ def _is_shared_among_ties(finding: Finding, got: Array, expected: Array, setting
     """A gradient may go to one of many equal elements, or a part to each. Its total stays the same."""
     if not (finding.stored and finding.score and "values" in setting.case.families):
         return False
-    has_ties = any(np.unique(values := array_of(x)).size < 0.95 * values.size for _, x in setting.floats)
+    has_ties = any(np.unique(array_of(x), return_counts=True)[1].max(initial=0) > 3 for _, x in setting.floats)
     errors = widened(got) - expected
     return has_ties and bool(abs(errors.sum()) < max(finding.stored.epsilon, 1e-5) * abs(errors).sum())
 
