@@ -107,7 +107,7 @@ EXTREMES = [
     Extreme("dot([3^20, 1], [3^20, 1]) % 7", 5),
     Extreme("x * np.array([2, 2])", [200, 500], x=np.uint8([100, 250]), dtype=np.int64),
     Extreme("x * (np.array([2, 3]) + 1)[0]", [300], x=np.int8([100]), dtype=np.int64),
-    Extreme("x * np.array([2])", [3], x=np.float32([1.5]), dtype=np.float32),
+    Extreme("x * np.array([2])", [3], x=np.float32([1.5]), dtype=np.float64),
     Extreme("array([1, 2])^-1", [1, 0.5]),
     Extreme(
         "[gcd(3^50, 6^30) % 1000, lcm(2^60 + 1, 3) % 1000, fmod(-3^40, 7)]", [3**30 % 1000, 3 * (2**60 + 1) % 1000, -4]
