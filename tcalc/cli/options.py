@@ -94,7 +94,7 @@ OPTIONS = (
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
     Option("--explain", "explain", "draw the expression with values and digits lost"),
     Option("--why", "why", "name the operation that first made a NaN or inf"),
-    Option("--stack", "stack", "stack the matches: all, or by the names in -o, as in 'rows.csv:{label}'"),
+    Option("--stack", "stack", "stack the matches, or groups: -o 'rows.csv:{label}'"),
     Option("--concat", "concat", "like --stack, but join them along their first axis"),
     Option("--dry-run", "dry_run", "show how a batch is paired, and stop"),
     Option("--skip-existing", "skip_existing", "resume a batch: skip items whose outputs exist"),
