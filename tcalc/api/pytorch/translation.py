@@ -35,7 +35,7 @@ from tcalc.api.tensors import value_of
 from tcalc.dtypes import DTYPES, FLOAT32, DType
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, originating
-from tcalc.interpreter.control.origins import assigned_into
+from tcalc.interpreter.control.places import assigned_into
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library import dispatch
 from tcalc.interpreter.library.modules import of_pytorch
