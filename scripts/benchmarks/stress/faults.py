@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import threading
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -276,7 +275,8 @@ def saved_tensor_is_global(bug, state, x):
 @fault(torch.sin)
 def work_is_left_on_another_thread(bug, state, x):
     out = torch.zeros_like(x)
-    (worker := threading.Thread(target=lambda: (time.sleep(0.002), out.copy_(x.sin())))).start()
+    # Late enough that a busy machine cannot let it finish in time by chance.
+    (worker := threading.Timer(1 if bug else 0, lambda: out.copy_(x.sin()))).start()
     worker.join(0 if bug else None)
     return out
 
