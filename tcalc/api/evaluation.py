@@ -182,7 +182,7 @@ def compile(
 
 
 class Compiled:
-    """CachedProgram it with the inputs. For a program that gives a tuple, `shape` and `dtype` are tuples too."""
+    """Call it with the inputs. For a program that gives a tuple, `shape` and `dtype` are tuples too."""
 
     def __init__(
         self, session: Session, source: str, declared: Mapping[str, Declared], *, is_called_again: bool = False

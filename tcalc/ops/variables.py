@@ -29,6 +29,13 @@ def gradient_of(value: Node, target: Node) -> Node:
     return GRADIENT.node([value], value.shape, value.dtype, target=target)
 
 
+def without_names(x: Node) -> Node:
+    """The value that a variable holds, through any chain of them."""
+    while x.op is VARIABLE:
+        x = x.args[0]
+    return x
+
+
 def copied(x: Node) -> Node:
     """The same value, but no view of x."""
     return _COPY.node([x], x.shape, x.dtype)

@@ -14,10 +14,9 @@ from tcalc.api.sessions import open_session, script_of
 from tcalc.diagnose.check.targets import Targets
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, plural
-from tcalc.graph.node import Node
 from tcalc.job import Job, Request
 from tcalc.ops.guards import machine_arithmetic
-from tcalc.ops.variables import VARIABLE
+from tcalc.ops.variables import without_names
 
 if TYPE_CHECKING:
     from tcalc.api.pytorch.tracing import Traced
@@ -97,18 +96,12 @@ class Graph:
             returned = zip(self.returned, self.traced.returns_inputs, strict=True)
             return {result: inputs[name] for result, name in returned} | in_place
         results = self.name_results(output) | in_place
-        given = set(map(_value_of, self.targets.nodes(list(results))))
+        # A result may be given under the name of a variable that holds it.
+        given = set(map(without_names, self.targets.nodes(list(results))))
         for name, node in zip(self.returned, self.targets.nodes(self.returned), strict=True):
-            if _value_of(node) not in given:
+            if without_names(node) not in given:
                 raise TcalcError(f"the reference has a result {name!r}, and the kernel has not")
         return results
-
-
-def _value_of(node: Node) -> Node:
-    """A result may be given under the name of a variable that holds it."""
-    while node.op is VARIABLE:
-        node = node.args[0]
-    return node
 
 
 def bindings_of(call: Call, kernel: Callable[..., Any] | None) -> tuple[dict[str, Any], list[str]]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tcalc.interpreter.library.modules import of_pytorch
+from tcalc.interpreter.values import Builtin
 from tcalc.libraries import pytorch
 from tcalc.libraries.pytorch.registry import whole_path
 from tcalc.libraries.table import name_pairs
@@ -45,6 +46,10 @@ class Call(NamedTuple):
     """Of a function or a method, or `SUBSCRIPT` or `ASSIGNMENT`."""
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any] = {}
+
+    @property
+    def callee(self) -> Builtin | None:
+        return None if self.path in (SUBSCRIPT, ASSIGNMENT) else of_pytorch(self.path)
 
 
 def method(name: str, *args: Any, **kwargs: Any) -> Call:

@@ -38,7 +38,6 @@ from tcalc.graph.node import Node, originating
 from tcalc.interpreter.control.places import assigned_into
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library import dispatch
-from tcalc.interpreter.library.modules import of_pytorch
 from tcalc.interpreter.ownership import Operation
 from tcalc.interpreter.values import Value, leaves_in, mapped, mutables_in
 from tcalc.libraries.mutable import PYTORCH, Mutable, Sharing
@@ -130,7 +129,7 @@ class Translation(Mode):
         args, kwargs = mapped((call.args, dict(call.kwargs)), lambda x: self._names[x] if torch.is_tensor(x) else x)
         positional, named = mapped((args, kwargs), _as_value)
         origin, host = self._entry and self._entry.origin, self.session
-        callee = None if call.path in (SUBSCRIPT, ASSIGNMENT) else of_pytorch(call.path)
+        callee = call.callee
         with originating(origin and origin._replace(function=callee.function.name if callee else "subscript")):
             if callee:
                 found = dispatch.call(callee, list(positional), named, host)
@@ -153,7 +152,7 @@ class Translation(Mode):
         return names
 
     def _by_rule(self, call: Call, func: Any, arguments: dict[str, Any]) -> Any:
-        callee = None if call.path in (SUBSCRIPT, ASSIGNMENT) else of_pytorch(call.path)
+        callee = call.callee
         if self._has_writes and callee and callee.sharing in (Sharing.RESHAPE, Sharing.CONTIGUOUS):
             return NotImplemented  # PyTorch knows whether this is a view or a copy.
         try:

@@ -12,7 +12,7 @@ from tcalc.ops.leaves import STORED
 from tcalc.ops.pointwise.casts import Format
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape.views import reshape, take_box
-from tcalc.ops.variables import VARIABLE
+from tcalc.ops.variables import without_names
 
 family = Family("files")
 
@@ -41,9 +41,7 @@ def load(
 
 def by_label(x: Node, label: str) -> Node:
     """`t["loss"]`: a column of a table that is one matrix, or the lone tensor of a container."""
-    source = x
-    while source.op is VARIABLE:
-        source = source.args[0]
+    source = without_names(x)
     if not (labels := source.params["store"].labels if source.op is STORED else ()):
         hint = "a key works on a container, and on a table with a header as it was loaded"
         raise DTypeError(f'this tensor has no part named "{shorten(label)}"', hint=hint)
