@@ -91,6 +91,15 @@ def test_an_interrupt_keeps_the_variables_with_no_colour_and_no_state_folder():
     terminal.leave()
 
 
+def test_an_interrupt_that_arrives_with_enter_stops_the_line():
+    terminal = Terminal()
+    terminal.enter("w = 111", "w  float64")
+    terminal.type("w = 5\r\x03", "interrupted")
+    terminal.wait_for_prompt()
+    terminal.enter("w * 7", "777")
+    terminal.leave()
+
+
 def test_the_grid_the_pager_and_notes_that_break_between_words():
     np.save("x.npy", np.arange(3e6).reshape(3, 1000, 1000))
     terminal = Terminal("-i", "x=x.npy", PAGER="sed s/^/paged:/", MANPAGER="")

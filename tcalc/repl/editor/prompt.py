@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 
 import platformdirs
@@ -18,6 +19,7 @@ from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.lexers import Lexer
@@ -86,7 +88,16 @@ class Editor:
     def read(self) -> str:
         """Raises KeyboardInterrupt for Ctrl-C, and EOFError for Ctrl-D."""
         self._typed = ("", [])
-        return self._session.prompt()
+        keyboard = self._session.input
+        with keyboard.raw_mode():
+            text = self._session.prompt()
+            waiting = get_typeahead(keyboard) + keyboard.read_keys()
+        # Ctrl-C is a key and no signal until here. One that came just after Enter is meant for this line.
+        if any(press.key == Keys.ControlC for press in waiting):
+            print("interrupted", file=sys.stderr)
+            raise KeyboardInterrupt
+        store_typeahead(keyboard, waiting)
+        return text
 
     def _toolbar(self) -> StyleAndTextTuples:
         buffer, session = self._session.default_buffer, self._work.session
