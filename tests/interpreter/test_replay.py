@@ -6,7 +6,9 @@ import random
 import pytest
 
 from tcalc import TcalcError
+from tcalc.graph.node import ancestry
 from tcalc.interpreter.control import truncation
+from tcalc.session import Session
 from tests.support import evaluate
 
 BEFORE = """w = [1., 2]; x = 0.5; flag = True; v = [1, 2]; small = int8([1, 2]); log = []; alias = []
@@ -99,3 +101,17 @@ def test_counters_and_their_arithmetic_are_replayed(monkeypatch):
     monkeypatch.setattr(truncation, "replay", lambda *state: replayed.append(replay(*state)) or replayed[-1])
     evaluate("w = 1; t = 0\nfor i in range(100):\n  t += 1; w -= grad(w^2, w) * (1 - 0.9^t) * 0.99^i / (9 + i*i)\nw")
     assert sum(replayed) > 80
+
+
+def test_an_epoch_does_not_compute_the_steps_of_earlier_ones_again(monkeypatch):
+    sizes, keep = [], Session.keep
+
+    def counted(session, nodes, **options):
+        sizes.append(len(ancestry(nodes, lambda node: node not in session.known)))
+        keep(session, nodes, **options)
+
+    monkeypatch.setattr(Session, "keep", counted)
+    epoch = "for k in range(10):\n    p = p - 0.1 * torch.autograd.grad((p * p).sum(), p)[0]"
+    found = evaluate(f"p = torch.ones(1, dtype=torch.float64, requires_grad=True)\nfor i in range(6):\n  {epoch}\np")
+    assert found.item() == pytest.approx(0.8**60)
+    assert max(sizes) < 1.5 * sizes[0]

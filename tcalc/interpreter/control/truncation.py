@@ -65,7 +65,9 @@ class Truncation:
         """Gives the number of further passes that it has run."""
         run, host, replayed, left = self._run, self._run.host, 0, self._length - done
         steps, long_forces, effort, known, first = self._counts
-        steps, effort, forces = host.libraries.steps - steps, run.budget.effort - effort, host.long_forces > long_forces
+        steps, effort = host.libraries.steps - steps, run.budget.effort - effort
+        # What an inner loop has computed would be forgotten below, and its steps computed again in every later pass.
+        forces = host.long_forces > long_forces or (steps >= LAZY_PASSES and len(host.known) > known)
         self._passes_with_steps += steps > 0
         if (before := self._before) is not None:
             self._growing = {
