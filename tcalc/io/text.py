@@ -1,4 +1,4 @@
-"""What the formats of text share: decoding, and cells that are safe in a spreadsheet."""
+"""What the formats of text share: decoding, numbers that are too large, and cells that are safe in a spreadsheet."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import io
 import re
 
 from tcalc.errors import printable
+
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
 
 
 def decoded(data: bytes) -> str:
@@ -19,6 +21,12 @@ def decoded(data: bytes) -> str:
     if fenced := re.fullmatch(r"```\w*(\n.*)\n```\s*", text, re.DOTALL):
         return fenced[1]
     return text
+
+
+def may_overflow(text: str) -> bool:
+    """Whether an exponent or a run of digits is long enough to pass float64. A regex would be slower than parsing."""
+    outline = text.encode().translate(_DIGITS_AS_ZEROS, b"+")
+    return b"e000" in outline or b"0" * 200 in outline
 
 
 def csv_name(name: str) -> str:

@@ -104,6 +104,12 @@ def test_json_as_people_save_it(saved):
         ("[007]", "not valid JSON"),
         ("1-2", "not valid JSON"),
         ("[9007199254740993, 0.5]", "float64 would round"),
+        ("[Infinity, 1e400]", "the item [1] is 1e400, which float64 cannot hold"),
+        ("[null, -1.8E+308]", "the item [1] is -1.8E+308, which float64 cannot hold"),
+        (f"[{'9' * 250}.5e60]", "float64 cannot hold"),
+        ('["inf", "1e400"]', "the item [1] is 1e400, which float64 cannot hold"),
+        ("[inf+1e400j]", "float64 cannot hold"),
+        ('{"dtype": "float32", "shape": [], "data": 1e400}', "float64 cannot hold"),
         (f"[{'9' * 5000}]", "thousands of digits"),
         ('{"dtype": "uint8", "shape": [1], "data": [256]}', "uint8 cannot hold"),
         ('{"dtype": "int8", "shape": [1], "data": [0.5]}', "int8 cannot hold"),
@@ -116,6 +122,12 @@ def test_json_as_people_save_it(saved):
 def test_bad_json_names_the_cause(text, cause):
     Path("a.json").write_text(text)
     assert cause in refusal("a.json")
+
+
+def test_a_number_that_is_too_large_costs_only_its_key():
+    Path("a.json").write_text('{"a": 1e400, "b": [1.7e308, -Infinity, "inf", 1e-400]}')
+    assert_same(tcalc.load("a.json:b"), np.array([1.7e308, -np.inf, np.inf, 0]))
+    assert "this is 1e400" in refusal("a.json:a")
 
 
 def test_the_size_has_a_limit(monkeypatch):

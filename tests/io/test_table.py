@@ -309,3 +309,12 @@ def test_a_stray_nul_and_a_lone_header_are_named(text, cause):
         file.write(text)
     with pytest.raises(FileError, match=cause):
         open_tensor("t.csv", None, print)
+
+
+@pytest.mark.parametrize("cell", ["1e400", "-1.8E+308", "1D400", "2.71+318", "1,5e400", "9" * 400], ids=lambda c: c[:9])
+def test_a_number_that_float64_cannot_hold_is_an_error(cell, read):
+    text = f"a;b\ninf;-inf\n1e308;{cell}\n"
+    for key in None, "b":
+        with pytest.raises(FileError, match=r"line 3, column 2: float64 cannot hold"):
+            read(text, key)
+    assert read(text, "a")[0].tolist() == [np.inf, 1e308]

@@ -14,6 +14,7 @@ from tcalc.dtypes import DTYPES, INT64, MAX_RANK, Array, DType, Shape, convert, 
 from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.binary import checked_shape
 from tcalc.io.container import Stored
+from tcalc.io.formats.json.documents import TooLarge
 from tcalc.io.formats.table.notation import MISSING
 from tcalc.storage import ArrayStore
 
@@ -49,7 +50,10 @@ def _unquoted(item: Any) -> Any:
         return None
     with contextlib.suppress(ValueError):
         if len(text) < 400 and _NUMBER_IN_QUOTES.fullmatch(text):
-            return complex(text) if text[-1] == "j" else int(text) if text.lstrip("+-").isdigit() else float(text)
+            if text.lstrip("+-").isdigit():
+                return int(text)
+            number = complex(text) if text[-1] == "j" else float(text)
+            return TooLarge(text) if math.isinf(number.real) + math.isinf(number.imag) > text.count("inf") else number
     return item
 
 
@@ -73,6 +77,8 @@ def _array_of(value: Any, label: str, notify: Notify, dtype: DType | None = None
     if str in (kinds := set(map(type, items))):
         kinds = set(map(type, items := list(map(_unquoted, items))))
     for at, item in enumerate(items) if kinds - {int, float, complex} and kinds != {bool} else ():
+        if isinstance(item, TooLarge):
+            raise FileError(label, f"{_place(at, shape)} is {shorten(item.text)}, which float64 cannot hold")
         if item is not None and type(item) not in (int, float, complex):
             what = "an object" if isinstance(item, dict) else shorten(repr(item))
             raise FileError(label, f"{_place(at, shape)} is {what}, and not a number")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from tcalc.errors import FileError, LimitError, byte_size, shorten
 from tcalc.io.binary import read_bytes, require_memory
-from tcalc.io.text import decoded
+from tcalc.io.text import decoded, may_overflow
 from tcalc.storage import OpenFile
 
 LARGEST, DEEPEST = 256_000_000, 64
@@ -17,6 +18,16 @@ _MEMORY_PER_BYTE = 12
 # No string of JSON spans lines, so this is never inside one.
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 _SPACE = re.compile(r"\s*")
+
+
+class TooLarge(NamedTuple):
+    """A number that would be read as inf. It is an error only in a tensor that is asked for."""
+
+    text: str
+
+
+def _checked_float(text: str) -> float | TooLarge:
+    return TooLarge(text) if math.isinf(number := float(text)) else number
 
 
 def text_of(file: OpenFile) -> str:
@@ -41,7 +52,8 @@ def documents_in(text: str, label: str) -> list[Any]:
             raise FileError(label, f"an object has the key {shorten(key)!r} twice")
         return members
 
-    decoder, position = json.JSONDecoder(object_pairs_hook=as_object), 0
+    decoder = json.JSONDecoder(object_pairs_hook=as_object, parse_float=_checked_float if may_overflow(text) else None)
+    position = 0
     documents: list[Any] = []
     try:
         while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.errors import FileError, shorten
-from tcalc.io.formats.table.notation import BARE_EXPONENT, COMMA, MISSING, PLAIN, POINT, Notation, is_number
+from tcalc.io.formats.table.notation import BARE_EXPONENT, COMMA, MISSING, PLAIN, POINT, SPECIAL, Notation, is_number
 from tcalc.io.formats.table.sheet import Sheet
+from tcalc.io.text import may_overflow
 
 
 class Cells(NamedTuple):
@@ -77,11 +79,15 @@ def _cells(sheet: Sheet, columns: Sequence[int], notation: Notation) -> Cells:
                 if (value := _python_float(cell := row[column].strip(), notation)) is None:
                     if cell.lower() in MISSING:
                         holes.append((line, column))
+                        value = math.nan
                     elif (value := notation.value(cell)) is None:
                         raise _NotANumber(line, column, cell)
                     elif not bare_exponent and BARE_EXPONENT.fullmatch(cell):
                         bare_exponent = f"line {line}: {cell!r} is read as {value!r}, as Fortran writes that"
-                values.append(np.nan if value is None else value)
+                if math.isinf(value) and not SPECIAL.fullmatch(cell):
+                    problem = f"line {line}, column {column + 1}: float64 cannot hold {shorten(cell)}"
+                    raise FileError(sheet.label, problem)
+                values.append(value)
     if bare_exponent and not any("e" in cell.lower() and PLAIN.fits(cell) for row in sheet.sample for cell in row):
         sheet.note(bare_exponent)
     return Cells(np.frombuffer(values).reshape(-1, len(columns)), holes)
@@ -111,7 +117,7 @@ def _record(sheet: Sheet, columns: Sequence[int]) -> np.dtype[np.void]:
 
 
 def _plain_block(sheet: Sheet, lines: list[str], record: np.dtype[np.void], columns: Sequence[int]) -> Array | None:
-    """The bytes of the values. None unless each line is one whole row, with plain numbers where they are wanted."""
+    """None unless each line is one whole row, with plain numbers where they are wanted."""
     if not lines[-1].strip() or lines[-1].count('"') % 2:
         return None
     try:
@@ -122,4 +128,5 @@ def _plain_block(sheet: Sheet, lines: list[str], record: np.dtype[np.void], colu
         return None
     if columns[0] and np.isin(rows["0"], ["#", " "]).any() and any(line.lstrip()[:1] == "#" for line in lines):
         return None  # a comment, perhaps
-    return rows.view(np.uint8).reshape(len(rows), -1)[:, : 8 * len(columns)]
+    values = np.ndarray((len(rows), len(columns)), float, rows, strides=(record.itemsize, 8))
+    return None if np.isinf(values).any() and may_overflow("\n".join(lines)) else values

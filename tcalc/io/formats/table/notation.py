@@ -11,7 +11,7 @@ MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
 # As the C libraries of Windows, glibc and AIX print them.
 _NAN = r"[qs]?nan[qs]?(\(\w*\))?|1[.,]#(ind|[qs]nan)0*"
 _INFINITY = r"inf|infinity|∞|1[.,]#inf0*"
-_SPECIAL = re.compile(rf"([-+−]?)(?:({_NAN})|{_INFINITY})", re.IGNORECASE | re.ASCII)
+SPECIAL = re.compile(rf"([-+−]?)(?:({_NAN})|{_INFINITY})", re.IGNORECASE | re.ASCII)
 BARE_EXPONENT = re.compile(r"([-+]?\d?\.\d+)([-+][1-3]\d\d)", re.ASCII)
 """Fortran drops the E to make room for a third digit: `2.71-118`."""
 # A digit first, a spreadsheet's error, Fortran's stars for a field too narrow, or a repr: `tensor(0.5)`.
@@ -31,7 +31,7 @@ class Notation:
     def value(self, cell: str) -> float | None:
         if self._pattern.fullmatch(cell):
             return float(cell.translate(self._to_python))
-        if special := _SPECIAL.fullmatch(cell):
+        if special := SPECIAL.fullmatch(cell):
             return float(special[1].replace("−", "-") + ("nan" if special[2] else "inf"))
         if self._decimal == "." and (parts := BARE_EXPONENT.fullmatch(cell)):
             return float(f"{parts[1]}e{parts[2]}")
