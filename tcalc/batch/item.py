@@ -20,6 +20,7 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import ancestry
 from tcalc.interpreter import Value
 from tcalc.io.outputs import drafting
+from tcalc.io.paths import format_of
 from tcalc.job import CommandSession, Job, Printed, Request, with_stores
 from tcalc.ops.sparse.tensor import elements_of
 from tcalc.storage import Declared, SparseArray, Store
@@ -130,6 +131,10 @@ class BatchJob:
         self._text_of = session.printer.text_of
         self.request = request
         self.inputs = inputs
+        self._unsuffixed = [
+            at for at, (_, path) in enumerate(request.outputs) if path.endswith("}") and not io.split_output(path)[1]
+        ]
+        """The numbers of the outputs, such as `{file}`, whose format only an item's own path tells."""
         self._keys: dict[str, dict[str, None]] = {}
         self._templates: dict[Any, _Template | None] = {}
         self._ragged: dict[Any, list[_Ragged | None]] = {}
@@ -197,10 +202,11 @@ class BatchJob:
         tensors = self._tensors(given.tensors)
         # The variables are constants in the graph.
         values = tuple(item.values[name] for name in given.variables if not item.members)
+        kind = allot, values, tuple(format_of(item.outputs[number]) for number in self._unsuffixed)
         try:
-            template = None if item.members and given.variables else self._templates[allot, values, _signature(tensors)]
+            template = None if item.members and given.variables else self._templates[kind, _signature(tensors)]
         except KeyError:
-            tries = self._ragged.setdefault((allot, values, _signature(tensors, len)), []) if may_compute else []
+            tries = self._ragged.setdefault((kind, _signature(tensors, len)), []) if may_compute else []
             for ragged in filter(None, tries):
                 if job := ragged.job.computed([cast(Store, tensors[slot]) for slot in ragged.slots]):
                     return job, ragged.size, None
@@ -210,7 +216,7 @@ class BatchJob:
             tensors = self._tensors(given.tensors)  # now with the keys that the program has asked for
             if len(self._templates) >= _MOST_TEMPLATES:
                 self._templates, self._ragged = {}, {}
-            self._templates[allot, values, _signature(tensors)] = template
+            self._templates[kind, _signature(tensors)] = template
         if template is None:
             job = self._interpret(item, given, prints)[0]
             return job, _allotted(job, allot), None
@@ -277,7 +283,10 @@ class BatchJob:
         # Inputs are shared, random ones too. The program's own draws differ by item, whichever others are run.
         shared_draws = session.draws
         session.seed = seed = int.from_bytes(ascii([self._seed, *item.values.values()]).encode())
-        job = Job(session, self.request, upstream)
+        outputs = list(self.request.outputs)
+        for number in self._unsuffixed:
+            outputs[number] = outputs[number][0], item.outputs[number]
+        job = Job(session, self.request._replace(outputs=outputs), upstream)
         return job, session.draws > shared_draws or session.seed != seed  # A new seed resets the count.
 
     def _run(self, item: Item, job: Job, feeds: dict[Store, Store] | None, notes: list[str]) -> ItemResult:

@@ -77,3 +77,20 @@ def test_store_says_what_it_could_not_hold():
 def test_files_become_the_keys_of_one_container(folder):
     run("x * 2", "x=raw/{id}.npy", "-o", "all.h5:run/{id}")
     assert {key: x[0] for key, x in tcalc.load("all.h5").items()} == {"run/1": 2, "run/2": 4, "run/10": 20}
+
+
+@pytest.mark.parametrize("output", ["{file}", "new/{file}"])
+def test_changed_containers_are_written_under_their_own_names(output):
+    names = ["a.npz", "b.npz", "c.safetensors"]
+    for number, name in enumerate(names):
+        tcalc.save(name, {"w": W + number, "steps": np.array(number)})
+    run('m["w"] = m["w"] * 2; m', *names, "-o", output)
+    for number, name in enumerate(names):
+        assert (found := tcalc.load(output.format(file=name))).keys() == {"w", "steps"} and found["steps"] == number
+        np.testing.assert_array_equal(found["w"], 2 * (W + number))
+
+
+def test_each_item_writes_what_its_own_format_holds():
+    np.save("a.npy", W), np.savez("b.npz", W), np.save("c.npy", W)
+    assert "file=c.npy" in run('{"p": x, "q": -x}', "a.npy", "b.npz", "c.npy", "-o", "new/{file}", status=2).stderr
+    assert os.listdir("new") == ["b.npz"] and tcalc.load("new/b.npz").keys() == {"p", "q"}
