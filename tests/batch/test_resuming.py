@@ -48,6 +48,36 @@ def test_a_stack_is_as_new_as_its_newest_member(folder):
     assert np.load("all.npy") == -39
 
 
+@pytest.mark.parametrize("flag", ["--stack", "--concat"])
+def test_update_sees_an_old_file_join_leave_or_replace_a_member(flag, save):
+    def totals(program):
+        run(program, "x={label}_{n}.npy", flag, "-o", "{label}.npy", "--update")
+        return [np.load(f"{label}.npy") for label in ("cat", "dog")]
+
+    for name, value in {"cat_1": 1, "dog_1": 2, "spare/a": 10, "spare/b": 100}.items():
+        save(f"{name}.npy", [value])
+        os.utime(f"{name}.npy", (value, value))
+    run("sum(x)", "x={label}_{n}.npy", flag, "-o", "{label}.npy")
+    assert totals("-sum(x)") == [1, 2]
+    os.rename("spare/a.npy", "cat_2.npy")
+    assert totals("-sum(x)") == [-11, 2]
+    os.remove("cat_1.npy")
+    assert totals("-sum(x)") == [-10, 2]
+    os.replace("spare/b.npy", "cat_2.npy")
+    assert totals("-sum(x)") == totals("sum(x)") == [-100, 2]
+
+
+def test_update_redoes_a_stack_that_failed_or_that_it_has_no_record_of(folder, monkeypatch, tmp_path):
+    words = ["x=raw/{id}.npy", "--stack", "-o", "all.npy", "--update"]
+    run("sum(x)", *words)
+    os.remove("raw/10.npy")
+    run("sum(x[2])", *words, status=2), run("sum(x)", *words)
+    assert np.load("all.npy") == 9
+    monkeypatch.setenv("TCALC_CACHE", str(tmp_path / "empty"))
+    run("-sum(x)", *words)
+    assert np.load("all.npy") == -9
+
+
 @pytest.mark.parametrize(
     "words, cause",
     [

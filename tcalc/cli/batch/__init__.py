@@ -61,17 +61,21 @@ def run_batch(
     # All items count, so that a resumed batch compiles what the first run did, and gives the same bits.
     session.settings = session.settings._replace(runs=len(items))
     job = BatchJob(session, request, inputs, files, form.reading)
+    record = resuming.StackRecord(items, [output.text for output in form.outputs])
     if arguments.skip_existing or arguments.update:
-        items = _left_to_do(job, items, read_by_all if arguments.update else None, log)
+        items = _left_to_do(job, items, read_by_all if arguments.update else None, record, log)
 
     if arguments.dry_run:
         listed = [member._replace(outputs=item.outputs) for item in items for member in item.members or [item]]
         _show_pairing(listed, form.names, arguments, log)
         return log.finish(len(listed))
-    if form.is_one_stack:
-        _note_pooling(form, log)
-        return evaluate(arguments, request, partial(_bind_stack, job, items[0], log)) if items else 0
-    return BatchRun(job, form, read_by_all, arguments, log).run(items)
+    try:
+        if form.is_one_stack:
+            _note_pooling(form, log)
+            return evaluate(arguments, request, partial(_bind_stack, job, items[0], log)) if items else 0
+        return BatchRun(job, form, read_by_all, arguments, log).run(items)
+    finally:
+        record.save()
 
 
 def _note_pooling(form: Form, log: BatchLog) -> None:
@@ -108,7 +112,9 @@ def _placed(items: Sequence[Item], form: Form, read_by_all: Sequence[str], scrip
     return placed
 
 
-def _left_to_do(job: BatchJob, items: Sequence[Item], read_by_all: Sequence[str] | None, log: BatchLog) -> list[Item]:
+def _left_to_do(
+    job: BatchJob, items: Sequence[Item], read_by_all: Sequence[str] | None, record: resuming.StackRecord, log: BatchLog
+) -> list[Item]:
     """With the files that are `read_by_all`, outputs must also be newer than what they are made from."""
     flag, state = ("--skip-existing", "exist") if read_by_all is None else ("--update", "are up to date")
     if item := next((item for item in items if item.outputs and all(map(item.reads, item.outputs))), None):
@@ -121,7 +127,7 @@ def _left_to_do(job: BatchJob, items: Sequence[Item], read_by_all: Sequence[str]
         raise TcalcError("--update cannot tell which files the program loads", hint=hint)
     else:
         since = resuming.last_change(read_by_all)
-        left = [item for item in items if not resuming.is_up_to_date(item, since)]
+        left = [item for item in items if not (resuming.is_up_to_date(item, since) and record.has_same_members(item))]
     if skipped := len(items) - len(left):
         log.notify(f"skipping {skipped:,} of {len(items):,} {plural('item', len(items))}, whose outputs {state}")
     return left
