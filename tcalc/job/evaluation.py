@@ -203,8 +203,7 @@ class Job:
         are the paths and keys behind the feeds.
         """
         paths = paths or self._paths
-        targets = [None if number is None else _target(paths[number], name) for name, number in self._deliveries]
-        stored_as = next((narrow for _, narrow in self._stored.values() if narrow), "")
+        targets = [None if number is None else self._target(paths[number], name) for name, number in self._deliveries]
 
         def with_nan(tensors: Sequence[Tensor | None]) -> list[str]:
             return [name for name, test in zip(self._watched, tensors[len(targets) :], strict=False) if test]
@@ -216,7 +215,6 @@ class Job:
             [*targets, *[None] * (len(self._computed) - len(targets))],
             feeds,
             inputs,
-            stored_as=stored_as,
             kept=self.container or self._request.kept,
             copies=[path for path in paths if self.container and isinstance(path, str)],
             before_commit=on_nan and (lambda tensors: on_nan(with_nan(tensors))),
@@ -226,6 +224,9 @@ class Job:
         found |= {name: whole for name in self.printed if (whole := all_digits(self.results.get(name))) is not None}
         refutation = self._refutation(tensors[len(targets) + len(self._watched) :])
         return Outcome({name: found[name] for name in self.printed}, refutation, with_nan(tensors))
+
+    def _target(self, output: str | Store, name: str) -> Target:
+        return output if isinstance(output, Store) else place_of(output, name, self._stored[name][1])
 
     def _refutation(self, counts: Sequence[Tensor | None]) -> str:
         for (name, result), count in zip(self._asserted.items(), counts, strict=True):
@@ -258,10 +259,6 @@ def _may_make_nan(result: Result) -> bool:
         return False
     steps = ancestry([node], lambda step: step.op is VARIABLE or isinstance(step.op, View))
     return any(step.args and not (step.op is VARIABLE or isinstance(step.op, View)) for step in steps)
-
-
-def _target(output: str | Store, name: str) -> Target:
-    return output if isinstance(output, Store) else place_of(output, name)
 
 
 def holds_nan(result: Printed) -> bool:

@@ -29,18 +29,20 @@ class Place(NamedTuple):
     path: str
     key: str
     merges: bool = False
+    stored_as: str = ""
+    """The narrow float that the file holds the result in, if any."""
 
 
 Target = Place | Store
 """A store lies in a file that someone else puts in place."""
 
 
-def place_of(output: str, name: str) -> Place:
+def place_of(output: str, name: str, stored_as: str = "") -> Place:
     """Where `PATH` or `PATH:KEY` puts the result of that name."""
     path, key = io.split_output(output)
     if key is not None and not io.is_container_output(path):
         raise FileError(path, "tcalc writes no keys to this format", hint="write to a .safetensors, .npz or .h5 file")
-    return Place(path, key or name, key is not None)
+    return Place(path, key or name, key is not None, stored_as)
 
 
 def save_results(
@@ -50,9 +52,9 @@ def save_results(
     stored_as: Mapping[str, str] | None = None,
     kept: io.Container | None = None,
 ) -> None:
-    values, places = list(results.values()), [place_of(output, name) for name in results]
-    copies = [output] if kept else []
-    deliver(session, session.program(values), values, places, stored_as=stored_as or {}, kept=kept, copies=copies)
+    values = list(results.values())
+    places = [place_of(output, name, (stored_as or {}).get(name, "")) for name in results]
+    deliver(session, session.program(values), values, places, kept=kept, copies=[output] if kept else [])
 
 
 def takes_keys(output: str) -> bool:
@@ -102,47 +104,36 @@ def deliver(
     feeds: Mapping[Store, Store] | None = None,
     inputs: Collection[io.Location] = (),
     *,
-    stored_as: str | Mapping[str, str] = "",
     kept: io.Container | None = None,
     copies: Collection[str] = (),
     before_commit: Callable[[list[Tensor | None]], None] | None = None,
 ) -> list[Tensor | None]:
     """Runs the program of `results`, and returns those without a target. `inputs` are the files behind `feeds`.
 
-    `stored_as` is the narrow float of every inexact result, or of some keys. The `copies` of `kept` are written even if
-    no result goes to them. `before_commit` sees the tensors while the old files are still there.
+    The `copies` of `kept` are written even if no result goes to them. `before_commit` sees the tensors while the old
+    files are still there.
     """
-    files: dict[str, dict[str, Result]] = {path: {} for path in copies}
-    for result, target in zip(results, targets, strict=True):
-        if isinstance(target, tuple) and files.setdefault(target[0], {}).setdefault(target[1], result) is not result:
-            raise FileError(target[0], f"two results would be written under the key {target[1]!r}")
+    files: dict[str, dict[str, tuple[Result, Place]]] = {path: {} for path in copies}
+    for result, place in zip(results, targets, strict=True):
+        if isinstance(place, Place):
+            first, _ = files.setdefault(place.path, {}).setdefault(place.key, (result, place))
+            if first is not result:
+                raise FileError(place.path, f"two results would be written under the key {place.key!r}")
     merged = {target.path for target in targets if isinstance(target, Place) and target.merges}
     with io.Outputs([*session.opened, *inputs], session.scripts) as outputs:
-        stores = {path: _add(outputs, path, files[path], stored_as, kept, path in merged) for path in files}
+        stores: dict[str, dict[str, Store]] = {path: {} for path in files}
+        for path, held in files.items():
+            if not any(isinstance(result, Sparse) for result, _ in held.values()):
+                specs = {key: io.Spec(result.shape, result.dtype, at.stored_as) for key, (result, at) in held.items()}
+                stores[path] |= outputs.add(path, specs, kept, merges=path in merged)
+            elif len(held) > 1 or kept:
+                raise FileError(path, f"a sparse tensor needs a file of its own, and this would hold {', '.join(held)}")
         # A result that is named twice for one file is written once.
-        sinks = [stores[t[0]].pop(t[1], None) if isinstance(t, tuple) else t for t in targets]
+        sinks = [stores[t.path].pop(t.key, None) if isinstance(t, Place) else t for t in targets]
         tensors = run_program(program, results, feeds, sinks)
         for target, tensor in zip(targets, tensors, strict=True):
-            if isinstance(target, tuple) and isinstance(tensor, SparseArray):
+            if isinstance(target, Place) and isinstance(tensor, SparseArray):
                 outputs.add_sparse(target.path, tensor, merges=target.merges)
         if before_commit:
             before_commit(tensors)
     return tensors
-
-
-def _add(
-    outputs: io.Outputs,
-    path: str,
-    contents: dict[str, Result],
-    stored_as: str | Mapping[str, str],
-    kept: io.Container | None,
-    merges: bool,
-) -> dict[str, Store]:
-    if isinstance(stored_as, str):
-        stored_as = {key: stored_as for key, result in contents.items() if result.dtype.is_inexact}
-    if not any(isinstance(result, Sparse) for result in contents.values()):
-        specs = {key: io.Spec(result.shape, result.dtype, stored_as.get(key, "")) for key, result in contents.items()}
-        return dict(outputs.add(path, specs, kept, merges=merges))
-    if len(contents) > 1 or kept:
-        raise FileError(path, f"a sparse tensor needs a file of its own, and this would hold {', '.join(contents)}")
-    return {}
