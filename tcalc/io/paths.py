@@ -17,7 +17,7 @@ RAW_KEY = re.compile(r"(\w+)\[([-0-9, ]{0,400})\](?:@([0-9]{1,19}))?")
 
 _END = r"(?=:|\Z)"
 _END_OF_PATH = re.compile(rf"(?:\A-|\.zarr/[^:]*|{'|'.join(map(re.escape, SUFFIXES))}){_END}", re.IGNORECASE | re.ASCII)
-# No expression is like `checkpoint/`, `checkpoint:key` or `my dump:float32[4]`.
+# Paths without a known suffix that cannot be expressions: `checkpoint/`, `checkpoint:key`, `my dump:float32[4]`.
 _END_OF_OTHER_PATH = re.compile(rf"\A(.*(?=:{RAW_KEY.pattern}\Z)|[\w./~{{}}*+@-]+(?=:[^/\\])|[\w./~{{}}*+@-]+/\Z)")
 
 

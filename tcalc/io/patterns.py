@@ -16,17 +16,17 @@ from tcalc.io.registry import ZARR
 _NAME = re.compile(r"\{([^\W\d]\w*)\}")
 _SEPARATORS = re.compile(f"[/{re.escape(os.sep)}]")
 _STAR, _WILDCARD = re.compile(r"(\*+)"), re.compile(r"(\*+|\?|\[[^]/]+\])")
-# No expression is like `*`, `img/*` or `img/cat_*`.
+# A glob such as `*`, `img/*` or `img/cat_*` has no suffix to mark it as a path, but cannot be an expression either.
 _GLOB_WITHOUT_SUFFIX = re.compile(r"(?=\*|.*/\*|.*/.*\*\Z)[\w./~{}*?+@-]+")
 
 FILE, STEM, KEY = "file", "stem", "key"
-"""The names that a glob gives: the path; its part from the first wildcard's folder on, less the suffix; the key."""
+"""The names that a glob defines. For `img/**/*.npy`, they may be `img/cat/1.npy` and `cat/1`; KEY is a matched key."""
 
 Values = Mapping[str, str]
 
 
 class Match(NamedTuple):
-    """One with a `problem` is a folder or a container that could not be listed, and may lack some values."""
+    """A file or key, with the values of the names. A `problem` is a folder or container that could not be listed."""
 
     values: Values
     path: str
@@ -35,14 +35,14 @@ class Match(NamedTuple):
 
 
 def is_pattern(text: str) -> bool:
-    """An expression can hold braces only in a string or a comment."""
+    """Whether an input has a `{name}` or a wildcard. Braces in an expression's string or comment do not count."""
     if _NAME.search(text):
         return is_path(text) or not re.search("[\"'#]", text)
     return any(_globs_in(text))
 
 
 def _globs_in(text: str) -> tuple[re.Pattern[str] | None, bool]:
-    """The wildcards that count in the path, and whether the key has any. A name that exists means itself."""
+    """The regex for the path's wildcards if it has any, and whether the key has one. What exists is taken literally."""
     if not (is_path(text) or _GLOB_WITHOUT_SUFFIX.fullmatch(text)):
         return None, False
     path, key = split_key(text)
@@ -56,7 +56,7 @@ def names_in(text: str) -> list[str]:
 
 
 def fill(text: str, values: Values) -> str:
-    """Names that have no value stay."""
+    """Replaces each `{name}` that has a value."""
     return _NAME.sub(lambda found: values.get(found[1], found[0]), text)
 
 
@@ -72,7 +72,7 @@ def split_folder(path: str, wildcards: re.Pattern[str] | None = None) -> tuple[s
 
 
 class _Part:
-    """One part of a path, or a key."""
+    """The pattern for one name of a file or folder, or for a key."""
 
     def __init__(self, text: str, wildcards: re.Pattern[str] | None, *, hides_dotfiles: bool = True) -> None:
         self.text = text
@@ -93,7 +93,7 @@ class _Part:
         return not self.is_wild and all(name in known for name in self.names)
 
     def match(self, text: str, known: Values) -> Values | None:
-        """What is `known`, and the values of this part's further names."""
+        """The `known` values and those that `text` adds. None if it does not match, or contradicts them."""
         if known and self.is_fixed_by(known):
             return known if fill(self.text, known) == text else None
         found = self._expression.fullmatch(text)
@@ -110,7 +110,7 @@ def _translated(wildcard: str) -> str:
 
 
 class Pattern:
-    """An input. A glob gives `STEM` only where that is asked for."""
+    """An input with names or wildcards. A glob defines `STEM` only `with_stem`, since each name is a column of rows."""
 
     def __init__(self, text: str, *, with_stem: bool = False) -> None:
         self.text = text
@@ -196,7 +196,7 @@ class Pattern:
 
 
 class FileList(Pattern):
-    """What a shell has made of a glob. The files keep their order, and their names hold no patterns."""
+    """The files that a shell has expanded a glob to. They keep their order, and their names are taken literally."""
 
     def __init__(self, words: Sequence[str], *, with_stem: bool = False) -> None:
         super().__init__("")
@@ -218,7 +218,7 @@ class FileList(Pattern):
 
 
 def _stem(path: str) -> str:
-    """The end of `lr-0.1` is no suffix."""
+    """Only a known suffix is removed, so `lr-0.1` stays whole."""
     return without_suffix(path) if format_of(path) else path.rstrip("/")
 
 
@@ -263,10 +263,10 @@ class OutputPattern:
         self._own_climbs = _SEPARATORS.split(self._rest).count("..")
 
     def fill(self, values: Values) -> str:
-        """In the path, values may hold separators, which make folders, but only below the pattern's own."""
+        """An item's output. A value with `/` makes subfolders, but may not lead out of the pattern's folder."""
         if not self.names:
             return self.text
-        if self.text == f"{{{FILE}}}" and os.path.lexists(values[FILE]):  # in place, wherever that is
+        if self.text == f"{{{FILE}}}" and os.path.lexists(values[FILE]):  # in place, even at an absolute path
             return values[FILE]
         rest = fill(self._rest, values)
         climbs = ".." in rest and _SEPARATORS.split(rest).count("..") > self._own_climbs
