@@ -11,7 +11,7 @@ from typing import IO, Any, cast
 
 from tcalc.dtypes import Array
 from tcalc.errors import FileError
-from tcalc.io.binary import CHUNK, Reader, library_errors, read_bytes, spool, truncated
+from tcalc.io.binary import CHUNK, Reader, library_errors, read_bytes, require_size, spool, truncated
 from tcalc.io.derived import DerivedStore, Unpacked
 from tcalc.storage import OpenFile, Store
 
@@ -40,8 +40,7 @@ class Member:
             raise FileError(file.label, "the data is damaged (a member is not where the directory says)")
         _, name_length, extra_length = _LOCAL_HEADER.unpack(local)
         start: int = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
-        if start + entry.compress_size > file.size:
-            raise truncated(file.label, file.size, start + entry.compress_size)
+        require_size(file, start + entry.compress_size)
         return start
 
     def stream(self, file: OpenFile) -> IO[bytes]:
@@ -50,13 +49,12 @@ class Member:
         # ZipFile.open would need the archive's directory, read anew for each member in each process.
         return cast(IO[bytes], zipfile.ZipExtFile(reader, "r", self.entry)) if self._is_compressed else reader
 
-    def store(self, file: OpenFile, elements: Callable[[OpenFile, int], Store]) -> Store:
-        """`elements` makes the store, given a file and the byte at which the member's content starts there."""
-        start = self.start(file)
-        in_place = elements(file, start)
+    def store(self, file: OpenFile, elements: Callable[[int, OpenFile], Store]) -> Store:
+        """`elements` makes the store, given the byte at which the member's content starts, and the file."""
+        in_place = elements(self.start(file), file)
         if not self._is_compressed:
             return _Checked(file, self, in_place)
-        return Unpacked(file, in_place.dtype, in_place.layout, partial(self._unpack, file), partial(_at_0, elements))
+        return Unpacked(file, in_place.dtype, in_place.layout, partial(self._unpack, file), partial(elements, 0))
 
     def check(self, file: OpenFile) -> None:
         if not self._is_compressed and checksum(file, self.start(file), self.entry.compress_size) != self.entry.CRC:
@@ -88,10 +86,6 @@ def checksum(file: OpenFile, start: int, count: int) -> int:
         file.read_into(start + done, chunk := buffer[: count - done])
         total = zlib.crc32(chunk, total)
     return total
-
-
-def _at_0(elements: Callable[[OpenFile, int], Store], file: OpenFile) -> Store:
-    return elements(file, 0)
 
 
 class _Checked(DerivedStore):

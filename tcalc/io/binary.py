@@ -14,7 +14,7 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ import numpy as np
 from tcalc.dtypes import DTYPES, MAX_RANK, DType, Shape
 from tcalc.errors import FileError, LimitError, TcalcError, byte_size, shorten, suggest
 from tcalc.io.journal import require_finished
-from tcalc.storage import OpenFile
+from tcalc.storage import FileStore, Layout, OpenFile, Store
 from tcalc.storage.available_memory import available_memory
 
 CHUNK = 1 << 20
@@ -142,11 +142,19 @@ def _similar_files(path: str) -> str:
         return f"there is no folder {folder}"
 
 
+def label_of(container: OpenFile, key: str) -> str:
+    return f"{container.label}:{shorten(key, 200)}"
+
+
 def member_of(container: OpenFile, key: str) -> OpenFile:
     """The file again, with a descriptor of its own, so that releasing one member cannot disturb another."""
     file = copy.copy(container)
-    file.label = f"{container.label}:{shorten(key, 200)}"
+    file.label = label_of(container, key)
     return file
+
+
+def open_member(container: OpenFile, key: str, store_in: Callable[[OpenFile], Store]) -> Store:
+    return store_in(member_of(container, key))
 
 
 def read_bytes(file: OpenFile, start: int, count: int) -> bytes:
@@ -154,11 +162,6 @@ def read_bytes(file: OpenFile, start: int, count: int) -> bytes:
     buffer = np.empty(max(0, min(count, file.size - start)), np.uint8).data
     file.read_into(start, buffer)
     return bytes(buffer)
-
-
-def chunks(file: OpenFile, start: int, count: int) -> Iterator[bytes]:
-    end = start + count
-    return (read_bytes(file, position, min(CHUNK, end - position)) for position in range(start, end, CHUNK))
 
 
 class Reader(io.RawIOBase):
@@ -220,6 +223,18 @@ def truncated(label: str, size: int, needed: int) -> FileError:
         f"the file is truncated: it has {size:,} bytes, and needs at least {needed:,}",
         hint="the copy or the program that wrote it may not have finished",
     )
+
+
+def require_size(file: OpenFile, needed: int) -> int:
+    if needed > file.size:
+        raise truncated(file.label, file.size, needed)
+    return needed
+
+
+def elements_at(start: int, dtype: DType, layout: Layout, swapped: bool, file: OpenFile) -> FileStore:
+    """Elements without gaps from byte `start` on, which the file must be long enough for."""
+    require_size(file, start + byte_count(layout.shape, dtype))
+    return FileStore(file, start, dtype, layout, swapped=swapped)
 
 
 def require_memory(label: str, size: int) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from tcalc.errors import DTypeError, FileError, shorten, suggest
 from tcalc.storage import OpenFile, SparseArray, Store
 
 Stored = Store | SparseArray
+Member = Callable[[], Stored] | Stored | FileError
+"""A function that opens a tensor, a tensor in memory, or the reason why it cannot be read."""
 
 
 class Container:
@@ -29,7 +32,7 @@ class Container:
     def __init__(
         self,
         path: str,
-        members: Mapping[str, Callable[[], Stored]],
+        members: Mapping[str, Member],
         *,
         is_sorted: bool = False,
         skipped: Mapping[str, str] | None = None,
@@ -64,7 +67,10 @@ class Container:
         if key in self.changes:
             return self.changes[key]
         if key in self._members:
-            return from_file(self._members[key]()) if self.source else self._members[key]()
+            if isinstance(member := self._members[key], FileError):
+                raise copy.copy(member)  # A raised error is given a place in the program.
+            tensor = member() if callable(member) else member
+            return from_file(tensor) if self.source else tensor
         if key in self.skipped:
             raise FileError(self.path, f"{shorten(key, 200)!r} is {self.skipped[key]}, not a tensor")
         if inner := [name for name in self._members if name.startswith((f"{key}.", f"{key}/"))]:
@@ -105,18 +111,13 @@ def from_file(tensor: Stored) -> Stored:
     return tensor
 
 
-def refusal(label: str, problem: str, hint: str = "") -> Callable[[], Stored]:
-    """A member that is a tensor, but cannot be read."""
-    return partial(_refuse, label, problem, hint)
-
-
-def failing(error: FileError) -> Callable[[], Stored]:
-    """A member whose description could not be read. The others are none the worse."""
-    return refusal(error.message, "", error.hint)
-
-
-def _refuse(label: str, problem: str, hint: str) -> Stored:
-    raise FileError(label, problem, hint=hint)
+@contextlib.contextmanager
+def failing_alone(members: dict[str, Member], key: str) -> Iterator[None]:
+    """An error in describing one member is kept for whoever asks for that member."""
+    try:
+        yield
+    except FileError as error:
+        members[key] = copy.copy(error)  # without its traceback
 
 
 def spelling_in(names: Iterable[str], key: str) -> str:
@@ -140,6 +141,6 @@ def missing_key(path: str, noun: str, key: str, known: Collection[str]) -> FileE
     return FileError(path, f"there is no {noun} named {shorten(key, 200)!r}", hint=hint)
 
 
-def listing(names: Collection[str], most: int = 6) -> str:
-    shown = ", ".join(shorten(name) for name in itertools.islice(names, most)) or "none"
+def listing(names: Collection[str], most: int = 6, width: int = 60) -> str:
+    shown = ", ".join(shorten(name, width) for name in itertools.islice(names, most)) or "none"
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

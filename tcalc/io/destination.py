@@ -15,7 +15,7 @@ from functools import cache
 from typing import IO
 
 from tcalc.errors import FileError, byte_size
-from tcalc.io.binary import chunks, is_descriptor, is_stdout
+from tcalc.io.binary import CHUNK, is_descriptor, is_stdout, read_bytes
 from tcalc.io.journal import HIDDEN, require_finished
 from tcalc.storage import OpenFile
 from tcalc.storage.file import has_changed
@@ -164,8 +164,8 @@ class Destination:
 
 def _copy(file: OpenFile, stream: IO[bytes]) -> None:
     file.size = os.path.getsize(file.path)
-    for chunk in chunks(file, 0, file.size):
-        rest = memoryview(chunk)
+    for start in range(0, file.size, CHUNK):
+        rest = memoryview(read_bytes(file, start, CHUNK))
         while rest:  # An unbuffered stream may take only a part.
             rest = rest[stream.write(rest) or 0 :]
     stream.flush()

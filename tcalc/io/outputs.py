@@ -92,7 +92,7 @@ class Outputs:
             raise FileError(destination.label, f"this format cannot hold {narrow}", hint=hint)
         with writing(destination.label):
             old = self._old_contents(destination, known, specs, kept, merges)
-            if old or (kept and known.writes == "many"):
+            if hasattr(known.codec, "draft_onto"):
                 from tcalc.io.keeping import draft_keeping
 
                 draft = draft_keeping(known, path, specs, destination.new_file, old, kept)

@@ -54,7 +54,7 @@ class Codec(Protocol):
         """Those that `read_key` takes."""
 
     def draft_onto(self, path: str, tensors: Specs, new_file: NewFile, kept: Kept) -> Draft:
-        """With all else that the kept files hold, or an error."""
+        """In the place of `draft`, for a format that can keep all else that the kept files hold."""
 
     def extras(self, file: OpenFile) -> str:
         """What the file has besides the tensors that `read` gives, in a few words."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import struct
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,9 +12,9 @@ import gguf
 import numpy as np
 
 from tcalc.dtypes import DTYPES, FLOAT32, Shape
-from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import checked_shape, library_errors, member_of, no_warnings, on_disk, truncated
-from tcalc.io.container import Container, Stored, refusal
+from tcalc.errors import FileError, Notify
+from tcalc.io.binary import checked_shape, label_of, library_errors, member_of, no_warnings, on_disk, require_size
+from tcalc.io.container import Container, Member
 from tcalc.io.derived import Decoded
 from tcalc.io.narrow import BYTE
 from tcalc.storage import FileStore, Layout, OpenFile, Store
@@ -34,13 +33,8 @@ class _Header(gguf.GGUFReader):
         """The tensors of a type that is newer than the library, with its number."""
         super().__init__(file.path)
 
-    def _require(self, end: int) -> int:
-        if end > self._file.size:
-            raise truncated(self._file.label, self._file.size, end)
-        return end
-
     def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
-        self._require(int(offset) + int(count) * np.dtype(dtype).itemsize)
+        require_size(self._file, int(offset) + int(count) * np.dtype(dtype).itemsize)
         return super()._get(offset, dtype, count, override_order)
 
     def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
@@ -56,13 +50,13 @@ class _Header(gguf.GGUFReader):
         if kind == gguf.GGUFValueType.STRING:
             length, data = struct.Struct(">Q" if self.endianess == gguf.GGUFEndian.BIG else "<Q"), self.data.data
             for _ in range(count):
-                end = self._require(end + 8 + length.unpack_from(data, end)[0])
+                end = require_size(self._file, end + 8 + length.unpack_from(data, end)[0])
         elif kind == gguf.GGUFValueType.ARRAY:
             for _ in range(count):
                 end += self._get_field_parts(end, kind)[0]
         else:
             end += count * np.dtype(self.gguf_scalar_to_np[gguf.GGUFValueType(kind)]).itemsize
-        return self._require(end) - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+        return require_size(self._file, end) - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
 
 
 def read(file: OpenFile, notify: Notify) -> Container:
@@ -76,17 +70,17 @@ def read(file: OpenFile, notify: Notify) -> Container:
     return Container(file.label, members)
 
 
-def _members(file: OpenFile) -> dict[str, Callable[[], Stored]]:
+def _members(file: OpenFile) -> dict[str, Member]:
     with library_errors(file.label, "the GGUF header is damaged"), no_warnings():
         header = _Header(file)
-    members: dict[str, Callable[[], Stored]] = {}
+    members: dict[str, Member] = {}
     for tensor in header.tensors:
         shape = checked_shape(file.label, tensor.shape.tolist()[::-1])
         place = int(tensor.data_offset), header.byte_order == "S"
         members[tensor.name] = partial(_open_member, file, tensor.name, tensor.tensor_type, shape, *place)
     for name, kind in header.unknown.items():
         problem = f"the gguf package does not know its type, number {kind}"
-        members[name] = refusal(f"{file.label}:{shorten(name, 200)}", problem, "try: pip install --upgrade gguf")
+        members[name] = FileError(label_of(file, name), problem, hint="try: pip install --upgrade gguf")
     return members
 
 

@@ -10,11 +10,11 @@ from typing import IO, Any
 import nibabel
 import numpy as np
 
-from tcalc.dtypes import FLOAT64, Array, DType, from_numpy, promote
+from tcalc.dtypes import FLOAT64, Array, from_numpy, promote
 from tcalc.errors import FileError, Notify
-from tcalc.io.binary import Reader, byte_count, checked_shape, library_errors, read_bytes, spool, truncated
+from tcalc.io.binary import Reader, checked_shape, elements_at, library_errors, read_bytes, spool
 from tcalc.io.derived import Decoded, Unpacked
-from tcalc.storage import FileStore, Layout, OpenFile, Store
+from tcalc.storage import Layout, OpenFile, Store
 
 
 def read(file: OpenFile, notify: Notify) -> Store:
@@ -36,7 +36,7 @@ def read(file: OpenFile, notify: Notify) -> Store:
         found, slope, intercept = found[0], None, None
     if found.kind == "V" or not (dtype := from_numpy(found)):
         raise FileError(file.label, f"its voxels are {found}, which tcalc cannot compute with")
-    voxels = partial(_voxels, start, dtype, layout, not found.isnative)
+    voxels = partial(elements_at, start, dtype, layout, not found.isnative)
     store = Unpacked(file, dtype, layout, partial(_unpack, file), voxels) if is_compressed else voxels(file)
     if (slope, intercept) in ((None, None), (1, 0)):
         return store
@@ -53,12 +53,6 @@ def _stream(file: OpenFile, is_compressed: bool) -> IO[bytes] | gzip.GzipFile:
 def _unpack(file: OpenFile) -> OpenFile:
     with library_errors(file.label):
         return spool(_stream(file, True), file.label)
-
-
-def _voxels(start: int, dtype: DType, layout: Layout, swapped: bool, file: OpenFile) -> Store:
-    if (end := start + byte_count(layout.shape, dtype)) > file.size:
-        raise truncated(file.label, file.size, end)
-    return FileStore(file, start, dtype, layout, swapped=swapped)
 
 
 def _scaled(slope: float, intercept: float, voxels: Array) -> Array:

@@ -27,7 +27,7 @@ class Header(NamedTuple):
     layout: Layout
     swapped: bool
 
-    def store(self, file: OpenFile, start: int = 0) -> FileStore:
+    def store(self, start: int, file: OpenFile) -> FileStore:
         """The array of the .npy that begins at byte `start`."""
         return FileStore(file, start + self.length, self.dtype, self.layout, swapped=self.swapped)
 
@@ -52,7 +52,7 @@ def _arrays(file: OpenFile, notify: Notify) -> tuple[list[FileStore], int]:
     stores: list[FileStore] = []
     end = 0
     while not stores or (end < file.size and read_bytes(file, end, 6) == npy_format.MAGIC_PREFIX):
-        stores.append(read_header(Reader(file, end).read, file.size - end, file.label, notify).store(file, end))
+        stores.append(read_header(Reader(file, end).read, file.size - end, file.label, notify).store(end, file))
         end = stores[-1].start + stores[-1].nbytes
     return stores, end
 

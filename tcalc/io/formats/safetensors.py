@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tcalc.dtypes import DTYPES, FLOAT32, MAX_RANK, Shape
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import checked_shape, member_of, read_bytes, truncated
+from tcalc.io.binary import checked_shape, member_of, read_bytes, require_size
 from tcalc.io.container import Container
 from tcalc.io.narrow import bytes_of, store_at
 from tcalc.io.registry import Draft, Kept, NewFile, Spec, Specs
@@ -56,25 +56,19 @@ def _header(file: OpenFile) -> _Header:
     length = int.from_bytes(read_bytes(file, 0, 8), "little")
     if length > _LONGEST_HEADER:
         raise _damaged(file, f"it claims to be {length:,} bytes long")
-    if (base := 8 + length) > file.size:
-        raise truncated(file.label, file.size, base)
+    base = require_size(file, 8 + length)
     try:
         header = json.loads(read_bytes(file, 8, length).decode(), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise _damaged(file, shorten(str(error), 100)) from None
-    entries = sorted(
-        (_entry(file, key, fields, base) for key, fields in header.items() if key != _METADATA), key=lambda e: e[:2]
-    )
+    entries = [_entry(file, key, fields, base) for key, fields in header.items() if key != _METADATA]
     end = base
-    for entry in entries:
+    for entry in sorted(entries, key=lambda entry: (entry.start, entry.end)):
         if entry.start != end:
             raise _damaged(file, f"{shorten(entry.key)!r} does not start where the tensor before it ends")
         end = entry.end
-    if end > file.size:
-        raise truncated(file.label, file.size, end)
-    by_key = {entry.key: entry for entry in entries}
     metadata = header[_METADATA] if isinstance(header.get(_METADATA), dict) else None
-    return _Header([by_key[key] for key in header if key != _METADATA], metadata, end)
+    return _Header(entries, metadata, require_size(file, end))
 
 
 def read(file: OpenFile, notify: Notify) -> Container:
@@ -116,13 +110,9 @@ def _damaged(file: OpenFile, how: str) -> FileError:
 
 
 def _spec(code: str, shape: Shape) -> Spec | None:
-    return (
-        Spec(shape, FLOAT32, _NARROW[code])
-        if code in _NARROW
-        else Spec(shape, _DTYPES[code])
-        if code in _DTYPES
-        else None
-    )
+    if code in _NARROW:
+        return Spec(shape, FLOAT32, _NARROW[code])
+    return Spec(shape, _DTYPES[code]) if code in _DTYPES else None
 
 
 def _open_member(container: OpenFile, entry: _Entry) -> Store:
@@ -130,10 +120,6 @@ def _open_member(container: OpenFile, entry: _Entry) -> Store:
     if not (spec := _spec(entry.code, checked_shape(file.label, entry.shape))):
         raise FileError(file.label, f"tcalc cannot read the dtype {shorten(entry.code)}")
     return store_at(file, entry.start, spec, swapped=sys.byteorder == "big")
-
-
-def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
-    return draft_onto(path, tensors, new_file, Kept())
 
 
 def draft_onto(path: str, tensors: Specs, new_file: NewFile, kept: Kept) -> Draft:

@@ -15,8 +15,8 @@ import tifffile
 
 from tcalc.dtypes import BFLOAT16, BOOL, Array, DType, Shape, from_numpy
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import byte_count, checked_shape, library_errors, member_of, no_warnings, on_disk, truncated
-from tcalc.io.container import Container, listing
+from tcalc.io.binary import checked_shape, elements_at, library_errors, no_warnings, on_disk, open_member
+from tcalc.io.container import Container, Member, failing_alone, listing
 from tcalc.io.registry import Draft, NewFile, Specs
 from tcalc.io.sliced import Sliced
 from tcalc.storage import FileStore, Layout, OpenFile, Store
@@ -28,15 +28,16 @@ _STRUCTURAL_TAGS = {254, *range(256, 260), 262, 266, 273, 277, 278, 279, 284, 29
 
 def read(file: OpenFile, notify: Notify) -> Store | Container:
     file = on_disk(file)
+    members: dict[str, Member] = {}
     with library_errors(file.label, _DAMAGED), no_warnings(), _heeding_log(file, notify), _opened(file) as tiff:
-        members = {str(number): _series_or_refusal(file, number, series) for number, series in enumerate(tiff.series)}
+        if len(tiff.series) == 1:
+            return _series(file, 0, tiff.series[0])(file)
+        for number, series in enumerate(tiff.series):
+            with failing_alone(members, key := str(number)):
+                members[key] = partial(open_member, file, key, _series(file, number, series))
     if not members:
         raise FileError(file.label, "it holds no image")
-    return (
-        members["0"](file)
-        if len(members) == 1
-        else Container(file.label, {key: partial(_member, file, key, member) for key, member in members.items()})
-    )
+    return Container(file.label, members)
 
 
 def extras(file: OpenFile) -> str:
@@ -73,21 +74,6 @@ def _heeding_log(file: OpenFile, notify: Notify) -> Iterator[None]:
         notify(f"{file.label}: {shorten(record.getMessage(), 150)}")
 
 
-def _member(file: OpenFile, key: str, series: Callable[[OpenFile], Store]) -> Store:
-    return series(member_of(file, key))
-
-
-def _series_or_refusal(file: OpenFile, number: int, series: Any) -> Callable[[OpenFile], Store]:
-    try:
-        return _series(file, number, series)
-    except FileError as error:
-        return partial(_refuse, error.message, error.hint)
-
-
-def _refuse(message: str, hint: str, file: OpenFile) -> Store:
-    raise FileError(message, hint=hint)
-
-
 def _series(file: OpenFile, number: int, series: Any) -> Callable[[OpenFile], Store]:
     shape = checked_shape(file.label, tuple(map(int, series.shape)))
     if not (dtype := from_numpy(np.dtype(series.dtype))):
@@ -96,10 +82,8 @@ def _series(file: OpenFile, number: int, series: Any) -> Callable[[OpenFile], St
     order = sorted(range(len(shape)), key=lambda axis: series.axes[axis] == "S")
     layout = Layout.contiguous(shape).transposed(order)
     if series.dataoffset is not None:
-        if (end := series.dataoffset + byte_count(shape, dtype)) > file.size:
-            raise truncated(file.label, file.size, end)
         swapped = not np.dtype(series.parent.byteorder + "i2").isnative
-        return partial(FileStore, start=series.dataoffset, dtype=dtype, layout=layout, swapped=swapped)
+        return partial(elements_at, series.dataoffset, dtype, layout, swapped)
     if None in series.pages or len(series) * series.keyframe.size != math.prod(shape):
         raise FileError(file.label, "some of its pages are missing, or lie in other files")
     if (codec := series.keyframe.compression) not in tifffile.TIFF.DECOMPRESSORS:

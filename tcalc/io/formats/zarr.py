@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,8 @@ import zarr
 
 from tcalc.dtypes import from_numpy
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import checked_shape, library_errors, no_warnings
-from tcalc.io.container import Container, Opened, Stored, refusal
+from tcalc.io.binary import checked_shape, label_of, library_errors, no_warnings
+from tcalc.io.container import Container, Member, Opened, failing_alone
 from tcalc.io.reading import marker_in
 from tcalc.io.registry import ZARR
 from tcalc.io.sliced import Sliced
@@ -21,20 +21,8 @@ from tcalc.storage import OpenFile, Store
 
 # An array may name any codec, and one of them, pickle, runs code.
 _HARMLESS = {
-    *(
-        "bytes",
-        "transpose",
-        "sharding_indexed",
-        "blosc",
-        "bz2",
-        "gzip",
-        "lz4",
-        "lzma",
-        "zlib",
-        "zstd",
-        "pcodec",
-        "zfpy",
-    ),
+    *("bytes", "transpose", "sharding_indexed"),
+    *("blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "pcodec", "zfpy"),
     *("astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"),
     *("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"),
 }
@@ -47,7 +35,7 @@ def read(file: OpenFile, notify: Notify) -> Opened:
         if store := _store(file, root):
             return store
         raise FileError(file.label, f"this array holds {root.dtype}, which tcalc cannot compute with")
-    members: dict[str, Callable[[], Stored]] = {}
+    members: dict[str, Member] = {}
     skipped, top = {}, os.path.dirname(file.path)
     within = {top: {os.path.realpath(top)}}
     for folder, folders, files in os.walk(top, followlinks=True):
@@ -55,23 +43,23 @@ def read(file: OpenFile, notify: Notify) -> Opened:
         for path in (os.path.join(folder, name) for name in files if not name.startswith(".")):
             if not os.path.exists(path):
                 key = os.path.relpath(path, top).replace(os.sep, "/")
-                members[key] = refusal(f"{file.label}:{shorten(key, 200)}", "this is a link that leads nowhere")
+                members[key] = FileError(label_of(file, key), "this is a link that leads nowhere")
         if folder == top:
             continue
-        key, marked = os.path.relpath(folder, top).replace(os.sep, "/"), marker_in(folder)
-        label = f"{file.label}:{shorten(key, 200)}"
-        try:
-            if marked and isinstance(node := _node(marker := OpenFile(marked[1], label=label)), zarr.Group):
+        if not (marked := marker_in(folder)):
+            folders.clear()
+            continue
+        with failing_alone(members, key := os.path.relpath(folder, top).replace(os.sep, "/")):
+            marker = OpenFile(marked[1], label=label_of(file, key))
+            if isinstance(node := _node(marker), zarr.Group):
                 if (real := os.path.realpath(folder)) not in (above := within[os.path.dirname(folder)]):
                     within[folder] = {*above, real}
                     continue
                 skipped[key] = "a link to a group that holds it"
-            elif marked and _store(marker, node):
+            elif _store(marker, node):
                 members[key] = partial(_open_member, marker)
-            elif marked:
+            else:
                 skipped[key] = "text or another kind of value"
-        except FileError as error:
-            members[key] = refusal(label, error.message.removeprefix(f"{label}: "))
         folders.clear()
     return Container(file.label, members, is_sorted=True, skipped=skipped)
 

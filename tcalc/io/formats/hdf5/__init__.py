@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable
 
 import h5py
 
-from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import library_errors, no_warnings, on_disk
-from tcalc.io.container import Container, Stored, failing
-from tcalc.io.formats.hdf5.datasets import DAMAGED, elsewhere, flushed, lies_elsewhere, member, opened, parts_of, walk
+from tcalc.errors import Notify, shorten
+from tcalc.io.binary import label_of, library_errors, no_warnings, on_disk
+from tcalc.io.container import Container, Member, Stored, failing_alone
+from tcalc.io.formats.hdf5.datasets import DAMAGED, flushed, member, opened, parts_of, require_here, walk
 from tcalc.io.formats.hdf5.packing import unpacked
-from tcalc.io.formats.hdf5.writing import draft, draft_onto
+from tcalc.io.formats.hdf5.writing import draft_onto
 from tcalc.storage import OpenFile
 
-__all__ = ["draft", "draft_onto", "extras", "read"]
+__all__ = ["draft_onto", "extras", "read"]
 
 _MOST_LINKS = 16
 
@@ -40,28 +39,23 @@ class _File(Container):
 
 def read(file: OpenFile, notify: Notify) -> Container:
     file = flushed(on_disk(file))
-    members: dict[str, Callable[[], Stored]] = {}
+    members: dict[str, Member] = {}
     skipped, links = {}, {}
     with library_errors(file.label, DAMAGED), no_warnings(), opened(file) as root:
         for name, item in walk(root):
             if isinstance(item, h5py.SoftLink):
                 links[name] = posixpath.normpath(posixpath.join("/", posixpath.dirname(name), item.path))[1:]
                 continue
-            try:
-                with library_errors(f"{file.label}:{shorten(name, 200)}"):
-                    if isinstance(item, Exception):
-                        raise item
-                    if lies_elsewhere(item):
-                        members[name] = elsewhere(file, name)
-                    elif isinstance(item, h5py.Dataset):
-                        for part in parts_of(item):
-                            key = "/".join((name, *part.fields))
-                            if part.dtype:
-                                members[key] = unpacked(item, member(file, key, item, part))
-                            else:
-                                skipped[key] = "text or another kind of value"
-            except FileError as error:
-                members[name] = failing(error)
+            with failing_alone(members, name), library_errors(label_of(file, name)):
+                if isinstance(item, Exception):
+                    raise item
+                require_here(file, name, item)
+                for part in parts_of(item) if isinstance(item, h5py.Dataset) else ():
+                    key = "/".join((name, *part.fields))
+                    if part.dtype:
+                        members[key] = unpacked(item, member(file, key, item, part))
+                    else:
+                        skipped[key] = "text or another kind of value"
     is_sorted = list(members) == sorted(members, key=lambda key: key.split("/"))
     found = _File(file.label, members, is_sorted=is_sorted, skipped=skipped)
     found.links = links

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,10 +13,10 @@ import numpy as np
 
 from tcalc.dtypes import DType, Shape, from_numpy
 from tcalc.errors import FileError, shorten
-from tcalc.io.binary import byte_count, checked_shape, member_of, truncated
-from tcalc.io.container import Stored, refusal
+from tcalc.io.binary import checked_shape, elements_at, label_of, open_member
+from tcalc.io.container import Member
 from tcalc.io.sliced import Sliced
-from tcalc.storage import FileStore, Layout, OpenFile, Store
+from tcalc.storage import Layout, OpenFile, Store
 
 DAMAGED = "this is not HDF5, or it is damaged"
 _COMPLEX = (("real", "imag"), ("r", "i"))
@@ -111,23 +111,28 @@ def lies_elsewhere(item: Any) -> bool:
     if not isinstance(item, h5py.Dataset):
         return isinstance(item, h5py.ExternalLink)
     if item.is_virtual:
-        return not all(
-            part.file_name == "." and _is_plain(item.file, part.dset_name) for part in item.virtual_sources()
-        )
+        return not all(_is_plain(item.file, source) for source in item.virtual_sources())
     return bool(item.external)
 
 
-def _is_plain(root: Any, path: str) -> bool:
-    """Whether the path leads through no link to a dataset that has its own elements."""
+def item_at(root: Any, path: str) -> Any:
+    """None if there is none, or if the path leads through a link."""
     item = root
     for name in filter(None, path.split("/")):
         item = child(item, name) if isinstance(item, h5py.Group) else None
+    return item
+
+
+def _is_plain(root: Any, source: Any) -> bool:
+    """Whether a part of a virtual dataset comes from one in this file that has its own elements."""
+    item = item_at(root, source.dset_name) if source.file_name == "." else None
     return isinstance(item, h5py.Dataset) and not (item.is_virtual or item.external)
 
 
-def elsewhere(file: OpenFile, key: str) -> Callable[[], Stored]:
-    problem = "this is a link to another file, which tcalc does not follow"
-    return refusal(f"{file.label}:{shorten(key, 200)}", problem, "open that file itself")
+def require_here(file: OpenFile, key: str, item: Any) -> None:
+    if lies_elsewhere(item):
+        problem = "this is a link to another file, which tcalc does not follow"
+        raise FileError(label_of(file, key), problem, hint="open that file itself")
 
 
 def parts_of(dataset: Any) -> list[Part]:
@@ -153,7 +158,7 @@ def _parts(found: Any, fields: tuple[str, ...], inner: Shape) -> Iterator[Part]:
         yield Part(None if found.kind == "V" else from_numpy(found), fields, inner)
 
 
-def member(container: OpenFile, key: str, dataset: Any, part: Part, *, reverse: bool = False) -> Callable[[], Stored]:
+def member(container: OpenFile, key: str, dataset: Any, part: Part, *, reverse: bool = False) -> Member:
     """`reverse` turns the order of the axes round."""
     assert part.dtype
     dtype, found, shape = part.dtype, dataset.dtype, checked_shape(container.label, dataset.shape + part.inner)
@@ -163,24 +168,17 @@ def member(container: OpenFile, key: str, dataset: Any, part: Part, *, reverse: 
         if not h5py.h5z.filter_avail(code):
             problem = f"it needs the HDF5 filter {code} {shorten(name.decode(errors='replace'))!r}, which h5py lacks"
             hint = "install hdf5plugin, and set HDF5_PLUGIN_PATH to its folder `plugins`"
-            return refusal(f"{container.label}:{shorten(key, 200)}", problem, hint)
+            return FileError(label_of(container, key), problem, hint=hint)
     start = dataset.id.get_offset() if dataset.id.get_storage_size() and found.kind != "V" else None
     # HDF5 also has numbers that fill only some of their bits.
     if start is None or found.itemsize != dtype.itemsize or dataset.id.get_type() != h5py.h5t.py_create(found, True):
         chunk = (dataset.chunks or (1,) * dataset.ndim) + part.inner
-        return partial(_sliced, container, key, dataset.name, part, shape, chunk, layout)
-    if (end := start + byte_count(shape, dtype)) > container.size:
-        raise truncated(container.label, container.size, end)
-    return partial(_in_place, container, key, start, dtype, layout, not found.isnative)
+        return partial(open_member, container, key, partial(_sliced, dataset.name, part, shape, chunk, layout))
+    return partial(open_member, container, key, partial(elements_at, start, dtype, layout, not found.isnative))
 
 
-def _in_place(container: OpenFile, key: str, start: int, dtype: DType, layout: Layout, swapped: bool) -> Store:
-    return FileStore(member_of(container, key), start, dtype, layout, swapped=swapped)
-
-
-def _sliced(container: OpenFile, key: str, name: str, part: Part, shape: Shape, chunk: Shape, layout: Layout) -> Store:
+def _sliced(name: str, part: Part, shape: Shape, chunk: Shape, layout: Layout, file: OpenFile) -> Store:
     assert part.dtype
-    file = member_of(container, key)
     return Sliced(file, part.dtype, shape, chunk, partial(_array, file, name, part), layout)
 
 

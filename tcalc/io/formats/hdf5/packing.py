@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tcalc.dtypes import FLOAT32, FLOAT64, Array, DType
-from tcalc.io.container import Stored
+from tcalc.io.container import Member
 from tcalc.io.derived import Decoded
 from tcalc.storage import Store
 
@@ -30,11 +30,11 @@ class _Packing(NamedTuple):
         return np.where(is_missing, np.nan, numbers * np.float64(self.scale) + self.offset)
 
 
-def unpacked(dataset: Any, member: Callable[[], Stored]) -> Callable[[], Stored]:
+def unpacked(dataset: Any, member: Member) -> Member:
     """The member, as the numbers that it stands for. Their dtype is that of the scale and the offset."""
     attributes = dataset.attrs
     given = {name: np.asarray(attributes[name]) for name in PACKING[:2] if name in attributes}
-    if not given or dataset.dtype.kind not in "iuf":
+    if not (given and callable(member)) or dataset.dtype.kind not in "iuf":
         return member
     for name, value in given.items():
         if value.size != 1 or value.dtype.kind not in "iuf":

@@ -16,7 +16,7 @@ import numpy as np
 from tcalc.dtypes import BFLOAT16
 from tcalc.errors import FileError, shorten
 from tcalc.io.binary import byte_count, library_errors, on_disk
-from tcalc.io.formats.hdf5.datasets import as_text, child, flushed, is_complex, opened, walk
+from tcalc.io.formats.hdf5.datasets import as_text, child, flushed, is_complex, item_at, opened, walk
 from tcalc.io.formats.hdf5.packing import PACKING
 from tcalc.io.formats.hdf5.references import repoint
 from tcalc.io.registry import Draft, Kept, NewFile, Spec, Specs
@@ -25,10 +25,6 @@ from tcalc.storage import FileStore, Layout, OpenFile, Store
 
 _DIMENSIONS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _SPARE_NAME = ".tcalc-moving"
-
-
-def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
-    return draft_onto(path, tensors, new_file, Kept())
 
 
 def draft_onto(path: str, tensors: Specs, new_file: NewFile, kept: Kept) -> Draft:
@@ -145,7 +141,7 @@ class _Editor:
         """All that the `other` file has is laid over the copy."""
         theirs = {} if other is None else {"/": other, **dict(walk(other))}
         foreign = {name for name, item in theirs.items() if not isinstance(item, h5py.Group)}
-        olds = {name: old for name in (*self._tensors, *foreign) if (old := _at(source, name)) is not None}
+        olds = {name: old for name in (*self._tensors, *foreign) if (old := item_at(source, name)) is not None}
         for name, old in olds.items():
             if name not in foreign:
                 self._replace(name, old)
@@ -176,13 +172,6 @@ class _Editor:
 
 def _is_object(item: Any) -> bool:
     return isinstance(item, h5py.Group | h5py.Dataset | h5py.Datatype)
-
-
-def _at(root: Any, name: str) -> Any:
-    item = root
-    for part in name.split("/"):
-        item = child(item, part) if isinstance(item, h5py.Group) else None
-    return item
 
 
 def _name_count(item: Any) -> int:

@@ -15,7 +15,7 @@ from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.binary import checked_shape
 from tcalc.io.container import Stored
 from tcalc.io.formats.json.documents import TooLarge
-from tcalc.io.formats.table.notation import MISSING
+from tcalc.io.formats.table.notation import AS_FLOATS, MISSING
 from tcalc.storage import ArrayStore
 
 _NUMBER_IN_QUOTES = re.compile(r"(?:[-+0-9.e]|nan|inf|inity)+j?")
@@ -91,9 +91,8 @@ def _array_of(value: Any, label: str, notify: Notify, dtype: DType | None = None
     except (OverflowError, TypeError, ValueError):
         if dtype:
             raise FileError(label, f"its data has a value that {dtype} cannot hold") from None
-        hint = "numbers with an exponent, as in 1.7e18, are read as floats"
         problem = "float64 would round a long whole number, and no integer dtype holds all the numbers"
-        raise FileError(label, problem, hint=hint) from None
+        raise FileError(label, problem, hint=AS_FLOATS) from None
 
 
 def _of_typed(outer: Shape, records: list[Any], label: str, notify: Notify) -> Array:

@@ -6,7 +6,7 @@ import contextlib
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,9 +15,8 @@ import scipy.io
 import scipy.sparse
 
 from tcalc.dtypes import Shape, from_numpy
-from tcalc.errors import FileError
 from tcalc.io.binary import library_errors, no_warnings, require_memory
-from tcalc.io.container import Container, Stored, failing
+from tcalc.io.container import Container, Member, Stored, failing_alone
 from tcalc.io.formats.matlab.widening import widened
 from tcalc.storage import ArrayStore, OpenFile, SparseArray
 
@@ -27,7 +26,7 @@ _NUMBERS = ("double", "single", "int", "uint", "logical", "sparse")
 
 
 def read(file: OpenFile) -> Container:
-    members: dict[str, Callable[[], Stored]] = {}
+    members: dict[str, Member] = {}
     skipped = {}
     for name, shape, kind in _variables(file):
         if name.startswith("__"):
@@ -35,15 +34,12 @@ def read(file: OpenFile) -> Container:
         if kind.startswith(_NUMBERS):
             members[name] = partial(_open_variable, file, name, kind, math.prod(shape))
         elif kind in ("struct", "cell"):
-            try:
-                tensors = _load(file, name, 8 * math.prod(shape))
-            except FileError as error:
-                members[name], tensors = failing(error), {}
-            for key, tensor in tensors.items():
-                if tensor is None:
-                    skipped[key] = "text or another kind of value"
-                else:
-                    members[key] = partial(_itself, tensor)
+            with failing_alone(members, name):
+                for key, tensor in _load(file, name, 8 * math.prod(shape)).items():
+                    if tensor is None:
+                        skipped[key] = "text or another kind of value"
+                    else:
+                        members[key] = tensor
         else:
             skipped[name] = "text" if kind == "char" else f"a MATLAB {kind}"
     return Container(file.label, members, skipped=skipped)
@@ -63,10 +59,6 @@ def _variable(name: str, alone: io.BytesIO) -> tuple[str, Shape, str]:
         return scipy.io.whosmat(alone)[0]
     except TypeError:
         return "(objects)" if name == "None" else name, (), "object"
-
-
-def _itself(tensor: Stored) -> Stored:
-    return tensor
 
 
 def _open_variable(file: OpenFile, name: str, kind: str, count: int) -> Stored:

@@ -81,10 +81,6 @@ def _old_member(file: OpenFile, entry: zipfile.ZipInfo) -> _Planned:
     return _Planned(moved, old=(file, Member(entry).start(file)))
 
 
-def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
-    return draft_onto(path, tensors, new_file, Kept())
-
-
 def draft_onto(
     path: str, tensors: Specs, new_file: NewFile, kept: Kept, ready: dict[str, bytes] | None = None
 ) -> Draft:

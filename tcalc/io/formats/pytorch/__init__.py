@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 
 from tcalc.errors import FileError, LimitError, Notify
 from tcalc.io.archive import members_of
-from tcalc.io.binary import Reader, library_errors, no_warnings, read_bytes, truncated
+from tcalc.io.binary import Reader, library_errors, no_warnings, read_bytes, require_size
 from tcalc.io.container import Container, Opened
 from tcalc.io.formats.pytorch import pickles
 from tcalc.io.formats.pytorch.nesting import Flattening, described, tensor_in
@@ -79,9 +79,7 @@ def _read_old(file: OpenFile) -> tuple[Any, Storages]:
     extents, end = {}, stream.tell()
     for _, key in keys.items:
         size = int.from_bytes(read_bytes(file, end, 8), "little") * dtypes[text(key)].itemsize
-        extents[key], end = Extent(end + 8, size), end + 8 + size
-        if end > file.size:
-            raise truncated(file.label, file.size, end)
+        extents[key], end = Extent(end + 8, size), require_size(file, end + 8 + size)
     return root, Storages(extents, sys.byteorder == "big")
 
 

@@ -11,7 +11,7 @@ from tcalc.io.formats.pytorch.pickles import Object
 
 _DEEPEST, _MOST_KEY_TEXT = 100, 1 << 25
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_device_tensor_from_cpu_tensor")
-_NUMPY_NUMBERS = re.compile("b1|[iu][1248]|f[248]|c8|c16")
+_NUMBERS = re.compile("b1|[iu][1248]|f[248]|c8|c16")
 
 Leaf = Object | str
 """The call that builds a tensor, or what lies there instead."""
@@ -44,9 +44,7 @@ def _array_in(value: Object) -> Object | None:
         case _:
             return None
     match dtype:
-        case Object(arguments=(str(code), *_), state=(_, "<" | ">" | "|" as ends, *_)) if _NUMPY_NUMBERS.fullmatch(
-            code
-        ):
+        case Object(arguments=(str(code), *_), state=(_, "<" | ">" | "|" as ends, *_)) if _NUMBERS.fullmatch(code):
             return Object("ndarray", (shape, ends + code, is_fortran, data))
     return None
 

@@ -16,7 +16,6 @@ _LITERALS = {
     *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-_TUPLE_LENGTHS = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 PERSISTENT = "persistent id"
 
 
@@ -65,69 +64,55 @@ def load(stream: IO[bytes], persistent: list[Object] | None = None) -> Any:
         elif name == "MARK":
             below.append(stack)
             stack = []
-        elif pickletools.markobject in opcode.stack_before:
-            marked, stack = stack, below.pop()
-            _close_mark(name, stack, marked)
         else:
-            _apply(name, argument, stack)
+            takes, operands = opcode.stack_before, []
+            if pickletools.markobject in takes:
+                operands, stack = stack, below.pop()
+                takes = takes[: takes.index(pickletools.markobject)]
+            for _ in takes if name != "STOP" else ():
+                operands.insert(0, stack.pop())
+            stack += _results(name, argument, operands)
             if name == "BINPERSID" and persistent is not None:
                 persistent.append(stack[-1])
     return stack.pop()
 
 
-def _close_mark(name: str, stack: list[Any], marked: list[Any]) -> None:
+def _results(name: str, argument: Any, operands: list[Any]) -> list[Any]:
+    """What an opcode puts on the stack in the place of its operands."""
     match name:
-        case "TUPLE":
-            stack.append(tuple(marked))
-        case "LIST":
-            stack.append(Object("list", ()).extend(marked))
-        case "DICT":
-            stack.append(Object("dict", ()).update(marked))
-        case "APPENDS":
-            _object(stack[-1]).extend(marked)
-        case "SETITEMS":
-            _object(stack[-1]).update(marked)
-        case "FROZENSET" | "INST" | "OBJ":
-            stack.append(Object("object", ()))
-
-
-def _apply(name: str, argument: Any, stack: list[Any]) -> None:
-    match name:
-        case _ if name in _CONSTANTS:
-            stack.append(_CONSTANTS[name])
-        case _ if name in _TUPLE_LENGTHS:
-            stack.append(tuple(_pop(stack, _TUPLE_LENGTHS[name])))
-        case "EMPTY_LIST" | "EMPTY_DICT" | "EMPTY_SET":
-            stack.append(Object(name[6:].lower(), ()))
-        case "APPEND":
-            _object(stack[-2]).extend(_pop(stack, 1))
-        case "SETITEM":
-            _object(stack[-3]).update(_pop(stack, 2))
-        case "GLOBAL":
-            stack.append(Object(argument.replace(" ", ".")))
-        case "STACK_GLOBAL":
-            stack.append(Object(".".join(part[:200] for part in _pop(stack, 2))))
+        case "TUPLE" | "EMPTY_TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
+            return [tuple(operands)]
+        case "NONE" | "NEWTRUE" | "NEWFALSE":
+            return [_CONSTANTS[name]]
         case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
-            callee, arguments, *_ = _pop(stack, 3 if name == "NEWOBJ_EX" else 2)
-            arguments = arguments if isinstance(arguments, tuple) else ()
-            stack.append(Object(_object(callee).name, arguments, is_new=name != "REDUCE"))
+            arguments = operands[1] if isinstance(operands[1], tuple) else ()
+            return [Object(_object(operands[0]).name, arguments, is_new=name != "REDUCE")]
         case "BINPERSID":
-            stack.append(Object(PERSISTENT, (stack.pop(),)))
+            return [Object(PERSISTENT, tuple(operands))]
+        case "LIST" | "EMPTY_LIST":
+            return [Object("list", ()).extend(operands)]
+        case "DICT" | "EMPTY_DICT":
+            return [Object("dict", ()).update(operands)]
+        case "EMPTY_SET" | "FROZENSET" | "INST" | "OBJ":
+            return [Object("object", ())]
+        case "APPEND" | "APPENDS":
+            return [_object(operands[0]).extend(operands[1:])]
+        case "SETITEM" | "SETITEMS":
+            return [_object(operands[0]).update(operands[1:])]
+        case "GLOBAL":
+            return [Object(argument.replace(" ", "."))]
+        case "STACK_GLOBAL":
+            return [Object(".".join(part[:200] for part in operands))]
         case "BUILD":
-            state = stack.pop()
-            _object(stack[-1]).state = state
-        case "POP":
-            stack.pop()
+            _object(operands[0]).state = operands[1]
+            return operands[:1]
+        case "ADDITEMS":
+            return operands[:1]
         case "DUP":
-            stack.append(stack[-1])
-        case "PROTO" | "FRAME" | "STOP":
-            pass
-        case _:
-            raise ValueError(f"torch.save writes no {name}")
-
-
-def _pop(stack: list[Any], count: int) -> list[Any]:
-    return [stack.pop() for _ in range(count)][::-1]
+            return operands * 2
+        case "POP" | "POP_MARK" | "PROTO" | "FRAME" | "STOP":
+            return []
+    raise ValueError(f"torch.save writes no {name}")
 
 
 def _object(value: Any) -> Object:

@@ -51,8 +51,8 @@ class Extent(NamedTuple):
     start: int
     size: int
 
-    def store(self, file: OpenFile, elements: Callable[[OpenFile, int], Store]) -> Store:
-        return elements(file, self.start)
+    def store(self, file: OpenFile, elements: Callable[[int, OpenFile], Store]) -> Store:
+        return elements(self.start, file)
 
 
 class Storages(NamedTuple):
@@ -113,9 +113,7 @@ def _sparse(file: OpenFile, scheme: str, parts: tuple[Any, ...], storages: Stora
     if scheme not in ("coo", "csr", "csc") or len(stores["data"].shape) != 1:
         problem = "tcalc reads no sparse tensor with blocks, batches or dense axes"
         raise FileError(file.label, problem, hint="save it as COO, or dense")
-    return scipy_sparse.read(
-        Container(file.label, {name: partial(stores.__getitem__, name) for name in stores}), scheme
-    )
+    return scipy_sparse.read(Container(file.label, stores), scheme)
 
 
 def _numpy(file: OpenFile, shape: Any, code: str, is_fortran: bool, data: Any) -> Store:
@@ -154,7 +152,7 @@ def _view(file: OpenFile, name: str, layout: Layout, storage_key: str, storages:
     return NarrowStore(file, narrow, view, store)
 
 
-def _elements(skipped: int, dtype: DType, layout: Layout, swapped: bool, file: OpenFile, start: int) -> Store:
+def _elements(skipped: int, dtype: DType, layout: Layout, swapped: bool, start: int, file: OpenFile) -> Store:
     return FileStore(file, start + skipped, dtype, layout, swapped=swapped)
 
 

@@ -13,10 +13,10 @@ from tcalc.io.container import Container, Stored, listing, position_of, spelling
 from tcalc.io.formats.table import long_integers
 from tcalc.io.formats.table.cells import Cells, parse, parse_plainly
 from tcalc.io.formats.table.sheet import Sheet, unpacked_bytes
-from tcalc.io.formats.table.writing import draft, draft_onto
+from tcalc.io.formats.table.writing import draft_onto
 from tcalc.storage import ArrayStore, OpenFile, Store
 
-__all__ = ["draft", "draft_onto", "keys", "read", "read_key"]
+__all__ = ["draft_onto", "keys", "read", "read_key"]
 
 
 def keys(file: OpenFile) -> list[str]:
@@ -40,18 +40,13 @@ def read(file: OpenFile, notify: Notify) -> Store | Container:
 def read_key(file: OpenFile, key: str, notify: Notify) -> Container:
     """Whoever asks for a second column may want them all, so from then on they are parsed in one go."""
     sheet, asked = _sheet(file, notify, key), []
-
-    @cache
-    def every_column() -> tuple[list[int], Cells] | None:
-        numbers = [column for column in range(sheet.width) if not sheet.holds_text(column)]
-        return (numbers, cells) if (cells := parse_plainly(sheet, numbers)) else None
+    numbers = cache(lambda: [column for column in range(sheet.width) if not sheet.holds_text(column)])
+    together = cache(lambda: parse_plainly(sheet, numbers()))
 
     def column(name: str) -> Store:
         asked.append(at := position_of(name, sheet.names, sheet.label))
-        if len(asked) == 1 or not (found := every_column()) or at not in found[0]:
-            return _store(sheet, parse(sheet, [at]), [at])
-        numbers, (values, holes) = found
-        return _store(sheet, Cells(values[:, [numbers.index(at)]], [hole for hole in holes if hole[1] == at]), [at])
+        cells = together() if len(asked) > 1 and at in numbers() else None
+        return _store(sheet, cells.only(at, numbers()) if cells else parse(sheet, [at]), [at])
 
     return Container(sheet.label, {name: partial(column, name) for name in (*filter(None, sheet.names), key)})
 
@@ -111,10 +106,8 @@ class _Columns(Container):
 
     def _column(self, name: str) -> Store:
         column = position_of(name, self._sheet.names, self.path)
-        if self._all is None:
-            return _store(self._sheet, parse(self._sheet, [column]), [column])
-        values, holes = self._all.values[:, [self._numbers.index(column)]], self._all.holes
-        return _store(self._sheet, Cells(values, [hole for hole in holes if hole[1] == column]), [column])
+        cells = self._all.only(column, self._numbers) if self._all else parse(self._sheet, [column])
+        return _store(self._sheet, cells, [column])
 
     def get(self, key: str) -> Stored:
         return super().get(spelling_in(self._sheet.names, key))

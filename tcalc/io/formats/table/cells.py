@@ -21,6 +21,10 @@ class Cells(NamedTuple):
     holes: list[tuple[int, int]]
     """The line and the column of each empty cell."""
 
+    def only(self, column: int, columns: Sequence[int]) -> Cells:
+        """One of the `columns` that were parsed."""
+        return Cells(self.values[:, [columns.index(column)]], [hole for hole in self.holes if hole[1] == column])
+
 
 class _NotANumber(Exception):
     """Its arguments are the line, the column and the text of a cell."""

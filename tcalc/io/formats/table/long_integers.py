@@ -8,7 +8,7 @@ import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.errors import FileError, shorten
-from tcalc.io.formats.table.notation import MISSING, whole_number
+from tcalc.io.formats.table.notation import AS_FLOATS, MISSING, whole_number
 from tcalc.io.formats.table.sheet import Sheet
 
 
@@ -34,10 +34,9 @@ def exactly(sheet: Sheet, column: int) -> Array | None:
         return None
     problem = f"column {column + 1}: float64 would round {rounded}"
     if hole:
-        hint = "fill or remove that row; numbers with an exponent, as in 1.7e18, are read as floats"
+        hint = f"fill or remove that row; {AS_FLOATS}"
         raise FileError(sheet.label, f"{problem}, and int64 has no NaN for line {hole}", hint=hint)
     for dtype in (np.int64, np.uint64):
         if np.iinfo(dtype).min <= min(numbers) and max(numbers) <= np.iinfo(dtype).max:
             return np.array(numbers, dtype)
-    hint = "numbers with an exponent, as in 1.7e18, are read as floats"
-    raise FileError(sheet.label, f"{problem}, and no integer dtype holds the column", hint=hint)
+    raise FileError(sheet.label, f"{problem}, and no integer dtype holds the column", hint=AS_FLOATS)

@@ -8,6 +8,8 @@ Row = list[str]
 
 SAMPLE_CELLS = 40
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
+AS_FLOATS = "numbers with an exponent, as in 1.7e18, are read as floats"
+"""The way round a whole number that no dtype holds."""
 # As the C libraries of Windows, glibc and AIX print them.
 _NAN = r"[qs]?nan[qs]?(\(\w*\))?|1[.,]#(ind|[qs]nan)0*"
 _INFINITY = r"inf|infinity|∞|1[.,]#inf0*"

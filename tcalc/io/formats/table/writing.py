@@ -50,10 +50,6 @@ def _style_of(old: OpenFile, width: int, names: list[str]) -> _Style | None:
     return _Style(sheet.separator, head, "\r\n" if head.endswith(b"\r\n") else "\n", "," if has_commas else ".")
 
 
-def draft(path: str, tensors: Specs, new_file: NewFile) -> Draft:
-    return draft_onto(path, tensors, new_file, Kept())
-
-
 def draft_onto(path: str, tensors: Specs, new_file: NewFile, kept: Kept) -> Draft:
     """One tensor has no header. Several are columns under their names."""
     names = list(tensors) if len(tensors) > 1 else []
