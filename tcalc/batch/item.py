@@ -151,9 +151,8 @@ class BatchJob:
         try:
             job, size, feeds = self._job_for(item, self.open(item), allot, prints, may_compute=not self._shapes_only)
         except TcalcError as problem:
-            return Ready(
-                Size(0, 0), partial(ItemResult, {}, notes, "", problem.with_traceback(None), prints, {}, loaded)
-            )
+            failed = ItemResult({}, notes, problem=problem.with_traceback(None), prints=prints, loaded=loaded)
+            return Ready(Size(0, 0), lambda: failed)
         loaded = [path for path, _ in job.session.opened]
         return Ready(size, lambda: self._run(item, job, feeds, notes)._replace(prints=prints, loaded=loaded))
 
@@ -300,7 +299,7 @@ class BatchJob:
             with drafting({located(path): folder for path, folder in item.draft_folders.items()}) as drafts:
                 printed, refuted, written_nan = job.run(feeds, outputs, inputs)
         except TcalcError as problem:
-            return ItemResult({}, notes, "", problem.with_traceback(None))
+            return ItemResult({}, notes, problem=problem.with_traceback(None))
         left = {path: drafts[located(path)] for path in item.draft_folders if located(path) in drafts}
         return ItemResult(printed, notes, refuted, drafts=left, written_nan=written_nan)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from tcalc.cli.options import OPTIONS, SUBCOMMANDS, Choice, Option
+from tcalc.cli.options import OPTIONS, SUBCOMMANDS, Option
 from tcalc.ops.registry import FUNCTIONS
 
 _PATHS = ("FILE", "PATH", "SCRIPT", "FOLDER", "VALUE", "WHERE")
@@ -64,19 +64,15 @@ def completion_script(shell: str) -> str:
     )
 
 
-def _choices(option: Option) -> str:
-    return " ".join(option.read.choices) if isinstance(option.read, Choice) else ""
-
-
 def _bash(option: Option) -> list[str]:
-    return [f"        {option.flags.replace(' ', ' | ')}) choices='{_choices(option)}' ;;"] if _choices(option) else []
+    choices = " ".join(option.choices)
+    return [f"        {option.flags.replace(' ', ' | ')}) choices='{choices}' ;;"] if choices else []
 
 
 def _zsh(option: Option) -> list[str]:
     about = option.help.replace("[", "\\[").replace("]", "\\]")
-    action = (
-        f"({_choices(option)})" if _choices(option) else "_tcalc_file" if option.placeholder.endswith(_PATHS) else ""
-    )
+    choices = " ".join(option.choices)
+    action = f"({choices})" if choices else "_tcalc_file" if option.placeholder.endswith(_PATHS) else ""
     value = f":{option.placeholder}:{action}" if option.placeholder else ""
     return [f"        {shlex.quote(f'*{flag}[{about}]{value}')} \\" for flag in option.flags.split()]
 
@@ -84,5 +80,5 @@ def _zsh(option: Option) -> list[str]:
 def _fish(option: Option) -> list[str]:
     words = [word for flag in option.flags.split() for word in ("-l" if flag[1] == "-" else "-s", flag.lstrip("-"))]
     if option.placeholder:
-        words += ["-r"] if option.placeholder.endswith(_PATHS) else ["-x", "-a", _choices(option)]
+        words += ["-r"] if option.placeholder.endswith(_PATHS) else ["-x", "-a", " ".join(option.choices)]
     return [shlex.join(["complete", "-c", "tcalc", *words, "-d", option.help])]

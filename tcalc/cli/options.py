@@ -21,17 +21,8 @@ DIFF_OPTIONS, CHECK_OPTIONS = "--rtol --atol --max-l2 --squeeze --match", "--got
 BATCH_OPTIONS = "--stack --concat --dry-run --skip-existing --update"
 PLOT_OPTIONS = "--xlabel --ylabel --log --markers"
 _STEP_FORMATS = ("float64", "float32", "tf32", "float16", "bfloat16")
+_MATCHES, _SHELLS = ("names", "values"), ("bash", "zsh", "fish")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-
-
-class Choice:
-    def __init__(self, *choices: str) -> None:
-        self.choices = choices
-
-    def __call__(self, text: str) -> str:
-        if text not in self.choices:
-            raise ValueError(f"one of {', '.join(self.choices)}")
-        return text
 
 
 def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
@@ -74,6 +65,7 @@ class Option(NamedTuple):
     help: str
     placeholder: str = ""
     read: Callable[[str], Any] = str
+    choices: Sequence[str] = ()
 
 
 OPTIONS = (
@@ -84,11 +76,11 @@ OPTIONS = (
     Option("-o --output", "outputs", "write a result or a variable; - is stdout", "[NAME=]PATH"),
     Option("--store", "store", "write results as this dtype, or as an 8-bit float", "DTYPE", _stored_type),
     Option("--keep", "keep", "copy this file's other tensors into the output", "FILE", at_home),
-    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", Choice("pretty", "plain", "json", "csv")),
+    Option("--format", "format", "pretty, plain, json or csv", "FORMAT", choices=("pretty", "plain", "json", "csv")),
     Option("--plot", "plot", "draw to a .png, .svg or .pdf; - is the terminal", "FILE", at_home),
     Option("--xlabel", "xlabel", "the label of the plot's horizontal axis", "TEXT"),
     Option("--ylabel", "ylabel", "the label of the plot's vertical axis", "TEXT"),
-    Option("--log", "log", "the plot's logarithmic axes: x, y or xy", "AXES", Choice("x", "y", "xy")),
+    Option("--log", "log", "the plot's logarithmic axes: x, y or xy", "AXES", choices=("x", "y", "xy")),
     Option("--markers", "markers", "mark each point of the plot"),
     Option("--shapes", "shapes", "only dtypes and shapes; x=float32[3,4] declares one"),
     Option("--assert", "asserts", "exit with 1 unless the whole result is true"),
@@ -101,25 +93,23 @@ OPTIONS = (
     Option("--update", "update", "redo the items whose outputs are missing or stale"),
     Option("--finish", "finish", "do the last renames of a batch that was killed", "FOLDER", at_home),
     Option("--got", "got", "for check: a kernel's output or gradient", "[NAME=]FILE"),
-    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", Choice(*_STEP_FORMATS)),
+    Option("--compute", "compute", "for check: what the kernel's steps round to", "DTYPE", choices=_STEP_FORMATS),
     Option("--allow", "allow", "for check: shortcuts that the kernel may take", "NAME,NAME"),
     Option("--rtol", "rtol", "for diff: the relative tolerance", "R", _tolerance),
     Option("--atol", "atol", "for diff: the absolute tolerance", "A", _tolerance),
     Option("--max-l2", "max_l2", "for diff: judge by the relative L2 error instead", "E", _tolerance),
     Option("--squeeze", "squeeze", "for diff: ignore axes of length 1"),
-    Option("--match", "match", "for diff: pair tensors by names, or by values too", "BY", Choice("names", "values")),
-    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", Choice(*ENGINES)),
-    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", Choice(*JIT_MODES)),
+    Option("--match", "match", "for diff: pair tensors by names, or by values too", "BY", choices=_MATCHES),
+    Option("--engine", "engine", "numpy, or cupy for a GPU", "NAME", choices=ENGINES),
+    Option("--jit", "jit", "compile CPU kernels: auto, always or never", "WHEN", choices=JIT_MODES),
     Option("--threads", "threads", "default: the cores that the process may use", "N", _whole(1, 4096)),
     Option("--memory", "memory", "default: half of what is available", "SIZE", _size),
     Option("--cluster", "cluster", "run on Dask: an address, a scheduler file, or local", "WHERE"),
     Option("--seed", "seed", "fix rand, randn and randint", "N", _whole(0)),
     Option("--precision", "precision", "significant digits to print", "DIGITS", _whole(1, 17)),
-    Option("--color", "color", "auto, always or never", "WHEN", Choice("auto", "always", "never")),
+    Option("--color", "color", "auto, always or never", "WHEN", choices=("auto", "always", "never")),
     Option("--quiet", "quiet", "no notes and no progress"),
-    Option(
-        "--completion", "completion", "print a script for bash, zsh or fish", "SHELL", Choice("bash", "zsh", "fish")
-    ),
+    Option("--completion", "completion", "print a script for bash, zsh or fish", "SHELL", choices=_SHELLS),
     Option("--version", "version", "print the version"),
     Option("--help", "help", "print this guide; after a command, its own"),
 )
@@ -191,6 +181,8 @@ class Arguments:
         if attached is None and (not pending or pending[-1] in _BY_FLAG):
             raise TcalcError(f"{flag} needs a value: {flag} {option.placeholder}")
         text = pending.pop() if attached is None else attached
+        if option.choices and text not in option.choices:
+            raise TcalcError(f"{flag} takes one of {', '.join(option.choices)}, not {shorten(text)!r}")
         try:
             value = option.read(text)
         except ValueError as expected:

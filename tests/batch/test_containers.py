@@ -86,7 +86,8 @@ def test_changed_containers_are_written_under_their_own_names(output):
         tcalc.save(name, {"w": W + number, "steps": np.array(number)})
     run('m["w"] = m["w"] * 2; m', *names, "-o", output)
     for number, name in enumerate(names):
-        assert (found := tcalc.load(output.format(file=name))).keys() == {"w", "steps"} and found["steps"] == number
+        found = tcalc.load(output.format(file=name))
+        assert found.keys() == {"w", "steps"} and found["steps"] == number
         np.testing.assert_array_equal(found["w"], 2 * (W + number))
 
 

@@ -61,16 +61,8 @@ def form_of(
 
     unstacked = [name for name, each in patterns.items() if {*each.names} <= {*groups} and {*each.names} != {*names}]
     reading = Reading(used_names(request, names, inputs), arguments.concat, unstacked)
-    form = Form(
-        patterns,
-        names,
-        groups,
-        is_one_stack,
-        request,
-        outputs,
-        io.split_key(tables[0][1])[0] if tables else None,
-        reading,
-    )
+    table = io.split_key(tables[0][1])[0] if tables else None
+    form = Form(patterns, names, groups, is_one_stack, request, outputs, table, reading)
     _refuse_unused(arguments, form)
     return form
 

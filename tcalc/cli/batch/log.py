@@ -11,6 +11,7 @@ from tcalc.batch.pairing import Item, Unpaired, spelled
 from tcalc.cli.options import Arguments
 from tcalc.cli.output import notifier, print_error, printer
 from tcalc.errors import Refuted, TcalcError, printable
+from tcalc.io.container import listing
 
 _MOST_ALIKE_NOTES, _MOST_NAMED = 3, 10
 _NUMBER = re.compile(r"\b[0-9][0-9,]*\b")
@@ -64,9 +65,8 @@ class BatchLog:
                 self.notify(f"and {count - _MOST_ALIKE_NOTES:,} more like this: {kind}")
         for first, *others in self._errors.values():
             if others:
-                named = ", ".join(item.label for item in others[:_MOST_NAMED])
-                more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
-                print_error(TcalcError(f"{named}{more}: failed as {first.label} did"), self._arguments)
+                named = listing([item.label for item in others], _MOST_NAMED, width=1000)
+                print_error(TcalcError(f"{named}: failed as {first.label} did"), self._arguments)
         if (failed := sum(map(len, self._errors.values()))) and total > 1:
             print_error(TcalcError(f"{failed:,} of {total:,} items failed"), self._arguments)
         return 2 if failed > self._refutations else int(self.refuted or self.has_errors)
