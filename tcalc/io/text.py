@@ -7,8 +7,6 @@ import re
 
 from tcalc.errors import printable
 
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
-
 
 def decoded(data: bytes) -> str:
     """With Unix line endings, and without the fence of a block that was pasted from Markdown."""
@@ -24,9 +22,13 @@ def decoded(data: bytes) -> str:
 
 
 def may_overflow(text: str) -> bool:
-    """Whether an exponent or a run of digits is long enough to pass float64. A regex would be slower than parsing."""
-    outline = text.encode().translate(_DIGITS_AS_ZEROS, b"+")
-    return b"e000" in outline or b"0" * 200 in outline
+    """Whether it may hold a number past float64, which takes an exponent of three digits or a run of over 200.
+
+    One regex for all of that would take longer than parsing the numbers.
+    """
+    if any(re.search(rf"{letter}\+?[0-9]{{3}}", text) for letter in "eE"):
+        return True
+    return any(text[start : start + 100].isdigit() for start in range(0, len(text) - 99, 100))
 
 
 def csv_name(name: str) -> str:

@@ -87,7 +87,7 @@ def _array_of(value: Any, label: str, notify: Notify, dtype: DType | None = None
         notify(f"{label}: {count:,} null or missing {plural('value', count)} read as NaN, first {first}")
         items = [math.nan if item is None else item for item in items]
     try:
-        return (_as_dtype(items, dtype) if dtype else _unrounded(items)).reshape(shape)
+        return (_as_dtype(items, dtype) if dtype else _unrounded(items, kinds)).reshape(shape)
     except (OverflowError, TypeError, ValueError):
         if dtype:
             raise FileError(label, f"its data has a value that {dtype} cannot hold") from None
@@ -139,9 +139,8 @@ def _as_dtype(items: list[Any], dtype: DType) -> Array:
     return array
 
 
-def _unrounded(items: list[Any]) -> Array:
+def _unrounded(items: list[Any], kinds: set[type]) -> Array:
     """As in a table, numbers are float64 unless that would round a whole one."""
-    kinds = set(map(type, items))
     array = np.array(items, bool if kinds == {bool} else complex if complex in kinds else float)
     if all(items[at] == float(items[at]) for at in np.flatnonzero(abs(array) >= 2.0**53) if type(items[at]) is int):
         return array

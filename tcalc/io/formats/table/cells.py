@@ -133,4 +133,5 @@ def _plain_block(sheet: Sheet, lines: list[str], record: np.dtype[np.void], colu
     if columns[0] and np.isin(rows["0"], ["#", " "]).any() and any(line.lstrip()[:1] == "#" for line in lines):
         return None  # a comment, perhaps
     values = np.ndarray((len(rows), len(columns)), float, rows, strides=(record.itemsize, 8))
-    return None if np.isinf(values).any() and may_overflow("\n".join(lines)) else values
+    with_inf = [lines[row] for row in np.flatnonzero(np.isinf(values).any(axis=1)).tolist()]
+    return None if may_overflow("\n".join(with_inf)) else values
