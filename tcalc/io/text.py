@@ -1,4 +1,4 @@
-"""What the formats of text share: decoding, and cells that are safe in a spreadsheet."""
+"""What the formats of text share: decoding, numbers that are too large, and cells that are safe in a spreadsheet."""
 
 from __future__ import annotations
 
@@ -19,6 +19,16 @@ def decoded(data: bytes) -> str:
     if fenced := re.fullmatch(r"```\w*(\n.*)\n```\s*", text, re.DOTALL):
         return fenced[1]
     return text
+
+
+def may_overflow(text: str) -> bool:
+    """Whether it may hold a number past float64, which takes an exponent of three digits or a run of over 200.
+
+    One regex for all of that would take longer than parsing the numbers.
+    """
+    if any(re.search(rf"{letter}\+?[0-9]{{3}}", text) for letter in "eE"):
+        return True
+    return any(text[start : start + 100].isdigit() for start in range(0, len(text) - 99, 100))
 
 
 def csv_name(name: str) -> str:

@@ -14,7 +14,8 @@ from tcalc.dtypes import DTYPES, INT64, MAX_RANK, Array, DType, Shape, convert, 
 from tcalc.errors import FileError, Notify, plural, shorten
 from tcalc.io.binary import checked_shape
 from tcalc.io.container import Stored
-from tcalc.io.formats.table.notation import MISSING
+from tcalc.io.formats.json.documents import TooLarge
+from tcalc.io.formats.table.notation import AS_FLOATS, MISSING
 from tcalc.storage import ArrayStore
 
 _NUMBER_IN_QUOTES = re.compile(r"(?:[-+0-9.e]|nan|inf|inity)+j?")
@@ -49,7 +50,10 @@ def _unquoted(item: Any) -> Any:
         return None
     with contextlib.suppress(ValueError):
         if len(text) < 400 and _NUMBER_IN_QUOTES.fullmatch(text):
-            return complex(text) if text[-1] == "j" else int(text) if text.lstrip("+-").isdigit() else float(text)
+            if text.lstrip("+-").isdigit():
+                return int(text)
+            number = complex(text) if text[-1] == "j" else float(text)
+            return TooLarge(text) if math.isinf(number.real) + math.isinf(number.imag) > text.count("inf") else number
     return item
 
 
@@ -73,6 +77,8 @@ def _array_of(value: Any, label: str, notify: Notify, dtype: DType | None = None
     if str in (kinds := set(map(type, items))):
         kinds = set(map(type, items := list(map(_unquoted, items))))
     for at, item in enumerate(items) if kinds - {int, float, complex} and kinds != {bool} else ():
+        if isinstance(item, TooLarge):
+            raise FileError(label, f"{_place(at, shape)} is {shorten(item.text)}, which float64 cannot hold")
         if item is not None and type(item) not in (int, float, complex):
             what = "an object" if isinstance(item, dict) else shorten(repr(item))
             raise FileError(label, f"{_place(at, shape)} is {what}, and not a number")
@@ -81,13 +87,12 @@ def _array_of(value: Any, label: str, notify: Notify, dtype: DType | None = None
         notify(f"{label}: {count:,} null or missing {plural('value', count)} read as NaN, first {first}")
         items = [math.nan if item is None else item for item in items]
     try:
-        return (_as_dtype(items, dtype) if dtype else _unrounded(items)).reshape(shape)
+        return (_as_dtype(items, dtype) if dtype else _unrounded(items, kinds)).reshape(shape)
     except (OverflowError, TypeError, ValueError):
         if dtype:
             raise FileError(label, f"its data has a value that {dtype} cannot hold") from None
-        hint = "numbers with an exponent, as in 1.7e18, are read as floats"
         problem = "float64 would round a long whole number, and no integer dtype holds all the numbers"
-        raise FileError(label, problem, hint=hint) from None
+        raise FileError(label, problem, hint=AS_FLOATS) from None
 
 
 def _of_typed(outer: Shape, records: list[Any], label: str, notify: Notify) -> Array:
@@ -134,9 +139,8 @@ def _as_dtype(items: list[Any], dtype: DType) -> Array:
     return array
 
 
-def _unrounded(items: list[Any]) -> Array:
+def _unrounded(items: list[Any], kinds: set[type]) -> Array:
     """As in a table, numbers are float64 unless that would round a whole one."""
-    kinds = set(map(type, items))
     array = np.array(items, bool if kinds == {bool} else complex if complex in kinds else float)
     if all(items[at] == float(items[at]) for at in np.flatnonzero(abs(array) >= 2.0**53) if type(items[at]) is int):
         return array
