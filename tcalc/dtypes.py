@@ -87,6 +87,8 @@ FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = DTYPES["float16"], DTYPES["bfloat16"], DTY
 COMPLEX64, COMPLEX128 = DTYPES["complex64"], DTYPES["complex128"]
 BARE_BOOL, BARE_INT = DType("bool", "b"), DType("float64", "i")
 BARE_FLOAT, BARE_COMPLEX = DType("float64", "f"), DType("complex128", "c")
+BARE_DTYPES = {bool: BARE_BOOL, int: BARE_INT, float: BARE_FLOAT, complex: BARE_COMPLEX}
+"""By the type of a Python number."""
 BARE_INT_ARRAY = DType("float64", "i")
 """The whole numbers of `np.array([1, 2])`. They are bare, but widen a narrower integer tensor as int64 does."""
 

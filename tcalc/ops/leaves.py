@@ -7,19 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import (
-    BARE_BOOL,
-    BARE_COMPLEX,
-    BARE_FLOAT,
-    BARE_INT,
-    INT64,
-    UINT64,
-    Array,
-    DType,
-    dtype_of,
-    numeric,
-    promote,
-)
+from tcalc.dtypes import BARE_DTYPES, INT64, UINT64, Array, DType, dtype_of, numeric, promote
 from tcalc.graph.kinds import Leaf
 from tcalc.graph.lengths import Length
 from tcalc.graph.node import Node, Operand
@@ -30,8 +18,6 @@ CONSTANT = Leaf("constant")
 STORED = Leaf("stored")
 SYMBOLIC = Leaf("symbolic", compute=lambda xp, number: float(number))
 """A bare number that follows from symbolic lengths."""
-
-_BARE = {bool: BARE_BOOL, int: BARE_INT, float: BARE_FLOAT, complex: BARE_COMPLEX}
 
 
 def constant(value: Array, dtype: DType | None = None, exact: Array | None = None) -> Node:
@@ -50,8 +36,8 @@ def bare(numbers: Any) -> Node:
     """A Python number, or a flat list of them."""
     if isinstance(numbers, Length):
         exact = np.array(numbers, object) if numbers.kind is int else None
-        return Node(SYMBOLIC, (), (), _BARE[numbers.kind], {"number": numbers}, exact)
-    dtype = promote(*{_BARE[type(number)] for number in (numbers if isinstance(numbers, list) else [numbers])})
+        return Node(SYMBOLIC, (), (), BARE_DTYPES[numbers.kind], {"number": numbers}, exact)
+    dtype = promote(*{BARE_DTYPES[type(number)] for number in (numbers if isinstance(numbers, list) else [numbers])})
     if dtype.counts_as in "bi":
         return exact_constant(np.array(numbers, object), dtype)
     return constant(rounded(numbers, dtype), dtype)

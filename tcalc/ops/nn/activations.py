@@ -13,9 +13,8 @@ from tcalc.ops.pointwise.arithmetic import abs_, clip, maximum, minimum
 from tcalc.ops.pointwise.complex_numbers import real
 from tcalc.ops.pointwise.elementwise import (
     Elementwise,
+    ElementwiseFamily,
     cast,
-    elementwise,
-    floating,
     in_kernels,
     in_wide,
     require_kind,
@@ -25,10 +24,9 @@ from tcalc.ops.pointwise.exponential import decay, exp, expm1, log, log1p
 from tcalc.ops.pointwise.formulas import bounded, gap
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.pointwise.trigonometric import tanh
-from tcalc.ops.registry import Family
 from tcalc.ops.special.error_function import GAUSSIAN, cut_off, erf, scaled_erfc
 
-family = Family("activations")
+family = ElementwiseFamily("activations")
 
 # A value and its slope are written around the same exponential, so that a kernel that needs both computes it once.
 
@@ -54,8 +52,7 @@ _SIGMOID_SLOPE: Elementwise = Elementwise(
     textbook=lambda x: sigmoid(x) * (1 - sigmoid(x)),
     slope=lambda x, out: -out * tanh(x / 2),
 )
-sigmoid = elementwise(
-    family,
+sigmoid = family.elementwise(
     "sigmoid",
     "1/(1 + exp(-x)).",
     example="sigmoid([-100, 0, 2])",
@@ -63,8 +60,7 @@ sigmoid = elementwise(
     textbook=lambda x: 1 / (1 + exp(-x)),
     slope=lambda x, out: _SIGMOID_SLOPE(x),
 )
-softplus = elementwise(
-    family,
+softplus = family.elementwise(
     "softplus",
     "log(1 + exp(x)), without overflow.",
     example="softplus([-100, 0, 1000])",
@@ -73,8 +69,7 @@ softplus = elementwise(
     textbook=lambda x: log(1 + exp(x)),
     slope=lambda x, out: sigmoid(x),
 )
-log_sigmoid = elementwise(
-    family,
+log_sigmoid = family.elementwise(
     "log_sigmoid",
     "log(sigmoid(x)), accurate in both tails.",
     example="log_sigmoid([-1000, 0, 100])",
@@ -83,19 +78,16 @@ log_sigmoid = elementwise(
     textbook=lambda x: -log(1 + exp(-x)),
     slope=lambda x, out: in_kernels(sigmoid(-x), 1 - sigmoid(x)),
 )
-logaddexp = elementwise(
-    exponential.family,
+logaddexp = exponential.family.elementwise(
     "logaddexp",
     "log(exp(x) + exp(y)), without overflow.",
     example="logaddexp(1000, 1000)",
-    operands="x y",
     accepts="f",
     expand=lambda x, y: maximum(x, y) + _softplus_excess(gap(x, y)),
     textbook=lambda x, y: log(exp(x) + exp(y)),
     slope=(lambda x, y, out: sigmoid(gap(x, y)), lambda x, y, out: sigmoid(-gap(x, y))),
 )
-relu = elementwise(
-    family,
+relu = family.elementwise(
     "relu",
     "maximum(x, 0). Its slope at 0 is 0.",
     example="relu([-2, 0, 3])",
@@ -134,8 +126,7 @@ _SILU_SLOPE = Elementwise(
     textbook=lambda x: sigmoid(x) * (1 + x * (1 - sigmoid(x))),
     slope=lambda x, out: _SIGMOID_SLOPE(x) * (2 - bounded(x) * tanh(x / 2)),
 )
-silu = elementwise(
-    family,
+silu = family.elementwise(
     "silu",
     "x*sigmoid(x).",
     example="silu([-2, 0, 3])",
@@ -241,7 +232,7 @@ _TANH_GELU = Elementwise(
 def gelu(x: Node, approximate: str = "none") -> Node:
     if approximate not in ("none", "tanh"):
         raise DTypeError('approximate must be "none" or "tanh"', operands=[1])
-    require_kind("gelu", floating(x.dtype), "f", [x])
+    require_kind("gelu", x.dtype.floating, "f", [x])
     return _TANH_GELU(x) if approximate == "tanh" else _GELU(x)
 
 
@@ -249,15 +240,15 @@ def gelu(x: Node, approximate: str = "none") -> Node:
     "x where it is above 0, and x*negative_slope elsewhere.", example="leaky_relu([-2, 0, 3])", keeps_zero=True
 )
 def leaky_relu(input: Node, negative_slope: Operand = 0.01) -> Node:
-    require_kind("leaky_relu", floating(input.dtype), "f", [input])
+    require_kind("leaky_relu", input.dtype.floating, "f", [input])
     return in_wide(
-        lambda x, slope: where(x > 0, x, x * slope), cast(input, floating(input.dtype)), as_node(negative_slope)
+        lambda x, slope: where(x > 0, x, x * slope), cast(input, input.dtype.floating), as_node(negative_slope)
     )
 
 
 @family.function("x where it is above 0, and alpha*expm1(x) elsewhere.", example="elu([-2, 0, 3])", keeps_zero=True)
 def elu(input: Node, alpha: Operand = 1.0) -> Node:
-    require_kind("elu", floating(input.dtype), "f", [input])
+    require_kind("elu", input.dtype.floating, "f", [input])
     return in_wide(
-        lambda x, alpha: where(x > 0, x, alpha * expm1(x)), cast(input, floating(input.dtype)), as_node(alpha)
+        lambda x, alpha: where(x > 0, x, alpha * expm1(x)), cast(input, input.dtype.floating), as_node(alpha)
     )

@@ -78,7 +78,7 @@ def scaled_dot_product_attention(
     if dropout_p:
         raise DTypeError("dropout is random, so no kernel's result could be matched", operands=[4], hint="pass 0")
     for position, x in enumerate((query, key, value)):
-        require_kind("scaled_dot_product_attention", floating(x.dtype), "f", [query, key, value])
+        require_kind("scaled_dot_product_attention", x.dtype.floating, "f", [query, key, value])
         if x.ndim < 2 + enable_gqa:
             message = (
                 f"attention needs the axes (..., {'heads, ' if enable_gqa else ''}positions, features), not {x.shape}"

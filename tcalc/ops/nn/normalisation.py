@@ -10,7 +10,7 @@ from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.layers import family, layer, require_shape
-from tcalc.ops.pointwise.elementwise import cast, floating, require_kind
+from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.power import hypot, sqrt
 from tcalc.ops.reduce.reductions import count_along, kept_shape, mean
 from tcalc.ops.reduce.variance import DEVIATION, scaled_squares
@@ -114,7 +114,7 @@ def layer_norm(
     example="rms_norm([[3, 4]], 2)",
 )
 def rms_norm(input: Node, normalized_shape: Shape, weight: Node | None = None, eps: float | None = None) -> Node:
-    axes, floor = _last_axes(input, normalized_shape), floating(input.dtype).wide.epsilon if eps is None else eps
+    axes, floor = _last_axes(input, normalized_shape), input.dtype.floating.wide.epsilon if eps is None else eps
     _check("rms_norm", floor, input, normalized_shape, weight=(2, weight))
     return layer(lambda x, w: _affine(_normalised(x, axes, floor, centred=False), w, None), input, weight)
 

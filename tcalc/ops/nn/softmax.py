@@ -10,7 +10,7 @@ from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.activations import family
-from tcalc.ops.pointwise.elementwise import careful, cast, evaluated_as, floating, in_kernels, in_wide, require_kind
+from tcalc.ops.pointwise.elementwise import careful, cast, evaluated_as, in_kernels, in_wide, require_kind
 from tcalc.ops.pointwise.exponential import exp, log, log1p
 from tcalc.ops.pointwise.formulas import gap
 from tcalc.ops.pointwise.logic import equal, where
@@ -144,7 +144,7 @@ _SHARES = Composite("logsumexp_slope", expand=_expand_shares, adjoint=_softmax_a
 
 
 def _along(op: Composite, x: Node, axis: Axes) -> Node:
-    require_kind(op.name, floating(x.dtype), "f", [x])
+    require_kind(op.name, x.dtype.floating, "f", [x])
     axes = tuple(sorted(checked_axes(axis, x.ndim)))
     plain = in_wide(lambda v: op.node([v], v.shape, v.dtype, axis=axes), x)
     if x.size and has_long_integers(x):
@@ -172,5 +172,5 @@ def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     def fold(x: Node, axes: Along) -> Node:
         return in_wide(lambda v: LOGSUMEXP.node([v], kept_shape(v.shape, axes), v.dtype, axis=axes, keepdims=True), x)
 
-    require_kind("logsumexp", floating(x.dtype), "f", [x])
+    require_kind("logsumexp", x.dtype.floating, "f", [x])
     return over_axes(fold, x, axis, keepdims)

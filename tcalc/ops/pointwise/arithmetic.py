@@ -13,11 +13,10 @@ from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare, scalar_value
 from tcalc.ops.pointwise import c_division
 from tcalc.ops.pointwise.complex_numbers import complex_, conj, imag, real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number, same
+from tcalc.ops.pointwise.elementwise import Elementwise, ElementwiseFamily, as_is, cast, number, same
 from tcalc.ops.pointwise.logic import equal, isinf, isnan, not_equal, where
-from tcalc.ops.registry import Family
 
-family = Family("arithmetic")
+family = ElementwiseFamily("arithmetic")
 
 
 def _wrapping(symbol: str) -> str:
@@ -25,30 +24,24 @@ def _wrapping(symbol: str) -> str:
     return f"($U)$a {symbol} ($U)$b"
 
 
-add = elementwise(
-    family,
+add = family.elementwise(
     "add",
     "x + y.",
     example="add([1, 2], 10)",
     operators=("+",),
-    operands="x y",
     dtype=same,
-    ufunc="add",
     c={"f": "$a + $b", "iu": _wrapping("+"), "b": "$a | $b", "c": "$C($a.x + $b.x, $a.y + $b.y)"},
     exact=operator.add,
     slope=(lambda x, y, out: 1, lambda x, y, out: 1),
 )
-subtract = elementwise(
-    family,
+subtract = family.elementwise(
     "subtract",
     "x - y.",
     example="subtract([1, 2], 10)",
     aliases="sub",
     operators=("-",),
-    operands="x y",
     dtype=same,
     accepts="iufc",
-    ufunc="subtract",
     c={"f": "$a - $b", "iu": _wrapping("-"), "c": "$C($a.x - $b.x, $a.y - $b.y)"},
     exact=operator.sub,
     slope=(lambda x, y, out: 1, lambda x, y, out: -1),
@@ -68,16 +61,13 @@ def _exact_product(x: np.ndarray, y: np.ndarray) -> object:
     return x * y
 
 
-multiply = elementwise(
-    family,
+multiply = family.elementwise(
     "multiply",
     "x * y.",
     example="multiply([1, 2], 10)",
     aliases="mul",
     operators=("*",),
-    operands="x y",
     dtype=same,
-    ufunc="multiply",
     c={
         "f": "$a * $b",
         "iu": _wrapping("*"),
@@ -113,16 +103,13 @@ def _complex_quotient(x: Node, y: Node) -> Node | None:
     return _SMITH(*(complex_(real(z) * scale, imag(z) * scale) for z in (x, y)))
 
 
-divide = elementwise(
-    family,
+divide = family.elementwise(
     "divide",
     "x / y. Integers give float64.",
     example="divide([1, 2], 8)",
     aliases="div true_divide",
     operators=("/",),
-    operands="x y",
     dtype=quotient,
-    ufunc="divide",
     c="$a / $b",
     cost=2,
     expand=_complex_quotient,
@@ -139,29 +126,24 @@ def _floored_in_c(name: str) -> dict[str, Any]:
     }
 
 
-floor_divide = elementwise(
-    family,
+floor_divide = family.elementwise(
     "floor_divide",
     "x // y, rounded towards minus infinity.",
     example="floor_divide([7, -7], 2)",
     operators=("//",),
-    operands="x y",
     dtype=number,
     accepts="iuf",
-    ufunc="floor_divide",
     **_floored_in_c("floor_divide"),
     cost=4,
     exact=operator.floordiv,
     slope=(lambda x, y, out: None, lambda x, y, out: None),
 )
-mod = elementwise(
-    family,
+mod = family.elementwise(
     "mod",
     "x % y, with the sign of y.",
     example="mod([7, -7], 3)",
     aliases="remainder",
     operators=("%",),
-    operands="x y",
     dtype=number,
     accepts="iuf",
     ufunc="remainder",
@@ -171,8 +153,7 @@ mod = elementwise(
     wraps=False,
     slope=(lambda x, y, out: 1, lambda x, y, out: -floor_divide(x, y)),
 )
-negative = elementwise(
-    family,
+negative = family.elementwise(
     "negative",
     "-x.",
     example="negative([1, -2])",
@@ -180,7 +161,6 @@ negative = elementwise(
     operators=("unary -",),
     dtype=same,
     accepts="iufc",
-    ufunc="negative",
     c={"f": "-$a", "iu": "0 - ($U)$a", "c": "$C(-$a.x, -$a.y)"},
     exact=operator.neg,
     slope=lambda x, out: -1,
@@ -210,8 +190,7 @@ TC_INLINE $R tc_abs_$N($T z) {
     const $R size = ($R)(sqrt(a * a + b * b) * (huge ? up : tiny ? down : 1)), infinity = ($R)TC_INFINITY;
     return (fabs$f(z.x) == infinity) | (fabs$f(z.y) == infinity) ? infinity : size;
 }"""
-abs_ = elementwise(
-    family,
+abs_ = family.elementwise(
     "abs",
     "The magnitude of x. Its slope at 0 is 0.",
     example="abs([-2, 0, 3])",
@@ -238,14 +217,12 @@ def _sign_adjoint(g: Node, node: Node, position: int) -> Selected | None:
     return Selected(complex_(0, imag(g * node) / abs_(x)) * conj(node), not_equal(x, 0))
 
 
-sign: Elementwise = elementwise(
-    family,
+sign: Elementwise = family.elementwise(
     "sign",
     "-1, 0 or 1; for a complex number, x/abs(x).",
     example="sign([-2, 0, 3])",
     dtype=same,
     accepts="iufc",
-    ufunc="sign",
     c={"f": "$a > 0 ? ($T)1 : $a < 0 ? ($T)-1 : $a == 0 ? ($T)0 : $a", "i": "($a > 0) - ($a < 0)", "u": "$a > 0"},
     exact=np.sign,
     adjoint=_sign_adjoint,
@@ -259,15 +236,12 @@ def _share(wins: Node, ties: Node, out: Node) -> Selected:
 
 
 def _extreme(name: str, summary: str, symbol: str) -> Elementwise:
-    return elementwise(
-        family,
+    return family.elementwise(
         name,
         summary,
         example=f"{name}([1, 5, nan], 3)",
-        operands="x y",
-        dtype=lambda dtype: dtype,
+        dtype=as_is,
         accepts="biuf",
-        ufunc=name,
         c={"f": f"($a {symbol} $b) | ($a != $a) ? $a : $b", "biu": f"$a {symbol} $b ? $a : $b"},
         exact=getattr(np, name),
         sides=lambda x, y: [x < y, x > y],
@@ -284,8 +258,7 @@ minimum = _extreme("minimum", "The lesser of x and y, element by element. NaN wi
 
 _CLIP = Elementwise(
     "clip",
-    operands="x min max",
-    dtype=lambda dtype: dtype,
+    dtype=as_is,
     accepts="biuf",
     expand=lambda x, low, high: minimum(maximum(x, low), high),
     wraps=False,
@@ -318,14 +291,12 @@ def clip(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
 
 
 def _rounding(name: str, summary: str, c_function: str) -> Elementwise:
-    return elementwise(
-        family,
+    return family.elementwise(
         name,
         summary,
         example=f"{name}([-1.5, 0.5, 2.7])",
         dtype=same,
         accepts="biuf",
-        ufunc=name,
         c=f"{c_function}$f($a)",
         expand=lambda x: None if x.dtype.is_inexact else x,
         exact=lambda x: x,

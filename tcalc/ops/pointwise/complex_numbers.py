@@ -6,11 +6,10 @@ from typing import Any
 
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, same
-from tcalc.ops.registry import Family
+from tcalc.ops.pointwise.elementwise import Elementwise, ElementwiseFamily, cast, same
 from tcalc.ops.shape.views import broadcast_to
 
-family = Family("complex")
+family = ElementwiseFamily("complex")
 
 
 def _join(xp: Library, re: Any, im: Any) -> Any:
@@ -21,12 +20,10 @@ def _join(xp: Library, re: Any, im: Any) -> Any:
     return out
 
 
-complex_ = elementwise(
-    family,
+complex_ = family.elementwise(
     "complex",
     "The complex number with these parts.",
     example="complex([1, 0], 2)",
-    operands="re im",
     result=lambda dtype: dtype.complex,
     accepts="f",
     compute=_join,
@@ -49,12 +46,8 @@ def _part(name: str, member: str, slope: complex) -> Elementwise:
 _REAL, _IMAG = _part("real", "x", 1), _part("imag", "y", -1j)
 
 
-def _conj_adjoint(g: Node, node: Node, position: int) -> Node:
-    return conj(g)
-
-
 _CONJ: Elementwise = Elementwise(
-    "conj", dtype=same, ufunc="conjugate", c={"c": "$C($a.x, -$a.y)"}, adjoint=_conj_adjoint
+    "conj", dtype=same, ufunc="conjugate", c={"c": "$C($a.x, -$a.y)"}, adjoint=lambda g, node, _: conj(g)
 )
 
 

@@ -11,7 +11,7 @@ from tcalc.ops.pointwise import logic, trigonometric
 from tcalc.ops.pointwise.arithmetic import abs_, family, floor_divide, maximum, minimum, mod, sign, trunc
 from tcalc.ops.pointwise.casts import astype
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, in_wide, number
+from tcalc.ops.pointwise.elementwise import Elementwise, cast, in_wide, number
 from tcalc.ops.pointwise.formulas import limits
 from tcalc.ops.pointwise.logic import equal, isinf, isnan, not_equal, on_integers, where
 
@@ -36,15 +36,12 @@ def fmin(x: Node, y: Node) -> Node:
     return where(isnan(x), y, where(isnan(y), x, minimum(x, y)))
 
 
-fmod: Elementwise = elementwise(
-    family,
+fmod: Elementwise = family.elementwise(
     "fmod",
     "The remainder with the sign of x, as in C.",
     example="fmod([7, -7], 3)",
-    operands="x y",
     dtype=number,
     accepts="iuf",
-    ufunc="fmod",
     c={"f": "fmod$f($a, $b)", "u": "$b ? $a % $b : 0", "i": "$b == 0 || $b == -1 ? 0 : $a % $b"},
     cost=4,
     exact=lambda x, y: abs(x) % abs(y) * (1 - 2 * (x < 0)),
@@ -82,14 +79,7 @@ TC_INLINE $T tc_gcd_$N($T x, $T y) {
     return ($T)a;
 }"""
 _GCD = Elementwise(
-    "gcd",
-    operands="x y",
-    dtype=number,
-    accepts="iu",
-    ufunc="gcd",
-    c={"iu": "tc_gcd_$N($a, $b)"},
-    c_helper={"iu": _C_GCD},
-    cost=4,
+    "gcd", operands="x y", dtype=number, accepts="iu", c={"iu": "tc_gcd_$N($a, $b)"}, c_helper={"iu": _C_GCD}, cost=4
 )
 
 

@@ -53,7 +53,6 @@ TC_INLINE $T tc_round_scaled_$N($T x, $T scale) {{
 # the product's error undoes. Once the product has no fraction, x has no digits that far down.
 _ROUND_SCALED = Elementwise(
     "round_scaled",
-    operands="x scale",
     compute=_round_scaled,
     c="tc_round_scaled_$N($a, $b)",
     c_helper=_C_ROUND,

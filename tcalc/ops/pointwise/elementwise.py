@@ -27,6 +27,10 @@ def floating(dtype: DType) -> DType:
     return dtype.floating
 
 
+def as_is(dtype: DType) -> DType:
+    return dtype
+
+
 def same(dtype: DType) -> DType:
     """Bare booleans count as integers, as in Python."""
     return BARE_INT if dtype is BARE_BOOL else dtype
@@ -46,10 +50,11 @@ class Elementwise(Rules):
 
     Operands reach the op in one dtype, never a half one: those are widened before and rounded after.
 
-    operands: their names, with spaces between.
+    operands: their names, with spaces between. By default they are those that `slope` takes, or else one `x`.
     dtype: from the promoted dtype of the operands to the one that they are cast to; `result` goes on from there.
     accepts: the kinds of dtype that it computes on.
-    ufunc: its name in the engine's library, such as `exp` or `special.erf`. Else give `compute` or `expand`.
+    ufunc: its name in the engine's library, such as `special.erf`. For an op with `c` and no `compute`, it is by
+        default the op's own. Else give `compute` or `expand`.
     c: its C and CUDA expression for floats, or a mapping from kinds of dtype to expressions. `$a`, `$b` and `$c` are
         the operands, `$T` their type, `$U` an unsigned type at least as wide, `$N` its name, and `$f` the suffix of
         libm's float32 functions. `c_helper` holds the functions that it calls, in the same notation. A complex number
@@ -67,7 +72,7 @@ class Elementwise(Rules):
         self,
         name: str,
         *,
-        operands: str = "x",
+        operands: str = "",
         dtype: DTypeRule = floating,
         result: DTypeRule | None = None,
         accepts: str = "biufc",
@@ -84,10 +89,14 @@ class Elementwise(Rules):
         self.slopes = slope if isinstance(slope, tuple) else (slope,)
         if self.slopes:
             rules["adjoint"] = self._times_slope
+            names = self.slopes[0].__code__.co_varnames
+            operands = operands or " ".join(names[: names.index("out")])
+        if c and "compute" not in rules:
+            ufunc = ufunc or name
         if ufunc:
             rules["compute"] = lambda xp, *arrays, **out: attrgetter(ufunc)(xp)(*arrays, **out)
         super().__init__(name, local=True, over=ELEMENTS, **{"wraps": "f" in accepts, **rules})
-        self.operands = operands.split()
+        self.operands = operands.split() or ["x"]
         self.dtype = dtype
         self.result = result
         self.accepts = accepts
@@ -142,22 +151,18 @@ def _by_kind(forms: str | Mapping[str, str]) -> dict[str, str]:
     return {kind: text for kinds, text in forms.items() for kind in kinds if text}
 
 
-def elementwise(
-    family: Family,
-    name: str,
-    summary: str,
-    *,
-    example: str,
-    aliases: str = "",
-    operators: tuple[str, ...] = (),
-    keeps_zero: bool = False,
-    **definition: Any,
-) -> Elementwise:
-    """An elementwise op that is also a function of the language."""
-    register = family.function(
-        summary, example=example, name=name, aliases=aliases, operators=operators, keeps_zero=keeps_zero
-    )
-    return register(Elementwise(name, **definition))
+class ElementwiseFamily(Family):
+    """A family with functions that are each one elementwise op."""
+
+    def elementwise(self, name: str, summary: str, *, example: str, **definition: Any) -> Elementwise:
+        """It takes the keywords of both `function` and `Elementwise`."""
+        entry = {key: definition.pop(key) for key in ("aliases", "operators", "keeps_zero") if key in definition}
+        return self.function(summary, example=example, name=name, **entry)(Elementwise(name, **definition))
+
+    def from_libm(self, name: str, summary: str, example: str, slope: Slope, **definition: Any) -> Elementwise:
+        """A unary function that C's math library has under this name."""
+        definition.setdefault("c", f"{name}$f($a)")
+        return self.elementwise(name, summary, example=example, slope=slope, cost=10, **definition)
 
 
 def require_kind(function: str, dtype: DType, accepts: str, operands: list[Node]) -> None:
@@ -252,9 +257,8 @@ def cast(operand: Operand, dtype: DType) -> Node:
     if x.exact is not None and dtype.is_integer:
         if (outlier := first_outside(x, dtype)) is not None:
             shown = outlier if abs(outlier) < 10**30 else "this number"
-            raise DTypeError(
-                f"{shown} is out of range for {dtype}", hint="cast to a wider dtype first, as in float64(x)"
-            )
+            hint = "cast to a wider dtype first, as in float64(x)"
+            raise DTypeError(f"{shown} is out of range for {dtype}", hint=hint)
         return EXACT_CAST.node([x], x.shape, dtype, value=x.exact.astype(dtype.storage))
     return CAST.node([x], x.shape, dtype, to=dtype.concrete)
 
@@ -285,48 +289,24 @@ def in_wide(formula: Callable[..., Node], *operands: Node, rule: DTypeRule = flo
     return cast(result, dtype) if dtype.is_half and result.dtype is dtype.wide else result
 
 
-careful = Elementwise(
-    "careful",
-    operands="value plain",
-    same_as=0,
-    textbook=lambda value, plain: plain,
-    slope=(lambda value, plain, out: 1, lambda value, plain, out: None),
-)
+def _two_forms(name: str, **rules: Any) -> Elementwise:
+    """An op on two formulas for one value, of which the first is differentiated."""
+    return Elementwise(name, slope=(lambda first, second, out: 1, lambda first, second, out: None), **rules)
+
+
+careful = _two_forms("careful", same_as=0, textbook=lambda value, plain: plain)
 """A value with its textbook formula beside it. The first is computed and differentiated, the second only shown."""
 
-in_kernels = Elementwise(
-    "in_kernels",
-    operands="value steps",
-    same_as=0,
-    textbook=lambda value, steps: steps,
-    formula=lambda value, steps: value,
-    slope=(lambda value, steps, out: 1, lambda value, steps, out: None),
-)
+in_kernels = _two_forms("in_kernels", same_as=0, textbook=lambda _, steps: steps, formula=lambda value, _: value)
 """A value, and the less accurate steps that kernels usually take to it. Only `check` reads those."""
 
-_QUICKER_ON_CPU = Elementwise(
-    "quicker_on_cpu",
-    operands="plain value",
-    dtype=lambda dtype: dtype,
-    wraps=False,
-    same_as=0,
-    on_cpu=lambda plain, value: value,
-    slope=(lambda plain, value, out: 1, lambda plain, value, out: None),
-)
+_QUICKER_ON_CPU = _two_forms("quicker_on_cpu", dtype=as_is, wraps=False, same_as=0, on_cpu=lambda plain, value: value)
+_EVALUATED_AS = _two_forms("evaluated_as", same_as=1, textbook=lambda plain, value: plain)
 
 
 def quicker_on_cpu(plain: Node, value: Node) -> Node:
     """`plain` in every respect, but that a CPU takes its numbers from `value`."""
     return _QUICKER_ON_CPU(plain, cast(value, plain.dtype))
-
-
-_EVALUATED_AS = Elementwise(
-    "evaluated_as",
-    operands="plain value",
-    same_as=1,
-    textbook=lambda plain, value: plain,
-    slope=(lambda plain, value, out: 1, lambda plain, value, out: None),
-)
 
 
 def evaluated_as(plain: Node, value: Node) -> Node:

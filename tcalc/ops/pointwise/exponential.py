@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import abs_, negative
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise
+from tcalc.ops.pointwise.elementwise import Elementwise, ElementwiseFamily, cast
 from tcalc.ops.pointwise.formulas import plus_one
 from tcalc.ops.pointwise.logic import where
-from tcalc.ops.registry import Family
 
-family = Family("exponential")
-
-
-def from_libm(family: Family, name: str, summary: str, *, ufunc: str = "", **definition: Any) -> Elementwise:
-    """A unary function that C's math library has under this name."""
-    return elementwise(family, name, summary, ufunc=ufunc or name, cost=10, **{"c": f"{name}$f($a)", **definition})
+family = ElementwiseFamily("exponential")
 
 
 def _complex_expm1(z: Node) -> Node | None:
@@ -68,15 +61,14 @@ TC_INLINE $T tc_exp_$N($T z) {
     const int has_no_angle = (fabs$f(z.x) == infinity) & !(fabs$f(z.y) < infinity);
     return $C(has_no_angle ? size : x, z.y == 0 ? z.y : has_no_angle & (z.x < 0) ? 0 : y);
 }"""
-exp = from_libm(
-    family,
+exp = family.from_libm(
     "exp",
     "e to the power x.",
-    example="exp([0, 1])",
+    "exp([0, 1])",
+    lambda x, out: out,
     c={"f": "exp$f($a)", "c": "tc_exp_$N($a)"},
     c_helper={"c": _C_COMPLEX_EXP},
     c_vector=("tc_exp_$N($a)", ""),
-    slope=lambda x, out: out,
 )
 _EXP2_SLOPE = Elementwise(
     "exp2_slope",
@@ -84,43 +76,32 @@ _EXP2_SLOPE = Elementwise(
     textbook=lambda x: exp2(x) * math.log(2),
     slope=lambda x, out: out * math.log(2),
 )
-exp2: Elementwise = from_libm(
-    family, "exp2", "2 to the power x.", example="exp2([3, 0.5])", slope=lambda x, out: _EXP2_SLOPE(x)
-)
-expm1 = from_libm(
-    family,
+exp2: Elementwise = family.from_libm("exp2", "2 to the power x.", "exp2([3, 0.5])", lambda x, out: _EXP2_SLOPE(x))
+expm1 = family.from_libm(
     "expm1",
     "exp(x) - 1, accurate near 0.",
-    example="expm1([1e-10, 1])",
+    "expm1([1e-10, 1])",
+    lambda x, out: exp(x),  # out + 1 cancels to 0 for very negative x
     expand=_complex_expm1,
-    slope=lambda x, out: exp(x),  # out + 1 cancels to 0 for very negative x
     keeps_zero=True,
 )
-log = from_libm(
-    family,
+log = family.from_libm(
     "log",
     "The natural logarithm.",
-    example="log([1, e])",
+    "log([1, e])",
+    lambda x, out: 1 / x,
     aliases="ln",
     c_vector=("tc_log_$N($a)", "tc_log_holds_$N($a)"),
-    slope=lambda x, out: 1 / x,
 )
-log2 = from_libm(
-    family, "log2", "The logarithm to base 2.", example="log2([8, 0.5])", slope=lambda x, out: math.log2(math.e) / x
+log2 = family.from_libm("log2", "The logarithm to base 2.", "log2([8, 0.5])", lambda x, out: math.log2(math.e) / x)
+log10 = family.from_libm(
+    "log10", "The logarithm to base 10.", "log10([1000, 0.1])", lambda x, out: math.log10(math.e) / x
 )
-log10 = from_libm(
-    family,
-    "log10",
-    "The logarithm to base 10.",
-    example="log10([1000, 0.1])",
-    slope=lambda x, out: math.log10(math.e) / x,
-)
-log1p = from_libm(
-    family,
+log1p = family.from_libm(
     "log1p",
     "log(1 + x), accurate near 0.",
-    example="log1p([1e-10, 1])",
+    "log1p([1e-10, 1])",
+    lambda x, out: 1 / (1 + x),
     expand=_complex_log1p,
-    slope=lambda x, out: 1 / (1 + x),
     keeps_zero=True,
 )

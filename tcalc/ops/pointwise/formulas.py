@@ -43,7 +43,6 @@ bounded = Elementwise("bounded", expand=_expand_bounded, textbook=lambda x: x, s
 
 gap = Elementwise(
     "gap",
-    operands="x y",
     expand=lambda x, y: where(equal(x, y), 0, x - y),
     textbook=lambda x, y: x - y,
     slope=(lambda x, y, out: 1, lambda x, y, out: -1),

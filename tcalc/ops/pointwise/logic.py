@@ -17,18 +17,18 @@ from tcalc.ops.leaves import as_node, constant, exact_constant, tensor_dtype
 from tcalc.ops.pointwise.elementwise import WHERE as WHERE
 from tcalc.ops.pointwise.elementwise import (
     Elementwise,
+    ElementwiseFamily,
+    as_is,
     boolean,
     cast,
     cast_all,
-    elementwise,
     first_outside,
     number,
     require_kind,
     same,
 )
-from tcalc.ops.registry import Family
 
-family = Family("logic")
+family = ElementwiseFamily("logic")
 _OF_BOTH_PARTS = {"==": "($a.x == $b.x) & ($a.y == $b.y)", "!=": "($a.x != $b.x) | ($a.y != $b.y)"}
 Binary = Callable[[Operand, Operand], Node]
 
@@ -49,7 +49,6 @@ def _comparison(name: str, symbol: str, holds: Callable[[Any, Any], Any]) -> Bin
         dtype=same,
         result=boolean,
         accepts="biufc" if symbol in ("==", "!=") else "biuf",
-        ufunc=name,
         c={"biuf": f"$a {symbol} $b", "c": _OF_BOTH_PARTS.get(symbol, "")},
         exact=holds,
     )
@@ -125,7 +124,7 @@ def _bitwise(name: str, ufunc: str, symbol: str, summary: str, **entry: Any) -> 
     op = Elementwise(
         name,
         operands="x y",
-        dtype=lambda dtype: dtype,
+        dtype=as_is,
         accepts="biu",
         ufunc=ufunc,
         c={"biu": f"$a {symbol} $b"},
@@ -142,14 +141,7 @@ def _bitwise(name: str, ufunc: str, symbol: str, summary: str, **entry: Any) -> 
 bitwise_and = _bitwise("bitwise_and", "bitwise_and", "&", "x & y, of booleans or bit by bit.", operators=("&",))
 bitwise_or = _bitwise("bitwise_or", "bitwise_or", "|", "x | y, of booleans or bit by bit.", operators=("|",))
 xor = _bitwise("xor", "bitwise_xor", "^", "Exclusive or, of booleans or bit by bit.", aliases="bitwise_xor")
-_INVERT = Elementwise(
-    "invert",
-    dtype=lambda dtype: dtype,
-    accepts="biu",
-    ufunc="invert",
-    c={"b": "!$a", "iu": "~$a"},
-    exact=lambda x: x == 0,
-)
+_INVERT = Elementwise("invert", dtype=as_is, accepts="biu", c={"b": "!$a", "iu": "~$a"}, exact=lambda x: x == 0)
 
 
 @family.function(
@@ -168,7 +160,6 @@ def _shift(name: str, symbol: str, summary: str, c: dict[str, str]) -> Binary:
         operands="x y",
         dtype=number,
         accepts="iu",
-        ufunc=name,
         c=c,
         unwrapped=(lambda x, y: x * 2.0 ** where(y < 64, y, 64)) if symbol == "<<" else None,
         formula=f"{name}({{}}, {{}})",
@@ -231,14 +222,12 @@ def logical_not(x: Node) -> Node:
 
 def _test(name: str, summary: str, c: str, *, of_integers: bool = False) -> Elementwise:
     parts = (f"({c.replace('$a', part).replace('$T', '$R')})" for part in ("$a.x", "$a.y"))
-    return elementwise(
-        family,
+    return family.elementwise(
         name,
         summary,
         example=f"{name}([1, inf, nan])",
         dtype=same,
         result=boolean,
-        ufunc=name,
         c={"f": c, "biu": str(int(of_integers)), "c": (" & " if of_integers else " | ").join(parts)},
         exact=lambda x: np.full(x.shape, of_integers),
         keeps_zero=not of_integers,

@@ -15,7 +15,7 @@ from tcalc.ops.checks import checked
 from tcalc.ops.leaves import as_node, scalar_value
 from tcalc.ops.pointwise.arithmetic import abs_, family, maximum, sign
 from tcalc.ops.pointwise.complex_numbers import real
-from tcalc.ops.pointwise.elementwise import Elementwise, cast, elementwise, number
+from tcalc.ops.pointwise.elementwise import Elementwise, cast, number
 from tcalc.ops.pointwise.exponential import log
 from tcalc.ops.pointwise.formulas import in_double, limits
 from tcalc.ops.pointwise.logic import equal, isfinite, not_equal, where
@@ -74,7 +74,6 @@ def _exponent_slope(x: Node, y: Node, power: Node) -> Selected:
 
 _POW: Elementwise = Elementwise(
     "pow",
-    operands="x y",
     dtype=number,
     ufunc="power",
     c={"f": "pow$f($a, $b)", "iu": "tc_pow_$N($a, $b)"},
@@ -178,7 +177,6 @@ def _expand_slope(x: Node, y: Node, in_base: int, in_exponent: int) -> Node:
 
 _POW_SLOPE: Elementwise = Elementwise(
     "pow_slope",
-    operands="x y",
     expand=_expand_slope,
     textbook=_textbook_slope,
     slope=(
@@ -187,8 +185,7 @@ _POW_SLOPE: Elementwise = Elementwise(
     ),
 )
 
-reciprocal = elementwise(
-    family,
+reciprocal = family.elementwise(
     "reciprocal",
     "1/x.",
     example="reciprocal([2, 8])",
@@ -196,8 +193,7 @@ reciprocal = elementwise(
     formula=lambda x: 1 / x,
     slope=lambda x, out: -out * out,
 )
-square = elementwise(
-    family,
+square = family.elementwise(
     "square",
     "x*x.",
     example="square([2, -3])",
@@ -208,19 +204,16 @@ square = elementwise(
     slope=lambda x, out: 2 * x,
     keeps_zero=True,
 )
-sqrt = elementwise(
-    family,
+sqrt = family.elementwise(
     "sqrt",
     "The square root.",
     example="sqrt([4, 2])",
-    ufunc="sqrt",
     c="sqrt$f($a)",
     cost=3,
     slope=lambda x, out: 1 / (2 * out),
     keeps_zero=True,
 )
-rsqrt = elementwise(
-    family,
+rsqrt = family.elementwise(
     "rsqrt",
     "1/sqrt(x).",
     example="rsqrt([4, 2])",
@@ -243,8 +236,7 @@ def _refined_cbrt(x: Node) -> Node:
     return where(isfinite(x) & not_equal(x, 0), root - (root - x / (root * root)) / 3, root)
 
 
-cbrt: Elementwise = elementwise(
-    family,
+cbrt: Elementwise = family.elementwise(
     "cbrt",
     "The real cube root.",
     example="cbrt([8, -27])",
@@ -270,7 +262,6 @@ def _expand_cosine(x: Node, y: Node) -> Node:
 # The quotient rule would give 1/h - x^2/h^3, which cancels when y is small.
 _HYPOT_SLOPE: Elementwise = Elementwise(
     "hypot_slope",
-    operands="x y",
     expand=_expand_cosine,
     textbook=lambda x, y: x / hypot(x, y),
     slope=(
@@ -278,14 +269,11 @@ _HYPOT_SLOPE: Elementwise = Elementwise(
         lambda x, y, out: -out * (_HYPOT_SLOPE(y, x) / hypot(x, y)),
     ),
 )
-hypot: Elementwise = elementwise(
-    family,
+hypot: Elementwise = family.elementwise(
     "hypot",
     "sqrt(x^2 + y^2), without overflow.",
     example="hypot(3e200, 4e200)",
-    operands="x y",
     accepts="f",
-    ufunc="hypot",
     c="hypot$f($a, $b)",
     half_square_slope=lambda node, position: node.args[position],
     cost=15,

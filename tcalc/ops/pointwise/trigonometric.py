@@ -10,19 +10,18 @@ from tcalc.graph.node import Node
 from tcalc.ops.pointwise import complex_numbers
 from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.complex_numbers import imag, real
-from tcalc.ops.pointwise.elementwise import Elementwise, elementwise, in_wide
-from tcalc.ops.pointwise.exponential import decay, from_libm
+from tcalc.ops.pointwise.elementwise import Elementwise, ElementwiseFamily, Slope, in_wide
+from tcalc.ops.pointwise.exponential import decay
 from tcalc.ops.pointwise.formulas import bounded, one_minus, plus_one, times_i
 from tcalc.ops.pointwise.logic import not_equal, where
 from tcalc.ops.pointwise.power import hypot, scaled_legs, sqrt, square
-from tcalc.ops.registry import Family
 
-family = Family("trigonometric")
+family = ElementwiseFamily("trigonometric")
 
 
-def _inverse(name: str, summary: str, **definition: Any) -> Elementwise:
-    long_name = "arc" + name[1:]
-    return from_libm(family, name, summary, ufunc=long_name, aliases=long_name, **definition)
+def _inverse(name: str, called: str, points: str, slope: Slope, **definition: Any) -> Elementwise:
+    long_name, summary = "arc" + name[1:], f"The inverse {called}."
+    return family.from_libm(name, summary, f"{name}({points})", slope, ufunc=long_name, aliases=long_name, **definition)
 
 
 def _expand_tanh_slope(x: Node) -> Node:
@@ -93,7 +92,6 @@ _ATAN_SLOPE = Elementwise(
 )
 _ATAN2_SLOPE: Elementwise = Elementwise(
     "atan2_slope",
-    operands="y x",
     expand=_expand_atan2_slope,
     textbook=lambda y, x: x / (x**2 + y**2),
     slope=(
@@ -102,79 +100,38 @@ _ATAN2_SLOPE: Elementwise = Elementwise(
     ),
 )
 
-sin: Elementwise = from_libm(
-    family, "sin", "The sine, of radians.", example="sin([0, pi/2])", slope=lambda x, out: cos(x), keeps_zero=True
+sin = family.from_libm("sin", "The sine, of radians.", "sin([0, pi/2])", lambda x, out: cos(x), keeps_zero=True)
+cos: Elementwise = family.from_libm("cos", "The cosine, of radians.", "cos([0, pi])", lambda x, out: -sin(x))
+tan = family.from_libm(
+    "tan", "The tangent, of radians.", "tan([0, pi/4])", lambda x, out: _TAN_SLOPE(x), keeps_zero=True
 )
-cos: Elementwise = from_libm(
-    family, "cos", "The cosine, of radians.", example="cos([0, pi])", slope=lambda x, out: -sin(x)
-)
-tan = from_libm(
-    family,
-    "tan",
-    "The tangent, of radians.",
-    example="tan([0, pi/4])",
-    slope=lambda x, out: _TAN_SLOPE(x),
-    keeps_zero=True,
-)
-asin = _inverse(
-    "asin",
-    "The inverse sine.",
-    example="asin([0, 1])",
-    slope=lambda x, out: _ASIN_SLOPE(x),
-    keeps_zero=True,
-)
-acos = _inverse("acos", "The inverse cosine.", example="acos([0, 1])", slope=lambda x, out: -_ASIN_SLOPE(x))
-atan = _inverse(
-    "atan", "The inverse tangent.", example="atan([0, 1])", slope=lambda x, out: _ATAN_SLOPE(x), keeps_zero=True
-)
-atan2 = elementwise(
-    family,
+asin = _inverse("asin", "sine", "[0, 1]", lambda x, out: _ASIN_SLOPE(x), keeps_zero=True)
+acos = _inverse("acos", "cosine", "[0, 1]", lambda x, out: -_ASIN_SLOPE(x))
+atan = _inverse("atan", "tangent", "[0, 1]", lambda x, out: _ATAN_SLOPE(x), keeps_zero=True)
+atan2 = family.elementwise(
     "atan2",
     "The angle of the point (x, y), from -pi to pi.",
     example="atan2(1, [1, -1])",
     aliases="arctan2",
-    operands="y x",
     accepts="f",
     ufunc="arctan2",
     c="atan2$f($a, $b)",
     cost=20,
     slope=(lambda y, x, out: _ATAN2_SLOPE(y, x), lambda y, x, out: -_ATAN2_SLOPE(x, y)),
 )
-sinh: Elementwise = from_libm(
-    family, "sinh", "The hyperbolic sine.", example="sinh([0, 1])", slope=lambda x, out: cosh(x), keeps_zero=True
-)
-cosh: Elementwise = from_libm(
-    family, "cosh", "The hyperbolic cosine.", example="cosh([0, 1])", slope=lambda x, out: sinh(x)
-)
-tanh = from_libm(
-    family,
+sinh = family.from_libm("sinh", "The hyperbolic sine.", "sinh([0, 1])", lambda x, out: cosh(x), keeps_zero=True)
+cosh: Elementwise = family.from_libm("cosh", "The hyperbolic cosine.", "cosh([0, 1])", lambda x, out: sinh(x))
+tanh = family.from_libm(
     "tanh",
     "The hyperbolic tangent.",
-    example="tanh([0, 1])",
+    "tanh([0, 1])",
+    lambda x, out: _TANH_SLOPE(x),
     c_vector=("tc_tanh_$N($a)", ""),
-    slope=lambda x, out: _TANH_SLOPE(x),
     keeps_zero=True,
 )
-asinh = _inverse(
-    "asinh",
-    "The inverse hyperbolic sine.",
-    example="asinh([0, 1])",
-    slope=lambda x, out: _ASINH_SLOPE(x),
-    keeps_zero=True,
-)
-acosh = _inverse(
-    "acosh",
-    "The inverse hyperbolic cosine.",
-    example="acosh([1, 2])",
-    slope=lambda x, out: _ACOSH_SLOPE(x),
-)
-atanh = _inverse(
-    "atanh",
-    "The inverse hyperbolic tangent.",
-    example="atanh([0, 0.5])",
-    slope=lambda x, out: _ATANH_SLOPE(x),
-    keeps_zero=True,
-)
+asinh = _inverse("asinh", "hyperbolic sine", "[0, 1]", lambda x, out: _ASINH_SLOPE(x), keeps_zero=True)
+acosh = _inverse("acosh", "hyperbolic cosine", "[1, 2]", lambda x, out: _ACOSH_SLOPE(x))
+atanh = _inverse("atanh", "hyperbolic tangent", "[0, 0.5]", lambda x, out: _ATANH_SLOPE(x), keeps_zero=True)
 
 _ANGLE = Elementwise(
     "angle",

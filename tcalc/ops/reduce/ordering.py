@@ -17,16 +17,7 @@ from tcalc.ops.leaves import as_node, is_past_float64, scalar_value
 from tcalc.ops.pointwise.arithmetic import ceil, clip, floor, quotient, rint
 from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, where
-from tcalc.ops.reduce.reductions import (
-    SUM,
-    any_,
-    count_along,
-    count_dtype,
-    element_of,
-    family,
-    kept_shape,
-    reduce,
-)
+from tcalc.ops.reduce.reductions import SUM, any_, count_along, count_dtype, element_of, family, kept_shape, reduce
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter, take
 from tcalc.ops.shape.repeating import along_an_axis, flip

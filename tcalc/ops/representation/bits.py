@@ -14,7 +14,7 @@ from tcalc.ops.pointwise import casts, float_parts, logic
 from tcalc.ops.pointwise.arithmetic import abs_, family, sign
 from tcalc.ops.pointwise.casts import as_machine
 from tcalc.ops.pointwise.complex_numbers import complex_, imag, real
-from tcalc.ops.pointwise.elementwise import Elementwise, boolean, cast, elementwise, floating, in_wide, require_kind
+from tcalc.ops.pointwise.elementwise import Elementwise, as_is, boolean, cast, in_wide, require_kind
 from tcalc.ops.pointwise.logic import as_integers, equal, isnan, left_shift, not_equal, right_shift, where
 from tcalc.ops.reduce.reductions import SUM, reduce
 from tcalc.ops.shape.creation import counting
@@ -36,7 +36,7 @@ _FLOAT_BITS = Elementwise(
 )
 _FLOAT_FROM_BITS = Elementwise(
     "float_from_bits",
-    dtype=lambda dtype: dtype,
+    dtype=as_is,
     result=lambda dtype: DTYPES[f"float{8 * max(dtype.itemsize, 4)}"],
     accepts="u",
     compute=lambda xp, x: xp.asarray(x).view(f"f{x.itemsize}"),
@@ -120,25 +120,20 @@ def view(x: Node, dtype: DType) -> Node:
     return _same_bits(cast(reshape(reduce(SUM, parts, (x.ndim,), wide.accumulator), parts.shape[:-1]), wide), dtype)
 
 
-signbit = elementwise(
-    family,
+signbit = family.elementwise(
     "signbit",
     "Whether the sign bit is set, as it is in -0.0.",
     example="signbit([-2, -0.0, 0])",
     result=boolean,
     accepts="f",
-    ufunc="signbit",
     keeps_zero=True,
     c="copysign$f(1, $a) < 0",
 )
-copysign = elementwise(
-    family,
+copysign = family.elementwise(
     "copysign",
     "The magnitude of x with the sign of y.",
     example="copysign([3, -4], [-1, 0])",
-    operands="x y",
     accepts="f",
-    ufunc="copysign",
     c="copysign$f($a, $b)",
     slope=(lambda x, y, out: Selected(sign(x) * sign(out), not_equal(x, 0)), lambda x, y, out: None),
 )
@@ -166,7 +161,7 @@ _NEXT = Composite(
 
 @family.function("The float next to x, towards y.", example="nextafter(float32(1), [0, 2]) - 1")
 def nextafter(x: Node, y: Node) -> Node:
-    dtype = floating(promote(x.dtype, y.dtype))
+    dtype = promote(x.dtype, y.dtype).floating
     require_kind("nextafter", dtype, "f", [x, y])
     return _NEXT.node([cast(x, dtype), cast(y, dtype)], broadcast_shape([x, y]), dtype, within=dtype.name)
 

@@ -20,15 +20,7 @@ from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.reductions import MAX, SUM, reduce
 from tcalc.ops.shape.triangles import diagonal
-from tcalc.ops.shape.views import (
-    concatenate,
-    family,
-    place,
-    reshape,
-    take_box,
-    take_range,
-    transpose,
-)
+from tcalc.ops.shape.views import concatenate, family, place, reshape, take_box, take_range, transpose
 from tcalc.storage import Box, Layout
 
 # More than this, in the windows of one signal or image, is not held but summed where it is computed.

@@ -11,7 +11,7 @@ from tcalc.graph.node import Node, Operand
 from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import abs_, floor_divide, mod, quotient
 from tcalc.ops.pointwise.casts import as_array
-from tcalc.ops.pointwise.elementwise import cast, in_wide, require_kind, same
+from tcalc.ops.pointwise.elementwise import as_is, cast, in_wide, require_kind, same
 from tcalc.ops.pointwise.logic import equal, not_equal, where
 from tcalc.ops.pointwise.long_integers import has_long_integers, integer_difference
 from tcalc.ops.reduce.cumulative import cumsum
@@ -59,7 +59,7 @@ def diff(x: Node, n: int = 1, axis: int = -1, prepend: Node | None = None, appen
             x = not_equal(later, earlier) if x.dtype.kind == "b" else later - earlier
         return x
 
-    return in_wide(differences, x, rule=lambda dtype: dtype)
+    return in_wide(differences, x, rule=as_is)
 
 
 def _slopes(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:

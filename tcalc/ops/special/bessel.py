@@ -15,7 +15,7 @@ from tcalc.dtypes import FLOAT64
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import sign
-from tcalc.ops.pointwise.elementwise import Elementwise, elementwise
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.special.error_function import family
 
 _BANDS = ((0, 3, 40), (3, 10, 72), (10, 30, 140))
@@ -122,8 +122,7 @@ _DERIVATIVE: Elementwise = Elementwise(
 
 def _define(index: int, scaled: bool) -> Callable[[Node], Node]:
     name = f"i{index}{'e' if scaled else ''}"
-    return elementwise(
-        family,
+    return family.elementwise(
         name,
         f"exp(-abs(x))*i{index}(x), without overflow." if scaled else f"The modified Bessel function of order {index}.",
         example=f"{name}([0, 1, {1000 if scaled else 10}])",

@@ -8,13 +8,12 @@ from tcalc.dtypes import FLOAT32
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.arithmetic import abs_, clip
-from tcalc.ops.pointwise.elementwise import Elementwise, elementwise
-from tcalc.ops.pointwise.exponential import exp, from_libm
+from tcalc.ops.pointwise.elementwise import Elementwise, ElementwiseFamily
+from tcalc.ops.pointwise.exponential import exp
 from tcalc.ops.pointwise.formulas import polynomial
 from tcalc.ops.pointwise.logic import where
-from tcalc.ops.registry import Family
 
-family = Family("special")
+family = ElementwiseFamily("special")
 
 # Chebyshev fits of ((1 + 2x)*erfc(x)*exp(x^2) - 1)/u in powers of 2u - 1, where u = x/(x + pivot). They reach as far
 # as erfc stays above 0: to 11 in float32, with a pivot of 2, and to 28 in float64, with a pivot of 4.
@@ -71,18 +70,16 @@ def _expand_erfc(x: Node) -> Node:
     return where(x < 0, 2 - tail, tail)
 
 
-erf = from_libm(
-    family,
+erf = family.from_libm(
     "erf",
     "The error function.",
-    example="erf([0, 1])",
+    "erf([0, 1])",
+    lambda x, out: _ERF_PEAK * GAUSSIAN(x, rate=1),
     ufunc="special.erf",
     accepts="f",
-    slope=lambda x, out: _ERF_PEAK * GAUSSIAN(x, rate=1),
     keeps_zero=True,
 )
-erfc = elementwise(
-    family,
+erfc = family.elementwise(
     "erfc",
     "1 - erf(x), accurate for large x.",
     example="erfc([0, 10])",
@@ -103,8 +100,7 @@ _ERFINV_SLOPE: Elementwise = Elementwise(
     textbook=lambda x: exp(erfinv(x) ** 2) / _ERF_PEAK,
     slope=lambda x, out: 2 * erfinv(x) * out * out,
 )
-erfinv = elementwise(
-    family,
+erfinv = family.elementwise(
     "erfinv",
     "The inverse of erf.",
     example="erfinv([0, 0.5, 1])",

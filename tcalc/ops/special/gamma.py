@@ -10,7 +10,7 @@ from tcalc.errors import DTypeError
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import abs_, rint
-from tcalc.ops.pointwise.elementwise import Elementwise, elementwise, require_kind
+from tcalc.ops.pointwise.elementwise import Elementwise, require_kind
 from tcalc.ops.pointwise.exponential import log, log1p
 from tcalc.ops.pointwise.formulas import LGAMMA_AT_TWO, in_double, polynomial
 from tcalc.ops.pointwise.logic import equal, isinf, where
@@ -126,8 +126,7 @@ _POLYGAMMA: Elementwise = Elementwise(
     slope=lambda x, out, n: _POLYGAMMA(x, n=n + 1),
     formula=lambda x, n: f"polygamma({n}, {{}})",
 )
-digamma = elementwise(
-    family,
+digamma = family.elementwise(
     "digamma",
     "The derivative of lgamma.",
     example="digamma([1, -0.5])",
@@ -135,8 +134,7 @@ digamma = elementwise(
     expand=_expand_digamma,
     slope=lambda x, out: _POLYGAMMA(x, n=1),
 )
-lgamma = elementwise(
-    family,
+lgamma = family.elementwise(
     "lgamma",
     "log(abs(gamma(x))), without overflow.",
     example="lgamma([1, 5, 0])",
@@ -148,8 +146,7 @@ lgamma = elementwise(
 _GAMMA = Elementwise(
     "library_gamma", ufunc="special.gamma", cuda=lambda: ("tgamma($a)", ""), cost=40, formula="gamma({})"
 )
-gamma = elementwise(
-    family,
+gamma = family.elementwise(
     "gamma",
     "The gamma function. gamma(n) is the factorial of n - 1.",
     example="gamma([5, 0.5, 0])",

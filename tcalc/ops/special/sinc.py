@@ -6,7 +6,7 @@ import math
 
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import abs_, mod, rint
-from tcalc.ops.pointwise.elementwise import Elementwise, elementwise
+from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.ops.pointwise.formulas import in_double, polynomial
 from tcalc.ops.pointwise.logic import isinf, where
 from tcalc.ops.pointwise.trigonometric import cos, sin
@@ -43,8 +43,7 @@ _DERIVATIVE: Elementwise = Elementwise(
     textbook=lambda x, order: _by_recurrence(x, sin(math.pi * x), cos(math.pi * x), order),
     slope=lambda x, out, order: _DERIVATIVE(x, order=order + 1),
 )
-sinc = elementwise(
-    family,
+sinc = family.elementwise(
     "sinc",
     "sin(pi*x)/(pi*x), and 1 at 0.",
     example="sinc([0, 0.5, 1])",
