@@ -12,7 +12,7 @@ from tcalc.graph.node import Node
 from tcalc.ops.nn.layers import family, layer, require_shape
 from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.power import hypot, sqrt
-from tcalc.ops.reduce.reductions import count_along, kept_shape, mean
+from tcalc.ops.reduce.reductions import Fold, count_along, mean
 from tcalc.ops.reduce.variance import DEVIATION, scaled_squares
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import reshape
@@ -43,7 +43,7 @@ def _normalised_adjoint(g: Node, y: Node, position: int) -> Node:
     axes = y.params["axes"]
     across = g - y * mean(g * y, axes, keepdims=True)
     across = across - mean(g, axes, keepdims=True) if y.params["centred"] else across
-    return across / _SCALE.node(y.args, kept_shape(y.shape, axes), y.dtype, **y.params)
+    return across / _SCALE(y.args[0], dtype=y.dtype, **y.params)
 
 
 def _scale_adjoint(g: Node, scale: Node, position: int) -> Node:
@@ -58,12 +58,10 @@ _NORMALISED = Composite(
     over="axes",
     textbook=lambda x, **params: truediv(*_textbook(x, **params)),
 )
-_SCALE = Composite(
+_SCALE = Fold(
     "normalising_scale",
     expand=lambda x, **params: _quotient(x, **params)[1] * (2 if params["centred"] else 1),
     adjoint=_scale_adjoint,
-    local=True,
-    over="axes",
     textbook=lambda x, **params: _textbook(x, **params)[1],
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -115,23 +116,18 @@ def _first_place(op: Reduction) -> Composite:
     return Composite(f"arg{op.name}", expand=expand, on_cpu=on_cpu, exact=exact, over="axes")
 
 
-_ARGMAX, _ARGMIN = _first_place(MAX), _first_place(MIN)
-
-
-def _along(op: Composite, x: Node, axis: int | None, keepdims: bool) -> Node:
+def _define(op: Composite, which: str, example: str) -> Callable[..., Node]:
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
         require_elements(op.name, x, axes)
         return op.node([cast(x, x.dtype.wide)], kept_shape(x.shape, axes), count_dtype(x), axes=axes)
 
-    require_kind(op.name, x.dtype, "biuf", [x])
-    return over_axes(fold, x, None if axis is None else (axis,), keepdims)
+    @family.function(f"The index of the first {which} element, or of the first NaN.", example=example, name=op.name)
+    def place(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+        require_kind(op.name, x.dtype, "biuf", [x])
+        return over_axes(fold, x, None if axis is None else (axis,), keepdims)
+
+    return place
 
 
-@family.function("The index of the first greatest element, or of the first NaN.", example="argmax([1, 5, 5, 2])")
-def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
-    return _along(_ARGMAX, x, axis, keepdims)
-
-
-@family.function("The index of the first least element, or of the first NaN.", example="argmin([[4, 1], [0, 2]], 1)")
-def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
-    return _along(_ARGMIN, x, axis, keepdims)
+argmax = _define(_first_place(MAX), "greatest", "argmax([1, 5, 5, 2])")
+argmin = _define(_first_place(MIN), "least", "argmin([[4, 1], [0, 2]], 1)")

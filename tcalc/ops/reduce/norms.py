@@ -7,7 +7,7 @@ import math
 from tcalc.dtypes import FLOAT64
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
-from tcalc.graph.kinds import Composite, Selected
+from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import as_node
 from tcalc.ops.linalg.matrices import require_matrices
@@ -17,7 +17,7 @@ from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import cast, evaluated_as, in_wide
 from tcalc.ops.pointwise.logic import isfinite, not_equal, truth, where
 from tcalc.ops.pointwise.power import sqrt
-from tcalc.ops.reduce.reductions import SUM, count_along, family, kept_shape, max_, min_, over_axes, reduce, sum_
+from tcalc.ops.reduce.reductions import SUM, Fold, count_along, family, kept_shape, max_, min_, over_axes, reduce, sum_
 from tcalc.ops.reduce.variance import scaled_squares
 from tcalc.ops.shape.views import reshape, transpose
 
@@ -64,12 +64,10 @@ def _norm_formula(x: Node, axes: tuple[int, ...], ord: float) -> str | None:
     return f"vector_norm({{}}, axis={axes}, keepdims=True, ord={ord})" if len(axes) > 1 and ord != 2 else None
 
 
-NORM = Composite(
+NORM = Fold(
     "norm",
     expand=_expand_norm,
     adjoint=_norm_adjoint,
-    local=True,
-    over="axes",
     textbook=_textbook_norm,
     half_square_slope=lambda node, _: conj(node.args[0]) if node.params["ord"] == 2 else None,
     formula=_norm_formula,
@@ -88,7 +86,7 @@ def _vector_norm(x: Node, axes: tuple[int, ...], order: float) -> Node:
         return sum_(abs_(x), axes, keepdims=True)
     if math.isinf(order):
         return _largest(abs_(x), axes) if order > 0 else min_(abs_(x), axes, keepdims=True)
-    return NORM.node([x], kept_shape(x.shape, axes), x.dtype.real, axes=axes, ord=order)
+    return NORM(x, axes, x.dtype.real, ord=order)
 
 
 def _matrix_norm(x: Node, rows: int, columns: int, order: float | str) -> Node:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -198,9 +199,10 @@ def over_lines(
     return reshape(result, q.shape + (kept_shape(x.shape, axes) if keepdims else rest))
 
 
-@family.function(
-    "The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])", ignores="overwrite_input"
-)
+order_statistic = partial(family.function, ignores="overwrite_input")
+
+
+@order_statistic("The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])")
 def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return over_lines("median", _quantiles, x, as_node(0.5), axis, keepdims, "linear")
 
@@ -213,10 +215,9 @@ def checked_share(q: Node) -> Node:
     return checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "percentile takes 0 to 100")
 
 
-@family.function(
+@order_statistic(
     "The value below which a share q of the elements lies. The methods are NumPy's, such as lower and nearest.",
     example="quantile([1, 2, 3, 4, 5], [0.1, 0.5])",
-    ignores="overwrite_input",
 )
 def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False, *, method: str = "linear") -> Node:
     return over_lines("quantile", _quantiles, x, checked_share(q), axis, keepdims, method)

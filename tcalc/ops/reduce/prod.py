@@ -8,26 +8,14 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import FLOAT64, Array, DType
-from tcalc.graph.broadcasting import Axes
-from tcalc.graph.kinds import Composite, Reduction
+from tcalc.graph.kinds import Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import multiply, sign
-from tcalc.ops.pointwise.casts import astype
-from tcalc.ops.pointwise.elementwise import cast, same
+from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.float_parts import ldexp, split_exponent
 from tcalc.ops.pointwise.logic import equal, isinf, isnan, where
 from tcalc.ops.reduce.cumulative import products_before, require_modest_product
-from tcalc.ops.reduce.reductions import (
-    SUM,
-    count_along,
-    family,
-    filled,
-    kept_shape,
-    over_axes,
-    reduce,
-    starting_from,
-    total_dtype,
-)
+from tcalc.ops.reduce.reductions import SUM, Fold, count_along, define_total, reduce
 from tcalc.ops.shape.repeating import flip
 from tcalc.ops.shape.views import reshape, take_range, transpose
 
@@ -84,12 +72,10 @@ def _expand_others(x: Node, scanned: Node, axes: tuple[int, ...]) -> Node:
 
 
 # Its derivatives are those of the scans, which hold at zeros to every order. Only its value comes another way.
-_OTHERS = Composite(
+_OTHERS = Fold(
     "product_of_others",
     expand=_expand_others,
     adjoint=lambda g, node, position: g if position else None,
-    local=True,
-    over="axes",
     textbook=lambda x, scanned, axes: scanned,
 )
 
@@ -106,40 +92,22 @@ def _exact_product(x: Array, axes: tuple[int, ...]) -> Any:
 
 PROD = Reduction("prod", "multiply", "$a * $b", lambda dtype: 1, adjoint=_prod_adjoint)
 PROD.exact = _exact_product
-_SCALED_PROD = Composite(
+_SCALED_PROD = Fold(
     "scaled_prod",
     expand=lambda x, axes: ldexp(*scaled_product(cast(x, x.dtype.accumulator), axes)),
     adjoint=_prod_adjoint,
     exact=_exact_product,
-    local=True,
-    over="axes",
     textbook=lambda x, axes: reduce(PROD, x, axes),
 )
 
 
-def _stays_in_range(x: Node, axes: tuple[int, ...]) -> bool:
-    """Whether every partial product fits the accumulator: float64 has room for 6 factors of float32."""
-    return not x.dtype.is_inexact or count_along(x, axes) <= (6 if x.dtype.real.itemsize < 8 else 2)
+def _product(x: Node, axes: tuple[int, ...], dtype: DType) -> Node:
+    if not x.size:
+        return reduce(SUM, x, axes, dtype) + cast(1, dtype)
+    # So few that every partial product fits the accumulator: float64 has room for 6 factors of float32.
+    if not x.dtype.is_inexact or count_along(x, axes) <= (6 if x.dtype.real.itemsize < 8 else 2):
+        return reduce(PROD, x, axes, dtype)
+    return cast(_SCALED_PROD(cast(x, x.dtype.wide), axes), dtype)
 
 
-@family.function("The product.", example="prod([[1, 2], [3, 4]], axis=1)")
-def prod(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    keepdims: bool = False,
-    *,
-    initial: Node | None = None,
-    where: Node | None = None,
-) -> Node:
-    def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        result = dtype or total_dtype(x.dtype)
-        if not x.size:
-            return reduce(SUM, x, axes, result) + cast(1, result)
-        if _stays_in_range(x, axes):
-            return reduce(PROD, x, axes, result)
-        wide = cast(x, x.dtype.wide)
-        return cast(_SCALED_PROD.node([wide], kept_shape(x.shape, axes), wide.dtype, axes=axes), result)
-
-    x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, 1)
-    return starting_from(initial, multiply, over_axes(fold, x, axis, keepdims))
+prod = define_total("prod", "The product.", "prod([[1, 2], [3, 4]], axis=1)", _product, multiply, 1)

@@ -47,6 +47,16 @@ def reduce(op: Reduction, x: Node, axes: tuple[int, ...], dtype: DType | None = 
     return cast(op.node([cast(x, x.dtype.wide)], kept_shape(x.shape, axes), dtype.wide, axes=axes), dtype)
 
 
+class Fold(Composite):
+    """A reduction that is composed of others. Calling it folds the axes to length 1, by default in the dtype of x."""
+
+    def __init__(self, name: str, **rules: Any) -> None:
+        super().__init__(name, local=True, over="axes", **rules)
+
+    def __call__(self, x: Node, axes: tuple[int, ...], dtype: DType | None = None, **params: Any) -> Node:
+        return self.node([x], kept_shape(x.shape, axes), dtype or x.dtype, axes=axes, **params)
+
+
 class _Sum(Reduction):
     def reduce(self, xp: Library, array: Any, axes: tuple[int, ...], dtype: DType) -> Any:
         """A partial sum of float64 can overflow where the total does not. A device is spared the wait for that test."""
@@ -91,19 +101,29 @@ def starting_from(initial: Node | None, combine: Callable[[Node, Node], Node], r
     return combine(result, initial if result.dtype.bare else stored_into(initial, result.dtype))
 
 
-@family.function("The sum.", example="sum([[1, 2], [3, 4]], axis=0)")
-def sum_(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    keepdims: bool = False,
-    *,
-    initial: Node | None = None,
-    where: Node | None = None,
-) -> Node:
-    x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, 0)
-    total = over_axes(lambda x, axes: reduce(SUM, x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
-    return starting_from(initial, add, total)
+def define_total(
+    name: str, summary: str, example: str, fold: Callable[..., Node], combine: Callable[[Node, Node], Node], start: int
+) -> Callable[..., Node]:
+    """The sum or the product, from `fold(x, axes, dtype)`. Two values `combine`, and the total of none is `start`."""
+
+    @family.function(summary, example=example, name=name)
+    def total(
+        x: Node,
+        axis: Axes = None,
+        dtype: DType | None = None,
+        keepdims: bool = False,
+        *,
+        initial: Node | None = None,
+        where: Node | None = None,
+    ) -> Node:
+        x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, start)
+        result = over_axes(lambda x, axes: fold(x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
+        return starting_from(initial, combine, result)
+
+    return total
+
+
+sum_ = define_total("sum", "The sum.", "sum([[1, 2], [3, 4]], axis=0)", partial(reduce, SUM), add, 0)
 
 
 def count_along(x: Node, axes: tuple[int, ...]) -> int:
@@ -130,12 +150,10 @@ def _integer_sum(x: Node, axes: tuple[int, ...]) -> Node:
     return low + 2.0**64 * rint((reduce(SUM, cast(x, FLOAT64), axes) - low) / 2.0**64)
 
 
-MEAN = Composite(
+MEAN = Fold(
     "mean",
     expand=lambda x, axes: sum_divided(x, axes, count_along(x, axes)),
     adjoint=lambda g, node, _: g / count_along(node.args[0], node.params["axes"]),
-    local=True,
-    over="axes",
     textbook=lambda x, axes: reduce(SUM, x, axes) / count_along(x, axes),
 )
 
@@ -149,26 +167,22 @@ def mean(
             count = count_nonzero(broadcast_to(where, x.shape), axes, keepdims=True)
             x = filled(cast(x, quotient(x.dtype)), where, 0)
             return cast(sum_divided(x, axes, count), x.dtype)
-        plain = in_wide(lambda v: MEAN.node([v], kept_shape(v.shape, axes), v.dtype, axes=axes), x, rule=quotient)
+        plain = in_wide(lambda v: MEAN(v, axes), x, rule=quotient)
         return evaluated_as(plain, _integer_sum(x, axes) / count_along(x, axes)) if has_long_integers(x) else plain
 
     result = over_axes(fold, astype(x, dtype) if dtype else x, axis, keepdims)
     return cast(result, dtype) if dtype else result
 
 
-def _share_among_ties(g: Node, node: Node, position: int) -> Selected:
+def _share_among_ties(g: Node, node: Node, position: int) -> Selected | None:
+    if position:
+        return None
     x = node.args[0]
     chosen = equal(x, node) | (isnan(x) & isnan(node))
     return Selected(g / reduce(SUM, cast(chosen, x.dtype.floating), node.params["axes"]), chosen)
 
 
-_ELEMENT = Composite(
-    "element_of",
-    same_as=1,
-    over="axes",
-    adjoint=lambda g, node, position: None if position else _share_among_ties(g, node, position),
-    local=True,
-)
+_ELEMENT = Fold("element_of", same_as=1, adjoint=_share_among_ties)
 
 
 def element_of(x: Node, value: Node, axes: tuple[int, ...]) -> Node:
@@ -182,22 +196,12 @@ def _bound(dtype: DType, *, upper: bool) -> Any:
     return upper if dtype.kind == "b" else math.inf if upper else -math.inf
 
 
-MAX = Reduction(
-    "max",
-    "maximum",
-    "($a > $b) | ($a != $a) ? $a : $b",
-    lambda dtype: _bound(dtype, upper=False),
-    selects=True,
-    adjoint=_share_among_ties,
-)
-MIN = Reduction(
-    "min",
-    "minimum",
-    "($a < $b) | ($a != $a) ? $a : $b",
-    lambda dtype: _bound(dtype, upper=True),
-    selects=True,
-    adjoint=_share_among_ties,
-)
+def _selection(name: str, ufunc: str, symbol: str) -> Reduction:
+    c = f"($a {symbol} $b) | ($a != $a) ? $a : $b"
+    return Reduction(name, ufunc, c, partial(_bound, upper=symbol == "<"), selects=True, adjoint=_share_among_ties)
+
+
+MAX, MIN = _selection("max", "maximum", ">"), _selection("min", "minimum", "<")
 
 
 def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
@@ -205,34 +209,37 @@ def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
         raise ShapeError(f"{function} has no answer for an empty axis, and the shape is {x.shape}", operands=[0])
 
 
-def _fold_from_identity(op: Reduction, x: Node, axes: tuple[int, ...]) -> Node:
-    if count_along(x, axes) == 0:
-        return broadcast_to(cast(op.identity(x.dtype), x.dtype), kept_shape(x.shape, axes))
-    return reduce(op, x, axes)
+def _selected(op: Reduction, x: Node, axis: Axes, keepdims: bool, mask: Node | None) -> Node:
+    """The extreme of the elements where the mask holds, or of none the identity."""
+
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        if count_along(x, axes) == 0:
+            return broadcast_to(cast(op.identity(x.dtype), x.dtype), kept_shape(x.shape, axes))
+        return reduce(op, x, axes)
+
+    return over_axes(fold, filled(x, mask, op.identity(x.dtype)), axis, keepdims)
 
 
-def _extreme(op: Reduction, x: Node, axis: Axes, keepdims: bool, initial: Node | None, mask: Node | None) -> Node:
-    require_kind(op.name, x.dtype, "biuf", [x])
-    if initial is None:
-        if mask is not None:
-            raise DTypeError(f"{op.name} with where needs initial too, for when nothing is selected")
-        require_elements(op.name, x, checked_axes(axis, x.ndim))
-    result = over_axes(partial(_fold_from_identity, op), filled(x, mask, op.identity(x.dtype)), axis, keepdims)
-    return starting_from(initial, maximum if op is MAX else minimum, result)
+def _define_extreme(op: Reduction, which: str, combine: Callable[[Node, Node], Node]) -> Callable[..., Node]:
+    name = op.name
+
+    @family.function(
+        f"The {which} element. NaN wins.", example=f"{name}([[1, 5], [3, 2]], axis=1)", name=name, aliases=f"a{name}"
+    )
+    def extreme(
+        x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+    ) -> Node:
+        require_kind(name, x.dtype, "biuf", [x])
+        if initial is None:
+            if where is not None:
+                raise DTypeError(f"{name} with where needs initial too, for when nothing is selected")
+            require_elements(name, x, checked_axes(axis, x.ndim))
+        return starting_from(initial, combine, _selected(op, x, axis, keepdims, where))
+
+    return extreme
 
 
-@family.function("The greatest element. NaN wins.", example="max([[1, 5], [3, 2]], axis=1)", aliases="amax")
-def max_(
-    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
-) -> Node:
-    return _extreme(MAX, x, axis, keepdims, initial, where)
-
-
-@family.function("The least element. NaN wins.", example="min([[1, 5], [3, 2]], axis=1)", aliases="amin")
-def min_(
-    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
-) -> Node:
-    return _extreme(MIN, x, axis, keepdims, initial, where)
+max_, min_ = _define_extreme(MAX, "greatest", maximum), _define_extreme(MIN, "least", minimum)
 
 
 def count_dtype(x: Node) -> DType:
@@ -245,76 +252,14 @@ def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return sum_(truth(x), axis, keepdims=keepdims)
 
 
-def without_nan(x: Node, replacement: float) -> Node:
-    return where(isnan(x), replacement, x) if x.dtype.counts_as in "fc" else x
-
-
-@family.function("The sum of the elements that are not NaN.", example="nansum([1, nan, 2])")
-def nansum(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    keepdims: bool = False,
-    *,
-    initial: Node | None = None,
-    where: Node | None = None,
-) -> Node:
-    return sum_(without_nan(x, 0), axis, dtype, keepdims, initial=initial, where=where)
-
-
-def present(x: Node, mask: Node | None) -> Node | None:
-    """The mask of a `where=`, less the NaNs of x."""
-    if x.dtype.counts_as not in "fc":
-        return mask
-    return ~isnan(x) if mask is None else ~isnan(x) & truth(broadcast_to(mask, x.shape))
-
-
-@family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
-def nanmean(
-    x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False, *, where: Node | None = None
-) -> Node:
-    return mean(x, axis, dtype, keepdims, where=present(x, where))
-
-
-def _extreme_without_nan(op: Reduction, x: Node, axis: Axes, keepdims: bool) -> Node:
-    def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        if x.dtype.counts_as != "f":
-            return reduce(op, x, axes)
-        wide = cast(x, x.dtype.wide)
-        extreme = reduce(op, without_nan(wide, op.identity(x.dtype)), axes)
-        return cast(element_of(wide, where(reduce(MIN, isnan(wide), axes), math.nan, extreme), axes), x.dtype)
-
-    require_kind(f"nan{op.name}", x.dtype, "biuf", [x])
-    require_elements(f"nan{op.name}", x, checked_axes(axis, x.ndim))
-    return over_axes(fold, x, axis, keepdims)
-
-
-@family.function("The greatest element that is not NaN.", example="nanmax([1, nan, 2])")
-def nanmax(
-    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
-) -> Node:
-    if initial or where:
-        return max_(x, axis, keepdims, initial=initial, where=present(x, where))
-    return _extreme_without_nan(MAX, x, axis, keepdims)
-
-
-@family.function("The least element that is not NaN.", example="nanmin([1, nan, 2])")
-def nanmin(
-    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
-) -> Node:
-    if initial or where:
-        return min_(x, axis, keepdims, initial=initial, where=present(x, where))
-    return _extreme_without_nan(MIN, x, axis, keepdims)
-
-
 @logic.family.function("Whether any element is other than 0.", example="any([[0, 1], [0, 0]], axis=1)")
 def any_(x: Node, axis: Axes = None, keepdims: bool = False, *, where: Node | None = None) -> Node:
-    return over_axes(partial(_fold_from_identity, MAX), filled(truth(x), where, False), axis, keepdims)
+    return _selected(MAX, truth(x), axis, keepdims, where)
 
 
 @logic.family.function("Whether every element is other than 0.", example="all([[1, 1], [0, 1]], axis=1)")
 def all_(x: Node, axis: Axes = None, keepdims: bool = False, *, where: Node | None = None) -> Node:
-    return over_axes(partial(_fold_from_identity, MIN), filled(truth(x), where, True), axis, keepdims)
+    return _selected(MIN, truth(x), axis, keepdims, where)
 
 
 @logic.family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 from tcalc.dtypes import FLOAT64, INT64, DType, promote
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes
+from tcalc.graph.kinds import Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.checks import checked
 from tcalc.ops.leaves import as_node, scalar_value
 from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.arithmetic import abs_, ceil, floor, maximum, quotient
-from tcalc.ops.pointwise.elementwise import boolean, cast, evaluated_as
+from tcalc.ops.pointwise.elementwise import boolean, cast, evaluated_as, require_kind
 from tcalc.ops.pointwise.float_parts import exponent, ldexp
-from tcalc.ops.pointwise.logic import equal, isnan
+from tcalc.ops.pointwise.logic import equal, isnan, truth, where
 from tcalc.ops.reduce.argmax import argmax
 from tcalc.ops.reduce.cumulative import cumprod, cumsum
-from tcalc.ops.reduce.ordering import between, checked_share, over_lines, quantile, rank_of, sort
+from tcalc.ops.reduce.ordering import between, checked_share, order_statistic, over_lines, quantile, rank_of, sort
 from tcalc.ops.reduce.prod import prod
 from tcalc.ops.reduce.reductions import (
+    MAX,
+    MIN,
     all_,
     count_along,
     count_nonzero,
@@ -28,15 +34,14 @@ from tcalc.ops.reduce.reductions import (
     max_,
     mean,
     min_,
-    nanmax,
-    nanmin,
     over_axes,
-    present,
+    reduce,
+    require_elements,
     sum_,
     sum_divided,
-    without_nan,
 )
 from tcalc.ops.reduce.variance import std, var
+from tcalc.ops.registry import Family
 from tcalc.ops.search.picking import take_along_axis
 from tcalc.ops.shape.repeating import along_an_axis
 from tcalc.ops.shape.views import broadcast_to, reshape, transpose
@@ -92,9 +97,7 @@ def _percent(q: Node) -> Node:
     return checked(q, ~((q >= 0) & (q <= 100)), "q must lie between 0 and 100") / 100
 
 
-@family.function(
-    "quantile, with q in percent.", example="percentile([1, 2, 3, 4, 5], [10, 50])", ignores="overwrite_input"
-)
+@order_statistic("quantile, with q in percent.", example="percentile([1, 2, 3, 4, 5], [10, 50])")
 def percentile(x: Node, q: Node, axis: Axes = None, *, method: str = "linear", keepdims: bool = False) -> Node:
     return quantile(x, _percent(q), axis, keepdims, method=method)
 
@@ -114,81 +117,107 @@ def _quantiles_without_nan(lines: Node, q: Node, method: str) -> Node:
     return between(low, high, rank - floor(rank))
 
 
-@family.function(
-    "quantile of the elements that are not NaN.", example="nanquantile([1, nan, 3], 0.25)", ignores="overwrite_input"
-)
+@order_statistic("quantile of the elements that are not NaN.", example="nanquantile([1, nan, 3], 0.25)")
 def nanquantile(x: Node, q: Node, axis: Axes = None, *, method: str = "linear", keepdims: bool = False) -> Node:
     return over_lines("nanquantile", _quantiles_without_nan, x, checked_share(q), axis, keepdims, method)
 
 
-@family.function(
-    "percentile of the elements that are not NaN.", example="nanpercentile([1, nan, 3], 25)", ignores="overwrite_input"
-)
+@order_statistic("percentile of the elements that are not NaN.", example="nanpercentile([1, nan, 3], 25)")
 def nanpercentile(x: Node, q: Node, axis: Axes = None, *, method: str = "linear", keepdims: bool = False) -> Node:
     return nanquantile(x, _percent(q), axis, method=method, keepdims=keepdims)
 
 
-@family.function(
-    "The median of the elements that are not NaN.", example="nanmedian([1, nan, 3])", ignores="overwrite_input"
-)
+@order_statistic("The median of the elements that are not NaN.", example="nanmedian([1, nan, 3])")
 def nanmedian(x: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
     return over_lines("nanmedian", _quantiles_without_nan, x, as_node(0.5), axis, keepdims, "linear")
 
 
-@family.function("The variance of the elements that are not NaN.", example="nanvar([1, nan, 3])")
-def nanvar(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Node | None = None,
-) -> Node:
-    return var(x, axis, dtype, ddof, keepdims, where=present(x, where))
+def _without_nan(x: Node, replacement: float) -> Node:
+    return where(isnan(x), replacement, x) if x.dtype.counts_as in "fc" else x
 
 
-@family.function("The standard deviation of the elements that are not NaN.", example="nanstd([1, nan, 3])")
-def nanstd(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Node | None = None,
-) -> Node:
-    return std(x, axis, dtype, ddof, keepdims, where=present(x, where))
+def _present(x: Node, mask: Node | None) -> Node | None:
+    """The mask of a `where=`, less the NaNs of x."""
+    if x.dtype.counts_as not in "fc":
+        return mask
+    return ~isnan(x) if mask is None else ~isnan(x) & truth(broadcast_to(mask, x.shape))
+
+
+def _define_total(family: Family, name: str, summary: str, points: str, plain: Callable[..., Node], fill: int) -> None:
+    """It has the parameters of the `plain` function."""
+
+    @family.function(summary, example=f"{name}({points})", name=name)
+    @functools.wraps(plain)
+    def total(x: Node, *arguments: Any, **options: Any) -> Node:
+        return plain(_without_nan(x, fill), *arguments, **options)
+
+
+_define_total(family, "nansum", "The sum of the elements that are not NaN.", "[1, nan, 2]", sum_, 0)
+_define_total(along_an_axis, "nancumsum", "cumsum, with 0 for NaN.", "[2, nan, 3]", cumsum, 0)
+_define_total(along_an_axis, "nancumprod", "cumprod, with 1 for NaN.", "[2, nan, 3]", cumprod, 1)
 
 
 @family.function("The product of the elements that are not NaN.", example="nanprod([2, nan, 3])")
 def nanprod(x: Node, axis: Axes = None, dtype: DType | None = None, *, keepdims: bool = False) -> Node:
-    return prod(without_nan(x, 1), axis, dtype, keepdims)
+    return prod(_without_nan(x, 1), axis, dtype, keepdims)
 
 
-@along_an_axis.function("cumsum, with 0 for NaN.", example="nancumsum([2, nan, 3])")
-def nancumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
-    return cumsum(without_nan(x, 0), axis, dtype)
+@family.function("The mean of the elements that are not NaN.", example="nanmean([1, nan, 2])")
+def nanmean(
+    x: Node, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False, *, where: Node | None = None
+) -> Node:
+    return mean(x, axis, dtype, keepdims, where=_present(x, where))
 
 
-@along_an_axis.function("cumprod, with 1 for NaN.", example="nancumprod([2, nan, 3])")
-def nancumprod(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
-    return cumprod(without_nan(x, 1), axis, dtype)
+def _define_dispersion(name: str, called: str, plain: Callable[..., Node]) -> None:
+    @family.function(f"The {called} of the elements that are not NaN.", example=f"{name}([1, nan, 3])", name=name)
+    def dispersion(
+        x: Node,
+        axis: Axes = None,
+        dtype: DType | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Node | None = None,
+    ) -> Node:
+        return plain(x, axis, dtype, ddof, keepdims, where=_present(x, where))
 
 
-def _place_of(extreme: Node, x: Node, axis: int | None, keepdims: bool) -> Node:
-    place = argmax(equal(x, extreme), axis, keepdims)
-    return checked(place, reshape(isnan(extreme), place.shape), "a line of nothing but NaN has no extreme element")
+_define_dispersion("nanvar", "variance", var)
+_define_dispersion("nanstd", "standard deviation", std)
 
 
-@family.function("The index of the first greatest element that is not NaN.", example="nanargmax([nan, 4, 2])")
-def nanargmax(x: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
-    return _place_of(nanmax(x, None if axis is None else (axis,), keepdims=True), x, axis, keepdims)
+def _define_extreme(op: Reduction, which: str, plain: Callable[..., Node]) -> None:
+    name, described = f"nan{op.name}", f"{which} element that is not NaN."
+
+    def fold(x: Node, axes: tuple[int, ...]) -> Node:
+        require_elements(name, x, axes)
+        if x.dtype.counts_as != "f":
+            return reduce(op, x, axes)
+        wide = cast(x, x.dtype.wide)
+        found = reduce(op, _without_nan(wide, op.identity(x.dtype)), axes)
+        return cast(element_of(wide, where(reduce(MIN, isnan(wide), axes), math.nan, found), axes), x.dtype)
+
+    @family.function(f"The {described}", example=f"{name}([1, nan, 2])", name=name)
+    def extreme(
+        x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+    ) -> Node:
+        if initial or where:
+            return plain(x, axis, keepdims, initial=initial, where=_present(x, where))
+        require_kind(name, x.dtype, "biuf", [x])
+        return over_axes(fold, x, axis, keepdims)
+
+    @family.function(
+        f"The index of the first {described}", example=f"nanarg{op.name}([nan, 4, 2])", name=f"nanarg{op.name}"
+    )
+    def place(x: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
+        found = extreme(x, None if axis is None else (axis,), keepdims=True)
+        index = argmax(equal(x, found), axis, keepdims)
+        return checked(index, reshape(isnan(found), index.shape), "a line of nothing but NaN has no extreme element")
 
 
-@family.function("The index of the first least element that is not NaN.", example="nanargmin([nan, 4, 2])")
-def nanargmin(x: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
-    return _place_of(nanmin(x, None if axis is None else (axis,), keepdims=True), x, axis, keepdims)
+_define_extreme(MAX, "greatest", max_)
+_define_extreme(MIN, "least", min_)
 
 
 @logic.family.function("Whether the shapes and all elements are equal.", example="array_equal([1, 2], [[1, 2]])")

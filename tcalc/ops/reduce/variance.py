@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tcalc.dtypes import FLOAT64, DType
 from tcalc.errors import DTypeError
@@ -22,11 +23,11 @@ from tcalc.ops.reduce.reductions import (
     MAX,
     SUM,
     UNCOMPENSATED_SUM,
+    Fold,
     count_along,
     count_nonzero,
     family,
     filled,
-    kept_shape,
     mean,
     over_axes,
     reduce,
@@ -168,19 +169,17 @@ def _textbook_var(x: Node, axes: tuple[int, ...], ddof: float) -> Node:
     return reduce(SUM, size * size, axes) / _freedom(x, axes, ddof)
 
 
-VAR = Composite("var", expand=_expand_var, adjoint=_var_adjoint, local=True, over="axes", textbook=_textbook_var)
-STD = Composite(
+VAR = Fold("var", expand=_expand_var, adjoint=_var_adjoint, textbook=_textbook_var)
+STD = Fold(
     "std",
     expand=_expand_std,
     adjoint=_std_adjoint,
     half_square_slope=_half_variance_slope,
-    local=True,
-    over="axes",
     textbook=lambda x, axes, ddof: sqrt(_textbook_var(x, axes, ddof)),
 )
 
 
-def _masked(op: Composite, x: Node, axes: tuple[int, ...], ddof: float, mask: Node) -> Node:
+def _masked(op: Fold, x: Node, axes: tuple[int, ...], ddof: float, mask: Node) -> Node:
     """Elements that are left out stand at the mean of the others, where they add nothing."""
     if x.size and has_long_integers(x) and not x.dtype.bare:
         # From an element that counts: one that is left out may lie far away.
@@ -188,56 +187,42 @@ def _masked(op: Composite, x: Node, axes: tuple[int, ...], ddof: float, mask: No
     dtype = quotient(x.dtype)
     wide = cast(x, dtype if dtype.bare else dtype.accumulator)
     wide = where(broadcast_to(mask, x.shape), wide, mean(wide, axes, keepdims=True, where=mask))
-    whole = op.node([wide], kept_shape(x.shape, axes), wide.dtype.real, axes=axes, ddof=0)
+    whole = op(wide, axes, wide.dtype.real, ddof=0)
     freedom = count_nonzero(broadcast_to(mask, x.shape), axes, keepdims=True) - ddof
     ratio = where(freedom > 0, count_along(x, axes) / freedom, math.nan)
     return cast(whole * (sqrt(ratio) if op is STD else ratio), dtype.real)
 
 
-def _dispersion(
-    op: Composite, x: Node, axis: Axes, dtype: DType | None, ddof: float, keepdims: bool, mask: Node | None
-) -> Node:
-    def fold(x: Node, axes: tuple[int, ...]) -> Node:
-        plain = in_wide(
-            lambda v: op.node([v], kept_shape(v.shape, axes), v.dtype.real, axes=axes, ddof=ddof), x, rule=quotient
-        )
-        if not (x.size and has_long_integers(x)):
-            return plain
-        return evaluated_as(plain, fold(from_first(x, axes), axes))
-
-    if not math.isfinite(ddof):
-        raise DTypeError(f"ddof must be a finite number, not {ddof}")
-    if dtype and not dtype.is_inexact:
-        raise DTypeError(f"{op.name} cannot be computed in {dtype}", hint="cast the result instead")
-    source = x if dtype is None else astype(x, dtype.complex if x.dtype.kind == "c" else dtype)
-    if mask is None:
-        result = over_axes(fold, source, axis, keepdims)
-    else:
-        result = over_axes(lambda x, axes: _masked(op, x, axes, ddof, mask), source, axis, keepdims)
-    return cast(result, dtype) if dtype else result
+def _dispersion(op: Fold, x: Node, axes: tuple[int, ...], ddof: float, mask: Node | None) -> Node:
+    if mask is not None:
+        return _masked(op, x, axes, ddof, mask)
+    plain = in_wide(lambda v: op(v, axes, v.dtype.real, ddof=ddof), x, rule=quotient)
+    if not (x.size and has_long_integers(x)):
+        return plain
+    return evaluated_as(plain, _dispersion(op, from_first(x, axes), axes, ddof, None))
 
 
-@family.function("The variance: the sum of squared deviations over n - ddof.", example="var([1, 2, 3, 4])")
-def var(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: Node | None = None,
-) -> Node:
-    return _dispersion(VAR, x, axis, dtype, ddof, keepdims, where)
+def _define(op: Fold, summary: str, example: str) -> Callable[..., Node]:
+    @family.function(summary, example=example, name=op.name)
+    def dispersion(
+        x: Node,
+        axis: Axes = None,
+        dtype: DType | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Node | None = None,
+    ) -> Node:
+        if not math.isfinite(ddof):
+            raise DTypeError(f"ddof must be a finite number, not {ddof}")
+        if dtype and not dtype.is_inexact:
+            raise DTypeError(f"{op.name} cannot be computed in {dtype}", hint="cast the result instead")
+        source = x if dtype is None else astype(x, dtype.complex if x.dtype.kind == "c" else dtype)
+        result = over_axes(lambda x, axes: _dispersion(op, x, axes, ddof, where), source, axis, keepdims)
+        return cast(result, dtype) if dtype else result
+
+    return dispersion
 
 
-@family.function("The standard deviation, sqrt(var(x)). Its gradient at 0 is 0.", example="std([[1, 3], [2, 8]], 1)")
-def std(
-    x: Node,
-    axis: Axes = None,
-    dtype: DType | None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: Node | None = None,
-) -> Node:
-    return _dispersion(STD, x, axis, dtype, ddof, keepdims, where)
+var = _define(VAR, "The variance: the sum of squared deviations over n - ddof.", "var([1, 2, 3, 4])")
+std = _define(STD, "The standard deviation, sqrt(var(x)). Its gradient at 0 is 0.", "std([[1, 3], [2, 8]], 1)")
