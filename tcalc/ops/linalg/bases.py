@@ -16,7 +16,7 @@ from tcalc.ops.pointwise.arithmetic import sign
 from tcalc.ops.pointwise.complex_numbers import conj, real
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.shape.triangles import triu
-from tcalc.ops.shape.views import concatenate, take_range
+from tcalc.ops.shape.views import concatenate, take_slice
 
 # Above the rounding of a gradient that was computed in float32.
 _ASYMMETRY = 1e-4
@@ -25,14 +25,6 @@ _ASYMMETRY = 1e-4
 class OrthogonalTriangular(NamedTuple):
     Q: Node
     R: Node
-
-
-def first_columns(a: Node, count: int) -> Node:
-    return take_range(a, a.ndim - 1, range(count))
-
-
-def _other_columns(a: Node, count: int) -> Node:
-    return take_range(a, a.ndim - 1, range(count, a.shape[-1]))
 
 
 def phase_of(z: Node) -> Node:
@@ -48,10 +40,10 @@ def for_first_columns(pull: Node, basis: Node, count: int) -> Node:
     """
     if count == basis.shape[-1]:
         return pull
-    rest, for_rest = _other_columns(basis, count), _other_columns(pull, count)
+    rest, for_rest = take_slice(basis, -1, count), take_slice(pull, -1, count)
     within = conjugate_transposed(rest) @ for_rest
     is_arbitrary = largest_in(within - conjugate_transposed(within)) > _ASYMMETRY * largest_in(for_rest)
-    total = first_columns(pull, count) - rest @ (conjugate_transposed(for_rest) @ first_columns(basis, count))
+    total = take_slice(pull, -1, 0, count) - rest @ (conjugate_transposed(for_rest) @ take_slice(basis, -1, 0, count))
     note = 'the columns that complete a basis are arbitrary, and have no gradient; use full_matrices=False or "reduced"'
     return noted(where(is_arbitrary, math.nan, total), is_arbitrary, note)
 
@@ -66,9 +58,9 @@ def _qr_adjoint(g: Node, node: Node, position: int) -> Node:
     """For a matrix that is not wide. A step d moves R by the triangle of Q^H d R^-1 that leaves the rest skew."""
     (a,), count = node.args, node.args[0].shape[-1]
     whole, r = _factors(a, node.params["mode"])
-    q, r = first_columns(whole, count), take_range(r, a.ndim - 2, range(count))
+    q, r = take_slice(whole, -1, 0, count), take_slice(r, -2, 0, count)
     if node.params["result"]:
-        for_r = triu(take_range(conj(g), a.ndim - 2, range(count)))
+        for_r = triu(take_slice(conj(g), -2, 0, count))
         total = q @ hermitian(r @ conjugate_transposed(for_r), upper=False)
     else:
         for_q = for_first_columns(conj(g), node, count)
@@ -98,8 +90,8 @@ def qr(a: Node, mode: str = "reduced") -> OrthogonalTriangular | Node:
     if mode not in ("reduced", "complete", "r"):
         raise DTypeError('the mode of qr must be "reduced", "complete" or "r"', operands=[1])
     whole, count = in_double(a), min(a.shape[-2:])
-    q, r = _factors(first_columns(whole, count), "complete" if mode == "complete" else "reduced")
+    q, r = _factors(take_slice(whole, -1, 0, count), "complete" if mode == "complete" else "reduced")
     if count < a.shape[-1]:
-        r = concatenate([r, conjugate_transposed(q) @ _other_columns(whole, count)], -1)
+        r = concatenate([r, conjugate_transposed(q) @ take_slice(whole, -1, count)], -1)
     q, r = rounded_to(a.dtype, q), rounded_to(a.dtype, r)
     return r if mode == "r" else OrthogonalTriangular(q, r)

@@ -6,24 +6,13 @@ import math
 
 from tcalc.dtypes import Shape
 from tcalc.errors import ShapeError
-from tcalc.graph.broadcasting import broadcast_shapes, checked_axes, checked_axis, padded
+from tcalc.graph.broadcasting import broadcast_shapes, checked_axes, padded
 from tcalc.graph.node import Node
 from tcalc.ops.linalg.matrices import require_matrices
-from tcalc.ops.linalg.products import family, matmul, transposed
+from tcalc.ops.linalg.products import family, matmul, summed, transposed
 from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import in_wide, number, same
-from tcalc.ops.reduce.reductions import SUM, any_, reduce
-from tcalc.ops.shape.views import flatten, reshape, stack, take_range, transpose
-
-
-def conjugate(x: Node) -> Node:
-    """Unlike `conj`, this leaves booleans as they are."""
-    return conj(x) if x.dtype.kind == "c" else x
-
-
-def _moved_last(x: Node, axis: int) -> Node:
-    axis = checked_axis(axis, x.ndim)
-    return transpose(x, (*range(axis), *range(axis + 1, x.ndim), axis))
+from tcalc.ops.shape.views import flatten, moved_last, reshape, stack, take_item, transpose
 
 
 def _contracted(a: Node, b: Node, of_a: Shape, of_b: Shape) -> Node:
@@ -32,7 +21,7 @@ def _contracted(a: Node, b: Node, of_a: Shape, of_b: Shape) -> Node:
     if lengths != others:
         message = f"cannot multiply {a.shape} by {b.shape}: the axes to sum over have lengths {lengths} and {others}"
         raise ShapeError(message, operands=(0, 1))
-    a = transpose(a, (*(axis for axis in range(a.ndim) if axis not in of_a), *of_a))
+    a = moved_last(a, of_a)
     b = transpose(b, (*of_b, *(axis for axis in range(b.ndim) if axis not in of_b)))
     rows, inner, columns = a.shape[: a.ndim - len(of_a)], math.prod(lengths), b.shape[len(of_b) :]
     return reshape(matmul(reshape(a, (*rows, inner)), reshape(b, (inner, math.prod(columns)))), rows + columns)
@@ -52,6 +41,16 @@ def tensordot(a: Node, b: Node, axes: int | list[Shape] = 2) -> Node:
     return _contracted(a, b, *axes)
 
 
+@family.function(
+    "The sum of products over the last axis of a and the last but one of b. Nothing is conjugated.",
+    example="dot([1, 2, 3], [4, 5, 6])",
+)
+def dot(a: Node, b: Node) -> Node:
+    if not a.ndim or not b.ndim:
+        return a * b
+    return matmul(a, b) if b.ndim <= 2 or a.shape[-1] != b.shape[-2] else _contracted(a, b, (-1,), (-2,))
+
+
 @family.function("The sum of products over the last axes. Nothing is conjugated.", example="inner([1, 2], [3, 4])")
 def inner(a: Node, b: Node) -> Node:
     return _contracted(a, b, (-1,), (-1,)) if a.ndim and b.ndim else a * b
@@ -61,16 +60,10 @@ def inner(a: Node, b: Node) -> Node:
     "The sum of conj(x)*y along an axis. The other axes broadcast.", example="vecdot([[1, 2], [3, 4]], [1, 10])"
 )
 def vecdot(x: Node, y: Node, axis: int = -1) -> Node:
-    def formula(x: Node, y: Node) -> Node:
-        terms = conjugate(x) * y
-        if terms.dtype.kind == "b":
-            return any_(terms, (-1,))
-        return reshape(reduce(SUM, terms, (terms.ndim - 1,)), terms.shape[:-1])
-
-    x, y = _moved_last(x, axis), _moved_last(y, axis)
+    x, y = moved_last(x, (axis,)), moved_last(y, (axis,))
     if x.shape[-1] != y.shape[-1]:
         raise ShapeError(f"the vectors have lengths {x.shape[-1]} and {y.shape[-1]}", operands=(0, 1))
-    return in_wide(formula, x, y, rule=same)
+    return in_wide(lambda x, y: summed(conj(x) * y, (-1,)), x, y, rule=same)
 
 
 @family.function("The sum of conj(a)*b over all elements.", example="vdot([1j, 2], [1j, 3])")
@@ -92,10 +85,7 @@ def kron(a: Node, b: Node) -> Node:
 )
 def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Node:
     def formula(a: Node, b: Node) -> Node:
-        x, y = (
-            [reshape(take_range(v, v.ndim - 1, range(at, at + 1)), v.shape[:-1]) for at in range(v.shape[-1])]
-            for v in (a, b)
-        )
+        x, y = ([take_item(v, at, v.ndim - 1) for at in range(v.shape[-1])] for v in (a, b))
         last = x[0] * y[1] - x[1] * y[0]
         if len(x) == len(y) == 2:
             return last
@@ -107,7 +97,7 @@ def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
 
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = _moved_last(a, axisa), _moved_last(b, axisb)
+    a, b = moved_last(a, (axisa,)), moved_last(b, (axisb,))
     if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
         message = f"a cross product needs vectors of length 3, and these have {a.shape[-1]} and {b.shape[-1]}"
         raise ShapeError(message, operands=(0, 1))

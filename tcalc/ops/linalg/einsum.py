@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from tcalc.dtypes import MAX_RANK, numeric, promote
 from tcalc.errors import LimitError, ShapeError, plural, shorten
 from tcalc.graph.node import Node
-from tcalc.ops.linalg.products import family
+from tcalc.ops.linalg.products import family, summed
 from tcalc.ops.pointwise.elementwise import cast, same
-from tcalc.ops.reduce.reductions import SUM, any_, over_axes, reduce
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.triangles import diagonal
 from tcalc.ops.shape.views import broadcast_to, reshape, transpose
@@ -42,13 +41,7 @@ class _Factor(NamedTuple):
     def keeping(self, needed: set[str]) -> _Factor:
         """Summed over every other label."""
         axes = tuple(axis for axis, label in enumerate(self.labels) if label not in needed)
-        if not axes:
-            return self
-        if self.node.dtype.kind == "b":
-            node = any_(self.node, axes)
-        else:
-            node = over_axes(lambda x, axes: reduce(SUM, x, axes), self.node, axes, keepdims=False)
-        return _Factor(node, [label for label in self.labels if label in needed])
+        return _Factor(summed(self.node, axes), [label for label in self.labels if label in needed]) if axes else self
 
 
 @family.function(

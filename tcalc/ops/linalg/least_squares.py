@@ -22,7 +22,7 @@ from tcalc.ops.pointwise.elementwise import cast, evaluated_as
 from tcalc.ops.pointwise.logic import isnan, truth, where
 from tcalc.ops.reduce.norms import norm
 from tcalc.ops.reduce.reductions import any_, count_dtype, count_nonzero, sum_
-from tcalc.ops.shape.views import reshape, take_range
+from tcalc.ops.shape.views import reshape, take_range, take_slice
 
 # What a cutoff below this drops is too small to matter to a gradient.
 _NEGLIGIBLE = 1e-9
@@ -48,7 +48,7 @@ def _scaled_svd(a: Node) -> SingularSystem:
 
 
 def _is_dropped(s: Node, cutoff: float) -> Node:
-    return s <= cutoff * take_range(s, s.ndim - 1, range(min(s.shape[-1], 1)))
+    return s <= cutoff * take_slice(s, -1, 0, 1)
 
 
 def _expand_pinv(a: Node, cutoff: float) -> Node:
@@ -140,7 +140,7 @@ def matrix_rank(x: Node, tol: Node | None = None, hermitian: bool = False, *, rt
         floor = as_column(tol) * reshape(scale, scale.shape[:-1])
     else:
         share = max(x.shape[-2:]) * quotient(x.dtype).wide.epsilon if rtol is None else as_column(rtol)
-        floor = take_range(s, s.ndim - 1, range(min(s.shape[-1], 1))) * share
+        floor = take_slice(s, -1, 0, 1) * share
     s = checked(s, isnan(s), "a matrix that is not finite has no rank")
     return cast(count_nonzero(s > floor, (-1,)), count_dtype(x))
 
@@ -154,7 +154,7 @@ def cond(x: Node, p: float | str | None = None) -> Node:
         a = a * _scale_of(a)
         if is_spectral:
             s = svdvals(a)
-            largest, least = (take_range(s, s.ndim - 1, range(at, at + 1)) for at in (0, s.shape[-1] - 1))
+            largest, least = take_slice(s, -1, 0, 1), take_slice(s, -1, -1)
             ratio = reshape(least / largest if p == -2 else largest / least, a.shape[:-2])
         else:
             ratio = norm(a, p, (-2, -1)) * norm(inverse_or_nan(a), p, (-2, -1))

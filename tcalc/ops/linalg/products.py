@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from tcalc.dtypes import Array, DType, promote
@@ -13,10 +14,10 @@ from tcalc.graph.node import Node
 from tcalc.ops.pointwise.casts import is_written_cast
 from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import CAST, cast, cast_all, same
-from tcalc.ops.reduce.reductions import sum_
+from tcalc.ops.reduce.reductions import SUM, any_, over_axes, reduce, sum_
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.triangles import diagonal
-from tcalc.ops.shape.views import reshape, swapaxes, transpose
+from tcalc.ops.shape.views import reshape, swapaxes
 
 family = Family("linear algebra")
 
@@ -44,6 +45,11 @@ def transposed(a: Node) -> Node:
 
 def conjugate_transposed(a: Node) -> Node:
     return conj(transposed(a))
+
+
+def summed(x: Node, axes: tuple[int, ...]) -> Node:
+    """As a product adds its terms: in their own dtype, and booleans by `or`."""
+    return any_(x, axes) if x.dtype.kind == "b" else over_axes(partial(reduce, SUM), x, axes, keepdims=False)
 
 
 def _product_adjoint(g: Node, node: Node, position: int) -> Node:
@@ -116,20 +122,6 @@ def matmul(a: Node, b: Node) -> Node:
     shape, halves = (*(batch if b.ndim > 2 else ()), a.shape[-2], b.shape[-1]), {_widened_from(a), _widened_from(b)}
     product = MATMUL.node([a, b], shape, dtype.wide, operands=halves.pop() if len(halves) == 1 else None)
     return cast(reshape(product, batch + rows + columns), dtype)
-
-
-@family.function(
-    "The sum of products over the last axis of a and the last but one of b. Nothing is conjugated.",
-    example="dot([1, 2, 3], [4, 5, 6])",
-)
-def dot(a: Node, b: Node) -> Node:
-    if not a.ndim or not b.ndim:
-        return a * b
-    if b.ndim <= 2 or a.shape[-1] != b.shape[-2]:
-        return matmul(a, b)
-    *stack, inner, columns = b.shape
-    wide = reshape(transpose(b, (b.ndim - 2, *range(b.ndim - 2), b.ndim - 1)), (inner, math.prod(stack) * columns))
-    return reshape(matmul(a, wide), (*a.shape[:-1], *stack, columns))
 
 
 @family.function("Every element of a times every element of b, as a matrix.", example="outer([1, 2], [1, 10, 100])")

@@ -14,7 +14,7 @@ from tcalc.errors import DTypeError
 from tcalc.graph.kinds import MATRICES, Composite, Library, Walker
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.checks import noted
-from tcalc.ops.linalg.bases import first_columns, for_first_columns, phase_of
+from tcalc.ops.linalg.bases import for_first_columns, phase_of
 from tcalc.ops.linalg.divided_differences import DividedDifferences
 from tcalc.ops.linalg.matrices import (
     hermitian,
@@ -31,7 +31,7 @@ from tcalc.ops.pointwise.arithmetic import abs_, quotient
 from tcalc.ops.pointwise.complex_numbers import conj, real
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.reductions import any_, max_, sum_
-from tcalc.ops.shape.views import BROADCAST, concatenate, take_range
+from tcalc.ops.shape.views import BROADCAST, concatenate, take_slice
 
 # The forms of the decomposition. Signs are arbitrary, so values and vectors that belong together name the same one.
 _HERMITIAN, _THIN, _FULL = "hermitian", "thin", "full"
@@ -98,7 +98,7 @@ def _decomposed(a: Node, form: str, tie: float = _ROUNDING) -> tuple[Node, Node,
 
 
 def _thin(vectors: Node, s: Node) -> Node:
-    return first_columns(vectors, s.shape[-1])
+    return take_slice(vectors, -1, 0, s.shape[-1])
 
 
 def _symmetric(m: Node) -> Node:
@@ -223,9 +223,8 @@ def _with_fixed_phases(a: Node, form: str, like: Node) -> tuple[Node, Node, Node
     u, s, v = _decomposed(a, form, max(_ROUNDING, 4 * quotient(like.dtype).wide.epsilon))
     if a.dtype.kind != "c" or not a.size:
         return u, s, v
-    count, last = s.shape[-1], a.ndim - 1
-    phases = phase_of(take_range(_thin(u if a.shape[-2] < a.shape[-1] else v, s), last - 1, range(1)))
-    u, v = (concatenate([_thin(x, s) / phases, take_range(x, last, range(count, x.shape[-1]))], last) for x in (u, v))
+    phases = phase_of(take_slice(_thin(u if a.shape[-2] < a.shape[-1] else v, s), -2, 0, 1))
+    u, v = (concatenate([_thin(x, s) / phases, take_slice(x, -1, s.shape[-1])], -1) for x in (u, v))
     return u, s, v
 
 

@@ -97,10 +97,10 @@ def _define(rank: int) -> None:
         strides, dilations = per_axis("stride", stride, rank, 1), per_axis("dilation", dilation, rank, 1)
         if not isinstance(padding, str):
             totals = [2 * width for width in per_axis("padding", padding, rank, 0)]
-        elif padding == "valid" or (padding == "same" and max(strides) == 1):
-            totals = [
-                (size - 1) * gap * (padding == "same") for size, gap in zip(weight.shape[2:], dilations, strict=True)
-            ]
+        elif padding == "valid":
+            totals = [0] * rank
+        elif padding == "same" and max(strides) == 1:
+            totals = [(size - 1) * gap for size, gap in zip(weight.shape[2:], dilations, strict=True)]
         else:
             raise DTypeError('the padding is numbers, "valid", or with a stride of 1 "same"', operands=[4])
         described = zip(input.shape[-rank:], weight.shape[2:], strides, dilations, totals, strict=True)
@@ -125,10 +125,8 @@ def _define(rank: int) -> None:
         _check(f"conv_transpose{rank}d", input, weight, rank, groups, is_transposed=True)
         strides, dilations = per_axis("stride", stride, rank, 1), per_axis("dilation", dilation, rank, 1)
         widths, extras = per_axis("padding", padding, rank, 0), per_axis("output_padding", output_padding, rank, 0)
-        axes, described = (
-            [],
-            zip(input.shape[-rank:], weight.shape[2:], strides, dilations, widths, extras, strict=True),
-        )
+        described = zip(input.shape[-rank:], weight.shape[2:], strides, dilations, widths, extras, strict=True)
+        axes = []
         for count, size, step, gap, width, extra in described:
             if extra >= max(step, gap):
                 raise ShapeError("the output_padding must be less than the stride or the dilation", operands=[5])

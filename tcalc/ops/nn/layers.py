@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from tcalc.dtypes import INT64, Shape, numeric, promote
 from tcalc.errors import DTypeError, ShapeError
-from tcalc.graph.broadcasting import padded
 from tcalc.graph.node import Node
 from tcalc.ops.checks import checked
 from tcalc.ops.linalg.products import as_column, matmul, transposed
@@ -18,7 +17,7 @@ from tcalc.ops.pointwise.logic import equal, not_equal, where
 from tcalc.ops.reduce.reductions import all_, max_, mean, sum_
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape.creation import counting, counting_along
-from tcalc.ops.shape.views import broadcast_to, expand_dims, reshape
+from tcalc.ops.shape.views import broadcast_to, broadcasts_to, expand_dims, reshape
 
 family = Family("neural networks")
 
@@ -38,11 +37,6 @@ def require_shape(what: str, x: Node | None, shape: Shape, position: int) -> Non
         raise ShapeError(f"the {what} has shape {x.shape}, and must have {shape}", operands=[position])
 
 
-def _broadcasts_to(shape: Shape, target: Shape) -> bool:
-    pairs = zip(padded(shape, len(target)), target, strict=False)
-    return len(shape) <= len(target) and all(extent in (1, full) for extent, full in pairs)
-
-
 @family.function("input @ weight.T + bias.", example="linear([1, 2], [[1, 0], [3, 4]], [10, 20])")
 def linear(input: Node, weight: Node, bias: Node | None = None) -> Node:
     if not input.ndim or weight.ndim not in (1, 2) or weight.shape[-1] != input.shape[-1]:
@@ -50,7 +44,7 @@ def linear(input: Node, weight: Node, bias: Node | None = None) -> Node:
         message = f"a weight of shape {weight.shape} is no (out_features, in_features) for an input of {input.shape}"
         raise ShapeError(message, operands=(0, 1), hint=hint if weight.ndim == 2 else "")
     shape = input.shape[:-1] + weight.shape[:-1]
-    if bias is not None and not _broadcasts_to(bias.shape, shape):
+    if bias is not None and not broadcasts_to(bias.shape, shape):
         raise ShapeError(f"a bias of shape {bias.shape} does not fit a result of {shape}", operands=[2])
 
     def formula(x: Node, w: Node, b: Node | None) -> Node:
@@ -80,10 +74,8 @@ def scaled_dot_product_attention(
     for position, x in enumerate((query, key, value)):
         require_kind("scaled_dot_product_attention", x.dtype.floating, "f", [query, key, value])
         if x.ndim < 2 + enable_gqa:
-            message = (
-                f"attention needs the axes (..., {'heads, ' if enable_gqa else ''}positions, features), not {x.shape}"
-            )
-            raise ShapeError(message, operands=[position])
+            axes = "heads, positions, features" if enable_gqa else "positions, features"
+            raise ShapeError(f"attention needs the axes (..., {axes}), not {x.shape}", operands=[position])
     if query.shape[-1] != key.shape[-1]:
         raise ShapeError(f"queries have {query.shape[-1]} features, and keys {key.shape[-1]}", operands=(0, 1))
     if key.shape[-2] != value.shape[-2]:
@@ -116,7 +108,7 @@ def _attended(scores: Node, value: Node, mask: Node | None, is_causal: bool) -> 
         return scores @ value
     if mask is None:
         return softmax(scores if allowed is None else where(allowed, scores, -math.inf)) @ value
-    if not _broadcasts_to(mask.shape, scores.shape):
+    if not broadcasts_to(mask.shape, scores.shape):
         raise ShapeError(f"a mask of shape {mask.shape} does not fit scores of {scores.shape}", operands=[3])
     if mask.dtype.kind == "f":
         mask = cast(mask, scores.dtype)
@@ -179,13 +171,9 @@ def cross_entropy(
     items = input.shape[:axis] + input.shape[axis + 1 :]
     if not input.ndim or target.shape not in (input.shape, items):
         is_last = input.ndim > 2 and target.shape == input.shape[:-1]
-        hint = (
-            "the classes go along axis 1: reshape the logits to (-1, classes), and flatten the target"
-            if is_last
-            else ""
-        )
+        hint = "the classes go along axis 1: reshape the logits to (-1, classes), and flatten the target"
         message = f"logits of shape {input.shape} need classes of shape {items} or probabilities, not {target.shape}"
-        raise ShapeError(message, operands=(0, 1), hint=hint)
+        raise ShapeError(message, operands=(0, 1), hint=hint if is_last else "")
     count = input.shape[axis]
     require_shape("weight", weight, (count,), 2)
 

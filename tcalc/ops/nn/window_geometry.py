@@ -65,11 +65,10 @@ def padded_with_zeros(x: Node, axes: list[Axis]) -> Node:
     return place(x, box, (*leading, *(axis.padded for axis in axes)))
 
 
-def windows_of(padded: Node, axes: list[Axis], first: int | None = None) -> Node:
-    """With the taps as new last axes. The windows slide along the last axes, or those from `first` on."""
+def windows_of(padded: Node, axes: list[Axis]) -> Node:
+    """With the taps as new last axes. The windows slide along the last axes."""
     if any(axis.windows < 1 for axis in axes):
         spans, lengths = tuple(axis.span for axis in axes), tuple(axis.padded for axis in axes)
         raise ShapeError(f"a window that spans {spans} does not fit an input of {lengths}, padding included")
-    first = padded.ndim - len(axes) if first is None else first
     _, sizes, strides, dilations, *_ = zip(*axes, strict=True)
-    return windows(padded, range(first, first + len(axes)), sizes, strides, dilations)
+    return windows(padded, range(padded.ndim - len(axes), padded.ndim), sizes, strides, dilations)

@@ -23,11 +23,7 @@ from tcalc.ops.pointwise.logic import equal, isfinite, not_equal, where
 from tcalc.ops.reduce.reductions import kept_shape, total_dtype
 from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.repeating import along_an_axis, flip
-from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, take_range
-
-
-def _accumulator(array: Any) -> Any:
-    return dtype_of(array).accumulator.storage
+from tcalc.ops.shape.views import broadcast_to, concatenate, flatten, take_slice
 
 
 def _cumsum_formula(x: Node, axis: int, backward: bool) -> Node | str:
@@ -48,17 +44,18 @@ CUMSUM: Scan = Scan(
 )
 
 
+def _starting_with(first: int, x: Node, axis: int) -> Node:
+    return concatenate([broadcast_to(cast(first, x.dtype), kept_shape(x.shape, (axis,))), x], axis)
+
+
 def _delayed(x: Node, axis: int, first: int) -> Node:
     """x one step later along the axis."""
-    if not x.shape[axis]:
-        return x
-    start = broadcast_to(cast(first, x.dtype), kept_shape(x.shape, (axis,)))
-    return concatenate([start, take_range(x, axis, range(x.shape[axis] - 1))], axis)
+    return _starting_with(first, take_slice(x, axis, 0, -1), axis) if x.shape[axis] else x
 
 
 def _solve_recurrence(xp: Library, factors: Any, terms: Any, axis: int) -> Any:
     """Each round doubles the span of terms that every element has gathered."""
-    dtype = _accumulator(terms)
+    dtype = dtype_of(terms).accumulator.storage
     factors, sums = (xp.moveaxis(array, axis, 0).astype(dtype) for array in (factors, terms))
     span = 1
     while span < len(sums):
@@ -116,13 +113,9 @@ def _exact_cumprod(x: Array, axis: int) -> Any:
 CUMPROD = Scan("cumprod", "multiply", "$a * $b", 1, exact=_exact_cumprod, adjoint=_cumprod_adjoint, scans=True)
 
 
-def _last(totals: Node, axis: int) -> Node:
-    return take_range(totals, axis, range(totals.shape[axis] - 1, totals.shape[axis]))
-
-
 def _doubtful_sums(totals: Node, x: Node, axis: int) -> Node:
     """A total that has overflowed stays so. Whole rows are tested where they are made, and need not be kept for it."""
-    return ~isfinite(totals if axis == x.ndim - 1 > 0 else _last(totals, axis))
+    return ~isfinite(totals if axis == x.ndim - 1 > 0 else take_slice(totals, axis, -1))
 
 
 def _careful_sums(totals: Node, x: Node, axis: int) -> Node:
@@ -184,31 +177,27 @@ def cumprod(x: Node, axis: int | None = None, dtype: DType | None = None) -> Nod
     return _running(CUMPROD, x, axis, dtype)
 
 
-def _with_initial(scanned: Node, x: Node, axis: int | None, first: int, wanted: bool) -> Node:
-    if axis is None and x.ndim > 1:
-        raise ShapeError(f"an axis is needed for a tensor of shape {x.shape}", hint="give axis, or flatten(x) first")
-    axis = checked_axis(axis or 0, scanned.ndim)
-    start = broadcast_to(cast(first, scanned.dtype), kept_shape(scanned.shape, (axis,)))
-    return concatenate([start, scanned], axis) if wanted else scanned
+def _define_with_initial(name: str, scan: Callable[..., Node], first: int, points: str) -> None:
+    summary = f"{scan.__name__}, which can start with {first}."
+
+    @along_an_axis.function(summary, example=f"{name}({points}, include_initial=True)", name=name)
+    def running(x: Node, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False) -> Node:
+        totals = scan(x, axis, dtype)
+        if axis is None and x.ndim > 1:
+            hint = "give axis, or flatten(x) first"
+            raise ShapeError(f"an axis is needed for a tensor of shape {x.shape}", hint=hint)
+        return _starting_with(first, totals, checked_axis(axis or 0, totals.ndim)) if include_initial else totals
 
 
-@along_an_axis.function("cumsum, which can start with 0.", example="cumulative_sum([1, 2, 3], include_initial=True)")
-def cumulative_sum(x: Node, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False) -> Node:
-    return _with_initial(cumsum(x, axis, dtype), x, axis, 0, include_initial)
-
-
-@along_an_axis.function("cumprod, which can start with 1.", example="cumulative_prod([2, 3], include_initial=True)")
-def cumulative_prod(
-    x: Node, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
-) -> Node:
-    return _with_initial(cumprod(x, axis, dtype), x, axis, 1, include_initial)
+_define_with_initial("cumulative_sum", cumsum, 0, "[1, 2, 3]")
+_define_with_initial("cumulative_prod", cumprod, 1, "[2, 3]")
 
 
 def accumulated(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:
     """A running total by an associative function. Each round doubles the span (the scan of Hillis and Steele)."""
     length, span = x.shape[axis := checked_axis(axis, x.ndim)], 1
     while span < length:
-        earlier, later = take_range(x, axis, range(length - span)), take_range(x, axis, range(span, length))
-        x = concatenate([take_range(x, axis, range(span)), combine(earlier, later)], axis)
+        earlier, later = take_slice(x, axis, 0, -span), take_slice(x, axis, span)
+        x = concatenate([take_slice(x, axis, 0, span), combine(earlier, later)], axis)
         span *= 2
     return x

@@ -19,7 +19,7 @@ from tcalc.ops.pointwise.logic import isfinite, not_equal, truth, where
 from tcalc.ops.pointwise.power import sqrt
 from tcalc.ops.reduce.reductions import SUM, Fold, count_along, family, kept_shape, max_, min_, over_axes, reduce, sum_
 from tcalc.ops.reduce.variance import scaled_squares
-from tcalc.ops.shape.views import reshape, transpose
+from tcalc.ops.shape.views import moved_last, reshape
 
 
 def _scaled_norm(x: Node, axes: tuple[int, ...], order: float) -> tuple[Node, Node]:
@@ -97,9 +97,8 @@ def _matrix_norm(x: Node, rows: int, columns: int, order: float | str) -> Node:
     if order not in (2, -2, "nuc"):
         hint = 'a matrix has the norms "fro", "nuc", 1, 2, inf and their negatives; for a vector norm give one axis'
         raise ShapeError(f"a matrix has no norm of order {order}", hint=hint)
-    others = [axis for axis in range(x.ndim) if axis not in (rows, columns)]
-    singular = svdvals(transpose(x, (*others, rows, columns)))
-    folded = _vector_norm(singular, (len(others),), {2: math.inf, -2: -math.inf, "nuc": 1}[order])
+    singular = svdvals(moved_last(x, (rows, columns)))
+    folded = _vector_norm(singular, (x.ndim - 2,), {2: math.inf, -2: -math.inf, "nuc": 1}[order])
     return reshape(folded, kept_shape(x.shape, (rows, columns)))
 
 

@@ -28,7 +28,9 @@ from tcalc.ops.shape.views import (
     broadcast_to,
     flat_or_along,
     flatten,
+    moved_last,
     reshape,
+    resized,
     swapaxes,
     take_box,
     transpose,
@@ -102,9 +104,7 @@ def _selected(x: Node, box: Box) -> Node | None:
     ranks = range(min(taken[0], taken[-1]), max(taken[0], taken[-1]) + 1)
     if x.shape[axis] < max(_WORTH_SELECTING, 8 * len(ranks)):
         return None
-    part = _PARTS[x.op].node(
-        x.args, (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :]), x.dtype, axis=axis, ranks=ranks
-    )
+    part = _PARTS[x.op].node(x.args, resized(x.shape, axis, len(ranks)), x.dtype, axis=axis, ranks=ranks)
     return take_box(part, (*box[:axis], range(len(ranks))[:: taken.step], *box[axis + 1 :]))
 
 
@@ -188,9 +188,8 @@ def over_lines(
     one_of("method", method, *_RANKS)
     require_kind(name, x.dtype, "biuf", [x])
     axes = checked_axes(axis, x.ndim)
-    kept = [at for at in range(x.ndim) if at not in axes]
-    rest, dtype = tuple(x.shape[at] for at in kept), quotient(x.dtype)
-    lines = reshape(transpose(x, (*kept, *axes)), (*rest, count_along(x, axes)))
+    rest, dtype = tuple(n for at, n in enumerate(x.shape) if at not in axes), quotient(x.dtype)
+    lines = reshape(moved_last(x, axes), (*rest, count_along(x, axes)))
     if method in _PICKING and x.size and (not x.dtype.is_inexact or is_past_float64(x)):
         ranks = cast(flatten(rank_of(q, lines.shape[-1], method)), INT64)
         result = transpose(take(sort(lines), ranks, len(rest)), (len(rest), *range(len(rest))))

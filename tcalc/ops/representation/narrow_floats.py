@@ -55,11 +55,9 @@ def _define(name: str, summary: str, example: str) -> None:
         if name == "float8_e4m3fn":
             note = "float8_e4m3fn gave NaN for a value past 448, where PyTorch saturates; clip(x, -448, 448) first"
             return noted(result, isnan(result) & ~isnan(x), note)
-        return (
-            guarded(result, isnan(x), "float4_e2m1fn has no NaN", "replace it first, with nan_to_num(x)")
-            if name == "float4_e2m1fn"
-            else result
-        )
+        if name == "float4_e2m1fn":
+            return guarded(result, isnan(x), "float4_e2m1fn has no NaN", "replace it first, with nan_to_num(x)")
+        return result
 
 
 _define("float8_e4m3fn", "x rounded to 3 mantissa bits, as float32. Past 448 it is NaN.", "[0.3, 100, 448]")

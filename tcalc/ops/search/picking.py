@@ -48,8 +48,6 @@ def require_room(count: float) -> None:
 def _positions(index: Node, length: int, axis: int) -> Node:
     if index.dtype.kind in "bc":
         raise DTypeError(f"indices must be whole numbers, not {index.dtype}", operands=[1])
-    if index.size and not length:
-        raise ShapeError(f"every index is out of range for axis {axis} of length 0")
     return gather.positions(index, length, f"axis {axis}")
 
 

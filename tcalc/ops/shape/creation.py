@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tcalc.dtypes import FLOAT64, INT64, UINT64, DType, Shape, numeric
 from tcalc.errors import LimitError, ShapeError
@@ -38,24 +39,21 @@ def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     return broadcast_to(astype(value, dtype) if dtype else stored_into(value, tensor_dtype(value)), shape)
 
 
-@family.function("A tensor of zeros.", example="zeros((2, 3))", ignores="order device")
-def zeros(shape: Shape, dtype: DType = FLOAT64) -> Node:
-    return full(shape, 0, dtype)
+def _define_filled(name: str, value: int, summary: str, arguments: str, like_summary: str) -> Callable[..., Node]:
+    @family.function(summary, example=f"{name}({arguments})", name=name, ignores="order device")
+    def filled(shape: Shape, dtype: DType = FLOAT64) -> Node:
+        return full(shape, value, dtype)
+
+    @family.function(like_summary, example=f"{name}_like([1, 2])", name=f"{name}_like", ignores="order device")
+    def filled_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
+        return full(x.shape if shape is None else shape, value, dtype or x.dtype)
+
+    return filled
 
 
-@family.function("A tensor of ones.", example="ones(3, dtype=int32)", ignores="order device")
-def ones(shape: Shape, dtype: DType = FLOAT64) -> Node:
-    return full(shape, 1, dtype)
-
-
-@family.function("Zeros in the shape and dtype of x.", example="zeros_like([1, 2])", ignores="order device")
-def zeros_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
-    return full(x.shape if shape is None else shape, 0, dtype or x.dtype)
-
-
-@family.function("Ones in the shape and dtype of x.", example="ones_like([1, 2])", ignores="order device")
-def ones_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
-    return full(x.shape if shape is None else shape, 1, dtype or x.dtype)
+zeros = _define_filled("zeros", 0, "A tensor of zeros.", "(2, 3)", "Zeros in the shape and dtype of x.")
+ones = _define_filled("ones", 1, "A tensor of ones.", "3, dtype=int32", "Ones in the shape and dtype of x.")
+_define_filled("empty", 0, "A tensor of zeros: here no memory is left unset.", "2", "zeros_like.")
 
 
 @family.function("N rows and M columns, with ones on diagonal k.", example="eye(2, 3)", ignores="order device")

@@ -10,6 +10,7 @@ import numpy as np
 
 from tcalc.dtypes import FLOAT32, FLOAT64, INT64, Array, Shape, dtype_of
 from tcalc.errors import DTypeError, ShapeError
+from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.kinds import ELEMENTS, Call, Library
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import tensor_dtype
@@ -17,7 +18,7 @@ from tcalc.ops.pointwise.elementwise import CONVERT, cast
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.reduce.reductions import sum_
 from tcalc.ops.shape.creation import counting, counting_along
-from tcalc.ops.shape.views import flatten, reshape
+from tcalc.ops.shape.views import family, flatten, reshape, resized
 from tcalc.storage import Box
 from tcalc.storage.generated import Counting
 
@@ -51,6 +52,8 @@ POSITIONS = Call("positions", compute=valid_positions, over=ELEMENTS, symbolic=_
 
 def positions(index: Node, length: int, what: str) -> Node:
     """`valid_positions`, for an index whose values are not known yet."""
+    if index.size and not length:
+        raise ShapeError(f"every index is out of range for {what} of length 0")
     return POSITIONS.node([cast(index, index.dtype.wide)], index.shape, INT64, length=length, what=what)
 
 
@@ -69,10 +72,6 @@ def _take_from_file(read: Callable[[Box], Array], shape: Shape, index: Array, ax
         out.swapaxes(0, axis)[places] = part.swapaxes(0, axis)[wanted - first]
     assert out is not None
     return out
-
-
-def resized(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def _take(xp: Library, x: Any, index: Any, axis: int, distinct: bool = False) -> Any:
@@ -153,9 +152,9 @@ def _expand_scatter(x: Node, index: Node, length: int, axis: int, distinct: bool
     is_sparse = index.size < (4 * length if math.prod(shape[axis + 1 :]) >= _LONG_ROW else length // _LONG_ROW**2)
     if math.prod(shape) >= _LARGE_TABLE and is_sparse:
         return _SCATTER_ROWS.node([terms, index, counting(length, INT64)], shape, dtype, axis=axis, distinct=distinct)
-    return (
-        None if terms is x else SCATTER.node([terms, index], shape, dtype, length=length, axis=axis, distinct=distinct)
-    )
+    if terms is x:
+        return None
+    return SCATTER.node([terms, index], shape, dtype, length=length, axis=axis, distinct=distinct)
 
 
 def _scatter_adjoint(g: Node, node: Node, position: int) -> Node | None:
@@ -188,3 +187,18 @@ def scatter(x: Node, index: Node, length: int, axis: int = 0, *, distinct: bool 
     terms = x if distinct else cast(x, x.dtype.accumulator)
     shape = resized(x.shape, axis, length)
     return cast(SCATTER.node([terms, index], shape, terms.dtype, length=length, axis=axis, distinct=distinct), x.dtype)
+
+
+@family.function(
+    "Adds each slice of `source` to the slice of `input` that `index` names, also where indices repeat.",
+    example="index_add(zeros(3), 0, [0, 2, 0], [1, 2, 4])",
+)
+def index_add(input: Node, dim: int, index: Node, source: Node, alpha: float = 1) -> Node:
+    axis = checked_axis(dim, input.ndim)
+    wanted = resized(input.shape, axis, index.size)
+    if index.ndim != 1 or source.shape != wanted:
+        raise ShapeError(f"index_add takes a vector of indices and a source of shape {wanted}, not {source.shape}")
+    length = input.shape[axis]
+    source = cast(source, tensor_dtype(input, source)) if input.dtype.bare and source.dtype.bare else source
+    terms = source if alpha == 1 else source * (int(alpha) if alpha % 1 == 0 else alpha)
+    return input + scatter(terms, positions(index, length, "an axis"), length, axis)

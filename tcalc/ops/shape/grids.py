@@ -20,19 +20,9 @@ from tcalc.ops.pointwise.trigonometric import cos
 from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import flatnonzero, index_tensor, require_room
 from tcalc.ops.shape.axes import broadcast_arrays, moveaxis
-from tcalc.ops.shape.creation import counting, counting_along, evenly_spaced, eye, family, full, ones, zeros, zeros_like
+from tcalc.ops.shape.creation import counting, counting_along, evenly_spaced, eye, family, full, ones
 from tcalc.ops.shape.triangles import diag, tril
 from tcalc.ops.shape.views import flatten, reshape
-
-
-@family.function("A tensor of zeros: here no memory is left unset.", example="empty(2)", ignores="order device")
-def empty(shape: Shape, dtype: DType = FLOAT64) -> Node:
-    return zeros(shape, dtype)
-
-
-@family.function("zeros_like.", example="empty_like([1, 2])", ignores="order device")
-def empty_like(x: Node, dtype: DType | None = None, *, shape: Shape | None = None) -> Node:
-    return zeros_like(x, dtype, shape=shape)
 
 
 @family.function("One value in the shape and dtype of x.", example="full_like([1, 2], 7)", ignores="order device")

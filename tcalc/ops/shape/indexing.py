@@ -20,7 +20,7 @@ from tcalc.ops.pointwise.logic import not_equal, where
 from tcalc.ops.reduce.ordering import argsort
 from tcalc.ops.registry import Context
 from tcalc.ops.shape import views
-from tcalc.ops.shape.gather import positions, resized, scatter, take, valid_positions
+from tcalc.ops.shape.gather import positions, scatter, take, valid_positions
 from tcalc.ops.shape.moving import Moving, slid
 from tcalc.ops.shape.views import SLICE, as_slices, broadcast_to, concatenate, flatten, reshape, take_box, transpose
 from tcalc.ops.signal.differences import neighbours
@@ -132,8 +132,6 @@ def _positions(index: Node, length: int, axis: int, context: Context) -> Node:
     """Indices that were typed are checked now, and others when they are computed."""
     if index.dtype.bare and index.size <= _MOST_INDICES_TO_CHECK_AT_ONCE:
         return stored(ArrayStore(valid_positions(np, context.force(index), length, f"axis {axis}")))
-    if index.size and not length:
-        raise ShapeError(f"every index is out of range for axis {axis} of length 0")
     return positions(index, length, f"axis {axis}")
 
 
@@ -182,7 +180,7 @@ def replaced(x: Node, items: Sequence[Item], value: Node, context: Context) -> N
             return cast(_with_box(x, box, reshape(value, tuple(map(len, box)))), dtype)
         if (axis := _only_indexed_axis(items)) is not None:
             index = flatten(_positions(items[axis], x.shape[axis], axis, context))
-            return cast(_with_slices(x, index, reshape(value, resized(x.shape, axis, index.size)), axis), dtype)
+            return cast(_with_slices(x, index, reshape(value, views.resized(x.shape, axis, index.size)), axis), dtype)
         return cast(reshape(_with_slices(flatten(x), flatten(part), flatten(value), 0), x.shape), dtype)
     return cast(_merged(chosen, value, x), dtype)
 

@@ -15,7 +15,7 @@ from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import forced_integers, index_tensor
 from tcalc.ops.shape.axes import moveaxis, with_rank
 from tcalc.ops.shape.gather import take, valid_positions
-from tcalc.ops.shape.views import broadcast_to, concatenate, family, flat_or_along, reshape, squeeze, take_range
+from tcalc.ops.shape.views import broadcast_to, concatenate, family, flat_or_along, reshape, take_item, take_slice
 
 _MOST_PARTS = 1 << 16
 
@@ -60,7 +60,7 @@ def _require_few(parts: int) -> None:
 def unstack(x: Node, axis: int = 0) -> tuple[Node, ...]:
     axis = checked_axis(axis, x.ndim)
     _require_few(x.shape[axis])
-    return tuple(squeeze(take_range(x, axis, range(at, at + 1)), (axis,)) for at in range(x.shape[axis]))
+    return tuple(take_item(x, at, axis) for at in range(x.shape[axis]))
 
 
 @family.function("split, where the first parts may be one longer than the rest.", example="array_split([1, 2, 3], 2)")
@@ -75,7 +75,7 @@ def array_split(context: Context, x: Node, indices_or_sections: Node, axis: int 
             raise ShapeError(f"cannot split into {cuts} parts", operands=[1])
         _require_few(cuts)
         cuts = [at * (length // cuts) + min(at, length % cuts) for at in range(1, cuts)]
-    return tuple(take_range(x, axis, range(length)[a:b]) for a, b in itertools.pairwise([0, *cuts, length]))
+    return tuple(take_slice(x, axis, a, b) for a, b in itertools.pairwise([0, *cuts, length]))
 
 
 @family.function("x cut into a number of equal parts, or at these indices.", example="split([1, 2, 3, 4], [1, 3])")

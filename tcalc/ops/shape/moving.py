@@ -9,7 +9,7 @@ from tcalc.dtypes import BOOL, Array, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.kinds import WHOLE, Call, Library
 from tcalc.graph.node import Node
-from tcalc.ops.shape.gather import resized
+from tcalc.ops.shape.views import resized
 from tcalc.storage import Box
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from tcalc.dtypes import Array, promote
@@ -10,18 +12,41 @@ from tcalc.graph.node import Node, Operand
 from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import as_node
 from tcalc.ops.pointwise.arithmetic import floor, rint
+from tcalc.ops.pointwise.casts import as_element_of, stored_into
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.ordering import median
 from tcalc.ops.reduce.reductions import max_, mean, min_
 from tcalc.ops.search.picking import index_tensor, require_room
-from tcalc.ops.shape import repeating
 from tcalc.ops.shape.creation import counting_along
 from tcalc.ops.shape.gather import take
-from tcalc.ops.shape.repeating import flip, pairs_for_axes
-from tcalc.ops.shape.views import broadcast_to, concatenate, family, take_range
+from tcalc.ops.shape.repeating import flip
+from tcalc.ops.shape.views import (
+    broadcast_to,
+    broadcasts_to,
+    concatenate,
+    family,
+    resized,
+    take_item,
+    take_range,
+    take_slice,
+)
 
-_STATISTICS = {"maximum": max_, "minimum": min_, "mean": mean, "median": median}
+_STATISTICS: dict[str, Callable[..., Node]] = {"maximum": max_, "minimum": min_, "mean": mean, "median": median}
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap", "linear_ramp", *_STATISTICS)
+
+
+def _padded_axes(x: Node, pad_width: Array, values: Node, name: str) -> Iterator[tuple[int, Array, list[Node]]]:
+    """Each axis that is padded, with its widths and its values before and after."""
+    for what, shape in (("pad_width", pad_width.shape), (name, values.shape)):
+        if not broadcasts_to(shape, (x.ndim, 2)):
+            hint = f"give one number, (before, after), or such a pair for each of the {x.ndim} axes"
+            raise ShapeError(f"{what} of shape {shape} does not fit a tensor of shape {x.shape}", hint=hint)
+    if any(width < 0 for width in pad_width.flat):
+        raise ShapeError("cannot pad by a negative width", hint="to crop, take a slice")
+    values = broadcast_to(values, (x.ndim, 2))
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
+        if any(widths):
+            yield axis, widths, [take_item(take_item(values, axis), end) for end in (0, 1)]
 
 
 def _copied(x: Node, axis: int, width: int, mode: str, odd: bool) -> Node:
@@ -34,16 +59,15 @@ def _copied(x: Node, axis: int, width: int, mode: str, odd: bool) -> Node:
     else:
         require_room(width)
         border = take(x, index_tensor(np.pad(np.arange(length), (0, width), mode)[length:]), axis)  # type: ignore[call-overload]
-    return 2 * take_range(x, axis, range(length - 1, length)) - border if odd else border
+    return 2 * take_slice(x, axis, -1) - border if odd else border
 
 
 def _border_after(x: Node, axis: int, width: int, mode: str, end: Node, odd: bool, sampled: int) -> Node:
-    shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
-    border = edge = take_range(x, axis, range(x.shape[axis] - 1, x.shape[axis]))
+    shape = resized(x.shape, axis, width)
+    border = edge = take_slice(x, axis, -1)
     is_whole = x.dtype.counts_as in "iu"
     if mode in _STATISTICS:
-        nearest = take_range(x, axis, range(x.shape[axis])[-sampled:])
-        border = _STATISTICS[mode](nearest, (axis,), keepdims=True)  # type: ignore[operator]
+        border = _STATISTICS[mode](take_slice(x, axis, -sampled), (axis,), keepdims=True)
         border = rint(border) if is_whole else border
     elif mode == "linear_ramp":
         border = end + (width - 1 - counting_along(shape, axis)) * ((edge * 1.0 - end) / max(width, 1))
@@ -69,16 +93,19 @@ def pad(
     reflect_type: str = "even",
 ) -> Node:
     if one_of("mode", mode, *_MODES) == "constant":
-        return repeating.pad(x, pad_width, constant_values)
+        fill = as_node(constant_values)
+        fill = as_element_of(x, fill, "pad") if x.dtype.is_inexact else stored_into(fill, x.dtype)
+        for axis, widths, values in _padded_axes(x, pad_width, fill, "constant_values"):
+            leading, trailing = map(broadcast_to, values, [resized(x.shape, axis, width) for width in widths])
+            x = concatenate([leading, x, trailing], axis)
+        return x
     odd, ends = one_of("reflect_type", reflect_type, "even", "odd") == "odd", as_node(end_values)
     x = cast(x, promote(x.dtype, ends.dtype)) if x.dtype.bare and mode == "linear_ramp" else x
-    lengths = np.array(max(x.shape, default=1)) if stat_length is None else stat_length
-    sampled = {
-        axis: pair for axis, pair, _ in pairs_for_axes(x, np.asarray(np.maximum(lengths, 1)), ends, "end_values")
-    }
+    lengths = np.asarray(np.maximum(max(x.shape, default=1) if stat_length is None else stat_length, 1))
+    sampled = {axis: pair for axis, pair, _ in _padded_axes(x, lengths, ends, "end_values")}
     if stat_length is not None and np.any(stat_length < 1):
         raise ShapeError("stat_length must be at least 1")
-    for axis, (before, after), (first, last) in pairs_for_axes(x, pad_width, ends, "end_values"):
+    for axis, (before, after), (first, last) in _padded_axes(x, pad_width, ends, "end_values"):
         if not x.shape[axis]:
             raise ShapeError(f'axis {axis} is empty, so only mode "constant" can pad it', operands=[0])
         leading = flip(_border_after(flip(x, (axis,)), axis, before, mode, first, odd, sampled[axis][0]), (axis,))

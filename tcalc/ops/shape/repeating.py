@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-import numpy as np
-
-from tcalc.dtypes import Array, Shape
+from tcalc.dtypes import Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import Axes, checked_axes, checked_axis, padded
-from tcalc.graph.node import Node, Operand
-from tcalc.ops.leaves import as_node
-from tcalc.ops.pointwise.casts import as_element_of, stored_into
+from tcalc.graph.node import Node
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.views import broadcast_to, concatenate, family, flatten, reshape, take_box, take_range
 
@@ -52,29 +46,4 @@ def tile(x: Node, reps: Shape) -> Node:
             before, (length, *after) = x.shape[:axis], x.shape[axis:]
             copies = broadcast_to(reshape(x, (*before, 1, length, *after)), (*before, count, length, *after))
             x = reshape(copies, (*before, count * length, *after))
-    return x
-
-
-def pairs_for_axes(x: Node, pad_width: Array, values: Node, name: str) -> Iterator[tuple[int, Array, list[Node]]]:
-    """Each axis that is padded, with its widths and its values before and after."""
-    for what, shape in (("pad_width", pad_width.shape), (name, values.shape)):
-        if len(shape) > 2 or any(n not in (1, full) for n, full in zip(padded(shape, 2), (x.ndim, 2), strict=True)):
-            hint = f"give one number, (before, after), or such a pair for each of the {x.ndim} axes"
-            raise ShapeError(f"{what} of shape {shape} does not fit a tensor of shape {x.shape}", hint=hint)
-    if any(width < 0 for width in pad_width.flat):
-        raise ShapeError("cannot pad by a negative width", hint="to crop, take a slice")
-    values = broadcast_to(values, (x.ndim, 2))
-    for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
-        if any(widths):
-            ends = [reshape(take_box(values, (range(axis, axis + 1), range(end, end + 1))), ()) for end in (0, 1)]
-            yield axis, widths, ends
-
-
-def pad(x: Node, pad_width: Array, constant_values: Operand = 0) -> Node:
-    """x with constants around it. The other modes are in `padding`."""
-    fill = as_node(constant_values)
-    fill = as_element_of(x, fill, "pad") if x.dtype.is_inexact else stored_into(fill, x.dtype)
-    for axis, widths, values in pairs_for_axes(x, pad_width, fill, "constant_values"):
-        before, after = map(broadcast_to, values, [(*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in widths])
-        x = concatenate([before, x, after], axis)
     return x

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from tcalc.dtypes import BARE_FLOAT
 from tcalc.errors import ShapeError
-from tcalc.graph.broadcasting import checked_axes
 from tcalc.graph.kinds import MATRICES, View
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.shape.creation import counting
-from tcalc.ops.shape.views import family, place, reshape, take_box, transpose
+from tcalc.ops.shape.views import family, moved_last, place, reshape, take_box
 from tcalc.storage import Layout
 
 
@@ -44,8 +43,7 @@ DIAGONAL = View(
 def diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     if x.ndim < 2:
         raise ShapeError(f"a diagonal needs at least two axes, and the shape is {x.shape}", operands=[0])
-    pair = checked_axes((axis1, axis2), x.ndim)
-    x = transpose(x, (*(axis for axis in range(x.ndim) if axis not in pair), *pair))
+    x = moved_last(x, (axis1, axis2))
     rows, columns = range(x.shape[-2])[max(-offset, 0) :], range(x.shape[-1])[max(offset, 0) :]
     length = min(len(rows), len(columns))
     square = take_box(x, (*map(range, x.shape[:-2]), rows[:length], columns[:length]))

@@ -115,12 +115,14 @@ def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
     return transpose(x, tuple(order))
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(padded(shape, len(target)), target, strict=False)
+    return len(shape) <= len(target) and all(extent in (1, full) for extent, full in pairs)
+
+
 @family.function("x repeated to fill a shape.", example="broadcast_to([1, 2], (2, 2))")
 def broadcast_to(x: Node, shape: Shape) -> Node:
-    checked_shape(shape)
-    if x.ndim > len(shape) or any(
-        old not in (1, new) for old, new in zip(padded(x.shape, len(shape)), shape, strict=True)
-    ):
+    if not broadcasts_to(x.shape, checked_shape(shape)):
         raise ShapeError(f"cannot broadcast {x.shape} to {shape}")
     return x if shape == x.shape else BROADCAST.node([x], shape, x.dtype, shape=shape)
 
@@ -143,9 +145,7 @@ def _place_as_joins(x: Node, box: Box, shape: Shape) -> Node | None:
         return None
 
     def padded_along(x: Node, axis: int, before: int, after: int) -> Node:
-        zeros = [
-            broadcast_to(cast(False, x.dtype), (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in (before, after)
-        ]
+        zeros = [broadcast_to(cast(False, x.dtype), resized(x.shape, axis, n)) for n in (before, after)]
         return concatenate([zeros[0], x, zeros[1]], axis) if before or after else x
 
     if not x.size:
@@ -154,7 +154,7 @@ def _place_as_joins(x: Node, box: Box, shape: Shape) -> Node | None:
     for axis, taken in sorted(enumerate(box), key=lambda pair: abs(pair[1].step) == 1):
         if (step := abs(taken.step)) > 1:
             spaced = padded_along(expand_dims(x, (axis + 1,)), axis + 1, 0, step - 1)
-            spaced = reshape(spaced, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+            spaced = reshape(spaced, resized(x.shape, axis, -1))
             x = take_range(spaced, axis, range(min(spaced.shape[axis], shape[axis] - min(taken[0], taken[-1]))))
         first = min(taken[0], taken[-1])
         x = padded_along(x, axis, first, shape[axis] - first - x.shape[axis])
@@ -195,9 +195,24 @@ def take_range(x: Node, axis: int, taken: range) -> Node:
     return take_box(x, tuple(taken if at == axis else range(extent) for at, extent in enumerate(x.shape)))
 
 
-def take_item(x: Node, at: int) -> Node:
-    """`x[at]`."""
-    return reshape(take_range(x, 0, range(at, at + 1)), x.shape[1:])
+def take_slice(x: Node, axis: int, start: int | None, stop: int | None = None) -> Node:
+    """`x[start:stop]` along an axis."""
+    return take_range(x, axis % x.ndim, range(x.shape[axis])[start:stop])
+
+
+def take_item(x: Node, at: int, axis: int = 0) -> Node:
+    """`x[at]` along an axis."""
+    return reshape(take_range(x, axis, range(at, at + 1)), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def moved_last(x: Node, axes: Shape) -> Node:
+    """x with these axes after the others, in the order given."""
+    axes = checked_axes(axes, x.ndim)
+    return transpose(x, (*(axis for axis in range(x.ndim) if axis not in axes), *axes))
+
+
+def resized(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def flat_or_along(x: Node, axis: int | None) -> tuple[Node, int]:
@@ -241,7 +256,7 @@ def concatenate(tensors: list[Node], axis: int | None = 0, *, dtype: DType | Non
         raise ShapeError("single numbers have no axis to join along", operands=[0], hint="use stack")
     axis = checked_axis(axis, len(first))
     for position, part in enumerate(tensors):
-        if part.ndim != len(first) or part.shape[:axis] + part.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
+        if part.ndim != len(first) or resized(part.shape, axis, 1) != resized(first, axis, 1):
             message = f"cannot join {first} and {part.shape} along axis {axis}: the other axes must agree"
             raise ShapeError(message, operands=(0, position))
     common = promote(*{part.dtype for part in tensors})
@@ -249,8 +264,7 @@ def concatenate(tensors: list[Node], axis: int | None = 0, *, dtype: DType | Non
         raise DTypeError(f"joining {common} as {dtype} would drop part of each number", hint="cast the result instead")
     dtype = dtype or common
     starts = (0, *itertools.accumulate(part.shape[axis] for part in tensors))
-    shape = (*first[:axis], starts[-1], *first[axis + 1 :])
-    return CONCATENATE.node(cast_all(tensors, dtype), shape, dtype, axis=axis, starts=starts)
+    return CONCATENATE.node(cast_all(tensors, dtype), resized(first, axis, starts[-1]), dtype, axis=axis, starts=starts)
 
 
 @family.function("Tensors of one shape joined along a new axis.", example="stack([[1, 2], [3, 4]], axis=1)")

@@ -20,7 +20,7 @@ from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.reductions import MAX, SUM, reduce
 from tcalc.ops.shape.triangles import diagonal
-from tcalc.ops.shape.views import concatenate, family, place, reshape, take_box, take_range, transpose
+from tcalc.ops.shape.views import concatenate, family, place, reshape, take_box, take_range, take_slice, transpose
 from tcalc.storage import Box, Layout
 
 # More than this, in the windows of one signal or image, is not held but summed where it is computed.
@@ -160,10 +160,8 @@ def _add_taps(xp: Library, g: Any, axes: Shape, steps: Shape, dilations: Shape) 
 
 
 def _sum_of_taps(g: Node, **params: Shape) -> Node | None:
-    taps, shape = (
-        list(itertools.islice(_taps(g.shape, **params), _MOST_PRINTED_TAPS + 1)),
-        _added_shape(g.shape, **params),
-    )
+    taps = list(itertools.islice(_taps(g.shape, **params), _MOST_PRINTED_TAPS + 1))
+    shape = _added_shape(g.shape, **params)
     if len(taps) > _MOST_PRINTED_TAPS:
         return None
     return functools.reduce(operator.add, (place(take_box(g, source), target, shape) for source, target in taps))
@@ -202,17 +200,15 @@ def _expand_long(g: Node, axes: Shape, steps: Shape, dilations: Shape) -> Node |
 
 def _skewed_sum(g: Node, axis: int, dilation: int) -> Node:
     """Overlap-add with a step of 1. Only near the ends does an element lack some of its taps."""
-    size, length = g.shape[-1], g.shape[axis]
+    size = g.shape[-1]
     reach = (size - 1) * dilation
     if not reach:
         return reshape(g, g.shape[:-1])
     skewed = diagonal(windows(take_range(g, g.ndim - 1, range(size)[::-1]), [axis], [size], [1], [dilation]), 0, -2, -1)
     middle = reshape(reduce(SUM, skewed, (g.ndim - 1,)), skewed.shape[:-1])
-    ends = [take_range(g, axis, taken) for taken in (range(reach), range(length - reach, length))]
+    ends = take_slice(g, axis, 0, reach), take_slice(g, axis, -reach)
     head, tail = (overlap_add(end, (axis,), (1,), (dilation,)) for end in ends)
-    return concatenate(
-        [take_range(head, axis, range(reach)), middle, take_range(tail, axis, range(reach, 2 * reach))], axis
-    )
+    return concatenate([take_slice(head, axis, 0, reach), middle, take_slice(tail, axis, reach)], axis)
 
 
 # `axes` are those that count windows, and then those of the taps, which are the last and are kept at length 1.

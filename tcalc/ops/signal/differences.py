@@ -17,18 +17,14 @@ from tcalc.ops.pointwise.long_integers import has_long_integers, integer_differe
 from tcalc.ops.reduce.cumulative import cumsum
 from tcalc.ops.reduce.reductions import kept_shape, sum_
 from tcalc.ops.shape.repeating import along_an_axis as family
-from tcalc.ops.shape.views import broadcast_to, concatenate, reshape, take_range
+from tcalc.ops.shape.views import broadcast_to, concatenate, reshape, take_slice
 
 _HIGHEST_DIFFERENCE = 1000
 
 
-def _part(x: Node, axis: int, start: int | None, stop: int | None) -> Node:
-    return take_range(x, axis, range(x.shape[axis])[start:stop])
-
-
 def neighbours(x: Node, axis: int) -> tuple[Node, Node]:
     """x[1:] and x[:-1]."""
-    return _part(x, axis, 1, None), _part(x, axis, None, -1)
+    return take_slice(x, axis, 1), take_slice(x, axis, 0, -1)
 
 
 def gap(later: Node, earlier: Node) -> Node:
@@ -37,10 +33,6 @@ def gap(later: Node, earlier: Node) -> Node:
         return integer_difference(later, earlier)
     dtype = quotient(promote(later.dtype, earlier.dtype)).wide
     return cast(later, dtype) - cast(earlier, dtype)
-
-
-def _along(x: Node, axis: int, rank: int) -> Node:
-    return reshape(x, (x.size,) + (1,) * (rank - axis - 1))
 
 
 @family.function("The differences of neighbours, taken n times.", example="diff([1, 2, 4, 7], prepend=0)")
@@ -77,12 +69,12 @@ def _slopes(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
         inside = (before * step_after + after * step_before) / (step_before + step_after)
     else:
         # From the outer samples alone, so that one that is huge or NaN does not spoil its own slope.
-        outer = _part(f, axis, 2, None), _part(f, axis, None, -2)
+        outer = take_slice(f, axis, 2), take_slice(f, axis, 0, -2)
         rise = gap(*outer) / 2 if f.dtype.counts_as in "biu" else gap(*(cast(v, sides.dtype) / 2 for v in outer))
         inside = rise / step_after
-    first, last = _part(sides, axis, None, 1), _part(sides, axis, -1, None)
+    first, last = take_slice(sides, axis, 0, 1), take_slice(sides, axis, -1)
     if edge_order == 2:
-        first, last = first + (first - _part(inside, axis, None, 1)), last + (last - _part(inside, axis, -1, None))
+        first, last = first + (first - take_slice(inside, axis, 0, 1)), last + (last - take_slice(inside, axis, -1))
     return concatenate([first, inside, last], axis)
 
 
@@ -93,9 +85,8 @@ def _slopes(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
 def gradient(f: Node, *spacings: Node, axis: Axes = None, edge_order: int = 1) -> Node | tuple[Node, ...]:
     axes = checked_axes(axis, f.ndim)
     if not axes:
-        raise ShapeError(
-            "gradient takes samples along an axis", hint="for the derivative of a formula, write grad(y, x)"
-        )
+        hint = "for the derivative of a formula, write grad(y, x)"
+        raise ShapeError("gradient takes samples along an axis", hint=hint)
     if edge_order not in (1, 2):
         raise DTypeError(f"edge_order must be 1 or 2, not {edge_order}")
     if len(spacings) < 2 and not any(spacing.ndim for spacing in spacings):
@@ -114,7 +105,7 @@ def trapezoid(y: Node, x: Node | None = None, dx: Operand = 1.0, axis: int = -1)
     if x is not None and x.shape[-1:] != () and x.shape[axis if x.ndim == y.ndim else -1] != y.shape[at]:
         raise ShapeError(f"points of shape {x.shape} do not fit samples of shape {y.shape}", operands=(0, 1))
     widths = as_node(dx) if x is None else gap(*neighbours(x, checked_axis(axis if x.ndim > 1 else 0, x.ndim)))
-    widths = _along(widths, at, y.ndim) if x is not None and x.ndim == 1 else widths
+    widths = reshape(widths, widths.shape + (1,) * (y.ndim - at - 1)) if x is not None and x.ndim == 1 else widths
     dtype = promote(y.dtype, (x or widths).dtype, BARE_FLOAT)
     later, earlier = neighbours(cast(y, dtype.wide) / 2, at)
     return cast(sum_((later + earlier) * widths, (axis,)), dtype)
@@ -134,4 +125,4 @@ def unwrap(x: Node, discont: Node | None = None, axis: int = -1, *, period: Oper
     wrapped = mod(steps + half, period) - half
     wrapped = where(equal(wrapped, -period / 2) & (steps > 0), half, wrapped)
     added = cumsum(where(abs_(steps) < (discont or period / 2), 0, wrapped - steps), axis)
-    return cast(concatenate([_part(x, axis, None, 1), _part(x, axis, 1, None) + cast(added, x.dtype)], axis), dtype)
+    return cast(concatenate([take_slice(x, axis, 0, 1), take_slice(x, axis, 1) + cast(added, x.dtype)], axis), dtype)

@@ -7,7 +7,8 @@ from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import WHOLE, Call
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare
-from tcalc.ops.linalg.contractions import conjugate, vecdot
+from tcalc.ops.linalg.contractions import vecdot
+from tcalc.ops.pointwise.complex_numbers import conj
 from tcalc.ops.pointwise.elementwise import cast, quicker_on_cpu
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.shape.repeating import along_an_axis, flip
@@ -25,9 +26,8 @@ def _vectors(function: str, a: Node, v: Node, mode: str) -> tuple[Node, Node]:
     for position, x in enumerate((a, v)):
         if x.ndim > 1 or not x.size:
             message = f"{function} needs vectors with at least one element, and the shape is {x.shape}"
-            raise ShapeError(
-                message, operands=[position], hint="for more axes, use conv1d or conv2d" if x.ndim > 1 else ""
-            )
+            hint = "for more axes, use conv1d or conv2d" if x.ndim > 1 else ""
+            raise ShapeError(message, operands=[position], hint=hint)
     return flatten(a), flatten(v)
 
 
@@ -61,7 +61,7 @@ def _overhanging(end: Node, short: Node, before: int, after: int) -> Node:
 )
 def convolve(a: Node, v: Node, mode: str = "full") -> Node:
     long, short = sorted(_vectors("convolve", a, v, mode), key=lambda x: -x.size)
-    return _correlated(long, conjugate(flip(short)), mode)
+    return _correlated(long, conj(flip(short)), mode)
 
 
 @along_an_axis.function(
@@ -70,4 +70,4 @@ def convolve(a: Node, v: Node, mode: str = "full") -> Node:
 )
 def correlate(a: Node, v: Node, mode: str = "valid") -> Node:
     a, v = _vectors("correlate", a, v, mode)
-    return _correlated(a, v, mode) if a.size >= v.size else conjugate(flip(_correlated(v, a, mode)))
+    return _correlated(a, v, mode) if a.size >= v.size else conj(flip(_correlated(v, a, mode)))

@@ -20,7 +20,7 @@ from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.registry import Family
 from tcalc.ops.shape.creation import counting, counting_along
 from tcalc.ops.shape.repeating import roll
-from tcalc.ops.shape.views import place, take_range
+from tcalc.ops.shape.views import place, resized, take_range
 
 family = Family("Fourier transforms")
 
@@ -66,7 +66,7 @@ def _transformed(op: Call, x: Node, n: int | None, axis: int, norm: str | None) 
     if norm not in _OPPOSITE_NORMS:
         raise DTypeError('the norm of a Fourier transform must be "backward", "ortho" or "forward"')
     x = cast(take_range(x, axis, range(min(n, x.shape[axis]))), quotient(x.dtype).complex)
-    x = place(x, tuple(map(range, x.shape)), (*x.shape[:axis], n, *x.shape[axis + 1 :]))
+    x = place(x, tuple(map(range, x.shape)), resized(x.shape, axis, n))
     return op.node([x], x.shape, x.dtype, axis=axis, norm=norm)
 
 
@@ -124,40 +124,31 @@ def ihfft(x: Node, n: int | None = None, axis: int = -1, norm: str | None = None
     return conj(rfft(x, n, axis, _OPPOSITE_NORMS.get(norm, norm)))
 
 
-def _along_several(
-    x: Node, s: Axes, axes: Axes, norm: str | None, each: Callable[..., Node], last: Callable[..., Node]
-) -> Node:
-    if axes is None:
-        axes = tuple(range(-(x.ndim if s is None else len(s)), 0))
-    if s is not None and len(s) != len(axes):
-        raise ShapeError(f"there are {len(s)} lengths for {len(axes)} axes", operands=(1, 2))
-    if not axes and last is not each:
-        raise ShapeError("the transform of a real signal needs at least one axis", operands=[0])
-    axes = tuple(checked_axis(axis, x.ndim) for axis in axes)
-    lengths = (
-        [None] * len(axes) if s is None else [x.shape[at] if n == -1 else n for n, at in zip(s, axes, strict=True)]
-    )
-    steps = list(zip([each] * (len(axes) - 1) + [last], lengths, axes, strict=False))
-    # The real end of the work comes first in one direction, and last in the other.
-    for transform, n, axis in steps if last is irfft else reversed(steps):
-        x = transform(x, n, axis, norm)
-    return x
-
-
-def _define_for_several_axes(name: str, each: Callable[..., Node], last: Callable[..., Node]) -> None:
-    @family.function(
-        f"{name} over several axes, by default all, with the lengths s.", example=f"{name}n(eye(2))", name=f"{name}n"
-    )
-    def over_any(x: Node, s: Axes = None, axes: Axes = None, norm: str | None = None) -> Node:
-        return _along_several(x, s, axes, norm, each, last)
-
-    @family.function(f"{name}n over the last two axes.", example=f"{name}2(eye(2))", name=f"{name}2")
-    def over_two(x: Node, s: Axes = None, axes: Axes = (-2, -1), norm: str | None = None) -> Node:
-        return _along_several(x, s, axes, norm, each, last)
+def _define_for_several_axes(
+    name: str, summary: str, default: Axes, each: Callable[..., Node], last: Callable[..., Node]
+) -> None:
+    @family.function(summary, example=f"{name}(eye(2))", name=name)
+    def over_several(x: Node, s: Axes = None, axes: Axes = default, norm: str | None = None) -> Node:
+        if axes is None:
+            axes = tuple(range(-(x.ndim if s is None else len(s)), 0))
+        if s is not None and len(s) != len(axes):
+            raise ShapeError(f"there are {len(s)} lengths for {len(axes)} axes", operands=(1, 2))
+        if not axes and last is not each:
+            raise ShapeError("the transform of a real signal needs at least one axis", operands=[0])
+        axes = tuple(checked_axis(axis, x.ndim) for axis in axes)
+        lengths = [x.shape[at] if n == -1 else n for n, at in zip(s or [None] * len(axes), axes, strict=True)]
+        steps = list(zip([each] * (len(axes) - 1) + [last], lengths, axes, strict=False))
+        # The real end of the work comes first in one direction, and last in the other.
+        for transform, n, axis in steps if last is irfft else reversed(steps):
+            x = transform(x, n, axis, norm)
+        return x
 
 
 for _each, _last in (fft, fft), (ifft, ifft), (fft, rfft), (ifft, irfft):
-    _define_for_several_axes(_last.__name__, _each, _last)
+    _name = _last.__name__
+    _summary = f"{_name} over several axes, by default all, with the lengths s."
+    _define_for_several_axes(f"{_name}n", _summary, None, _each, _last)
+    _define_for_several_axes(f"{_name}2", f"{_name}n over the last two axes.", (-2, -1), _each, _last)
 
 
 def _frequencies(cycles: Node, n: int, d: Operand) -> Node:

@@ -9,19 +9,19 @@ from tcalc.ops.guards import guarded
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.arithmetic import abs_, clip, mod
 from tcalc.ops.pointwise.elementwise import cast, require_kind
-from tcalc.ops.pointwise.logic import equal, isinf, isnan, where
+from tcalc.ops.pointwise.logic import equal, isinf, isnan, less, where
 from tcalc.ops.reduce.ordering import argsort, between
 from tcalc.ops.reduce.reductions import any_
 from tcalc.ops.search import picking
 from tcalc.ops.search.sorted_search import searchsorted
 from tcalc.ops.shape.gather import take
 from tcalc.ops.shape.repeating import along_an_axis as family
-from tcalc.ops.shape.views import concatenate, reshape, take_range
-from tcalc.ops.signal.differences import gap
+from tcalc.ops.shape.views import concatenate, reshape, take_slice
+from tcalc.ops.signal.differences import gap, neighbours
 
 
 def _ends(x: Node) -> tuple[Node, Node]:
-    return take_range(x, 0, range(1)), take_range(x, 0, range(x.size - 1, x.size))
+    return take_slice(x, 0, 0, 1), take_slice(x, 0, -1)
 
 
 def _one_period(xp: Node, fp: Node, period: Node) -> tuple[Node, Node]:
@@ -61,5 +61,5 @@ def interp(
     inside = between(take(fp, below), take(fp, above), _share(x, take(xp, below), take(xp, above)))
     first, last, at_first, at_last = (reshape(end, ()) for end in (*_ends(xp), *_ends(fp)))
     result = where(x < first, left or at_first, where(x > last, right or at_last, inside))
-    falls = any_(take_range(xp, 0, range(1, xp.size)) < take_range(xp, 0, range(xp.size - 1)))
+    falls = any_(less(*neighbours(xp, 0)))
     return guarded(result, falls, "interp needs xp in rising order, and it is not", "sort xp and fp by argsort(xp)")

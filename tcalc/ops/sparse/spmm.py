@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from tcalc.dtypes import promote
 from tcalc.errors import DTypeError
 from tcalc.graph.broadcasting import padded
@@ -16,15 +14,10 @@ from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.products import matmul
 from tcalc.ops.pointwise.casts import narrowed_to
 from tcalc.ops.pointwise.elementwise import CONVERT, cast, same
-from tcalc.ops.shape.repeating import pad
-from tcalc.ops.shape.views import broadcast_to, reshape, swapaxes, transpose
+from tcalc.ops.shape.views import broadcast_to, place, reshape, swapaxes, transpose
 from tcalc.ops.sparse.tensor import Sparse
 
 _ELEMENTS_AT_ONCE = 1 << 18
-
-
-def _multiply(xp: Library, values: Any, matrix: Any, rows: Any, columns: Any, height: int) -> Any:
-    return xp.sparse_product(values, matrix, rows, columns, height)
 
 
 def _widened_on_the_way(values: Node, matrix: Node, rows: Node, columns: Node, height: int) -> Node | None:
@@ -62,7 +55,7 @@ def _sampled_adjoint(g: Node, node: Node, position: int) -> Node:
 
 _PRODUCT: Call = Call(
     "sparse_product",
-    compute=_multiply,
+    compute=lambda xp, *arrays, height: xp.sparse_product(*arrays, height),
     on_cpu=_widened_on_the_way,
     has_routine=True,
     adjoint=_product_adjoint,
@@ -90,7 +83,8 @@ def _stacked_product(a: Sparse, row: int, inner: int, b: Node) -> Node:
 
 def _with_rank(x: Sparse, before: int, after: int) -> Sparse:
     """x with new axes of length 1."""
-    indices = pad(x.indices, np.array([[0, 0], [before, after]], object))
+    count, rank = x.indices.shape
+    indices = place(x.indices, (range(count), range(before, before + rank)), (count, before + rank + after))
     return Sparse(indices, x.values, (1,) * before + x.shape + (1,) * after)
 
 

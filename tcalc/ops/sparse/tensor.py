@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcalc.dtypes import INT64, MAX_RANK, DType, Shape, numeric
-from tcalc.errors import DTypeError, LimitError, ShapeError, TcalcError
+from tcalc.errors import DTypeError, LimitError, ShapeError, blaming
 from tcalc.graph.broadcasting import Axes, checked_axes
 from tcalc.graph.node import Node
 from tcalc.ops.leaves import bare, stored
@@ -18,7 +18,7 @@ from tcalc.ops.pointwise.logic import truth
 from tcalc.ops.reduce.reductions import count_nonzero, kept_shape, sum_, total_dtype
 from tcalc.ops.registry import Context, Family
 from tcalc.ops.shape.gather import scatter, take, valid_positions
-from tcalc.ops.shape.views import broadcast_to, flatten, reshape, take_range
+from tcalc.ops.shape.views import broadcast_to, flatten, reshape, take_item
 from tcalc.storage import ArrayStore
 
 family = Family("sparse")
@@ -44,7 +44,7 @@ class Sparse:
         """Where each value lies in a flat tensor that has only these axes."""
         flat = None
         for axis in (axis for axis in axes if self.shape[axis] != 1):
-            along = flatten(take_range(self.indices, 1, range(axis, axis + 1)))
+            along = take_item(self.indices, axis, 1)
             flat = along if flat is None else flat * self.shape[axis] + along
         return flat or broadcast_to(cast(0, INT64), self.values.shape)
 
@@ -75,13 +75,10 @@ def _from_entries(context: Context, indices: Node, values: Node, shape: Shape) -
     if indices.dtype.kind in "bc":
         raise DTypeError(f"the indices must be whole numbers, not {indices.dtype}", operands=[0])
     rows = np.empty(expected, np.int64)
-    try:
+    with blaming(0):
         given = numeric(context.force(indices if indices.exact is None else cast(indices, INT64))).reshape(expected)
         for axis, extent in enumerate(shape):
             rows[:, axis] = valid_positions(np, given[:, axis], extent, f"axis {axis}")
-    except TcalcError as error:
-        error.operands = (0,)
-        raise
     places, slots = np.unique(rows, axis=0, return_inverse=True)
     slot_of_each = stored(ArrayStore(slots.reshape(-1).astype(np.int64)))
     merged = scatter(values, slot_of_each, len(places), distinct=len(places) == len(rows))
