@@ -9,13 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 from tcalc.graph.broadcasting import broadcast_shape
-from tcalc.graph.kinds import ELEMENTS, Composite, Selected
+from tcalc.graph.kinds import Selected
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.logic import equal, where
 from tcalc.ops.rebuild import is_same_formula, rebuilt
 from tcalc.ops.shape.views import broadcast_to
-from tcalc.ops.variables import detach
+from tcalc.ops.variables import detach, handing_on
 
 # The factor that makes f'(0) vanish lies near the cone. Following a whole model from each would take quadratic time.
 _MOST_NODES, _MOST_NESTED = 100, 2
@@ -54,7 +54,7 @@ def _adjoint(g: Node, node: Node, position: int, walk: Any) -> Node | Selected |
     return curvature and Selected(g * curvature, at_tip)
 
 
-_TIP = Composite("cone_tip", adjoint=_adjoint, takes_walker=True, local=True, over=ELEMENTS, same_as=0)
+_TIP = handing_on("cone_tip", adjoint=_adjoint, takes_walker=True)
 
 
 def through_tip(share: Node | Selected, g: Node, cone: Node, position: int) -> Node | Selected:

@@ -8,10 +8,11 @@ from typing import Any
 
 from tcalc.dtypes import BOOL
 from tcalc.errors import DTypeError, Notify, TcalcError, shorten
-from tcalc.graph.kinds import ELEMENTS, WHOLE, Call, Composite, Library, Reduction
+from tcalc.graph.kinds import WHOLE, Call, Library, Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.elementwise import WHERE, cast
 from tcalc.ops.shape.views import reshape
+from tcalc.ops.variables import handing_on
 
 _MOST_ELEMENTS_TO_NOTE = 1 << 16
 
@@ -43,14 +44,7 @@ def _after(report: Call, x: Node, wrong: Node, **params: str) -> Node:
     return WHERE.node([verdict, cast(False, x.dtype), x], x.shape, x.dtype)
 
 
-CHECKED = Composite(
-    "checked",
-    adjoint=lambda g, node, position: g,
-    expand=partial(_after, RAISE_IF),
-    local=True,
-    over=ELEMENTS,
-    same_as=0,
-)
+CHECKED = handing_on("checked", expand=partial(_after, RAISE_IF))
 
 
 def checked(x: Node, wrong: Node, message: str, hint: str = "") -> Node:
@@ -65,9 +59,7 @@ def _note_if(xp: Library, found: Any, note: str) -> Any:
 
 
 _NOTE_IF = Call("note_if", compute=_note_if, over=WHOLE)
-NOTED = Composite(
-    "noted", adjoint=lambda g, node, position: g, expand=partial(_after, _NOTE_IF), local=True, over=ELEMENTS, same_as=0
-)
+NOTED = handing_on("noted", expand=partial(_after, _NOTE_IF))
 
 
 def noted(x: Node, wrong: Node, note: str) -> Node:

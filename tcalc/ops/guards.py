@@ -12,9 +12,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from tcalc.errors import TcalcError
-from tcalc.graph.kinds import ELEMENTS, Composite
+from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.checks import CHECKED, RAISE_IF, verdict_on
+from tcalc.ops.variables import handing_on
 
 
 class Watch(NamedTuple):
@@ -59,11 +60,7 @@ def _expand_guard(x: Node, wrong: Node, **params: str) -> Node:
     return x
 
 
-def _hand_on(g: Node, node: Node, position: int) -> Node | None:
-    return None if position else g
-
-
-GUARD = Composite("guard", adjoint=_hand_on, expand=_expand_guard, local=True, over=ELEMENTS, same_as=0)
+GUARD = handing_on("guard", expand=_expand_guard)
 
 
 def guarded(x: Node, wrong: Node, message: str, hint: str = "") -> Node:
@@ -80,10 +77,9 @@ def with_fallback(name: str, doubt: Callable[..., Node], careful: Callable[..., 
     def expand(quick: Node, *operands: Node, **params: Any) -> Node:
         if (watches := _watches.get()) is None or not quick.shape:
             return careful(quick, *operands, **params)
-        found = doubt(quick, *operands, **params)
-        watches.append(
-            Watch(quick, verdict_on(found, RAISE_IF, message=f"{name} needs care", hint="", error=NeedsCare))
-        )
+        wrong = doubt(quick, *operands, **params)
+        verdict = verdict_on(wrong, RAISE_IF, message=f"{name} needs care", hint="", error=NeedsCare)
+        watches.append(Watch(quick, verdict))
         return quick
 
-    return Composite(name, adjoint=_hand_on, expand=expand, local=True, same_as=0, **rules)
+    return handing_on(name, expand=expand, **rules)

@@ -10,11 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from tcalc.errors import TcalcError
-from tcalc.graph.kinds import ELEMENTS, Composite
 from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.ops import variables
 from tcalc.ops.leaves import STORED, bare
-from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, binding_of
+from tcalc.ops.variables import DETACH, GRADIENT, VARIABLE, binding_of, handing_on
 from tcalc.storage import ArrayStore, Store
 
 REMEMBERED_STEPS = 8
@@ -32,7 +31,7 @@ def _refuse(g: Node, node: Node, position: int) -> Node:
 
 # Its further operands are the variables that the lost history depended on: a gradient for one of them must fail
 # rather than miss a term.
-_FORGOTTEN = Composite("forgotten", adjoint=_refuse, local=True, over=ELEMENTS, same_as=0)
+_FORGOTTEN = handing_on("forgotten", adjoint=_refuse)
 
 
 def is_step(node: Node) -> bool:

@@ -140,9 +140,8 @@ class Family:
 
         def register(call: Callee) -> Callee:
             own_name = name or call.__name__.rstrip("_")
-            entry = Function(
-                own_name, call, summary, example, self.name, tuple(aliases.split()), keeps_zero, tuple(ignores.split())
-            )
+            others, ignored = tuple(aliases.split()), tuple(ignores.split())
+            entry = Function(own_name, call, summary, example, self.name, others, keeps_zero, ignored)
             for spelling in (own_name, *entry.aliases):
                 FUNCTIONS.add(spelling, entry)
             for symbol in operators:

@@ -13,9 +13,15 @@ def _itself(x: Any, **params: Any) -> Any:
     return x
 
 
-VARIABLE = Composite("variable", adjoint=lambda g, node, _: g, exact=_itself, local=True, over=ELEMENTS, same_as=0)
-GRADIENT = Composite("gradient", adjoint=lambda g, node, _: g, local=True, over=ELEMENTS, same_as=0)
-_COPY = Composite("copy", adjoint=lambda g, node, _: g, exact=_itself, local=True, over=ELEMENTS, same_as=0)
+def handing_on(name: str, **rules: Any) -> Composite:
+    """An op that gives the value of its first operand. Unless it states an adjoint, the gradient goes there too."""
+    defaults = {"adjoint": lambda g, node, position: None if position else g, "over": ELEMENTS}
+    return Composite(name, local=True, same_as=0, **defaults | rules)
+
+
+VARIABLE = handing_on("variable", exact=_itself)
+GRADIENT = handing_on("gradient")
+_COPY = handing_on("copy", exact=_itself)
 DETACH = Composite("detach", exact=_itself, over=ELEMENTS, same_as=0)
 
 
@@ -50,9 +56,7 @@ def stepped(x: Node) -> Node:
     return DETACH.node([x], x.shape, x.dtype, step=True)
 
 
-_STRAIGHT_THROUGH = Composite(
-    "straight_through", adjoint=lambda g, node, position: g if position else None, local=True, over=ELEMENTS, same_as=0
-)
+_STRAIGHT_THROUGH = handing_on("straight_through", adjoint=lambda g, node, position: g if position else None)
 
 
 def straight_through(value: Node, source: Node) -> Node:
@@ -74,7 +78,7 @@ def _option_adjoint(g: Node, node: Node, position: int) -> Node:
     return g
 
 
-_OPTION = Composite("option", adjoint=_option_adjoint, local=True, over=ELEMENTS, same_as=0)
+_OPTION = handing_on("option", adjoint=_option_adjoint)
 
 
 def depending_on(x: Node, option: Node, what: str) -> Node:

@@ -172,10 +172,7 @@ DET = MatrixCall(
     adjoint=lambda g, node, _: _per_matrix(g) * COFACTORS.node(node.args, node.args[0].shape, node.dtype),
 )
 DET_SIGN = MatrixCall(
-    "det_sign",
-    expand=lambda a: _sign_and_logarithm(a)[0],
-    adjoint=_sign_adjoint,
-    formula="slogdet({})[0]",
+    "det_sign", expand=lambda a: _sign_and_logarithm(a)[0], adjoint=_sign_adjoint, formula="slogdet({})[0]"
 )
 LOG_ABS_DET = MatrixCall(
     "log_abs_det",

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Collection
 from functools import reduce
 
 from tcalc.graph.kinds import Walker
@@ -27,20 +26,21 @@ from tcalc.ops.variables import detach
 
 # Closer than this, a divided difference has lost more digits than its limit is off by.
 _CLOSE = sys.float_info.epsilon**0.5
-_ROUNDING = 256 * sys.float_info.epsilon
+ROUNDING = 256 * sys.float_info.epsilon
+"""How far rounding may part equal values, relative to the largest."""
 # Values that are merely close leave a symmetric function this far from symmetric.
 _ASYMMETRY = 100 * _CLOSE
 
 
 class DividedDifferences:
-    """`spectra` are the ops that give such values. `singular` values also count with their signs reversed."""
+    """`spectrum` is the op that gives such values. `singular` values also count with their signs reversed."""
 
-    def __init__(self, w: Node, s: Node, spectra: Collection[Op], gradients: Walker, *, singular: bool) -> None:
+    def __init__(self, w: Node, s: Node, spectrum: Op, gradients: Walker, *, singular: bool) -> None:
         self._w, self._s, self._gradients = w, s, gradients
-        rounding = _ROUNDING * max_(abs_(s), (-1,), keepdims=True)
+        rounding = ROUNDING * max_(abs_(s), (-1,), keepdims=True)
         self._repeated = abs_(as_column(s) - as_row(s)) <= as_column(rounding + _CLOSE * abs_(s))
         self._zero = (s <= rounding) & singular
-        found = [node for node in ancestry([w], lambda node: node.op not in spectra) if node.op in spectra]
+        found = [node for node in ancestry([w], lambda node: node.op is not spectrum) if node.op is spectrum]
         # Each call of eigvalsh is a node of its own, so s may be among them several times.
         self._copies = [node for node in found if is_same_formula(node, s)]
         self._others = [node for node in found if node not in self._copies]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any
 
 from tcalc.graph.kinds import Library
 from tcalc.graph.node import Node
 from tcalc.ops.checks import noted
 from tcalc.ops.linalg.bases import phase_of
+from tcalc.ops.linalg.divided_differences import ROUNDING
 from tcalc.ops.linalg.matrices import in_double, iterating, largest_in, on_diagonal, require_matrices, rounded_to
 from tcalc.ops.linalg.products import MatrixCall, as_column, as_row, family, transposed
 from tcalc.ops.linalg.solving import inverse_or_nan
@@ -23,8 +23,6 @@ from tcalc.ops.reduce.reductions import any_, sum_
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.variables import detach
-
-_ROUNDING = 256 * sys.float_info.epsilon
 
 
 def _compute(xp: Library, a: Any) -> Any:
@@ -46,7 +44,7 @@ def _adjoint(g: Node, node: Node, position: int) -> Node:
     if not node.params["result"]:
         return (left * as_row(g)) @ transposed(vectors)
     gaps = as_row(values) - as_column(values)
-    is_tied = ~on_diagonal(gaps) & (abs_(gaps) <= _ROUNDING * largest_in(as_row(values)))
+    is_tied = ~on_diagonal(gaps) & (abs_(gaps) <= ROUNDING * largest_in(as_row(values)))
     core = where(is_tied, math.nan, where(on_diagonal(gaps), 0, transposed(vectors) @ g / gaps))
     note = "the eigenvectors of a matrix with a repeated eigenvalue have no gradient"
     return left @ noted(core, any_(is_tied, (-2, -1), keepdims=True), note) @ transposed(vectors)

@@ -170,9 +170,8 @@ def _factorise(xp: Library, a: Any) -> Any:
         scales = xp.clip(exponents(xp, diagonal), -1100, 0)[..., None] // 2
         return ldexp(xp, where_finite(xp, xp.linalg.cholesky, ldexp(xp, a, -scales - scales.swapaxes(-1, -2))), scales)
     except LinAlgError:
-        raise _fault(
-            a, "not positive definite", "eigvalsh(a) shows its eigenvalues, which must all be above 0"
-        ) from None
+        hint = "eigvalsh(a) shows its eigenvalues, which must all be above 0"
+        raise _fault(a, "not positive definite", hint) from None
 
 
 def _cholesky_adjoint(g: Node, node: Node, position: int) -> Node:

@@ -7,7 +7,6 @@ That is an op of its own, because it stays smooth where values repeat, while U a
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any, NamedTuple
 
 from tcalc.errors import DTypeError
@@ -15,7 +14,7 @@ from tcalc.graph.kinds import MATRICES, Composite, Library, Walker
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.checks import noted
 from tcalc.ops.linalg.bases import for_first_columns, phase_of
-from tcalc.ops.linalg.divided_differences import DividedDifferences
+from tcalc.ops.linalg.divided_differences import ROUNDING, DividedDifferences
 from tcalc.ops.linalg.matrices import (
     hermitian,
     in_double,
@@ -35,7 +34,6 @@ from tcalc.ops.shape.views import BROADCAST, concatenate, take_slice
 
 # The forms of the decomposition. Signs are arbitrary, so values and vectors that belong together name the same one.
 _HERMITIAN, _THIN, _FULL = "hermitian", "thin", "full"
-_ROUNDING = 256 * sys.float_info.epsilon
 _SMALL_ORDER = 16
 
 
@@ -88,7 +86,7 @@ def _expand_values(a: Node, form: str, alone: bool) -> Node:
     return _FIND_VALUES.node([a], values.shape, values.dtype, form=form) if alone else values
 
 
-def _decomposed(a: Node, form: str, tie: float = _ROUNDING) -> tuple[Node, Node, Node]:
+def _decomposed(a: Node, form: str, tie: float = ROUNDING) -> tuple[Node, Node, Node]:
     """U, s and V. Values that differ by less than `tie` times the largest count as repeated."""
     sides = [
         VECTORS.node([a], like.shape, a.dtype, form=form, side=at, tie=tie)
@@ -159,7 +157,7 @@ def _recomposed_adjoint(g: Node, node: Node, position: int, gradients: Walker) -
     if position == 1:
         return real(sum_(conj(u) * (step @ v), (-2,)))
     inner = conjugate_transposed(u) @ step @ v
-    slopes = DividedDifferences(weights, s, (VALUES,), gradients, singular=singular)
+    slopes = DividedDifferences(weights, s, VALUES, gradients, singular=singular)
     core = where(on_diagonal(inner), 0, slopes.between_values() * _symmetric(inner))
     if not singular:
         return _assembled(u, v, core, u, v)
@@ -220,7 +218,7 @@ def _one_triangle(function: str, a: Node, triangle: str | None, general: str) ->
 
 def _with_fixed_phases(a: Node, form: str, like: Node) -> tuple[Node, Node, Node]:
     """U, s and V, with the first row of a complex V real, so that their gradient is defined. LAPACK mostly does so."""
-    u, s, v = _decomposed(a, form, max(_ROUNDING, 4 * quotient(like.dtype).wide.epsilon))
+    u, s, v = _decomposed(a, form, max(ROUNDING, 4 * quotient(like.dtype).wide.epsilon))
     if a.dtype.kind != "c" or not a.size:
         return u, s, v
     phases = phase_of(take_slice(_thin(u if a.shape[-2] < a.shape[-1] else v, s), -2, 0, 1))

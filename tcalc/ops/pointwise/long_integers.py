@@ -7,7 +7,6 @@ import contextlib
 import numpy as np
 
 from tcalc.dtypes import BARE_FLOAT, FLOAT64, INT64, promote
-from tcalc.graph.kinds import ELEMENTS
 from tcalc.graph.node import Node
 from tcalc.ops.guards import with_fallback
 from tcalc.ops.leaves import constant, is_past_float64
@@ -54,7 +53,7 @@ def _careful_quotient(quick: Node, x: Node, y: Node) -> Node:
     return where(is_better, cast(floor_divide(x, y), FLOAT64) + cast(mod(x, y), FLOAT64) / cast(y, FLOAT64), quick)
 
 
-_QUOTIENT = with_fallback("long_quotient", lambda quick, x, y: _is_long(x), _careful_quotient, over=ELEMENTS)
+_QUOTIENT = with_fallback("long_quotient", lambda quick, x, y: _is_long(x), _careful_quotient)
 
 
 def unrounded_quotient(quick: Node, x: Node, y: Node) -> Node:

@@ -196,12 +196,12 @@ def _bound(dtype: DType, *, upper: bool) -> Any:
     return upper if dtype.kind == "b" else math.inf if upper else -math.inf
 
 
-def _selection(name: str, ufunc: str, symbol: str) -> Reduction:
+def _extreme_op(name: str, ufunc: str, symbol: str) -> Reduction:
     c = f"($a {symbol} $b) | ($a != $a) ? $a : $b"
     return Reduction(name, ufunc, c, partial(_bound, upper=symbol == "<"), selects=True, adjoint=_share_among_ties)
 
 
-MAX, MIN = _selection("max", "maximum", ">"), _selection("min", "minimum", "<")
+MAX, MIN = _extreme_op("max", "maximum", ">"), _extreme_op("min", "minimum", "<")
 
 
 def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
@@ -209,7 +209,7 @@ def require_elements(function: str, x: Node, axes: tuple[int, ...]) -> None:
         raise ShapeError(f"{function} has no answer for an empty axis, and the shape is {x.shape}", operands=[0])
 
 
-def _selected(op: Reduction, x: Node, axis: Axes, keepdims: bool, mask: Node | None) -> Node:
+def _extreme_where(op: Reduction, x: Node, axis: Axes, keepdims: bool, mask: Node | None) -> Node:
     """The extreme of the elements where the mask holds, or of none the identity."""
 
     def fold(x: Node, axes: tuple[int, ...]) -> Node:
@@ -234,7 +234,7 @@ def _define_extreme(op: Reduction, which: str, combine: Callable[[Node, Node], N
             if where is not None:
                 raise DTypeError(f"{name} with where needs initial too, for when nothing is selected")
             require_elements(name, x, checked_axes(axis, x.ndim))
-        return starting_from(initial, combine, _selected(op, x, axis, keepdims, where))
+        return starting_from(initial, combine, _extreme_where(op, x, axis, keepdims, where))
 
     return extreme
 
@@ -254,12 +254,12 @@ def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 @logic.family.function("Whether any element is other than 0.", example="any([[0, 1], [0, 0]], axis=1)")
 def any_(x: Node, axis: Axes = None, keepdims: bool = False, *, where: Node | None = None) -> Node:
-    return _selected(MAX, truth(x), axis, keepdims, where)
+    return _extreme_where(MAX, truth(x), axis, keepdims, where)
 
 
 @logic.family.function("Whether every element is other than 0.", example="all([[1, 1], [0, 1]], axis=1)")
 def all_(x: Node, axis: Axes = None, keepdims: bool = False, *, where: Node | None = None) -> Node:
-    return _selected(MIN, truth(x), axis, keepdims, where)
+    return _extreme_where(MIN, truth(x), axis, keepdims, where)
 
 
 @logic.family.function("Whether |x - y| <= atol + rtol*|y|.", example="isclose([1, 1.001], 1.000001)")

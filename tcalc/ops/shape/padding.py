@@ -25,8 +25,9 @@ from tcalc.ops.shape.views import (
     broadcasts_to,
     concatenate,
     family,
+    reshape,
     resized,
-    take_item,
+    take_box,
     take_range,
     take_slice,
 )
@@ -46,7 +47,8 @@ def _padded_axes(x: Node, pad_width: Array, values: Node, name: str) -> Iterator
     values = broadcast_to(values, (x.ndim, 2))
     for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
         if any(widths):
-            yield axis, widths, [take_item(take_item(values, axis), end) for end in (0, 1)]
+            ends = [reshape(take_box(values, (range(axis, axis + 1), range(end, end + 1))), ()) for end in (0, 1)]
+            yield axis, widths, ends
 
 
 def _copied(x: Node, axis: int, width: int, mode: str, odd: bool) -> Node:
