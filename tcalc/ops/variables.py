@@ -13,10 +13,10 @@ def _itself(x: Any, **params: Any) -> Any:
     return x
 
 
-def handing_on(name: str, **rules: Any) -> Composite:
+def handing_on(name: str, over: str = ELEMENTS, **rules: Any) -> Composite:
     """An op that gives the value of its first operand. Unless it states an adjoint, the gradient goes there too."""
-    defaults = {"adjoint": lambda g, node, position: None if position else g, "over": ELEMENTS}
-    return Composite(name, local=True, same_as=0, **defaults | rules)
+    rules.setdefault("adjoint", lambda g, node, position: None if position else g)
+    return Composite(name, local=True, over=over, same_as=0, **rules)
 
 
 VARIABLE = handing_on("variable", exact=_itself)
