@@ -121,6 +121,7 @@ def test_bare_values_and_casts(source, want):
         ("gelu(1j)", "gelu is not defined for complex"),
         ("polygamma(1, 1j)", "polygamma is not defined for complex"),
         ("polygamma(-1, 2)", "from 0 to 170"),
+        ("index_add(zeros(0), 0, [0], [1])", "out of range"),
     ],
 )
 def test_refusals(source, message):
