@@ -10,9 +10,9 @@ from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.kinds import Composite
 from tcalc.graph.node import Node
 from tcalc.ops.nn.layers import family, layer, require_shape
-from tcalc.ops.pointwise.elementwise import cast, floating, require_kind
+from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.power import hypot, sqrt
-from tcalc.ops.reduce.reductions import count_along, kept_shape, mean
+from tcalc.ops.reduce.reductions import Fold, count_along, mean
 from tcalc.ops.reduce.variance import DEVIATION, scaled_squares
 from tcalc.ops.registry import Context
 from tcalc.ops.shape.views import reshape
@@ -43,7 +43,7 @@ def _normalised_adjoint(g: Node, y: Node, position: int) -> Node:
     axes = y.params["axes"]
     across = g - y * mean(g * y, axes, keepdims=True)
     across = across - mean(g, axes, keepdims=True) if y.params["centred"] else across
-    return across / _SCALE.node(y.args, kept_shape(y.shape, axes), y.dtype, **y.params)
+    return across / _SCALE(y.args[0], dtype=y.dtype, **y.params)
 
 
 def _scale_adjoint(g: Node, scale: Node, position: int) -> Node:
@@ -58,12 +58,10 @@ _NORMALISED = Composite(
     over="axes",
     textbook=lambda x, **params: truediv(*_textbook(x, **params)),
 )
-_SCALE = Composite(
+_SCALE = Fold(
     "normalising_scale",
     expand=lambda x, **params: _quotient(x, **params)[1] * (2 if params["centred"] else 1),
     adjoint=_scale_adjoint,
-    local=True,
-    over="axes",
     textbook=lambda x, **params: _textbook(x, **params)[1],
 )
 
@@ -114,7 +112,7 @@ def layer_norm(
     example="rms_norm([[3, 4]], 2)",
 )
 def rms_norm(input: Node, normalized_shape: Shape, weight: Node | None = None, eps: float | None = None) -> Node:
-    axes, floor = _last_axes(input, normalized_shape), floating(input.dtype).wide.epsilon if eps is None else eps
+    axes, floor = _last_axes(input, normalized_shape), input.dtype.floating.wide.epsilon if eps is None else eps
     _check("rms_norm", floor, input, normalized_shape, weight=(2, weight))
     return layer(lambda x, w: _affine(_normalised(x, axes, floor, centred=False), w, None), input, weight)
 

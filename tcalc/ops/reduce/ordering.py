@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,16 +18,7 @@ from tcalc.ops.leaves import as_node, is_past_float64, scalar_value
 from tcalc.ops.pointwise.arithmetic import ceil, clip, floor, quotient, rint
 from tcalc.ops.pointwise.elementwise import cast, require_kind
 from tcalc.ops.pointwise.logic import equal, isfinite, isnan, where
-from tcalc.ops.reduce.reductions import (
-    SUM,
-    any_,
-    count_along,
-    count_dtype,
-    element_of,
-    family,
-    kept_shape,
-    reduce,
-)
+from tcalc.ops.reduce.reductions import SUM, any_, count_along, count_dtype, element_of, family, kept_shape, reduce
 from tcalc.ops.shape.creation import counting
 from tcalc.ops.shape.gather import scatter, take
 from tcalc.ops.shape.repeating import along_an_axis, flip
@@ -36,7 +28,9 @@ from tcalc.ops.shape.views import (
     broadcast_to,
     flat_or_along,
     flatten,
+    moved_last,
     reshape,
+    resized,
     swapaxes,
     take_box,
     transpose,
@@ -110,9 +104,7 @@ def _selected(x: Node, box: Box) -> Node | None:
     ranks = range(min(taken[0], taken[-1]), max(taken[0], taken[-1]) + 1)
     if x.shape[axis] < max(_WORTH_SELECTING, 8 * len(ranks)):
         return None
-    part = _PARTS[x.op].node(
-        x.args, (*x.shape[:axis], len(ranks), *x.shape[axis + 1 :]), x.dtype, axis=axis, ranks=ranks
-    )
+    part = _PARTS[x.op].node(x.args, resized(x.shape, axis, len(ranks)), x.dtype, axis=axis, ranks=ranks)
     return take_box(part, (*box[:axis], range(len(ranks))[:: taken.step], *box[axis + 1 :]))
 
 
@@ -196,9 +188,8 @@ def over_lines(
     one_of("method", method, *_RANKS)
     require_kind(name, x.dtype, "biuf", [x])
     axes = checked_axes(axis, x.ndim)
-    kept = [at for at in range(x.ndim) if at not in axes]
-    rest, dtype = tuple(x.shape[at] for at in kept), quotient(x.dtype)
-    lines = reshape(transpose(x, (*kept, *axes)), (*rest, count_along(x, axes)))
+    rest, dtype = tuple(n for at, n in enumerate(x.shape) if at not in axes), quotient(x.dtype)
+    lines = reshape(moved_last(x, axes), (*rest, count_along(x, axes)))
     if method in _PICKING and x.size and (not x.dtype.is_inexact or is_past_float64(x)):
         ranks = cast(flatten(rank_of(q, lines.shape[-1], method)), INT64)
         result = transpose(take(sort(lines), ranks, len(rest)), (len(rest), *range(len(rest))))
@@ -207,9 +198,10 @@ def over_lines(
     return reshape(result, q.shape + (kept_shape(x.shape, axes) if keepdims else rest))
 
 
-@family.function(
-    "The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])", ignores="overwrite_input"
-)
+order_statistic = partial(family.function, ignores="overwrite_input")
+
+
+@order_statistic("The middle value, or the mean of the two middle ones.", example="median([5, 1, 2, 9])")
 def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     return over_lines("median", _quantiles, x, as_node(0.5), axis, keepdims, "linear")
 
@@ -222,10 +214,9 @@ def checked_share(q: Node) -> Node:
     return checked(q, ~((q >= 0) & (q <= 1)), "q must lie between 0 and 1", "percentile takes 0 to 100")
 
 
-@family.function(
+@order_statistic(
     "The value below which a share q of the elements lies. The methods are NumPy's, such as lower and nearest.",
     example="quantile([1, 2, 3, 4, 5], [0.1, 0.5])",
-    ignores="overwrite_input",
 )
 def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False, *, method: str = "linear") -> Node:
     return over_lines("quantile", _quantiles, x, checked_share(q), axis, keepdims, method)
