@@ -151,15 +151,20 @@ def test_order_pairs_what_a_fault_has_made_unlike():
     assert ("y", None) in pairs
 
 
-@pytest.mark.parametrize("kind", ["Q4_0", "Q5_1", "Q8_0", "MXFP4"])
-def test_a_gguf_tensor_is_allowed_the_error_of_its_type(kind):
-    gguf, weights = pytest.importorskip("gguf"), normal(200, 64)
+def write_gguf(kind, **tensors):
+    gguf = pytest.importorskip("gguf")
     writer, kind = gguf.GGUFWriter("m.gguf", "llama"), gguf.GGMLQuantizationType[kind]
-    writer.add_tensor("w", gguf.quantize(weights, kind), raw_dtype=kind)
+    for name, values in tensors.items():
+        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
     for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
         write()
     writer.close()
-    assert f"the error of {kind.name}" in str(found := tcalc.diff("m.gguf:w", weights)) and found
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q5_1", "Q8_0", "MXFP4"])
+def test_a_gguf_tensor_is_allowed_the_error_of_its_type(kind):
+    write_gguf(kind, w=(weights := normal(200, 64)))
+    assert f"the error of {kind}" in str(found := tcalc.diff("m.gguf:w", weights)) and found
     assert not tcalc.diff("m.gguf:w", weights, rtol=1e-4)
     assert not tcalc.diff("m.gguf:w", weights * np.float32(1.3))
     weights[7] = 0
@@ -168,18 +173,54 @@ def test_a_gguf_tensor_is_allowed_the_error_of_its_type(kind):
 
 @pytest.mark.parametrize("kind", ["TQ1_0", "TQ2_0"])
 def test_zeros_are_not_within_the_error_of_a_ternary_type(kind):
-    gguf, weights = pytest.importorskip("gguf"), normal(8, 256)
-    writer, kind = gguf.GGUFWriter("m.gguf", "llama"), gguf.GGMLQuantizationType[kind]
-    for name, values in {"w": weights, "tails": weights**3, "zeros": weights * 0}.items():
-        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
-    for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
-        write()
-    writer.close()
+    weights = normal(8, 256)
+    write_gguf(kind, w=weights, tails=weights**3, zeros=weights * 0)
     assert (
         tcalc.diff("m.gguf:w", weights) and tcalc.diff(weights, "m.gguf:w") and tcalc.diff("m.gguf:tails", weights**3)
     )
     assert not tcalc.diff("m.gguf:zeros", weights) and not tcalc.diff(weights * 0, "m.gguf:w")
     assert not tcalc.diff("m.gguf:zeros", "m.gguf:w")
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "TQ1_0", "TQ2_0", "MXFP4"])
+def test_the_error_of_a_type_is_allowed_on_any_data(kind):
+    x = normal(16, 256)
+    tensors = {"positive": abs(x), "tails": x**3, "signs": np.sign(x), "offset tails": 1 + x**3 / 30}
+    tensors |= {f"near {mean}": mean + x / 20 for mean in (-1, 1.3, 1.9, 5, 10)}
+    tensors["tiny rows"] = x * np.resize(np.float32([0.02, 1e-6]), (16, 1))
+    write_gguf(kind, **tensors)
+    for name, values in tensors.items():
+        assert tcalc.diff(f"m.gguf:{name}", values) and tcalc.diff(values, f"m.gguf:{name}"), name
+        for factor in (0, -1) if kind.startswith("TQ") else (0, -1, 0.5, 2):
+            assert not tcalc.diff(f"m.gguf:{name}", values * factor), (name, factor)
+
+
+def test_rounding_is_named_only_where_it_explains_the_error():
+    def bfloat16(x):
+        return x.astype(ml_dtypes.bfloat16).astype("float32")
+
+    def float16(x):
+        return x.astype("float16").astype("float32")
+
+    def int8(x):
+        return np.rint(x / (step := abs(x).max(1, keepdims=True) / 127)) * step
+
+    def activations(layers, weights=np.asarray, results=np.asarray):
+        found = [x := normal(32, 64)]
+        for layer in range(layers):
+            found.append(x := results(x + np.tanh(x @ weights(normal(64, 64, seed=layer + 1) / 6).T)))
+        return {f"layer{at}": x for at, x in enumerate(found)}
+
+    def named(layers, **conversion):
+        text = str(tcalc.diff(activations(layers, **conversion), activations(layers)))
+        return set(re.findall("the size of (.*) rounding", text))
+
+    assert named(12, weights=int8) == named(2, weights=int8) == set()
+    assert named(12, weights=bfloat16, results=bfloat16) == named(1, weights=bfloat16, results=bfloat16) == {"bfloat16"}
+    assert named(8, weights=float16) == {"TF32 or float16"}
+    a, b = normal(64, 64), normal(64, 64, seed=1)
+    assert "bfloat16" in str(tcalc.diff(bfloat16(a) @ bfloat16(b), a @ b))
+    assert "bfloat16" not in str(tcalc.diff(int8(a) @ b, a @ b))
 
 
 def test_an_8_bit_float_is_allowed_half_its_last_place():

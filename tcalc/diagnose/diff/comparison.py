@@ -148,7 +148,7 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     if (elements_pass and max_l2 is None) or (max_l2 is not None and result.status == "ok"):
         return result._replace(hints=tuple(biased(distance)) if dtype.is_inexact and not distance.not_finite else ())
     result = with_mismatches(session, result, got, standard)
-    hints = result.hints or tuple(hints_for_errors(got, ref, distance, dtype))
+    hints = result.hints or tuple(hints_for_errors(got, ref, distance, dtype, threads))
     return result._replace(needed_rtol=_needed_rtol(got, standard, atol or 0.0, size), hints=hints)
 
 

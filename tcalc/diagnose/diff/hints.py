@@ -9,10 +9,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tcalc.diagnose.check.formats import BFLOAT16, FLOAT32, TF32, NumberFormat
 from tcalc.diagnose.diff.distance import Distance, magnitude, widened
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_text
 from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
-from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, unit_near
+from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, scan, unit_near
 from tcalc.diagnose.summary import summarize
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
@@ -26,7 +27,11 @@ from tcalc.storage import Box, Store
 _SMALLEST_SLICE = 4
 _ENOUGH = 64
 """Errors, to tell their direction or their size from chance."""
-_COARSER_FORMATS = {"float32": 2.0**-23, "TF32 or float16": 2.0**-10, "bfloat16": 2.0**-7}
+_COARSER_FORMATS = {"float32": FLOAT32, "TF32 or float16": TF32, "bfloat16": BFLOAT16}
+
+
+class Guess(Hint):
+    """One that rests on nothing but the size of the error."""
 
 
 def hints_for_values(session: Session, got: Store, standard: Standard, mismatches: Mismatches) -> list[Hint]:
@@ -154,19 +159,31 @@ def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Inde
             return
 
 
-def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType) -> Iterator[Hint]:
+def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType, threads: int) -> Iterator[Hint]:
     """What the direction and the size of small errors tell. `dtype` is the coarser of the two sides."""
     if distance.not_finite or not dtype.is_inexact:
         return
     yield from biased(distance)
-    # Rounding touches every element, so no error stands far out in both absolute and relative terms.
-    is_even = distance.differing >= _ENOUGH and distance.max_abs < 30 * distance.rms_error
-    for name, epsilon in _COARSER_FORMATS.items():
-        is_rounding = is_even or (distance.differing >= _ENOUGH and distance.max_rel <= epsilon)
-        if is_rounding and epsilon > 100 * dtype.epsilon and epsilon / 10 < distance.rel_l2 < epsilon * 1.2:
-            if _is_rough(got, ref, distance.farthest or ()):
-                yield Hint("precision", f"the error has the size of {name} rounding: look at the kernel's settings")
-            return
+    for name, coarser in _COARSER_FORMATS.items():
+        epsilon = coarser.epsilon
+        if distance.differing < _ENOUGH or epsilon <= 100 * dtype.epsilon or not 0.1 < distance.rel_l2 / epsilon < 1.2:
+            continue
+        # Rounding touches every element, so no error stands far out in both absolute and relative terms.
+        is_even = distance.max_abs < 30 * distance.rms_error or distance.max_rel <= epsilon
+        if is_even and _is_rough(got, ref, distance.farthest or ()):
+            shows = distance.max_rel <= epsilon or fits_in(got, coarser, threads) != fits_in(ref, coarser, threads)
+            text = f"the error has the size of {name} rounding: look at the kernel's settings"
+            yield Hint("precision", text) if shows else Guess("precision", text)
+        return
+
+
+def fits_in(store: Store, coarser: NumberFormat, threads: int) -> bool:
+    """Whether no value has more digits than that format."""
+
+    def is_finer(box: Box, part: Array) -> bool:
+        return bool((np.ldexp(np.frexp(magnitude(part.real))[0], coarser.digits) % 1).any())
+
+    return not any(scan([store], is_finer, threads, bool))
 
 
 def _is_rough(got: Store, ref: Store, worst: Index) -> bool:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tcalc.diagnose.diff.comparison import Comparison, Criteria, compare, type_of
+from tcalc.diagnose.diff.hints import Guess
 from tcalc.diagnose.diff.matching import matched
+from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.diagnose.diff.pairing import Pair, paired, renaming, without_lone_files
 from tcalc.diagnose.sources import Source
 from tcalc.errors import TcalcError, printable
@@ -18,6 +20,8 @@ JUMP = 100
 """The growth of the relative L2 error that no ordinary layer causes."""
 _LEAST_JUMP, _BEYOND_ROUNDING = 3, 0.02
 """Rounding in half types is too large for a 100-fold jump. A smaller one will do if it ends well beyond rounding."""
+_LEAST_OF_8_BITS = 0.0035
+"""As a relative error. A product of bfloat16 operands loses less, and one with 8-bit weights more."""
 MATCHES = ("names", "values")
 
 
@@ -80,13 +84,14 @@ def diff(
         on_progress(done, len(pairs))
     if not ref.is_ordered:
         results.sort(key=lambda result: natural_key(result.name))
+    results = _without_idle_guesses(results)
     jump, growth, before = _jump(results)
     if jump and jump.status == "different" and not jump.hints and before and criteria.rtol is None and growth >= JUMP:
         # What came in was already a little off, which would hide any mistake that holds only up to that.
         pair = next(pair for pair in pairs if pair.name == jump.name and pair.got and pair.ref)
         loose = _compare(session, pair, criteria._replace(rtol=10 * before, max_l2=None))
         position = next(at for at, result in enumerate(results) if result is jump)
-        jump = results[position] = jump._replace(hints=loose.hints)
+        jump = results[position] = jump._replace(hints=tuple(h for h in loose.hints if not isinstance(h, Guess)))
     failed = [result for result in results if result.status != "ok"]
     first = min(failed, key=lambda result: result.status == "missing", default=None)
     if not failed and results and not any(result.ref and math.prod(result.ref.shape) for result in results):
@@ -102,6 +107,17 @@ def _compare(session: Session, pair: Pair, criteria: Criteria) -> Comparison:
         got, ref = (type_of(entry.open()) if entry else None for entry in (pair.got, pair.ref))
         result = Comparison(pair.name, got, ref)
     return result._replace(got_name=pair.got and pair.got.name, ref_name=pair.ref and pair.ref.name)
+
+
+def _without_idle_guesses(results: list[Comparison]) -> list[Comparison]:
+    """An error of any cause grows through the sizes of several roundings. Only a small one is told by its first."""
+    guesses = [hint for result in results for hint in result.hints if isinstance(hint, Guess)]
+    is_small = not any(_LEAST_OF_8_BITS < (result.rel_l2 or 0) < math.inf for result in results)
+
+    def holds(hint: Hint) -> bool:
+        return not isinstance(hint, Guess) or (is_small and hint == guesses[0])
+
+    return [result._replace(hints=tuple(filter(holds, result.hints))) for result in results]
 
 
 def _jump(results: Sequence[Comparison]) -> tuple[Comparison | None, float, float]:
