@@ -68,13 +68,6 @@ class Row:
         return self.value.values if isinstance(self.value, Sparse) else self.value
 
 
-class _Wanted(NamedTuple):
-    value: list[Node]
-    gradient: list[Node]
-    loss: list[Node]
-    wrapped: list[Node]
-
-
 def explain(session: Session, statements: Sequence[Evaluated], upstream: Node | None = None) -> Row:
     """The tree of the last statement. A name that an earlier statement assigned unfolds once, at its highest use."""
     rows = _unfold(statements)
@@ -82,7 +75,7 @@ def explain(session: Session, statements: Sequence[Evaluated], upstream: Node | 
     exact = rebuilt(tensors.values(), widen=True)
     slopes = _gradients(rows[0], list(tensors.values()), upstream)
     wanted = {
-        row: _Wanted(_preview(node), _preview(slopes.get(node)), _loss(node, exact[node]), _wraps(node, row.span))
+        row: (_preview(node), _preview(slopes.get(node)), _loss(node, exact[node]), _wraps(node, row.span))
         for row, node in tensors.items()
     }
     values = iter(session.arrays([node for each in wanted.values() for part in each for node in part]))

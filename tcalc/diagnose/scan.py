@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,6 +44,18 @@ class OnDemand(Store):
             source.release()
 
 
+@contextlib.contextmanager
+def reading(*stores: Store) -> Iterator[None]:
+    """Afterwards the stores are released. One that has changed meanwhile is an error."""
+    try:
+        yield
+        for store in stores:
+            store.verify()
+    finally:
+        for store in stores:
+            store.release()
+
+
 def read_box(store: Store, box: Box, scratch: Array | None = None) -> Array:
     """The elements as numbers that NumPy can compute on."""
     return store.make(box) if isinstance(store, OnDemand) else numeric(store.read(store.layout.sliced(box), scratch))
@@ -67,14 +80,10 @@ def scan(
         np.empty(1 << 24, np.uint8)
     findings: dict[int, Finding] = {}
     stopped = False
+    copied = [store for store in stores if not store.in_memory and not isinstance(store, OnDemand)]
 
     def make_worker() -> Callable[[int], None]:
-        scratch = [
-            None
-            if store.in_memory or isinstance(store, OnDemand)
-            else np.empty(math.prod(tiling.tile), store.dtype.storage)
-            for store in stores
-        ]
+        scratch = [np.empty(math.prod(tiling.tile), s.dtype.storage) if s in copied else None for s in stores]
 
         def work(number: int) -> None:
             nonlocal stopped
@@ -89,13 +98,8 @@ def scan(
 
         return work
 
-    try:
+    with reading(*stores):
         run_in_threads(len(tiling), make_worker, min(threads, _MOST_THREADS))
-        for store in stores:
-            store.verify()
-    finally:
-        for store in stores:
-            store.release()
     return [findings[number] for number in sorted(findings)]
 
 
@@ -175,18 +179,14 @@ def sample(store: Store, count: int) -> Array:
     """About so many elements of a contiguous store, spread over all its axes. Stores of one shape give the same."""
     size = store.layout.size
     step = next(step for step in itertools.count(max(size // count, 1)) if math.gcd(step, size or 1) == 1)
-    try:
+    with reading(store):
         return numeric(store.read(Layout((-(-size // step),), (step,), store.layout.offset)))
-    finally:
-        store.release()
 
 
 def element(store: Store, index: Index) -> Array:
     """One element, in storage form."""
-    try:
+    with reading(store):
         return store.read(store.layout.sliced(box_at(index))).reshape(()).copy()
-    finally:
-        store.release()
 
 
 def unit_near(*numbers: float) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,19 +20,25 @@ class Summary(NamedTuple):
 
     dtype: DType
     shape: Shape
-    min: float | None
-    """A Python integer for an exact dtype, like `max`."""
-    max: float | None
-    mean: float | None
-    std: float | None
-    histogram: tuple[int, ...]
-    """The counts in equal bins from `min` to `max`."""
     nan: int
     inf: int
     first_nan: Index | None
     first_inf: Index | None
-    stored_as: str = ""
+    stored_as: str
     """The type in the file, if that is not `dtype`."""
+    min: float | None = None
+    """A Python integer for an exact dtype, like `max`."""
+    max: float | None = None
+    mean: float | None = None
+    std: float | None = None
+    histogram: tuple[int, ...] = ()
+    """The counts in equal bins from `min` to `max`."""
+
+    @property
+    def not_finite(self) -> list[tuple[str, int, Index]]:
+        """The name, the count and the first place of NaN and of inf, where there are any."""
+        found = (("NaN", self.nan, self.first_nan), ("inf", self.inf, self.first_inf))
+        return [(name, count, first) for name, count, first in found if first is not None]
 
 
 class _Part(NamedTuple):
@@ -56,13 +62,12 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     parts = statistics([store], _part, threads, _located)
     zeros = math.prod(tensor.shape) - store.layout.size
     counted = [part for part in (*parts, _Part(zeros)) if part.finite]
-    firsts = [_earliest(part.first_nan for part in parts), _earliest(part.first_inf for part in parts)]
-    if isinstance(tensor, SparseArray):
-        firsts = [first and tuple(tensor.indices[first].tolist()) for first in firsts]
     nan, inf = sum(part.nan for part in parts), sum(part.inf for part in parts)
-    summary = Summary(
-        store.dtype, tensor.shape, None, None, None, None, (), nan, inf, firsts[0], firsts[1], store.stored_as
-    )
+    first_nan = min((part.first_nan for part in parts if part.nan), default=None)
+    first_inf = min((part.first_inf for part in parts if part.inf), default=None)
+    if isinstance(tensor, SparseArray):
+        first_nan, first_inf = (at and tuple(tensor.indices[at].tolist()) for at in (first_nan, first_inf))
+    summary = Summary(store.dtype, tensor.shape, nan, inf, first_nan, first_inf, store.stored_as)
     if not counted:
         return summary
     low, high = min(part.min for part in counted), max(part.max for part in counted)
@@ -75,10 +80,6 @@ def summarize(tensor: Store | SparseArray | Array, threads: int = 1, bins: int =
     if zeros:
         totals[_binned(_histogram(np.zeros(1), low, high, bins)).argmax()] += zeros
     return summary._replace(histogram=tuple(totals if low < high else np.roll(totals, bins // 2).tolist()))
-
-
-def _earliest(indices: Iterable[Index | None]) -> Index | None:
-    return min((index for index in indices if index is not None), default=None)
 
 
 def _real(array: Array) -> tuple[Array, Callable[[Array, Any], Array]]:
@@ -106,16 +107,13 @@ def _part(array: Array) -> _Part:
     scaled = np.multiply(filled(values, 0), 1 / unit, dtype=np.float64)
     mean = scaled.sum() / count
     scaled -= mean
-    return _Part(
-        count, low, high, mean * unit, np.sqrt(filled(np.square(scaled, scaled), 0).sum() / count) * unit, *odd
-    )
+    std = np.sqrt(filled(np.square(scaled, scaled), 0).sum() / count)
+    return _Part(count, low, high, mean * unit, std * unit, *odd)
 
 
 def _located(box: Box, part: _Part) -> _Part:
-    firsts = (
-        index_in(box, at) if count else None for count, at in ((part.nan, part.first_nan), (part.inf, part.first_inf))
-    )
-    return part._replace(first_nan=next(firsts), first_inf=next(firsts))
+    first_nan = index_in(box, part.first_nan) if part.nan else None
+    return part._replace(first_nan=first_nan, first_inf=index_in(box, part.first_inf) if part.inf else None)
 
 
 def _pooled(parts: list[_Part], unit: float) -> tuple[float, float]:

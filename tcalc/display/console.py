@@ -74,10 +74,6 @@ def has_color_scale(console: Console) -> bool:
     return console.color_system in ("256", "truecolor")
 
 
-def type_text(dtype: object, shape: object) -> Text:
-    return Text.assemble((str(dtype), "dtype"), " ", (str(shape), "shape"))
-
-
 def print_error(console: Console, error: TcalcError) -> None:
     """The words of `error: {error}`."""
     lines = [Text.assemble(("error: ", "error"), (printable(error.message), "heading"))]

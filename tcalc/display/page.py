@@ -64,10 +64,6 @@ def text_of(words: Words) -> str:
     return words[0] if isinstance(words, tuple) else str(words)
 
 
-def index_text(index: Sequence[int]) -> str:
-    return f"[{', '.join(map(str, index))}]"
-
-
 def json_line(data: Any) -> str:
     """Numbers that are not finite become the strings that results use."""
     import json
@@ -86,6 +82,6 @@ def csv_lines(columns: Sequence[str], records: Sequence[dict[str, Any]]) -> str:
             return "" if value is None else str(value)
         if key == "hints":
             return csv_name("; ".join(hint["text"] for hint in value))
-        return csv_name(value if isinstance(value, str) else str(value) if "shape" in key else index_text(value))
+        return csv_name(value if isinstance(value, str) else str(value) if "shape" in key else str(list(value)))
 
     return csv_row(columns) + "".join(",".join(cell(key, row[key]) for key in columns) + "\n" for row in records)

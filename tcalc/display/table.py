@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
 
 from tcalc.display.page import Page, Words, text_of
 
+Item = TypeVar("Item")
+
 _GAP = 2
+_DEEPEST_INDENT = 24
 
 
 def write_row(
@@ -96,6 +100,17 @@ def _width(page: Page, cell: Words) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
+
+
+def branched(page: Page, root: Item, children_of: Callable[[Item], Sequence[Item]]) -> Iterator[tuple[str, Item]]:
+    """The items of a tree from the top down, each after the branches that lead to it."""
+    fork, corner, stem = ("├─ ", "└─ ", "│  ") if page.pretty else ("|- ", "`- ", "|  ")
+    pending: list[tuple[Item, str, list[str]]] = [(root, "", [])]
+    while pending:
+        item, twig, stems = pending.pop()
+        yield "".join(stems[-_DEEPEST_INDENT:]) + twig, item
+        below = [*stems, stem if twig == fork else "   "] if twig else []
+        pending += [(child, fork if at else corner, below) for at, child in enumerate(reversed(children_of(item)))]
 
 
 def write_labelled(page: Page, facts: Sequence[tuple[Words, Words]]) -> None:

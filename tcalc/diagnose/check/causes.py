@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-import numpy as np
-
 from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, NumberFormat
-from tcalc.diagnose.check.score import Score
 from tcalc.diagnose.check.trials import Trial
 from tcalc.diagnose.diff.comparison import Comparison
-from tcalc.diagnose.diff.distance import magnitude
+from tcalc.diagnose.diff.hints import is_finer
 from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.diagnose.scan import scan
-from tcalc.dtypes import Array
 from tcalc.storage import Store
 
 
@@ -24,20 +18,13 @@ def hints_for_rounding(got: Store, comparison: Comparison, trial: Trial, threads
         if stored and coarser.digits < stored.digits and is_its_size and _fits_in(got, coarser, threads):
             advice = f"every value of got fits {coarser}. If the kernel gives that, save its output as {coarser}"
             return (Hint("precision", advice),)
-    return tuple(_bias(score, comparison))
+    if not (score.is_biased and score.typical < 20 and comparison.distance and not comparison.distance.not_finite):
+        return ()
+    way = "smaller" if score.bias < 0 else "larger"
+    cause = "a wrong scale, or truncation in place of rounding" if score.bias < 0 else "a wrong scale"
+    text = f"got is {way} in magnitude than it should be, by {abs(score.bias):.2g} of it: look for {cause}"
+    return (Hint("biased", text),)
 
 
 def _fits_in(got: Store, coarser: NumberFormat, threads: int) -> bool:
-    def is_finer(box: object, part: Array) -> bool:
-        return bool((np.ldexp(np.frexp(magnitude(part.real))[0], coarser.digits) % 1).any())
-
-    return not any(scan([got], is_finer, threads, bool))
-
-
-def _bias(score: Score, comparison: Comparison) -> Iterator[Hint]:
-    if score.is_biased and score.typical < 20 and comparison.distance and not comparison.distance.not_finite:
-        way = "smaller" if score.bias < 0 else "larger"
-        cause = "a wrong scale, or truncation in place of rounding" if score.bias < 0 else "a wrong scale"
-        yield Hint(
-            "biased", f"got is {way} in magnitude than it should be, by {abs(score.bias):.2g} of it: look for {cause}"
-        )
+    return not any(scan([got], lambda box, part: is_finer(part, coarser), threads, bool))

@@ -84,16 +84,12 @@ class Allowance(NamedTuple):
 
     @property
     def keywords(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in (("compute", self.compute and self.compute.name), ("allow", list(self.allow)))
-            if value
-        }
+        keywords = {"compute": self.compute and self.compute.name, "allow": list(self.allow)}
+        return {name: value for name, value in keywords.items() if value}
 
     def joined(self, other: Allowance) -> Allowance:
-        compute = min(
-            filter(None, (self.compute, other.compute)), key=lambda each: (each.digits, each.largest), default=None
-        )
+        computes = filter(None, (self.compute, other.compute))
+        compute = min(computes, key=lambda each: (each.digits, each.largest), default=None)
         return Allowance(compute, tuple(sorted({*self.allow, *other.allow})))
 
     def models(self, formats: Formats) -> list[Model]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from tcalc.diagnose.check.models import Model
 from tcalc.diagnose.check.noise import Noise
 from tcalc.diagnose.check.steps import Steps
 from tcalc.diagnose.check.subject import Subject
-from tcalc.dtypes import FLOAT64, Array
+from tcalc.dtypes import FLOAT64
 from tcalc.engine import Program
 from tcalc.engine.residence import device_stores
 from tcalc.errors import FileError, LimitError, Span, TcalcError
@@ -61,8 +63,6 @@ class Runs:
         """For each run: the sum of its relative errors in the direction of the result, and that of their logs."""
         self.broken: set[Subject] = set()
         """Where a run met a NaN or inf of its own."""
-        self._program: Program | None = None
-        self._before: list[Store] = []
 
     def _error(self, subject: Subject, noise: Noise) -> Node:
         ref = subject.ref
@@ -89,38 +89,43 @@ class Runs:
         norm = where(is_finite, hypot(before, abs_(finite)), math.inf)
         return [norm, sum_(real(finite * weights)), sum_(logs), sum_(cast(~is_finite, FLOAT64))]
 
-    def run_until(self, count: int) -> None:
-        session, each = self._session, 1 if self._probes else 4
-        if self._program is None and self.errors:
-            self._before = [self._sink(subject.size) for subject in self.errors]
-            outputs = [
-                node
-                for pair in zip(self.errors, map(stored, self._before), strict=True)
-                for node in self._outputs(*pair)
-            ]
-            self._program = Program(
-                outputs, session.settings._replace(runs=FIRST_RUNS), lambda note: None, session.known
-            )
-        while self._program and self.count < count:
-            sinks = [self._sink(subject.size) for subject in self.errors]
-            feeds = dict(zip(self._before, self.found.values(), strict=False))
-            feeds[self.stretch.params["store"]] = _stretch(self.count)
-            arrays = self._program.run(feeds, [part for sink in sinks for part in (sink, None, None, None)[:each]])
-            self.found, self.count = dict(zip(self.errors, sinks, strict=True)), self.count + 1
-            for at, subject in enumerate(() if self._probes else self.errors):
-                bias, logs, breaks = map(_number, arrays[each * at + 1 : each * (at + 1)])
-                self.totals[subject].append((bias, logs))
-                self.broken.update([subject] if breaks else ())
+    @cached_property
+    def _program(self) -> tuple[Program, list[Store]]:
+        """That of one run, and its inputs for what was found before."""
+        before = [self._sink(subject.size) for subject in self.errors]
+        outputs = itertools.chain(*map(self._outputs, self.errors, map(stored, before)))
+        settings = self._session.settings._replace(runs=FIRST_RUNS)
+        return Program(list(outputs), settings, lambda note: None, self._session.known), before
+
+    def run_until(self, count: int) -> TcalcError | None:
+        """Gives what stopped a run, such as a matrix that rounding made singular."""
+        try:
+            while self.errors and self.count < count:
+                self._run()
+        except (FileError, LimitError):
+            raise
+        except TcalcError as error:
+            return error
         self.count = max(self.count, count)
+        return None
+
+    def _run(self) -> None:
+        program, before = self._program
+        sinks = {subject: self._sink(subject.size) for subject in self.errors}
+        feeds = dict(zip(before, self.found.values(), strict=False))
+        feeds[self.stretch.params["store"]] = _stretch(self.count)
+        in_memory = () if self._probes else (None, None, None)
+        arrays = program.run(feeds, [part for sink in sinks.values() for part in (sink, *in_memory)])
+        self.found, self.count = sinks, self.count + 1
+        numbers = (float(array) for array in arrays if array is not None)
+        for subject in () if self._probes else sinks:
+            bias, logs, breaks = itertools.islice(numbers, 3)
+            self.totals[subject].append((bias, logs))
+            self.broken.update([subject] if breaks else ())
 
     def _sink(self, like: Node) -> Store:
         on_host = ArrayStore.empty if self._session.is_small(like.nbytes) else spill_store
         return next(iter(device_stores([like], self._session.settings)), None) or on_host(like.shape, FLOAT64)
-
-
-def _number(array: Array | None) -> float:
-    assert array is not None
-    return float(array)
 
 
 class Simulation:
@@ -131,7 +136,6 @@ class Simulation:
         self._runs = runs
         self._probes: Runs | None = None
         self.failure: TcalcError | None = None
-        """What stopped a run, such as a matrix that rounding made singular."""
 
     @property
     def runs(self) -> int:
@@ -161,26 +165,18 @@ class Simulation:
 
     def refine(self, count: int) -> None:
         assert self._runs
-        try:
-            self._runs.run_until(count)
-        except (FileError, LimitError):
-            raise
-        except TcalcError as error:
-            if len(self._runs.totals) > 1:  # it may be another result's
-                self._runs = Runs(self._session, [self.subject], self.model)
-                self.refine(count)
-            else:
-                self.failure, self._runs.count = error, count
+        if not (error := self._runs.run_until(count)):
+            return
+        if len(self._runs.totals) > 1:  # it may be another result's
+            self._runs = Runs(self._session, [self.subject], self.model)
+            self.refine(count)
+        else:
+            self.failure, self._runs.count = error, count
 
     def probe(self) -> None:
         """A round with larger errors, which cross the ties and kinks that an honest kernel may cross by bad luck."""
         self._probes = self._probes or Runs(self._session, [self.subject], self.model, probes=True)
-        try:
-            self._probes.run_until(self._probes.count + RUNS)
-        except (FileError, LimitError):
-            raise
-        except TcalcError:
-            return
+        self._probes.run_until(self._probes.count + RUNS)
 
     def _smooth(self) -> Node:
         deviation = self.subject.last_rounding * (_STOCHASTIC if self.model.is_stochastic else 1)

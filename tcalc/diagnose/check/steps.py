@@ -8,16 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tcalc.diagnose.check import hardware
 from tcalc.diagnose.check.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, TF32, NumberFormat, format_of
-from tcalc.diagnose.check.hardware import (
-    APPROXIMATE,
-    FAST_BYTE_CORE,
-    HALF_CORE,
-    PROMOTED_BYTE_CORE,
-    TF32_CORE,
-    TRUNCATION,
-    TensorCore,
-)
 from tcalc.diagnose.check.models import Model
 from tcalc.diagnose.check.noise import Noise, rms
 from tcalc.diagnose.check.reference import ExactRun
@@ -81,17 +73,7 @@ class Steps:
     def _needs(self, node: Node) -> Sequence[Node]:
         op = node.op
         if node not in self._formulas:
-            steps = op.textbook or (op.expand if isinstance(op, Composite) and op.over != ELEMENTS else None)
-            with originating(node.origin):
-                has_steps = (
-                    steps
-                    and op is not CAST
-                    and (op.textbook or op.same_as is None)
-                    and node.size
-                    and node.dtype.is_inexact
-                    and not node.dtype.is_bare_int
-                )
-                self._formulas[node] = steps(*node.args, **node.params) if steps and has_steps else None
+            self._formulas[node] = _formula_of(node)
             if (formula := self._formulas[node]) and op.over == ELEMENTS and node in self._may_overflow:
                 self._may_overflow.update(ancestry([formula], lambda step: step not in node.args))
         if formula := self._formulas[node]:
@@ -114,13 +96,13 @@ class Steps:
             guarded = self._again(node, [self.values[arg] for arg in node.args])
             return where(isfinite(value), value, self._noise.rounded(guarded, self._model.format_for(node)))
         to = self._format_for(node)
-        if op is CAST and node.dtype.is_inexact and not node.dtype.is_bare_int:
+        if op is CAST and _is_rounded(node):
             return self._cast(node, to)
         moves = isinstance(op, View) or (op.routes and not op.adds)
         args = [
             self.values[arg] if moves or at in op.indices else self._load(arg, to) for at, arg in enumerate(node.args)
         ]
-        if not node.dtype.is_inexact or node.dtype.is_bare_int:
+        if not _is_rounded(node):
             self.jumps |= any(arg.dtype.is_inexact and arg not in self._whole for arg in node.args)
             return self._again(node, args)
         if moves or _selects(node):
@@ -158,7 +140,7 @@ class Steps:
             self._bytes.update([node] if narrow and narrow.digits < 8 else ())
         elif (op in (CAST, multiply, divide) or op.routes or op.same_as is not None) and self._bytes & {*sources}:
             self._bytes.add(node)
-        if is_whole or not node.dtype.is_inexact or node.dtype.is_bare_int:
+        if is_whole or not _is_rounded(node):
             self._whole.add(node)
 
     def _format_for(self, node: Node) -> NumberFormat | None:
@@ -200,11 +182,8 @@ class Steps:
         if any(not arg.size for arg in args):
             return apply(args)
         model = self._model
-        if (
-            model.factors
-            and model.factors.digits < to.digits
-            and (isinstance(op, Product) or node in self._contractions)
-        ):
+        is_product = isinstance(op, Product) or node in self._contractions
+        if is_product and model.factors and model.factors.digits < to.digits:
             args = [self._factor(arg, model.factors) for arg in node.args]
         if node in self._contractions and node.origin and node.origin.backward:
             # Flash attention takes sum(P*dP) from its rounded output, so a small dP errs like the rest of its row.
@@ -213,10 +192,8 @@ class Steps:
                 for arg, value in zip(node.args, args, strict=True)
             ]
         if op is SUM or op.adds or isinstance(op, Product):
-            is_transformed = model.transforms and node.origin and node.origin.function.startswith("conv")
-            noise = (
-                Noise(noise.stretch, noise.coarseness * _TRANSFORM_ERROR[to is to.wide]) if is_transformed else noise
-            )
+            if model.transforms and node.origin and node.origin.function.startswith("conv"):
+                noise = Noise(noise.stretch, noise.coarseness * _TRANSFORM_ERROR[to is to.wide])
             core = self._tensor_core(node, to) if isinstance(op, Product) else None
             return noise.summed(node, apply, args, to, model.accumulator or to.wide, core)
         if op.over != ELEMENTS:
@@ -233,24 +210,24 @@ class Steps:
 
     def _factor(self, node: Node, to: NumberFormat) -> Node:
         value = self._load(node, to)
-        return (
-            value * (1 - TRUNCATION * to.epsilon) if self._model.truncates and value is not self.values[node] else value
-        )
+        is_cut = self._model.truncates and value is not self.values[node]
+        return value * (1 - hardware.TRUNCATION * to.epsilon) if is_cut else value
 
-    def _tensor_core(self, product: Node, to: NumberFormat) -> TensorCore | None:
+    def _tensor_core(self, product: Node, to: NumberFormat) -> hardware.TensorCore | None:
         if product.dtype.kind != "f" or to.digits > FLOAT32.digits:
             return None
         if self._bytes.issuperset(product.args):
             self.cuts_bytes = True
-            return PROMOTED_BYTE_CORE if self._model.promotes else FAST_BYTE_CORE
+            return hardware.PROMOTED_BYTE_CORE if self._model.promotes else hardware.FAST_BYTE_CORE
         if self._model.factors is TF32:
-            return TF32_CORE
+            return hardware.TF32_CORE
         held = max(self._held.get(arg, FLOAT64).digits for arg in product.args)
-        return HALF_CORE if min(held, self._model.coarsest.digits) <= FLOAT16.digits else None
+        return hardware.HALF_CORE if min(held, self._model.coarsest.digits) <= FLOAT16.digits else None
 
     def _approximated(self, node: Node, args: list[Node], value: Node) -> Node:
         """A fast function is off by an absolute amount. A power goes by a logarithm, and a sine by a product."""
-        if node.dtype.kind != "f" or not (error := APPROXIMATE.get("log" if node.op.name == "pow" else node.op.name)):
+        error = hardware.APPROXIMATE.get("log" if node.op.name == "pow" else node.op.name)
+        if node.dtype.kind != "f" or not error:
             return value
         size = cast(error / FLOAT32.epsilon, value.dtype)
         if node.op.name == "pow":
@@ -268,6 +245,21 @@ class Steps:
 
 
 _SMALL_INTEGERS = NumberFormat("int8", 8, 1.0, 255.0)
+
+
+def _formula_of(node: Node) -> Node | None:
+    """The textbook steps of a function."""
+    op = node.op
+    is_expanded = isinstance(op, Composite) and op.over != ELEMENTS and op.same_as is None
+    steps = op.textbook or (op.expand if is_expanded else None)
+    if not steps or op is CAST or not node.size or not _is_rounded(node):
+        return None
+    with originating(node.origin):
+        return steps(*node.args, **node.params)
+
+
+def _is_rounded(node: Node) -> bool:
+    return node.dtype.is_inexact and not node.dtype.is_bare_int
 
 
 def _fits(held: NumberFormat, to: NumberFormat) -> bool:
@@ -322,12 +314,9 @@ def _sources_of_choices(order: list[Node]) -> set[Node]:
     compared = [arg for node in order if chooses(node) for arg in node.args]
 
     def hands_on(node: Node) -> bool:
-        op = node.op
-        is_cast = op is CAST and not is_written_cast(node)
-        return (
-            bool(node.args)
-            and node.dtype.kind == "f"
-            and (is_cast or op.same_as is not None or op.routes or _selects(node))
-        )
+        if not node.args or node.dtype.kind != "f":
+            return False
+        is_cast = node.op is CAST and not is_written_cast(node)
+        return is_cast or node.op.same_as is not None or node.op.routes or _selects(node)
 
     return {node for node in ancestry(compared, hands_on) if not hands_on(node)}

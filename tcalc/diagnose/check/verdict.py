@@ -51,9 +51,8 @@ def check(
     needs = functools.reduce(Allowance.joined, wanted)
     # Another `compute` replaces the models that the other tensors passed under, whereas `allow` only adds one.
     is_known = needs.compute is inquiry.allowance.compute or all(each.needs == needs for each in verdicts.findings)
-    return (
-        verdicts._replace(needs=needs) if is_known or not judged(Inquiry(needs, explains=False)).failures else verdicts
-    )
+    suffices = is_known or not judged(Inquiry(needs, explains=False)).failures
+    return verdicts._replace(needs=needs) if suffices else verdicts
 
 
 def _groups(cases: Sequence[Case]) -> Iterator[list[int]]:
@@ -74,7 +73,6 @@ def _judged_together(
         distance = finding.comparison.distance
         if distance and distance.not_finite and any(node.op is NARROW for node in ancestry([case.result])):
             (other,) = Checker(session, [case], inquiry, forward, saturates=True).findings()
-            findings[at] = (
-                other if (other.comparison.distance or distance).not_finite < distance.not_finite else finding
-            )
+            if (other.comparison.distance or distance).not_finite < distance.not_finite:
+                findings[at] = other
     return findings

@@ -49,18 +49,14 @@ class Criteria(NamedTuple):
         return {name: value for name, value in named.items() if value is not None}
 
 
-class Tolerance(NamedTuple):
-    rtol: float
-    atol: float
-
-
 class Comparison(NamedTuple):
     """What is None does not apply."""
 
     name: str
     got: Type | None
     ref: Type | None
-    tolerance: Tolerance | None = None
+    tolerance: tuple[float, float] | None = None
+    """The rtol and the atol."""
     distance: Distance | None = None
     mismatches: Mismatches | None = None
     worst_values: tuple[Array, Array] | None = None
@@ -96,19 +92,23 @@ class Comparison(NamedTuple):
         return max((*dtypes, *(step_of(name) / 2 for name in self.quantised)))
 
     @property
+    def mismatched(self) -> int:
+        return self.mismatches.total if self.mismatches else 0
+
+    @property
     def worst_index(self) -> Index | None:
         return self.mismatches.worst if self.mismatches else self.distance.farthest if self.distance else None
 
 
 class _WithinTolerance(Standard):
-    def __init__(self, ref: Store, tolerance: Tolerance, threads: int, *extra: Store) -> None:
-        """An `extra` has what each element is allowed beyond the tolerance."""
-        super().__init__([ref, *extra], threads)
-        self.tolerance = tolerance
+    def __init__(self, stores: list[Store], rtol: float, atol: float, threads: int) -> None:
+        """A store after ref has what each element is allowed beyond the tolerance."""
+        super().__init__(stores, threads)
+        self.rtol, self.atol = rtol, atol
 
     def excess(self, got: Array, ref: Array, *others: Array) -> Array:
-        gap, atol = gaps(got, ref), sum(others, self.tolerance.atol)
-        return np.where(gap == np.inf, np.inf, gap - self.tolerance.rtol * magnitude(ref) - atol)
+        gap = gaps(got, ref)
+        return np.where(gap == np.inf, np.inf, gap - self.rtol * magnitude(ref) - sum(others, self.atol))
 
 
 def type_of(tensor: Stored) -> Type:
@@ -131,24 +131,20 @@ def compare(session: Session, name: str, got: Stored, ref: Stored, criteria: Cri
     size = 0.0
     if atol is None and (distance is None or distance.max_abs):
         size = typical_size(got if distance else ref, ref, dtype, threads)
-    tolerance = Tolerance(rtol, min(rtol * size, sys.float_info.max) if atol is None else atol)
-    standard = _WithinTolerance(ref, tolerance, threads)
+    standard = _WithinTolerance([ref], rtol, min(rtol * size, sys.float_info.max) if atol is None else atol, threads)
     if distance is None:
         return result._replace(hints=tuple(hints_for_shapes(session, got, standard)))
-    result = result._replace(tolerance=tolerance, distance=distance)
-    if criteria.keeps_stores:
-        result = result._replace(stores=(got, ref))
+    stores = (got, ref) if criteria.keeps_stores else ()
+    result = result._replace(tolerance=(rtol, standard.atol), distance=distance, stores=stores)
     formats = tuple(side.stored_as for side in (got, ref) if step_of(side.stored_as))
     if formats and distance.max_abs and not criteria.tolerances:
-        extra = allowed_error(session, formats, got, ref, distance.rms_error)
-        return with_mismatches(
-            session, result._replace(quantised=formats), got, _WithinTolerance(ref, tolerance, threads, extra)
-        )
-    elements_pass = not distance.not_finite and distance.needed_atol <= tolerance.atol and distance.max_abs < math.inf
+        standard.stores = [ref, allowed_error(session, formats, got, ref, distance.rms_error)]
+        return with_mismatches(session, result._replace(quantised=formats), got, standard)
+    elements_pass = not distance.not_finite and distance.needed_atol <= standard.atol and distance.max_abs < math.inf
     if (elements_pass and max_l2 is None) or (max_l2 is not None and result.status == "ok"):
         return result._replace(hints=tuple(biased(distance)) if dtype.is_inexact and not distance.not_finite else ())
     result = with_mismatches(session, result, got, standard)
-    hints = result.hints or tuple(hints_for_errors(got, ref, distance, dtype, threads))
+    hints = result.hints or tuple(hints_for_errors(got, ref, distance, dtype))
     return result._replace(needed_rtol=_needed_rtol(got, standard, atol or 0.0, size), hints=hints)
 
 

@@ -35,25 +35,8 @@ class Distance(NamedTuple):
     cosine: float | None = 1.0
     """The cosine similarity. None if only one side is all zeros."""
     rms_error: float = 0.0
-    above: int = 0
-    smaller: int = 0
-    below: int = 0
-    larger: int = 0
-    """How often got is above or below ref, and smaller or larger in magnitude."""
-
-
-class _Norms(NamedTuple):
-    """Of one tile. The first three are root mean squares."""
-
-    got: float
-    ref: float
-    error: float
-    cosine: float
-    size: int
-    above: int
-    smaller: int
-    below: int
-    larger: int
+    directions: tuple[int, ...] = (0, 0, 0, 0)
+    """How often got is smaller and larger than ref in magnitude, and how often above and below it."""
 
 
 def coarser(a: DType, b: DType) -> DType:
@@ -125,32 +108,29 @@ def measure(got: Store, ref: Store, dtype: DType, rtol: float, threads: int) -> 
         differing=sum(part.differing for part in parts),
         needed_atol=max(part.needed_atol for part in parts),
     )
-    if not distance.max_abs:
-        return distance
-    return _with_norms(distance, statistics([got, ref], _norms_of_tile, threads))
+    return _with_norms(distance, statistics([got, ref], _norms_of_tile, threads)) if distance.max_abs else distance
 
 
-def _norms_of_tile(got: Array, ref: Array) -> _Norms:
+def _norms_of_tile(got: Array, ref: Array) -> tuple[Any, ...]:
+    """Its size, the root mean squares of got, ref and the error, its cosine, and the counts of the directions."""
     if not surely(finite := np.isfinite(got) & np.isfinite(ref)):
         got, ref = np.where(finite, got, 0), np.where(finite, ref, 0)
     a, b, error = magnitude(got), magnitude(ref), np.minimum(widened(gaps(got, ref)), _LARGEST)
-    sizes = [root_mean_square(part) for part in (a, b, error)]
-    units = [np.where(size > 0, size, 1.0) for size in sizes]
+    norms = [root_mean_square(part) for part in (a, b, error)]
+    units = [np.where(norm > 0, norm, 1.0) for norm in norms]
     cosine = (widened(got) / units[0] * (widened(ref) / units[1]).conj()).real.mean()
-    directions = [count_of(way) for way in (got.real > ref.real, a < b, got.real < ref.real, a > b)]
-    return _Norms._make([*sizes, cosine, got.size, *directions])
+    return got.size, *norms, cosine, *map(count_of, (a < b, a > b, got.real > ref.real, got.real < ref.real))
 
 
-def _with_norms(distance: Distance, parts: Sequence[_Norms]) -> Distance:
-    columns = zip(*((part.got, part.ref, part.error) for part in parts), strict=True)
-    got, ref, error = (pooled_rms([(rms, part.size) for rms, part in zip(c, parts, strict=True)]) for c in columns)
+def _with_norms(distance: Distance, parts: Sequence[tuple[Any, ...]]) -> Distance:
+    sizes, gots, refs, errors, cosines, *directions = zip(*parts, strict=True)
+    got, ref, error = (pooled_rms(list(zip(norms, sizes, strict=True))) for norms in (gots, refs, errors))
     cosine = None
     if got and ref:
-        products = [part.cosine * (part.got / got) * (part.ref / ref) * part.size for part in parts]
-        cosine = max(-1.0, min(math.fsum(products) / sum(part.size for part in parts), 1.0))
-    above, smaller, below, larger = map(sum, zip(*(part[-4:] for part in parts), strict=True))
-    distance = distance._replace(above=above, smaller=smaller, below=below, larger=larger)
-    return distance._replace(rel_l2=error / ref if ref else math.inf, cosine=cosine, rms_error=error)
+        products = [c * (a / got) * (b / ref) * n for c, a, b, n in zip(cosines, gots, refs, sizes, strict=True)]
+        cosine = max(-1.0, min(math.fsum(products) / sum(sizes), 1.0))
+    rel_l2 = error / ref if ref else math.inf
+    return distance._replace(rel_l2=rel_l2, cosine=cosine, rms_error=error, directions=tuple(map(sum, directions)))
 
 
 def _measure_tile(got: Array, ref: Array, dtype: DType, rtol: float) -> Distance:

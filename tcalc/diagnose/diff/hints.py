@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tcalc.diagnose.check.formats import BFLOAT16, FLOAT32, TF32, NumberFormat
 from tcalc.diagnose.diff.distance import Distance, magnitude, widened
 from tcalc.diagnose.diff.mismatches import Hint, Mismatches, Standard, slice_text
 from tcalc.diagnose.diff.rearrangements import permuted, shifted, transposed, unreduced
-from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, scan, unit_near
+from tcalc.diagnose.scan import TILE, Index, OnDemand, read_box, reading, unit_near
 from tcalc.diagnose.summary import summarize
 from tcalc.dtypes import COMPLEX128, FLOAT64, Array, DType, Shape, promote
 from tcalc.ops.leaves import stored
@@ -36,7 +35,7 @@ class Guess(Hint):
 
 def hints_for_values(session: Session, got: Store, standard: Standard, mismatches: Mismatches) -> list[Hint]:
     worst = mismatches.worst
-    with _reading(got, standard):
+    with reading(got, *standard.stores), np.errstate(all="ignore"):
         simple = [*transposed(got, standard), *_scaled_or_offset(got, standard, worst), *shifted(got, standard, worst)]
         # These two have a free parameter for each slice, so they also fit some of the simple mistakes.
         general = itertools.chain(permuted(got, standard, worst), _scaled_slices(session, got, standard, worst))
@@ -46,19 +45,9 @@ def hints_for_values(session: Session, got: Store, standard: Standard, mismatche
 def hints_for_shapes(session: Session, got: Store, standard: Standard) -> list[Hint]:
     if not got.layout.size or not standard.ref.layout.size:
         return []
-    with _reading(got, standard):
+    with reading(got, *standard.stores), np.errstate(all="ignore"):
         hints = [*transposed(got, standard), *unreduced(session, got, standard)]
         return hints or list(permuted(got, standard, (0,) * len(got.shape)))
-
-
-@contextmanager
-def _reading(got: Store, standard: Standard) -> Iterator[None]:
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        for store in (got, *standard.stores):
-            store.release()
 
 
 def _slice(shape: Shape, mismatches: Mismatches) -> Iterator[Hint]:
@@ -159,7 +148,7 @@ def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Inde
             return
 
 
-def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType, threads: int) -> Iterator[Hint]:
+def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType) -> Iterator[Hint]:
     """What the direction and the size of small errors tell. `dtype` is the coarser of the two sides."""
     if distance.not_finite or not dtype.is_inexact:
         return
@@ -170,26 +159,22 @@ def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType, t
             continue
         # Rounding touches every element, so no error stands far out in both absolute and relative terms.
         is_even = distance.max_abs < 30 * distance.rms_error or distance.max_rel <= epsilon
-        if is_even and _is_rough(got, ref, distance.farthest or ()):
-            shows = distance.max_rel <= epsilon or fits_in(got, coarser, threads) != fits_in(ref, coarser, threads)
+        with np.errstate(all="ignore"):
+            a, b, _ = _sample(got, ref, _around(distance.farthest or (), ref.shape))
+        if is_even and _is_rough(a, b):
+            shows = distance.max_rel <= epsilon or is_finer(a, coarser) != is_finer(b, coarser)
             text = f"the error has the size of {name} rounding: look at the kernel's settings"
             yield Hint("precision", text) if shows else Guess("precision", text)
         return
 
 
-def fits_in(store: Store, coarser: NumberFormat, threads: int) -> bool:
-    """Whether no value has more digits than that format."""
-
-    def is_finer(box: Box, part: Array) -> bool:
-        return bool((np.ldexp(np.frexp(magnitude(part.real))[0], coarser.digits) % 1).any())
-
-    return not any(scan([store], is_finer, threads, bool))
+def is_finer(values: Array, than: NumberFormat) -> bool:
+    """Whether some value has more digits than that format."""
+    return bool((np.ldexp(np.frexp(magnitude(values.real))[0], than.digits) % 1).any())
 
 
-def _is_rough(got: Store, ref: Store, worst: Index) -> bool:
+def _is_rough(a: Array, b: Array) -> bool:
     """Rounding errs anew at each value. Another function's error is nearly the same at some value nearby."""
-    with np.errstate(all="ignore"):
-        a, b, _ = _sample(got, ref, _around(worst, ref.shape))
     step = max(b.size // 512, 1)
     values, first = np.unique(b[::step], return_index=True)
     errors = a[::step][first] - values
@@ -201,13 +186,8 @@ def _is_rough(got: Store, ref: Store, worst: Index) -> bool:
 
 
 def biased(distance: Distance) -> Iterator[Hint]:
-    count = distance.above + distance.below
-    ways = {
-        "towards zero, as truncation does": distance.smaller,
-        "away from zero": distance.larger,
-        "upwards": distance.above,
-        "downwards": distance.below,
-    }
-    way = max(ways, key=lambda way: ways[way])
+    smaller, larger, above, below = distance.directions
+    ways = {"towards zero, as truncation does": smaller, "away from zero": larger, "upwards": above, "downwards": below}
+    way, count = max(ways, key=lambda way: ways[way]), above + below
     if count >= _ENOUGH and ways[way] >= 0.8 * count and distance.rel_l2 < 0.1:
         yield Hint("biased", f"{min(ways[way] / count, 1):.0%} of the errors point {way}")

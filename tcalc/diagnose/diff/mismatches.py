@@ -63,13 +63,6 @@ class Mismatches(NamedTuple):
     got_is_zero: bool
 
 
-class _Part(NamedTuple):
-    total: int
-    excess: float
-    worst: Index
-    bounds: Box
-
-
 def locate(got: Store, standard: Standard) -> Mismatches | None:
     shape = got.shape or (1,)
     if 0 in shape:
@@ -86,7 +79,7 @@ def locate(got: Store, standard: Standard) -> Mismatches | None:
             return got.any(), most, None, None
         return got.any(), most, excess.argmax(), excess > 0
 
-    def tally(box: Box, found: tuple[Any, ...]) -> _Part | None:
+    def tally(box: Box, found: tuple[Any, ...]) -> tuple[float, Index, Box] | None:
         nonlocal got_is_zero
         has_any, excess, worst, wrong = found
         if has_any:
@@ -101,18 +94,15 @@ def locate(got: Store, standard: Standard) -> Mismatches | None:
         with lock:
             for count, each in zip(counts, tallies, strict=True):
                 count += each
-        return _Part(int(tallies[0].sum()), excess, index_in(box, worst), bounds)
+        return -excess, index_in(box, worst), bounds
 
     parts = list(filter(None, statistics([got, *standard.stores], look, standard.threads, tally)))
     if not parts:
         return None
-    return Mismatches(
-        total=sum(part.total for part in parts),
-        worst=min(parts, key=lambda part: (-part.excess, part.worst)).worst,
-        bounds=tuple(map(_cover, zip(*(part.bounds for part in parts), strict=True))),
-        map=_most_telling(counts, edges, column_edges, shape),
-        got_is_zero=got_is_zero,
-    )
+    _, worst, _ = min(parts)  # the first of those with the largest excess
+    bounds = tuple(map(_cover, zip(*(bounds for _, _, bounds in parts), strict=True)))
+    chart = _most_telling(counts, edges, column_edges, shape)
+    return Mismatches(int(counts[0].sum()), worst, bounds, chart, got_is_zero)
 
 
 def _edges(extent: int, most: int) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -34,6 +35,7 @@ _MOST_MERGED = 24
 _ONE = Fraction(1)
 
 
+@dataclass(eq=False, slots=True)
 class Expr:
     """Hash-consed: equal expressions are one object.
 
@@ -45,20 +47,19 @@ class Expr:
     In a `form`, `$` marks the names of functions and constants, which the user's names may hide.
     """
 
-    __slots__ = ("head", "data", "parts", "shape", "form", "level", "needs")
-
-    def __init__(
-        self, head: str, data: Any, parts: Sequence[Expr], shape: Shape, form: str, level: int, needs: Sequence[int]
-    ) -> None:
-        self.head, self.data, self.parts, self.shape = head, data, tuple(parts), shape
-        self.form, self.level, self.needs = form, level, needs or (OR,) * len(parts)
+    head: str
+    data: Any
+    parts: tuple[Expr, ...]
+    shape: Shape
+    form: str
+    level: int
+    needs: Sequence[int]
 
     @property
     def value(self) -> Fraction | bool | None:
         """Of a plain number or a truth value."""
-        return (
-            self.data if self.head == "truth" else self.data[0] if self.head == "product" and not self.parts else None
-        )
+        is_number = self.head == "product" and not self.parts
+        return self.data[0] if is_number else self.data if self.head == "truth" else None
 
 
 class Algebra:
@@ -81,7 +82,7 @@ class Algebra:
         key = (head, form, *parts) if key is None else (head, key)
         if key not in self._exprs:
             shape = broadcast_shapes([(), *(part.shape for part in parts)]) if shape is None else shape
-            self._exprs[key] = Expr(head, data, parts, shape, form, level, needs)
+            self._exprs[key] = Expr(head, data, tuple(parts), shape, form, level, needs or (OR,) * len(parts))
         return self._exprs[key]
 
     def call(self, name: str, parts: Sequence[Expr], shape: Shape | None = None, options: Iterable[str] = ()) -> Expr:
@@ -97,9 +98,7 @@ class Algebra:
         if not isinstance(value, float):
             return self.product(Fraction(value), {})
         if not math.isfinite(value):
-            return self.product(
-                Fraction(-1 if value == -math.inf else 1), {self.expr("nan" if value != value else "inf"): 1}
-            )
+            return self.scaled(self.expr("nan" if value != value else "inf"), -1 if value == -math.inf else 1)
         for text, known in _IRRATIONALS.items():
             for power in (1, -1):
                 for factor in (1, -1, 2, -2, 0.5, -0.5):

@@ -98,8 +98,6 @@ def _as_quotient(size: Fraction, *, is_alone: bool) -> tuple[str, str]:
         return str(size), "1"
     decimal = repr(float(size))
     is_short = Fraction(decimal) == size and (is_alone or size.numerator != 1)
-    return (
-        (decimal, "1")
-        if is_short or max(size.numerator, size.denominator) > 10**6
-        else (str(size.numerator), str(size.denominator))
-    )
+    if is_short or max(size.numerator, size.denominator) > 10**6:
+        return decimal, "1"
+    return str(size.numerator), str(size.denominator)

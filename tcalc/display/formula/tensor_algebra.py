@@ -22,12 +22,11 @@ class TensorAlgebra(Algebra):
             return expr
         if math.prod(expr.shape) == math.prod(shape) and expr.shape:
             return self._with_units(expr, shape)
+        size = str(shape[0] if len(shape) == 1 else shape)
         if expr.head == "product" and expr.value in (0, 1):
-            return self.call(
-                "ones" if expr.value else "zeros", [], shape, [str(shape[0] if len(shape) == 1 else shape)]
-            )
+            return self.call("ones" if expr.value else "zeros", [], shape, [size])
         if not expr.shape:
-            return self.expr(f"$full({shape[0] if len(shape) == 1 else shape}, {{}})", [expr], shape)
+            return self.expr(f"$full({size}, {{}})", [expr], shape)
         return self.call("broadcast_to", [expr], shape, [str(shape)])
 
     def reshape(self, expr: Expr, shape: Shape, new: Shape) -> Expr:

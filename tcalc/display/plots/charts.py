@@ -34,11 +34,9 @@ def require_plottable(shapes: Sequence[Shape]) -> None:
             raise ShapeError(f"a tuple is plotted as lines, and one item has the shape {shape}", hint="give vectors")
         if math.prod(shape) != math.prod(shapes[0]):
             raise ShapeError(f"lines are plotted against the first of a tuple, {shapes[0]}, and one is {shape}")
-        if not extents:
-            hint = "for a function, try x = linspace(-3, 3); (x, sin(x))"
-            raise ShapeError(f"a plot needs a vector, a matrix or an image, and the shape is {shape}", hint=hint)
-        if len(extents) > 2 and not (len(extents) == 3 and extents[2] in (3, 4)):
+        if not extents or (len(extents) > 2 and extents[2:] not in ((3,), (4,))):
             hint = "take a slice, as in x[0]; an image is height by width by 3 or 4"
+            hint = hint if extents else "for a function, try x = linspace(-3, 3); (x, sin(x))"
             raise ShapeError(f"a plot needs a vector, a matrix or an image, and the shape is {shape}", hint=hint)
     if not 0 < len(shapes) <= _MOST_SERIES + 1:
         raise ShapeError(f"a plot has from 1 to {_MOST_SERIES} lines", hint="stack more into a matrix, for a heat map")
@@ -66,7 +64,7 @@ def figure_of(title: str, values: Sequence[Named], threads: int = 1, style: Styl
     if summaries[0].min is None:
         return figure
     if len(stores[0].shape) == 2:
-        chart = _heat_map(stores[0], threads)
+        chart = _raster(stores[0], threads)
     else:
         chart, remarks = _image(stores[0], summaries[0], threads)
         figure = figure._replace(remarks=[*figure.remarks, *remarks])
@@ -135,7 +133,7 @@ def error_map(title: str, subtitle: str, errors: Store, threads: int = 1) -> Fig
     _require_elements(errors.shape)
     errors, summaries = _squeezed(errors), [summarize(errors, threads, bins=0)]
     is_vector = len(errors.shape) == 1
-    chart = _lines([(title, errors)], summaries, threads) if is_vector else _heat_map(errors, threads, peaks=True)
+    chart = _lines([(title, errors)], summaries, threads) if is_vector else _raster(errors, threads, peaks=True)
     return _frame(title, [title], summaries)._replace(subtitle=subtitle, chart=chart)
 
 
@@ -162,8 +160,7 @@ def _frame(title: str, names: Sequence[str], summaries: Sequence[Summary]) -> Fi
     alarms = [
         f"{count:,} {kind}{f' in {name}' if len(names) > 1 else ''} {'at' if count == 1 else 'from'} {list(first)}"
         for name, summary in zip(names, summaries, strict=True)
-        for kind, count, first in (("NaN", summary.nan, summary.first_nan), ("inf", summary.inf, summary.first_inf))
-        if first is not None
+        for kind, count, first in summary.not_finite
     ]
     remarks = ["magnitudes of complex values"] * any(summary.dtype.kind == "c" for summary in summaries)
     return Figure(title, f"{summaries[-1].dtype} {summaries[-1].shape}", None, remarks, alarms)
@@ -195,12 +192,8 @@ def _lines(values: Sequence[Named], summaries: Sequence[Summary], threads: int, 
     across, up = _range(summaries[:1]) if has_x else (0, length - 1), _range(summaries[has_x:])
     if across is None or up is None:
         return None
-    label = values[0][0] if has_x else ""
-    x = (
-        axis_of_decades(across[0], across[1], label)
-        if "x" in log
-        else axis_over(across[0], across[1], label, whole=not has_x)
-    )
+    (left, right), label = across, values[0][0] if has_x else ""
+    x = axis_of_decades(left, right, label) if "x" in log else axis_over(left, right, label, whole=not has_x)
     y = axis_of_decades(*up, "") if "y" in log else axis_over(*up, snapped=True)
     if has_x:
         spans = envelope(values[0][1], count, threads)
@@ -229,13 +222,10 @@ def _strokes(places: Array, bins: Envelope, y: Axis) -> tuple[Array, Array]:
     return places.repeat(2), y.shares(np.stack([bins.lows, bins.highs], axis=1).reshape(-1))
 
 
-def _pixel_counts(store: Store) -> tuple[int, int]:
-    return min(store.shape[0], _MOST_PIXELS), min(store.shape[1], _MOST_PIXELS)
-
-
-def _heat_map(store: Store, threads: int, *, peaks: bool = False) -> Raster:
-    blocks = pooled(store, _pixel_counts(store), threads, peaks=peaks)
-    return Raster(blocks, (store.shape[0], store.shape[1]), peaks)
+def _raster(store: Store, threads: int, *, peaks: bool = False) -> Raster:
+    height, width = store.shape[:2]
+    pixels = pooled(store, (min(height, _MOST_PIXELS), min(width, _MOST_PIXELS)), threads, peaks=peaks)
+    return Raster(pixels, (height, width), peaks)
 
 
 def _image(store: Store, summary: Summary, threads: int) -> tuple[Raster, list[str]]:
@@ -243,8 +233,9 @@ def _image(store: Store, summary: Summary, threads: int) -> tuple[Raster, list[s
     whites = [1.0] if store.dtype.is_inexact else [1.0, 255.0, 65535.0][store.dtype.name == "uint8" :]
     white = next((white for white in whites if low >= 0 and high <= white), None)
     scale = axis_over(0, white) if white else axis_over(low, high)
-    pixels = scale.shares(pooled(store, _pixel_counts(store), threads))
+    raster = _raster(store, threads)
+    pixels = scale.shares(raster.pixels)
     if pixels.shape[2] == 4:
         pixels = 1 - (1 - pixels[..., :3]) * pixels[..., 3:]  # over white
     remarks = [] if white else [f"black is {low:.4g} and white is {high:.4g}"]
-    return Raster(pixels.clip(0, 1), (store.shape[0], store.shape[1])), remarks
+    return raster._replace(pixels=pixels.clip(0, 1)), remarks

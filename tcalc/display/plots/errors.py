@@ -28,9 +28,8 @@ def figure_of_diff(session: Session, found: Diff) -> Figure | None:
     measured = [result for result in found.comparisons if result.distance]
     if len(measured) > 1:
         figure = _along(measured, found.jump if found.first and found.is_sudden else None)
-        return figure._replace(
-            remarks=[*figure.remarks, *["in the order of their names"] * (not found.in_execution_order)]
-        )
+        order = [] if found.in_execution_order else ["in the order of their names"]
+        return figure._replace(remarks=[*figure.remarks, *order])
     return _map(session, measured[0], measured[0].status, "|got - ref|") if measured else None
 
 
@@ -51,9 +50,7 @@ def figure_of_check(session: Session, findings: Sequence[Finding]) -> Figure | N
 
 def _along(results: Sequence[Comparison], flagged: Comparison | None, remark: str = "the error jumps at") -> Figure:
     errors = {result.name: result.rel_l2 or 0.0 for result in results}
-    return errors_along(
-        "the relative error of each tensor", "rel_l2", errors, flagged.name if flagged else None, remark
-    )
+    return errors_along("the relative error of each tensor", "rel_l2", errors, flagged and flagged.name, remark)
 
 
 def _map(session: Session, result: Comparison, status: str, meaning: str, unit: Operand = 1) -> Figure | None:

@@ -11,13 +11,18 @@ from typing import Any
 from tcalc.diagnose.check.findings import VERDICTS, Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.check.trials import Doubt
-from tcalc.display.page import Page, Words, index_text
+from tcalc.display.page import Page, Words
 from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.errors import Span, shorten
 
 CHECK_COLUMNS = (*COLUMNS, "verdict", "compute", "rel_l2", "expected_rel_l2", "error_ratio", "reason")
 _STYLES = {"rounding": "good", "inconclusive": "warning", "wrong": "bad"}
 _UNTESTED_SHOWN = 3
+_TO_TRY = {
+    "borderline": "other or larger inputs: another algorithm may round this much, and so may a small fault",
+    "vacuous": "other inputs: --why finds where the NaN began",
+    "overflow": "smaller inputs, or a formula that cannot overflow",
+}
 
 
 def check_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
@@ -53,7 +58,7 @@ def write_findings(page: Page, verdicts: Verdicts, *, as_flags: bool) -> None:
     """`as_flags` says whether the reader types options, or keywords in Python."""
     findings, needs, granted = verdicts
     noted: set[Span] = set()
-    advised: Facts = []
+    advised: set[str] = set()
     is_mapped = False
     for position, finding in enumerate(findings):
         if position:
@@ -66,10 +71,12 @@ def write_findings(page: Page, verdicts: Verdicts, *, as_flags: bool) -> None:
         is_mapped |= verdict == "wrong" and bool(result.mismatches)
         branches = [span for span in finding.untested if span not in noted]
         noted.update(branches)
-        advice = [each for each in _advice(finding) if each not in advised]
-        advised += advice
+        to_try = _to_try(finding)
+        advice: Facts = [("try", to_try)] if to_try and to_try not in advised else []
+        advised.add(to_try)
         advice += [("untested", text) for text in _tiny_rows(finding)]
-        write_facts(page, result, list(_facts(page, finding)), [*advice, *_untested(branches)])
+        advice += [("untested", _untested(branches))] if branches else []
+        write_facts(page, result, list(_facts(page, finding)), advice)
     if granted:
         page.line()
         shortcut = (_spelled(granted, as_flags=as_flags), "hint")
@@ -80,11 +87,10 @@ def write_findings(page: Page, verdicts: Verdicts, *, as_flags: bool) -> None:
 
 
 def _spelled(needs: Allowance, *, as_flags: bool) -> str:
+    keywords = needs.keywords.items()
     if as_flags:
-        return " ".join(
-            f"--{name} {value if isinstance(value, str) else ','.join(value)}" for name, value in needs.keywords.items()
-        )
-    return ", ".join(f"{name}={json.dumps(value)}" for name, value in needs.keywords.items())
+        return " ".join(f"--{name} {value if isinstance(value, str) else ','.join(value)}" for name, value in keywords)
+    return ", ".join(f"{name}={json.dumps(value)}" for name, value in keywords)
 
 
 def _tiny_rows(finding: Finding) -> list[str]:
@@ -154,9 +160,9 @@ def _doubt(finding: Finding, doubt: Doubt) -> str:
 
 
 def _facts(page: Page, finding: Finding) -> Iterator[tuple[str, Words]]:
-    result, score = finding.comparison, finding.score
+    result, score, stored = finding.comparison, finding.score, finding.stored
     assert result.got and result.ref
-    yield "got", (f"{finding.stored if _is_narrower(finding) else result.got.dtype} {result.got.shape}", "dtype")
+    yield "got", (f"{stored if stored and stored.digits < 8 else result.got.dtype} {result.got.shape}", "dtype")
     if finding.breach:
         yield from [("changed", extent_of_mismatches(result))] if result.mismatches else ()
         return
@@ -175,44 +181,22 @@ def _facts(page: Page, finding: Finding) -> Iterator[tuple[str, Words]]:
         yield "too far off", extent_of_mismatches(result)
         got, ref = result.worst_values
         margin = f" +- {page.number(finding.deviation_at_worst, 1)}" if finding.deviation_at_worst > 1e-37 else ""
-        expected = page.number(ref.item(), _digits(finding)) if ref.dtype.kind == "f" else page.element(ref)
-        place = f" at {index_text(mismatches.worst)}" if result.ref.shape else ""
+        digits = min(math.ceil(stored.digits * math.log10(2)) + 1, 17) if stored else 17
+        expected = page.number(ref.item(), digits) if ref.dtype.kind == "f" else page.element(ref)
+        place = f" at {list(mismatches.worst)}" if result.ref.shape else ""
         yield "worst", f"got {page.element(got)}, expected {expected}{margin}{place}"
 
 
-def _is_narrower(finding: Finding) -> bool:
-    return bool(finding.stored and finding.stored.digits < 8)
+def _to_try(finding: Finding) -> str:
+    if finding.doubt:
+        wider = "a float32 build of the kernel, " if finding.compute and finding.compute.digits < 24 else ""
+        return _TO_TRY.get(finding.doubt.kind, f"{wider}inputs of another scale, or checking an earlier step")
+    if finding.verdict == "wrong" and finding.score and not finding.comparison.hints and not finding.breach:
+        return "checking the kernel's intermediates, or a reference with the mistake that you suspect"
+    return ""
 
 
-def _digits(finding: Finding) -> int:
-    return min(math.ceil(finding.stored.digits * math.log10(2)) + 1, 17) if finding.stored else 17
-
-
-def _advice(finding: Finding) -> Facts:
-    doubt, result = finding.doubt, finding.comparison
-    if not doubt:
-        needs_one = finding.verdict == "wrong" and finding.score and not result.hints and not finding.breach
-        advice = "checking the kernel's intermediates, or a reference with the mistake that you suspect"
-        return [("try", advice)] if needs_one else []
-    if doubt.kind == "borderline":
-        return [("try", "other or larger inputs: another algorithm may round this much, and so may a small fault")]
-    if doubt.kind == "vacuous":
-        return [("try", "other inputs: --why finds where the NaN began")]
-    if doubt.kind == "overflow":
-        return [("try", "smaller inputs, or a formula that cannot overflow")]
-    is_half = finding.compute and finding.compute.digits < 24
-    return [
-        (
-            "try",
-            ("a float32 build of the kernel, " if is_half else "")
-            + "inputs of another scale, or checking an earlier step",
-        )
-    ]
-
-
-def _untested(spans: Sequence[Span]) -> Facts:
+def _untested(spans: Sequence[Span]) -> str:
     sources = list(dict.fromkeys(map(_source, spans)))
     more = f" and {len(sources) - _UNTESTED_SHOWN:,} more" if len(sources) > _UNTESTED_SHOWN else ""
-    return [("untested", f"these inputs leave out a branch of {', '.join(sources[:_UNTESTED_SHOWN])}{more}")] * bool(
-        spans
-    )
+    return f"these inputs leave out a branch of {', '.join(sources[:_UNTESTED_SHOWN])}{more}"

@@ -21,20 +21,16 @@ def comparison_record(result: Comparison) -> dict[str, Any]:
         # A script that reads only the error must not take a stray NaN for agreement.
         errors = (math.inf,) * 3 if distance.not_finite else (distance.max_abs, distance.max_rel, distance.max_ulp)
         record |= dict(zip(("max_abs", "max_rel", "max_ulp"), errors, strict=True))
-        record |= {"mismatched": mismatched(result), "worst_index": result.worst_index, "both_nan": distance.both_nan}
+        record |= {"mismatched": result.mismatched, "worst_index": result.worst_index, "both_nan": distance.both_nan}
     cosine = distance.cosine if distance and not distance.not_finite else None
     return record | {"rel_l2": result.rel_l2, "cosine": cosine, "hints": [hint._asdict() for hint in result.hints]}
-
-
-def mismatched(result: Comparison) -> int:
-    return result.mismatches.total if result.mismatches else 0
 
 
 def extent_of_mismatches(result: Comparison) -> str:
     """How many there are, and where."""
     mismatches = result.mismatches
     assert result.ref
-    shape, size, count = result.ref.shape, math.prod(result.ref.shape), mismatched(result)
+    shape, size, count = result.ref.shape, math.prod(result.ref.shape), result.mismatched
     tally = f"{count:,} of {size:,}" + (f" ({_percent(count, size)})" if count else "")
     if mismatches and mismatches.got_is_zero:
         return tally + ", and got is all zeros"
@@ -70,6 +66,5 @@ def _write_map(page: Page, chart: Map, length: int) -> None:
     for label, shares in zip(labels, grid.tolist(), strict=True):
         cells = [(levels[int(share * (len(levels) - 1))], "bad") if share else (clean, "faint") for share in shares]
         page.line((f"  {label:>{margin}}  ", "faint"), *cells)
-    page.line(
-        (f"  {'':{margin}}  {clean} no mismatches  {levels[0]} few  {levels[1:3]} many  {levels[-1]} all", "faint")
-    )
+    legend = f"{clean} no mismatches  {levels[0]} few  {levels[1:3]} many  {levels[-1]} all"
+    page.line((f"  {'':{margin}}  {legend}", "faint"))

@@ -12,15 +12,8 @@ from typing import Any
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.distance import Distance
 from tcalc.diagnose.diff.model import JUMP, Diff
-from tcalc.display.page import Page, Words, index_text
-from tcalc.display.reports.comparison import (
-    COLUMNS,
-    Facts,
-    comparison_record,
-    extent_of_mismatches,
-    mismatched,
-    write_facts,
-)
+from tcalc.display.page import Page, Words
+from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.display.table import write_labelled, write_table
 from tcalc.graph.broadcasting import squeezed
 from tcalc.io.natural_sort import natural_key
@@ -39,12 +32,8 @@ def diff_records(found: Diff) -> list[dict[str, Any]]:
 
 def _record(result: Comparison) -> dict[str, Any]:
     rtol, atol = result.tolerance or (None, None)
-    return comparison_record(result) | {
-        "rtol": rtol,
-        "atol": atol,
-        "ref_name": result.ref_name,
-        "got_name": result.got_name,
-    }
+    names = {"ref_name": result.ref_name, "got_name": result.got_name}
+    return comparison_record(result) | {"rtol": rtol, "atol": atol} | names
 
 
 def diff_totals(found: Diff) -> dict[str, Any]:
@@ -141,12 +130,8 @@ def _rows(page: Page, found: Diff) -> Iterator[list[Words]]:
             continue
         errors, failed = [r.rel_l2 for r in run if r.rel_l2 is not None], sum(r.status != "ok" for r in run)
         status = "missing" if all(r.status == "missing" for r in run) else f"{failed:,} differ" if failed else "ok"
-        cells = [f"... {len(run):,} more", status]
-        cells += [
-            ("<= " if any(errors) else "") + page.number(max(errors), 2) if errors else "",
-            *[""] * (len(_TITLES) - 3),
-        ]
-        yield [(cell, "faint") for cell in cells]
+        largest = ("<= " if any(errors) else "") + page.number(max(errors), 2) if errors else ""
+        yield [(cell, "faint") for cell in (f"... {len(run):,} more", status, largest, *[""] * (len(_TITLES) - 3))]
 
 
 def _worth_a_row(found: Diff) -> set[int]:
@@ -163,31 +148,25 @@ def _worth_a_row(found: Diff) -> set[int]:
 
 
 def _row(page: Page, result: Comparison, found: Diff) -> list[Words]:
-    marks = {
-        "first to diverge": found.first,
-        "the error jumps": found.jump if found.first and found.is_sudden else None,
-    }
-    remarks = [f"<- {', '.join(own)}"] if (own := [mark for mark, at in marks.items() if at is result]) else []
+    marks = ["first to diverge"] if result is found.first else []
+    marks += ["the error jumps"] if result is found.jump and found.first and found.is_sudden else []
+    remarks = [f"<- {', '.join(marks)}"] if marks else []
     remarks += [f"got's {result.got_name}"] if result.got_name not in (None, result.name) else []
     figures: Sequence[Words] = [""] * 5
     if distance := result.distance:
         largest, _, steps = _largest_errors(page, distance)
-        figures = [page.number(result.rel_l2, 2), _cosine(distance), f"{mismatched(result):,}", largest, steps]
+        figures = [page.number(result.rel_l2, 2), _cosine(distance), f"{result.mismatched:,}", largest, steps]
         remarks += [f"NaN or inf on one side: {distance.not_finite:,}"] if distance.not_finite else []
         remarks += [f"NaN on both sides: {distance.both_nan:,}"] if distance.both_nan else []
+    elif result.got and result.ref:
+        remarks.append(f"got is {result.got.shape} and ref is {result.ref.shape}")
     else:
-        remarks.append(_obstacle(result))
+        remarks.append(f"only in {'got' if result.got else 'ref'}")
     return [(result.name, "name"), _status(result), *figures, ("; ".join(remarks), "warning")]
 
 
 def _cosine(distance: Distance) -> str:
     return "-" if distance.cosine is None or distance.not_finite else f"{distance.cosine:.6f}"
-
-
-def _obstacle(result: Comparison) -> str:
-    if result.got and result.ref:
-        return f"got is {result.got.shape} and ref is {result.ref.shape}"
-    return f"only in {'got' if result.got else 'ref'}"
 
 
 def _write_one(page: Page, result: Comparison) -> None:
@@ -217,7 +196,7 @@ def _error_facts(page: Page, result: Comparison, distance: Distance) -> Facts:
     facts += [("both NaN", f"{distance.both_nan:,}")] if distance.both_nan else []
     if result.mismatches and result.worst_values:
         (got, ref), worst = map(page.element, result.worst_values), result.mismatches.worst
-        facts.append(("worst", f"got {got}, ref {ref}" + (f" at {index_text(worst)}" if worst else "")))
+        facts.append(("worst", f"got {got}, ref {ref}" + (f" at {list(worst)}" if worst else "")))
     return facts
 
 

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tcalc.diagnose.explain import MOST_ROWS, Preview, Row
 from tcalc.display.page import Page, Words, text_of
-from tcalc.display.table import write_table
+from tcalc.display.table import branched, write_table
 from tcalc.display.tensors.plain import plain
 from tcalc.dtypes import Array, numeric
 from tcalc.ops.sparse.tensor import Sparse
 
 _DIGITS = 4
-_DEEPEST_INDENT = 24
 # A long chain would otherwise repeat nearly all of its source on every line.
 _LONGEST_SOURCE = 200
 _SHORTEST_SOURCE = 24
 
 
 def write_tree(page: Page, root: Row) -> None:
-    drawn = list(_drawn(root, pretty=page.pretty))
+    drawn = list(branched(page, root, lambda row: row.children))
     columns: dict[str, list[Words]] = {
         "dtype": [(_dtype(row), "dtype") for _, row in drawn],
         "shape": [(str(row.value.shape) if row.value else "", "shape") for _, row in drawn],
@@ -38,16 +35,6 @@ def write_tree(page: Page, root: Row) -> None:
     write_table(page, ["expression", *shown], list(zip(sources, *shown.values(), strict=True)), leads=leads)
     if any(row.has_more for _, row in drawn):
         page.line((f"Only the top {MOST_ROWS} nodes are drawn. Explain a part to see more.", "faint"))
-
-
-def _drawn(root: Row, *, pretty: bool) -> Iterator[tuple[str, Row]]:
-    fork, corner, stem = ("├─ ", "└─ ", "│  ") if pretty else ("|- ", "`- ", "|  ")
-    pending: list[tuple[Row, str, list[str]]] = [(root, "", [])]
-    while pending:
-        row, twig, stems = pending.pop()
-        yield "".join(stems[-_DEEPEST_INDENT:]) + twig, row
-        below = [*stems, stem if twig == fork else "   "] if twig else []
-        pending += [(child, corner if child is row.children[-1] else fork, below) for child in reversed(row.children)]
 
 
 def _source(row: Row, most: int) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tcalc.display.page import Page, Words
-from tcalc.display.table import write_table
+from tcalc.display.table import branched, write_table
 from tcalc.dtypes import Shape, dtype_of
 from tcalc.errors import TcalcError, byte_size, plural
 from tcalc.io import Container
@@ -31,18 +31,20 @@ class Leaf(NamedTuple):
     is_packed: bool = False
 
 
-class _Branch(NamedTuple):
-    """Branches are equal if they differ in nothing but their values."""
-
-    children: tuple[_Child, ...]
-
-
 class _Child(NamedTuple):
     """The name of a branch ends in its separator. With a `repeats` above 1 it stands for several that are alike."""
 
     name: str
     repeats: int
     node: _Branch | Leaf
+
+    @property
+    def children(self) -> _Branch:
+        return () if isinstance(self.node, Leaf) else self.node
+
+
+_Branch = tuple[_Child, ...]
+"""Branches are equal if they differ in nothing but their values."""
 
 
 def leaf_of(tensor: Store | SparseArray | Result) -> Leaf:
@@ -70,13 +72,13 @@ def write_container(page: Page, name: str, container: Container) -> None:
 def write_tree(page: Page, title: str, leaves: Mapping[str, Leaf], remark: str = "", *, is_table: bool = False) -> None:
     """The columns of a table stay in their order, each by itself."""
     keys = {tuple(_SEPARATOR.split(key, _DEEPEST)): leaves[key] for key in sorted(leaves, key=natural_key)}
-    root = _Branch(tuple(_Child(key, 1, leaf) for key, leaf in leaves.items())) if is_table else _grown(keys)
+    root = tuple(_Child(key, 1, leaf) for key, leaf in leaves.items()) if is_table else _grown(keys)
     values, nbytes = _values_in(root), sum(leaf.nbytes for leaf in leaves.values())
     totals = f"{len(leaves):,} {plural('column' if is_table else 'tensor', len(leaves))}{remark}"
     size = byte_size(nbytes) + (" once unpacked" if any(leaf.is_packed for leaf in leaves.values()) else "")
     page.line((title, "name"), "  " if title else "", (f"{totals}, {values:,} values, {size}", "faint"))
     if leaves:
-        rows = list(_rows(root, ("├─ ", "└─ ", "│  ") if page.pretty else ("|- ", "`- ", "|  ")))
+        rows = [_row(*each) for top in root for each in branched(page, top, lambda child: child.children)]
         write_table(page, ("  key", "dtype", "shape", "values"), rows, right=("values",), droppable=(3,))
 
 
@@ -85,7 +87,7 @@ def _grown(keys: Mapping[tuple[str, ...], Leaf]) -> _Branch:
     for (first, *rest), leaf in keys.items():
         groups.setdefault((first, bool(rest)), {})[tuple(rest)] = leaf
     nodes = [(name, _grown(group) if has_more else group[()]) for (name, has_more), group in groups.items()]
-    return _Branch(tuple(joined for child in _folded(nodes) for joined in _joined(child)))
+    return tuple(joined for child in _folded(nodes) for joined in _joined(child))
 
 
 def _folded(nodes: list[tuple[str, _Branch | Leaf]]) -> Iterator[_Child]:
@@ -100,7 +102,7 @@ def _folded(nodes: list[tuple[str, _Branch | Leaf]]) -> Iterator[_Child]:
 
 def _joined(child: _Child) -> list[_Child]:
     """A branch with little under it puts its name before those below, which saves a line."""
-    below = child.node.children if isinstance(child.node, _Branch) else ()
+    below = child.children
     if len(below) == 1 or (len(below) == 2 and all(isinstance(each.node, Leaf) for each in below)):
         return [_Child(child.name + name, child.repeats * repeats, node) for name, repeats, node in below]
     return [child]
@@ -115,19 +117,14 @@ def _ranges(numbers: list[str]) -> str:
 def _values_in(node: _Branch | Leaf) -> int:
     if isinstance(node, Leaf):
         return 0 if node.shape is None else math.prod(node.shape)
-    return sum(child.repeats * _values_in(child.node) for child in node.children)
+    return sum(child.repeats * _values_in(child.node) for child in node)
 
 
-def _rows(branch: _Branch, twigs: tuple[str, str, str], stems: str | None = None) -> Iterator[list[Words]]:
-    """The children of the root have no `stems`, and no twigs."""
-    for at, (name, repeats, node) in enumerate(branch.children, 1):
-        is_last = at == len(branch.children)
-        lead = "  " if stems is None else f"  {stems}{twigs[is_last]}"
-        values = (f"{repeats:,} x " if repeats > 1 else "") + f"{_values_in(node):,}"
-        if isinstance(node, _Branch):
-            yield [(lead + name[:-1], "name"), "", "", values]
-            yield from _rows(node, twigs, "" if stems is None else stems + ("   " if is_last else twigs[2]))
-        elif node.shape is None:
-            yield [lead + name, (node.dtype, "bad"), "", ""]
-        else:
-            yield [lead + name, (node.dtype, "dtype"), (str(node.shape), "shape"), values]
+def _row(branches: str, child: _Child) -> list[Words]:
+    name, node = f"  {branches}{child.name}", child.node
+    values = (f"{child.repeats:,} x " if child.repeats > 1 else "") + f"{_values_in(node):,}"
+    if not isinstance(node, Leaf):
+        return [(name[:-1], "name"), "", "", values]
+    if node.shape is None:
+        return [name, (node.dtype, "bad"), "", ""]
+    return [name, (node.dtype, "dtype"), (str(node.shape), "shape"), values]

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tcalc.diagnose.why.blame import Blame, Culprit, blame
-from tcalc.display.page import index_text
 from tcalc.display.tensors.plain import source_texts
 from tcalc.dtypes import Array, numeric
 from tcalc.errors import TcalcError, printable, quote, shorten
@@ -48,7 +47,7 @@ def _lines(found: Blame) -> Iterator[str]:
 
 def _describe(culprit: Culprit, opening: str, ending: str) -> Iterator[str]:
     what = "a NaN" if np.isnan(numeric(culprit.value)) else _text(culprit.value)
-    place = f" at {index_text(culprit.at)}{' of the sparse tensor' * culprit.is_sparse}" if culprit.at else ""
+    place = f" at {list(culprit.at)}{' of the sparse tensor' * culprit.is_sparse}" if culprit.at else ""
     origin = culprit.origin
     if culprit.held_by:
         yield f"the input {printable(culprit.held_by)} held {what}{place}{ending}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tcalc.diagnose.scan import reading
 from tcalc.display.tensors.digits import column
 from tcalc.display.tensors.plain import source_texts
 from tcalc.display.tensors.pretty import is_image
@@ -112,11 +113,8 @@ class Grid:
     def _read(self, rows: range, columns: range) -> Array:
         taken = {self.down: rows, self.across: columns}
         box = tuple(taken.get(axis, range(index, index + 1)) for axis, index in enumerate(self.cursor))
-        try:
+        with reading(self._store):
             block = self._store.read(self._store.layout.sliced(box))
-            self._store.verify()
-        finally:
-            self._store.release()
         if self.across is not None and self.across < self.down:
             return block.reshape(len(columns), len(rows)).T
         return block.reshape(len(rows), len(columns))

@@ -11,8 +11,8 @@ import numpy as np
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
+from tcalc.diagnose.scan import reading
 from tcalc.diagnose.summary import Summary, summarize
-from tcalc.display.console import type_text
 from tcalc.display.tensors.digits import ALL_DIGITS, column, rounded_texts, style_of
 from tcalc.display.tensors.plain import complex_texts
 from tcalc.display.tensors.sparkline import sparkline
@@ -64,9 +64,7 @@ class Pretty:
             self._whole = len(source.values) <= 4 * _EDGE_ENTRIES
         else:
             self._whole = is_shown_whole(self._shape)
-            self._excerpts = _read_excerpts(source, whole=self._whole) if self._size else []
-        if digits is not None:
-            self._excerpts = [each._replace(values=_excerpt_of(digits, each)) for each in self._excerpts]
+            self._excerpts = _read_excerpts(source, digits, whole=self._whole) if self._size else []
         summarizes = not self._whole and (self._sparse is not None or self._size <= _MOST_TO_SUMMARIZE)
         self.summary = summarize(source, threads, _BINS) if summarizes else None
 
@@ -89,7 +87,7 @@ class Pretty:
     def _title(self) -> Iterator[Text]:
         if self._name:
             yield Text(printable(self._name), "name")
-        yield type_text(self._dtype, self._shape)
+        yield Text.assemble((str(self._dtype), "dtype"), " ", (str(self._shape), "shape"))
         if not self._shape and self._excerpts:
             number = self._scalar(self._excerpts[0].values)
             yield Text(number, "bad" if style_of(number) == "bad" else "heading")
@@ -177,7 +175,8 @@ def _edges(extent: int, edge: int) -> list[range]:
     return [range(extent)] if extent <= 2 * edge + 1 else [range(edge), range(extent - edge, extent)]
 
 
-def _read_excerpts(store: Store, *, whole: bool) -> list[_Excerpt]:
+def _read_excerpts(store: Store, digits: Array | None, *, whole: bool) -> list[_Excerpt]:
+    """`digits` has the exact integers, where the store has only the nearest floats."""
     shape = store.shape
     stack, height, length = _as_slices(shape)
     every = whole or is_image(shape) or math.prod(stack) <= _MOST_SLICES
@@ -188,20 +187,14 @@ def _read_excerpts(store: Store, *, whole: bool) -> list[_Excerpt]:
     def block(at: tuple[int, ...], down: range, across: range) -> Array:
         fixed = [range(index, index + 1) for index in at]
         box = (down, across, *fixed) if is_image(shape) else (*fixed, down, across)
-        return store.read(store.layout.sliced(box[len(box) - len(shape) :])).reshape(len(down), len(across))
+        box = box[len(box) - len(shape) :]
+        values = store.read(store.layout.sliced(box)) if digits is None else np.asarray(digits[np.ix_(*box)], object)
+        return values.reshape(len(down), len(across))
 
-    try:
+    with reading(store):
         blocks = [np.vstack([np.hstack([block(at, r, c) for c in columns]) for r in rows]) for at in places]
-        store.verify()
-    finally:
-        store.release()
     shown = list(itertools.chain(*rows)), list(itertools.chain(*columns))
     return [_Excerpt(at, *shown, values) for at, values in zip(places, blocks, strict=True)]
-
-
-def _excerpt_of(array: Array, places: _Excerpt) -> Array:
-    plane = array[:, :, places.at[0]] if is_image(array.shape) else array[places.at]
-    return np.atleast_2d(plane)[np.ix_(places.rows, places.columns)]
 
 
 def _joined(cells: Sequence[Text]) -> Text:
@@ -287,16 +280,6 @@ def statistic(value: float, precision: int | None = None) -> str:
     return str(value) if isinstance(value, int) else rounded_texts(np.array(value), precision or 4)[0].removesuffix(".")
 
 
-def alarms(summary: Summary) -> list[Text]:
-    """The count and the first place of NaN and of inf, where there are any."""
-    found = (("NaN", summary.nan, summary.first_nan), ("inf", summary.inf, summary.first_inf))
-    return [
-        Text.assemble((f" {count:,} {what} ", "alarm"), (f" {'first ' * (count > 1)}at {list(first or ())}", "bad"))
-        for what, count, first in found
-        if count
-    ]
-
-
 def summary_lines(summary: Summary, width: int, precision: int | None = None) -> list[Text]:
     def labelled(label: str, value: float) -> Text:
         return Text.assemble((f"{label} ", "faint"), statistic(value, precision))
@@ -312,5 +295,8 @@ def summary_lines(summary: Summary, width: int, precision: int | None = None) ->
         pieces = [chart + labelled("max", high), labelled("mean", mean), labelled("std", std)]
         pieces += [Text("of the magnitudes", "faint")] if summary.dtype.kind == "c" else []
     clean = [Text("no NaN or inf", "faint")] if summary.dtype.is_inexact else []
-    found = alarms(summary)
-    return packed(pieces, width) + packed(found, width) if found else packed(pieces + clean, width)
+    alarms = [
+        Text.assemble((f" {count:,} {what} ", "alarm"), (f" {'first ' * (count > 1)}at {list(first)}", "bad"))
+        for what, count, first in summary.not_finite
+    ]
+    return packed(pieces, width) + packed(alarms, width) if alarms else packed(pieces + clean, width)
