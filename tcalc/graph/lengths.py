@@ -117,7 +117,7 @@ class Length:
         return bool(self != 0)
 
     def __hash__(self) -> int:
-        """All collide, so that a set has to compare them."""
+        """The same for all lengths of a record, so a set or a dict has to use `==`, and that leaves a guard."""
         return id(self.owner)
 
     @property
