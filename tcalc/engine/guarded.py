@@ -34,9 +34,8 @@ class GuardedProgram(Program):
         if self._verdicts:
             super().__init__([*self._outputs, *self._verdicts], settings, notify)
         if any(verdict.params.get("error") is guards.NeedsCare for verdict in self._verdicts):
-            self._careful = cache(
-                partial(Program, lower(outputs, known or {}, on_cpu=settings.takes_shortcuts), settings, notify)
-            )
+            careful = lower(outputs, known or {}, on_cpu=settings.takes_shortcuts)
+            self._careful = cache(partial(Program, careful, settings, notify))
 
     def run(
         self, feeds: Mapping[Store, Store] | None = None, sinks: Sequence[Store | None] | None = None

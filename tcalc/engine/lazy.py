@@ -33,9 +33,8 @@ def parts_to_keep(root: Node, is_small: Callable[[int], bool], settings: Setting
     order = [node for node in ancestry([root], lambda node: not is_small(node.nbytes)) if node.args]
     large = [node for node in order if not is_small(node.nbytes)]
     # Work that does not compile by itself would change its math library as part of a larger program.
-    math_library_may_change = (
-        settings.jit == "auto" and not settings.compiles(work_of(large), root.size) and any(map(is_approximated, large))
-    )
+    may_compile_later = settings.jit == "auto" and not settings.compiles(work_of(large), root.size)
+    math_library_may_change = may_compile_later and any(map(is_approximated, large))
     if is_small(root.nbytes) or math_library_may_change or not all(map(_can_be_sliced, large)):
         return None
     return [node for node in order if is_small(node.nbytes)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.engine.plan.lower import lower
-from tcalc.engine.residence import SHORT_OF_MEMORY, current_device, device_memory
+from tcalc.engine.residence import SHORT_OF_MEMORY, device_memory, gpu_for
 from tcalc.engine.run.eager import Eager
 from tcalc.engine.settings import Settings
 from tcalc.errors import LimitError, Notify
@@ -76,11 +76,8 @@ class Program:
         return self.is_eager
 
     def _gains_by_fusing(self) -> bool:
-        fusable = [
-            node
-            for node in self._order
-            if isinstance(node.op, Elementwise | Reduction | Scan) or getattr(node.op, "has_routine", False)
-        ]
+        fused = Elementwise | Reduction | Scan
+        fusable = [node for node in self._order if isinstance(node.op, fused) or getattr(node.op, "has_routine", False)]
         return len(self._order) <= _SHORT_PROGRAM and work_of(fusable) >= _WORTH_FUSING
 
     def _is_small(self) -> bool:
@@ -180,7 +177,8 @@ class Program:
         if self._settings.is_on_cpu:
             stores |= {source: ArrayStore(s.load()) for source, s in stores.items() if _is_worth_holding(s)}
         places = ((store.layout, store.in_memory, store.device) for store in stores.values())
-        kinds = (current_device(self._settings), *places, *(sink and (sink.device,) for sink in sinks))
+        # Kernels and constants belong to one GPU, and the caller may choose another between runs.
+        kinds = (gpu_for(self._settings), *places, *(sink and (sink.device,) for sink in sinks))
         if kinds not in self._runners:
             self._runners[kinds] = runner_class(self._settings)(self.plan(stores, sinks), self._settings, self._notify)
         runner = self._runners[kinds]
@@ -251,10 +249,8 @@ def _is_worth_holding(store: Store) -> bool:
 
 def work_of(lowered: Sequence[Node]) -> int:
     """In additions of one element."""
-    computed = [node for node in lowered if node.args and not isinstance(node.op, View)]
-    return sum(
-        max(node.size, node.args[0].size) * cost_of(node.op, node.args[0].dtype, node.dtype) for node in computed
-    )
+    computed = [(node, node.args[0]) for node in lowered if node.args and not isinstance(node.op, View)]
+    return sum(max(node.size, first.size) * cost_of(node.op, first.dtype, node.dtype) for node, first in computed)
 
 
 def is_approximated(node: Node) -> bool:
@@ -263,11 +259,9 @@ def is_approximated(node: Node) -> bool:
 
 def runner_class(settings: Settings) -> Callable[[Plan, Settings, Notify], Runner]:
     """Raises if the engine cannot work here."""
-    if settings.engine == "cupy":
-        from tcalc.engine.gpu.device import current_gpu
+    if gpu_for(settings):
         from tcalc.engine.gpu.runner import GpuRunner
 
-        current_gpu()
         return GpuRunner
     if settings.cluster:
         from tcalc.engine.cluster.runner import ClusterRunner

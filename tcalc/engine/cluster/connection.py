@@ -79,10 +79,8 @@ class Cluster:
         elif not self._is_address():
             raise TcalcError(f"{self._address} is neither an address nor a scheduler file", hint=_WHERE)
         if self._address.startswith(("tls://", "wss://")) and not self._dask.Security().tls_ca_file:
-            raise TcalcError(
-                f"{self._address} needs certificates",
-                hint="set ca-file, client.cert and client.key under distributed.comm.tls in Dask's configuration",
-            )
+            hint = "set ca-file, client.cert and client.key under distributed.comm.tls in Dask's configuration"
+            raise TcalcError(f"{self._address} needs certificates", hint=hint)
         mismatch = self._dask.versions.VersionMismatchWarning
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", mismatch)
@@ -216,9 +214,8 @@ class Cluster:
             hint = f"start some with `dask worker {self._address}`"
             raise TcalcError(f"the scheduler at {self._address} has no workers, and gave up", hint=hint) from None
         except ImportError as error:
-            raise TcalcError(
-                f"a worker failed: {error}", hint="install this version of tcalc on every worker"
-            ) from None
+            hint = "install this version of tcalc on every worker"
+            raise TcalcError(f"a worker failed: {error}", hint=hint) from None
         except Exception as error:
             if isinstance(error, CancelledError) or self._client.status != "running":
                 raise TcalcError(f"the connection to the scheduler at {self._address} was lost") from None

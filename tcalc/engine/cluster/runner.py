@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Generator, Sequence
 
-from tcalc.dtypes import Array
 from tcalc.engine.cluster.connection import TASKS_PER_THREAD, Cluster, cluster_at
 from tcalc.engine.cluster.lease import Lease, move_to_copy
 from tcalc.engine.cluster.shipping import for_workers
 from tcalc.engine.cluster.tasks import Blocks, Remote, StageTask, Tiles
 from tcalc.engine.kernels.compiler import find_compiler
-from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage
+from tcalc.engine.plan.stages import LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.cpu import CpuRunner
-from tcalc.engine.run.runner import BlockCollector, Runner
 from tcalc.engine.run.tiles import Collector, Done
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
@@ -25,78 +22,61 @@ _MOST_PARTS_IN_A_TASK = 64
 _MOST_BYTES_IN_A_TASK = 1 << 25
 
 
-class ClusterRunner(Runner):
+class ClusterRunner(CpuRunner):
     """Library calls on whole tensors, and stages that cannot be cut into tasks, stay on this machine."""
 
     def __init__(self, plan: Plan, settings: Settings, notify: Notify) -> None:
-        self.plan = plan
-        self.settings = settings
-        self._notify = notify
-        self._local = CpuRunner(plan, settings._replace(needs_compiler=bool(find_compiler())), notify)
-        self._spill_folder: str | None = None
+        super().__init__(plan, settings._replace(needs_compiler=bool(find_compiler())), notify)
         self._given: set[Buffer] = set()
-
-    def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
-        return self._local.run_call(stage, sources)
 
     @property
     def _cluster(self) -> Cluster:
         assert self.settings.cluster
-        return cluster_at(self.settings.cluster, self._notify)
+        return cluster_at(self.settings.cluster, self.notify)
 
     def prepare(self, stores: dict[Buffer, Store]) -> None:
+        super().prepare(stores)
+        self._given = set(stores)
         # Workers must see an output's folder anyway, and seldom see this machine's temporary one.
         outputs = [store for out in self.plan.results if out and isinstance(store := stores.get(out), FileStore)]
-        self._spill_folder = os.path.dirname(outputs[0].file.path) if outputs else None
-        self._given = set(stores)
-        self._local.prepare(stores)
-
-    def allocate(self, buffer: Buffer) -> Store:
-        return self._local.allocate(buffer, self._spill_folder)
+        self.memory.spill_folder = os.path.dirname(outputs[0].file.path) if outputs else None
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        region, grid = stage.region, self._local.grids[stage]
-        size = sum(grid.elements_of(out.layout) * (8 if out.fold else out.dtype.itemsize) for out in region.outputs)
-        if not (runs := self._runs(len(grid), size, grid.chain)):
-            self._local.run_region(stage, sources, targets, done)
-            return
-        collector, folds = Collector(region, grid, targets), [bool(output.fold) for output in region.outputs]
-        with contextlib.closing(self._partials(Tiles(region, grid), runs, sources, targets, folds)) as results:
-            for number, partials in results:
-                collector.add(number, partials)
-                done(len(grid))
+        grid, outputs = self.grids[stage], stage.region.outputs
+        size = sum(grid.elements_of(out.layout) * (8 if out.fold else out.dtype.itemsize) for out in outputs)
+        if runs := self._runs(stage, len(grid), size, grid.chain):
+            self._send(Tiles(grid), runs, sources, Collector(grid, targets), done)
+        else:
+            super().run_region(stage, sources, targets, done)
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         ports = stage.ports[len(stage.reads) :]
-        if not (runs := self._runs(stage.count, sum(port.inner.nbytes for port in ports))):
-            self._local.run_loop(stage, sources, targets, done)
-            return
-        blocks = Blocks(stage, self._given, dict(zip(stage.reads + stage.writes, sources + targets, strict=True)))
-        collector, folds = BlockCollector(stage, targets), [bool(port.fold) for port in ports]
-        with contextlib.closing(self._partials(blocks, runs, sources, targets, folds)) as results:
-            for number, partials in results:
-                collector.add(number, partials)
-                done(stage.count)
+        if runs := self._runs(stage, stage.count, sum(port.inner.nbytes for port in ports)):
+            blocks = Blocks(stage, self._given, dict(zip(stage.reads + stage.writes, sources + targets, strict=True)))
+            self._send(blocks, runs, sources, Collector(stage, targets), done)
+        else:
+            super().run_loop(stage, sources, targets, done)
 
-    def _runs(self, count: int, size: int, chain: int = 1) -> list[range]:
+    def _runs(self, stage: Stage, count: int, size: int, chain: int = 1) -> list[range]:
         """Tasks for `count` tiles or blocks that each give `size` bytes, or none if the stage stays here.
 
         A task holds all that it computes, and all of that may come back. It cannot end inside the chain of a scan.
         """
         most = min(_MOST_BYTES_IN_A_TASK, (self.settings.memory or 8 * _MOST_BYTES_IN_A_TASK) // 8)
-        if count == chain or chain * size > 4 * most:
+        is_in_a_loop = stage not in self.plan.frees
+        if is_in_a_loop or count == chain or chain * size > 4 * most:
             return []
         fair = count // (TASKS_PER_THREAD * self._cluster.threads)
         length = max(1, min(_MOST_PARTS_IN_A_TASK, fair, most // max(size, 1)) // chain) * chain
         return [range(start, min(start + length, count)) for start in range(0, count, length)]
 
-    def _partials(
-        self, work: Tiles | Blocks, runs: list[range], sources: list[Store], targets: list[Store], folds: Sequence[bool]
-    ) -> Generator[tuple[int, dict[int, Array]]]:
-        """Those of each tile or block. Once this is exhausted, the targets that are no `folds` are written."""
+    def _send(
+        self, work: Tiles | Blocks, runs: list[range], sources: list[Store], collector: Collector, done: Done
+    ) -> None:
+        """Has the workers compute the tiles or blocks, and writes what they hand back."""
         theirs: list[Store | None] = [
-            None if fold else store if isinstance(store, FileStore) else Remote(store.dtype, store.layout)
-            for store, fold in zip(targets, folds, strict=True)
+            None if output.fold else store if isinstance(store, FileStore) else Remote(store.dtype, store.layout)
+            for store, output in zip(collector.targets, collector.outputs, strict=True)
         ]
         files = list(dict.fromkeys(store.file for store in theirs if isinstance(store, FileStore)))
         with Lease(os.path.dirname(files[0].path)) if files else contextlib.nullcontext() as lease:
@@ -108,8 +88,10 @@ class ClusterRunner(Runner):
                             file.write_from(position, memoryview(data))
                     for at, writes in answer.writes.items():
                         for part, values in writes:
-                            targets[at].write(part, values)
-                    yield from answer.partials.items()
+                            collector.targets[at].write(part, values)
+                    for number, partials in answer.partials.items():
+                        collector.add(number, partials)
+                        done(collector.count)
             is_exposed = lease and lease.revoke()
         for file in files:
             file.flush()

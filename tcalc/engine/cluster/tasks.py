@@ -4,33 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from tcalc.dtypes import Array, DType
 from tcalc.engine.cluster.lease import Lease
 from tcalc.engine.cluster.pages import PageFragment, PageWriter
 from tcalc.engine.cluster.shipping import on_this_worker
-from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.stages import LoopStage, Plan
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.cpu import CpuRunner, make_kernel
 from tcalc.engine.run.grid import Grid
 from tcalc.engine.run.runner import run_block
 from tcalc.engine.run.threads import limited_blas
-from tcalc.engine.run.tiles import TileWorker
+from tcalc.engine.run.tiles import Compute, TileWorker
 from tcalc.engine.settings import Settings
 from tcalc.errors import FileError
 from tcalc.storage import Declared, FileStore, Layout, Store
-
-Partials = dict[int, dict[int, Array]]
-"""For each tile or block, what its stage's collector takes."""
 
 
 class TaskOutcome(NamedTuple):
     """What is left to the client."""
 
-    partials: Partials
+    partials: dict[int, dict[int, Array]]
+    """By tile or block."""
     edges: list[list[PageFragment]]
     """For each file, the pieces of pages that other tasks share."""
     writes: dict[int, list[tuple[Layout, Array]]]
@@ -49,14 +47,10 @@ class Remote(Store):
 
 
 class Tiles(NamedTuple):
-    region: Region
     grid: Grid
 
-    def compute(
-        self, numbers: range, sources: Sequence[Store], targets: Sequence[Store | None], settings: Settings
-    ) -> Partials:
-        worker = TileWorker(self.region, self.grid, make_kernel(self.region, self.grid, 1, settings), sources, targets)
-        return {number: worker.compute(number) for number in numbers}
+    def prepare(self, sources: list[Store], targets: list[Store | None], settings: Settings) -> Compute:
+        return TileWorker(self.grid, make_kernel(self.grid, 1, settings), sources, targets).compute
 
 
 class Blocks:
@@ -74,12 +68,10 @@ class Blocks:
             self._declared[bare[buffer]] = declared = Declared(buffer.shape, buffer.dtype)
             declared.in_memory = store.in_memory or buffer not in given
 
-    def compute(
-        self, numbers: range, sources: Sequence[Store], targets: Sequence[Store | None], settings: Settings
-    ) -> Partials:
+    def prepare(self, sources: list[Store], targets: list[Store | None], settings: Settings) -> Compute:
         runner = CpuRunner(Plan([self._loop], self._loop.writes), settings, lambda note: None)
         runner.prepare(self._declared)
-        return {number: run_block(runner, self._loop, number, [*sources, *targets]) for number in numbers}
+        return partial(run_block, runner, self._loop, [*sources, *targets])
 
 
 class StageTask(NamedTuple):
@@ -101,7 +93,8 @@ class StageTask(NamedTuple):
                     store.file = writers[store.file]
             # The bits of a product depend on the threads of BLAS, and must not depend on which worker took it.
             with limited_blas(1):
-                partials = self.work.compute(numbers, self.sources, targets, self.settings)
+                compute = self.work.prepare(self.sources, targets, self.settings)
+                partials = {number: compute(number) for number in numbers}
             with self.lease.held() if self.lease else contextlib.nullcontext():
                 edges = [writer.write_pages() for writer in writers.values()]
         except FileError as error:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tcalc.dtypes import BOOL, COMPLEX64, DType, dtype_of
 from tcalc.engine.gpu.cuda import fourier, sorting
-from tcalc.engine.gpu.cuda.fused import add_copy, add_scan, contiguous
+from tcalc.engine.gpu.cuda.fused import add_copy, add_scan, contiguous, copied
 from tcalc.engine.gpu.cuda.indexing import add_alarm, add_positions, add_scatter
 from tcalc.engine.gpu.device import DeviceArray
 from tcalc.engine.gpu.launches import COUNTING, Launches, SlotView
@@ -72,9 +72,7 @@ def _for_library(launches: Launches, view: SlotView, dtype: DType) -> SlotView:
     """CuPy needs memory behind a view, and 1 for True."""
     if view.dtype is dtype is not BOOL and view.slot != COUNTING:
         return view
-    distinct = view.in_layout(view.layout.unbroadcast())
-    add_copy(launches, distinct, copy := launches.temporary(distinct.shape, dtype))
-    return copy.broadcast(view.shape)
+    return copied(launches, view.in_layout(view.layout.unbroadcast()), dtype).broadcast(view.shape)
 
 
 def _guarded(launches: Launches, call: Invocation, operand: SlotView) -> None:
@@ -125,9 +123,8 @@ def _sort(launches: Launches, call: Invocation, *, gives_order: bool = False) ->
         # The order of bare numbers is bare too, and so no integer.
         (out,) = call.results
         order = out if out.dtype.is_integer else launches.temporary(out.shape, BOOL.accumulator)
-        _along_lines(
-            launches, call._replace(results=[order]), lambda x, to: sorting.sorted_lines(launches, x, None, to)
-        )
+        ordering = call._replace(results=[order])
+        _along_lines(launches, ordering, lambda x, to: sorting.sorted_lines(launches, x, None, to))
         if order is not out:
             add_copy(launches, order, out)
     else:

@@ -129,9 +129,8 @@ class Gpu:
         cuda, size, reach = self.cupy.cuda, dtype.itemsize, layout._replace(offset=0).reach()
         memory = cuda.UnownedMemory(address + reach.start * size, len(reach) * size, None, self.number)
         strides = tuple(stride * size for stride in layout.strides)
-        return self.cupy.ndarray(
-            layout.shape, device_storage(dtype), cuda.MemoryPointer(memory, -reach.start * size), strides
-        )
+        first = cuda.MemoryPointer(memory, -reach.start * size)
+        return self.cupy.ndarray(layout.shape, device_storage(dtype), first, strides)
 
     def pinned(self, size: int, dtype: DType) -> Array:
         """A flat host array that the GPU can copy to and from while the host does something else."""

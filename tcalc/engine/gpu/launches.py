@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ COUNTING, _ALARM, _ARENA, _FIRST_GIVEN = range(4)
 _ALIGNMENT = 256
 _MOST_WORDS = 500
 """A launch takes 4 kB of arguments. More go through the device's memory."""
+_MOST_LISTS = 256
 
 
 class SlotView(NamedTuple):
@@ -207,23 +208,18 @@ class LaunchList:
 class OnArrays:
     """Runs what `add(launches, views)` plans on CuPy's arrays, with a list for each way in which they lie."""
 
-    _MOST_LISTS = 256
-
     def __init__(self, gpu: Gpu, add: Callable[..., None]) -> None:
-        self._gpu = gpu
-        self._add = add
-        self._lists: dict[Any, LaunchList] = {}
+        @lru_cache(_MOST_LISTS)
+        def listed(views: tuple[SlotView, ...], misalignments: tuple[int, ...], *options: Any) -> LaunchList:
+            launches = Launches(gpu, misalignments)
+            add(launches, list(views), *options)
+            return launches.finish()
+
+        self._listed = listed
 
     def __call__(self, arrays: Sequence[DeviceArray], dtypes: Sequence[DType], *options: Any) -> None:
         """`options` go to `add` too."""
         addresses = [array.data.ptr for array in arrays]
         layouts = [Layout(a.shape, tuple(stride // a.itemsize for stride in a.strides)) for a in arrays]
-        misalignments = [address % WORD for address in addresses]
-        key = (*layouts, *misalignments, *dtypes, *options)
-        if (known := self._lists.get(key)) is None:
-            if len(self._lists) > self._MOST_LISTS:
-                self._lists.clear()
-            launches = Launches(self._gpu, misalignments)
-            self._add(launches, list(map(launches.given, range(len(arrays)), dtypes, layouts)), *options)
-            known = self._lists[key] = launches.finish()
-        known(addresses)
+        views = tuple(map(Launches.given, range(len(arrays)), dtypes, layouts))
+        self._listed(views, tuple(address % WORD for address in addresses), *options)(addresses)

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from functools import cache
+from functools import cache, partialmethod
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from tcalc.dtypes import FLOAT64, DType, dtype_of, from_numpy
-from tcalc.engine.gpu.cuda.fused import add_copy, add_scan
+from tcalc.dtypes import FLOAT64, DType, dtype_of
+from tcalc.engine.gpu.cuda.fused import add_combined, add_copy, add_scan
 from tcalc.engine.gpu.cuda.indexing import add_scatter
 from tcalc.engine.gpu.device import DeviceArray, Gpu
 from tcalc.engine.gpu.launches import OnArrays
-from tcalc.engine.kernels.accumulating import Accumulating
+from tcalc.engine.kernels.library import BaseLibrary
 from tcalc.engine.plan.region import Carry
 from tcalc.graph.kinds import Scan
-from tcalc.ops.pointwise.formulas import polynomial
 from tcalc.ops.reduce.cumulative import CUMPROD, CUMSUM
 
 _WHOLE_POWERS = 100
@@ -29,25 +28,23 @@ def device_library(gpu: Gpu) -> DeviceLibrary:
     return DeviceLibrary(gpu)
 
 
-class DeviceLibrary(Accumulating):
+class DeviceLibrary(BaseLibrary):
     """The names of `HostLibrary`, on the device."""
-
-    polynomial = staticmethod(polynomial)
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._cupy = gpu.cupy
         self._copy = OnArrays(gpu, lambda launches, views: add_copy(launches, *views))
         self._scan, self._scatter = OnArrays(gpu, add_scan), OnArrays(gpu, add_scatter)
+        self.combine = OnArrays(gpu, add_combined)
         self.linalg = _RaisingLinalg(gpu.cupy)
 
     def __getattr__(self, name: str) -> Any:
         return import_module("cupyx.scipy.special") if name == "special" else getattr(self._cupy, name)
 
-    def convert(self, array: DeviceArray, dtype: DType, source: DType | None = None) -> DeviceArray:
-        """As on the host, where CuPy's `astype` flushes subnormals. Only `source` can say that it holds bfloat16."""
-        source = source or from_numpy(array.dtype)
-        assert source
+    def convert(self, array: DeviceArray, dtype: DType) -> DeviceArray:
+        """As on the host, where CuPy's `astype` flushes subnormals. The array must not hold bfloat16."""
+        source = dtype_of(array)
         if source is dtype:
             return array
         self.convert_into(array, result := self.gpu.empty(array.shape, dtype), source, dtype)
@@ -57,17 +54,13 @@ class DeviceLibrary(Accumulating):
         """Also where the dtypes are the same: CuPy takes several times as long to compile a copy."""
         self._copy([array, out], [source, dtype])
 
-    def cumsum(self, x: DeviceArray, axis: int) -> DeviceArray:
-        return self._scanned(CUMSUM, x, axis)
-
-    def cumprod(self, x: DeviceArray, axis: int) -> DeviceArray:
-        return self._scanned(CUMPROD, x, axis)
-
     def _scanned(self, scan: Scan, x: DeviceArray, axis: int) -> DeviceArray:
         """CuPy's scans go as a tree, and with CUB the grouping of a sum depends on timing."""
         result = self.gpu.empty(x.shape, dtype := dtype_of(x).accumulator)
         self._scan([x, result], [dtype_of(x), dtype], scan, Carry(axis % x.ndim, False))
         return result
+
+    cumsum, cumprod = partialmethod(_scanned, CUMSUM), partialmethod(_scanned, CUMPROD)
 
     def sort(self, x: DeviceArray, axis: int) -> DeviceArray:
         return self._cupy.sort(self._with_one_nan(x), axis)

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from tcalc.dtypes import dtype_of
-from tcalc.engine.gpu.cuda.fused import add_fused
 from tcalc.engine.gpu.device import DeviceArray, Gpu
-from tcalc.engine.gpu.launches import Launches, OnArrays, SlotView
 from tcalc.engine.gpu.library import device_library
 from tcalc.engine.gpu.store import DeviceStore
-from tcalc.engine.plan.region import single_op
 from tcalc.engine.run.tiles import PartialResults
-from tcalc.graph.kinds import Reduction, Scan
-from tcalc.graph.node import OPS
+from tcalc.graph.kinds import Reduction
 from tcalc.storage import Layout, Store
 
 
@@ -34,7 +28,7 @@ class DevicePartialResults(PartialResults):
     def combined(self, fold: Reduction, first: DeviceArray, second: DeviceArray, spare: DeviceArray) -> DeviceArray:
         # Not into `spare`: kernels read through a cache that does not see their own stores.
         result = self._gpu.empty(first.shape, dtype := dtype_of(first))
-        _combiner(self._gpu)([first, second, result], [dtype] * 3, fold)
+        device_library(self._gpu).combine([first, second, result], [dtype] * 3, fold)
         self._settle()
         return result
 
@@ -42,14 +36,3 @@ class DevicePartialResults(PartialResults):
         total = device_library(self._gpu).convert(total, target.dtype)
         target.fill(part, DeviceStore(self._gpu, total, target.dtype))
         self._settle()
-
-
-@cache
-def _combiner(gpu: Gpu) -> OnArrays:
-    return OnArrays(gpu, add_combined)
-
-
-def add_combined(launches: Launches, views: Sequence[SlotView], fold: Reduction | Scan) -> None:
-    """One step of the fold: from the first two views to the third."""
-    dtype = views[-1].dtype
-    add_fused(launches, single_op(OPS[fold.ufunc], [dtype, dtype], dtype, {}), views)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from tcalc.engine.gpu.cuda.fused import is_fusable
 from tcalc.engine.gpu.device import Gpu
 from tcalc.engine.plan.memory import call_scratch, loop_memory, peak_memory, ports_in_memory
-from tcalc.engine.plan.region import Input, Output, Region
+from tcalc.engine.plan.region import Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.residence import SHORT_OF_MEMORY
@@ -118,9 +118,9 @@ class Placement:
             else:
                 grid = self.grids[stage] = self.grid(stage.region, in_place=in_place)
                 workers = 1 if in_place else min(WORKERS, len(grid))
-                self._device_scratch[stage] = _device_bytes(stage.region, grid, in_place) * workers
+                self._device_scratch[stage] = _device_bytes(grid, in_place) * workers
                 threads = min(workers, self._settings.thread_count)
-                self.host_scratch[stage] = 0 if in_place else _operand_bytes(stage.region, grid) * threads
+                self.host_scratch[stage] = 0 if in_place else _operand_bytes(grid) * threads
 
     def _lay_out_loop(self, loop: LoopStage, in_memory: Mapping[Buffer, bool]) -> None:
         outer = zip(loop.ports, loop.reads + loop.writes, strict=True)
@@ -151,9 +151,7 @@ class Placement:
             pinned = min(_PINNED_PER_WORKER, (self._settings.memory or 1 << 62) // (2 * WORKERS))
         room = self._room * (2 * WORKERS if in_place else 2)
         grid = Grid(region, elements, is_cached=False)
-        while elements > _SMALLEST_TILE and (
-            _operand_bytes(region, grid) > pinned or _device_bytes(region, grid, in_place) > room
-        ):
+        while elements > _SMALLEST_TILE and (_operand_bytes(grid) > pinned or _device_bytes(grid, in_place) > room):
             grid = Grid(region, elements := elements // 2, is_cached=False)
         return grid
 
@@ -166,20 +164,19 @@ def _tables(plan: Plan) -> set[Buffer]:
             found.update(stage.reads[at] for at in stage.region.tables)
         elif isinstance(stage, LoopStage):
             found.update(*map(_tables, stage.bodies))
-            found.update(
-                [buffer for port, buffer in zip(stage.ports, stage.reads, strict=False) if port.inner in found]
-            )
+            found |= {buffer for port, buffer in zip(stage.ports, stage.reads, strict=False) if port.inner in found}
     return found
 
 
-def _operand_bytes(region: Region, grid: Grid) -> int:
-    accesses: list[Input | Output] = [*region.inputs, *region.outputs]
+def _operand_bytes(grid: Grid) -> int:
+    accesses = grid.region.inputs + grid.region.outputs
     return sum(grid.elements_of(access.layout) * access.dtype.itemsize for access in accesses)
 
 
-def _device_bytes(region: Region, grid: Grid, in_place: bool) -> int:
+def _device_bytes(grid: Grid, in_place: bool) -> int:
     """What one worker allocates: copies of operands, temporaries, and a partial result for each level of a tree."""
-    size = 0 if in_place and not region.is_product else _operand_bytes(region, grid)
+    region = grid.region
+    size = 0 if in_place and not region.is_product else _operand_bytes(grid)
     if not region.is_product and not is_fusable(region):
         size += _LIBRARY_TEMPORARIES * math.prod(grid.tile)
     for output in region.outputs:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcalc.dtypes import BFLOAT16, DType
-from tcalc.engine.gpu.cuda.fused import add_copy, add_fused
+from tcalc.engine.gpu.cuda.fused import add_copy, add_fused, copied
 from tcalc.engine.gpu.launches import COUNTING, Launches, SlotView
 from tcalc.engine.plan.region import Instruction, Region, simplified
 from tcalc.graph.node import OPS
@@ -42,7 +42,7 @@ def add_product(launches: Launches, region: Region, views: Sequence[SlotView]) -
     total = out if is_direct else launches.temporary(out.shape, dtype.wide)
     a, b = (_for_blas(launches, factor, dtype) for factor in (a, b))
     if _is_scattered([a, b, total]):
-        a, b = (_copied(launches, x, dtype) if _is_scattered([x, total]) else x for x in (a, b))
+        a, b = (copied(launches, x, dtype) if _is_scattered([x, total]) else x for x in (a, b))
     stacks = _stacks([a, b, total])
     for place in itertools.product(*map(range, stacks[0].shape[:-1])):
         operands = []
@@ -59,9 +59,9 @@ def _add_fused_sum(launches: Launches, region: Region, views: Sequence[SlotView]
     first, second, product = region.instructions
     widened = [Instruction(CONVERT, (at,), product.dtype, {}) for at in range(2)]
     steps = (first, second, *widened, Instruction(OPS["multiply"], (2, 3), product.dtype, {}))
-    rank, right = len(views[0].shape), views[1].layout
+    right = views[1].layout
     if right.shape[-2] > 1 and abs(right.strides[-2]) <= abs(right.strides[-1]):
-        views = [view.in_layout(view.layout.transposed([*range(rank - 2), rank - 1, rank - 2])) for view in views]
+        views = [view.in_layout(_flipped(view.layout)) for view in views]
     add_fused(launches, region._replace(instructions=steps, outputs=(region.outputs[0]._replace(value=4),)), views)
 
 
@@ -83,13 +83,7 @@ def _for_blas(launches: Launches, view: SlotView, dtype: DType) -> SlotView:
     if is_dense and view.dtype is dtype and view.slot != COUNTING:
         return view
     distinct = layout._replace(shape=layout.unbroadcast().shape[:-2] + layout.shape[-2:])
-    copy = _copied(launches, view.in_layout(distinct), dtype)
-    return copy.broadcast(view.shape)
-
-
-def _copied(launches: Launches, view: SlotView, dtype: DType) -> SlotView:
-    add_copy(launches, view, copy := launches.temporary(view.shape, dtype))
-    return copy
+    return copied(launches, view.in_layout(distinct), dtype).broadcast(view.shape)
 
 
 def _stacks(views: Sequence[SlotView]) -> list[Layout]:

@@ -15,8 +15,8 @@ from tcalc.engine.plan.memory import HostMemory
 from tcalc.engine.plan.region import copy_region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage
 from tcalc.engine.plan.terms import Buffer
-from tcalc.engine.run.runner import BlockCollector, block_results, unreported
-from tcalc.engine.run.tiles import Done
+from tcalc.engine.run.runner import block_results, unreported
+from tcalc.engine.run.tiles import Collector, Done
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
 from tcalc.storage import ArrayStore, Store
@@ -92,14 +92,13 @@ class GpuRunner:
     @explained()
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         kernel = self._kernels.get(stage) or self._kernels.setdefault(stage, tile_kernel(self._gpu, stage.region))
-        grid = self._placement.grids[stage]
-        run_tiles(self._gpu, stage.region, grid, kernel, (sources, targets), self._workers, done)
+        run_tiles(self._gpu, self._placement.grids[stage], kernel, sources, targets, self._workers, done)
 
     @explained()
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        collector = BlockCollector(stage, targets, DevicePartialResults(self._gpu))
+        collector = Collector(stage, targets, DevicePartialResults(self._gpu))
         for block in range(stage.count):
-            partials = block_results(self, stage, block, sources + targets).items()
+            partials = block_results(self, stage, sources + targets, block).items()
             collector.add(block, {at: each.view(each.layout) for at, each in partials if isinstance(each, DeviceStore)})
             done(stage.count)
 
@@ -127,6 +126,6 @@ class GpuRunner:
             copy = DeviceStore(gpu, gpu.upload(store.read(region.inputs[0].layout)), dtype)
         else:
             copy = DeviceStore.empty(gpu, (size,), dtype)
-            run_tiles(gpu, region, grid, tile_kernel(gpu, region), ([store], [copy]), self._workers, unreported)
+            run_tiles(gpu, grid, tile_kernel(gpu, region), [store], [copy], self._workers, unreported)
         copy.layout = store.layout
         return copy

@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from tcalc.dtypes import Shape
 from tcalc.engine.gpu.calls import Invocation, add_call
-from tcalc.engine.gpu.cuda.fused import add_copy, add_fused, has_cuda_form, is_fusable
+from tcalc.engine.gpu.cuda.fused import add_combined, add_copy, add_fused, has_cuda_form, is_fusable
 from tcalc.engine.gpu.launches import Launches, SlotView
-from tcalc.engine.gpu.partials import add_combined
 from tcalc.engine.gpu.products import add_product
 from tcalc.engine.gpu.segments import Segment, segments_and_calls, with_casts
-from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.region import Input, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan
 from tcalc.engine.plan.terms import LOAD, Buffer
 from tcalc.engine.run.tiles import PartialResults
 from tcalc.graph.kinds import Reduction
-from tcalc.ops.pointwise.elementwise import Elementwise
 from tcalc.storage import Layout
 
 
@@ -83,13 +78,9 @@ def _add_segments(launches: Launches, region: Region, views: Sequence[SlotView])
     steps, shape, targets = region.instructions, views[0].shape, views[len(region.inputs) :]
     loaded = {at: views[step.params["input"]] for at, step in enumerate(steps) if step.op is LOAD}
     values = {at: view.in_layout(view.layout.unbroadcast()) for at, view in loaded.items()}
-    shapes: list[Shape] = []
-    for at, step in enumerate(steps):
-        if isinstance(step.op, Elementwise) or not step.args:
-            sources = [values[at].shape] if at in values else [shapes[arg] for arg in step.args]
-            shapes.append(np.broadcast_shapes((1,) * len(shape), *sources))
-        else:
-            shapes.append((*shape[:-1], 1) if isinstance(step.op, Reduction) else shape)
+    inputs = tuple(Input(view.dtype, view.layout) for view in views[: len(region.inputs)])
+    varying = region._replace(shape=shape, inputs=inputs).varying_axes()
+    shapes = [tuple(extent if axis in axes else 1 for axis, extent in enumerate(shape)) for axes in varying]
     direct = {
         out.value: at
         for at, out in enumerate(region.outputs)

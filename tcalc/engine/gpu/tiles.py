@@ -6,21 +6,18 @@ thread and a stream, so one reads a file while another's tile is being copied an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-
 import numpy as np
 
 from tcalc.dtypes import Array, DType, Shape, dtype_of
-from tcalc.engine.gpu.cuda.fused import add_copy, add_scan
+from tcalc.engine.gpu.cuda.fused import add_combined, add_copy, add_scan
 from tcalc.engine.gpu.device import DeviceArray, Gpu
 from tcalc.engine.gpu.launches import Launches, OnArrays, SlotView
-from tcalc.engine.gpu.partials import DevicePartialResults, add_combined
+from tcalc.engine.gpu.partials import DevicePartialResults
 from tcalc.engine.gpu.stages import add_region
 from tcalc.engine.gpu.store import DeviceStore, viewed
 from tcalc.engine.plan.region import Instruction, Output, Region
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.tiles import Collector, Done
+from tcalc.engine.run.tiles import Collector, Compute, Done
 from tcalc.ops.pointwise.elementwise import CONVERT
 from tcalc.storage import Layout, Store
 
@@ -51,16 +48,12 @@ def _add_resumed(
     widened = Instruction(CONVERT, scan.args, after.dtype, {})
     output = Output(after.dtype, terms.layout, len(steps))
     add_region(launches, Region((), region.inputs, (*steps, widened), (output,)), [*inputs, terms])
-    length = target.shape[region.carry.axis]
-    ends = [
-        after.layout._replace(strides=terms.layout.strides, offset=at * terms.layout.strides[region.carry.axis])
-        for at in (0, length - 1)
-    ]
+    length, strides = target.shape[region.carry.axis], terms.layout.strides
+    ends = [after.layout._replace(strides=strides, offset=at * strides[region.carry.axis]) for at in (0, length - 1)]
     first, last = reversed(ends) if region.carry.backward else ends
     if before:
-        add_combined(
-            launches, [before, terms.part(first), joined := launches.temporary(after.shape, after.dtype)], scan.op
-        )
+        joined = launches.temporary(after.shape, after.dtype)
+        add_combined(launches, [before, terms.part(first), joined], scan.op)
         add_copy(launches, joined, terms.part(first))
     add_scan(launches, [terms, totals], scan.op, region.carry)
     add_copy(launches, totals, target)
@@ -68,24 +61,20 @@ def _add_resumed(
 
 
 def run_tiles(
-    gpu: Gpu,
-    region: Region,
-    grid: Grid,
-    kernel: OnArrays,
-    stores: tuple[Sequence[Store], Sequence[Store]],
-    workers: int,
-    done: Done,
+    gpu: Gpu, grid: Grid, kernel: OnArrays, sources: list[Store], targets: list[Store], workers: int, done: Done
 ) -> None:
-    """From the sources in `stores` to the targets. Afterwards the current stream may use them."""
-    sources, targets = stores
+    """Afterwards the current stream may use the targets."""
     overlaps = min(workers, len(grid)) > 1 and not all(isinstance(s, DeviceStore) for s in (*sources, *targets))
-    collector = Collector(region, grid, targets, DevicePartialResults(gpu, between_streams=overlaps))
-    make_worker = partial(_Worker, gpu, region, grid, kernel, sources, targets)
+    collector = Collector(grid, targets, DevicePartialResults(gpu, between_streams=overlaps))
+
+    def for_thread() -> Compute:
+        return _Worker(gpu, grid, kernel, sources, targets).compute
+
     if overlaps:
         gpu.wait()
-        collector.run(make_worker, workers, done, lambda task: gpu.side_stream()(task))
+        collector.run(for_thread, workers, done, lambda task: gpu.side_stream()(task))
     else:
-        collector.run(make_worker, 1, done)
+        collector.run(for_thread, 1, done)
 
 
 class _StagingBuffer:
@@ -126,17 +115,8 @@ class _StagingBuffer:
 
 
 class _Worker:
-    def __init__(
-        self,
-        gpu: Gpu,
-        region: Region,
-        grid: Grid,
-        kernel: OnArrays,
-        sources: Sequence[Store],
-        targets: Sequence[Store],
-    ) -> None:
+    def __init__(self, gpu: Gpu, grid: Grid, kernel: OnArrays, sources: list[Store], targets: list[Store]) -> None:
         self._gpu = gpu
-        self._region = region
         self._grid = grid
         self._kernel = kernel
         self._sources = sources
@@ -152,16 +132,15 @@ class _Worker:
 
     def _totals(self, index: int, shape: Shape) -> list[DeviceArray]:
         """Room for those that a scan hands to the next tile, and those of the tile before."""
-        if self._grid.chain == 1 or not (carry := self._region.carry):
+        if self._grid.chain == 1 or not (carry := self._grid.region.carry):
             return []
         before = [self._carried] if index % self._grid.chain else []
         shape = (*shape[: carry.axis], 1, *shape[carry.axis + 1 :])
-        self._carried = self._gpu.empty(shape, self._region.outputs[0].dtype.accumulator)
+        self._carried = self._gpu.empty(shape, self._grid.region.outputs[0].dtype.accumulator)
         return [self._carried, *before]
 
     def compute(self, index: int) -> dict[int, DeviceArray]:
-        """Writes what it can of one tile, and returns the rest by output: partial results, for `Collector.add`."""
-        region, box = self._region, self._grid.box(index)
+        region, box = self._grid.region, self._grid.box(index)
         parts = [output.layout.within(box) for output in region.outputs]
         outputs: list[DeviceArray] = []
         partials: dict[int, DeviceArray] = {}

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from tcalc.dtypes import Shape
-from tcalc.engine.kernels.library import apply, resumed
+from tcalc.engine.kernels.library import HOST, apply, resumed
 from tcalc.engine.plan.region import Region, single_op
 from tcalc.engine.plan.terms import LOAD
 from tcalc.engine.run.tiles import Kernel, TileFunction
@@ -25,23 +27,12 @@ class ArrayKernel:
         self._region = region
         self._xp = xp
         instructions = region.instructions
-        self._approximate = {
-            at
-            for at, step in enumerate(instructions)
-            if step.args and is_approximate(step.op, instructions[step.args[-1]].dtype)
-        }
+        computed = [(at, step) for at, step in enumerate(instructions) if step.args]
+        self._approximate = {at for at, step in computed if is_approximate(step.op, region.operand_dtype(step))}
         self._compiled = {
             at: kernel for at in self._approximate if compiled_math and (kernel := _single_op_kernel(region, at))
         }
-        self._varies: list[tuple[bool, ...]] = []
-        for step in instructions:
-            if step.op is LOAD:
-                varies = tuple(stride != 0 for stride in region.inputs[step.params["input"]].layout.strides)
-            elif step.op is CONSTANT or isinstance(step.op, Elementwise):
-                varies = tuple(any(self._varies[arg][axis] for arg in step.args) for axis in range(len(region.shape)))
-            else:
-                varies = (True,) * (len(region.shape) - 1) + ("axes" not in step.params,)
-            self._varies.append(varies)
+        self._varies = region.varying_axes()
         self._direct = {
             output.value: position
             for position, output in enumerate(region.outputs)
@@ -49,7 +40,7 @@ class ArrayKernel:
             and _is_ufunc(instructions[output.value].op)
             and output.value not in self._compiled
             and min(output.layout.strides) >= 0
-            and self._varies[output.value] == tuple(stride != 0 for stride in output.layout.strides)
+            and self._varies[output.value] == {axis for axis, stride in enumerate(output.layout.strides) if stride}
         }
         """The values that a ufunc can write straight into an output."""
         self._registers = self._assign_registers()
@@ -78,18 +69,18 @@ class ArrayKernel:
 
     def for_thread(self) -> TileFunction:
         xp, region = self._xp, self._region
-        constants = [xp.asarray(step.params["value"]) if step.op is CONSTANT else None for step in region.instructions]
+        constants = [np.asarray(step.params["value"]) if step.op is CONSTANT else None for step in region.instructions]
         buffers: dict[Any, Any] = {}
         views: dict[Shape, dict[int, Any]] = {}
-        compiled = {position: kernel.for_thread() for position, kernel in self._compiled.items()}
+        compiled = {position: kernel() for position, kernel in self._compiled.items()}
 
         def registers_for(shape: Shape) -> dict[int, Any]:
             found = {}
             for position, register in self._registers.items():
                 (dtype, varies), _ = register
-                own = tuple(extent if along else 1 for extent, along in zip(shape, varies, strict=True))
+                own = tuple(extent if axis in varies else 1 for axis, extent in enumerate(shape))
                 if register not in buffers or buffers[register].size < math.prod(own):
-                    buffers[register] = xp.empty(math.prod(own), dtype.storage)
+                    buffers[register] = np.empty(math.prod(own), dtype.storage)
                 found[position] = buffers[register][: math.prod(own)].reshape(own)
             return found
 
@@ -101,25 +92,25 @@ class ArrayKernel:
             for position, (op, args, dtype, params) in enumerate(region.instructions):
                 operands: list[Any] = [values[arg] for arg in args]
                 if position in self._approximate:
-                    operands = _plain(xp, operands, scalars=position not in compiled)
+                    operands = _plain(operands, scalars=position not in compiled)
                 if op is LOAD:
                     values[position] = inputs[params["input"]]
                 elif position in compiled:
-                    values[position] = result = xp.empty(operands[0].shape, dtype.storage)
+                    values[position] = result = np.empty(operands[0].shape, dtype.storage)
                     compiled[position]((result.size,), [array.ravel() for array in operands], [result.ravel()])
                 elif position in targets:
                     values[position] = op.compute(xp, *operands, out=targets[position])
                 elif isinstance(op, Elementwise):
                     values[position] = apply(xp, op, operands, params, dtype)
                 elif args and region.carry:
-                    totals, outputs[-1] = resumed(xp, op, _spread(xp, operands[0], shape), region.carry, outputs[-1])
+                    totals, outputs[-1] = resumed(xp, op, _spread(operands[0], shape), region.carry, outputs[-1])
                     values[position] = xp.convert(totals, dtype)
                 elif args:
-                    values[position] = apply(xp, op, [_spread(xp, operands[0], shape)], params, dtype)
+                    values[position] = apply(xp, op, [_spread(operands[0], shape)], params, dtype)
             for position, output in enumerate(region.outputs):
                 if output.fold:
                     axes = tuple(axis for axis, stride in enumerate(output.layout.strides) if not stride)
-                    value = _spread(xp, values[output.value], shape)
+                    value = _spread(values[output.value], shape)
                     outputs[position] = output.fold.reduce(xp, value, axes, output.dtype)
                 elif self._direct.get(output.value) != position:
                     outputs[position][...] = values[output.value]
@@ -134,51 +125,44 @@ def _single_op_kernel(region: Region, position: int) -> Kernel | None:
 
     op, args, dtype, params = region.instructions[position]
     alone = single_op(op, [region.instructions[arg].dtype for arg in args], dtype, params, _VECTOR)
-    return CKernel(alone, alone.shape) if has_c_form(alone) else None
+    return CKernel(alone, alone.shape).for_thread if has_c_form(alone) else None
 
 
-def _plain(xp: Library, operands: list[Any], *, scalars: bool) -> list[Any]:
+def _plain(operands: list[Any], *, scalars: bool) -> list[Any]:
     """Contiguous and of one shape, but for `scalars`: NumPy has other algorithms for reversed or repeated operands."""
-    shape = xp.broadcast_shapes(*(operand.shape for operand in operands))
-    return [a if scalars and not a.ndim else xp.asarray(_spread(xp, a, shape), order="C") for a in operands]
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    return [a if scalars and not a.ndim else np.asarray(_spread(a, shape), order="C") for a in operands]
 
 
 def _is_ufunc(op: Any) -> bool:
     return isinstance(op, Elementwise) and bool(op.ufunc)
 
 
-def _spread(xp: Library, value: Any, shape: Shape) -> Any:
-    return value if value.shape == shape else xp.broadcast_to(value, shape)
+def _spread(value: Any, shape: Shape) -> Any:
+    return value if value.shape == shape else np.broadcast_to(value, shape)
 
 
-class ProductKernel:
-    """One block of a matrix product."""
+def multiply_block(shape: Shape, inputs: list[Any], outputs: list[Any]) -> None:
+    """The `TileFunction` of a matrix product."""
+    *batch, rows, columns, inner = shape
+    a = _dense(inputs[0][..., 0, :], rows, inner)
+    b = _dense(inputs[1][..., 0, :, :].swapaxes(-1, -2), inner, columns)
+    if outputs[0] is not None and _suits_blas(out := outputs[0][..., 0]) and out.shape == (*batch, rows, columns):
+        HOST.matmul(a, b, out=out)
+        return
+    product = HOST.matmul(a, b)
+    if product.shape != (*batch, rows, columns):
+        product = np.broadcast_to(product, (*batch, rows, columns)).copy()
+    if outputs[0] is None:
+        outputs[0] = product[..., None]
+    else:
+        outputs[0][...] = product[..., None]
 
-    def __init__(self, xp: Library) -> None:
-        self._xp = xp
 
-    def for_thread(self) -> TileFunction:
-        return self._run
-
-    def _run(self, shape: Shape, inputs: list[Any], outputs: list[Any]) -> None:
-        *batch, rows, columns, inner = shape
-        a = self._dense(inputs[0][..., 0, :], rows, inner)
-        b = self._dense(inputs[1][..., 0, :, :].swapaxes(-1, -2), inner, columns)
-        if outputs[0] is not None and _suits_blas(out := outputs[0][..., 0]) and out.shape == (*batch, rows, columns):
-            self._xp.matmul(a, b, out=out)
-            return
-        product = self._xp.matmul(a, b)
-        if product.shape != (*batch, rows, columns):
-            product = self._xp.broadcast_to(product, (*batch, rows, columns)).copy()
-        if outputs[0] is None:
-            outputs[0] = product[..., None]
-        else:
-            outputs[0][...] = product[..., None]
-
-    def _dense(self, matrices: Any, rows: int, columns: int) -> Any:
-        if matrices.shape[-2:] == (rows, columns) and _suits_blas(matrices):
-            return matrices
-        return self._xp.broadcast_to(matrices, (*matrices.shape[:-2], rows, columns)).copy()
+def _dense(matrices: Any, rows: int, columns: int) -> Any:
+    if matrices.shape[-2:] == (rows, columns) and _suits_blas(matrices):
+        return matrices
+    return np.broadcast_to(matrices, (*matrices.shape[:-2], rows, columns)).copy()
 
 
 def _suits_blas(matrices: Any) -> bool:

@@ -19,11 +19,8 @@ from tcalc.errors import TcalcError, shorten
 
 _UNARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh cbrt erf erfc"
 _VECTORISABLE = dict.fromkeys(_UNARY.split(), 1) | {"pow": 2, "hypot": 2, "atan2": 2}
-_OTHERS = dict.fromkeys(["fabs", "sqrt", "floor", "ceil", "trunc", "rint", "lgamma"], 1) | {
-    "fmod": 2,
-    "copysign": 2,
-    "fma": 3,
-}
+_OTHERS = {"fabs": 1, "sqrt": 1, "floor": 1, "ceil": 1, "trunc": 1, "rint": 1, "lgamma": 1}
+_OTHERS |= {"fmod": 2, "copysign": 2, "fma": 3}
 # No -ffast-math, and no fused multiply-add that the source does not ask for: results follow IEEE 754.
 _FLAGS = (
     "-O2 -ftree-vectorize -shared -fPIC -fopenmp-simd "
@@ -127,15 +124,9 @@ def _build(command: list[str], libraries: list[str], text: str, path: str) -> No
     import subprocess
 
     for extra in (_GCC_FLAGS.split(), []):
+        words = [*command, *extra, "-x", "c", "-", "-o", path, *libraries]
         try:
-            done = subprocess.run(
-                [*command, *extra, "-x", "c", "-", "-o", path, *libraries],
-                input=text,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_BUILD_SECONDS,
-            )
+            done = subprocess.run(words, input=text, capture_output=True, errors="replace", timeout=_BUILD_SECONDS)
         except subprocess.TimeoutExpired:
             raise BuildError(f"{command[0]} did not finish in {_BUILD_SECONDS} seconds") from None
         if done.returncode == 0 and os.path.exists(path):

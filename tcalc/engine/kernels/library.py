@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tcalc.dtypes import Array, DType, convert, dtype_of
-from tcalc.engine.kernels.accumulating import Accumulating
 from tcalc.engine.kernels.order_statistics import order_part, sort_at, sorted_part, stable_order
 from tcalc.graph.kinds import Library, Reduction, Scan
 from tcalc.ops.pointwise.formulas import polynomial
@@ -19,9 +19,45 @@ if TYPE_CHECKING:
 
 # In multiplications.
 _WORTH_FLOATS, _WORTH_SCIPY = 1 << 14, 1 << 13
+_ELEMENTS_AT_ONCE = 1 << 18
 
 
-class HostLibrary(Accumulating):
+class BaseLibrary:
+    """What any library can compose from NumPy's names.
+
+    Where many terms go to one place, they are added in order, and `out` is in the accumulator of x's dtype.
+    """
+
+    def polynomial(self, x: Any, coefficients: Sequence[float]) -> Any:
+        return polynomial(x, coefficients)
+
+    def add_at(self: Any, out: Any, index: Any, x: Any, axis: int) -> None:
+        """Scatter-add: each slice of x goes to the slice of `out`, which is contiguous, that `index` names."""
+        # `add.at` is quick only on vectors of real numbers.
+        outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        totals, terms = out.reshape(-1), self.ascontiguousarray(self.convert(x, dtype_of(out))).reshape(-1)
+        if x.dtype.kind == "c":
+            totals, terms, inner = totals.view("float64"), terms.view("float64"), 2 * inner
+        places = (self.arange(outer)[:, None, None] * out.shape[axis] + index[:, None]) * inner + self.arange(inner)
+        self.add.at(totals, places.reshape(-1), terms)
+
+    def sparse_product(self: Any, values: Any, matrix: Any, rows: Any, columns: Any, height: int) -> Any:
+        """The matrix with these entries times a dense one, in the accumulator."""
+        wide, step = dtype_of(values).accumulator, max(1, _ELEMENTS_AT_ONCE // matrix.shape[1])
+        out = self.zeros((height, matrix.shape[1]), wide.storage)
+        for batch in (slice(start, start + step) for start in range(0, len(values), step)):
+            self.add_at(out, rows[batch], self.convert(values[batch, None], wide) * matrix[columns[batch]], 0)
+        return out
+
+    def add_overlapping(self: Any, out: Any, x: Any, axes: range) -> None:
+        """`out += x`, for a view whose elements share memory where their indices along `axes` differ."""
+        for at in itertools.product(*(range(x.shape[axis]) for axis in axes)):
+            part = (*[slice(None)] * axes.start, *at)
+            total = out[part]
+            total += x[part]
+
+
+class HostLibrary(BaseLibrary):
     """Besides NumPy's names, a library has `special` and what is defined here."""
 
     as_strided = staticmethod(np.lib.stride_tricks.as_strided)
@@ -44,9 +80,6 @@ class HostLibrary(Accumulating):
                 out[...] = product
                 return out
         return np.matmul(a, b, out=out)
-
-    def polynomial(self, x: Array, coefficients: Sequence[float]) -> Array:
-        return polynomial(x, coefficients)
 
     def gauss_jordan(self, a: Array) -> tuple[Array, Array | None]:
         """Inverses with no guard against bad scaling, or NaN; and the determinants, if they come with those."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tcalc.engine.plan.region import Region
-from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction, Scan
 from tcalc.ops.pointwise.elementwise import Elementwise
 
@@ -16,17 +15,11 @@ class Phases:
     def __init__(self, region: Region, axis: int) -> None:
         self._region = region
         self._axis = axis
-        self.varies: list[bool] = []
+        self.varies = [axis % len(region.shape) in axes for axes in region.varying_axes(axis)]
         """Whether a value changes along a row."""
         self.of: list[int] = []
         """The first phase that can use a value."""
         for step in region.instructions:
-            if step.op is LOAD:
-                self.varies.append(region.inputs[step.params["input"]].layout.strides[axis] != 0)
-            elif isinstance(step.op, Reduction | Scan):
-                self.varies.append(isinstance(step.op, Scan))
-            else:
-                self.varies.append(any(self.varies[arg] for arg in step.args))
             self.of.append(max((self.of[arg] for arg in step.args), default=0) + isinstance(step.op, Reduction | Scan))
         self.count = max(self.of) + 1
         scans = [at for at, step in enumerate(region.instructions) if isinstance(step.op, Scan)]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tcalc.dtypes import FLOAT32, Array, DType
-from tcalc.engine.plan.region import Instruction, Region
+from tcalc.engine.plan.region import Region
 from tcalc.graph.kinds import Reduction, Scan
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise, is_in_c
@@ -39,8 +39,7 @@ def value_type(dtype: DType) -> str:
 
 
 def has_c_form(region: Region) -> bool:
-    steps = region.instructions
-    covered = all(is_in_c(step.op, steps[step.args[-1]].dtype) for step in steps if step.args)
+    covered = all(is_in_c(step.op, region.operand_dtype(step)) for step in region.instructions if step.args)
     return covered and not any(output.fold and output.dtype.kind == "c" for output in region.outputs)
 
 
@@ -56,7 +55,7 @@ def helpers(region: Region) -> str:
     texts = {header("prelude.h"): None}
     for step in region.instructions:
         if isinstance(step.op, Elementwise):
-            dtype = _operand_dtype(region, step)
+            dtype = region.operand_dtype(step)
             texts[filled(step.op.c_helper.get(dtype.kind, ""), dtype)] = None
     return "\n".join(texts)
 
@@ -77,19 +76,19 @@ def definition(region: Region, position: int, expression: str = "") -> str:
         expression = f"*(const {memory_type(step.dtype)} *)(constants + {WIDEST * position})"
     elif step.op is CONVERT and not expression:
         operand = region.instructions[step.args[0]]
-        if operand.op is CONVERT and operand.dtype.is_half and step.dtype is _operand_dtype(region, operand) is FLOAT32:
+        if operand.op is CONVERT and operand.dtype.is_half and step.dtype is region.operand_dtype(operand) is FLOAT32:
             expression = f"tc_round_{operand.dtype}(v{operand.args[0]})"
         else:
             expression = converted(f"v{step.args[0]}", operand.dtype, step.dtype)
     elif not expression:
-        expression = instantiated(region, position, step.op.c[_operand_dtype(region, step).kind])
+        expression = instantiated(region, position, step.op.c[region.operand_dtype(step).kind])
     return f"const {value_type(step.dtype)} v{position} = {expression};"
 
 
 def instantiated(region: Region, position: int, template: str) -> str:
     """One of an op's templates, on the operands of an instruction."""
     step = region.instructions[position]
-    return filled(template, _operand_dtype(region, step), *(f"v{arg}" for arg in step.args))
+    return filled(template, region.operand_dtype(step), *(f"v{arg}" for arg in step.args))
 
 
 def converted(value: str, source: DType, target: DType) -> str:
@@ -99,12 +98,10 @@ def converted(value: str, source: DType, target: DType) -> str:
         parts = (f"{value}.x", f"{value}.y") if source.kind == "c" else (value,)
         x, y, *_ = *(converted(part, source.real, target.real) for part in parts), "0"
         return f"tc_{target}({x}, {y})"
+    if source.kind == "c" and target.kind == "b":
+        return f"(({value}.x != 0) | ({value}.y != 0))"
     if source.kind == "c":
-        return (
-            f"(({value}.x != 0) | ({value}.y != 0))"
-            if target.kind == "b"
-            else converted(f"{value}.x", source.real, target)
-        )
+        return converted(f"{value}.x", source.real, target)
     if source.is_half:
         value, source = f"tc_from_{source}({value})", source.wide
     if target.is_half:
@@ -125,11 +122,6 @@ def identity(fold: Reduction, dtype: DType) -> str:
     if isinstance(value, float) and math.isinf(value):
         return f"({value_type(dtype)}){'-' if value < 0 else ''}TC_INFINITY"
     return f"({value_type(dtype)}){int(value) % 2**64}ULL"
-
-
-def _operand_dtype(region: Region, step: Instruction) -> DType:
-    """That of the last operand: only the condition of `where` differs, and it comes first."""
-    return region.instructions[step.args[-1]].dtype
 
 
 def filled(template: str, dtype: DType, *operands: str, **names: str) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tcalc.engine.plan.region import Input
@@ -24,6 +23,9 @@ class Cut(NamedTuple):
 
     def strides(self, stage: PlainStage) -> list[int]:
         return [0 if axis is None else lay.strides[axis] for axis, lay in zip(self.axes, stage.layouts, strict=True)]
+
+    def first_block(self, stage: PlainStage, length: int) -> list[Layout]:
+        return [_shortened(layout, axis, length) for layout, axis in zip(stage.layouts, self.axes, strict=True)]
 
 
 def cuts_of(stage: PlainStage) -> list[Cut]:
@@ -80,18 +82,8 @@ def _is_outermost(buffer: Buffer, layout: Layout, axis: int | None) -> bool:
     return slab.start >= 0 and slab.stop <= layout.strides[axis]
 
 
-def common_units(cuts: Mapping[PlainStage, Cut]) -> int:
-    """The most blocks that all the stages can be cut into alike."""
-    return math.gcd(*(cut.extent for cut in cuts.values()))
-
-
 def _shortened(layout: Layout, axis: int | None, length: int) -> Layout:
     return layout if axis is None else layout._replace(shape=(*layout.shape[:axis], length, *layout.shape[axis + 1 :]))
-
-
-def block_layouts(stage: PlainStage, cut: Cut, length: int) -> list[Layout]:
-    """For the first block, which is this long."""
-    return [_shortened(layout, axis, length) for layout, axis in zip(stage.layouts, cut.axes, strict=True)]
 
 
 def rewired(stage: PlainStage, buffers: list[Buffer], layouts: list[Layout]) -> PlainStage:

@@ -47,16 +47,11 @@ class Fusion:
     """The terms of a lowered graph. `layouts` are those of the stores that will be fed for its leaves."""
 
     def __init__(
-        self,
-        order: Sequence[Node],
-        outputs: Sequence[Node],
-        layouts: Mapping[Store, Layout],
-        terms: TermBuilder,
-        blocking: Blocking,
+        self, order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout], blocking: Blocking
     ) -> None:
         self._blocking = blocking
         self._rounded = _rounded_at_once(order, outputs) if blocking.on_device else {}
-        self._terms = terms
+        self.terms = terms = TermBuilder(streams=blocking.streams)
         self._layouts = layouts
         self._calls: dict[Any, CallStage] = {}
         self._term: dict[Node, Term] = {}
@@ -86,13 +81,14 @@ class Fusion:
             node = node.args[0]
         term = self._term[node]
         if term.size == node.size:
-            load = self._terms.stored(term)
-            if load.is_whole and not load.buffer.source and load.buffer not in taken:
+            load = self.terms.stored(term)
+            is_whole = load.layout.is_contiguous and load.size == load.buffer.size
+            if is_whole and not load.buffer.source and load.buffer not in taken:
                 return load.buffer
-        return self._terms.copy(term, node.shape).buffer
+        return self.terms.copy(term, node.shape).buffer
 
     def _build(self, node: Node) -> Term:
-        op, dtype, terms = node.op, node.dtype, self._terms
+        op, dtype, terms = node.op, node.dtype, self.terms
         if op is CONSTANT and node.size == 1:
             return Scalar(node.params["value"].reshape(()), dtype)
         if not node.args:
@@ -116,7 +112,7 @@ class Fusion:
         return is_large and is_fused and not is_in_c(node.op, node.args[-1].dtype)
 
     def _on_terms(self, node: Node, args: list[Term]) -> Term:
-        op, dtype, terms = node.op, node.dtype, self._terms
+        op, dtype, terms = node.op, node.dtype, self.terms
         if op is CONCATENATE and node.size >= views.LEAST_FUSED_JOIN:
             return joins.concatenated(terms, node, args)
         if any(isinstance(arg, Joined) for arg in args):
@@ -143,7 +139,7 @@ class Fusion:
         return self._called(node, [terms.stored(arg) for arg in args])
 
     def _gathered(self, node: Node, table: Load, index: Term) -> Term:
-        terms, axis = self._terms, node.params["axis"]
+        terms, axis = self.terms, node.params["axis"]
         layout = table.layout.broadcast(node.args[0].shape)
         first = terms.load(table.buffer, layout._replace(shape=(*node.shape[:axis], 1, *node.shape[axis + 1 :])))
         along = (node.shape[axis], *[1] * (node.ndim - axis - 1))
@@ -156,10 +152,10 @@ class Fusion:
         is_shared = self._blocking.on_device and domain[-1:] >= (_LONG_ROW,) and node.size < _FEWEST_DEVICE_ROWS
         if not is_along_rows(node) or is_shared:
             buffer = Buffer(node.shape, node.dtype)
-            self._terms.fold(buffer, Layout.contiguous(node.shape), arg, domain, node.op)
-            return self._terms.load(buffer)
+            self.terms.fold(buffer, Layout.contiguous(node.shape), arg, domain, node.op)
+            return self.terms.load(buffer)
         params = {"axes": (-1,)} if isinstance(node.op, Reduction) else {**node.params, "axis": -1}
-        arg = arg if arg.rows in (None, domain) else self._terms.stored(arg)
+        arg = arg if arg.rows in (None, domain) else self.terms.stored(arg)
         return Computed(node.op, (arg,), node.dtype, params, domain)
 
     def _scanned(self, node: Node, arg: Term) -> Load:
@@ -167,8 +163,8 @@ class Fusion:
         buffer, layout = Buffer(node.shape, node.dtype), Layout.contiguous(stripped(node.shape))
         totals = stripped(tuple(1 if axis == node.params["axis"] else n for axis, n in enumerate(node.shape)))
         value = Computed(node.op, (arg,), node.dtype, node.params)
-        self._terms.add(Write(buffer, layout, value, carry=Layout.contiguous(totals).broadcast(layout.shape)))
-        return self._terms.load(buffer)
+        self.terms.add(Write(buffer, layout, value, carry=Layout.contiguous(totals).broadcast(layout.shape)))
+        return self.terms.load(buffer)
 
     def _called(self, node: Node, operands: list[Load]) -> Load:
         is_wide = isinstance(node.op, Product) and not operands[0].dtype.is_half
@@ -177,16 +173,15 @@ class Fusion:
         layouts = [load.layout.broadcast(arg.shape) for load, arg in zip(operands, node.args, strict=True)]
         if isinstance(node.op, Product):
             region = product_region(node.op, layouts, operands[0].dtype, buffer)
-            self._terms.producers[buffer] = [RegionStage(region, reads, [buffer])]
+            self.terms.producers[buffer] = [RegionStage(region, reads, [buffer])]
         else:
-            call = self._calls.setdefault(
-                call_key(node), CallStage(node.op, node.params, reads, [], layouts, [], node.span)
-            )
+            new = CallStage(node.op, node.params, reads, [], layouts, [], node.span)
+            call = self._calls.setdefault(call_key(node), new)
             call.writes.append(buffer)
             call.layouts.append(Layout.contiguous(node.shape))
             call.picks.append(node.params.get("result", 0))
-            self._terms.producers[buffer] = [call]
-        return self._terms.load(buffer)
+            self.terms.producers[buffer] = [call]
+        return self.terms.load(buffer)
 
 
 def _is_widened(term: Term) -> bool:
@@ -209,8 +204,7 @@ def _rounded_at_once(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Nod
             while node.op is RESHAPE and uses[node] == 1:
                 (node,) = node.args
             is_total = isinstance(node.op, Call) and node.op.adds and not node.op.along_axis and node.dtype is FLOAT64
-            if uses[node] == 1 and (
-                is_total or (isinstance(node.op, Product) and node.params["operands"] is cast.dtype)
-            ):
+            is_half_product = isinstance(node.op, Product) and node.params["operands"] is cast.dtype
+            if uses[node] == 1 and (is_total or is_half_product):
                 found[node] = cast.dtype
     return found

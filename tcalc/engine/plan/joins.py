@@ -28,9 +28,8 @@ def concatenated(terms: TermBuilder, node: Node, args: list[Term]) -> Term:
         axis, found = node.params["axis"], []
         for part, operand, start in zip(parts, node.args, node.params["starts"], strict=False):
             for box, piece in _pieces(terms, part, operand.shape) if operand.size else ():
-                found.append(
-                    ((*box[:axis], range(start + box[axis].start, start + box[axis].stop), *box[axis + 1 :]), piece)
-                )
+                moved = range(start + box[axis].start, start + box[axis].stop)
+                found.append(((*box[:axis], moved, *box[axis + 1 :]), piece))
         return found
 
     nested = _joined(terms, node, pieces(args)) if any(isinstance(arg, Joined) for arg in args) else None

@@ -7,12 +7,13 @@ A large library call is cut along its free axes in the same way, and then stream
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tcalc.engine.plan.cuts import Cut, PlainStage, aligned_cuts, block_layouts, common_units, rewired
+from tcalc.engine.plan.cuts import Cut, PlainStage, aligned_cuts, rewired
 from tcalc.engine.plan.region import copy_region
-from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Port, RegionStage, Stage
+from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, Port, RegionStage, Stage, traffic
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.settings import Settings
 from tcalc.ops.reduce.reductions import SUM
@@ -56,7 +57,7 @@ def fuse_loops(stages: Sequence[PlainStage], results: Collection[Buffer | None],
     """The stages, some of them in loops, in an order that still works."""
     written = {buffer: None for stage in stages for buffer in stage.writes}
     large = [buffer for buffer in written if buffer.nbytes >= _FEWEST_BLOCKS * blocking.target]
-    calls = [stage for stage in stages if isinstance(stage, CallStage) and _largest(stage) >= 2 * blocking.target]
+    calls = [stage for stage in stages if isinstance(stage, CallStage) and max(traffic(stage)) >= 2 * blocking.target]
     # Reading is all that a thin product costs, so in `(a @ v) @ a` the second should find a block of `a` in the cache.
     thin = [stage for stage in stages if isinstance(stage, RegionStage) and stage.region.is_thin_product]
     factors = {b: None for stage in thin for b in stage.reads if b.nbytes >= 4 * _FEWEST_BLOCKS * blocking.target}
@@ -80,11 +81,6 @@ def fuse_loops(stages: Sequence[PlainStage], results: Collection[Buffer | None],
         shape = shapes.get(group)
         fused += [_loop(shape, outside, blocking)] if shape else group
     return fused
-
-
-def _largest(stage: PlainStage) -> int:
-    accesses = zip(stage.reads + stage.writes, stage.layouts, strict=True)
-    return max(layout.unbroadcast().size * buffer.dtype.itemsize for buffer, layout in accesses)
 
 
 class _Groups:
@@ -157,14 +153,13 @@ class _Shape(NamedTuple):
 
 def _shape_of(cuts: dict[PlainStage, Cut], blocking: Blocking) -> _Shape | None:
     """None where the blocks would be too few or too narrow."""
-    if (units := common_units(cuts)) == 1:
+    if (units := math.gcd(*(cut.extent for cut in cuts.values()))) == 1:
         return None
     widest = whole = 0
     narrowest = _SHORTEST_RUN
     for stage, cut in cuts.items():
-        accesses = zip(stage.reads + stage.writes, stage.layouts, cut.strides(stage), strict=True)
-        for at, (buffer, layout, stride) in enumerate(accesses):
-            size = layout.unbroadcast().size * buffer.dtype.itemsize
+        accesses = zip(stage.reads + stage.writes, stage.layouts, cut.strides(stage), traffic(stage), strict=True)
+        for at, (buffer, layout, stride, size) in enumerate(accesses):
             if stride:
                 widest = max(widest, size // units)
                 if abs(stride) * cut.extent <= len(layout.reach()) // 2:
@@ -197,7 +192,7 @@ def _loop(shape: _Shape, outside: Collection[Buffer], blocking: Blocking) -> Loo
         inner = {buffer: Buffer((buffer.size // units * length,), buffer.dtype) for buffer in passed}
         stages: list[PlainStage] = []
         for stage, cut in cuts.items():
-            layouts, buffers = block_layouts(stage, cut, cut.extent // units * length), []
+            layouts, buffers = cut.first_block(stage, cut.extent // units * length), []
             for at, (buffer, stride) in enumerate(zip(stage.reads + stage.writes, cut.strides(stage), strict=True)):
                 step, output = stride * cut.extent // units * shape.length, at - len(stage.reads)
                 if buffer in inner:

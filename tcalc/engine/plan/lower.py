@@ -95,10 +95,8 @@ class _Lowering:
     def _fitted(self, node: Node, shape: Shape, dtype: DType) -> Node:
         if node.shape == shape and node.dtype is dtype:
             return node
-        converted = node if node.dtype is dtype else CONVERT.node([node], node.shape, dtype)
-        return self.lower([broadcast_to(converted, shape)])[0] if converted is not node else self._repeated(node, shape)
-
-    def _repeated(self, node: Node, shape: Shape) -> Node:
+        if node.dtype is not dtype:
+            return self.lower([broadcast_to(CONVERT.node([node], node.shape, dtype), shape)])[0]
         source = node.args[0] if node.op is BROADCAST else node
         return self._merged(BROADCAST, (source,), shape, node.dtype, {"shape": shape})
 

@@ -39,6 +39,8 @@ class HostMemory:
     Buffers that are `elsewhere`, on a GPU, take nothing.
     """
 
+    spill_folder: str | None = None
+
     def __init__(
         self,
         plan: Plan,
@@ -50,9 +52,7 @@ class HostMemory:
         calls = [stage for stage in plan.stages if isinstance(stage, CallStage)]
         whole = {buffer for call in calls for buffer in call.reads[bool(call.op.piecewise) :] + call.writes}
         spillable = {buffer for stage in plan.stages for buffer in stage.writes} - whole - set(plan.results)
-        streams = any(
-            not (store.in_memory or store.is_generated) and store.nbytes > _LARGE for store in stores.values()
-        )
+        streams = any(store.nbytes > _LARGE for store in stores.values() if not (store.in_memory or store.is_generated))
         self._spills = {buffer for buffer in spillable if streams and buffer.nbytes > _LARGE}
         given = {*stores, *elsewhere}
         needed = peak_memory(plan, self._spills | given, scratch)
@@ -68,11 +68,11 @@ class HostMemory:
         self._outermost = {buffer for stage in plan.stages for buffer in stage.writes}
         self._pools: dict[tuple[int, DType], Allocator] = {}
 
-    def allocate(self, buffer: Buffer, folder: str | None = None) -> Store:
+    def allocate(self, buffer: Buffer) -> Store:
         if buffer in self._spills:
             from tcalc.storage.spill import spill_store
 
-            return spill_store(buffer.shape, buffer.dtype, folder)
+            return spill_store(buffer.shape, buffer.dtype, self.spill_folder)
         return ArrayStore(self.allocator(buffer).empty(), blank=True)
 
     def allocator(self, buffer: Buffer) -> Allocator:

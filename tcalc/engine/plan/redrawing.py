@@ -26,9 +26,8 @@ def drawn_once(stages: Sequence[PlainStage]) -> list[PlainStage]:
     result: list[PlainStage] = []
     for stage in stages:
         drawn = [buffer for buffer in dict.fromkeys(stage.reads) if buffer in copies]
-        result += [
-            RegionStage(copy_region(b.size, b.dtype), [b], [copies[b]]) for b in drawn if reads[b][0][0] is stage
-        ]
+        first_used = [buffer for buffer in drawn if reads[buffer][0][0] is stage]
+        result += [RegionStage(copy_region(b.size, b.dtype), [b], [copies[b]]) for b in first_used]
         buffers = [copies.get(buffer, buffer) for buffer in stage.reads + stage.writes]
         result.append(rewired(stage, buffers, stage.layouts) if drawn else stage)
     return result

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, Shape
 from tcalc.engine.plan.terms import GATHER, LOAD, Buffer, Computed, Load, Scalar, Term, Write, expression
-from tcalc.graph.kinds import Product, Reduction
+from tcalc.graph.kinds import Call, Product, Reduction
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.elementwise import cost_of
 from tcalc.ops.reduce.reductions import SUM
@@ -75,6 +76,22 @@ class Region(NamedTuple):
             carry=self.carry and self.carry._replace(axis=axes.index(self.carry.axis)),
         )
 
+    def operand_dtype(self, step: Instruction) -> DType:
+        """That of the last operand: only the condition of `where` differs, and it comes first."""
+        return self.instructions[step.args[-1]].dtype
+
+    def varying_axes(self, row_axis: int = -1) -> list[frozenset[int]]:
+        """For each value, the axes along which it changes. Reductions, scans and calls work along `row_axis`."""
+        axes, found = range(len(self.shape)), []
+        for op, args, _, params in self.instructions:
+            if op is LOAD:
+                found.append(frozenset(itertools.compress(axes, self.inputs[params["input"]].layout.strides)))
+            elif isinstance(op, Reduction | Call):
+                found.append(frozenset(axis for axis in axes if axis != axes[row_axis] or isinstance(op, Call)))
+            else:
+                found.append(frozenset().union(*(found[arg] for arg in args)))
+        return found
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -87,9 +104,8 @@ class Region(NamedTuple):
     @property
     def is_copy(self) -> bool:
         """Whether it only moves elements, along their order in memory."""
-        return not (
-            any(step.args for step in self.instructions) or any(o.fold for o in self.outputs) or self._crossings
-        )
+        computes = any(step.args for step in self.instructions) or any(output.fold for output in self.outputs)
+        return not (computes or self._crossings)
 
     @property
     def is_thin_product(self) -> bool:
@@ -120,7 +136,7 @@ class Region(NamedTuple):
 
     @property
     def _crossings(self) -> list[int]:
-        accesses: list[Input | Output] = [] if self.is_product else [*self.inputs, *self.outputs]
+        accesses = () if self.is_product else self.inputs + self.outputs
         return [axis for access in accesses if (axis := access.layout.crossing) is not None]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
 
 from tcalc.dtypes import Shape
 from tcalc.engine.plan.cuts import PlainStage
@@ -26,53 +27,43 @@ _MANY_SOURCES = 3
 def make_plan(
     order: Sequence[Node], outputs: Sequence[Node], layouts: Mapping[Store, Layout], blocking: Blocking
 ) -> Plan:
-    terms = TermBuilder(streams=blocking.streams)
-    fusion = Fusion(order, outputs, layouts, terms, blocking)
+    fusion = Fusion(order, outputs, layouts, blocking)
     results: dict[Buffer | None, None] = {}
     buffers = []
     for node in outputs:
         buffers.append(fusion.result(node, results) if node.size else None)
         results[buffers[-1]] = None
+    terms = fusion.terms
     steps = list(_schedule([task for buffer in results if buffer for task in terms.producers[buffer]], terms))
     return Plan(fuse_or_recompute(drawn_once(_stages(steps, terms)), results, blocking), buffers)
 
 
 def _schedule(goals: list[Task], terms: TermBuilder) -> Iterator[PlainStage | list[Write]]:
-    waiting_for: dict[Task, set[Task]] = {}
-    readers: dict[Task, list[Task]] = {}
+    needs: dict[Task, list[Task]] = {}
     pending = goals[::-1]
     while pending:
-        if (task := pending.pop()) not in waiting_for:
+        if (task := pending.pop()) not in needs:
             reads = task.value.reads if isinstance(task, Write) else task.reads
-            needs = list(dict.fromkeys(need for buffer in reads for need in terms.producers.get(buffer, ())))
-            waiting_for[task] = set(needs)
-            for need in needs:
-                readers.setdefault(need, []).append(task)
-            pending += needs
-
+            needs[task] = list(dict.fromkeys(need for buffer in reads for need in terms.producers.get(buffer, ())))
+            pending += needs[task]
+    sorter = TopologicalSorter[Task](dict.fromkeys(needs, ()))  # Tasks become ready in the order of their entry.
+    for task, earlier in needs.items():
+        sorter.add(task, *earlier)
+    sorter.prepare()
     ready: dict[Shape | None, list[Task]] = {}
     freeing: list[Shape] = []
-
-    def release(task: Task) -> None:
-        ready.setdefault(task.domain if isinstance(task, Write) else None, []).append(task)
-        if isinstance(task, Write) and terms.collects_results(task.value) and task.domain not in freeing:
-            freeing.append(task.domain)
-
-    for task, left in waiting_for.items():
-        if not left:
-            release(task)
-    while ready:
+    while sorter.is_active():
+        for task in sorter.get_ready():
+            ready.setdefault(task.domain if isinstance(task, Write) else None, []).append(task)
+            if isinstance(task, Write) and terms.collects_results(task.value) and task.domain not in freeing:
+                freeing.append(task.domain)
         # What frees much memory, and then small work: it may be all that keeps a write from joining a large pass.
         group = ready.pop(freeing.pop() if freeing else min(ready, key=lambda at: -1 if at is None else math.prod(at)))
         yield from (task for task in group if not isinstance(task, Write))
         writes = [task for task in group if isinstance(task, Write)]
         yield from _passes([write for write in writes if write.value not in terms.alone])
         yield from _passes([write for write in writes if write.value in terms.alone])
-        for task in group:
-            for reader in readers.get(task, ()):
-                waiting_for[reader].discard(task)
-                if not waiting_for[reader]:
-                    release(reader)
+        sorter.done(*group)
 
 
 def _passes(writes: list[Write]) -> Iterator[list[Write]]:
@@ -107,9 +98,7 @@ def _stages(steps: list[PlainStage | list[Write]], builder: TermBuilder) -> list
                 first_pass[term].append(extra)
                 written.add(extra)
         step = [write for write in step if write not in written]
-        shared: list[Term] = [
-            term for term in terms if isinstance(term, Computed) and not isinstance(term.op, Elementwise)
-        ]
+        shared: list[Term] = [t for t in terms if isinstance(t, Computed) and not isinstance(t.op, Elementwise)]
         shared += [w.value for w in step if (w.value.is_costly or w.value.rows) and builder.holds(w.buffer, w.value)]
         shared += [term for term in terms if step and not step[0].carry and _has_many_sources(term, step[0].domain)]
         first_pass |= {term: step for term in shared if term not in first_pass}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ class RegionStage:
     @property
     def layouts(self) -> list[Layout]:
         """For its reads, and then for its writes."""
-        return [access.layout for access in self.region.inputs] + [output.layout for output in self.region.outputs]
+        return [access.layout for access in self.region.inputs + self.region.outputs]
 
     def __str__(self) -> str:
         ops = [step.op.name for step in self.region.instructions if step.args]
@@ -91,10 +90,10 @@ class LoopStage:
 Stage = RegionStage | CallStage | LoopStage
 
 
-def traffic(stage: Stage) -> int:
-    """The bytes that it reads and writes."""
+def traffic(stage: Stage) -> list[int]:
+    """The distinct bytes in each of its reads and writes."""
     accesses = zip(stage.reads + stage.writes, stage.layouts, strict=True)
-    return sum(math.prod(layout.unbroadcast().shape) * buffer.dtype.itemsize for buffer, layout in accesses)
+    return [layout.unbroadcast().size * buffer.dtype.itemsize for buffer, layout in accesses]
 
 
 class Plan:

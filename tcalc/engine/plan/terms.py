@@ -38,6 +38,7 @@ class Term:
     """If it holds an op along the last axis, that op's domain: the term can only be computed on whole rows of it."""
     members: frozenset[Computed] = frozenset()
     """The computed terms below this one."""
+    op_count = 0
     reads: Mapping[Buffer, None] = {}
     """The buffers that it loads, in order."""
     is_costly = False
@@ -47,10 +48,6 @@ class Term:
         self.shape = stripped(shape)
         self.dtype = dtype
         self.size = math.prod(shape)
-
-    @property
-    def op_count(self) -> int:
-        return len(self.members)
 
 
 class Scalar(Term):
@@ -65,10 +62,6 @@ class Load(Term):
         self.buffer = buffer
         self.layout = layout
         self.reads = {buffer: None}
-
-    @property
-    def is_whole(self) -> bool:
-        return self.layout.is_contiguous and self.size == self.buffer.size
 
 
 class Computed(Term):
@@ -87,6 +80,7 @@ class Computed(Term):
         self.rows = rows
         computed = [arg for arg in args if isinstance(arg, Computed)]
         self.members = frozenset(computed).union(*(arg.members for arg in computed))
+        self.op_count = len(self.members)
         reads: dict[Buffer, None] = {}
         for arg in args:
             reads.update(arg.reads)
@@ -104,15 +98,12 @@ class Joined(Term):
         super().__init__(shape, dtype)
         self.pieces = [(box[len(box) - len(self.shape) :], piece) for box, piece in pieces]
         self.members = max((piece.members for _, piece in pieces), key=len)
+        self.op_count = sum(piece.op_count for _, piece in pieces)
         self.is_costly = any(piece.is_costly for _, piece in pieces)
         self.cut_axes = [at for at, n in enumerate(self.shape) if any(len(box[at]) < n for box, _ in self.pieces)]
         row = math.prod(self.shape[max(self.cut_axes, default=0) :])
         self.has_short_runs = row < _SHORT_ROW < self.size // row
         """Its pieces alternate all along the buffer."""
-
-    @property
-    def op_count(self) -> int:
-        return sum(piece.op_count for _, piece in self.pieces)
 
 
 class Write(NamedTuple):

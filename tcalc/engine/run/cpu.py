@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, partial
 
 import numpy as np
 
 from tcalc.dtypes import Array
-from tcalc.engine.kernels.array_kernel import ArrayKernel, ProductKernel
+from tcalc.engine.kernels.array_kernel import ArrayKernel, multiply_block
 from tcalc.engine.kernels.compiler import BuildError, find_compiler
 from tcalc.engine.kernels.library import HOST, HostLibrary, results_of
 from tcalc.engine.plan.memory import HostMemory, call_scratch, loop_memory, ports_in_memory
@@ -17,8 +17,8 @@ from tcalc.engine.plan.region import Input, Region
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, Stage
 from tcalc.engine.plan.terms import Buffer
 from tcalc.engine.run.grid import Grid
-from tcalc.engine.run.runner import BlockCollector, Runner, run_block
-from tcalc.engine.run.threads import limited_blas, run_in_threads
+from tcalc.engine.run.runner import Runner, run_block
+from tcalc.engine.run.threads import limited_blas
 from tcalc.engine.run.tiles import Collector, Done, Kernel, TileWorker
 from tcalc.engine.settings import Settings
 from tcalc.errors import Notify
@@ -35,7 +35,7 @@ _TINY_PRODUCT, _TINY_INNER = 2048, 32
 _SCRATCH_PER_THREAD = 24 << 20
 
 
-def wants_compiling(region: Region, settings: Settings, repeats: int = 1) -> bool:
+def wants_compiling(region: Region, settings: Settings, repeats: int) -> bool:
     if region.is_product or not settings.compiles(region.work * repeats, region.size * repeats):
         return False
     from tcalc.engine.kernels.scalar_code import has_c_form
@@ -43,21 +43,21 @@ def wants_compiling(region: Region, settings: Settings, repeats: int = 1) -> boo
     return has_c_form(region)
 
 
-def make_kernel(region: Region, grid: Grid, repeats: int, settings: Settings) -> Kernel:
+def make_kernel(grid: Grid, repeats: int, settings: Settings) -> Kernel:
     """Raises a `BuildError` if the compiler fails."""
+    region = grid.region
     if wants_compiling(region, settings, repeats):
         from tcalc.engine.kernels.c.kernel import CKernel
 
-        return CKernel(region, grid.tile)
-    is_stack = region.is_product and grid.tile[-3:] == region.shape[-3:]
-    if is_stack and _is_tiny(region) and settings.compiles(region.work * repeats, region.size * repeats):
-        from tcalc.engine.kernels.c.routines import TinyProductKernel
+        return CKernel(region, grid.tile).for_thread
+    work, size = region.work * repeats, region.size * repeats
+    if not region.is_product:
+        return ArrayKernel(region, library_for(work, size, settings), compiled_math=settings.jit != "never").for_thread
+    if grid.tile[-3:] == region.shape[-3:] and _is_tiny(region) and settings.compiles(work, size):
+        from tcalc.engine.kernels.c.routines import tiny_product_kernel
 
-        return TinyProductKernel(region)
-    if region.is_product:
-        return ProductKernel(HOST)
-    library = library_for(region.work * repeats, region.size * repeats, settings)
-    return ArrayKernel(region, library, compiled_math=settings.jit != "never")
+        return tiny_product_kernel(region)
+    return lambda: multiply_block
 
 
 def library_for(work: int, size: int, settings: Settings) -> HostLibrary:
@@ -66,21 +66,6 @@ def library_for(work: int, size: int, settings: Settings) -> HostLibrary:
     from tcalc.engine.kernels.c.routines import COMPILED
 
     return COMPILED
-
-
-def make_kernels(tiled: Sequence[tuple[Region, Grid, int]], settings: Settings, notify: Notify) -> list[Kernel]:
-    """For regions with their grids, and how often each runs.
-
-    If one fails to compile, all do without the compiler, so that they still share one math library.
-    """
-    try:
-        return [make_kernel(*each, settings) for each in tiled]
-    except BuildError as error:
-        if settings.jit == "always" or settings.needs_compiler:
-            raise
-        if find_compiler():
-            notify(f"{error.message}; computing with NumPy instead")
-        return make_kernels(tiled, settings._replace(jit="never"), notify)
 
 
 class CpuRunner(Runner):
@@ -112,28 +97,20 @@ class CpuRunner(Runner):
             elif isinstance(stage, LoopStage):
                 # Too few blocks leave the threads to the stages within.
                 useful = stage.count if 2 * stage.count > threads else 1
+                ports = ports_in_memory(stage, in_memory)
                 for body in stage.bodies:
-                    self._lay_out(
-                        body, ports_in_memory(stage, in_memory), 1 if useful > 1 else threads, repeats * stage.count
-                    )
+                    self._lay_out(body, ports, 1 if useful > 1 else threads, repeats * stage.count)
                 scratch = loop_memory(stage, self._scratch)
             else:
-                region, copied = (
-                    stage.region,
-                    [not in_memory.get(buffer, True) for buffer in stage.reads + stage.writes],
-                )
-                grid = self.grids[stage] = Grid(
-                    region, self.settings.tile or self.tile_size(region, not any(copied), repeats)
-                )
-                useful, scratch = (
-                    self._useful_threads(region, grid),
-                    self._scratch_of(region, grid, not any(copied), repeats),
-                )
+                is_in_memory = all(in_memory.get(buffer, True) for buffer in stage.reads + stage.writes)
+                elements = self.settings.tile or self._tile_size(stage.region, is_in_memory, repeats)
+                grid = self.grids[stage] = Grid(stage.region, elements)
+                useful, scratch = self._useful_threads(grid), self._scratch_of(grid, is_in_memory, repeats)
             fitting = (self.settings.memory or 1 << 62) // (2 * scratch or 1)
             self.threads[stage], self._repeats[stage] = max(min(threads, useful, fitting), 1), repeats
             self._scratch[stage] = scratch * self.threads[stage]
 
-    def tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
+    def _tile_size(self, region: Region, in_memory: bool, repeats: int) -> int:
         if region.is_thin_product:
             largest = max(access.layout.unbroadcast().size for access in region.inputs + region.outputs)
             share = largest // (1 if repeats > 1 else 4)
@@ -142,10 +119,8 @@ class CpuRunner(Runner):
             elements = _WHOLE_PRODUCT if in_memory else _PRODUCT_TILE
         elif not in_memory and region.crossing is not None:
             elements = _MEMORY_TILE  # a transposed file costs a read for each row of a tile
-        elif in_memory and region.is_copy and not wants_compiling(region, self.settings, repeats):
-            elements = _MEMORY_TILE
         elif not wants_compiling(region, self.settings, repeats):
-            elements = _ARRAY_TILE
+            elements = _MEMORY_TILE if in_memory and region.is_copy else _ARRAY_TILE
         elif in_memory:
             shares = max(_shares(region.work) if repeats == 1 else 1, -(-region.size // _COMPILED_TILE))
             elements = region.size * 17 // (16 * shares)  # with room to spare, so that no sliver is left over
@@ -153,14 +128,15 @@ class CpuRunner(Runner):
             elements = _FILE_TILE
         budget = _SCRATCH_PER_THREAD * (4 if region.is_product and not region.is_thin_product else 1)
         budget = min(budget, (self.settings.memory or 4 * budget) // 4)
-        while elements > 1024 and self._scratch_of(region, Grid(region, elements), in_memory, repeats) > budget:
+        while elements > 1024 and self._scratch_of(Grid(region, elements), in_memory, repeats) > budget:
             elements //= 2
         return elements
 
-    def _scratch_of(self, region: Region, grid: Grid, in_memory: bool, repeats: int) -> int:
+    def _scratch_of(self, grid: Grid, in_memory: bool, repeats: int) -> int:
         """The bytes that one thread works in: its inputs and outputs, partial results, and a few temporaries."""
+        region = grid.region
         if in_memory and region.is_product and all(map(_is_dense, region.inputs)):
-            if grid.counts[-1] == 1:
+            if not grid.folded:
                 return 0
             if region.is_thin_product:
                 return 24 * grid.elements_of(region.outputs[0].layout)
@@ -171,32 +147,35 @@ class CpuRunner(Runner):
             return sum(size for size, out in zip(outputs, region.outputs, strict=True) if out.fold)
         return sum(inputs) + sum(outputs) + 2 * max(inputs + outputs)
 
-    def allocate(self, buffer: Buffer, spill_folder: str | None = None) -> Store:
-        return self.memory.allocate(buffer, spill_folder)
+    def allocate(self, buffer: Buffer) -> Store:
+        return self.memory.allocate(buffer)
 
     @cached_property
     def kernels(self) -> dict[RegionStage, Kernel]:
-        tiled = [(stage.region, grid, self._repeats[stage]) for stage, grid in self.grids.items()]
-        return dict(zip(self.grids, make_kernels(tiled, self.settings, self.notify), strict=True))
+        """If one fails to compile, all do without the compiler, so that they still share one math library."""
+        try:
+            return self._make_kernels(self.settings)
+        except BuildError as error:
+            if self.settings.jit == "always" or self.settings.needs_compiler:
+                raise
+            if find_compiler():
+                self.notify(f"{error.message}; computing with NumPy instead")
+            return self._make_kernels(self.settings._replace(jit="never"))
+
+    def _make_kernels(self, settings: Settings) -> dict[RegionStage, Kernel]:
+        return {stage: make_kernel(grid, self._repeats[stage], settings) for stage, grid in self.grids.items()}
 
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        region, grid = stage.region, self.grids[stage]
-        kernel, threads = self.kernels[stage], self.threads[stage]
-        make_worker = partial(TileWorker, region, grid, kernel, sources, targets)
-        with limited_blas(None if not region.is_product else 1 if threads > 1 else self.settings.threads):
-            Collector(region, grid, targets).run(make_worker, threads, done)
+        grid, kernel, threads = self.grids[stage], self.kernels[stage], self.threads[stage]
+        with limited_blas(None if not stage.region.is_product else 1 if threads > 1 else self.settings.threads):
+            Collector(grid, targets).run(lambda: TileWorker(grid, kernel, sources, targets).compute, threads, done)
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
         _ = self.kernels  # before the threads start
-        collector, threads = BlockCollector(stage, targets), self.threads[stage]
-
-        def work(block: int) -> None:
-            collector.add(block, run_block(self, stage, block, sources + targets))
-            done(stage.count)
-
+        compute = partial(run_block, self, stage, sources + targets)
         try:
             with limited_blas(1):
-                run_in_threads(stage.count, lambda: work, threads)
+                Collector(stage, targets).run(lambda: compute, self.threads[stage], done)
         finally:
             if self._repeats[stage] == 1:
                 self.memory.end_loop()
@@ -205,30 +184,27 @@ class CpuRunner(Runner):
         op, (store, *others), (whole, *layouts) = stage.op, sources, stage.layouts[: len(sources)]
         rest = [other.read(layout) for other, layout in zip(others, layouts, strict=True)]
         if op.piecewise and not store.in_memory:
-            return [
-                ArrayStore(op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **stage.params))
-            ]
+            result = op.piecewise(lambda box: store.read(whole.sliced(box)), whole.shape, *rest, **stage.params)
+            return [ArrayStore(result)]
         with np.errstate(all="ignore"):
             return [ArrayStore(array) for array in self.results_of(stage, [store.read(whole), *rest])]
 
     def results_of(self, stage: CallStage, arrays: list[Array]) -> list[Array]:
         """Each is contiguous, and shares no memory."""
+        size = max(layout.size for layout in stage.layouts) * self._repeats[stage]
+        library = library_for(size * stage.op.cost, size, self.settings)
         with limited_blas(self.settings.threads if stage.op.over == MATRICES else None):
-            results = results_of(self._library(stage), stage.op, arrays, stage.params, stage.picks)
+            results = results_of(library, stage.op, arrays, stage.params, stage.picks)
             for pick, buffer in zip(stage.picks, stage.writes, strict=True):
                 result = HOST.convert(np.asarray(results[pick]), buffer.dtype)
                 is_own = result.flags.c_contiguous and not any(np.may_share_memory(result, other) for other in arrays)
                 arrays.append(result if is_own else result.copy())
         return arrays[len(stage.reads) :]
 
-    def _library(self, stage: CallStage) -> HostLibrary:
-        size = max(layout.size for layout in stage.layouts) * self._repeats.get(stage, 1)
-        return library_for(size * stage.op.cost, size, self.settings)
-
-    def _useful_threads(self, region: Region, grid: Grid) -> int:
-        if region.is_product and not region.is_thin_product:
+    def _useful_threads(self, grid: Grid) -> int:
+        if grid.region.is_product and not grid.region.is_thin_product:
             return 1  # BLAS has threads of its own
-        return len(grid) if self.settings.tile else min(len(grid), region.work // _WORTH_A_THREAD)
+        return len(grid) if self.settings.tile else min(len(grid), grid.region.work // _WORTH_A_THREAD)
 
 
 def _shares(work: int) -> int:
@@ -245,9 +221,8 @@ def _is_tiny(product: Region) -> bool:
 
 def _is_dense(operand: Input) -> bool:
     """Whether BLAS can read these matrices or vectors where they lie."""
-    axes = sorted(
-        (stride, n) for stride, n in zip(operand.layout.strides[-3:], operand.layout.shape[-3:], strict=True) if stride
-    )
+    shape, strides = operand.layout.shape[-3:], operand.layout.strides[-3:]
+    axes = sorted((stride, extent) for stride, extent in zip(strides, shape, strict=True) if stride)
     steps = [stride for stride, _ in axes]
-    is_whole = len(axes) + operand.layout.shape[-3:].count(1) >= 2
+    is_whole = len(axes) + shape.count(1) >= 2
     return is_whole and steps[:1] == [1] and all(step >= axes[0][1] for step in steps[1:])

@@ -68,9 +68,7 @@ def _can_be_listed(runner: CpuRunner, stage: RegionStage) -> bool:
 def _listed(runner: CpuRunner, stage: Any) -> Callable[..., None]:
     """A few tiles on one thread."""
     region, grid, kernel, count = stage.region, runner.grids[stage], runner.kernels[stage], len(stage.reads)
-    folds = (
-        {} if region.is_product and grid.counts[-1] == 1 else {at: o for at, o in enumerate(region.outputs) if o.fold}
-    )
+    folds = {at: region.outputs[at] for at in grid.folded}
     tiles = [
         (
             tuple(map(len, box)),
@@ -86,7 +84,7 @@ def _listed(runner: CpuRunner, stage: Any) -> Callable[..., None]:
         try:
             worker = function, partials = idle.pop()
         except IndexError:
-            worker = function, partials = kernel.for_thread(), PartialResults()
+            worker = function, partials = kernel(), PartialResults()
         for shape, views, shares in tiles:
             operands = views(arrays)
             outputs = operands[count:] + carried

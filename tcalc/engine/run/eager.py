@@ -35,9 +35,8 @@ class Eager:
         given = {node.params["store"]: node for node in order if node.op is STORED}
         inputs = [given.pop(store, store) for store in fed]
         lengths = next((each for each in fed if isinstance(each, Lengths)), None)
-        counted = [
-            node for store, node in given.items() if lengths and isinstance(store, Counting) and is_symbolic(node.shape)
-        ]
+        counts = [node for store, node in given.items() if lengths and isinstance(store, Counting)]
+        counted = [node for node in counts if is_symbolic(node.shape)]
         leaves: dict[Hashable, Array] = {node: store.load() for store, node in given.items() if node not in counted}
         leaves |= {node: node.params["value"] for node in order if node.op is CONSTANT}
         results = [node.args[0] if _is_fixed_reshape(node) else node for node in outputs]
@@ -103,12 +102,8 @@ def _hoisted(steps: list[Step], invariant: set[Hashable]) -> tuple[list[Step], l
     once, others, room = [], [], _MOST_HOISTED
     for step in steps:
         node = step.result
-        if (
-            invariant.issuperset(step.operands)
-            and isinstance(node, Node)
-            and node.op.over != WHOLE
-            and node.nbytes <= room
-        ):
+        is_invariant = invariant.issuperset(step.operands)
+        if is_invariant and isinstance(node, Node) and node.op.over != WHOLE and node.nbytes <= room:
             invariant.add(node)
             once.append(step)
             room -= node.nbytes

@@ -24,6 +24,7 @@ class Grid(Tiling):
 
         Where no cache has to hold the partial results, a region that is no larger stays whole.
         """
+        self.region = region
         tile = region.shape
         if is_cached or region.size > elements:
             tile = _product_tile(region, elements) if region.is_product else _tile(region, elements)
@@ -31,8 +32,7 @@ class Grid(Tiling):
         folds = [output.layout for output in region.outputs if output.fold]
         largest = max(folds, key=lambda layout: layout.unbroadcast().size, default=None)
         # Tiles that are cut from the same rows would have two threads fault on the same fresh pages.
-        crossing = region.crossing
-        self._carry = carry = region.carry
+        crossing, carry = region.crossing, region.carry
         scanned = carry.axis if carry else None
         order = sorted(
             range(len(tile)),
@@ -41,11 +41,14 @@ class Grid(Tiling):
         super().__init__(region.shape, tile, order)
         self.chain = self.counts[carry.axis] if carry else 1
         """How many tiles in a row one worker must take, since a scan runs through them."""
+        is_whole = region.is_product and self.counts[-1] == 1
+        self.folded = [at for at, output in enumerate(region.outputs) if output.fold and not is_whole]
+        """The outputs of which a CPU's kernel gives partial results. A product with its inner axis uncut has none."""
 
     def cell(self, index: int) -> list[int]:
         cell = super().cell(index)
-        if self._carry and self._carry.backward:
-            cell[self._carry.axis] = self.chain - 1 - cell[self._carry.axis]
+        if (carry := self.region.carry) and carry.backward:
+            cell[carry.axis] = self.chain - 1 - cell[carry.axis]
         return cell
 
     def elements_of(self, layout: Layout) -> int:
@@ -92,7 +95,7 @@ def _evened(extent: int, most: int, multiple: int = 1) -> int:
 def _product_tile(region: Region, elements: int) -> Shape:
     """Halves the longest side until each of the three matrices fits. A thin product keeps the rows of its largest."""
     shape, sides = region.shape, list(region.shape[-3:])
-    layouts = [access.layout for access in region.inputs] + [region.outputs[0].layout]
+    layouts = [access.layout for access in region.inputs + region.outputs]
     strides = max(layouts, key=lambda layout: layout.unbroadcast().size).strides[-3:]
     worth = [_ROW_WORTH if stride == 1 and region.is_thin_product else 1 for stride in strides]
     while (largest := math.prod(sides) // min(sides)) > elements:

@@ -55,6 +55,6 @@ class Registers:
 
 def _getter(places: list[int]) -> Callable[[list[Any]], Any]:
     """It gives a sequence even of one item."""
-    return (
-        itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-    )
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Protocol
-
-import numpy as np
 
 from tcalc.dtypes import Array
 from tcalc.engine.plan.stages import CallStage, LoopStage, Plan, RegionStage, traffic
 from tcalc.engine.plan.terms import Buffer
-from tcalc.engine.run.tiles import Done, PartialResults
+from tcalc.engine.run.tiles import Done
 from tcalc.errors import TcalcError
 from tcalc.storage import Layout, Store
 
@@ -33,7 +32,7 @@ class Runner(Protocol):
     def run_region(self, stage: RegionStage, sources: list[Store], targets: list[Store], done: Done) -> None: ...
 
     def run_loop(self, stage: LoopStage, sources: list[Store], targets: list[Store], done: Done) -> None:
-        """Hands what `run_block` gives for each block to a `BlockCollector`."""
+        """Hands what `run_block` gives for each block to a `Collector`."""
 
     def run_call(self, stage: CallStage, sources: list[Store]) -> list[Store]:
         """A contiguous store for each result. It may share memory with nothing that is written later."""
@@ -83,13 +82,13 @@ def _run_call(runner: Runner, stage: CallStage, stores: dict[Buffer, Store]) -> 
             destination.fill(layout, result)
 
 
-def run_block(runner: Runner, loop: LoopStage, block: int, stores: Sequence[Store | None]) -> dict[int, Array]:
+def run_block(runner: Runner, loop: LoopStage, stores: Sequence[Store | None], block: int) -> dict[int, Array]:
     """`block_results`, as arrays."""
-    partials, ports = block_results(runner, loop, block, stores), loop.ports[len(loop.reads) :]
+    partials, ports = block_results(runner, loop, stores, block), loop.ports[len(loop.reads) :]
     return {at: store.read(Layout.contiguous(ports[at].inner.shape)) for at, store in partials.items()}
 
 
-def block_results(runner: Runner, loop: LoopStage, block: int, stores: Sequence[Store | None]) -> dict[int, Store]:
+def block_results(runner: Runner, loop: LoopStage, stores: Sequence[Store | None], block: int) -> dict[int, Store]:
     """Runs a loop's body on its sources and targets. Returns, by position among the targets, its partial results."""
     inner = {
         port.inner: store.shifted(port.step * block)
@@ -101,35 +100,13 @@ def block_results(runner: Runner, loop: LoopStage, block: int, stores: Sequence[
     return {at: inner[port.inner] for at, port in outputs if port.fold}
 
 
-class BlockCollector:
-    """Combines the partial results of a loop's blocks, and writes each total."""
-
-    def __init__(self, loop: LoopStage, targets: Sequence[Store], partials: PartialResults | None = None) -> None:
-        self._loop = loop
-        self._targets = targets
-        self._partials = partials or PartialResults()
-
-    def add(self, block: int, partials: dict[int, Array]) -> None:
-        for at, partial in partials.items():
-            port, target = self._loop.ports[len(self._loop.reads) + at], self._targets[at]
-            assert port.fold
-            with np.errstate(all="ignore"):
-                if (total := self._partials.add(at, block, self._loop.count, partial, port.fold)) is not None:
-                    self._partials.write(target, port.layout, total)
-
-
 def _progress(plan: Plan, report: Callable[[float, int], None]) -> list[Done]:
     """For each stage, what reports the share of the run that is done and the bytes that it has moved."""
-    moved = [traffic(stage) for stage in plan.stages]
+    moved = [sum(traffic(stage)) for stage in plan.stages]
     before = [0, *itertools.accumulate(moved)]
 
-    def counter(at: int) -> Done:
-        finished = itertools.count(1)
+    def done(at: int, finished: Iterator[int], tiles: int) -> None:
+        so_far = before[at] + next(finished) / tiles * moved[at]
+        report(so_far / before[-1], int(so_far))
 
-        def done(tiles: int) -> None:
-            so_far = before[at] + next(finished) / tiles * moved[at]
-            report(so_far / before[-1], int(so_far))
-
-        return done
-
-    return [counter(at) for at in range(len(plan.stages))]
+    return [partial(done, at, itertools.count(1)) for at in range(len(plan.stages))]

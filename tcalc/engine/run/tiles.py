@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from tcalc.dtypes import Array, Shape, convert
-from tcalc.engine.plan.region import Region
+from tcalc.engine.plan.region import Output
+from tcalc.engine.plan.stages import LoopStage, Port
 from tcalc.engine.run.grid import Grid
 from tcalc.engine.run.threads import run_in_threads
 from tcalc.graph.kinds import Reduction
@@ -18,27 +19,25 @@ from tcalc.storage import Layout, Store
 Done = Callable[[int], None]
 """Called after each tile or block of a stage, from any thread, with the number of those that the stage has."""
 Around = Callable[[Callable[[int], None]], Callable[[int], None]]
+Compute = Callable[[int], dict[int, Array]]
+"""It writes what it can of a tile or a block, and returns the rest by output: partial results."""
 TileFunction = Callable[[Shape, list[Array], list[Any]], None]
 """`(shape, inputs, outputs)`. Each array has length 1 on the axes that it does not vary along.
 
 The function fills the outputs, but replaces the None that stands for each folded one with a fresh partial result. For a
 region with a carry, `outputs` ends with the totals of the tile before, or None, and the function leaves its own there.
 """
-
-
-class Kernel(Protocol):
-    def for_thread(self) -> TileFunction:
-        """A function with working memory of its own."""
+Kernel = Callable[[], TileFunction]
+"""It gives each thread a function with working memory of its own."""
 
 
 class TileWorker:
-    """Computes tiles for one thread, in buffers that it reuses. Where a target is None, the result is handed back."""
+    """Computes tiles for one thread, in buffers that it reuses. A folded output needs no target."""
 
-    def __init__(
-        self, region: Region, grid: Grid, kernel: Kernel, sources: Sequence[Store], targets: Sequence[Store | None]
-    ) -> None:
+    def __init__(self, grid: Grid, kernel: Kernel, sources: Sequence[Store], targets: Sequence[Store | None]) -> None:
+        region = grid.region
         self._grid = grid
-        self._function = kernel.for_thread()
+        self._function = kernel()
         self._carried: list[Any] = [None] if region.carry else []
 
         def scratch(access: Any, store: Store | None) -> Array | None:
@@ -47,25 +46,17 @@ class TileWorker:
             return np.empty(grid.elements_of(access.layout), access.dtype.storage)
 
         self._inputs = [(i.layout, store, scratch(i, store)) for i, store in zip(region.inputs, sources, strict=True)]
-        # A product whose inner axis is not cut is no partial result.
-        is_whole = region.is_product and grid.counts[-1] == 1
-        folded = [
-            None if output.fold and not is_whole else store
-            for output, store in zip(region.outputs, targets, strict=True)
-        ]
-        self._outputs = [(o, store, scratch(o, store)) for o, store in zip(region.outputs, folded, strict=True)]
+        targets = [None if at in grid.folded else store for at, store in enumerate(targets)]
+        self._outputs = [(o.layout, store, scratch(o, store)) for o, store in zip(region.outputs, targets, strict=True)]
 
     def compute(self, index: int) -> dict[int, Array]:
-        """Writes what it can of one tile, and returns the rest by output: partial results, for `Collector.add`."""
         box = self._grid.box(index)
         inputs = [store.read(layout.within(box), scratch) for layout, store, scratch in self._inputs]
-        parts = [output.layout.within(box) for output, _, _ in self._outputs]
-        outputs: list[Any] = []
-        for part, (output, store, scratch) in zip(parts, self._outputs, strict=True):
-            if store is None:
-                outputs.append(None if output.fold else np.empty(part.shape, output.dtype.storage))
-            else:
-                outputs.append(store.read(part) if scratch is None else scratch[: part.size].reshape(part.shape))
+        parts = [layout.within(box) for layout, _, _ in self._outputs]
+        outputs: list[Any] = [
+            store and (store.read(part) if scratch is None else scratch[: part.size].reshape(part.shape))
+            for part, (_, store, scratch) in zip(parts, self._outputs, strict=True)
+        ]
         outputs += self._carried if index % self._grid.chain else [None] * len(self._carried)
         with np.errstate(all="ignore"):
             self._function(tuple(map(len, box)), inputs, outputs)
@@ -80,40 +71,41 @@ class TileWorker:
 
 
 class Collector:
-    """Combines the partial results of tiles, and writes each part of an output once it is complete."""
+    """Combines the partial results of a region's tiles or a loop's blocks, and writes each total that is complete."""
 
-    def __init__(
-        self, region: Region, grid: Grid, targets: Sequence[Store], partials: PartialResults | None = None
-    ) -> None:
-        self._region = region
-        self._grid = grid
-        self._targets = targets
+    def __init__(self, work: Grid | LoopStage, targets: list[Store], partials: PartialResults | None = None) -> None:
+        self.targets = targets
         self._partials = partials or PartialResults()
+        self._grid = work if isinstance(work, Grid) else None
+        self.outputs: Sequence[Output | Port]
+        if isinstance(work, Grid):
+            self.outputs, self.count, self.chain = work.region.outputs, len(work), work.chain
+        else:
+            self.outputs, self.count, self.chain = work.ports[len(work.reads) :], work.count, 1
 
     def add(self, index: int, partials: dict[int, Array]) -> None:
-        for position, partial in partials.items():
-            output = self._region.outputs[position]
-            total: Array | None = partial
+        for at, partial in partials.items():
+            grid, layout, fold = self._grid, self.outputs[at].layout, self.outputs[at].fold
+            assert fold
+            # A tile adds to a part of an output, and a block to all of it.
+            part, number, count = grid.share(index, layout) if grid else ((), index, self.count)
             with np.errstate(all="ignore"):
-                if output.fold:
-                    part, number, count = self._grid.share(index, output.layout)
-                    total = self._partials.add((position, part), number, count, partial, output.fold)
-                if total is not None:
-                    self._partials.write(self._targets[position], output.layout.within(self._grid.box(index)), total)
+                if (total := self._partials.add((at, part), number, count, partial, fold)) is not None:
+                    self._partials.write(self.targets[at], layout.within(grid.box(index)) if grid else layout, total)
 
-    def run(self, make_worker: Callable[[], Any], threads: int, done: Done, around: Around = lambda task: task) -> None:
-        """Each thread makes a worker, and takes in what that leaves of each tile. `around` wraps a thread's task."""
+    def run(self, for_thread: Callable[[], Compute], threads: int, done: Done, around: Around = lambda f: f) -> None:
+        """Computes all tiles or blocks, and takes in what is left of each. `around` wraps a thread's task."""
 
         def make_task() -> Callable[[int], None]:
-            worker = make_worker()
+            compute = for_thread()
 
-            def run_tile(index: int) -> None:
-                self.add(index, worker.compute(index))
-                done(len(self._grid))
+            def task(index: int) -> None:
+                self.add(index, compute(index))
+                done(self.count)
 
-            return around(run_tile)
+            return around(task)
 
-        run_in_threads(len(self._grid), make_task, threads, self._grid.chain)
+        run_in_threads(self.count, make_task, threads, self.chain)
 
 
 class PartialResults:

@@ -45,7 +45,8 @@ class Arrangement:
         layouts = layouts if region.carry else simplified(layouts, region.whole_rows)
         self.folded = [first + at for at, output in enumerate(region.outputs) if output.fold]
         self._tables = region.tables
-        self._staged: list[int] = []
+        self.staged: list[int] = []
+        """The transposed operands that go through shared memory."""
         self.views = list(map(SlotView.in_layout, views, layouts))
         batch_axes, row_axes = self._choose_axes(region)
         self.axes = AxisGroups(len(batch_axes), len(row_axes))
@@ -73,7 +74,7 @@ class Arrangement:
             axis = next(iter(crossings.values()), None)
             is_large = axis is not None and min(shape[axis], shape[-1]) >= _SHORTEST_STAGED
             if axis is not None and is_large and (not self.folded or row_axes == [axis]):
-                self._staged = [at for at in crossings if crossings[at] == axis][: _MOST_STAGED // (33 * 32 * WORD)]
+                self.staged = [at for at in crossings if crossings[at] == axis][: _MOST_STAGED // (33 * 32 * WORD)]
                 row_axes = [axis]
         return [axis for axis in outer if axis not in row_axes], row_axes
 
@@ -110,9 +111,8 @@ class Arrangement:
 
     def matrices(self) -> Matrices:
         axes, shape, inputs = self.axes, self.region.shape, self.views[: self.first_output]
-        streams = {
-            view.slot: view.dtype.itemsize for view in inputs if view.layout.strides[-1] and not self.is_shared(view)
-        }
+        moving = [view for view in inputs if view.layout.strides[-1] and not self.is_shared(view)]
+        streamed = sum({view.slot: view.dtype.itemsize for view in moving}.values())
         in_flight = _IN_FLIGHT * (2 if len(self.folded) == len(self.region.outputs) else 1)
         return Matrices(
             math.prod(shape[: axes.batch]),
@@ -120,9 +120,7 @@ class Arrangement:
             shape[-1],
             self._lanes,
             [self.keeps(self.views[at].layout) for at in self.folded],
-            min(
-                geometry.power_of_2(in_flight // max(sum(streams.values()), 1)), max(in_flight // WORD * self._lanes, 8)
-            ),
+            min(geometry.power_of_2(in_flight // max(streamed, 1)), max(in_flight // WORD * self._lanes, 8)),
             1 if self.is_costly else (_MOST_ROW_CODE if self.region.whole_rows else _MOST_CODE) // self._cost,
         )
 
@@ -136,16 +134,13 @@ class Arrangement:
         if carry := self.region.carry:
             in_order = self._is_in_order() or not self.region.instructions[-1].op.adds
             return geometry.by_bands(work, down=carry.axis < self.axes.last, in_order=in_order)
-        if (
-            self.is_costly
-            and not (self._staged or self._final or self._is_in_order())
-            and work.columns >= geometry.WIDE
-        ):
+        needs_own_cut = self.staged or self._final or self._is_in_order()
+        if self.is_costly and not needs_own_cut and work.columns >= geometry.WIDE:
             return geometry.for_any_size(work, whole_rows=self.region.whole_rows)
         if self.region.whole_rows:
             return geometry.by_rows(work, _registers(self.region), in_order=self._is_in_order())
-        if self._staged:
-            size = sum(self.views[at].dtype.itemsize for at in self._staged)
+        if self.staged:
+            size = sum(self.views[at].dtype.itemsize for at in self.staged)
             return geometry.by_squares(work, 64 if 65 * 64 * size <= _MOST_STAGED else 32)
         transposing = bool(self.axes.rows) and any(view.layout.crossing is not None for view in self.views)
         return geometry.by_elements(work, transposing=transposing, final=self._final)
@@ -157,12 +152,8 @@ class Arrangement:
         rows = shape[axes.batch : -1] if keeps.rows or not axes.rows else slots
         return layout._replace(shape=(*shape[: axes.batch], *rows, shape[-1] if keeps.columns else cut.column_blocks))
 
-    @property
-    def is_staged(self) -> bool:
-        return bool(self._staged)
-
     def way(self, operand: int) -> Way:
-        if operand in self._staged:
+        if operand in self.staged:
             return "staged"
         step = self.views[operand].layout.strides[-1]
         return "packed" if operand in self._packed else "dense" if step == 1 else "spaced" if step else "fixed"
@@ -180,7 +171,5 @@ def _registers(region: Region) -> int:
     sizes = {at: max(steps[at].dtype.itemsize // 4, 1) for at in made}
     kept = max(sum(size for at, size in sizes.items() if made[at] <= phase < used[at]) for phase in range(phases.count))
     scans = sum(2 * isinstance(step.op, Scan) for step in steps)
-    sums = [
-        output.dtype.accumulator.itemsize // 4 for output in region.outputs if output.fold and output.layout.strides[-1]
-    ]
+    sums = [out.dtype.accumulator.itemsize // 4 for out in region.outputs if out.fold and out.layout.strides[-1]]
     return max(kept, scans, *(sizes[at] for at in made if steps[at].op is LOAD), 1) + sum(sums)

@@ -13,6 +13,7 @@ from tcalc.engine.gpu.launches import COUNTING, Launches, SlotView
 from tcalc.engine.plan.region import ANY_LAYOUT, Carry, Input, Instruction, Output, Region, simplified, single_op
 from tcalc.engine.plan.terms import GATHER, LOAD
 from tcalc.graph.kinds import Reduction, Scan
+from tcalc.graph.node import OPS
 from tcalc.ops.leaves import CONSTANT
 from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 from tcalc.ops.reduce.reductions import UNCOMPENSATED_SUM
@@ -25,7 +26,7 @@ def has_cuda_form(region: Region, step: Instruction) -> bool:
         return not step.params.get("backward") or goes_backward(region)
     if not step.args or step.op in (CONVERT, GATHER) or isinstance(step.op, Reduction):
         return True
-    kind = region.instructions[step.args[-1]].dtype.kind
+    kind = region.operand_dtype(step).kind
     return isinstance(step.op, Elementwise) and (kind in step.op.c or step.op.cuda is not None)
 
 
@@ -39,9 +40,8 @@ def add_fused(launches: Launches, region: Region, views: Sequence[SlotView], *, 
     The region's own layouts are not looked at. With `final`, one launch finishes every sum.
     """
     if 0 not in views[0].shape:
-        (_add_in_bands if region.carry else _add_with_folds)(
-            launches, Arrangement(launches, region, views, final=final)
-        )
+        add = _add_in_bands if region.carry else _add_with_folds
+        add(launches, Arrangement(launches, region, views, final=final))
 
 
 def add_copy(launches: Launches, source: SlotView, target: SlotView) -> None:
@@ -49,12 +49,22 @@ def add_copy(launches: Launches, source: SlotView, target: SlotView) -> None:
     add_fused(launches, single_op(CONVERT, [source.dtype], target.dtype, {}), [source.broadcast(target.shape), target])
 
 
+def add_combined(launches: Launches, views: Sequence[SlotView], fold: Reduction | Scan) -> None:
+    """One step of the fold: from the first two views to the third."""
+    dtype = views[-1].dtype
+    add_fused(launches, single_op(OPS[fold.ufunc], [dtype, dtype], dtype, {}), views)
+
+
+def copied(launches: Launches, view: SlotView, dtype: DType) -> SlotView:
+    add_copy(launches, view, copy := launches.temporary(view.shape, dtype))
+    return copy
+
+
 def contiguous(launches: Launches, view: SlotView, dtype: DType | None = None) -> SlotView:
     """The view, if its elements lie in memory in order and have that dtype, and else a copy."""
     if view.layout.is_contiguous and view.slot != COUNTING and dtype in (None, view.dtype):
         return view
-    add_copy(launches, view, copy := launches.temporary(view.shape, dtype or view.dtype))
-    return copy
+    return copied(launches, view, dtype or view.dtype)
 
 
 def add_scan(launches: Launches, views: Sequence[SlotView], scan: Scan, carry: Carry) -> None:
@@ -81,9 +91,8 @@ def _add_with_folds(launches: Launches, work: Arrangement) -> None:
         layout = work.by_blocks(views[at].layout, kept, cut, cut.threads.height if in_memory else 1)
         if in_memory or layout.size > layout.unbroadcast().size:
             partial = launches.temporary(layout.shape, output.fold.accumulator(output.dtype))
-            second_stages.setdefault(layout._replace(offset=0), []).append(
-                (output, partial, views[at].in_layout(layout))
-            )
+            target = views[at].in_layout(layout)
+            second_stages.setdefault(layout._replace(offset=0), []).append((output, partial, target))
             views[at] = partial
     _launch(launches, work, work.region, views, keeps, cut)
     for stage in second_stages.values():
@@ -129,9 +138,8 @@ def _launch(
         group = groups.setdefault(view.layout.strides, f"stride{len(groups)}")
         words |= {name: view, **{f"{group}_{axis}": stride for axis, stride in enumerate(view.layout.strides)}}
         way = "spaced" if at in keeps else work.way(at)
-        accesses.append(
-            Access(name, view.dtype, way, group, keeps.get(at), view.slot == COUNTING, work.is_shared(view))
-        )
+        counts = view.slot == COUNTING
+        accesses.append(Access(name, view.dtype, way, group, keeps.get(at), counts, work.is_shared(view)))
     for at, step in enumerate(region.instructions):
         if step.op is GATHER:
             words |= {f"v{at}_{name}": value for name, value in step.params.items()}
@@ -144,7 +152,7 @@ def _launch(
     is_ragged = threads.lanes > 1 and (is_flat or matrices.columns % threads.lanes)
     edge = 2 if is_ragged else 1 if is_general or matrices.columns % threads.turn else 0
     may_turn = is_general and (bool(keeps) or work.is_costly) and not sums_down and not region.carry
-    has_turns = cut.block_columns > threads.turn or (may_turn and not work.is_staged)
+    has_turns = cut.block_columns > threads.turn or (may_turn and not work.staged)
     has_bands = cut.block_rows > threads.height or work.is_costly
     operands = tuple(accesses[:first]), tuple(accesses[first:last]), next(iter(accesses[last:]), None)
     start, body = kernel_text(region, Variant(work.axes, threads, edge, has_turns, has_bands, *operands))

@@ -165,11 +165,8 @@ def _down_columns(work: Matrices, *, final: bool) -> Division:
 
 def for_any_size(work: Matrices, *, whole_rows: bool) -> Division:
     """For costly code, with threads that do not depend on the extents, so that it is compiled once."""
-    threads = (
-        Threads(WIDE, 1, 1, 1, 1)
-        if whole_rows or work.batch == work.rows == 1
-        else Threads(_WARP, WIDE // _WARP, 1, 1, 1)
-    )
+    width = WIDE if whole_rows or work.batch == work.rows == 1 else _WARP
+    threads = Threads(width, WIDE // width, 1, 1, 1)
     steps = work.share(threads, 4 * _BLOCKS)
     across = work.runs if whole_rows else 1 if work.sums_down else min(steps, work.turns(threads)[0])
     return work.cut(threads, across, max(steps // min(across, work.turns(threads)[0]), _RUNS if work.sums_down else 1))
@@ -177,9 +174,8 @@ def for_any_size(work: Matrices, *, whole_rows: bool) -> Division:
 
 def by_squares(work: Matrices, side: int) -> Division:
     width = min(_WARP, side // work.lanes)
-    return work.cut(
-        Threads(width, THREADS // width, 1, work.lanes, side // (width * work.lanes)), 1, side * width // THREADS
-    )
+    threads = Threads(width, THREADS // width, 1, work.lanes, side // (width * work.lanes))
+    return work.cut(threads, 1, side * width // THREADS)
 
 
 def by_rows(work: Matrices, registers: int, *, in_order: bool) -> Division:
@@ -214,9 +210,8 @@ def by_bands(work: Matrices, *, down: bool, in_order: bool) -> Division:
         band = max(work.share(threads, _FULL_DEVICE // (2 * THREADS)), _SHORTEST_BAND)
         return work.cut(threads, 1, work.rows if in_order or work.rows < 4 * band else band)
     width = 1 if in_order else min(THREADS, power_of_2(work.runs))
-    threads = work.threads(
-        width, min(max(min(_MOST_OF_A_ROW // 2, work.most) // work.lanes, 1), -(-work.runs // width))
-    )
+    chunks = max(min(_MOST_OF_A_ROW // 2, work.most) // work.lanes, 1)
+    threads = work.threads(width, min(chunks, -(-work.runs // width)))
     band = work.share(threads, 2 * _BLOCKS)
     return work.cut(threads, work.runs if in_order or work.turns(threads)[0] <= 4 * band else band, 1)
 

@@ -36,10 +36,8 @@ def sorted_lines(
     count, length = x.layout.size, x.shape[-1]
     if not count:
         return
-    start, levels = (
-        _preamble(x.dtype, key or x.dtype, stable=order is not None),
-        min((length - 1).bit_length(), _LEVELS),
-    )
+    start = _preamble(x.dtype, key or x.dtype, stable=order is not None)
+    levels = min((length - 1).bit_length(), _LEVELS)
     runs = count // length * -(-length >> levels)
     words: dict[str, int | SlotView] = {"x": x, "places": 0, "runs": runs, "count": count, "length": length}
     body, blocks, run = _SORT, -(-runs << levels >> _LEVELS), 1 << levels
@@ -49,9 +47,8 @@ def sorted_lines(
         launches.launch(start, body, blocks, THREADS, words | {"values": merged, "order": places, "levels": levels})
         words |= {"x": merged, "places": places}
         body, blocks, levels, run = _MERGE, -(-count // THREADS), run.bit_length() - 1, 8 * run
-    launches.launch(
-        start, body, blocks, THREADS, words | {"values": values or 0, "order": order or 0, "levels": levels}
-    )
+    words |= {"values": values or 0, "order": order or 0, "levels": levels}
+    launches.launch(start, body, blocks, THREADS, words)
 
 
 def selected(launches: Launches, x: SlotView, out: SlotView, rank: int) -> None:

@@ -281,9 +281,8 @@ class _CudaSource:
         uses += [f"if (TC_LIVE(e)) {total.add()}" for total in row_totals]
         uses += [f"if (has_row && TC_LIVE(e)) {self._folded(at)}" for at in folds]
         yield from self._elements(values, uses)
-        stores = moved(
-            "WRITE", [variant.outputs[at] for at in written], variant.threads.lanes, is_ragged=variant.edge > 1
-        )
+        targets = [variant.outputs[at] for at in written]
+        stores = moved("WRITE", targets, variant.threads.lanes, is_ragged=variant.edge == 2)
         yield from ("if (has_row) {", *stores, "}")
         if variant.has_turns:
             yield "}}"
@@ -321,10 +320,8 @@ class _CudaSource:
 
     def _needed(self, values: list[int]) -> list[int]:
         """The varying values behind these, as far back as those that are held."""
-        steps = self._steps
-        return self._phases.behind(
-            values, lambda at: () if at in self._held else steps[at].args[steps[at].op is GATHER :]
-        )
+        steps, held = self._steps, self._held
+        return self._phases.behind(values, lambda at: () if at in held else steps[at].args[steps[at].op is GATHER :])
 
     def _finished(self, output: int, column: str, value: str) -> str:
         """Stores a value of a folded output's accumulator."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Literal
 
 from tcalc.dtypes import FLOAT64, DType
 from tcalc.engine.kernels.c.lanes import SIMD
@@ -10,33 +11,27 @@ from tcalc.engine.kernels.scalar_code import combined, converted, identity, valu
 from tcalc.graph.kinds import Reduction
 from tcalc.ops.reduce.reductions import SUM
 
+Results = Literal["one", "per lane", "per column"]
+
 
 class Accumulator:
     """A reduction with several partial results side by side. It takes the operand's block from `<name>_block`.
 
-    With `each_lane`, the lanes belong to different results. With `each_column`, there is a set for each `k` of a row.
+    The lanes make up one result, or each has its own, or there is a set of them for each column `k` of a row.
     """
 
-    def __init__(
-        self,
-        name: str,
-        fold: Reduction,
-        result: DType,
-        operand: DType,
-        *,
-        each_lane: bool = False,
-        each_column: bool = False,
-    ) -> None:
+    def __init__(self, name: str, fold: Reduction, result: DType, operand: DType, results: Results) -> None:
         self.name = name
         self.fold = fold
         self.dtype = fold.accumulator(result)
         self.operand = operand
-        self._each_lane = each_lane
+        self._each_lane = results == "per lane"
         # Nothing is wider than float64, so its sums are compensated.
         self._compensated = fold is SUM and operand is FLOAT64
-        self._count = "LANES" if each_lane or self._compensated else "TC_PARTIALS"
+        self._count = "LANES" if self._each_lane or self._compensated else "TC_PARTIALS"
         self._loop = f"TC_VECTOR_LOOP({self._count})"
-        self._size, self._each, index = ("[WIDTH]", "TC_EACH_COLUMN ", "[k]") if each_column else ("", "", "")
+        has_columns = results == "per column"
+        self._size, self._each, index = ("[WIDTH]", "TC_EACH_COLUMN ", "[k]") if has_columns else ("", "", "")
         self._lanes, self._error = name + index, f"{name}_error{index}"
 
     def start(self) -> Iterator[str]:

@@ -31,6 +31,8 @@ class CKernel:
     def __init__(self, region: Region, tile: Shape) -> None:
         self._region = region
         self._axes, is_short = _loop_order(region, tile)
+        self._back = [self._axes.index(axis) for axis in range(len(tile))]
+        """The transposition from the order of the loops to that of the region."""
         turned, sides = region.transposed(self._axes), tuple(tile[axis] for axis in self._axes)
         self._lanes = _WIDE_BLOCK if -sides[-1] % _WIDE_BLOCK <= sides[-1] // 8 else _NARROW_BLOCK
         if is_short:
@@ -57,7 +59,7 @@ class CKernel:
 
         def run(shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
             for position in self._reordered:
-                inputs[position] = self._in_region_order(np.ascontiguousarray(inputs[position].transpose(axes)))
+                inputs[position] = np.ascontiguousarray(inputs[position].transpose(axes)).transpose(self._back)
             for position, kept, dtype, start in folds:
                 outputs[position] = self._accumulators(shape, kept, dtype, start)
             if carry and outputs[-1] is None:
@@ -81,15 +83,12 @@ class CKernel:
         if (key := (shape, kept, dtype)) not in self._accumulator_layouts:
             *outer, length = (shape[axis] if kept[axis] else 1 for axis in self._axes)
             padded = Layout.contiguous((*outer, -(-length // self._lanes) * self._lanes if kept[self._axes[-1]] else 1))
-            layout = padded._replace(shape=(*outer, length)).transposed(np.argsort(self._axes).tolist())
+            layout = padded._replace(shape=(*outer, length)).transposed(self._back)
             self._accumulator_layouts[key] = padded.size, layout
         size, layout = self._accumulator_layouts[key]
         room = _aligned(size * dtype.itemsize).view(dtype.storage)
         room.fill(start)
         return layout.view(room)
-
-    def _in_region_order(self, array: Array) -> Array:
-        return array.transpose([self._axes.index(axis) for axis in range(array.ndim)])
 
 
 def _loop_order(region: Region, tile: Shape) -> tuple[list[int], bool]:
@@ -117,10 +116,8 @@ def _has_short_rows(region: Region, width: int) -> bool:
     if width < _NARROW_BLOCK:
         return True
     stored = [access.layout for access in region.inputs] + [out.layout for out in region.outputs if not out.fold]
-    are_close = all(
-        _is_repeated(lay.strides, region.shape) or not lay.strides[-1] or 0 <= lay.strides[-2] <= width
-        for lay in stored
-    )
+    streamed = [layout for layout in stored if layout.strides[-1] and not _is_repeated(layout.strides, region.shape)]
+    are_close = all(0 <= layout.strides[-2] <= width for layout in streamed)
     return region.whole_rows and are_close and width <= 2 * _NARROW_BLOCK
 
 
@@ -131,18 +128,10 @@ def _is_repeated(strides: Shape, shape: Shape) -> bool:
 
 def _built(nest: type[KernelSource], region: Region, **defines: int) -> tuple[Callable[..., None], KernelSource]:
     """Writing a kernel's text again would take as long as a short run."""
-    key = (
-        nest,
-        *defines.items(),
-        region.carry,
-        region.whole_rows,
-        *(
-            (op, args, dtype, params.get("input"), params.get("backward"))
-            for op, args, dtype, params in region.instructions
-        ),
-        *((dtype, layout.crossing, *short_strides(layout)) for dtype, layout in region.inputs),
-        *((dtype, value, fold, *short_strides(layout)) for dtype, layout, value, fold in region.outputs),
-    )
+    steps = [(op, args, dtype, p.get("input"), p.get("backward")) for op, args, dtype, p in region.instructions]
+    inputs = [(dtype, layout.crossing, *short_strides(layout)) for dtype, layout in region.inputs]
+    outputs = [(dtype, value, fold, *short_strides(layout)) for dtype, layout, value, fold in region.outputs]
+    key = (nest, *defines.items(), region.carry, region.whole_rows, *steps, *inputs, *outputs)
     if (known := _sources.get(key)) is None:
         if len(_sources) > _MOST_REMEMBERED:
             _sources.clear()

@@ -16,11 +16,7 @@ from tcalc.ops.pointwise.elementwise import CONVERT, Elementwise
 
 SIMD = "TC_EACH_LANE"
 # By source and target. Compilers do not vectorise these into the CPU's instructions, so blocks.h does.
-_BLOCK_CONVERSIONS = (
-    {(FLOAT16, FLOAT32): "TC_WIDEN_BLOCK", (FLOAT32, FLOAT16): "TC_NARROW_BLOCK"}
-    if __cpu_features__.get("F16C")
-    else {}
-)
+_BLOCK_CONVERSIONS = {(FLOAT16, FLOAT32): "TC_WIDEN_BLOCK", (FLOAT32, FLOAT16): "TC_NARROW_BLOCK"}
 
 Stores = Sequence[tuple[str, int]]
 """Each is a place in C, and the value that goes there."""
@@ -33,14 +29,14 @@ class _Form(NamedTuple):
     calls_libm: bool = False
 
 
-def _forms(region: Region, value: int) -> tuple[_Form, _Form]:
-    """A fast path, which may set `unusual`, and the full form."""
+def _forms(region: Region, value: int, source: str) -> tuple[_Form, _Form]:
+    """A fast path, which may set `unusual`, and the full form. With a `source`, the value is read from there."""
     step = region.instructions[value]
     is_costly = step.op.cost > Elementwise.CHEAP
-    general = _Form(definition(region, value), is_costly)
-    operand = region.instructions[step.args[-1]].dtype if step.args else step.dtype
+    general = _Form(definition(region, value, source), is_costly and not source)
+    operand = region.operand_dtype(step) if step.args else step.dtype
     forms = vector_math.replacement(step) or (isinstance(step.op, Elementwise) and step.op.c_quick.get(operand.name))
-    if not forms:
+    if source or not forms:
         return general, general
     expression, holds = (scalar_code.instantiated(region, value, form) for form in forms)
     quick = definition(region, value, expression)
@@ -60,7 +56,7 @@ def block(region: Region, values: Mapping[int, str], stores: Stores) -> Iterator
     """
     quick, full = {}, {}
     for value, source in sorted(values.items()):
-        quick[value], full[value] = [_Form(definition(region, value, source))] * 2 if source else _forms(region, value)
+        quick[value], full[value] = _forms(region, value, source)
     read = {value for value, source in values.items() if source}
     yield "{"
     if quick != full:
@@ -73,7 +69,7 @@ def block(region: Region, values: Mapping[int, str], stores: Stores) -> Iterator
 def uniform(region: Region, value: int, source: str = "") -> Iterator[str]:
     """Defines a value that is the same in all lanes. libm's scalar functions round otherwise than its vector ones."""
     step = region.instructions[value]
-    quick, full = [_Form(definition(region, value, source))] * 2 if source else _forms(region, value)
+    quick, full = _forms(region, value, source)
     if not full.calls_libm:
         yield full.text
         return
@@ -113,7 +109,7 @@ def _lane_loops(
         step = steps[value]
         if form.calls_libm:
             cuts[value] = list(_own_loop(region, value, form.text, {arg: arg in forms for arg in step.args}, "LANES"))
-        elif step.op is CONVERT and args[value] and step.args[0] in forms:
+        elif step.op is CONVERT and args[value] and step.args[0] in forms and __cpu_features__.get("F16C"):
             macro = _BLOCK_CONVERSIONS.get((steps[step.args[0]].dtype, step.dtype))
             cuts |= {value: [f"{macro}(lanes{step.args[0]}, lanes{value});"]} if macro else {}
         waits = [loop_of[arg] + (arg in cuts and value not in cuts) for arg in args[value] if arg in forms]

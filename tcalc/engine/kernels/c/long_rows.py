@@ -149,11 +149,8 @@ class LongRows(KernelSource):
 
     def _prefetches(self, phase: int, phases: int) -> Iterator[str]:
         """Each phase fetches its share of the next row, so that memory stays busy while this one is walked again."""
-        region = self.region
-        operands = [(f"in{at}", access.dtype, access.layout) for at, access in enumerate(region.inputs)]
-        operands += [(f"out{at}", out.dtype, out.layout) for at, out in enumerate(region.outputs) if not out.fold]
         share = f"(long long)((unsigned long long)(j + n * {phase}) / {phases})"
-        for name, dtype, layout in operands:
+        for name, layout in self.layouts.items():
             if all(layout.strides[-2:]) and (step := short_strides(layout)[-1]) and name not in self.turned:
                 place = f"(const char *)({name} + {share} * {step}) + {name}_ahead"
-                yield f"TC_PREFETCH({place}, {abs(step)} * LANES * {dtype.itemsize} / {phases});"
+                yield f"TC_PREFETCH({place}, {abs(step)} * LANES * {self.operands[name].itemsize} / {phases});"

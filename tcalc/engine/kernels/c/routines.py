@@ -14,7 +14,7 @@ from tcalc.engine.kernels import compiler
 from tcalc.engine.kernels.library import HostLibrary
 from tcalc.engine.kernels.scalar_code import header, memory_type
 from tcalc.engine.plan.region import Region
-from tcalc.engine.run.tiles import TileFunction
+from tcalc.engine.run.tiles import Kernel
 
 _MOST_LANES, _LARGEST_ELIMINATED = 64, 16
 _ADD_ROW = """
@@ -127,22 +127,18 @@ def _adder(dtype: DType, rank: int, indexed: int | None, is_scalar: bool) -> Cal
         return None
 
 
-class TinyProductKernel:
+def tiny_product_kernel(region: Region) -> Kernel:
     """A call of BLAS takes longer than multiplying two such matrices. Raises a `BuildError` if it cannot be built."""
+    dtype, rank, (m, n, k) = region.outputs[0].dtype, len(region.shape), region.shape[-3:]
+    body = _MULTIPLY.format(kind=memory_type(dtype), m=m, n=n, k=k, rows=rank - 3, columns=rank - 2, inner=rank - 1)
+    function = compiler.load(_nest(dict.fromkeys(["out", "a", "b"], memory_type(dtype)), rank, rank - 3, body))
 
-    def __init__(self, region: Region) -> None:
-        rank, kind, (m, n, k) = len(region.shape), memory_type(region.outputs[0].dtype), region.shape[-3:]
-        self._dtype = region.outputs[0].dtype
-        body = _MULTIPLY.format(kind=kind, m=m, n=n, k=k, rows=rank - 3, columns=rank - 2, inner=rank - 1)
-        self._function = compiler.load(_nest(dict.fromkeys(["out", "a", "b"], kind), rank, rank - 3, body))
-
-    def for_thread(self) -> TileFunction:
-        return self._run
-
-    def _run(self, shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
+    def run(shape: Shape, inputs: list[Array], outputs: list[Any]) -> None:
         if outputs[0] is None:
-            outputs[0] = np.empty((*shape[:-1], 1), self._dtype.storage)
-        _call(self._function, shape, [outputs[0], *inputs])
+            outputs[0] = np.empty((*shape[:-1], 1), dtype.storage)
+        _call(function, shape, [outputs[0], *inputs])
+
+    return lambda: run
 
 
 def _nest(kinds: dict[str, str], rank: int, loops: int, body: str, indexed: int | None = None) -> str:

@@ -14,7 +14,6 @@ from tcalc.engine.kernels.c.lanes import SIMD
 from tcalc.engine.kernels.c.source import KernelSource, short_strides
 from tcalc.engine.kernels.scalar_code import WIDEST, converted, memory_type, value_type
 from tcalc.engine.plan.region import Region
-from tcalc.engine.plan.terms import LOAD
 from tcalc.graph.kinds import Reduction, Scan
 
 
@@ -23,17 +22,9 @@ class ShortRows(KernelSource):
 
     def __init__(self, region: Region, **defines: int) -> None:
         super().__init__(region, **defines)
-        self._layouts = {f"in{at}": access.layout for at, access in enumerate(region.inputs)}
-        self._layouts |= {f"out{at}": out.layout for at, out in enumerate(region.outputs) if not out.fold}
-        self._uniform: set[int] = set()
+        sides = {len(region.shape) - 2, len(region.shape) - 1}
+        self._uniform = [at for at, axes in enumerate(region.varying_axes(self.row_axis)) if not axes & sides]
         """The values that are the same in all rows and columns."""
-        for at, step in enumerate(self.steps):
-            if step.op is LOAD:
-                is_uniform = not any(region.inputs[step.params["input"]].layout.strides[-2:])
-            else:
-                is_uniform = not isinstance(step.op, Reduction | Scan) and self._uniform.issuperset(step.args)
-            if is_uniform:
-                self._uniform.add(at)
 
     def scratch(self, length: int) -> int:
         return len(self.phases.saved) * WIDEST * self.defines["WIDTH"] * self.defines["LANES"]
@@ -42,16 +33,16 @@ class ShortRows(KernelSource):
         operands, phases = self.operands, range(self.phases.count)
         yield f"const int width = arguments[{len(self.region.shape) - 2}];"
         yield from (f"const long long {name}_column_step = {self.step(name, -2)};" for name in operands)
-        scalars = self.loads(sorted(self._uniform))
-        for at in sorted(self._uniform):
+        scalars = self.loads(self._uniform)
+        for at in self._uniform:
             yield from lanes.uniform(self.region, at, f"*{scalars[at]}" if at in scalars else "")
-        folds = [self.folds_across_lanes(phase, each_column=True) for phase in phases]
+        folds = [self.folds_across_lanes(phase, "per column") for phase in phases]
         yield from (line for phase in phases for total in folds[phase].values() for line in total.start())
         yield "TC_EACH_BLOCK { TC_PLACE_BLOCK(0);"
         moved = {
             name: f"{memory_type(operands[name])}, {operands[name].itemsize}, {name}, "
             + ("width" if layout.strides[-2] else "1")
-            for name, layout in self._layouts.items()
+            for name, layout in self.layouts.items()
             if layout.strides[-1] or name.startswith("out")
         }
         for name, move in moved.items():
@@ -71,7 +62,7 @@ class ShortRows(KernelSource):
 
     def _spacing(self, operand: str) -> str:
         """The strides of rows that are close together but not packed, such as flipped pixels, or 3 channels of 4."""
-        *_, column_step, step = short_strides(self._layouts[operand])
+        *_, column_step, step = short_strides(self.layouts[operand])
         is_spaced = column_step and step not in (None, 1) and (step, column_step) != (self.defines["WIDTH"], 1)
         return f"{step}, {column_step}" if is_spaced else "0, 0"
 
@@ -82,9 +73,8 @@ class ShortRows(KernelSource):
     def _row_values(self, phase: int) -> Iterator[str]:
         own = list(self._kept(self.phases.row_values(phase)))
         outputs = {at: self.region.outputs[at].value for at in self.phases.outputs(phase, walked=False)}
-        sources = self._kept(
-            [arg for at in own if not isinstance(self.steps[at].op, Reduction) for arg in self.steps[at].args]
-        )
+        computed = [self.steps[at] for at in own if not isinstance(self.steps[at].op, Reduction)]
+        sources = self._kept([arg for step in computed for arg in step.args])
         sources |= dict.fromkeys(own, "") | {at: f"{name}_columns[l]" for at, name in self.loads(own).items()}
         for at in own:
             step = self.steps[at]
@@ -96,7 +86,7 @@ class ShortRows(KernelSource):
             yield from lanes.block(self.region, sources, stores)
 
     def _walk(self, phase: int, folds: dict[int, Accumulator]) -> Iterator[str]:
-        body, reductions = self.phases.bodies[phase], self.row_reductions(phase, each_lane=True)
+        body, reductions = self.phases.bodies[phase], self.row_reductions(phase, "per lane")
         outputs = {f"out{at}": self.region.outputs[at] for at in self.phases.outputs(phase)}
         totals = reductions | {total: self.region.outputs[at].value for at, total in folds.items()}
         scanned = [self.steps[at].args[0] for at in self.phases.ending(phase, Scan)]
@@ -109,17 +99,15 @@ class ShortRows(KernelSource):
         yield "TC_EACH_COLUMN {"
         for at, name in self.loads(body).items():
             kind = memory_type(self.steps[at].dtype)
-            if self._layouts[name].strides[-1]:
+            if self.layouts[name].strides[-1]:
                 yield f"const {kind} *const {name}_block = {name}_columns + k * {name}_pitch;"
                 sources[at] = f"{name}_block[l]"
             else:
                 yield f"const {kind} {name}_value = {name}[k * {name}_column_step];"
                 sources[at] = f"{name}_value"
         for name, out in outputs.items():
-            target = (
-                f"row = {name} + k * {name}_column_step" if out.fold else f"block = {name}_columns + k * {name}_pitch"
-            )
-            yield f"{memory_type(self.operands[name])} *const {name}_{target};"
+            row, block = f"row = {name} + k * {name}_column_step", f"block = {name}_columns + k * {name}_pitch"
+            yield f"{memory_type(self.operands[name])} *const {name}_{row if out.fold else block};"
         yield from self.block(phase, sources, totals, "k * LANES")
         for total in totals:
             yield from total.add_block()

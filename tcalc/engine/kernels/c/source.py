@@ -12,7 +12,7 @@ from functools import cached_property
 from tcalc.dtypes import DType
 from tcalc.engine.kernels import scalar_code
 from tcalc.engine.kernels.c import lanes, vector_math
-from tcalc.engine.kernels.c.accumulator import Accumulator
+from tcalc.engine.kernels.c.accumulator import Accumulator, Results
 from tcalc.engine.kernels.c.lanes import SIMD
 from tcalc.engine.kernels.phases import Phases
 from tcalc.engine.kernels.scalar_code import combined, converted, memory_type, value_type
@@ -45,18 +45,15 @@ class KernelSource:
         self.steps = region.instructions
         self.phases = Phases(region, self.row_axis)
         self.defines = defines
+        self.layouts = {f"in{at}": access.layout for at, access in enumerate(region.inputs)}
+        """By name, of the inputs and of the outputs that are not folded."""
+        self.layouts |= {f"out{at}": out.layout for at, out in enumerate(region.outputs) if not out.fold}
 
     def text(self) -> str:
         own_math = {step.dtype: None for step in self.steps if vector_math.replacement(step)}
-        return "\n".join(
-            [
-                *(f"#define {name} {value}" for name, value in self.defines.items()),
-                scalar_code.header("c/blocks.h"),
-                scalar_code.helpers(self.region),
-                *map(vector_math.source, own_math),
-                *self._function(),
-            ]
-        )
+        defines = [f"#define {name} {value}" for name, value in self.defines.items()]
+        helpers = [scalar_code.helpers(self.region), *map(vector_math.source, own_math)]
+        return "\n".join([*defines, scalar_code.header("c/blocks.h"), *helpers, *self._function()])
 
     def loops(self) -> Iterator[str]:
         """What runs inside the outer loops. Each operand has a pointer, and a `_step` along the last axis."""
@@ -121,18 +118,18 @@ class KernelSource:
         """The name of the operand behind each of these that is a load."""
         return {at: f"in{self.steps[at].params['input']}" for at in values if self.steps[at].op is LOAD}
 
-    def row_reductions(self, phase: int, *, each_lane: bool = False) -> dict[Accumulator, int]:
+    def row_reductions(self, phase: int, results: Results = "one") -> dict[Accumulator, int]:
         """An accumulator for each, with the value that it takes."""
         found = {}
         for at in self.phases.ending(phase, Reduction):
             op, (operand,), dtype, _ = self.steps[at]
-            found[Accumulator(f"row{at}", op, dtype, self.steps[operand].dtype, each_lane=each_lane)] = operand
+            found[Accumulator(f"row{at}", op, dtype, self.steps[operand].dtype, results)] = operand
         return found
 
-    def folds_across_lanes(self, phase: int, *, each_column: bool = False) -> dict[int, Accumulator]:
+    def folds_across_lanes(self, phase: int, results: Results = "one") -> dict[int, Accumulator]:
         """By output."""
         return {
-            at: Accumulator(f"fold{at}", out.fold, out.dtype, self.steps[out.value].dtype, each_column=each_column)
+            at: Accumulator(f"fold{at}", out.fold, out.dtype, self.steps[out.value].dtype, results)
             for at in self.phases.outputs(phase)
             if (out := self.region.outputs[at]).fold and not out.layout.strides[-1]
         }

@@ -28,38 +28,29 @@ _LOG_SERIES = {
 }
 # log(2) is its rounded value plus LOW, and also SHORT, whose product with any exponent is exact, plus REST.
 _CONSTANTS = {
-    FLOAT32: {
-        "MANTISSA": "23",
-        "BIAS": "127",
-        "LOG2_LOW": "(-1.9046542e-09f)",
-        "LOG2_SHORT": "0.693145751953125f",
-        "LOG2_REST": "1.4286068e-06f",
-    },
-    FLOAT64: {
-        "MANTISSA": "52",
-        "BIAS": "1023",
-        "LOG2_LOW": "2.3190468138462996e-17",
-        "LOG2_SHORT": "0.6931471805592082",
-        "LOG2_REST": "7.371002565167799e-13",
-    },
+    "MANTISSA": {FLOAT32: "23", FLOAT64: "52"},
+    "BIAS": {FLOAT32: "127", FLOAT64: "1023"},
+    "LOG2_LOW": {FLOAT32: "(-1.9046542e-09f)", FLOAT64: "2.3190468138462996e-17"},
+    "LOG2_SHORT": {FLOAT32: "0.693145751953125f", FLOAT64: "0.6931471805592082"},
+    "LOG2_REST": {FLOAT32: "1.4286068e-06f", FLOAT64: "7.371002565167799e-13"},
 }
 _HAS_FMA = bool(__cpu_features__.get("FMA3")) or platform.machine().lower() in ("arm64", "aarch64")
 
 
 def replacement(step: Instruction) -> tuple[str, str] | None:
     """Our own form of an instruction's call of the math library."""
-    return step.op.c_vector if _HAS_FMA and step.dtype in _CONSTANTS and isinstance(step.op, Elementwise) else None
+    return step.op.c_vector if _HAS_FMA and step.dtype in _EXP_SERIES and isinstance(step.op, Elementwise) else None
 
 
 @functools.cache
 def source(dtype: DType) -> str:
-    series = {"EXP_SERIES": _horner(_EXP_SERIES[dtype]), "LOG_SERIES": _horner(_LOG_SERIES[dtype])}
-    series["LGAMMA_SERIES"] = _horner(" ".join(repr(float(term)) for term in reversed(LGAMMA_AT_TWO)))
-    names = _CONSTANTS[dtype] | {name: scalar_code.filled(text, dtype) for name, text in series.items()}
+    lgamma = " ".join(repr(float(term)) for term in reversed(LGAMMA_AT_TWO))
+    series = {"EXP_SERIES": _EXP_SERIES[dtype], "LOG_SERIES": _LOG_SERIES[dtype], "LGAMMA_SERIES": lgamma}
+    names = {name: values[dtype] for name, values in _CONSTANTS.items()}
+    names |= {name: scalar_code.filled(_horner(terms), dtype) for name, terms in series.items()}
     return scalar_code.filled(scalar_code.header("c/vector_math.h"), dtype, **names)
 
 
 def _horner(coefficients: str) -> str:
-    return functools.reduce(
-        lambda inner, next_: f"fma$f({inner}, z, {next_})", (c + "$f" for c in coefficients.split())
-    )
+    terms = [f"{coefficient}$f" for coefficient in coefficients.split()]
+    return functools.reduce(lambda inner, term: f"fma$f({inner}, z, {term})", terms)
