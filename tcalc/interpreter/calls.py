@@ -85,7 +85,7 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     if place := _changed_place(run, syntax, callee, named):
         run.effect = syntax
         changed = named["out"] if "out" in named else callee.owner or values[0]
-        if result is not changed or places.is_in_container(place, frame):
+        if result is not changed:
             yield from places.store_if_named(run, place, result, frame)
     elif not run.printout and (result is None or callee.spelling == "set_grad_enabled"):
         run.effect = syntax

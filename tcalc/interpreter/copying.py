@@ -6,26 +6,26 @@ import copy
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.scope import Scope
-from tcalc.interpreter.values import Builtin, UserFunction, Value, mapped
+from tcalc.interpreter.sequences import Lazy
+from tcalc.interpreter.values import Builtin, UserFunction, Value, rebuilt
 from tcalc.libraries.mutable import Memory, Mutable
 from tcalc.libraries.state import Libraries
 
 Copied = TypeVar("Copied")
-_CHANGING = (Scope, Libraries, Mutable, Memory, UserFunction, Builtin)
-_FIELDS = (
-    "held",
-    "last_result",
-    "libraries",
-    "outer",
-    "caller",
-    "base",
-    "memory",
-    "grad",
-    "defaults",
-    "enclosing",
-    "owner",
-)
+_CHANGING = {
+    Scope: ("held", "last_result", "libraries", "outer", "caller"),
+    Libraries: ("overwritten",),
+    Mutable: ("base", "memory", "grad"),
+    Memory: ("overwritten",),
+    Checkpoint: ("tensors",),
+    Lazy: (),
+    UserFunction: ("defaults", "enclosing"),
+    Builtin: ("owner",),
+}
+"""What can change, each with its fields that hold more of that."""
+_KINDS, _FIELDS = tuple(_CHANGING), {name for names in _CHANGING.values() for name in names}
 
 
 def deep_copied(root: Copied) -> tuple[Copied, list[Any]]:
@@ -35,14 +35,14 @@ def deep_copied(root: Copied) -> tuple[Copied, list[Any]]:
     made: list[Any] = []
 
     def twin(value: Value) -> Value:
-        if isinstance(value, _CHANGING) and id(value) not in twins:
+        if isinstance(value, _KINDS) and id(value) not in twins:
             made.append(twins.setdefault(id(value), copy.copy(value)))
         return twins.get(id(value), value)
 
     result = twin(root)
     for each in made:
         fields = vars(each)
-        fields.update({name: mapped(fields[name], twin, containers) for name in _FIELDS if name in fields})
+        fields.update({name: rebuilt(fields[name], twin, containers) for name in fields if name in _FIELDS})
     for each in made:
         if isinstance(each, Libraries):
             each.watched = WeakSet(twins[id(tensor)] for tensor in each.watched if id(tensor) in twins)

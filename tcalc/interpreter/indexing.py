@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tcalc.errors import DTypeError, TcalcError, blaming, shorten, suggest
 from tcalc.graph.node import Node
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.loading import by_label
 from tcalc.interpreter.ownership import Operation, adopted
-from tcalc.interpreter.sequences import as_key, built, is_list, items_of
+from tcalc.interpreter.sequences import Keyed, as_key, built, is_list, own_items
 from tcalc.interpreter.values import Value, as_tensor, describe, from_stored, is_number, mutables_in, whole_number
 from tcalc.io import Container
 from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
@@ -19,9 +20,7 @@ from tcalc.ops.shape.views import as_slices
 def subscript(owner: Value, index: tuple[Value, ...], host: Host) -> Value:
     """An error names the owner as operand 0, and the items of the index from 1 on."""
     is_item = len(index) == 1 and (isinstance(index[0], slice) or is_number(index[0]))
-    if not (
-        isinstance(owner, Container | tuple | dict | str) or (is_item and (isinstance(owner, range) or is_list(owner)))
-    ):
+    if not (isinstance(owner, Keyed | tuple | str) or (is_item and (isinstance(owner, range) or is_list(owner)))):
         return _of_tensor(owner, index, host)
     with blaming(*range(1, len(index) + 1)):
         key = index[0] if len(index) == 1 else index
@@ -29,17 +28,21 @@ def subscript(owner: Value, index: tuple[Value, ...], host: Host) -> Value:
             if (key := as_key(key, host)) not in owner:
                 raise TcalcError(f"the dict has no key {shorten(repr(key))}", hint=suggest(str(key), map(str, owner)))
             return owner[key]
-        if not isinstance(owner, Container):
-            taken = taken_by(
-                plain_index(key, host), len(owner), "a string" if isinstance(owner, str) else describe(owner)
-            )
-            if not isinstance(key, slice):
-                return items_of(owner, host.libraries)[taken.start]
-            part = owner[as_slices((taken,))[0] if taken else slice(0)]
-            return built(part) if isinstance(owner, list) else part
-        if not isinstance(key, str):
-            raise DTypeError(f"a container is indexed by a key in quotes, not {describe(key)}")
+        if isinstance(owner, Container | Checkpoint):
+            return _member(owner, key, host)
+        taken = taken_by(plain_index(key, host), len(owner), "a string" if isinstance(owner, str) else describe(owner))
+        if not isinstance(key, slice):
+            return own_items(owner)[taken.start]
+        part = owner[as_slices((taken,))[0] if taken else slice(0)]
+        return built(part) if isinstance(owner, list) else part
+
+
+def _member(owner: Container | Checkpoint, key: Value, host: Host) -> Value:
+    if not isinstance(key, str):
+        raise DTypeError(f"a container is indexed by a key in quotes, not {describe(key)}")
+    if isinstance(owner, Container):
         return adopted(from_stored(owner.get(key)), host.libraries)
+    return owner.tensors.get(key) or owner.keep(key, _member(owner.file, key, host))
 
 
 def _of_tensor(owner: Value, index: tuple[Value, ...], host: Host) -> Value:

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from tcalc.dtypes import DTYPES, FLOAT32
 from tcalc.errors import DTypeError, ShapeError
+from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry, next_serial
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.steps import takes_step
 from tcalc.interpreter.values import Value, mapped
+from tcalc.io import Container
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
 from tcalc.libraries.numpy_rules import as_array
 from tcalc.libraries.state import Libraries
@@ -26,6 +29,8 @@ def library_of(operands: Sequence[Mutable]) -> str:
 
 def adopted(value: Value, libraries: Libraries) -> Value:
     """An input or a file, in a script that imports one library. A bare number stays Python's."""
+    if isinstance(value, Container) and libraries.imported:
+        return Checkpoint(value)
     library = libraries.of_inputs
     if not (library and isinstance(value, Node)) or (value.dtype.bare and not value.shape):
         return value
@@ -64,13 +69,22 @@ class Operation:
             tensor.is_scalar = self.library == NUMPY and not node.shape
         elif arrays and (same := tensor.share(arrays, sharing)) is not tensor:
             return same
+        if tensor.base and tensor.base.library != self.library:
+            self.libraries.expose(tensor)
         if any(x.has_history for x in self._operands):
             past = ancestry([node], lambda x: x.serial > self._since and x.op.adjoint and x.dtype.is_inexact)
             tensor.requires_grad = not self._sources.isdisjoint(past)
             tensor.has_history = tensor.requires_grad or any(x.has_history and x.node in past for x in self._operands)
-        if tensor.requires_grad and node.serial < self._since:
+        if tensor.base is None and (self._operands or self.library == PYTORCH):
+            tensor.hold(self._apart(node))
+        elif tensor.requires_grad and node.serial < self._since:
             tensor.hold(copied(node))  # It has a gradient of its own.
         return tensor
+
+    def _apart(self, node: Node) -> Node:
+        """For memory of its own, which the graph must not take for another tensor's."""
+        is_view = isinstance(node.op, View) and bool(self._operands)
+        return copied(node) if is_view or node.serial < self._since else node
 
     def write(self, target: Mutable, value: Node) -> Mutable:
         """`value` has the target's shape and dtype."""
@@ -80,7 +94,7 @@ class Operation:
         source = self._owned(value, Sharing.COPY, True)
         assert isinstance(source, Mutable)
         self.libraries.steps += not self.libraries.records
-        target.write(value, source, is_recorded=self.libraries.records)
+        target.write(self._apart(value), source, is_recorded=self.libraries.records)
         return target
 
 

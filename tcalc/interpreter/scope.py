@@ -10,9 +10,10 @@ from tcalc.interpreter import pitfalls
 from tcalc.interpreter.library.missing import UnknownName
 from tcalc.interpreter.library.modules import builtin, builtin_names, is_builtin, starred
 from tcalc.interpreter.ownership import adopted
-from tcalc.interpreter.sequences import Lazy, built, named
+from tcalc.interpreter.sequences import Lazy, named
 from tcalc.interpreter.steps import afresh_if_step
 from tcalc.interpreter.values import Items, Value, as_tensor, frozen, mutables_in
+from tcalc.io import Container
 from tcalc.libraries.state import Libraries
 
 RESERVED = {"inf", "nan", "True", "False", "None", "..."}
@@ -23,7 +24,7 @@ def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
     """What a name holds: for a tensor, a fresh variable. In a list or a dict each tensor becomes one, if it is none."""
     if name in RESERVED:
         raise TcalcError(f"{name} is a constant, and cannot be used as a name")
-    value = built(value) if isinstance(value, Lazy) else stacked_if_written(value)
+    value = value.listed() if isinstance(value, Lazy) else stacked_if_written(value)
     if isinstance(value, list | dict):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             value[key] = named(item, f"{name}[{key!r}]", parameter=True, is_item=True)
@@ -100,7 +101,7 @@ class Scope:
         if name in self.held:
             if getattr(self.held[name], "is_hidden", False):
                 raise TcalcError(f"{name} has no value while a loop is traced")
-            if name in self.inputs and self.libraries.of_inputs:
+            if (name in self.inputs and self.libraries.of_inputs) or isinstance(self.held[name], Container):
                 self.held[name], self.inputs = adopted(self.held[name], self.libraries), self.inputs - {name}
             return self.held[name]
         if (found := starred(self.starred, name)) is not None:

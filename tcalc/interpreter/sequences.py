@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
-from tcalc.errors import DTypeError, LimitError
+from tcalc.errors import DTypeError, LimitError, TcalcError
 from tcalc.graph.node import Node
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.ownership import Operation
 from tcalc.interpreter.values import (
     Items,
@@ -36,15 +38,17 @@ LIST = "list"
 """The origin of the variable that a list in square brackets was assigned to."""
 MAX_ITEMS = 100_000
 _MAX_JOINED_TUPLE = 1000
+Keyed = dict | Container | Checkpoint
 Counted = TypeVar("Counted", bound=Sized)
 
 
 class Lazy(Sequence[Value]):
     """Items that are made when they are asked for, so that a loop over a million of them holds one."""
 
-    def __init__(self, length: int, item: Callable[[int], Value]) -> None:
+    def __init__(self, length: int, item: Callable[[int], Value], uses_left: float = math.inf) -> None:
         self.length = length
         self._item = item
+        self.uses_left = uses_left
 
     def __len__(self) -> int:
         return self.length
@@ -55,16 +59,39 @@ class Lazy(Sequence[Value]):
     def __iter__(self) -> Iterator[Value]:
         return map(self._item, range(self.length))
 
+    def listed(self) -> Items:
+        """An iterator goes on in the list, and is itself used up."""
+        items = built(self)
+        items.uses_left, self.uses_left = self.uses_left, self.uses_left - 1
+        return items
+
+
+def iterator(items: Sequence[Value]) -> Items:
+    (once := built(items)).uses_left = 1
+    return once
+
+
+def is_iterator(value: Value) -> bool:
+    return getattr(value, "uses_left", math.inf) <= 1
+
 
 def items_of(value: Value, libraries: Libraries | None = None) -> Sequence[Value]:
-    """What a `for` runs over."""
+    """What a `for` runs over. That uses an iterator up."""
+    if is_iterator(value):
+        if value.uses_left < 1:
+            raise TcalcError("Python would have used this iterator up", hint="to go over it twice, make it a list(...)")
+        value.uses_left = 0
+    return own_items(value, libraries)
+
+
+def own_items(value: Value, libraries: Libraries | None = None) -> Sequence[Value]:
     if isinstance(value, range):
         return Lazy(len(value), lambda position: bare(value[position]))
     if isinstance(value, Node) and value.shape:
         return Lazy(value.shape[0], lambda at: take_item(value, at))
     if isinstance(value, Mutable) and value.shape:
         return Lazy(value.shape[0], lambda at: _row(value, at, libraries or Libraries()))
-    if isinstance(value, dict | Container):
+    if isinstance(value, Keyed):
         return [key if isinstance(key, str) else bare(key) for key in value.keys()]  # noqa: SIM118
     if isinstance(value, tuple | list | str | Lazy):
         return value
@@ -131,8 +158,8 @@ def joined(symbol: str, operands: list[Value], written: Sequence[bool], context:
         is_written or is_named_list(x) or isinstance(x, list) for is_written, x in zip(written, operands, strict=True)
     ]
     if any(is_list) and (symbol == "*" or all(is_list)):
-        lists = [items_of(x) for flag, x in zip(is_list, operands, strict=True) if flag]
-        is_short = any(is_written and len(items_of(x)) < 2 for is_written, x in zip(written, operands, strict=True))
+        lists = [own_items(x) for flag, x in zip(is_list, operands, strict=True) if flag]
+        is_short = any(is_written and len(own_items(x)) < 2 for is_written, x in zip(written, operands, strict=True))
         if is_short or any(not items or (isinstance(items, list) and not _is_numeric(items)) for items in lists):
             operands = [built(items_of(x)) if flag else x for flag, x in zip(is_list, operands, strict=True)]
     if all(isinstance(operand, Node | Mutable) for operand in operands):
@@ -172,7 +199,7 @@ def are_equal(a: Value, b: Value) -> Node | None:
 
 
 def contains(whole: Value, part: Value) -> Node:
-    whole, part = frozen(whole), frozen(part)
+    whole, part = frozen(built(items_of(whole)) if is_iterator(whole) else whole), frozen(part)
     if isinstance(whole, dict | Container | str) and isinstance(part, str):
         return bare(part in whole)
     if isinstance(whole, Node | range) and not (is_named_list(whole) and len(as_tensor(whole).shape) > 1):

@@ -12,6 +12,7 @@ import numpy as np
 from tcalc.dtypes import BARE_FLOAT, BARE_INT, MAX_RANK, SPELLINGS, Array, DType, numeric
 from tcalc.errors import DTypeError, LimitError, Script, ShapeError, Span, TcalcError, shorten
 from tcalc.graph.node import Node
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.io import Container
 from tcalc.libraries.mutable import Mutable, Sharing
 from tcalc.ops.leaves import bare, constant, is_past_float64, stored
@@ -31,6 +32,7 @@ Callback = Callable[..., Node]
 """A function of the language, wrapped so that the library can call it."""
 
 PYTHON, MATH = "python", "math"
+_COLLECTIONS = (tuple, list, dict, slice)
 _MOST_EXACT_IN_A_RANGE = 1 << 16
 _DTYPE_CODES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 """With the size in bytes, as in NumPy's "f4"."""
@@ -44,13 +46,14 @@ class Items(list[Value]):
     or after an import, stays a list. A traced loop may append to one that `is_hidden`, but not read it.
     """
 
-    def __init__(
-        self, values: Iterable[Value], spans: Iterable[Span], *, is_built: bool = False, is_hidden: bool = False
-    ) -> None:
+    is_hidden = False
+    uses_left = math.inf
+    """1 for what Python has as an iterator."""
+
+    def __init__(self, values: Iterable[Value], spans: Iterable[Span], *, is_built: bool = False) -> None:
         super().__init__(values)
         self.spans = dict(enumerate(spans))
         self.is_built = is_built
-        self.is_hidden = is_hidden
 
     def locate(self, error: TcalcError) -> None:
         """Points at the items that the error names as its operands."""
@@ -121,7 +124,7 @@ def leaves_in(values: Iterable[Value]) -> Iterator[Value]:
     seen, pending = set(), list(values)[::-1]
     while pending:
         value = pending.pop()
-        if not isinstance(value, tuple | list | dict | slice):
+        if not isinstance(value, _COLLECTIONS):
             yield value
         elif id(value) not in seen:
             seen.add(id(value))
@@ -146,24 +149,27 @@ def nodes_in(values: Iterable[Value]) -> list[Node]:
             nodes += leaf.indices, leaf.values
         elif isinstance(leaf, Node | Mutable):
             nodes.append(as_tensor(leaf))
-        elif isinstance(leaf, Container):
-            nodes += nodes_in(leaf.changes.values())
+        elif isinstance(leaf, Container | Checkpoint):
+            nodes += nodes_in(frozen(leaf).changes.values())
     return list(dict.fromkeys(nodes))
 
 
-def mapped(
-    value: Value, change: Callable[[Value], Value], done: dict[int, Value] | None = None, depth: int = 0
-) -> Value:
-    """New tuples, lists, dicts and slices, of changed leaves. `done` has those that were made, by the old one's id."""
-    if not isinstance(value, tuple | list | dict | slice):
+def mapped(value: Value, change: Callable[[Value], Value]) -> Value:
+    """New tuples, lists, dicts and slices, of changed leaves. A checkpoint counts as the container that it is now."""
+    return rebuilt(value, lambda leaf: change(leaf.settled() if type(leaf) is Checkpoint else leaf), {})
+
+
+def rebuilt(value: Value, change: Callable[[Value], Value], done: dict[int, Value], depth: int = 0) -> Value:
+    """`mapped`, of the leaves as they are. `done` has the collections that were made, by the old one's id."""
+    if not isinstance(value, _COLLECTIONS):
         return change(value)
-    done = {} if done is None else done
     if id(value) not in done:
         if depth > MAX_NESTING:
             raise LimitError(f"lists, tuples and dicts nest more than {MAX_NESTING} deep, which is the limit")
-        parts = [mapped(part, change, done, depth + 1) for part in _parts_of(value)]
+        parts = [rebuilt(part, change, done, depth + 1) for part in _parts_of(value)]
         if isinstance(value, Items):
             new: Value = Items(parts, value.spans.values(), is_built=value.is_built)
+            new.uses_left = value.uses_left
         elif isinstance(value, dict | slice):
             new = dict(zip(value, parts, strict=True)) if isinstance(value, dict) else slice(*parts)
         else:
@@ -176,7 +182,10 @@ def frozen(value: Value) -> Value:
     """As it is now, with a node for each tensor. That is all that code outside the interpreter sees."""
     if isinstance(value, Mutable):
         return value.node
-    return mapped(value, frozen) if isinstance(value, tuple | list | dict | slice) and mutables_in([value]) else value
+    if not isinstance(value, _COLLECTIONS):
+        return value.settled() if type(value) is Checkpoint else value
+    can_change = any(isinstance(leaf, Mutable | Checkpoint) for leaf in leaves_in([value]))
+    return rebuilt(value, frozen, {}) if can_change else value
 
 
 def is_number(value: Value) -> bool:
@@ -223,8 +232,8 @@ def describe(value: Value) -> str:
             return f"the dtype {value}"
         case Builtin() | UserFunction():
             return f"the function {value.function.name if isinstance(value, Builtin) else value.name}"
-        case Container():
-            return f"the container {value.path}"
+        case Container() | Checkpoint():
+            return f"the container {frozen(value).path}"
         case Module():
             return f"the module {value.name}"
         case list():
@@ -262,7 +271,7 @@ def as_tensor(value: Value) -> Node:
     hint = ""
     if isinstance(value, Sparse):
         hint = "make it dense first, with dense(x)"
-    elif isinstance(value, Container):
+    elif isinstance(value, Container | Checkpoint):
         hint = f'take one of its tensors, as in x["{shorten(next(iter(value.keys()), "key"))}"]'
     elif isinstance(value, Module) and value.name.endswith("functional"):
         hint = "F stands for torch.nn.functional, until you give that name a value"

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tcalc.dtypes import BOOL, DType, Shape
 from tcalc.errors import TcalcError
 from tcalc.graph.kinds import View
-from tcalc.graph.node import Node
+from tcalc.graph.node import Node, next_serial
 from tcalc.ops.checks import checked
 from tcalc.ops.leaves import STORED, bare
 from tcalc.ops.pointwise.elementwise import CAST, cast
@@ -67,6 +67,14 @@ class Memory:
 
     writes = 0
     is_borrowed = False
+    overwritten: dict[float, int] | None = None
+    """Where it records the values that it loses, once it is exposed: see `Libraries`."""
+
+    def lose(self, value: Node, moment: int) -> None:
+        if self.overwritten is not None:
+            while value.op in (VARIABLE, DETACH):
+                value = value.args[0]
+            self.overwritten[value.serial] = moment
 
 
 class Mutable:
@@ -182,6 +190,8 @@ class Mutable:
             if sharing is Sharing.VIEW:
                 self._link(operands[0], None, None)
             return self
+        if [(step.op, step.dtype) for step in steps] == [(CAST, base.dtype.wide), (CAST, base.dtype)]:
+            steps = []  # A half type was widened for nothing.
         moves = [step for step in steps if step.op is not DETACH]
         if sharing is not Sharing.VIEW and not all(isinstance(step.op, View) for step in moves):
             return self
@@ -211,7 +221,7 @@ class Mutable:
         chain = [self]
         while base := chain[-1].base:
             chain.append(base)
-        olds = [tensor.node for tensor in chain]
+        olds, moment = [tensor.node for tensor in chain], next_serial()
         for memory in {tensor.memory for tensor in chain}:
             memory.writes += 1
         for tensor, whole in itertools.zip_longest(chain, olds[1:]):
@@ -222,6 +232,8 @@ class Mutable:
             if whole:
                 is_recorded, steps = is_recorded and not tensor._is_detached, tensor._known_steps
                 value = _spoiled(whole) if steps is None else _put_back(whole, steps, tensor._node)
+        if not (is_recorded and chain[-1].requires_grad):
+            chain[-1].memory.lose(olds[-1], moment)
 
     def replace_data(self, other: Mutable) -> None:
         """PyTorch's `x.data = other`, of its shape and dtype: the same history, in the other's memory."""
@@ -229,6 +241,7 @@ class Mutable:
             self.write(other.node, is_recorded=False)
             return
         self._moves += 1
+        self.memory.lose(self.node, next_serial())
         self._store(other.node, is_recorded=False)
         self._link(other, [_Step(DETACH, (), self.shape, self.dtype, {})], other._layout)
 

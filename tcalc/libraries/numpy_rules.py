@@ -17,10 +17,11 @@ from tcalc.ops.registry import Function
 _SHARING = {
     Sharing.VIEW: """transpose permute_dims matrix_transpose swapaxes moveaxis squeeze expand_dims flip fliplr
         flipud rot90 broadcast_to broadcast_arrays diagonal sliding_window_view split array_split hsplit
-        vsplit dsplit unstack real imag view""",
+        vsplit dsplit unstack real imag view linalg.diagonal""",
     Sharing.RESHAPE: "reshape",
     Sharing.CONTIGUOUS: "ravel ascontiguousarray",
-    Sharing.UNLESS_COMPUTED: "asarray asanyarray from_dlpack diag einsum atleast_1d atleast_2d atleast_3d",
+    Sharing.UNLESS_COMPUTED: """asarray asanyarray from_dlpack diag einsum atleast_1d atleast_2d atleast_3d diff ix_
+        matrix_power fft2 ifft2 fftn ifftn""",
     Sharing.PYTHON: "shape ndim size broadcast_shapes finfo iinfo allclose array_equal can_cast isdtype",
 }
 SHARING = {name: sharing for sharing, names in _SHARING.items() for name in names.split()}

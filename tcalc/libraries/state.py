@@ -17,6 +17,13 @@ class Libraries:
         """The tensors whose `grad` a backward pass fills."""
         self.steps = 0
         """How many gradient steps were taken."""
+        self.overwritten: dict[float, int] = {}
+        """By its serial, each value that exposed memory has lost, with a serial from that moment."""
+
+    def expose(self, *tensors: Mutable) -> None:
+        """Their memory can be written past PyTorch's checks, through `.data` or NumPy."""
+        for tensor in tensors:
+            tensor.memory.overwritten = self.overwritten
 
     @property
     def of_inputs(self) -> str:

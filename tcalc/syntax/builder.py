@@ -200,8 +200,7 @@ class Builder(lark.Transformer[Any, Any]):
         return _spanning(parts, "tuple")
 
     def brackets(self, parts: Parts) -> Syntax:
-        # `[(x for x in xs)]` has brackets of its own, and is a list of one item.
-        if isinstance(parts[1], Syntax) and parts[1].kind == "comprehension" and _is_unbracketed(parts[1]):
+        if isinstance(parts[1], Syntax) and parts[1].kind == "comprehension":
             return self.parentheses(parts)
         return _spanning(parts, "list")
 
@@ -211,12 +210,11 @@ class Builder(lark.Transformer[Any, Any]):
     def comprehension(self, parts: Parts) -> Syntax:
         return _spanning(parts, "comprehension")
 
+    def generator(self, parts: Parts) -> Syntax:
+        return _spanning(parts, "generator")
+
     def open_tuple(self, parts: Parts) -> Syntax:
         return _spanning(parts, "tuple")
-
-
-def _is_unbracketed(comprehension: Syntax) -> bool:
-    return comprehension.start == comprehension.children[0].start
 
 
 def unquoted(string: Token) -> Token:

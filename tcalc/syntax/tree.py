@@ -45,6 +45,7 @@ class Syntax(NamedTuple):
     | tuple, list    |                             | the items                                         |
     | dict           |                             | a list or a comprehension of pairs                |
     | comprehension  |                             | the item, then the clauses                        |
+    | generator      |                             | its comprehension                                 |
     | clause         | the target                  | what it runs over, then the conditions            |
     | fstring, field | of a field, its conversion  | literals and fields; the value and its format     |
     | printed        | the numbers, in lists       |                                                   |

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from tcalc import TcalcError
+from tcalc.api.tensors import value_of
 from tcalc.engine import Settings
 from tcalc.errors import Script
 from tcalc.session import Session
 from tests.interpreter.pasting import assert_same, in_python, in_tcalc, inputs, short
-from tests.support import evaluate
+from tests.support import evaluate, run
 
 FOLLOWED = r"""
 x = np.zeros(3); y = x; y[0] = 5; x
@@ -62,6 +63,11 @@ y = np.where(v > 0, 1, -1); y[0] = 0.5; z = np.full(3, 1); z[0] = 2.5; y, z, np.
 np.array([True, False]) + np.array([True, True]), np.int8([1, 2]) / np.int8(3), np.sqrt(np.int8([4]))
 h = np.float32(v); h * np.sqrt(2), h * 2.0, h * [0.5], h * float(v[0]), h * math.sqrt(v[1] ** 2), h * np.pi
 np.uint8([200]) * np.prod([1, 2]), np.uint8([200]) * int(n[0] + 1), np.float16([200]) * v[0].item()
+a, b, c = np.diff(v, 0), np.diff(v), np.polyder(v, 0); v += 1; a, b, c
+h = np.float16(v); d = np.diff(h, 0); h += 1; d
+a, b, c, s = np.float64(v), np.float32(v), np.ix_(n)[0], np.float64(v[0]); t = s; v += 1; n += 1; s += 1; a, b, c, t
+a, b, c = np.linalg.matrix_power(A, 1), np.linalg.matrix_power(A, 2), np.linalg.diagonal(A); A += 1; a, b, c
+g = (x * 2 for x in v); z = list(zip(g, u)); d = {"a": 1}.items(); np.array(z), len(list(d) + list(d))
 from numpy import *|x = arange(3); x[0] = 2.5; x
 """
 
@@ -96,12 +102,69 @@ def test_as_in_python(text):
         ("v.view(np.int64)[0] = 1; v", "cannot follow"),
         ("x = zeros(3); y = x; y[0] = 1; x", "would change x too"),
         ("import torch; t = torch.from_numpy(v); t += 1; v", "never changes"),
+        ("g = (x for x in v); sum(g) + sum(g)", "used this iterator up"),
+        ("g = (x > 0 for x in v); any(g), all(g)", "used this iterator up"),
+        ("gs = [(x for x in v)]; h = gs[0]; a = [*h]; 1 in gs[0]", "used this iterator up"),
+        ("z = zip(v, u)\nfor i in range(2):\n  for a, b in z: pass\ni", "used this iterator up"),
+        ("def f(xs): return sum(xs) / len(list(xs))\nf(map(abs, v))", "used this iterator up"),
+        ("e = enumerate(v); list(zip(e, e))", "used this iterator up"),
+        ("r = reversed(range(3)); list(r) + list(r)", "used this iterator up"),
+        ("import torch; d = {'a': v}; d['a'] += 1; v", "would change v too"),
         ("v.shape = (3, 4)", "write x = x.reshape"),
     ],
 )
 def test_what_is_not_followed_is_refused(text, words):
     with pytest.raises(TcalcError, match=words):
         in_tcalc(f"import numpy as np\n{text}")
+
+
+CHECKPOINTS = r"""
+for w in m.values():|  w *= 2|m["a"], m["b"]
+w = m["a"]; w += 1; row = m["b"][0]; row[:] = 5; m["a"], m["b"]
+w = m["a"]; m["a"] *= 2; m["a"][0] = 7; w
+other = m; other["c"] = t = m["a"] + 1; t *= 2; m["c"], m["a"]
+w = m["a"]; m["a"] = w * 2; w += 1; m["a"]
+def scale(d):|  for k, w in d.items():|    w *= 3|scale(m); ms = [m]; ms[0]["b"][1] = 0; m["a"], m["b"]
+w = m["a"]|for i in range(200):|  w += 1|m["a"]
+for i in range(200):|  w = m["a"]; w += 1|m["a"]
+s = 0.|for i in range(200):|  s = s + m["a"][0]|  if i > 1: m["b"][0] += 1|s, m["b"]
+"""
+
+
+def checkpoint():
+    return {"a": np.arange(1.0, 4), "b": np.ones((2, 2))}
+
+
+@pytest.mark.parametrize("text", scripts(CHECKPOINTS), ids=short)
+def test_a_container_is_a_dict_of_tensors(text):
+    assert_same(in_tcalc(text, m=checkpoint())[0], in_python(text, {"m": checkpoint()}))
+
+
+def test_a_changed_container_is_a_result_and_only_np_load_hands_out_copies(tmp_path):
+    np.savez(path := tmp_path / "m.npz", **checkpoint())
+    for load, want in (("load", [2, 3, 4]), ("np.load", [1, 2, 3])):
+        done = run(f'import numpy as np; m = {load}("{path}"); w = m["a"]; w += 1; m["b"] = 2; m')
+        assert done.stdout == f"a = {want}\nb = 2\n"
+
+
+def test_a_container_of_the_calculators_tensors_refuses_only_what_python_would_have_changed():
+    text = 'import numpy, torch\nfor w in [m["a"]]: w *= 2\n'
+    assert in_tcalc(f'{text}m["b"].sum()', m=checkpoint())[0] == 4
+    assert in_tcalc(f'{text}m["a"] = w; m["a"].sum()', m=checkpoint())[0] == 12
+    with pytest.raises(TcalcError, match="would change the container's 'a'"):
+        in_tcalc(f'{text}m["a"]', m=checkpoint())
+
+
+def test_a_fork_has_a_container_of_its_own():
+    session = Session(Settings(), print)
+    session.bind("m", value_of("m", checkpoint()))
+    session.run(Script('import numpy; w = m["a"]; g = (x for x in w)'))
+    for each in (session.fork(), session):
+        assert each.force(each.value_of(Script('w += 1; m["b"] *= 2; m["a"].sum() + m["b"].sum() + len([*g])'))) == 20
+
+
+def test_a_difference_of_the_calculators_tensor_can_change():
+    assert in_tcalc("import numpy, torch; d = np.diff(n); d *= 0; d.sum()")[0] == 0
 
 
 def random_changes(rng):

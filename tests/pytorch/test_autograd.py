@@ -133,6 +133,24 @@ z = y * 3
 y.data.add_(1)
 torch.autograd.grad((z + y * 5).sum(), y)[0]
 
+x, a = torch.tensor([1., 2], requires_grad=True), np.array([3., 4], np.float32)
+c, h = torch.from_numpy(a), x * 2
+y = x * c.clone() + c + x * torch.tensor(a) + x * c.flip(0) + x * a[0] + h.tanh() + (x + c) ** 2
+a += 1
+h.data.zero_()
+y.sum().backward()
+(x * c).sum().backward()
+x.grad
+
+w, x = torch.tensor([0.3, -2], requires_grad=True), torch.tensor([1., 2], requires_grad=True)
+for i in range(3):
+    real = w.data
+    w.data = real.sign()
+    (w * w * x).sum().backward()
+    w.data = real
+    x.data.copy_(x.data.flip(0))
+w.grad, x.grad
+
 a = torch.eye(2)
 views = torch.einsum("ij->ji", a), torch.Tensor(a), a.positive(), +a, a.conj_physical()
 a += 1
@@ -193,6 +211,14 @@ def test_as_in_pytorch(text):
         ("y = x.sum()\nx.requires_grad_(False).requires_grad_()\ny.backward()", "earlier x"),
         ("torch.autograd.grad(x.sum(), torch.ones(1, requires_grad=True))", "allow_unused"),
         ("torch.tensor([1], requires_grad=True)", "floats or complex"),
+        ("c = torch.ones(2); y = x @ c; c.data.mul_(2); y.backward()", "through .data"),
+        ("c = torch.ones(2); y = x @ c.data; c += 1; y.backward()", "through .data"),
+        ("c = torch.ones(2); y = x @ c; c.data = c + 1; torch.autograd.grad(y, x)", "through .data"),
+        ("a = np.ones((2, 2), 'f4'); y = x @ torch.from_numpy(a).T[0]; a[0] = 5; y.backward()", "or NumPy"),
+        ("t = torch.ones(2); y = F.mse_loss(x, t); t.numpy()[0] = 5; y.backward()", "or NumPy"),
+        ("i = torch.tensor([0]); y = x[i].sum(); i.data += 1; y.backward()", "through .data"),
+        ("h = x + 1; y = h @ h; h.data.zero_(); y.backward()", "through .data"),
+        ("y = x.tanh(); y.data.mul_(2); y.sum().backward()", "through .data"),
         ("x.numpy()", "x.detach"),
         ("x.grad = torch.ones(3)", "cannot be"),
         ("F.embedding(x.long(), x[None], scale_grad_by_freq=True)", "no argument called scale_grad_by_freq"),

@@ -69,9 +69,9 @@ def test_save_keeps_the_keys_the_stored_types_and_the_metadata(edited, path):
     assert edited.number('m["scale"][1] * m["fc.bias"][0]') == 6
 
 
-def test_a_script_for_python_cannot_read_a_container_that_was_changed_through_another_name(edited):
+def test_a_script_for_python_changes_a_container_through_another_name(edited):
     program = 'import numpy as np\ndef clear(c):\n    c["step"] = 0\nclear(m)\nm["step"]'
-    assert "changed" in run(program, "m=m.safetensors", status=2).stderr
+    assert run(program, "m=m.safetensors").stdout == "0\n"
 
 
 @pytest.mark.parametrize(

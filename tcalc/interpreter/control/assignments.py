@@ -5,6 +5,7 @@ from __future__ import annotations
 from tcalc.errors import DTypeError, ShapeError, Span, TcalcError, blaming, plural
 from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import sequences
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.control import places
 from tcalc.interpreter.expressions import operate
 from tcalc.interpreter.library import dispatch, python
@@ -12,6 +13,7 @@ from tcalc.interpreter.ownership import Operation, kept_like
 from tcalc.interpreter.scope import stacked_if_written
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Value, as_tensor, mutables_in
+from tcalc.io import Container
 from tcalc.libraries.mutable import Mutable
 from tcalc.ops.registry import OPERATOR_FUNCTIONS
 from tcalc.ops.variables import VARIABLE
@@ -28,6 +30,9 @@ def _assign(run: Run, frame: Frame, name: str, value: Value, source: Syntax | No
     """The variable's origin tells whether Python would have a list there."""
     with originating(Origin(span, "assignment")):
         value = stacked_if_written(value)
+        if isinstance(value, range) and source and source.kind == "call" and source.children[0].value == "reversed":
+            # Without a name it stays a range, so that a loop over it can be replayed.
+            value = sequences.Lazy(len(value), sequences.items_of(value).__getitem__, uses_left=1)
     run.budget.count_items(value)
     run.scope.libraries.steps += not run.scope.libraries.records
     is_list = source and source.kind == "list" and isinstance(value, Node) and value.shape
@@ -99,7 +104,8 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     old = places.read(run, place, frame) if place.path else (yield target, frame)
     value = yield operand, frame
     # A part of a tensor is stored into that, whether it was a view or a copy.
-    is_part = bool(place.path) and isinstance(place.path[-1][0], Node | Mutable) and target.kind == "subscript"
+    owner = place.path[-1][0] if place.path else None
+    is_part = isinstance(owner, Node | Mutable) and target.kind == "subscript"
     with originating(Origin(span, OPERATOR_FUNCTIONS[symbol].name)), blaming(*(() if place.path else (0, 1))):
         if (
             symbol == "+"
@@ -116,12 +122,13 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         else:
             new, what = operate(run, symbol, [old, value], span), f"{symbol}="
             remedy = f"for a new tensor, write x = x {symbol} y"
-            if isinstance(old, Mutable) and not (old.is_scalar or is_part or places.is_in_container(target, frame)):
-                dispatch.changed(operation, old, new, what, remedy)
-                return place.path[0][0] if place.path else old
-            if isinstance(old, Node | Mutable) and old.shape and not old.dtype.bare:
+            if isinstance(old, Mutable) and not (old.is_scalar or is_part):
+                new = dispatch.changed(operation, old, new, what, remedy)
+                if not isinstance(owner, Container | Checkpoint):  # One of these may have handed out a copy.
+                    return place.path[0][0] if place.path else old
+            elif isinstance(old, Node | Mutable) and old.shape and not old.dtype.bare:
                 new = operation.result(kept_like(as_tensor(old), as_tensor(new), what, remedy))
-            if not place.path:
+            if not place.path or (run.scope.libraries.imported and not is_part):
                 places.mark_aliases(old, place, frame)
     return _store(run, place, new, frame, span) if place.path else _assign(run, frame, target.value, new, None, span)
 

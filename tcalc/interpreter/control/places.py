@@ -10,10 +10,11 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 from tcalc.dtypes import BOOL, promote
-from tcalc.errors import DTypeError, ShapeError, blaming
+from tcalc.errors import DTypeError, ShapeError, blaming, shorten
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import sequences
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.indexing import plain_index, subscript, tensor_index
 from tcalc.interpreter.library.attributes import attribute, set_attribute
 from tcalc.interpreter.library.host import Host
@@ -32,6 +33,8 @@ from tcalc.interpreter.values import (
 )
 from tcalc.io import Container
 from tcalc.libraries.mutable import PYTORCH, Mutable
+from tcalc.ops.checks import checked
+from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype, stored_into
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.shape.indexing import replaced
@@ -77,19 +80,12 @@ def store(run: Run, place: Place, value: Value, frame: Frame) -> Value:
                 value = set_attribute(owner, key, value, run.host)
             else:
                 value = _with_item(run, owner, key, value)
-            if value is owner and not is_in_container(place.root, frame):
+            if value is owner:
                 return place.path[0][0]
             mark_aliases(owner, place, frame)
     if place.root.kind != "name":
         raise DTypeError("this has no name, so an assignment into it would be lost", hint="give it one first")
     return frame.scope.holder(place.root.value).assign(place.root.value, value)
-
-
-def is_in_container(target: Syntax, frame: Frame) -> bool:
-    """A container hands out copies, so a change in place has to be stored back."""
-    while target.kind in ("subscript", "attribute"):
-        target = target.children[0]
-    return target.kind == "name" and isinstance(frame.scope.holder(target.value).held.get(target.value), Container)
 
 
 def store_if_named(run: Run, target: Syntax, value: Value, frame: Frame) -> Evaluation:
@@ -115,10 +111,20 @@ def mark_aliases(old: Value, place: Place, frame: Frame) -> None:
     holder = frame.scope.holder(place.root.value)
     for scope in frame.scope.live_scopes():
         for name, value in scope.held.items():
-            parts = itertools.islice(leaves_in([value]), _MOST_ITEMS_SEARCHED)
+            parts = list(itertools.islice(leaves_in([value]), _MOST_ITEMS_SEARCHED))
+            for checkpoint in (x for x in parts if isinstance(x, Checkpoint)):
+                _spoil_aliases(checkpoint, own)
             is_other = scope is not holder or name != place.root.value
             if is_other and any(_source_of(x) is own for x in parts):
                 scope.stale = {**scope.stale, name: frame.span(place.root)}
+
+
+def _spoil_aliases(checkpoint: Checkpoint, source: Node | Container) -> None:
+    """Its other tensors stay good, and so does a key that is assigned to again."""
+    for key in [key for key, x in checkpoint.tensors.items() if _source_of(x) is source]:
+        message = f"a tensor was changed, which in Python would change the container's {shorten(key)!r} too"
+        hint = "assign it to its key, or import only one of NumPy and PyTorch, so that files are that library's"
+        checkpoint.assign(key, checked(checkpoint.tensors[key], bare(True), message, hint))
 
 
 def _source_of(x: Value) -> Node | Container | None:
@@ -135,6 +141,9 @@ def _with_item(run: Run, owner: Value, index: tuple[Value, ...], value: Value) -
         value = afresh_if_step(value, owner.get(key := sequences.as_key(key, run.host)), libraries)
         owner[key] = sequences.named(value, f"[{key!r}]", parameter=True, is_item=True)
         return sequences.limited(owner)
+    if isinstance(owner, Checkpoint) and not others:
+        owner.assign(key, value if isinstance(value, Mutable) else dense_or_sparse(value))
+        return owner
     if isinstance(owner, Container) and not others:
         return owner.with_change(key, dense_or_sparse(value))
     if sequences.is_list(owner) and not others and isinstance(key, slice):

@@ -11,8 +11,8 @@ from tcalc.interpreter import arguments, pitfalls
 from tcalc.interpreter.library import dispatch, missing, python
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.modules import at_path, member, of_pytorch
+from tcalc.interpreter.sequences import Keyed
 from tcalc.interpreter.values import PYTHON, Builtin, Module, Value, dense_or_sparse, describe, dtype_in, is_number
-from tcalc.io import Container
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
 from tcalc.libraries.numpy_rules import SHARING, SHARING_OF_METHODS
 from tcalc.ops.leaves import bare
@@ -41,11 +41,11 @@ def attribute(owner: Value, name: str, host: Host, *, is_called: bool = False) -
         return getattr(owner, name)
     if isinstance(owner, list) and name in python.LIST_METHODS:
         return Builtin(python.LIST_METHODS[name], library=PYTHON, owner=owner)
-    if isinstance(owner, dict | Container | str):
+    if isinstance(owner, Keyed | str):
         methods = python.STRING_METHODS if isinstance(owner, str) else python.MAPPING_METHODS
         if name in methods:
             return Builtin(methods[name], library=PYTHON, owner=owner)
-        if not isinstance(owner, Container):
+        if isinstance(owner, dict | str):
             kind = "dict" if isinstance(owner, dict) else "string"
             raise missing.UnknownName(f"a {kind} has no method {shorten(name)} here", hint=suggest(name, methods))
     if isinstance(owner, Builtin) and name in _UFUNC_METHODS:
@@ -59,6 +59,8 @@ def attribute(owner: Value, name: str, host: Host, *, is_called: bool = False) -
     if name in _VIEWS:
         for function in _VIEWS[name]:
             owner = dispatch.call(Builtin(FUNCTIONS[function], Sharing.VIEW), [owner], {}, host)
+        if name == "data" and isinstance(owner, Mutable):
+            host.libraries.expose(owner)
         return owner
     with blaming(0):
         tensor = owner if isinstance(owner, Mutable) else dense_or_sparse(owner)
@@ -169,6 +171,7 @@ def set_attribute(owner: Value, name: str, value: Value, host: Host) -> Value:
     if name == "grad":
         tensor.grad = new
     elif new:
+        host.libraries.expose(tensor, new)
         tensor.replace_data(new)
     if new and name == "grad":
         new.name("grad", parameter=False)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from tcalc.autodiff.jacobian import jacobian_of
 from tcalc.autodiff.reverse import gradients
 from tcalc.errors import DTypeError, ShapeError, TcalcError
-from tcalc.graph.node import Node, ancestry
+from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.interpreter.library.dispatch import require_grad
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.sequences import is_named_list
 from tcalc.interpreter.values import Callback, Value, as_tensor, describe, mutables_in
 from tcalc.libraries.mutable import PYTORCH, Mutable, Sharing
+from tcalc.libraries.saved import refuse_overwritten
 from tcalc.libraries.table import Entry, unlisted
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.registry import Callee
@@ -100,11 +101,11 @@ def _listed(value: Value) -> list[Value]:
     return list(value) if isinstance(value, tuple | list) else [value]
 
 
-def _pulled_back(outputs: Value, upstreams: Value, targets: Sequence[Node]) -> list[Node | None]:
+def _pulled_back(context: Host, outputs: Value, upstreams: Value, targets: Sequence[Node]) -> list[Node | None]:
     ends = [as_tensor(output) for output in _listed(outputs)]
     is_list_of_tensors = isinstance(upstreams, tuple | list) and len(upstreams) == len(ends)
     weights = upstreams if is_list_of_tensors else [upstreams] * len(ends)
-    shares = []
+    shares, since = [], next_serial()
     for end, weight in zip(ends, (None if each is None else as_tensor(each) for each in weights), strict=True):
         if weight is None and (end.size != 1 or end.dtype.kind == "c"):
             raise ShapeError(
@@ -114,7 +115,10 @@ def _pulled_back(outputs: Value, upstreams: Value, targets: Sequence[Node]) -> l
             raise ShapeError(f"the upstream gradient has shape {weight.shape}, and the value {end.shape}")
         shares.append(gradients(end, targets, weight) if targets else [])
     parts = ([share for share in each if share] for each in zip(*shares, strict=True))
-    return [functools.reduce(operator.add, each) if each else None for each in parts]
+    found = [functools.reduce(operator.add, each) if each else None for each in parts]
+    if context.libraries.overwritten:
+        refuse_overwritten(context.libraries.overwritten, ends, [*filter(None, found)], since)
+    return found
 
 
 def _past_of(values: Value) -> list[Node]:
@@ -152,7 +156,7 @@ def _backward(
     past = set(_past_of([_requiring_grad(output) for output in _listed(input)]))
     _refuse_stale(past, tensors.values())
     targets = sorted(past & tensors.keys(), key=lambda node: node.serial)
-    for target, found in zip(targets, _pulled_back(input, gradient, targets), strict=True):
+    for target, found in zip(targets, _pulled_back(context, input, gradient, targets), strict=True):
         tensor = tensors[target]
         if found and tensor.grad and not create_graph:
             tensor.grad.write(tensor.grad.node + found, is_recorded=False)
@@ -175,7 +179,7 @@ def _grad(
 ) -> tuple[Mutable | None, ...]:
     _refuse_stale(_past_of(outputs), mutables_in([inputs]))
     targets = [x.target if isinstance(x, Mutable) else as_tensor(x) for x in _listed(inputs)]
-    found = _pulled_back(outputs, grad_outputs, targets)
+    found = _pulled_back(context, outputs, grad_outputs, targets)
     if None in found and not allow_unused:
         raise TcalcError("the outputs do not depend on one of the inputs", hint="for None, pass allow_unused=True")
     context.libraries.steps += not create_graph

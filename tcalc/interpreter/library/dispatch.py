@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from types import ModuleType
 
+from tcalc.dtypes import DTYPES
 from tcalc.errors import DTypeError, ShapeError, blaming
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.ownership import Operation, adopted, kept_like, library_of, python_numbers
-from tcalc.interpreter.values import MATH, PYTHON, Builtin, Value, as_tensor, frozen, mapped, mutables_in
+from tcalc.interpreter.sequences import built, is_iterator, items_of
+from tcalc.interpreter.values import MATH, PYTHON, Builtin, Value, as_tensor, frozen, mapped, mutables_in, nodes_in
+from tcalc.io import Container
 from tcalc.libraries import numpy_rules
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
 from tcalc.libraries.table import Updating
@@ -34,9 +38,11 @@ def pytorch() -> ModuleType:
 
 def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host: Host) -> Value:
     """`positional` starts with a method's owner. A change in place gives the new value, which a name may need."""
-    function, operands = callee.function, mutables_in([*positional, *named.values()])
+    function = callee.function
     if callee.library == PYTHON:
         return arguments.call(function, positional, named, host)
+    positional = [built(items_of(x)) if is_iterator(x) else x for x in positional]
+    operands = mutables_in([*positional, *named.values()])
     if callee.library == MATH:
         return arguments.call(function, [mapped(x, _for_math) for x in positional], frozen(named), host)
     named = dict(named)
@@ -68,6 +74,10 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
         result = _updated(result, operands, host)
     if not library:
         return adopted(result, host.libraries) if function.name == "load" else operation.result(result)
+    if isinstance(result, Container) and host.libraries.imported:
+        return Checkpoint(result, hands_out_copies=True)
+    if callee.library == NUMPY and function.name in DTYPES and isinstance(first, Mutable) and first.shape:
+        sharing = Sharing.UNLESS_COMPUTED
     if library == PYTORCH and _reads_data(callee, first) and any(x.requires_grad for x in operands):
         result = detach(result)
     if library == NUMPY and function.module.endswith("random") and isinstance(result, Node) and not result.shape:
@@ -103,11 +113,18 @@ def _owned(
     result = operation.result(
         value, Sharing.COPY if may_share and not mutables_in([first]) else sharing, is_regular=is_regular
     )
+    may_borrow = may_share and operation.libraries.imported and isinstance(first, Node) and not first.dtype.bare
+    is_borrowed = may_borrow and any(_is_view(node, first, sharing) for node in nodes_in([value]))
     for tensor in mutables_in([result]):
         tensor.is_scalar &= function.name not in numpy_rules.MAKING_ARRAYS
-        if may_share and operation.libraries.imported and isinstance(first, Node) and not first.dtype.bare:
+        if is_borrowed:
             tensor.memory.is_borrowed = True
     return result
+
+
+def _is_view(result: Node, operand: Node, sharing: Sharing) -> bool:
+    base = Mutable(NUMPY, operand)
+    return Mutable(NUMPY, result).share([base], sharing).memory is base.memory
 
 
 def _for_numpy(value: Value) -> Value:

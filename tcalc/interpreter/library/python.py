@@ -13,7 +13,7 @@ from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.text import Printout, formatted
 from tcalc.interpreter.ownership import python_numbers
-from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, limited, named
+from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, iterator, limited, named, own_items
 from tcalc.interpreter.values import Callback, Value, as_tensor, describe, frozen, is_number, mapped
 from tcalc.libraries.table import unlisted
 from tcalc.ops.leaves import bare
@@ -27,7 +27,7 @@ def _len(x: Value) -> Node:
     """The length of the first axis, or the number of items."""
     if is_number(x) or (isinstance(x, Sparse) and not x.shape):
         raise ShapeError("a single number has no length", operands=[0])
-    return bare(x.shape[0] if isinstance(x, Sparse | Node) else len(items_of(x)))
+    return bare(x.shape[0] if isinstance(x, Sparse | Node) else len(own_items(x)))
 
 
 def _range(start: int, stop: int | None = None, step: int = 1) -> range:
@@ -48,7 +48,7 @@ def _print(*values: Value, sep: str = " ", end: str = "\n", flush: bool = False)
 def _enumerate(context: Host, items: Value, start: int = 0) -> Lazy:
     """Pairs of a count and an item, to loop over."""
     found = _flat(context, items)
-    return Lazy(len(found), lambda at: (bare(start + at), found[at]))
+    return Lazy(len(found), lambda at: (bare(start + at), found[at]), uses_left=1)
 
 
 def _zip(context: Host, *sequences: Value, strict: bool = False) -> Lazy:
@@ -56,18 +56,19 @@ def _zip(context: Host, *sequences: Value, strict: bool = False) -> Lazy:
     columns = [_flat(context, sequence) for sequence in sequences]
     if strict and len(set(map(len, columns))) > 1:
         raise ShapeError(f"these differ in length: {', '.join(str(len(column)) for column in columns)}")
-    return Lazy(min(map(len, columns), default=0), lambda at: tuple(column[at] for column in columns))
+    return Lazy(min(map(len, columns), default=0), lambda at: tuple(column[at] for column in columns), uses_left=1)
 
 
 def _reversed(context: Host, items: Value) -> range | Lazy:
     """The items from the last to the first, to loop over."""
     found = _flat(context, items)
-    return items[::-1] if isinstance(items, range) else Lazy(len(found), lambda at: found[-1 - at])
+    return items[::-1] if isinstance(items, range) else Lazy(len(found), lambda at: found[-1 - at], uses_left=1)
 
 
 def _flat(context: Host, items: Value) -> Value:
     """One lazy sequence in another is made now, so that they cannot nest without end."""
-    return list(limited(items)) if isinstance(items, Lazy) else items_of(items, context.libraries)
+    found = items_of(items, context.libraries)
+    return list(limited(found)) if isinstance(items, Lazy) else found
 
 
 def _list(context: Host, items: Value = ()) -> list[Value]:
@@ -170,7 +171,7 @@ def _max(context: Host, items: Value, *, key: Callback) -> Value:
 
 def _map(context: Host, function: Callback, *sequences: Value) -> list[Value]:
     """The function's value for each item."""
-    return built([function(*items) for items in limited(_zip(context, *sequences))])
+    return iterator([function(*items) for items in limited(_zip(context, *sequences))])
 
 
 def dict_of(positional: list[Value], named: dict[str, Value], context: Context) -> dict[str | int, Value]:

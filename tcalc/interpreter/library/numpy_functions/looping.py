@@ -49,10 +49,10 @@ def _ndindex(shape: Shape) -> Lazy:
     if min(shape, default=0) < 0 or (count := math.prod(shape)) > 2**62:
         raise ShapeError(f"{shape} is no shape to loop over")
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return Lazy(count, lambda at: tuple(bare(at // step % n) for step, n in zip(strides, shape, strict=True)))
+    return Lazy(count, lambda at: tuple(bare(at // step % n) for step, n in zip(strides, shape, strict=True)), 1)
 
 
 @under("numpy.")
 def _ndenumerate(arr: Node) -> Lazy:
     places, elements = _ndindex(arr.shape), items_of(Mutable(NUMPY, flatten(arr)))
-    return Lazy(arr.size, lambda at: (places[at], elements[at]))
+    return Lazy(arr.size, lambda at: (places[at], elements[at]), 1)

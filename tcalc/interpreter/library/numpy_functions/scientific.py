@@ -10,6 +10,7 @@ from tcalc.graph.broadcasting import Axes
 from tcalc.graph.node import Node
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.values import Callback, Value, whole_number
+from tcalc.libraries.mutable import Sharing
 from tcalc.libraries.table import under
 from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import bare
@@ -112,7 +113,7 @@ def _coefficients(p: Node) -> Node:
     return p
 
 
-@under("numpy.")
+@under("numpy.", sharing=Sharing.UNLESS_COMPUTED)
 def _polyder(p: Node, m: int = 1) -> Node:
     if not 0 <= m <= 1000:
         raise LimitError("the order of polyder is from 0 to 1,000")

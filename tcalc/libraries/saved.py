@@ -1,0 +1,63 @@
+"""What PyTorch saves for a backward pass, it reads again from memory.
+
+After a write that it cannot see, through `.data` or NumPy, it therefore differentiates at the new value. A graph holds
+the old one, so such a gradient is an error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tcalc.errors import TcalcError
+from tcalc.graph.kinds import View
+from tcalc.graph.node import Node, ancestry
+from tcalc.ops.pointwise.elementwise import CAST
+from tcalc.ops.shape.gather import TAKE
+from tcalc.ops.variables import DETACH, VARIABLE
+
+_ONLY_RESULT = """exp exp2 expm1 tan tanh sigmoid expit sqrt rsqrt reciprocal relu softmax log_softmax polar ldexp
+    cholesky inv inverse eig eigh svd qr"""
+_ALSO_RESULT = """pow float_power hypot copysign norm vector_norm dist cdist pdist max min amax amin median prod cumprod
+    std std_mean logsumexp logcumsumexp scatter_reduce i0e i1 i1e det solve solve_triangular cholesky_solve lstsq
+    pinv"""
+_SAVING_ONLY_RESULT = set(_ONLY_RESULT.split())
+_SAVING_RESULT = _SAVING_ONLY_RESULT | set(_ALSO_RESULT.split())
+"""The functions whose slope PyTorch takes from their result, which tcalc's need not do."""
+
+
+def refuse_overwritten(
+    overwritten: Mapping[float, int], outputs: Sequence[Node], gradients: Sequence[Node], since: int
+) -> None:
+    """The nodes of the backward pass are younger than `since`."""
+    # Each value that is read, the place in the source that reads it, and the serial of the tensor that it is read as.
+    pending = [
+        (x, reader.span, x.serial)
+        for reader in ancestry(gradients, lambda node: node.serial > since)
+        if reader.serial > since and reader.origin and reader.origin.function not in _SAVING_ONLY_RESULT
+        for x in reader.args
+        if x.serial < since
+    ]
+    for x in ancestry(outputs, lambda node: node.op.adjoint and "leaf" not in node.params):
+        if x.serial in overwritten and x.origin and x.origin.function in _SAVING_RESULT and _passes_on(x):
+            pending.append((x, x.span, x.serial))
+    seen = set(pending)
+    while pending:
+        x, place, serial = pending.pop()
+        if serial < overwritten.get(x.serial, 0):
+            message = "this gradient needs a tensor that has since been changed through .data or NumPy"
+            raise TcalcError(message, at=place, hint="change it after the backward pass, or change a clone")
+        if x.span == place or _shares_memory(x):
+            found = {(operand, place, serial) for operand in x.args} - seen
+            seen |= found
+            pending += found
+
+
+def _passes_on(x: Node) -> bool:
+    """Whether a gradient goes through it to a leaf."""
+    return any("leaf" in node.params for node in ancestry([x], lambda node: node.op.adjoint))
+
+
+def _shares_memory(x: Node) -> bool:
+    if x.op is TAKE:
+        return not x.args[1].shape
+    return isinstance(x.op, View) or x.op in (VARIABLE, DETACH) or (x.op is CAST and x.dtype is x.args[0].dtype)
