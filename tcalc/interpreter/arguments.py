@@ -7,11 +7,10 @@ from inspect import Parameter
 from typing import Any, NamedTuple
 
 from tcalc.dtypes import DType, numeric
-from tcalc.errors import DTypeError, TcalcError, plural
+from tcalc.errors import DTypeError, TcalcError, plural, suggest
 from tcalc.float_formats import ROUNDING_FUNCTIONS
 from tcalc.graph.broadcasting import AxisError
 from tcalc.graph.node import Node, next_serial
-from tcalc.interpreter import pitfalls
 from tcalc.interpreter.exactness import kept_exact
 from tcalc.interpreter.indexing import plain_index
 from tcalc.interpreter.library import sparse
@@ -28,33 +27,15 @@ from tcalc.interpreter.values import (
     whole_number,
     whole_numbers,
 )
+from tcalc.libraries.table import name_pairs
 from tcalc.ops.registry import Context, Function
 from tcalc.ops.shape.views import take_item
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import depending_on
 
 # NumPy's names for parameters that are named more plainly here.
-_NUMPY_KEYWORDS = {
-    "a": "x",
-    "x1": "x",
-    "x2": "y",
-    "b": "y",
-    "a_min": "min",
-    "a_max": "max",
-    "size": "shape",
-    "newshape": "shape",
-    "A": "x",
-    "m": "x",
-    "v": "x",
-    "array": "x",
-    "arrays": "tensors",
-    "correction": "ddof",
-    "tup": "tensors",
-    "arr": "x",
-    "ary": "x",
-    "axis": "dim",
-    "interpolation": "method",
-}
+_NUMPY_KEYWORDS = name_pairs("""a=x A=x m=x v=x x1=x array=x arr=x ary=x b=y x2=y arrays=tensors tup=tensors a_min=min
+    a_max=max size=shape newshape=shape correction=ddof axis=dim interpolation=method""")
 
 
 def _integers(value: Value, context: Context) -> tuple[int, ...]:
@@ -251,7 +232,7 @@ def _bind(function: Function, positional: Sequence[Value], named: Mapping[str, V
         if own_name not in remaining or own_name in by_name:
             known = own_name in function.signature.parameters
             message = f"{name} is given twice" if known else f"{function.name} has no argument called {name}"
-            hint = "" if known else pitfalls.hint_for_keyword(name, remaining)
+            hint = "" if known else "write axis" if name in ("dim", "dims") else suggest(name, remaining)
             raise DTypeError(message, operands=[place], hint=hint or f"write {function.usage}")
         by_name[own_name] = _Argument(remaining[own_name], value, [place])
     if missing := [name for name, p in remaining.items() if name not in by_name and p.default is p.empty]:
@@ -271,7 +252,9 @@ def _converted(function: Function, argument: _Argument, context: Context, *, amo
         if among_others and error.message.startswith("expected") and CONVERTERS[annotation] is not _tensor:
             error.message += f" (the {parameter.name} of {function.name})"
         if annotation in ("DType", "Format") and isinstance(value, Node):
-            error.hint = pitfalls.hint_for_dtype(function)
+            error.hint = f"the arguments are {function.usage}; give the later ones by name"
+            if "shape" in function.signature.parameters:
+                error.hint = "a shape goes in brackets of its own, as in zeros((2, 3))"
         raise
 
 

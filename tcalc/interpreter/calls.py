@@ -58,11 +58,8 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         return inner.returned if callee.body.kind == "block" else value
     if isinstance(callee, DType) and len(positional) == 1 and isinstance(positional[0], str):
         return python.number_in(positional[0], callee)
-    if (
-        target.kind == "name"
-        and not getattr(callee, "library", "")
-        and target.value not in frame.scope.holder(target.value).held
-    ):
+    is_builtin_name = target.kind == "name" and target.value not in frame.scope.holder(target.value).held
+    if is_builtin_name and not getattr(callee, "library", ""):
         with originating(Origin(span, getattr(callee, "name", target.value))):
             if (value := pythons_own.call(run, target.value, positional, named, span)) is not None:
                 return value

@@ -16,6 +16,8 @@ class Checkpoint:
         self.hands_out_copies = hands_out_copies
         self.tensors: dict[str, Any] = {}
         """Those that were handed out, or assigned."""
+        self.written: dict[str, None] = {}
+        """The keys of those that may differ from the file's. Most never do, and there can be many."""
 
     def keys(self) -> list[str]:
         return self.file.keys()
@@ -23,18 +25,23 @@ class Checkpoint:
     def __contains__(self, key: str) -> bool:
         return key in self.file
 
-    def keep(self, key: str, tensor: Any) -> Any:
-        return tensor if self.hands_out_copies else self.tensors.setdefault(key, tensor)
+    def hand_out(self, key: str, tensor: Any) -> Any:
+        """One that has just been read."""
+        if not self.hands_out_copies:
+            self.tensors[key] = tensor
+            if isinstance(tensor, Mutable):
+                tensor.memory.member = (self.written, key)
+        return tensor
 
     def assign(self, key: str, value: Any) -> None:
         self.file = self.file.with_change(key, value.node if isinstance(value, Mutable) else value)
         self.tensors.pop(key, None)
-        if isinstance(value, Mutable) and not value.is_scalar:
-            self.keep(key, value)
+        if isinstance(value, Mutable) and not (value.is_scalar or self.hands_out_copies):
+            self.tensors[key], self.written[key] = value, None
 
     def settled(self) -> Container:
         """With the changes that its tensors have had in place. It stays the same object until there are more."""
-        for key, x in self.tensors.items():
-            if isinstance(x, Mutable) and (x.memory.writes or x.base) and x.node is not self.file.changes.get(key):
+        for key in self.written:
+            if isinstance(x := self.tensors.get(key), Mutable) and x.node is not self.file.changes.get(key):
                 self.file = self.file.with_change(key, x.node)
         return self.file

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -57,9 +56,8 @@ def _literal(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> V
 def _name(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     holder = frame.scope.holder(syntax.value)
     if change := holder.stale.get(syntax.value):
-        problem = (
-            f"was changed, which in Python would change {syntax.value} too; the calculator's tensors share nothing"
-        )
+        problem = f"was changed, which in Python would change {syntax.value} too"
+        problem += "; the calculator's tensors share nothing"
         if holder.libraries.imported:
             raise TcalcError(f"{change.text} {problem}", at=change, hint="make it with np.array or torch.tensor")
         run.notes.give("would change another name in Python", change, problem)
@@ -137,11 +135,8 @@ def _chain(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Val
 
 
 def _is_same(left: Value, right: Value) -> bool:
-    if (
-        left is not None
-        and right is not None
-        and not all(isinstance(x, Mutable) and not x.is_scalar for x in (left, right))
-    ):
+    are_tensors = all(isinstance(x, Mutable) and not x.is_scalar for x in (left, right))
+    if not (are_tensors or left is None or right is None):
         raise DTypeError("`is` compares only with None, or two tensors of a library", hint="write ==")
     return left is right
 
@@ -207,12 +202,8 @@ def _tuple(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Val
 def _general_list(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     pairs = spread(syntax.children, operands)
     values, is_built = [value for _, value in pairs], any(part.kind == "starred" for part in syntax.children)
-    spans = (frame.span(part) for part, _ in pairs)
-    return Items(
-        sequences.limited(values) if is_built else values,
-        spans,
-        is_built=is_built or bool(run.scope.libraries.imported),
-    )
+    spans, stays_list = (frame.span(part) for part, _ in pairs), is_built or bool(run.scope.libraries.imported)
+    return Items(sequences.limited(values) if is_built else values, spans, is_built=stays_list)
 
 
 def _list(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
@@ -227,19 +218,14 @@ def _dict(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Valu
     return {sequences.as_key(key, run.host): value for key, value in operands[0]}
 
 
-def _printed(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
-    yield from ()
-    numbers = _rectangular(syntax.value)
-    with originating(Origin(frame.span(syntax), "literal")):
-        return reshape(bare(numbers.reshape(-1).tolist() or [0.0]) if numbers.size else as_tensor([]), numbers.shape)
-
-
-def _rectangular(rows: list[Any]) -> np.ndarray[Any, Any]:
+def _printed(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
     try:
-        np.shape(rows)
+        shape = np.shape(syntax.value)
     except ValueError:
-        raise ShapeError(f"the rows of {shorten(str(rows), 40)} differ in length") from None
-    return np.array(rows, object)
+        raise ShapeError(f"the rows of {shorten(str(syntax.value), 40)} differ in length") from None
+    numbers = list(np.array(syntax.value, object).flat)
+    with originating(Origin(frame.span(syntax), "literal")):
+        return reshape(bare(numbers) if numbers else as_tensor([]), shape)
 
 
 def _field(run: Run, syntax: Syntax, frame: Frame, operands: list[Value]) -> Value:
@@ -266,7 +252,7 @@ HANDLERS = {
     "tuple": _strict(_tuple),
     "list": _list,
     "dict": _strict(_dict),
-    "printed": _printed,
+    "printed": _strict(_printed),
     "fstring": _strict(lambda run, syntax, frame, operands: sequences.limited("".join(operands))),
     "field": _strict(_field),
 }

@@ -8,7 +8,7 @@ from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.loading import by_label
 from tcalc.interpreter.ownership import Operation, adopted
-from tcalc.interpreter.sequences import Keyed, as_key, built, is_list, own_items
+from tcalc.interpreter.sequences import KEYED, as_key, built, is_list, own_items
 from tcalc.interpreter.values import Value, as_tensor, describe, from_stored, is_number, mutables_in, whole_number
 from tcalc.io import Container
 from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
@@ -20,7 +20,7 @@ from tcalc.ops.shape.views import as_slices
 def subscript(owner: Value, index: tuple[Value, ...], host: Host) -> Value:
     """An error names the owner as operand 0, and the items of the index from 1 on."""
     is_item = len(index) == 1 and (isinstance(index[0], slice) or is_number(index[0]))
-    if not (isinstance(owner, Keyed | tuple | str) or (is_item and (isinstance(owner, range) or is_list(owner)))):
+    if not (isinstance(owner, (*KEYED, tuple, str)) or (is_item and (isinstance(owner, range) or is_list(owner)))):
         return _of_tensor(owner, index, host)
     with blaming(*range(1, len(index) + 1)):
         key = index[0] if len(index) == 1 else index
@@ -42,7 +42,7 @@ def _member(owner: Container | Checkpoint, key: Value, host: Host) -> Value:
         raise DTypeError(f"a container is indexed by a key in quotes, not {describe(key)}")
     if isinstance(owner, Container):
         return adopted(from_stored(owner.get(key)), host.libraries)
-    return owner.tensors.get(key) or owner.keep(key, _member(owner.file, key, host))
+    return owner.tensors.get(key) or owner.hand_out(key, _member(owner.file, key, host))
 
 
 def _of_tensor(owner: Value, index: tuple[Value, ...], host: Host) -> Value:

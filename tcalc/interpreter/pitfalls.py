@@ -26,7 +26,6 @@ _ADVICE = {
 _HINTS = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
 _FILE_NAME = re.compile(r"[\w./-]{1,200}(\.\w+)")
 _OTHER_SUFFIXES = (".dat", ".pkl", ".parquet", ".xlsx", ".json")
-_KEYWORD_HINTS = {"dim": "write axis", "dims": "write axis"}
 
 
 def hint_for(name: str, known: Iterable[str], *, is_attribute: bool = False) -> str:
@@ -44,17 +43,6 @@ def hint_for_file(name: Span) -> str:
     if found and found[1].lower() in _OTHER_SUFFIXES:
         return f"if {found[0]} is a file, save it as one of {', '.join(SUFFIXES)}"
     return ""
-
-
-def hint_for_dtype(function: Function) -> str:
-    """For a number in the place of a dtype."""
-    if "shape" in function.signature.parameters:
-        return "a shape goes in brackets of its own, as in zeros((2, 3))"
-    return f"the arguments are {function.usage}; give the later ones by name"
-
-
-def hint_for_keyword(name: str, known: Iterable[str]) -> str:
-    return _KEYWORD_HINTS.get(name) or suggest(name, known)
 
 
 def check_operator(symbol: str, operands: list[Value], *, is_python: bool) -> None:

@@ -90,9 +90,6 @@ def _extreme(run: Run, name: str, items: Value, span: Span) -> Value:
     for item in list(found)[1:]:
         if not (is_number(item) and is_number(best)):
             raise DTypeError(f"after an import {name} is Python's, which here compares only numbers", hint=remedy)
-        best = (
-            item
-            if is_true(run, operate(run, ">" if name == "max" else "<", [item, best], span), span, remedy)
-            else best
-        )
+        if is_true(run, operate(run, ">" if name == "max" else "<", [item, best], span), span, remedy):
+            best = item
     return best

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections import UserDict
+from collections.abc import Iterator, Mapping
 
 from tcalc.errors import DTypeError, ShapeError, Span, TcalcError
 from tcalc.interpreter import pitfalls
@@ -49,24 +50,12 @@ class Hidden:
     is_hidden = True
 
 
-class FrozenNames(MutableMapping[str, Value]):
+class FrozenNames(UserDict[str, Value]):
     def __init__(self, held: dict[str, Value]) -> None:
-        self._held = held
+        self.data = held
 
     def __getitem__(self, name: str) -> Value:
-        return frozen(self._held[name])
-
-    def __setitem__(self, name: str, value: Value) -> None:
-        self._held[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        del self._held[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._held)
-
-    def __len__(self) -> int:
-        return len(self._held)
+        return frozen(self.data[name])
 
 
 class Scope:

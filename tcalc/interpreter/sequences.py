@@ -38,7 +38,7 @@ LIST = "list"
 """The origin of the variable that a list in square brackets was assigned to."""
 MAX_ITEMS = 100_000
 _MAX_JOINED_TUPLE = 1000
-Keyed = dict | Container | Checkpoint
+KEYED = (dict, Container, Checkpoint)
 Counted = TypeVar("Counted", bound=Sized)
 
 
@@ -91,7 +91,7 @@ def own_items(value: Value, libraries: Libraries | None = None) -> Sequence[Valu
         return Lazy(value.shape[0], lambda at: take_item(value, at))
     if isinstance(value, Mutable) and value.shape:
         return Lazy(value.shape[0], lambda at: _row(value, at, libraries or Libraries()))
-    if isinstance(value, Keyed):
+    if isinstance(value, KEYED):
         return [key if isinstance(key, str) else bare(key) for key in value.keys()]  # noqa: SIM118
     if isinstance(value, tuple | list | str | Lazy):
         return value

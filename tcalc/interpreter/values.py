@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,24 +61,16 @@ class Items(list[Value]):
         error.locate(self.spans.get(0), self.spans)
 
 
+@dataclass(eq=False, repr=False)
 class UserFunction:
     """`enclosing` is the scope of the call in which it was defined, if any."""
 
-    def __init__(
-        self,
-        name: str,
-        parameters: tuple[Parameter, ...],
-        defaults: dict[str, Value],
-        body: Syntax,
-        script: Script,
-        enclosing: Any,
-    ) -> None:
-        self.name = name
-        self.parameters = parameters
-        self.defaults = defaults
-        self.body = body
-        self.script = script
-        self.enclosing = enclosing
+    name: str
+    parameters: tuple[Parameter, ...]
+    defaults: dict[str, Value]
+    body: Syntax
+    script: Script
+    enclosing: Any
 
     @property
     def parameter_texts(self) -> list[str]:
@@ -91,25 +84,18 @@ class UserFunction:
         return f"{self.name}({', '.join(self.parameter_texts)})"
 
 
+@dataclass(eq=False, repr=False)
 class Builtin:
     """A function that is not the user's. Its `library` is empty for the calculator's own.
 
     One of `PYTHON` gets lists and tensors as they are, and any other gets nodes. `spelling` is the name as written.
     """
 
-    def __init__(
-        self,
-        function: Function,
-        sharing: Sharing = Sharing.COPY,
-        library: str = "",
-        owner: Value = None,
-        spelling: str = "",
-    ) -> None:
-        self.function = function
-        self.sharing = sharing
-        self.library = library
-        self.owner = owner
-        self.spelling = spelling
+    function: Function
+    sharing: Sharing = Sharing.COPY
+    library: str = ""
+    owner: Value = None
+    spelling: str = ""
 
 
 class Module:

@@ -69,6 +69,13 @@ class Memory:
     is_borrowed = False
     overwritten: dict[float, int] | None = None
     """Where it records the values that it loses, once it is exposed: see `Libraries`."""
+    member: tuple[dict[str, None], str] | None = None
+    """If a container handed it out, that one's record of changes, and its key."""
+
+    def report_change(self) -> None:
+        if self.member:
+            written, key = self.member
+            written[key] = None
 
     def lose(self, value: Node, moment: int) -> None:
         if self.overwritten is not None:
@@ -224,6 +231,7 @@ class Mutable:
         olds, moment = [tensor.node for tensor in chain], next_serial()
         for memory in {tensor.memory for tensor in chain}:
             memory.writes += 1
+            memory.report_change()
         for tensor, whole in itertools.zip_longest(chain, olds[1:]):
             if is_recorded and tensor.leaf:
                 hint = "change it under `with torch.no_grad():`, or change a clone"
@@ -241,6 +249,7 @@ class Mutable:
             self.write(other.node, is_recorded=False)
             return
         self._moves += 1
+        self.memory.report_change()
         self.memory.lose(self.node, next_serial())
         self._store(other.node, is_recorded=False)
         self._link(other, [_Step(DETACH, (), self.shape, self.dtype, {})], other._layout)
@@ -249,6 +258,7 @@ class Mutable:
         """As `x.unsqueeze_(0)` does: it becomes this view of what it was."""
         before = copy.copy(self)
         self._moves += 1
+        self.memory.report_change()
         self._node, self._recorded = view, None
         self.share([before], Sharing.VIEW)
         self.hold(view)

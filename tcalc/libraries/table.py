@@ -5,8 +5,9 @@ Each is a few lines over tcalc's own functions, and so has their gradients. Thei
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+from types import MethodType
 from typing import Any, NamedTuple
 
 from tcalc.graph.node import Node
@@ -43,17 +44,28 @@ def name_pairs(words: str) -> dict[str, str]:
     return {word.partition("=")[0]: word.rpartition("=")[2] for word in words.split()}
 
 
-def under(*places: str, sharing: Sharing = Sharing.COPY) -> Callable[[Callee], Callee]:
+def under(*places: str, sharing: Sharing = Sharing.COPY, table: dict[str, Entry] = TABLE) -> Callable[[Callee], Callee]:
     """A place that ends in a dot is a module, in which the function keeps its name. Any other is its whole path."""
 
     def register(call: Callee) -> Callee:
         for place in places:
             path = place + call.__name__.strip("_") if place.endswith(".") else place
-            TABLE[path] = Entry(unlisted(call, path.rpartition(".")[2]), sharing)
+            table[path] = Entry(unlisted(call, path.rpartition(".")[2]), sharing)
         return call
 
     return register
 
 
-def names_under(module: str) -> list[str]:
-    return [name for path in TABLE for within, _, name in [path.rpartition(".")] if within == module]
+def each_under(places: str, names: str, sharing: Sharing = Sharing.COPY) -> Callable[[Callee], Callee]:
+    """A family of functions: each name fills the `{}` of the places, and is the first argument. See `name_pairs`."""
+
+    def register(call: Callee) -> Callee:
+        for name, ours in name_pairs(names).items():
+            under(*places.replace("{}", name).split(), sharing=sharing)(MethodType(call, ours))
+        return call
+
+    return register
+
+
+def names_under(module: str, paths: Iterable[str]) -> list[str]:
+    return [name for path in paths for within, _, name in [path.rpartition(".")] if within == module]

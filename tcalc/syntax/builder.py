@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import lark
 
-from tcalc.syntax.printed import numbers_in
+from tcalc.syntax.printed import number_in, numbers_in
 from tcalc.syntax.tree import Mistake, Parameter, Syntax, Token
 
 Parts = list[Any]
@@ -44,12 +44,16 @@ def _function(parts: Parts, name: str, parameters: Sequence[Parameter], body: Sy
     return _spanning(parts, "function", (name, tuple(parameters)), (body,))
 
 
+def _plain(kind: str) -> Callable[[Builder, Parts], Syntax]:
+    return lambda self, parts: _spanning(parts, kind)
+
+
 class Builder(lark.Transformer[Any, Any]):
+    block, if_, with_, not_, starred = map(_plain, ("block", "if", "with", "not", "starred"))
+    comprehension, generator, open_tuple = map(_plain, ("comprehension", "generator", "tuple"))
+
     def start(self, parts: Parts) -> list[Syntax]:
         return list(_items(parts))
-
-    def block(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "block")
 
     def assignment(self, parts: Parts) -> Syntax:
         *targets, value = parts
@@ -77,9 +81,6 @@ class Builder(lark.Transformer[Any, Any]):
         stars = {"STAR": 1, "POWER": 2}.get(parts[0].kind, 0)
         return Parameter("", stars=1) if len(parts) == 1 else Parameter(parts[stars > 0].text, parts[-1], stars)
 
-    def lambda_parameter(self, parts: Parts) -> Parameter:
-        return Parameter(parts[0].text, parts[1])
-
     def lambda_(self, parts: Parts) -> Syntax:
         return _function(parts, "lambda", [part for part in parts if isinstance(part, Parameter)], parts[-1])
 
@@ -88,12 +89,6 @@ class Builder(lark.Transformer[Any, Any]):
 
     def clause(self, parts: Parts) -> Syntax:
         return self.for_(parts)._replace(kind="clause")
-
-    def if_(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "if")
-
-    def with_(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "with")
 
     def keyword_statement(self, parts: Parts) -> Syntax:
         return _spanning(parts, parts[0].text)
@@ -113,12 +108,7 @@ class Builder(lark.Transformer[Any, Any]):
         return _spanning(parts, "import", pairs or (("*", module),), ())
 
     def number(self, parts: Parts) -> Syntax:
-        digits = parts[0].text.replace("_", "")
-        if digits[1:2].lower() in ("x", "b", "o"):
-            return _spanning(parts, "literal", int(digits, 0), ())
-        # Python refuses to read very long integers, which are infinite as float64 anyway.
-        read = complex if digits[-1] in "jJ" else int if digits.isdigit() and len(digits) < 400 else float
-        return Syntax("literal", read(digits), (), parts[0].start, parts[0].end)
+        return Syntax("literal", number_in(parts[0].text), (), parts[0].start, parts[0].end)
 
     def string(self, parts: Parts) -> Syntax:
         """The parser has replaced an f-string's token with its record."""
@@ -145,9 +135,6 @@ class Builder(lark.Transformer[Any, Any]):
     def logical(self, parts: Parts) -> Syntax:
         return _spanning(parts, "logical", parts[1].text)
 
-    def not_(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "not")
-
     def conditional(self, parts: Parts) -> Syntax:
         return _spanning(parts, "conditional", None, (parts[2], parts[0], parts[4]))
 
@@ -156,9 +143,6 @@ class Builder(lark.Transformer[Any, Any]):
         if symbol.text == "-" and operand.kind == "literal" and type(operand.value) in (int, float):
             return operand._replace(value=-operand.value, start=symbol.start)
         return _spanning(parts, "operator", f"unary {symbol.text}")
-
-    def starred(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "starred")
 
     def call(self, parts: Parts) -> Syntax:
         call = _spanning(parts, "call")
@@ -185,9 +169,8 @@ class Builder(lark.Transformer[Any, Any]):
 
     def subscript(self, parts: Parts) -> Syntax:
         inside = parts[2:-1]
-        return _spanning(
-            parts, "subscript", None, (parts[0], inside[0] if len(inside) == 1 else self.open_tuple(inside))
-        )
+        index = inside[0] if len(inside) == 1 else self.open_tuple(inside)
+        return _spanning(parts, "subscript", None, (parts[0], index))
 
     def slice(self, parts: Parts) -> Syntax:
         whole = _spanning([part for part in parts if part is not None], "slice")
@@ -206,15 +189,6 @@ class Builder(lark.Transformer[Any, Any]):
 
     def braces(self, parts: Parts) -> Syntax:
         return _spanning(parts, "dict", None, (self.brackets(parts),))
-
-    def comprehension(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "comprehension")
-
-    def generator(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "generator")
-
-    def open_tuple(self, parts: Parts) -> Syntax:
-        return _spanning(parts, "tuple")
 
 
 def unquoted(string: Token) -> Token:

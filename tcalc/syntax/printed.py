@@ -40,15 +40,17 @@ def numbers_in(token: Token) -> list[Any]:
             raise Mistake("elements are missing here", token.start + part.start(2), token.start + part.end(), hint)
         if word == "[":
             lists.append([])
+        elif word == "]":
+            row = lists.pop()
+            lists[-1].append(row)
         else:
-            item = lists.pop() if word == "]" else _number(word)
-            lists[-1].append(item)
+            lists[-1].append(word == "True" if word in ("True", "False") else number_in(word))
     return lists[0][0]
 
 
-def _number(word: str) -> Any:
-    if word in ("True", "False"):
-        return word == "True"
-    if re.fullmatch("[+-]?0[xX][0-9a-fA-F]+", word):
-        return int(word, 16)
-    return (complex if word[-1] == "j" else int if re.fullmatch("[+-]?[0-9_]{1,400}", word) else float)(word)
+def number_in(word: str) -> Any:
+    digits = word.lstrip("+-").replace("_", "")
+    if digits[1:2].lower() in ("x", "b", "o"):
+        return int(word, 0)
+    # Python refuses to read very long integers, which are infinite as float64 anyway.
+    return (complex if digits[-1] in "jJ" else int if digits.isdigit() and len(digits) < 400 else float)(word)

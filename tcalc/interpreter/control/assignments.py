@@ -65,9 +65,8 @@ def bind(run: Run, target: Syntax, value: Value, frame: Frame, source: Syntax | 
     held = []
     for at, (part, item) in enumerate(zip(target.children, items, strict=True)):
         own_source = source.children[at] if source and is_pairwise else source
-        held.append(
-            (yield from bind(run, part.children[0] if part.kind == "starred" else part, item, frame, own_source))
-        )
+        inner = part.children[0] if part.kind == "starred" else part
+        held.append((yield from bind(run, inner, item, frame, own_source)))
     return tuple(held)
 
 
@@ -107,16 +106,13 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     owner = place.path[-1][0] if place.path else None
     is_part = isinstance(owner, Node | Mutable) and target.kind == "subscript"
     with originating(Origin(span, OPERATOR_FUNCTIONS[symbol].name)), blaming(*(() if place.path else (0, 1))):
-        if (
-            symbol == "+"
-            and getattr(old, "is_built", False)
-            and (run.scope.libraries.imported or isinstance(value, list))
-        ):
+        is_built = getattr(old, "is_built", False)
+        if symbol == "+" and is_built and (run.scope.libraries.imported or isinstance(value, list)):
             python.extend(old, value)
             return old
         operation = Operation(run.scope.libraries, mutables_in([old, value]))
         if (new := sequences.joined(symbol, [old, value], [False, operand.kind == "list"], run.host)) is not None:
-            if getattr(old, "is_built", False):
+            if is_built:
                 old[:] = new
                 return old
         else:

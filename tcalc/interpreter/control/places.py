@@ -97,9 +97,8 @@ def store_if_named(run: Run, target: Syntax, value: Value, frame: Frame) -> Eval
         with originating(Origin(frame.span(target), "assignment")):
             place = yield from locate(run, target, frame)
             if any(isinstance(key, str) for _, key in place.path):
-                raise DTypeError(
-                    "this is a view of a tensor of the calculator's, which never changes", hint="name it first"
-                )
+                message = "this is a view of a tensor of the calculator's, which never changes"
+                raise DTypeError(message, hint="name it first")
             mark_aliases(read(run, place, frame), place, frame)
             store(run, place, value, frame)
 
@@ -111,12 +110,12 @@ def mark_aliases(old: Value, place: Place, frame: Frame) -> None:
     holder = frame.scope.holder(place.root.value)
     for scope in frame.scope.live_scopes():
         for name, value in scope.held.items():
-            parts = list(itertools.islice(leaves_in([value]), _MOST_ITEMS_SEARCHED))
-            for checkpoint in (x for x in parts if isinstance(x, Checkpoint)):
-                _spoil_aliases(checkpoint, own)
             is_other = scope is not holder or name != place.root.value
-            if is_other and any(_source_of(x) is own for x in parts):
-                scope.stale = {**scope.stale, name: frame.span(place.root)}
+            for x in itertools.islice(leaves_in([value]), _MOST_ITEMS_SEARCHED) if is_other else [value]:
+                if isinstance(x, Checkpoint):
+                    _spoil_aliases(x, own)
+                elif is_other and _source_of(x) is own:
+                    scope.stale = {**scope.stale, name: frame.span(place.root)}
 
 
 def _spoil_aliases(checkpoint: Checkpoint, source: Node | Container) -> None:
@@ -148,11 +147,8 @@ def _with_item(run: Run, owner: Value, index: tuple[Value, ...], value: Value) -
         return owner.with_change(key, dense_or_sparse(value))
     if sequences.is_list(owner) and not others and isinstance(key, slice):
         items, taken = list(sequences.limited(sequences.items_of(value, libraries))), plain_index(key, run.host)
-        if (
-            isinstance(taken, slice)
-            and taken.step not in (None, 1)
-            and len(subscript(owner, index, run.host)) != len(items)
-        ):
+        has_step = isinstance(taken, slice) and taken.step not in (None, 1)
+        if has_step and len(subscript(owner, index, run.host)) != len(items):
             raise ShapeError("a slice with a step takes as many items as it has")
         owner[taken] = items
         return sequences.limited(owner)

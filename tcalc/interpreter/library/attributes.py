@@ -11,7 +11,7 @@ from tcalc.interpreter import arguments, pitfalls
 from tcalc.interpreter.library import dispatch, missing, python
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.modules import at_path, member, of_pytorch
-from tcalc.interpreter.sequences import Keyed
+from tcalc.interpreter.sequences import KEYED
 from tcalc.interpreter.values import PYTHON, Builtin, Module, Value, dense_or_sparse, describe, dtype_in, is_number
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
 from tcalc.libraries.numpy_rules import SHARING, SHARING_OF_METHODS
@@ -41,7 +41,7 @@ def attribute(owner: Value, name: str, host: Host, *, is_called: bool = False) -
         return getattr(owner, name)
     if isinstance(owner, list) and name in python.LIST_METHODS:
         return Builtin(python.LIST_METHODS[name], library=PYTHON, owner=owner)
-    if isinstance(owner, Keyed | str):
+    if isinstance(owner, (*KEYED, str)):
         methods = python.STRING_METHODS if isinstance(owner, str) else python.MAPPING_METHODS
         if name in methods:
             return Builtin(methods[name], library=PYTHON, owner=owner)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tcalc.autodiff.jacobian import jacobian_of
@@ -17,14 +17,14 @@ from tcalc.interpreter.sequences import is_named_list
 from tcalc.interpreter.values import Callback, Value, as_tensor, describe, mutables_in
 from tcalc.libraries.mutable import PYTORCH, Mutable, Sharing
 from tcalc.libraries.saved import refuse_overwritten
-from tcalc.libraries.table import Entry, unlisted
+from tcalc.libraries.table import Entry, under
 from tcalc.ops.pointwise.elementwise import cast
-from tcalc.ops.registry import Callee
 from tcalc.ops.shape.creation import zeros
 from tcalc.ops.variables import detach
 
 FUNCTIONS: dict[str, Entry] = {}
 """By dotted path. They get the tensors themselves, and not their nodes."""
+_under = functools.partial(under, table=FUNCTIONS)
 
 
 class GradMode(NamedTuple):
@@ -34,25 +34,17 @@ class GradMode(NamedTuple):
     afterwards: bool
 
 
-def _under(*paths: str, sharing: Sharing = Sharing.COPY) -> Callable[[Callee], Callee]:
-    def register(call: Callee) -> Callee:
-        FUNCTIONS.update({f"torch.{path}": Entry(unlisted(call, path.rpartition(".")[2]), sharing) for path in paths})
-        return call
-
-    return register
-
-
-@_under("no_grad", "inference_mode")
+@_under("torch.", "torch.inference_mode")
 def _no_grad(context: Host) -> GradMode:
     return GradMode(False, context.libraries.records)
 
 
-@_under("enable_grad")
+@_under("torch.")
 def _enable_grad(context: Host) -> GradMode:
     return GradMode(True, context.libraries.records)
 
 
-@_under("set_grad_enabled")
+@_under("torch.")
 def _set_grad_enabled(context: Host, mode: bool) -> GradMode:
     before, context.libraries.records = context.libraries.records, mode
     return GradMode(mode, before)
@@ -64,26 +56,26 @@ def as_pytorchs(value: Value) -> Mutable:
     return Mutable(PYTORCH, cast(node := as_tensor(value), node.dtype.concrete))
 
 
-@_under("Tensor.requires_grad_", sharing=Sharing.IN_PLACE)
+@_under("torch.Tensor.requires_grad_", sharing=Sharing.IN_PLACE)
 def set_requires_grad(context: Host, input: Value, requires_grad: bool = True) -> Mutable:
     require_grad(tensor := as_pytorchs(input), context, is_required=requires_grad)
     return tensor
 
 
-@_under("Tensor.detach_", sharing=Sharing.IN_PLACE)
+@_under("torch.Tensor.detach_", sharing=Sharing.IN_PLACE)
 def _detach(input: Value) -> Mutable:
     (tensor := as_pytorchs(input)).require_grad(is_required=False)
     return tensor
 
 
-@_under("nn.Parameter")
+@_under("torch.nn.Parameter")
 def _parameter(context: Host, data: Value, requires_grad: bool = True) -> Mutable:
     source = as_pytorchs(data)
     tensor = Mutable(PYTORCH, detach(source.node)).share([source], Sharing.VIEW)
     return set_requires_grad(context, tensor, requires_grad)
 
 
-@_under("Tensor.retain_grad")
+@_under("torch.Tensor.")
 def _retain_grad(context: Host, input: Value) -> None:
     context.libraries.watched.add(_requiring_grad(input))
 
@@ -108,9 +100,8 @@ def _pulled_back(context: Host, outputs: Value, upstreams: Value, targets: Seque
     shares, since = [], next_serial()
     for end, weight in zip(ends, (None if each is None else as_tensor(each) for each in weights), strict=True):
         if weight is None and (end.size != 1 or end.dtype.kind == "c"):
-            raise ShapeError(
-                f"the gradient of {describe(end)} needs an upstream gradient", hint="or take a real sum first"
-            )
+            message = f"the gradient of {describe(end)} needs an upstream gradient"
+            raise ShapeError(message, hint="or take a real sum first")
         if weight and weight.shape != end.shape:
             raise ShapeError(f"the upstream gradient has shape {weight.shape}, and the value {end.shape}")
         shares.append(gradients(end, targets, weight) if targets else [])
@@ -141,7 +132,7 @@ def _as_gradient(node: Node, *, create_graph: bool) -> Mutable:
     return tensor
 
 
-@_under("Tensor.backward", "autograd.backward")
+@_under("torch.Tensor.", "torch.autograd.")
 def _backward(
     context: Host,
     input: Value,
@@ -166,7 +157,7 @@ def _backward(
     context.libraries.steps += not create_graph
 
 
-@_under("autograd.grad")
+@_under("torch.autograd.")
 def _grad(
     context: Host,
     outputs: Value,
@@ -186,7 +177,17 @@ def _grad(
     return tuple(_as_gradient(gradient, create_graph=create_graph) if gradient else None for gradient in found)
 
 
-def _jacobian_of(context: Host, func: Callback, inputs: Value, order: int) -> Mutable:
+@_under("torch.autograd.functional.")
+def _jacobian(context: Host, func: Callback, inputs: Value) -> Mutable:
+    return _derivative(context, func, inputs, 1)
+
+
+@_under("torch.autograd.functional.")
+def _hessian(context: Host, func: Callback, inputs: Value) -> Mutable:
+    return _derivative(context, func, inputs, 2)
+
+
+def _derivative(context: Host, func: Callback, inputs: Value, order: int) -> Mutable:
     if isinstance(inputs, tuple):
         raise DTypeError("this takes a function of one tensor here", hint="stack the inputs, or call it for each")
     x = set_requires_grad(context, detach(as_tensor(inputs)))
@@ -199,13 +200,3 @@ def _jacobian_of(context: Host, func: Callback, inputs: Value, order: int) -> Mu
     for _ in range(order):
         y = jacobian_of(y, x.node) if gradients(y, [x.node])[0] else zeros(y.shape + x.shape, x.dtype)
     return _as_gradient(y, create_graph=False)
-
-
-@_under("autograd.functional.jacobian")
-def _jacobian(context: Host, func: Callback, inputs: Value) -> Mutable:
-    return _jacobian_of(context, func, inputs, 1)
-
-
-@_under("autograd.functional.hessian")
-def _hessian(context: Host, func: Callback, inputs: Value) -> Mutable:
-    return _jacobian_of(context, func, inputs, 2)

@@ -61,7 +61,7 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     if library == NUMPY and (callee.library or callee.owner is not None or numpy_rules.ufunc_for(function)):
         result = arguments.call(function, [*map(_for_numpy, positional)], frozen(named), host, numpy_rules.prepared)
     else:
-        result = arguments.call(function, frozen(positional), frozen(named), host)
+        result = arguments.call(function, [*map(frozen, positional)], frozen(named), host)
     first = next((x for x in (*positional, *named.values()) if not isinstance(x, str)), None)
     if out is not None:
         return changed(operation, out, _into(as_tensor(out), result, mask), "out")

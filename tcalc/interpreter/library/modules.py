@@ -22,14 +22,7 @@ from tcalc.ops.leaves import bare
 from tcalc.ops.registry import FUNCTIONS
 
 NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "True": True, "False": False}
-ROOTS = {
-    "np": "numpy",
-    "numpy": "numpy",
-    "torch": "torch",
-    "F": "torch.nn.functional",
-    "math": "math",
-    "scipy": "scipy",
-}
+ROOTS = name_pairs("np=numpy numpy torch F=torch.nn.functional math scipy")
 MODULES = {
     *ROOTS.values(),
     *("numpy.linalg", "numpy.fft", "numpy.random", "numpy.lib", "numpy.lib.stride_tricks", "numpy.testing"),
@@ -38,10 +31,8 @@ MODULES = {
     *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.optimize"),
 }
 _PYTORCHS_PLAIN_NAMES = {
-    **dict.fromkeys(
-        ["tensor", "cat", "clamp", "permute", "unsqueeze", "chunk", "gather", "masked_fill", "mm", "bmm"], "torch"
-    ),
-    **dict.fromkeys(["normalize", "embedding", "mse_loss"], "torch.nn.functional"),
+    **dict.fromkeys(name_pairs("tensor cat clamp permute unsqueeze chunk gather masked_fill mm bmm"), "torch"),
+    **dict.fromkeys(name_pairs("normalize embedding mse_loss"), "torch.nn.functional"),
 }
 """They need no prefix."""
 _CONSTANTS = {"None": None, "newaxis": None, "Ellipsis": ..., "...": ..., "__name__": "__main__"}
@@ -135,11 +126,9 @@ def of_pytorch(path: str, owner: Value = None) -> Builtin | None:
 def _pytorchs_dtype(module: str, name: str) -> Value:
     if module != "torch":
         raise KeyError(name)
-    return (
-        builtin(name, PYTORCH)
-        if name.startswith("float8_")
-        else DTYPES[dispatch.pytorch().creation.DTYPE_NAMES.get(name, name)]
-    )
+    if name.startswith("float8_"):
+        return builtin(name, PYTORCH)
+    return DTYPES[name_pairs(dispatch.pytorch().creation.DTYPE_NAMES).get(name, name)]
 
 
 def at_path(path: str, owner: Value = None) -> Builtin | None:
@@ -164,11 +153,11 @@ def refuse_unprefixed(name: str, at: Span) -> None:
 
 def members_of(module: str) -> list[str]:
     """For completion."""
-    names = [name for path in MODULES for within, _, name in [path.rpartition(".")] if within == module]
+    names = names_under(module, MODULES)
     if module.startswith("torch"):
         return sorted(names + dispatch.pytorch().members_of(module))
     import_module(f"{__package__}.numpy_functions")
-    names += [name.removesuffix("[]") for name in names_under(module)]
+    names += [name.removesuffix("[]") for name in names_under(module, TABLE)]
     if module.startswith("numpy"):
         return sorted(names + [name for name in missing.names_in(module) if name in FUNCTIONS or name in NUMBERS])
     return sorted(names + list(name_pairs(_SHARED.get(module, ""))))

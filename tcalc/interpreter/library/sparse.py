@@ -32,10 +32,11 @@ def apply(function: Function, arguments: list[Any], context: Context) -> Value:
     """`arguments` has a value for every parameter, and at least one is sparse."""
     places = [place for place, argument in enumerate(arguments) if isinstance(argument, Sparse)]
     first = arguments[places[0]]
-    if function.keeps_zero and places == [0]:
-        return first.holding(function.apply([first.values, *arguments[1:]], context))
     # A namesake under a prefix, such as torch.autograd.grad, has other parameters.
-    match function.name if FUNCTIONS.get(function.name) is function else None:
+    name = function.name if FUNCTIONS.get(function.name) is function else None
+    if (function.keeps_zero and places == [0]) or name in ("detach", "array"):
+        return first.holding(function.apply([first.values, *arguments[1:]], context))
+    match name:
         case "sum" if all(option is None for option in arguments[4:]):
             return sparse_sum(*arguments[:4])
         case "matmul":
@@ -43,8 +44,6 @@ def apply(function: Function, arguments: list[Any], context: Context) -> Value:
         case "grad":
             e, x, dy = arguments
             return gradients(context, e, [x], dy)[0]
-        case "detach" | "array":
-            return first.holding(function.apply([first.values, *arguments[1:]], context))
         case "multiply" | "divide" if len(places) == 1 and not arguments[1 - places[0]].shape:
             if function.name == "multiply" or places == [0]:
                 return _scaled(function, arguments, places[0], context)

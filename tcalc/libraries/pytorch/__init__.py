@@ -61,7 +61,7 @@ def method(name: str) -> Entry | None:
 
 
 def members_of(module: str) -> list[str]:
-    return [*names_under(module), *(name for path in SHARED for at, _, name in [path.rpartition(".")] if at == module)]
+    return names_under(module, [*TABLE, *SHARED])
 
 
 def parameter_for(keyword: str, parameters: list[str]) -> str | None:

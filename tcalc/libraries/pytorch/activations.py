@@ -8,7 +8,7 @@ from tcalc.dtypes import DType
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.pytorch.registry import converted, floating, promoting, shared, torch_function
+from tcalc.libraries.pytorch.registry import converted, floating, promoting, shared, torch_function, torch_functions
 from tcalc.ops.leaves import bare
 from tcalc.ops.nn.activations import elu, sigmoid, softplus
 from tcalc.ops.nn.softmax import softmax
@@ -24,31 +24,27 @@ from tcalc.ops.shape.views import reshape
 shared("F.", "relu gelu elu leaky_relu")
 
 
-def _clamped(x: Node, low: float, high: float) -> Node:
-    """Unlike clip, it has no gradient at a bound."""
-    return where(x <= low, low, where(x >= high, high, x))
-
-
 @torch_function("F.hardtanh")
 def _hardtanh(input: Node, min_val: float = -1.0, max_val: float = 1.0) -> Node:
-    return _clamped(input, min_val, max_val)
+    """Unlike clip, it has no gradient at a bound."""
+    return where(input <= min_val, min_val, where(input >= max_val, max_val, input))
 
 
 @torch_function("F.relu6")
 def _relu6(input: Node) -> Node:
-    return _clamped(input, 0, 6)
+    return _hardtanh(input, 0, 6)
 
 
 @torch_function("F.hardsigmoid")
 @floating
 def _hardsigmoid(input: Node) -> Node:
-    return _clamped(input + 3, 0, 6) / 6
+    return _hardtanh(input + 3, 0, 6) / 6
 
 
 @torch_function("F.hardswish")
 @floating
 def _hardswish(input: Node) -> Node:
-    return input * _clamped(input + 3, 0, 6) / 6
+    return input * _hardtanh(input + 3, 0, 6) / 6
 
 
 @torch_function("F.hardshrink hardshrink")
@@ -111,14 +107,9 @@ def _prelu(input: Node, weight: Node) -> Node:
     return where(input > 0, input, input * slopes)
 
 
-def _define_softmax(name: str) -> None:
-    @torch_function(f"{name} F.{name} special.{name}")
-    def normalised(input: Node, dim: int, dtype: DType | None = None) -> Node:
-        return FUNCTIONS[name].call(converted(input, dtype), (dim,))
-
-
-for _name in ("softmax", "log_softmax"):
-    _define_softmax(_name)
+@torch_functions("softmax log_softmax", "{} F.{} special.{}")
+def _softmax(ours: str, input: Node, dim: int, dtype: DType | None = None) -> Node:
+    return FUNCTIONS[ours].call(converted(input, dtype), (dim,))
 
 
 @torch_function("_safe_softmax")

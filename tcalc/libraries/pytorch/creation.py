@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tcalc.dtypes import DTYPES, FLOAT32, INT64, DType, Shape
+from tcalc.dtypes import DTYPES, FLOAT32, INT64, SPELLINGS, DType, Shape
 from tcalc.errors import DTypeError
 from tcalc.graph.node import Node
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.pytorch.registry import DEFAULTS, Several, converted, shared, torch_function
-from tcalc.libraries.table import Value, name_pairs
+from tcalc.libraries.pytorch.registry import DEFAULTS, Several, converted, shared, torch_function, torch_functions
+from tcalc.libraries.table import Value
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import Format, stored_into
 from tcalc.ops.pointwise.elementwise import cast
@@ -17,35 +17,27 @@ from tcalc.ops.shape.creation import arange, eye, linspace
 from tcalc.ops.shape.grids import logspace, meshgrid
 from tcalc.ops.shape.views import broadcast_to, stack, take_range
 
-DTYPE_NAMES = name_pairs(
-    "float=float32 double=float64 half=float16 long=int64 int=int32 short=int16 cfloat=complex64 cdouble=complex128"
-)
+DTYPE_NAMES = """float=float32 double=float64 half=float16 long=int64 int=int32 short=int16 cfloat=complex64
+    cdouble=complex128"""
+_FILLED = "zeros ones empty=zeros rand randn"
 Target = Format | Node | None
 """What `to` takes. A device is None."""
 shared("", "finfo iinfo", Sharing.PYTHON)
 shared("", "detach", Sharing.VIEW)
 
 
+@torch_function("as_tensor asarray from_numpy", Sharing.UNLESS_COMPUTED)
 @torch_function("tensor")
 def _tensor(data: Node, dtype: Format | None = None) -> Node:
     """A tensor of PyTorch's default dtypes, float32 and int64, as PyTorch prints one."""
     return converted(data, dtype) if dtype or not data.dtype.bare else cast(data, DEFAULTS[data.dtype.counts_as])
 
 
-torch_function("as_tensor asarray from_numpy", Sharing.UNLESS_COMPUTED)(_tensor)
-
-
-def _define_typed(paths: str, dtype: DType) -> None:
-    @torch_function(paths, Sharing.UNLESS_COMPUTED)
-    def typed(data: Node) -> Node:
-        if not data.shape:
-            raise DTypeError("this would be a tensor of that length with no values", hint="write torch.zeros(n)")
-        return converted(data, dtype)
-
-
-_define_typed("Tensor FloatTensor", FLOAT32)
-_define_typed("DoubleTensor", DTYPES["float64"])
-_define_typed("LongTensor", INT64)
+@torch_functions("Tensor=f32 FloatTensor=f32 DoubleTensor=f64 LongTensor=int64", sharing=Sharing.UNLESS_COMPUTED)
+def _typed(dtype: str, data: Node) -> Node:
+    if not data.shape:
+        raise DTypeError("this would be a tensor of that length with no values", hint="write torch.zeros(n)")
+    return converted(data, SPELLINGS[dtype])
 
 
 @torch_function()
@@ -81,24 +73,21 @@ def _zero(input: Node) -> Node:
     return _full_like(input, bare(0))
 
 
-def _define_filled(name: str, ours: str) -> None:
-    @torch_function(name)
-    def filled(context: Context, size: Shape, *, dtype: Format = FLOAT32) -> Node:
-        if ours in ("zeros", "ones"):
-            return _full(size, bare(int(ours == "ones")), dtype=dtype)
-        return converted(FUNCTIONS[ours].call(context, size), dtype)
-
-    @torch_function(f"{name}_like")
-    def filled_like(context: Context, input: Node, *, dtype: Format | None = None) -> Node:
-        return filled(context, input.shape, dtype=dtype or input.dtype.concrete)
-
-    @torch_function(f"x.new_{name}")
-    def new_filled(context: Context, input: Node, size: Shape, *, dtype: Format | None = None) -> Node:
-        return filled(context, size, dtype=dtype or input.dtype.concrete)
+@torch_functions(_FILLED)
+def _filled(ours: str, context: Context, size: Shape, *, dtype: Format = FLOAT32) -> Node:
+    if ours in ("zeros", "ones"):
+        return _full(size, bare(int(ours == "ones")), dtype=dtype)
+    return converted(FUNCTIONS[ours].call(context, size), dtype)
 
 
-for _name, _ours in name_pairs("zeros ones empty=zeros rand randn").items():
-    _define_filled(_name, _ours)
+@torch_functions(_FILLED, "{}_like")
+def _filled_like(ours: str, context: Context, input: Node, *, dtype: Format | None = None) -> Node:
+    return _new_filled(ours, context, input, input.shape, dtype=dtype)
+
+
+@torch_functions(_FILLED, "x.new_{}")
+def _new_filled(ours: str, context: Context, input: Node, size: Shape, *, dtype: Format | None = None) -> Node:
+    return _filled(ours, context, size, dtype=dtype or input.dtype.concrete)
 
 
 @torch_function()
@@ -172,39 +161,25 @@ def _uniform(context: Context, input: Node, a: float = 0.0, b: float = 1.0) -> N
     return random.uniform(context, a, b, input.shape)
 
 
-def _define_triangle(name: str) -> None:
-    @torch_function(name)
-    def indices(row: int, col: int, offset: int = 0, *, dtype: DType = INT64) -> Node:
-        return converted(stack(list(FUNCTIONS[name].call(row, offset, col))), dtype)
+@torch_functions("tril_indices triu_indices")
+def _triangle(ours: str, row: int, col: int, offset: int = 0, *, dtype: DType = INT64) -> Node:
+    return converted(stack(list(FUNCTIONS[ours].call(row, offset, col))), dtype)
 
 
-def _define_frequencies(name: str) -> None:
-    @torch_function(f"fft.{name}")
-    def frequencies(n: int, d: float = 1.0, *, dtype: DType = FLOAT32) -> Node:
-        return converted(FUNCTIONS[name].call(n, d), dtype)
+@torch_functions("fftfreq rfftfreq", "fft.{}")
+def _frequencies(ours: str, n: int, d: float = 1.0, *, dtype: DType = FLOAT32) -> Node:
+    return converted(FUNCTIONS[ours].call(n, d), dtype)
 
 
-def _define_window(name: str, ours: str) -> None:
-    @torch_function(f"{name}_window")
-    def window(window_length: int, periodic: bool = True, *, dtype: DType = FLOAT32) -> Node:
-        symmetric = FUNCTIONS[ours].call(window_length + (periodic and window_length > 1))
-        return converted(take_range(symmetric, 0, range(window_length)), dtype)
+@torch_functions("hann=hanning hamming blackman bartlett", "{}_window")
+def _window(ours: str, window_length: int, periodic: bool = True, *, dtype: DType = FLOAT32) -> Node:
+    symmetric = FUNCTIONS[ours].call(window_length + (periodic and window_length > 1))
+    return converted(take_range(symmetric, 0, range(window_length)), dtype)
 
 
-def _define_cast(name: str, dtype: DType) -> None:
-    @torch_function(f"x.{name}", Sharing.UNLESS_COMPUTED)
-    def cast_to(input: Node) -> Node:
-        return converted(input, dtype)
-
-
-for _name in ("tril_indices", "triu_indices"):
-    _define_triangle(_name)
-for _name in ("fftfreq", "rfftfreq"):
-    _define_frequencies(_name)
-for _name, _ours in name_pairs("hann=hanning hamming blackman bartlett").items():
-    _define_window(_name, _ours)
-for _name, _ours in (DTYPE_NAMES | name_pairs("byte=uint8 char=int8 bfloat16 bool")).items():
-    _define_cast(_name, DTYPES[_ours])
+@torch_functions(f"{DTYPE_NAMES} byte=uint8 char=int8 bfloat16 bool", "x.{}", Sharing.UNLESS_COMPUTED)
+def _cast(dtype: str, input: Node) -> Node:
+    return converted(input, DTYPES[dtype])
 
 
 @torch_function("x.to x.type x.type_as", Sharing.UNLESS_COMPUTED)

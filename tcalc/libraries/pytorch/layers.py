@@ -92,9 +92,8 @@ def _batch_norm(
     if not training:
         return batch_norm(context, input, running_mean, running_var, weight, bias, eps=eps)
     result, axes = batch_norm(context, input, None, None, weight, bias, True, eps=eps), (0, *range(2, input.ndim))
-    return _with_statistics(
-        result, (running_mean, running_var), (mean(input, axes), var(input, axes, ddof=1)), momentum
-    )
+    news = mean(input, axes), var(input, axes, ddof=1)
+    return _with_statistics(result, (running_mean, running_var), news, momentum)
 
 
 @torch_function()
@@ -129,10 +128,8 @@ def _instance_norm(
 ) -> Node | Updating:  # fmt: skip
     if not use_input_stats:
         return batch_norm(context, input, running_mean, running_var, weight, bias, eps=eps)
-    result, axes = (
-        group_norm(input, input.shape[checked_axis(1, input.ndim)], weight, bias, eps),
-        tuple(range(2, input.ndim)),
-    )
+    result = group_norm(input, input.shape[checked_axis(1, input.ndim)], weight, bias, eps)
+    axes = tuple(range(2, input.ndim))
     news = mean(mean(input, axes), (0,)), mean(var(input, axes, ddof=1), (0,))
     return _with_statistics(result, (running_mean, running_var), news, momentum)
 

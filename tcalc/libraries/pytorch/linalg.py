@@ -10,7 +10,7 @@ from tcalc.dtypes import DTYPES, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.node import Node
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.pytorch.registry import Several, converted, shared, torch_function
+from tcalc.libraries.pytorch.registry import Several, converted, shared, torch_function, torch_functions
 from tcalc.libraries.table import Value
 from tcalc.ops.leaves import scalar_value
 from tcalc.ops.linalg.contractions import cross, tensordot
@@ -20,18 +20,19 @@ from tcalc.ops.linalg.least_squares import lstsq, matrix_rank
 from tcalc.ops.linalg.nonsymmetric import eig, eigvals
 from tcalc.ops.linalg.products import conjugate_transposed, transposed
 from tcalc.ops.linalg.solving import cholesky, inv, solve
-from tcalc.ops.linalg.spectra import eigh, eigvalsh, svd
+from tcalc.ops.linalg.spectra import svd
 from tcalc.ops.pointwise.casts import Format
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import where
 from tcalc.ops.reduce.reductions import sum_
-from tcalc.ops.registry import Context
+from tcalc.ops.registry import FUNCTIONS, Context
 from tcalc.ops.shape.creation import eye, zeros
 from tcalc.ops.shape.triangles import tril, triu
 from tcalc.ops.shape.views import concatenate, expand_dims, squeeze, take_item, take_range
 from tcalc.ops.variables import straight_through
 
 shared("", "matmul mm=matmul bmm=matmul mv=matmul dot vdot inner kron det slogdet inverse=inv matrix_power trace")
+shared("", "tensordot")
 shared("x.", "qr")
 shared("linalg.", "cond det inv matmul matrix_norm matrix_power norm qr slogdet svdvals vecdot")
 shared("fft.", "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift")
@@ -91,11 +92,6 @@ def _einsum(context: Context, equation: str, operands: Several) -> Node:
     return sum_(whole, tuple(range(whole.ndim - len(output))))
 
 
-@torch_function()
-def _tensordot(a: Node, b: Node, dims: int | list[Shape] = 2) -> Node:
-    return tensordot(a, b, dims)
-
-
 @torch_function("linalg.cross")
 def _cross(input: Node, other: Node, *, dim: int = -1) -> Node:
     return cross(input, other, axis=dim)
@@ -122,14 +118,9 @@ def _cholesky(A: Node, upper: bool = False) -> Node:
     return cholesky(_hermitian(A), upper=upper)
 
 
-@torch_function("linalg.eigh")
-def _eigh(A: Node, UPLO: str = "L") -> Value:
-    return eigh(_hermitian(A), UPLO)
-
-
-@torch_function("linalg.eigvalsh")
-def _eigvalsh(A: Node, UPLO: str = "L") -> Node:
-    return eigvalsh(_hermitian(A), UPLO)
+@torch_functions("eigh eigvalsh", "linalg.{}")
+def _eigh(ours: str, A: Node, UPLO: str = "L") -> Value:
+    return FUNCTIONS[ours].call(_hermitian(A), UPLO)
 
 
 @torch_function("linalg.cholesky_ex")

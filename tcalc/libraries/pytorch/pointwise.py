@@ -8,7 +8,15 @@ import math
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.node import Node
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.pytorch.registry import DEFAULTS, floating, promoting, result_type, shared, torch_function
+from tcalc.libraries.pytorch.registry import (
+    DEFAULTS,
+    floating,
+    promoting,
+    result_type,
+    shared,
+    torch_function,
+    torch_functions,
+)
 from tcalc.libraries.table import TABLE, Entry, Value, name_pairs
 from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import scalar_value
@@ -135,14 +143,9 @@ def _clamp_max(input: Node, max: Node) -> Node:
     return _clamp(input, None, max)
 
 
-def _define_rounding(paths: str) -> None:
-    @torch_function(paths)
-    def rounded(input: Node) -> Node:
-        return FUNCTIONS[paths.split()[0]].call(input) if input.dtype.is_inexact else input
-
-
-for _paths in ("floor", "ceil", "trunc fix"):
-    _define_rounding(_paths)
+@torch_functions("floor ceil trunc fix=trunc")
+def _whole(ours: str, input: Node) -> Node:
+    return FUNCTIONS[ours].call(input) if input.dtype.is_inexact else input
 
 
 @torch_function()

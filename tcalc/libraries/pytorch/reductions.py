@@ -8,11 +8,19 @@ from tcalc.graph.broadcasting import Axes, checked_axis
 from tcalc.graph.node import Node
 from tcalc.libraries.mutable import Sharing
 from tcalc.libraries.pytorch.pointwise import PROMOTING
-from tcalc.libraries.pytorch.registry import Selection, converted, floating, selected, shared, torch_function
+from tcalc.libraries.pytorch.registry import (
+    Selection,
+    converted,
+    floating,
+    selected,
+    shared,
+    torch_function,
+    torch_functions,
+)
 from tcalc.ops.leaves import bare
 from tcalc.ops.nn.activations import logaddexp
 from tcalc.ops.nn.softmax import logsumexp
-from tcalc.ops.pointwise.arithmetic import maximum, minimum
+from tcalc.ops.pointwise.arithmetic import maximum
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.pointwise.logic import equal, isnan, where
 from tcalc.ops.reduce import norms
@@ -40,81 +48,74 @@ def _widened(x: Node, dtype: DType | None) -> Node:
     return converted(x, dtype) if dtype else x if x.dtype.is_inexact else cast(x, INT64)
 
 
-def _define_total(name: str) -> None:
-    @torch_function(name)
-    def total(input: Node, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Node:
-        x = _widened(input, dtype) if dtype or input.dtype.kind == "u" else input
-        return FUNCTIONS[name].call(x, _axes(x, dim), dtype if dtype and dtype.is_integer else None, keepdims=keepdim)
+@torch_functions("sum mean prod nansum nanmean")
+def _total(ours: str, input: Node, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Node:
+    x = _widened(input, dtype) if dtype or input.dtype.kind == "u" else input
+    return FUNCTIONS[ours].call(x, _axes(x, dim), dtype if dtype and dtype.is_integer else None, keepdims=keepdim)
 
 
-def _define_fold(name: str) -> None:
-    @torch_function(name)
-    def fold(input: Node, dim: Axes = None, keepdim: bool = False) -> Node:
-        if name in ("any", "all") and dim == ():
-            return cast(input, BOOL)
-        return FUNCTIONS[name].call(input, _axes(input, dim), keepdims=keepdim)
+@torch_functions("amax amin any all")
+def _fold(ours: str, input: Node, dim: Axes = None, keepdim: bool = False) -> Node:
+    if ours in ("any", "all") and dim == ():
+        return cast(input, BOOL)
+    return FUNCTIONS[ours].call(input, _axes(input, dim), keepdims=keepdim)
 
 
-def _define_scan(name: str) -> None:
-    @torch_function(name)
-    def scan(input: Node, dim: int, *, dtype: DType | None = None) -> Node:
-        x = _widened(input, dtype)
-        return FUNCTIONS[name].call(x, dim, x.dtype if x.dtype.is_integer else None) if x.ndim else x
+@torch_functions("cumsum cumprod")
+def _scan(ours: str, input: Node, dim: int, *, dtype: DType | None = None) -> Node:
+    x = _widened(input, dtype)
+    return FUNCTIONS[ours].call(x, dim, x.dtype if x.dtype.is_integer else None) if x.ndim else x
 
 
-def _define_spread(name: str) -> None:
-    @torch_function(name)
-    def spread(
-        input: Node,
-        dim: Axes | bool = None,
-        unbiased: bool = True,
-        keepdim: bool = False,
-        *,
-        correction: float | None = None,
-    ) -> Node:
-        axes, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
-        ddof = int(unbiased) if correction is None else correction
-        return FUNCTIONS[name].call(input, _axes(input, axes), ddof=ddof, keepdims=keepdim)
-
-    @torch_function(f"{name}_mean")
-    def with_mean(
-        input: Node, dim: Axes = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
-    ) -> tuple[Node, Node]:
-        centre = mean(input, _axes(input, dim), keepdims=keepdim)
-        return spread(input, dim, unbiased, keepdim, correction=correction), centre
+@torch_functions("std var")
+def _spread(
+    ours: str,
+    input: Node,
+    dim: Axes | bool = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Node:
+    axes, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    ddof = int(unbiased) if correction is None else correction
+    return FUNCTIONS[ours].call(input, _axes(input, axes), ddof=ddof, keepdims=keepdim)
 
 
-def _define_extreme(name: str) -> None:
-    @torch_function(f"arg{name}")
-    def place(input: Node, dim: int | None = None, keepdim: bool = False) -> Node:
-        return cast(FUNCTIONS[f"arg{name}"].call(input, dim if input.ndim else None, keepdims=keepdim), INT64)
-
-    @torch_function(name)
-    def extreme(input: Node, dim: int | Node | None = None, keepdim: bool = False) -> Node | Selection:
-        if dim is None:
-            return FUNCTIONS[name].call(input)
-        if isinstance(dim, Node):
-            return PROMOTING[f"{name}imum"].call(input, dim)
-        return selected(input, place(input, dim, True), dim, keepdim=keepdim)
-
-    @torch_function(f"cum{name}")
-    def running(input: Node, dim: int) -> Selection:
-        """Of equal elements, the last counts."""
-        records = equal(input, accumulated(maximum if name == "max" else minimum, input, dim)) | isnan(input)
-        places = where(records, counting_along(input.shape, checked_axis(dim, input.ndim)), 0)
-        return selected(input, accumulated(maximum, places, dim), dim)
+@torch_functions("std var", "{}_mean")
+def _spread_and_mean(
+    ours: str,
+    input: Node,
+    dim: Axes = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Node, Node]:
+    centre = mean(input, _axes(input, dim), keepdims=keepdim)
+    return _spread(ours, input, dim, unbiased, keepdim, correction=correction), centre
 
 
-for _name in ("sum", "mean", "prod", "nansum", "nanmean"):
-    _define_total(_name)
-for _name in ("amax", "amin", "any", "all"):
-    _define_fold(_name)
-for _name in ("cumsum", "cumprod"):
-    _define_scan(_name)
-for _name in ("std", "var"):
-    _define_spread(_name)
-for _name in ("max", "min"):
-    _define_extreme(_name)
+@torch_functions("argmax argmin")
+def _place(ours: str, input: Node, dim: int | None = None, keepdim: bool = False) -> Node:
+    return cast(FUNCTIONS[ours].call(input, dim if input.ndim else None, keepdims=keepdim), INT64)
+
+
+@torch_functions("max min")
+def _extreme(ours: str, input: Node, dim: int | Node | None = None, keepdim: bool = False) -> Node | Selection:
+    if dim is None:
+        return FUNCTIONS[ours].call(input)
+    if isinstance(dim, Node):
+        return PROMOTING[f"{ours}imum"].call(input, dim)
+    return selected(input, _place(f"arg{ours}", input, dim, True), dim, keepdim=keepdim)
+
+
+@torch_functions("cummax=maximum cummin=minimum")
+def _running(ours: str, input: Node, dim: int) -> Selection:
+    """Of equal elements, the last counts."""
+    records = equal(input, accumulated(FUNCTIONS[ours].call, input, dim)) | isnan(input)
+    places = where(records, counting_along(input.shape, checked_axis(dim, input.ndim)), 0)
+    return selected(input, accumulated(maximum, places, dim), dim)
 
 
 @torch_function()
@@ -144,9 +145,8 @@ def _median(input: Node, dim: int | None = None, keepdim: bool = False) -> Node 
     x, axis = (flatten(input), 0) if dim is None else (input, checked_axis(dim, input.ndim))
     is_nan, middle = isnan(x), (x.shape[axis] - 1) // 2
     lower = take_range(argsort(x, axis), axis, range(middle, middle + 1))
-    found = selected(
-        x, where(any_(is_nan, (axis,), True), argmax(is_nan, axis, keepdims=True), lower), axis, keepdim=keepdim
-    )
+    place = where(any_(is_nan, (axis,), True), argmax(is_nan, axis, keepdims=True), lower)
+    found = selected(x, place, axis, keepdim=keepdim)
     if dim is not None:
         return found
     value = detach(found.values)

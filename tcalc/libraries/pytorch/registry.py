@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tcalc.dtypes import BARE_COMPLEX, BOOL, COMPLEX64, FLOAT32, INT64, DType, promote
 from tcalc.graph.node import Node, current_origin, originating
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.table import name_pairs, under
+from tcalc.libraries.table import each_under, name_pairs, under
 from tcalc.ops.pointwise.casts import Format, astype
 from tcalc.ops.pointwise.complex_numbers import real
 from tcalc.ops.pointwise.elementwise import cast
@@ -37,6 +37,11 @@ def whole_path(short: str) -> str:
 def torch_function(paths: str = "", sharing: Sharing = Sharing.COPY) -> Callable[[Callee], Callee]:
     """By default it is `torch.` and its own name."""
     return under(*map(whole_path, paths.split() or [""]), sharing=sharing)
+
+
+def torch_functions(names: str, paths: str = "{}", sharing: Sharing = Sharing.COPY) -> Callable[[Callee], Callee]:
+    """As `each_under`, with short paths."""
+    return each_under(" ".join(map(whole_path, paths.split())), names, sharing)
 
 
 def shared(module: str, names: str, sharing: Sharing = Sharing.COPY) -> None:

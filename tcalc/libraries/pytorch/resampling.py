@@ -11,7 +11,8 @@ import numpy as np
 from tcalc.dtypes import FLOAT64, Array, Shape
 from tcalc.errors import DTypeError, ShapeError
 from tcalc.graph.node import Node
-from tcalc.libraries.pytorch.registry import floating, torch_function
+from tcalc.libraries.pytorch.registry import floating, torch_function, torch_functions
+from tcalc.libraries.table import Value
 from tcalc.ops.leaves import constant
 from tcalc.ops.pointwise.elementwise import cast
 from tcalc.ops.reduce.argmax import argmax
@@ -89,35 +90,31 @@ def _spans(input: Node, output_size: Sizes, count: int) -> list[list[range]]:
     return [[range(at * old // new, -(-(at + 1) * old // new)) for at in range(new)] for old, new in sizes]
 
 
-def _define_adaptive_pools(count: int) -> None:
-    @torch_function(f"F.adaptive_avg_pool{count}d")
-    @floating
-    def average(input: Node, output_size: Sizes) -> Node:
-        x = input
-        for axis, spans in enumerate(_spans(input, output_size, count), input.ndim - count):
-            if x.shape[axis] % len(spans):
-                x = stack([mean(take_range(x, axis, span), (axis,)) for span in spans], axis)
-            else:
-                x = mean(reshape(x, (*x.shape[:axis], len(spans), len(spans[0]), *x.shape[axis + 1 :])), (axis + 1,))
-        return x
-
-    @torch_function(f"F.adaptive_max_pool{count}d")
-    def greatest(input: Node, output_size: Sizes, return_indices: bool = False) -> Node | tuple[Node, Node]:
-        # Every window is a row of flat indices. A short one repeats its last, which changes no maximum.
-        table, all_spans = np.zeros((1, 1), np.int64), _spans(input, output_size, count)
-        for spans, length in zip(all_spans, input.shape[-count:], strict=True):
-            taps = np.array([np.minimum(span.start + np.arange(max(map(len, spans))), span[-1]) for span in spans])
-            table = (table[:, None, :, None] * length + taps[:, None]).reshape(len(table) * len(taps), -1)
-        flat, rows = reshape(input, (*input.shape[:-count], -1)), constant(np.arange(len(table)) * table.shape[1])
-        best = take(constant(table), argmax(take(flat, constant(table), -1), -1) + rows)
-        values, indices = (
-            reshape(x, (*flat.shape[:-1], *map(len, all_spans))) for x in (take_along_axis(flat, best), best)
-        )
-        return (values, indices) if return_indices else values
+@torch_functions("1 2 3", "F.adaptive_avg_pool{}d")
+@floating
+def _adaptive_avg_pool(rank: str, input: Node, output_size: Sizes) -> Node:
+    x, count = input, int(rank)
+    for axis, spans in enumerate(_spans(input, output_size, count), input.ndim - count):
+        if x.shape[axis] % len(spans):
+            x = stack([mean(take_range(x, axis, span), (axis,)) for span in spans], axis)
+        else:
+            x = mean(reshape(x, (*x.shape[:axis], len(spans), len(spans[0]), *x.shape[axis + 1 :])), (axis + 1,))
+    return x
 
 
-for _count in (1, 2, 3):
-    _define_adaptive_pools(_count)
+@torch_functions("1 2 3", "F.adaptive_max_pool{}d")
+def _adaptive_max_pool(rank: str, input: Node, output_size: Sizes, return_indices: bool = False) -> Value:
+    count = int(rank)
+    # Every window is a row of flat indices. A short one repeats its last, which changes no maximum.
+    table, all_spans = np.zeros((1, 1), np.int64), _spans(input, output_size, count)
+    for spans, length in zip(all_spans, input.shape[-count:], strict=True):
+        taps = np.array([np.minimum(span.start + np.arange(max(map(len, spans))), span[-1]) for span in spans])
+        table = (table[:, None, :, None] * length + taps[:, None]).reshape(len(table) * len(taps), -1)
+    flat, rows = reshape(input, (*input.shape[:-count], -1)), constant(np.arange(len(table)) * table.shape[1])
+    best = take(constant(table), argmax(take(flat, constant(table), -1), -1) + rows)
+    shape = (*flat.shape[:-1], *map(len, all_spans))
+    values = reshape(take_along_axis(flat, best), shape)
+    return (values, reshape(best, shape)) if return_indices else values
 
 
 @torch_function("F.pixel_shuffle pixel_shuffle")

@@ -193,9 +193,8 @@ def _strided(input: Node, order: Shape, size: Shape, stride: Shape, offset: int)
     steps = [cast(counting_along(size, axis), INT64) * step for axis, step in enumerate(stride)]
     if math.prod(size) and offset + sum((n - 1) * step for n, step in zip(size, stride, strict=True)) >= input.size:
         raise ShapeError("these strides lead out of the tensor")
-    return take(
-        flatten(transpose(input, order)), broadcast_to(functools.reduce(operator.add, steps, cast(offset, INT64)), size)
-    )
+    places = functools.reduce(operator.add, steps, cast(offset, INT64))
+    return take(flatten(transpose(input, order)), broadcast_to(places, size))
 
 
 @torch_function()
@@ -237,9 +236,8 @@ def _pad(input: Node, pad: Shape, mode: str = "constant", value: Node | None = N
         ends = zip(pairs, x.shape, strict=True)
         return take_box(x, tuple(range(max(-before, 0), n + min(after, 0)) for (before, after), n in ends))
 
-    padded = padding.pad(
-        cropped(input) if mode == "wrap" else input, np.maximum(np.array(pairs or [(0, 0)], object), 0), mode, filling
-    )
+    widths = np.maximum(np.array(pairs or [(0, 0)], object), 0)
+    padded = padding.pad(cropped(input) if mode == "wrap" else input, widths, mode, filling)
     return padded if mode == "wrap" else cropped(padded)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NoReturn
 
 from tcalc.dtypes import FLOAT64, INT64, Shape
 from tcalc.errors import DTypeError, ShapeError
@@ -12,7 +11,7 @@ from tcalc.interpreter.sequences import is_named_list, items_of, limited
 from tcalc.interpreter.values import Value, as_tensor, whole_number
 from tcalc.libraries.mutable import Sharing
 from tcalc.libraries.numpy_rules import as_array
-from tcalc.libraries.table import under
+from tcalc.libraries.table import each_under, under
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.arithmetic import abs_
 from tcalc.ops.pointwise.casts import array
@@ -54,16 +53,10 @@ def _axes(context: Context, parts: tuple[Value, ...], *, sparse: bool) -> Value:
     return meshgrid(*(_counted(context, part) for part in parts), indexing="ij", sparse=sparse)
 
 
-@under("numpy.mgrid[]")
-def _mgrid(context: Context, *parts: Value) -> Node:
-    axes = _axes(context, parts, sparse=False)
-    return axes[0] if len(parts) == 1 else as_tensor(axes)
-
-
-@under("numpy.ogrid[]")
-def _ogrid(context: Context, *parts: Value) -> Value:
-    axes = _axes(context, parts, sparse=True)
-    return axes[0] if len(parts) == 1 else axes
+@each_under("numpy.{}[]", "mgrid ogrid")
+def _grid(name: str, context: Context, *parts: Value) -> Value:
+    axes = _axes(context, parts, sparse=name == "ogrid")
+    return axes[0] if len(parts) == 1 else axes if name == "ogrid" else as_tensor(axes)
 
 
 @under("numpy.")
@@ -82,19 +75,16 @@ def _index(*parts: Value) -> Value:
 def _block(arrays: Value) -> Node:
     """A row of blocks, or a list of such rows."""
     rows = list(limited(items_of(arrays)))
+    if isinstance(arrays, Node) and not is_named_list(arrays):
+        return arrays
     is_nested = bool(rows) and all(isinstance(row, list) for row in rows)
-    if not is_nested and not isinstance(arrays, list):
-        return as_tensor(arrays) if isinstance(arrays, Node) and not is_named_list(arrays) else _unknown_nesting()
-    lines = [[as_tensor(block) for block in row] for row in (rows if is_nested else [rows])]
-    if any(isinstance(block, list) for row in (rows if is_nested else [rows]) for block in row):
-        _unknown_nesting()
+    rows = rows if is_nested else [rows]
+    if not (is_nested or isinstance(arrays, list)) or any(isinstance(block, list) for row in rows for block in row):
+        raise DTypeError("block takes one or two levels of lists, written in the call", hint="or use hstack and vstack")
+    lines = [[as_tensor(block) for block in row] for row in rows]
     ndim = max([1 + is_nested, *(block.ndim for line in lines for block in line)])
     joined = [concatenate([array(as_array(x), ndmin=ndim) for x in line], -1) for line in lines]
     return concatenate(joined, -2) if is_nested else joined[0]
-
-
-def _unknown_nesting() -> NoReturn:
-    raise DTypeError("block takes one or two levels of lists, written in the call", hint="or use hstack and vstack")
 
 
 @under("numpy.")
@@ -107,14 +97,9 @@ def _diag_indices(n: int) -> tuple[Node, Node]:
     return counting(n, INT64), counting(n, INT64)
 
 
-def _define_indices_from(name: str) -> None:
-    @under(f"numpy.{name}_from")
-    def indices_from(arr: Node, k: int = 0) -> Value:
-        if arr.ndim != 2 or (name == "diag_indices" and (k or arr.shape[0] != arr.shape[1])):
-            raise ShapeError(f"{name}_from does not take the shape {arr.shape}")
-        rows, columns = arr.shape
-        return _diag_indices(rows) if name == "diag_indices" else FUNCTIONS[name].call(rows, k, columns)
-
-
-for _name in ("diag_indices", "tril_indices", "triu_indices"):
-    _define_indices_from(_name)
+@each_under("numpy.{}_from", "diag_indices tril_indices triu_indices")
+def _indices_from(name: str, arr: Node, k: int = 0) -> Value:
+    if arr.ndim != 2 or (name == "diag_indices" and (k or arr.shape[0] != arr.shape[1])):
+        raise ShapeError(f"{name}_from does not take the shape {arr.shape}")
+    rows, columns = arr.shape
+    return _diag_indices(rows) if name == "diag_indices" else FUNCTIONS[name].call(rows, k, columns)

@@ -9,7 +9,7 @@ from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.numpy_functions.assembling import resize
 from tcalc.interpreter.values import Value
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.table import under
+from tcalc.libraries.table import each_under, under
 from tcalc.ops.pointwise import logic
 from tcalc.ops.pointwise.casts import stored_into
 from tcalc.ops.registry import Context
@@ -57,20 +57,12 @@ def _putmask(a: Node, mask: Node, values: Node) -> Node:
     return logic.where(reshape(mask, a.shape), repeated, a)
 
 
-@under("numpy.add.at", sharing=Sharing.IN_PLACE)
-def _add_at(context: Host, a: Node, indices: Value, b: Node) -> Node:
+@each_under("numpy.{}.at", "add subtract", Sharing.IN_PLACE)
+def _add_at(name: str, context: Host, a: Node, indices: Value, b: Node) -> Node:
     with blaming():
-        places = indexed(
-            flat_positions(a.shape),
-            tensor_index(indices if isinstance(indices, tuple) else (indices,), context),
-            context,
-        )
-    return added_at(a, places, stored_into(b, a.dtype.concrete))
-
-
-@under("numpy.subtract.at", sharing=Sharing.IN_PLACE)
-def _subtract_at(context: Host, a: Node, indices: Value, b: Node) -> Node:
-    return _add_at(context, a, indices, -b)
+        items = tensor_index(indices if isinstance(indices, tuple) else (indices,), context)
+        places = indexed(flat_positions(a.shape), items, context)
+    return added_at(a, places, stored_into(b if name == "add" else -b, a.dtype.concrete))
 
 
 @under("numpy.random.", sharing=Sharing.IN_PLACE)

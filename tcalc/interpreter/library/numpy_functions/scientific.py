@@ -11,7 +11,7 @@ from tcalc.graph.node import Node
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.values import Callback, Value, whole_number
 from tcalc.libraries.mutable import Sharing
-from tcalc.libraries.table import under
+from tcalc.libraries.table import each_under, under
 from tcalc.ops.checks import one_of
 from tcalc.ops.leaves import bare
 from tcalc.ops.linalg.bases import qr
@@ -30,11 +30,9 @@ from tcalc.ops.shape.views import concatenate, flatten, take_range
 _LARGEST_FACTORIAL = 170
 
 
-def _whole(function: str) -> Value:
-    def rounded(context: Context, x: Node) -> Node:
-        return bare(whole_number(FUNCTIONS[function].call(x), context))
-
-    return rounded
+@each_under("math.{}", "floor ceil trunc")
+def _whole(name: str, context: Context, x: Node) -> Node:
+    return bare(whole_number(FUNCTIONS[name].call(x), context))
 
 
 @under("math.")
@@ -66,17 +64,9 @@ def _gcd(*integers: int) -> Node:
     return bare(math.gcd(*integers))
 
 
-def _over_all_axes(function: str) -> Value:
-    def normalised(x: Node, axis: Axes = None) -> Node:
-        return FUNCTIONS[function].call(x, axis)
-
-    return normalised
-
-
-for _name in ("floor", "ceil", "trunc"):
-    under(f"math.{_name}")(_whole(_name))
-for _name in ("softmax", "log_softmax"):
-    under(f"scipy.special.{_name}")(_over_all_axes(_name))
+@each_under("scipy.special.{}", "softmax log_softmax")
+def _over_all_axes(name: str, x: Node, axis: Axes = None) -> Node:
+    return FUNCTIONS[name].call(x, axis)
 
 
 @under("scipy.optimize.")
