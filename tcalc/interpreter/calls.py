@@ -81,7 +81,7 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     result = _call_builtin(run, callee, positional, named, frame, span)
     if place := _changed_place(run, syntax, callee, named):
         run.effect = syntax
-        changed = named["out"] if "out" in named else callee.owner or values[0]
+        changed = named["out"] if "out" in named else values[0] if callee.owner is None else callee.owner
         if result is not changed:
             yield from places.store_if_named(run, place, result, frame)
     elif not run.printout and (result is None or callee.spelling == "set_grad_enabled"):

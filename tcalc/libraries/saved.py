@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tcalc.errors import TcalcError
+from tcalc.errors import Span, TcalcError
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
 from tcalc.ops.pointwise.elementwise import CAST
@@ -29,32 +29,32 @@ def refuse_overwritten(
     overwritten: Mapping[float, int], outputs: Sequence[Node], gradients: Sequence[Node], since: int
 ) -> None:
     """The nodes of the backward pass are younger than `since`."""
-    # Each value that is read, the place in the source that reads it, and the serial of the tensor that it is read as.
-    pending = [
-        (x, reader.span, x.serial)
-        for reader in ancestry(gradients, lambda node: node.serial > since)
-        if reader.serial > since and reader.origin and reader.origin.function not in _SAVING_ONLY_RESULT
-        for x in reader.args
-        if x.serial < since
-    ]
+    readers = [x for x in ancestry(gradients, lambda node: node.serial > since) if x.serial > since]
+    starts: dict[Span | None, list[Node]] = {}
+    for reader in readers:
+        if reader.origin and reader.origin.function not in _SAVING_ONLY_RESULT:
+            starts.setdefault(reader.span, []).extend(x for x in reader.args if x.serial < since)
+    saved = [(place, x) for place, nodes in starts.items() for x in _operands_behind(nodes, place)]
     for x in ancestry(outputs, lambda node: node.op.adjoint and "leaf" not in node.params):
-        if x.serial in overwritten and x.origin and x.origin.function in _SAVING_RESULT and _passes_on(x):
-            pending.append((x, x.span, x.serial))
-    seen = set(pending)
-    while pending:
-        x, place, serial = pending.pop()
-        if serial < overwritten.get(x.serial, 0):
+        if x.serial in overwritten and _is_saved_result(x):
+            saved.append((x.span, x))
+    for place, x in saved:
+        if any(x.serial < overwritten.get(base.serial, 0) for base in ancestry([x], _shares_memory)):
             message = "this gradient needs a tensor that has since been changed through .data or NumPy"
             raise TcalcError(message, at=place, hint="change it after the backward pass, or change a clone")
-        if x.span == place or _shares_memory(x):
-            found = {(operand, place, serial) for operand in x.args} - seen
-            seen |= found
-            pending += found
 
 
-def _passes_on(x: Node) -> bool:
-    """Whether a gradient goes through it to a leaf."""
-    return any("leaf" in node.params for node in ancestry([x], lambda node: node.op.adjoint))
+def _operands_behind(nodes: list[Node], place: Span | None) -> list[Node]:
+    """Those of the operation at this place in the source. Its slope may read them through its own steps."""
+    return [x for x in ancestry(nodes, lambda node: node.span == place) if x.span != place]
+
+
+def _is_saved_result(x: Node) -> bool:
+    if not (x.origin and x.origin.function in _SAVING_RESULT):
+        return False
+    # Of a power, only the slope in the exponent needs it.
+    varying = x.args[1:] if x.op.name == "pow" else [x]
+    return any("leaf" in node.params for node in ancestry(varying, lambda node: node.op.adjoint))
 
 
 def _shares_memory(x: Node) -> bool:

@@ -136,9 +136,10 @@ torch.autograd.grad((z + y * 5).sum(), y)[0]
 x, a = torch.tensor([1., 2], requires_grad=True), np.array([3., 4], np.float32)
 c, h = torch.from_numpy(a), x * 2
 y = x * c.clone() + c + x * torch.tensor(a) + x * c.flip(0) + x * a[0] + h.tanh() + (x + c) ** 2
+p, q = x ** 2, x / c.clone()
 a += 1
-h.data.zero_()
-y.sum().backward()
+h.data.zero_(); p.data.zero_(); q.data.zero_()
+(y + p + q).sum().backward()
 (x * c).sum().backward()
 x.grad
 
@@ -219,6 +220,8 @@ def test_as_in_pytorch(text):
         ("i = torch.tensor([0]); y = x[i].sum(); i.data += 1; y.backward()", "through .data"),
         ("h = x + 1; y = h @ h; h.data.zero_(); y.backward()", "through .data"),
         ("y = x.tanh(); y.data.mul_(2); y.sum().backward()", "through .data"),
+        ("y = 2 ** x; y.data.mul_(2); y.sum().backward()", "through .data"),
+        ("torch.index_put(x, -1, x)", "are a tuple"),
         ("x.numpy()", "x.detach"),
         ("x.grad = torch.ones(3)", "cannot be"),
         ("F.embedding(x.long(), x[None], scale_grad_by_freq=True)", "no argument called scale_grad_by_freq"),

@@ -125,7 +125,7 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             elif isinstance(old, Node | Mutable) and old.shape and not old.dtype.bare:
                 new = operation.result(kept_like(as_tensor(old), as_tensor(new), what, remedy))
             if not place.path or (run.scope.libraries.imported and not is_part):
-                places.mark_aliases(old, place, frame)
+                places.mark_aliases(old, new, place, frame)
     return _store(run, place, new, frame, span) if place.path else _assign(run, frame, target.value, new, None, span)
 
 
@@ -145,7 +145,7 @@ def _append(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     value = yield syntax.children[0], frame
     held = frame.scope.holder(name).held
     with originating(Origin(frame.span(syntax), "assignment")):
-        if isinstance(held[name], Node):
+        if isinstance(held[name], Node | Mutable):
             held[name] = sequences.built(sequences.limited(sequences.items_of(held[name])))
         python.LIST_METHODS[method].call(held[name], value)
     return held[name]

@@ -82,7 +82,7 @@ def store(run: Run, place: Place, value: Value, frame: Frame) -> Value:
                 value = _with_item(run, owner, key, value)
             if value is owner:
                 return place.path[0][0]
-            mark_aliases(owner, place, frame)
+            mark_aliases(owner, value, place, frame)
     if place.root.kind != "name":
         raise DTypeError("this has no name, so an assignment into it would be lost", hint="give it one first")
     return frame.scope.holder(place.root.value).assign(place.root.value, value)
@@ -99,13 +99,13 @@ def store_if_named(run: Run, target: Syntax, value: Value, frame: Frame) -> Eval
             if any(isinstance(key, str) for _, key in place.path):
                 message = "this is a view of a tensor of the calculator's, which never changes"
                 raise DTypeError(message, hint="name it first")
-            mark_aliases(read(run, place, frame), place, frame)
+            mark_aliases(read(run, place, frame), value, place, frame)
             store(run, place, value, frame)
 
 
-def mark_aliases(old: Value, place: Place, frame: Frame) -> None:
+def mark_aliases(old: Value, new: Value, place: Place, frame: Frame) -> None:
     """Python would also change the other names for a container or a tensor of the calculator's, so they are stale."""
-    if (own := _source_of(old)) is None:
+    if (own := _source_of(old)) is None or (isinstance(new, Mutable) and new.node is old):
         return
     holder = frame.scope.holder(place.root.value)
     for scope in frame.scope.live_scopes():

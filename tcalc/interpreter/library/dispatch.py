@@ -21,10 +21,12 @@ from tcalc.ops.pointwise.logic import where
 from tcalc.ops.registry import Function
 from tcalc.ops.shape.views import broadcast_to
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.ops.variables import detach
+from tcalc.ops.variables import copied, detach
 
 _READING_DATA = {"tensor", "new_tensor", "Tensor", "full", "full_like", "new_full", "arange", "linspace", "logspace"}
 """PyTorch reads the numbers in their arguments, and no gradient passes."""
+_COPYING = ("astype", "flatten", "repeat")
+"""Methods that copy in Python, so that a change of their result must not count as one of their operand."""
 _IN_ANY_ORDER = ("linalg", "fourier")
 """The modules whose results may lie in memory column by column."""
 
@@ -41,7 +43,7 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     function = callee.function
     if callee.library == PYTHON:
         return arguments.call(function, positional, named, host)
-    positional = [built(items_of(x)) if is_iterator(x) else x for x in positional]
+    positional = [built(items_of(x)) if isinstance(x, list) and is_iterator(x) else x for x in positional]
     operands = mutables_in([*positional, *named.values()])
     if callee.library == MATH:
         return arguments.call(function, [mapped(x, _for_math) for x in positional], frozen(named), host)
@@ -73,6 +75,8 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     if isinstance(result, Updating):
         result = _updated(result, operands, host)
     if not library:
+        if host.libraries.imported and callee.owner and callee.spelling in _COPYING and sharing is Sharing.COPY:
+            result = copied(result) if isinstance(result, Node) else result
         return adopted(result, host.libraries) if function.name == "load" else operation.result(result)
     if isinstance(result, Container) and host.libraries.imported:
         return Checkpoint(result, hands_out_copies=True)

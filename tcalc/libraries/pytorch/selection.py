@@ -149,6 +149,8 @@ def _histc(context: Context, input: Node, bins: int = 100, min: float = 0, max: 
 
 @torch_function("index_put _unsafe_index_put")
 def _index_put(context: Context, input: Node, indices: Value, values: Node, accumulate: bool = False) -> Node:
+    if not isinstance(indices, tuple | list):
+        raise DTypeError("the indices are a tuple with a tensor for each axis", operands=[1])
     items, values = [slice(None) if index is None else index for index in indices], converted(values, input.dtype)
     if accumulate:
         return added_at(input, indexed(flat_positions(input.shape), items, context), values)
