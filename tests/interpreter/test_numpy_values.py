@@ -150,7 +150,7 @@ def test_a_changed_container_is_a_result_and_only_np_load_hands_out_copies(tmp_p
 def test_a_container_of_the_calculators_tensors_refuses_only_what_python_would_have_changed():
     text = 'import numpy, torch\nfor w in [m["a"]]: w *= 2\n'
     assert in_tcalc(f'{text}m["b"].sum()', m=checkpoint())[0] == 4
-    harmless = 'c = m["b"].astype(float); c += 1; m["b"].requires_grad_(False); f = m["b"].flatten(); f += 1'
+    harmless = 'c = m["b"].astype(float); c += 1; f = m["b"].flatten(); f += 1; m["b"].requires_grad_(False)'
     assert in_tcalc(f'{text}{harmless}; m["b"].sum()', m=checkpoint())[0] == 4
     assert in_tcalc(f'{text}m["a"] = w; m["a"].sum()', m=checkpoint())[0] == 12
     with pytest.raises(TcalcError, match="would change the container's 'a'"):
@@ -168,6 +168,11 @@ def test_a_fork_has_a_container_of_its_own():
 def test_a_change_of_an_empty_list_or_an_input_does_not_crash():
     assert evaluate("([]).zero_()").size == 0
     assert in_tcalc("import numpy; v.append(v[0]); len(v)")[0] == 13
+
+
+def test_an_update_of_an_item_reaches_every_name_of_the_dict():
+    text = "import math\ndef f(d):\n  d['a'] += 1\nd = {'a': zeros(2)}; e = d; f(d); d['a'] + e['a']"
+    assert evaluate(text).tolist() == [2, 2]
 
 
 def test_a_difference_of_the_calculators_tensor_can_change():

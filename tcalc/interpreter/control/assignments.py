@@ -30,7 +30,8 @@ def _assign(run: Run, frame: Frame, name: str, value: Value, source: Syntax | No
     """The variable's origin tells whether Python would have a list there."""
     with originating(Origin(span, "assignment")):
         value = stacked_if_written(value)
-        if isinstance(value, range) and source and source.kind == "call" and source.children[0].value == "reversed":
+        is_reversed = source and source.kind == "call" and source.children[0].value == "reversed"
+        if is_reversed and isinstance(value, range) and len(value) <= sequences.MAX_ITEMS:
             # Without a name it stays a range, so that a loop over it can be replayed.
             value = sequences.Lazy(len(value), sequences.items_of(value).__getitem__, uses_left=1)
     run.budget.count_items(value)
@@ -124,9 +125,15 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
                     return place.path[0][0] if place.path else old
             elif isinstance(old, Node | Mutable) and old.shape and not old.dtype.bare:
                 new = operation.result(kept_like(as_tensor(old), as_tensor(new), what, remedy))
-            if not place.path or (run.scope.libraries.imported and not is_part):
+            if not place.path:
                 places.mark_aliases(old, new, place, frame)
-    return _store(run, place, new, frame, span) if place.path else _assign(run, frame, target.value, new, None, span)
+    if not place.path:
+        return _assign(run, frame, target.value, new, None, span)
+    stored = _store(run, place, new, frame, span)
+    if run.scope.libraries.imported and not is_part:
+        # Only afterwards, since other names for the list or dict itself have seen the change.
+        places.mark_aliases(old, new, place, frame)
+    return stored
 
 
 def as_list_update(statement: Syntax, frame: Frame) -> Syntax:
