@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from types import ModuleType
 
+from tcalc.dtypes import DTYPES
 from tcalc.errors import DTypeError, ShapeError, blaming
 from tcalc.graph.node import Node
 from tcalc.interpreter import arguments
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.ownership import Operation, adopted, kept_like, library_of, python_numbers
-from tcalc.interpreter.values import MATH, PYTHON, Builtin, Value, as_tensor, frozen, mapped, mutables_in
+from tcalc.interpreter.sequences import built, is_iterator, items_of
+from tcalc.interpreter.values import MATH, PYTHON, Builtin, Value, as_tensor, frozen, mapped, mutables_in, nodes_in
+from tcalc.io import Container
 from tcalc.libraries import numpy_rules
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable, Sharing
 from tcalc.libraries.table import Updating
@@ -17,10 +21,12 @@ from tcalc.ops.pointwise.logic import where
 from tcalc.ops.registry import Function
 from tcalc.ops.shape.views import broadcast_to
 from tcalc.ops.sparse.tensor import Sparse
-from tcalc.ops.variables import detach
+from tcalc.ops.variables import copied, detach
 
 _READING_DATA = {"tensor", "new_tensor", "Tensor", "full", "full_like", "new_full", "arange", "linspace", "logspace"}
 """PyTorch reads the numbers in their arguments, and no gradient passes."""
+_COPYING = ("astype", "flatten", "repeat")
+"""Methods that copy in Python, so that a change of their result must not count as one of their operand."""
 _IN_ANY_ORDER = ("linalg", "fourier")
 """The modules whose results may lie in memory column by column."""
 
@@ -34,9 +40,11 @@ def pytorch() -> ModuleType:
 
 def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host: Host) -> Value:
     """`positional` starts with a method's owner. A change in place gives the new value, which a name may need."""
-    function, operands = callee.function, mutables_in([*positional, *named.values()])
+    function = callee.function
     if callee.library == PYTHON:
         return arguments.call(function, positional, named, host)
+    positional = [built(items_of(x)) if isinstance(x, list) and is_iterator(x) else x for x in positional]
+    operands = mutables_in([*positional, *named.values()])
     if callee.library == MATH:
         return arguments.call(function, [mapped(x, _for_math) for x in positional], frozen(named), host)
     named = dict(named)
@@ -55,7 +63,7 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     if library == NUMPY and (callee.library or callee.owner is not None or numpy_rules.ufunc_for(function)):
         result = arguments.call(function, [*map(_for_numpy, positional)], frozen(named), host, numpy_rules.prepared)
     else:
-        result = arguments.call(function, frozen(positional), frozen(named), host)
+        result = arguments.call(function, [*map(frozen, positional)], frozen(named), host)
     first = next((x for x in (*positional, *named.values()) if not isinstance(x, str)), None)
     if out is not None:
         return changed(operation, out, _into(as_tensor(out), result, mask), "out")
@@ -67,7 +75,13 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     if isinstance(result, Updating):
         result = _updated(result, operands, host)
     if not library:
+        if host.libraries.imported and callee.owner and callee.spelling in _COPYING and sharing is Sharing.COPY:
+            result = copied(result) if isinstance(result, Node) else result
         return adopted(result, host.libraries) if function.name == "load" else operation.result(result)
+    if isinstance(result, Container) and host.libraries.imported:
+        return Checkpoint(result, hands_out_copies=True)
+    if callee.library == NUMPY and function.name in DTYPES and isinstance(first, Mutable) and first.shape:
+        sharing = Sharing.UNLESS_COMPUTED
     if library == PYTORCH and _reads_data(callee, first) and any(x.requires_grad for x in operands):
         result = detach(result)
     if library == NUMPY and function.module.endswith("random") and isinstance(result, Node) and not result.shape:
@@ -103,11 +117,18 @@ def _owned(
     result = operation.result(
         value, Sharing.COPY if may_share and not mutables_in([first]) else sharing, is_regular=is_regular
     )
+    may_borrow = may_share and operation.libraries.imported and isinstance(first, Node) and not first.dtype.bare
+    is_borrowed = may_borrow and any(_is_view(node, first, sharing) for node in nodes_in([value]))
     for tensor in mutables_in([result]):
         tensor.is_scalar &= function.name not in numpy_rules.MAKING_ARRAYS
-        if may_share and operation.libraries.imported and isinstance(first, Node) and not first.dtype.bare:
+        if is_borrowed:
             tensor.memory.is_borrowed = True
     return result
+
+
+def _is_view(result: Node, operand: Node, sharing: Sharing) -> bool:
+    base = Mutable(NUMPY, operand)
+    return Mutable(NUMPY, result).share([base], sharing).memory is base.memory
 
 
 def _for_numpy(value: Value) -> Value:
