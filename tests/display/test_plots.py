@@ -147,8 +147,20 @@ def test_a_batch_is_a_line_over_its_items():
     shown = run("(max(w), sum(w), w)", "w=m.npz:step{n}", "--plot", "a.svg", "--format", "json").stdout
     assert len(shown.splitlines()) == 3
     assert {"n", "400", "1200", "out_0", "out_1"} <= set(words := words_in("a.svg")) and "out_2" not in words
-    assert "item" in run("max(w)", "w=m.npz:{key}", "--plot", "-").stdout
-    assert "add --stack" in run("w", "w=m.npz:{key}", "--plot", "b.svg", status=2).stderr
+    assert ["step100", "step200", "step400"] in map(str.split, drawn("max(w)", "w=m.npz:{key}").splitlines())
+    np.savez("many.npz", **{f"step{step}": np.full(3, step) for step in range(30)})
+    assert "item" in drawn("max(w)", "w=many.npz:{key}")
+    assert "add --stack" in run("w", "w=many.npz:{key}", "--plot", "b.svg", status=2).stderr
+
+
+def test_each_vector_of_a_batch_is_a_line():
+    np.savez("m.npz", **{"owl/1": [1.0, 2, 3], "owl/2": [3.0, 4, 5], "wren/1": [70.0, 80, 90]})
+    grouped = ("w=m.npz:{bird}/{take}", "--stack", "-o", "rows.csv:{bird}", "--plot", "a.svg")
+    run("mean(w, axis=0)", *grouped)
+    assert {"bird=owl", "bird=wren", "index", "80"} <= set(words_in("a.svg"))
+    assert "one length" in run("flatten(w)", *grouped, status=2).stderr
+    assert "reduce it" in run("outer(w[0], w[0])", *grouped, status=2).stderr
+    assert "give both" in run("w[:, 0]", *grouped, status=2).stderr
 
 
 def drawn(*words):

@@ -20,7 +20,7 @@ from tcalc.storage.generated import Counting
 
 _LARGEST = 1 << 34
 _MOST_POINTS, _MOST_PIXELS, _BARS = 2048, 1024, 48
-_MOST_SERIES = 8
+MOST_SERIES = 8
 
 Named = tuple[str, Store]
 
@@ -38,8 +38,8 @@ def require_plottable(shapes: Sequence[Shape]) -> None:
             hint = "take a slice, as in x[0]; an image is height by width by 3 or 4"
             hint = hint if extents else "for a function, try x = linspace(-3, 3); (x, sin(x))"
             raise ShapeError(f"a plot needs a vector, a matrix or an image, and the shape is {shape}", hint=hint)
-    if not 0 < len(shapes) <= _MOST_SERIES + 1:
-        raise ShapeError(f"a plot has from 1 to {_MOST_SERIES} lines", hint="stack more into a matrix, for a heat map")
+    if not 0 < len(shapes) <= MOST_SERIES + 1:
+        raise ShapeError(f"a plot has from 1 to {MOST_SERIES} lines", hint="stack more into a matrix, for a heat map")
 
 
 def _require_elements(shape: Shape) -> None:
