@@ -191,6 +191,13 @@ def test_small_errors_tell_their_direction_and_their_format():
     assert not hints(changed(REF, ([0, 3], [1, 2], [4, 9]), REF[[0, 3], [1, 2], [4, 9]] + 0.005))
 
 
+def test_bfloat16_is_named_where_one_large_element_makes_its_error_as_small_as_tf32s():
+    ref = np.random.default_rng(0).normal(size=10_000).astype("float32")
+    ref[7] = 1001
+    [hint] = diff(ref.astype(BFLOAT16).astype("float32"), ref)["hints"]
+    assert "bfloat16" in hint["text"]
+
+
 def test_hints_hold_beside_a_mask():
     ref = changed(REF, np.s_[:, :, 7:], -np.inf)
     assert "got matches 2 * ref" in [hint["text"] for hint in diff(ref * 2, ref)["hints"]]

@@ -155,13 +155,14 @@ def hints_for_errors(got: Store, ref: Store, distance: Distance, dtype: DType) -
     yield from biased(distance)
     for name, coarser in _COARSER_FORMATS.items():
         epsilon = coarser.epsilon
-        if distance.differing < _ENOUGH or epsilon <= 100 * dtype.epsilon or not 0.1 < distance.rel_l2 / epsilon < 1.2:
-            continue
+        has_its_size = epsilon > 100 * dtype.epsilon and 0.1 < distance.rel_l2 / epsilon < 1.2
         # Rounding touches every element, so no error stands far out in both absolute and relative terms.
         is_even = distance.max_abs < 30 * distance.rms_error or distance.max_rel <= epsilon
+        if not (has_its_size and is_even and distance.differing >= _ENOUGH):
+            continue
         with np.errstate(all="ignore"):
             a, b, _ = _sample(got, ref, _around(distance.farthest or (), ref.shape))
-        if is_even and _is_rough(a, b):
+        if _is_rough(a, b):
             shows = distance.max_rel <= epsilon or is_finer(a, coarser) != is_finer(b, coarser)
             text = f"the error has the size of {name} rounding: look at the kernel's settings"
             yield Hint("precision", text) if shows else Guess("precision", text)
