@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tcalc.dtypes import FLOAT64, Array, DType
+from tcalc.graph.broadcasting import Axes
 from tcalc.graph.kinds import Reduction
 from tcalc.graph.node import Node
 from tcalc.ops.pointwise.arithmetic import multiply, sign
-from tcalc.ops.pointwise.elementwise import cast
+from tcalc.ops.pointwise.casts import astype
+from tcalc.ops.pointwise.elementwise import cast, same
 from tcalc.ops.pointwise.float_parts import ldexp, split_exponent
 from tcalc.ops.pointwise.logic import equal, isinf, isnan, where
 from tcalc.ops.reduce.cumulative import products_before, require_modest_product
-from tcalc.ops.reduce.reductions import SUM, Fold, count_along, define_total, reduce
+from tcalc.ops.reduce.reductions import (
+    SUM,
+    Fold,
+    count_along,
+    family,
+    filled,
+    over_axes,
+    reduce,
+    starting_from,
+    total_dtype,
+)
 from tcalc.ops.shape.repeating import flip
 from tcalc.ops.shape.views import reshape, take_range, transpose
 
@@ -110,4 +123,16 @@ def _product(x: Node, axes: tuple[int, ...], dtype: DType) -> Node:
     return cast(_SCALED_PROD(cast(x, x.dtype.wide), axes), dtype)
 
 
-prod = define_total("prod", "The product.", "prod([[1, 2], [3, 4]], axis=1)", _product, multiply, 1)
+@family.function("The product.", example="prod([[1, 2], [3, 4]], axis=1)")
+def prod(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    initial: Node | None = None,
+    where: Node | None = None,
+) -> Node:
+    x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, 1)
+    product = over_axes(partial(_product, dtype=dtype or total_dtype(x.dtype)), x, axis, keepdims)
+    return starting_from(initial, multiply, product)

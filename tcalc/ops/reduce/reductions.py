@@ -101,29 +101,19 @@ def starting_from(initial: Node | None, combine: Callable[[Node, Node], Node], r
     return combine(result, initial if result.dtype.bare else stored_into(initial, result.dtype))
 
 
-def define_total(
-    name: str, summary: str, example: str, fold: Callable[..., Node], combine: Callable[[Node, Node], Node], start: int
-) -> Callable[..., Node]:
-    """The sum or the product, from `fold(x, axes, dtype)`. Two values `combine`, and the total of none is `start`."""
-
-    @family.function(summary, example=example, name=name)
-    def total(
-        x: Node,
-        axis: Axes = None,
-        dtype: DType | None = None,
-        keepdims: bool = False,
-        *,
-        initial: Node | None = None,
-        where: Node | None = None,
-    ) -> Node:
-        x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, start)
-        result = over_axes(lambda x, axes: fold(x, axes, dtype or total_dtype(x.dtype)), x, axis, keepdims)
-        return starting_from(initial, combine, result)
-
-    return total
-
-
-sum_ = define_total("sum", "The sum.", "sum([[1, 2], [3, 4]], axis=0)", partial(reduce, SUM), add, 0)
+@family.function("The sum.", example="sum([[1, 2], [3, 4]], axis=0)")
+def sum_(
+    x: Node,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    initial: Node | None = None,
+    where: Node | None = None,
+) -> Node:
+    x = filled(astype(x, dtype) if dtype else cast(x, same(x.dtype)), where, 0)
+    total = over_axes(partial(reduce, SUM, dtype=dtype or total_dtype(x.dtype)), x, axis, keepdims)
+    return starting_from(initial, add, total)
 
 
 def count_along(x: Node, axes: tuple[int, ...]) -> int:
@@ -220,26 +210,27 @@ def _extreme_where(op: Reduction, x: Node, axis: Axes, keepdims: bool, mask: Nod
     return over_axes(fold, filled(x, mask, op.identity(x.dtype)), axis, keepdims)
 
 
-def _define_extreme(op: Reduction, which: str, combine: Callable[[Node, Node], Node]) -> Callable[..., Node]:
-    name = op.name
-
-    @family.function(
-        f"The {which} element. NaN wins.", example=f"{name}([[1, 5], [3, 2]], axis=1)", name=name, aliases=f"a{name}"
-    )
-    def extreme(
-        x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
-    ) -> Node:
-        require_kind(name, x.dtype, "biuf", [x])
-        if initial is None:
-            if where is not None:
-                raise DTypeError(f"{name} with where needs initial too, for when nothing is selected")
-            require_elements(name, x, checked_axes(axis, x.ndim))
-        return starting_from(initial, combine, _extreme_where(op, x, axis, keepdims, where))
-
-    return extreme
+def _extreme(op: Reduction, x: Node, axis: Axes, keepdims: bool, initial: Node | None, mask: Node | None) -> Node:
+    require_kind(op.name, x.dtype, "biuf", [x])
+    if initial is None:
+        if mask is not None:
+            raise DTypeError(f"{op.name} with where needs initial too, for when nothing is selected")
+        require_elements(op.name, x, checked_axes(axis, x.ndim))
+    return starting_from(initial, maximum if op is MAX else minimum, _extreme_where(op, x, axis, keepdims, mask))
 
 
-max_, min_ = _define_extreme(MAX, "greatest", maximum), _define_extreme(MIN, "least", minimum)
+@family.function("The greatest element. NaN wins.", example="max([[1, 5], [3, 2]], axis=1)", aliases="amax")
+def max_(
+    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+) -> Node:
+    return _extreme(MAX, x, axis, keepdims, initial, where)
+
+
+@family.function("The least element. NaN wins.", example="min([[1, 5], [3, 2]], axis=1)", aliases="amin")
+def min_(
+    x: Node, axis: Axes = None, keepdims: bool = False, *, initial: Node | None = None, where: Node | None = None
+) -> Node:
+    return _extreme(MIN, x, axis, keepdims, initial, where)
 
 
 def count_dtype(x: Node) -> DType:
