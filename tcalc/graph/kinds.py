@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +35,6 @@ Walker = Callable[[Node, Sequence[Node], Node], list[Node | None]]
 """`(output, targets, upstream)` gives a gradient for each target, as `tcalc.autodiff.reverse.gradients` does."""
 
 
-@dataclass(eq=False, repr=False)
 class Rules(Op):
     """What every kind of op may state.
 
@@ -75,37 +73,57 @@ class Rules(Op):
     symbolic: `(algebra, node, *expressions)` gives its formula through a method of `TensorAlgebra`, which simplifies.
     """
 
-    name: str
-    _: KW_ONLY
-    adjoint: Adjoint | None = None
-    expand: Callable[..., Node | None] | None = None
-    on_cpu: Callable[..., Node | None] | None = None
-    compute: Callable[..., Any] | None = None
-    exact: Callable[..., Any] | None = None
-    local: bool = False
-    routes: bool = False
-    drops: bool = False
-    takes_walker: bool = False
-    over: str | None = None
-    indices: tuple[int, ...] = ()
-    stacked: Callable[..., dict[str, Any]] | None = None
-    same_as: int | None = None
-    adds: bool = False
-    scans: bool = False
-    wraps: bool = False
-    unwrapped: Callable[..., Node] | None = None
-    textbook: Callable[..., Node] | None = None
-    half_square_slope: Callable[[Node, int], Node | None] | None = None
-    sides: Callable[..., Sequence[Node]] | None = None
-    formula: str | Callable[..., str | Node | None] | None = None
-    symbolic: Callable[..., Any] | None = None
-
-    def __post_init__(self) -> None:
-        super().__init__(self.name)
-        if not self.expand and (position := self.same_as) is not None:
-            self.expand = lambda *operands, **params: operands[position]
-        self.routes = self.routes or self.drops
-        self.wraps = self.wraps or self.adds or self.scans or self.unwrapped is not None
+    # Written out, since a dataclass would compile it anew at every start-up.
+    def __init__(
+        self,
+        name: str,
+        *,
+        adjoint: Adjoint | None = None,
+        expand: Callable[..., Node | None] | None = None,
+        on_cpu: Callable[..., Node | None] | None = None,
+        compute: Callable[..., Any] | None = None,
+        exact: Callable[..., Any] | None = None,
+        local: bool = False,
+        routes: bool = False,
+        drops: bool = False,
+        takes_walker: bool = False,
+        over: str | None = None,
+        indices: tuple[int, ...] = (),
+        stacked: Callable[..., dict[str, Any]] | None = None,
+        same_as: int | None = None,
+        adds: bool = False,
+        scans: bool = False,
+        wraps: bool = False,
+        unwrapped: Callable[..., Node] | None = None,
+        textbook: Callable[..., Node] | None = None,
+        half_square_slope: Callable[[Node, int], Node | None] | None = None,
+        sides: Callable[..., Sequence[Node]] | None = None,
+        formula: str | Callable[..., str | Node | None] | None = None,
+        symbolic: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.adjoint = adjoint
+        self.expand = expand if expand or same_as is None else lambda *operands, **params: operands[same_as]
+        self.on_cpu = on_cpu
+        self.compute = compute
+        self.exact = exact
+        self.local = local
+        self.routes = routes or drops
+        self.drops = drops
+        self.takes_walker = takes_walker
+        self.over = over
+        self.indices = indices
+        self.stacked = stacked
+        self.same_as = same_as
+        self.adds = adds
+        self.scans = scans
+        self.wraps = wraps or adds or scans or unwrapped is not None
+        self.unwrapped = unwrapped
+        self.textbook = textbook
+        self.half_square_slope = half_square_slope
+        self.sides = sides
+        self.formula = formula
+        self.symbolic = symbolic
 
     def node(self, args: Iterable[Node], shape: Shape, dtype: DType, /, **params: Any) -> Node:
         """A node of this op, with nothing checked or cast. Params are hashable unless the op always expands."""
@@ -135,7 +153,6 @@ class Composite(Rules):
     """An op that always expands. It is a node of its own for the sake of its own adjoint."""
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class Call(Rules):
     """An op that the engine's library computes on whole arrays in memory.
 
@@ -150,15 +167,23 @@ class Call(Rules):
     has_routine: the CPU has C for it, which is many times quicker than NumPy.
     """
 
-    along_axis: bool = False
-    piecewise: Callable[..., Array] | None = None
-    blocks: Callable[..., tuple[int | None, ...] | None] | None = None
-    alone: Mapping[int, Callable[..., Any]] = field(default_factory=dict)
-    has_routine: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.over = self.over or ("axis" if self.along_axis else None)
+    def __init__(
+        self,
+        name: str,
+        *,
+        along_axis: bool = False,
+        piecewise: Callable[..., Array] | None = None,
+        blocks: Callable[..., tuple[int | None, ...] | None] | None = None,
+        alone: Mapping[int, Callable[..., Any]] | None = None,
+        has_routine: bool = False,
+        **rules: Any,
+    ) -> None:
+        super().__init__(name, **{"over": "axis" if along_axis else None, **rules})
+        self.piecewise = piecewise
+        self.blocks = blocks
+        self.alone = alone or {}
+        self.has_routine = has_routine
+        self.along_axis = along_axis
 
     def nodes(self, args: Sequence[Node], results: Sequence[tuple[Shape, DType]], /, **params: Any) -> list[Node]:
         """For a `compute` that gives a tuple: a node for each result, which has its place in the param `result`.

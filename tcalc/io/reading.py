@@ -29,7 +29,7 @@ _IMPOSTORS = (
 )
 WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
 """What `save_pretrained` calls a checkpoint that is too small for shards."""
-_PLAIN_TEXT = re.compile(rb"(\xff\xfe|\xfe\xff)[ -~\0]{4}|(?!\W*\{)(?=.*\d)[^\0-\x08\x0e-\x1f]+\Z", re.DOTALL)
+_PLAIN_TEXT = rb"(?s)(\xff\xfe|\xfe\xff)[ -~\0]{4}|(?!\W*\{)(?=.*\d)[^\0-\x08\x0e-\x1f]+\Z"
 
 
 class Recent:
@@ -199,7 +199,7 @@ def _identify(file: OpenFile, path: str) -> FileFormat:
 
         return JSON if is_printed(file) else TABLE
     if named and not named.is_basic:
-        return named if found is None or (found is TABLE and not _PLAIN_TEXT.match(head)) else found
+        return named if found is None or (found is TABLE and not re.match(_PLAIN_TEXT, head)) else found
     if found and named in (found, None):
         return found
     if named not in (TABLE, None) and file.size <= 8:

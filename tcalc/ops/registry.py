@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
@@ -41,19 +40,29 @@ class Context(Protocol):
         """The seed, and a number that no earlier random tensor had."""
 
 
-@dataclass(eq=False)
 class Function:
-    name: str
-    call: Callable[..., Any]
-    summary: str
-    example: str
-    family: str
-    aliases: tuple[str, ...]
-    keeps_zero: bool
-    """It is unary and maps 0 to 0, so a sparse tensor stays sparse."""
-    ignores: tuple[str, ...] = ()
-    """NumPy's keywords that only concern memory or speed. They are accepted, and change nothing."""
-    module: str = field(default_factory=importing_module)
+    def __init__(
+        self,
+        name: str,
+        call: Callable[..., Any],
+        summary: str,
+        example: str,
+        family: str,
+        aliases: tuple[str, ...],
+        keeps_zero: bool,
+        ignores: tuple[str, ...] = (),
+    ) -> None:
+        self.name = name
+        self.call = call
+        self.summary = summary
+        self.example = example
+        self.family = family
+        self.aliases = aliases
+        self.module = importing_module()
+        self.keeps_zero = keeps_zero
+        """It is unary and maps 0 to 0, so a sparse tensor stays sparse."""
+        self.ignores = ignores
+        """NumPy's keywords that only concern memory or speed. They are accepted, and change nothing."""
 
     @cached_property
     def signature(self) -> inspect.Signature:

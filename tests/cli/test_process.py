@@ -62,7 +62,7 @@ def test_a_piped_run_imports_nothing_heavy():
         [*COMMAND, "grad(x^2.1, x)", "x=x.npy"], env=env, capture_output=True, text=True, check=True
     ).stderr
     imported = {line.split("|")[-1].strip().split(".")[0] for line in log.splitlines()}
-    assert "lark" in imported
+    assert "lark" in imported and "tcalc.ops.signal" not in log
     assert not imported & {
         "scipy",
         "ml_dtypes",

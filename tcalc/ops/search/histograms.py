@@ -19,8 +19,8 @@ from tcalc.ops.search.picking import family, forced_integers, require_room
 from tcalc.ops.search.sorted_search import require_vector, searchsorted
 from tcalc.ops.shape.creation import evenly_spaced
 from tcalc.ops.shape.gather import scatter
-from tcalc.ops.shape.views import broadcast_to, flatten, reshape, stack, take_box, take_item
-from tcalc.ops.signal.differences import diff, neighbours
+from tcalc.ops.shape.views import broadcast_to, flatten, neighbours, reshape, stack, take_box, take_item
+from tcalc.ops.signal.differences import diff
 
 _ESTIMATORS = ("auto", "fd", "doane", "scott", "stone", "rice", "sturges", "sqrt")
 

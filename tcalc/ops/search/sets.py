@@ -18,8 +18,8 @@ from tcalc.ops.registry import Context
 from tcalc.ops.search.picking import compress, family, index_tensor
 from tcalc.ops.search.sorted_search import isin
 from tcalc.ops.shape.gather import take
-from tcalc.ops.shape.views import concatenate, flatten
-from tcalc.ops.signal.differences import diff, neighbours
+from tcalc.ops.shape.views import concatenate, flatten, neighbours
+from tcalc.ops.signal.differences import diff
 
 
 class UniqueAll(NamedTuple):

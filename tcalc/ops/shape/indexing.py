@@ -23,7 +23,6 @@ from tcalc.ops.shape import views
 from tcalc.ops.shape.gather import positions, scatter, take, valid_positions
 from tcalc.ops.shape.moving import Moving, slid
 from tcalc.ops.shape.views import SLICE, as_slices, broadcast_to, concatenate, flatten, reshape, take_box, transpose
-from tcalc.ops.signal.differences import neighbours
 from tcalc.storage import ArrayStore, Box
 from tcalc.storage.generated import Counting
 
@@ -220,7 +219,7 @@ def _with_slices(x: Node, targets: Node, values: Node, axis: int) -> Node:
     """x with a slice of the values at each target. As a gather from those, it streams and has a gradient."""
     order = argsort(targets)
     ordered = take(targets, order, distinct=True)
-    is_last = concatenate([not_equal(*neighbours(ordered, 0)), flatten(cast(True, BOOL))])
+    is_last = concatenate([not_equal(*views.neighbours(ordered, 0)), flatten(cast(True, BOOL))])
     sources = scatter(where(is_last, order + 1, 0), ordered, x.shape[axis])
     chosen = reshape(sources > 0, (-1,) + (1,) * (x.ndim - axis - 1))
     plain = _merged(chosen, take(values, maximum(sources - 1, 0), axis), x)

@@ -200,6 +200,11 @@ def take_slice(x: Node, axis: int, start: int | None, stop: int | None = None) -
     return take_range(x, axis % x.ndim, range(x.shape[axis])[start:stop])
 
 
+def neighbours(x: Node, axis: int) -> tuple[Node, Node]:
+    """x[1:] and x[:-1]."""
+    return take_slice(x, axis, 1), take_slice(x, axis, 0, -1)
+
+
 def take_item(x: Node, at: int, axis: int = 0) -> Node:
     """`x[at]` along an axis."""
     return reshape(take_range(x, axis, range(at, at + 1)), x.shape[:axis] + x.shape[axis + 1 :])

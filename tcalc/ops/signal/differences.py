@@ -17,14 +17,9 @@ from tcalc.ops.pointwise.long_integers import has_long_integers, integer_differe
 from tcalc.ops.reduce.cumulative import cumsum
 from tcalc.ops.reduce.reductions import kept_shape, sum_
 from tcalc.ops.shape.repeating import along_an_axis as family
-from tcalc.ops.shape.views import broadcast_to, concatenate, reshape, take_slice
+from tcalc.ops.shape.views import broadcast_to, concatenate, neighbours, reshape, take_slice
 
 _HIGHEST_DIFFERENCE = 1000
-
-
-def neighbours(x: Node, axis: int) -> tuple[Node, Node]:
-    """x[1:] and x[:-1]."""
-    return take_slice(x, axis, 1), take_slice(x, axis, 0, -1)
 
 
 def gap(later: Node, earlier: Node) -> Node:

@@ -16,8 +16,8 @@ from tcalc.ops.search import picking
 from tcalc.ops.search.sorted_search import searchsorted
 from tcalc.ops.shape.gather import take
 from tcalc.ops.shape.repeating import along_an_axis as family
-from tcalc.ops.shape.views import concatenate, reshape, take_slice
-from tcalc.ops.signal.differences import gap, neighbours
+from tcalc.ops.shape.views import concatenate, neighbours, reshape, take_slice
+from tcalc.ops.signal.differences import gap
 
 
 def _ends(x: Node) -> tuple[Node, Node]:
