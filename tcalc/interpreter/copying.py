@@ -16,7 +16,7 @@ from tcalc.libraries.state import Libraries
 Copied = TypeVar("Copied")
 _CHANGING = {
     Scope: ("held", "last_result", "libraries", "outer", "caller"),
-    Libraries: ("overwritten",),
+    Libraries: ("overwritten", "replaced"),
     Mutable: ("base", "memory", "grad"),
     Memory: ("overwritten", "member"),
     Checkpoint: ("tensors", "written"),

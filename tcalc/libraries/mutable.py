@@ -133,8 +133,10 @@ class Mutable:
     def node(self) -> Node:
         """Its value now."""
         stale, tensor = [], self
-        while tensor.base and tensor._writes_seen != tensor.memory.writes:
+        while tensor._writes_seen != tensor.memory.writes:
             stale.append(tensor)
+            if not tensor.base:
+                break
             tensor = tensor.base
         for view in reversed(stale):
             view._take_again()
@@ -173,7 +175,7 @@ class Mutable:
     def twin(self, node: Node, *, is_named: bool = True) -> Mutable:
         """One like it in memory of its own."""
         twin = copy.copy(self)
-        twin._recorded, twin._last_leaf = None, self.leaf
+        twin._recorded, twin._last_leaf, twin._writes_seen = None, self.leaf, 0
         twin.memory, twin._node, twin._naming = Memory(), node, self._naming if is_named else {}
         return twin
 
@@ -225,9 +227,7 @@ class Mutable:
         if self.memory.is_borrowed:
             hint = "take a copy, or import only one of NumPy and PyTorch, so that inputs are that library's"
             raise TcalcError("this is a view of a tensor of the calculator's, which never changes", hint=hint)
-        chain = [self]
-        while base := chain[-1].base:
-            chain.append(base)
+        chain = self._chain()
         olds, moment = [tensor.node for tensor in chain], next_serial()
         for memory in {tensor.memory for tensor in chain}:
             memory.writes += 1
@@ -248,10 +248,13 @@ class Mutable:
         if other.memory is self.memory:
             self.write(other.node, is_recorded=False)
             return
+        value = other.node
+        for view in other._chain():
+            if view.base is self:  # Memory that it had before comes back, and must not lead in a circle.
+                view.base = None
         self._moves += 1
         self.memory.report_change()
-        self.memory.lose(self.node, next_serial())
-        self._store(other.node, is_recorded=False)
+        self._store(value, is_recorded=False)
         self._link(other, [_Step(DETACH, (), self.shape, self.dtype, {})], other._layout)
 
     def rearrange(self, view: Node) -> None:
@@ -262,6 +265,13 @@ class Mutable:
         self._node, self._recorded = view, None
         self.share([before], Sharing.VIEW)
         self.hold(view)
+
+    def _chain(self) -> list[Mutable]:
+        """Itself, its base, that one's base, and so on."""
+        chain = [self]
+        while base := chain[-1].base:
+            chain.append(base)
+        return chain
 
     def _link(self, base: Mutable, steps: Sequence[_Step] | None, layout: Layout | None) -> None:
         self.base, self._steps, self._layout, self._moves_of_base = base, steps, layout, base._moves
@@ -288,8 +298,7 @@ class Mutable:
         self.hold(value)
 
     def _take_again(self) -> None:
-        assert self.base
-        value = _spoiled(self._node) if self._known_steps is None else self.base._node
+        value = self.base._node if self.base and self._known_steps is not None else _spoiled(self._node)
         for step in self._known_steps or ():
             value = step.on(value)
         self._store(value, self.base, is_recorded=not (self._is_detached or self.leaf))

@@ -1,16 +1,18 @@
 """What PyTorch saves for a backward pass, it reads again from memory.
 
 After a write that it cannot see, through `.data` or NumPy, it therefore differentiates at the new value. A graph holds
-the old one, so such a gradient is an error.
+the old one, so such a gradient is an error. `x.data = y` reaches only where x itself was an operand: a saved result or
+view keeps the memory that it had.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tcalc.errors import Span, TcalcError
 from tcalc.graph.kinds import View
 from tcalc.graph.node import Node, ancestry
+from tcalc.libraries.state import Libraries
 from tcalc.ops.pointwise.elementwise import CAST
 from tcalc.ops.shape.gather import TAKE
 from tcalc.ops.variables import DETACH, VARIABLE
@@ -25,23 +27,27 @@ _SAVING_RESULT = _SAVING_ONLY_RESULT | set(_ALSO_RESULT.split())
 """The functions whose slope PyTorch takes from their result, which tcalc's need not do."""
 
 
-def refuse_overwritten(
-    overwritten: Mapping[float, int], outputs: Sequence[Node], gradients: Sequence[Node], since: int
-) -> None:
+def refuse_overwritten(libraries: Libraries, outputs: Sequence[Node], gradients: Sequence[Node], since: int) -> None:
     """The nodes of the backward pass are younger than `since`."""
+    overwritten = libraries.overwritten
+    if not (overwritten or libraries.replaced):
+        return
     readers = [x for x in ancestry(gradients, lambda node: node.serial > since) if x.serial > since]
     starts: dict[Span | None, list[Node]] = {}
     for reader in readers:
         if reader.origin and reader.origin.function not in _SAVING_ONLY_RESULT:
             starts.setdefault(reader.span, []).extend(x for x in reader.args if x.serial < since)
     saved = [(place, x) for place, nodes in starts.items() for x in _operands_behind(nodes, place)]
+    places = [place for place, x in saved if x.serial in libraries.replaced]
     for x in ancestry(outputs, lambda node: node.op.adjoint and "leaf" not in node.params):
         if x.serial in overwritten and _is_saved_result(x):
             saved.append((x.span, x))
     for place, x in saved:
         if any(x.serial < overwritten.get(base.serial, 0) for base in ancestry([x], _shares_memory)):
-            message = "this gradient needs a tensor that has since been changed through .data or NumPy"
-            raise TcalcError(message, at=place, hint="change it after the backward pass, or change a clone")
+            places.append(place)
+    if places:
+        message = "this gradient needs a tensor that has since been changed through .data or NumPy"
+        raise TcalcError(message, at=places[0], hint="change it after the backward pass, or change a clone")
 
 
 def _operands_behind(nodes: list[Node], place: Span | None) -> list[Node]:

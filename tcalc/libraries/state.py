@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from weakref import WeakSet
 
+from tcalc.graph.node import ancestry
 from tcalc.libraries.mutable import NUMPY, PYTORCH, Mutable
+from tcalc.ops.variables import VARIABLE
 
 
 class Libraries:
@@ -19,11 +21,18 @@ class Libraries:
         """How many gradient steps were taken."""
         self.overwritten: dict[float, int] = {}
         """By its serial, each value that exposed memory has lost, with a serial from that moment."""
+        self.replaced: dict[float, None] = {}
+        """The serials of the values that tensors had before `x.data = ...`. Their memory keeps them."""
 
     def expose(self, *tensors: Mutable) -> None:
         """Their memory can be written past PyTorch's checks, through `.data` or NumPy."""
         for tensor in tensors:
             tensor.memory.overwritten = self.overwritten
+
+    def replace_data(self, tensor: Mutable, other: Mutable) -> None:
+        self.expose(tensor, other)
+        self.replaced |= {x.serial: None for x in ancestry([tensor.node], lambda x: x.op is VARIABLE)}
+        tensor.replace_data(other)
 
     @property
     def of_inputs(self) -> str:

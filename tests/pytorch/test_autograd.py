@@ -152,6 +152,23 @@ for i in range(3):
     x.data.copy_(x.data.flip(0))
 w.grad, x.grad
 
+x, c = torch.tensor([0.3, -2], requires_grad=True), torch.tensor([1., 2])
+h, twin = x.sigmoid(), torch.zeros(2)
+h.data, twin.data = h.data.round(), x.data
+y = (h * x * c.view(1, 2)).sum()
+c.data, twin.data = c * 2, c * 3
+y.backward()
+x.grad
+
+w = torch.tensor([0.3, -2], requires_grad=True)
+for i in range(3):
+    old = w.data
+    w.data = w.data + 0.1
+    (w ** 3).sum().backward()
+    w.data = old
+    w.data -= 0.01 * w.grad
+w, old
+
 a = torch.eye(2)
 views = torch.einsum("ij->ji", a), torch.Tensor(a), a.positive(), +a, a.conj_physical()
 a += 1
@@ -217,6 +234,7 @@ def test_as_in_pytorch(text):
         ("c = torch.ones(2); y = x @ c; c.data = c + 1; torch.autograd.grad(y, x)", "through .data"),
         ("a = np.ones((2, 2), 'f4'); y = x @ torch.from_numpy(a).T[0]; a[0] = 5; y.backward()", "or NumPy"),
         ("t = torch.ones(2); y = F.mse_loss(x, t); t.numpy()[0] = 5; y.backward()", "or NumPy"),
+        ("a = x.data; b = x.data; x.data = x + 1; x.data = b; a += 1; x = b", "cannot follow"),
         ("i = torch.tensor([0]); y = x[i].sum(); i.data += 1; y.backward()", "through .data"),
         ("h = x + 1; y = h @ h; h.data.zero_(); y.backward()", "through .data"),
         ("y = x.tanh(); y.data.mul_(2); y.sum().backward()", "through .data"),

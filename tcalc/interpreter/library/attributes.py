@@ -171,8 +171,7 @@ def set_attribute(owner: Value, name: str, value: Value, host: Host) -> Value:
     if name == "grad":
         tensor.grad = new
     elif new:
-        host.libraries.expose(tensor, new)
-        tensor.replace_data(new)
+        host.libraries.replace_data(tensor, new)
     if new and name == "grad":
         new.name("grad", parameter=False)
     return tensor

@@ -107,8 +107,7 @@ def _pulled_back(context: Host, outputs: Value, upstreams: Value, targets: Seque
         shares.append(gradients(end, targets, weight) if targets else [])
     parts = ([share for share in each if share] for each in zip(*shares, strict=True))
     found = [functools.reduce(operator.add, each) if each else None for each in parts]
-    if context.libraries.overwritten:
-        refuse_overwritten(context.libraries.overwritten, ends, [*filter(None, found)], since)
+    refuse_overwritten(context.libraries, ends, [*filter(None, found)], since)
     return found
 
 
