@@ -69,6 +69,13 @@ def test_save_keeps_the_keys_the_stored_types_and_the_metadata(edited, path):
     assert edited.number('m["scale"][1] * m["fc.bias"][0]') == 6
 
 
+def test_save_after_an_import_has_the_changes_made_in_place(repl):
+    np.savez("m.npz", a=np.ones(2), b=np.ones(1))
+    repl('import numpy; m = load("m.npz"); w = m["a"]; w += 1')
+    assert "saved" in repl(":save out.npz m")
+    assert {key: x.tolist() for key, x in np.load("out.npz").items()} == {"a": [2, 2], "b": [1]}
+
+
 def test_a_script_for_python_changes_a_container_through_another_name(edited):
     program = 'import numpy as np\ndef clear(c):\n    c["step"] = 0\nclear(m)\nm["step"]'
     assert run(program, "m=m.safetensors").stdout == "0\n"

@@ -12,7 +12,7 @@ from tcalc.errors import FileError, Script, Span, TcalcError, plural, printable
 from tcalc.graph.node import Node
 from tcalc.interpreter import Value
 from tcalc.interpreter.scope import ANSWER_NAMES, RESERVED
-from tcalc.interpreter.values import from_stored
+from tcalc.interpreter.values import from_stored, frozen
 from tcalc.io.binary import is_same_file
 from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
@@ -119,7 +119,7 @@ def save(transaction: Transaction, argument: Span) -> None:
         )
     if not names:
         names = _savable(transaction) if key is None and io.is_container_output(path) else ["ans"]
-    _save_values(transaction, path, {name: transaction.session.scope.lookup(name) for name in names})
+    _save_values(transaction, path, {name: frozen(transaction.session.scope.lookup(name)) for name in names})
     transaction.confirm(f"saved {listing(names)} to {path}")
 
 
