@@ -18,6 +18,8 @@ class Checkpoint:
         """Those that were handed out, or assigned."""
         self.written: dict[str, None] = {}
         """The keys of those that may differ from the file's. Most never do, and there can be many."""
+        self.version = 0
+        """It rises whenever a key gets a tensor, but not when that changes in place."""
 
     def keys(self) -> list[str]:
         return self.file.keys()
@@ -29,6 +31,7 @@ class Checkpoint:
         """One that has just been read."""
         if not self.hands_out_copies:
             self.tensors[key] = tensor
+            self.version += 1
             if isinstance(tensor, Mutable):
                 tensor.memory.member = (self.written, key)
         return tensor
@@ -36,6 +39,7 @@ class Checkpoint:
     def assign(self, key: str, value: Any) -> None:
         self.file = self.file.with_change(key, value.node if isinstance(value, Mutable) else value)
         self.tensors.pop(key, None)
+        self.version += 1
         if isinstance(value, Mutable) and not (value.is_scalar or self.hands_out_copies):
             self.tensors[key], self.written[key] = value, None
 

@@ -25,7 +25,7 @@ def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
     """What a name holds: for a tensor, a fresh variable. In a list or a dict each tensor becomes one, if it is none."""
     if name in RESERVED:
         raise TcalcError(f"{name} is a constant, and cannot be used as a name")
-    value = value.listed() if isinstance(value, Lazy) else stacked_if_written(value)
+    value = value.listed() if isinstance(value, Lazy) and not value.numbers else stacked_if_written(value)
     if isinstance(value, list | dict):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             value[key] = named(item, f"{name}[{key!r}]", parameter=True, is_item=True)

@@ -45,6 +45,9 @@ Counted = TypeVar("Counted", bound=Sized)
 class Lazy(Sequence[Value]):
     """Items that are made when they are asked for, so that a loop over a million of them holds one."""
 
+    numbers: range | None = None
+    """Its items, if they are a range's. A loop over those can be replayed."""
+
     def __init__(self, length: int, item: Callable[[int], Value], uses_left: float = math.inf) -> None:
         self.length = length
         self._item = item
@@ -199,9 +202,9 @@ def are_equal(a: Value, b: Value) -> Node | None:
 
 
 def contains(whole: Value, part: Value) -> Node:
-    whole, part = frozen(built(items_of(whole)) if is_iterator(whole) else whole), frozen(part)
-    if isinstance(whole, dict | Container | str) and isinstance(part, str):
+    if isinstance(whole, (*KEYED, str)) and isinstance(part, str):
         return bare(part in whole)
+    whole, part = frozen(built(items_of(whole)) if is_iterator(whole) else whole), frozen(part)
     if isinstance(whole, Node | range) and not (is_named_list(whole) and len(as_tensor(whole).shape) > 1):
         return any_(equal(as_tensor(whole), as_tensor(part)))
     found, part = [bare(False)], as_tensor(part) if isinstance(part, list) and _is_numeric(part) else part

@@ -68,6 +68,7 @@ h = np.float16(v); d = np.diff(h, 0); h += 1; d
 a, b, c, s = np.float64(v), np.float32(v), np.ix_(n)[0], np.float64(v[0]); t = s; v += 1; n += 1; s += 1; a, b, c, t
 a, b, c = np.linalg.matrix_power(A, 1), np.linalg.matrix_power(A, 2), np.linalg.diagonal(A); A += 1; a, b, c
 g = (x * 2 for x in v); z = list(zip(g, u)); d = {"a": 1}.items(); np.array(z), len(list(d) + list(d))
+np.fromiter(reversed(range(3)), int), math.prod(reversed(range(1, 4))), any(reversed([0, 1]))
 from numpy import *|x = arange(3); x[0] = 2.5; x
 """
 
@@ -109,6 +110,8 @@ def test_as_in_python(text):
         ("def f(xs): return sum(xs) / len(list(xs))\nf(map(abs, v))", "used this iterator up"),
         ("e = enumerate(v); list(zip(e, e))", "used this iterator up"),
         ("r = reversed(range(3)); list(r) + list(r)", "used this iterator up"),
+        ("def f(r): return sum(r) + sum(r)\nf(reversed(range(3)))", "used this iterator up"),
+        ("g = (x for x in v); s = 1\nfor i in range(200): s = s / 2 + (sum(g) if i > 1 else 0)\ns", "iterator up"),
         ("import torch; d = {'a': v}; d['a'] += 1; v", "would change v too"),
         ("v.shape = (3, 4)", "write x = x.reshape"),
     ],
@@ -127,6 +130,11 @@ w = m["a"]; m["a"] = w * 2; w += 1; m["a"]
 def scale(d):|  for k, w in d.items():|    w *= 3|scale(m); ms = [m]; ms[0]["b"][1] = 0; m["a"], m["b"]
 w = m["a"]|for i in range(200):|  w += 1|m["a"]
 for i in range(200):|  w = m["a"]; w += 1|m["a"]
+w, s = m["a"], 0.|for i in range(200):|  s = s / 2 + m["a"]; w *= 0.99|s, m["a"]
+w, s = m["a"], 0.; m["r"] = w[::-1]|for i in range(200):|  s = s / 2 + m["r"]; w *= 0.99|s, m["r"]
+p, q = m["a"], m["a"] * 2|for i in range(201):|  p += q / 50; p, q = q, p|m["a"], p
+s = m["a"] * 1|for i in range(200):|  s = s / 2 + 1|  if i > 1: m["a"] = m["a"] + s|s, m["a"]
+d = dict(m); d["a"] += 1; d["b"] = d["b"] * 2; m["a"], m["b"]
 s = 0.|for i in range(200):|  s = s + m["a"][0]|  if i > 1: m["b"][0] += 1|s, m["b"]
 """
 

@@ -3,6 +3,7 @@
 import os
 import random
 
+import numpy as np
 import pytest
 
 from tcalc import TcalcError
@@ -101,6 +102,25 @@ def test_counters_and_their_arithmetic_are_replayed(monkeypatch):
     monkeypatch.setattr(truncation, "replay", lambda *state: replayed.append(replay(*state)) or replayed[-1])
     evaluate("w = 1; t = 0\nfor i in range(100):\n  t += 1; w -= grad(w^2, w) * (1 - 0.9^t) * 0.99^i / (9 + i*i)\nw")
     assert sum(replayed) > 80
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for i in range(200):\n  w -= 0.01 * w * m['b']",
+        "for i in reversed(range(200)):\n  w = w / 2 + i",
+        "steps = reversed(range(200))\nfor i in steps:\n  w = w / 2 + i",
+    ],
+)
+def test_a_checkpoints_tensor_and_a_countdown_are_replayed(monkeypatch, loop):
+    replayed, replay = [], truncation.replay
+    monkeypatch.setattr(truncation, "replay", lambda *state: replayed.append(replay(*state)) or replayed[-1])
+    evaluate(f"import numpy; w = m['a']\n{loop}\nw", m={"a": np.ones(2), "b": np.ones(2)})
+    assert sum(replayed) > 180
+
+
+def test_without_an_import_a_reversed_range_is_a_range():
+    assert evaluate("r = reversed(range(3)); r * 2").tolist() == [4, 2, 0]
 
 
 def test_an_epoch_does_not_compute_the_steps_of_earlier_ones_again(monkeypatch):

@@ -30,10 +30,6 @@ def _assign(run: Run, frame: Frame, name: str, value: Value, source: Syntax | No
     """The variable's origin tells whether Python would have a list there."""
     with originating(Origin(span, "assignment")):
         value = stacked_if_written(value)
-        is_reversed = source and source.kind == "call" and source.children[0].value == "reversed"
-        if is_reversed and isinstance(value, range) and len(value) <= sequences.MAX_ITEMS:
-            # Without a name it stays a range, so that a loop over it can be replayed.
-            value = sequences.Lazy(len(value), sequences.items_of(value).__getitem__, uses_left=1)
     run.budget.count_items(value)
     run.scope.libraries.steps += not run.scope.libraries.records
     is_list = source and source.kind == "list" and isinstance(value, Node) and value.shape

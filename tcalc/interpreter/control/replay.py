@@ -15,6 +15,7 @@ import numpy as np
 from tcalc.dtypes import BARE_INT, Array
 from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, Origin, ancestry, next_serial, originating
+from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.control.limits import MAX_NODES
 from tcalc.interpreter.control.recorder import Recorder, untraceable
 from tcalc.interpreter.control.snapshots import snapshot
@@ -22,9 +23,9 @@ from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
 from tcalc.interpreter.copying import deep_copied
 from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.scope import Hidden, Scope, as_variable
-from tcalc.interpreter.sequences import limited
+from tcalc.interpreter.sequences import is_iterator, limited
 from tcalc.interpreter.state import Frame, Run
-from tcalc.interpreter.values import UserFunction, Value, as_tensor, leaves_in, mapped, mutables_in, nodes_in
+from tcalc.interpreter.values import UserFunction, Value, as_tensor, leaves_in, mapped, mutables_in, nodes_in, rebuilt
 from tcalc.libraries.mutable import Mutable
 from tcalc.ops import history
 from tcalc.ops.leaves import constant, is_past_float64, stored
@@ -76,7 +77,7 @@ class _Trace:
     def __init__(self, run: Run, loop: Syntax, frame: Frame, passes: Passes) -> None:
         self._scope, self._host, self._passes = frame.scope, run.host, passes
         held, target = frame.scope.held, loop.value.value
-        changed = [name for name in passes.changed if name != target]
+        changed = [name for name in passes.changed if name != target and not _follows_its_tensors(held[name])]
         self._start = next_serial()
         self._logs = [name for name in changed if isinstance(held[name], list) and name in passes.growing]
         self._state = [name for name in changed if name not in self._logs and self._is_known(held[name])]
@@ -96,11 +97,13 @@ class _Trace:
         scope.held[target] = count if passes.rows is None else as_variable(self._row(count, changed, recorder), target)
         logs = {name: scope.held[name] for name in self._logs}
         others = _Others(scope, made, [*changed, target])
+        members = [x.tensors for x in made if isinstance(x, Checkpoint)]
+        form = _form(snapshot([[scope.held[name] for name in self._state], members]))
         trial = Run([*scope.live_scopes()][-1], recorder, run.drive)
         temporaries = _dry_run(trial, loop, Frame(frame.script, scope, frame.calls), passes.steps)
         after = [scope.held.get(name) for name in self._state]
         is_replaced = any(scope.held.get(name) is not log for name, log in logs.items())
-        if others.have_changed() or _form(snapshot(after)) != _form(state) or is_replaced:
+        if others.have_changed() or _form(snapshot([after, members])) != form or is_replaced:
             untraceable()
         self._logged = _appended(logs, [*mutables_in(after), *(x for x in mutables_in(made) if not x.is_scalar)])
         self._results = [*nodes_in(snapshot(after)), *(as_tensor(item) for _, item in self._logged)]
@@ -222,6 +225,11 @@ class _Trace:
         self._host.known.update({each.placeholder: each.store for each in final})
 
 
+def _follows_its_tensors(value: Value) -> bool:
+    """A checkpoint need not be carried: their own names carry those that change. A view would be left behind."""
+    return isinstance(value, Checkpoint) and not any(x.base for x in mutables_in([value.tensors]))
+
+
 def _leaf(like: Node, store: Store, *, is_exact: bool) -> Node:
     return constant(store.load(), like.dtype, exactly(store.load())) if is_exact else stored(store, like.dtype)
 
@@ -242,7 +250,9 @@ class _Others:
         self._before = self._now()
 
     def _now(self) -> Value:
-        return snapshot([self._watched, {name: x for name, x in self._scope.held.items() if name not in self._names}])
+        names = {name: x for name, x in self._scope.held.items() if name not in self._names}
+        values = rebuilt([self._watched, names], lambda x: (id(x), x.version) if isinstance(x, Checkpoint) else x, {})
+        return snapshot(values), [x.uses_left for x in names.values() if is_iterator(x)]
 
     def have_changed(self) -> bool:
         return bool(self._now() != self._before)

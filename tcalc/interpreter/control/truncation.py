@@ -14,6 +14,7 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.interpreter.control.replay import Passes, replay
 from tcalc.interpreter.control.snapshots import appended, snapshots
+from tcalc.interpreter.sequences import Lazy
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import Value, nodes_in
 from tcalc.libraries.mutable import Mutable
@@ -38,7 +39,8 @@ class Truncation:
     def __init__(self, run: Run, loop: Syntax, frame: Frame, items: Value, length: int) -> None:
         self._run, self._loop, self._frame, self._length = run, loop, frame, length
         self._rows = items if isinstance(items, Node | Mutable) else None
-        self._numbers = items if isinstance(items, range) else range(length if self._rows else 0)
+        numbers = items.numbers if isinstance(items, Lazy) else items
+        self._numbers = numbers if isinstance(numbers, range) else range(length if self._rows else 0)
         self._first = next_serial()
         self._passes_with_steps = 0
         self._is_possible = not run.host.keeps_history

@@ -43,7 +43,7 @@ def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host
     function = callee.function
     if callee.library == PYTHON:
         return arguments.call(function, positional, named, host)
-    positional = [built(items_of(x)) if isinstance(x, list) and is_iterator(x) else x for x in positional]
+    positional = [built(items_of(x)) if is_iterator(x) else x for x in positional]
     operands = mutables_in([*positional, *named.values()])
     if callee.library == MATH:
         return arguments.call(function, [mapped(x, _for_math) for x in positional], frozen(named), host)

@@ -13,11 +13,11 @@ from tcalc.interpreter.indexing import subscript
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.text import Printout, formatted
 from tcalc.interpreter.ownership import python_numbers
-from tcalc.interpreter.sequences import Lazy, as_key, built, items_of, iterator, limited, named, own_items
+from tcalc.interpreter.sequences import KEYED, Lazy, as_key, built, items_of, iterator, limited, named, own_items
 from tcalc.interpreter.values import Callback, Value, as_tensor, describe, frozen, is_number, mapped
 from tcalc.libraries.table import unlisted
 from tcalc.ops.leaves import bare
-from tcalc.ops.registry import Context, Function
+from tcalc.ops.registry import Function
 from tcalc.ops.shape.views import reshape
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.ops.variables import detach
@@ -61,8 +61,12 @@ def _zip(context: Host, *sequences: Value, strict: bool = False) -> Lazy:
 
 def _reversed(context: Host, items: Value) -> range | Lazy:
     """The items from the last to the first, to loop over."""
-    found = _flat(context, items)
-    return items[::-1] if isinstance(items, range) else Lazy(len(found), lambda at: found[-1 - at], uses_left=1)
+    found, numbers = _flat(context, items), items[::-1] if isinstance(items, range) else None
+    if numbers is not None and not context.libraries.imported:
+        return numbers
+    backwards = Lazy(len(found), lambda at: found[-1 - at], uses_left=1)
+    backwards.numbers = numbers
+    return backwards
 
 
 def _flat(context: Host, items: Value) -> Value:
@@ -174,13 +178,14 @@ def _map(context: Host, function: Callback, *sequences: Value) -> list[Value]:
     return iterator([function(*items) for items in limited(_zip(context, *sequences))])
 
 
-def dict_of(positional: list[Value], named: dict[str, Value], context: Context) -> dict[str | int, Value]:
+def dict_of(positional: list[Value], named: dict[str, Value], context: Host) -> dict[str | int, Value]:
     """`dict(pairs, a=1)`."""
     given = positional[0] if positional else {}
-    pairs = [*given.items()] if isinstance(given, dict) else [items_of(pair) for pair in limited(items_of(given))]
+    given = _items(context, given) if isinstance(given, KEYED) else given
+    pairs = [items_of(pair) for pair in limited(items_of(given))]
     if len(positional) > 1 or any(len(pair) != 2 for pair in pairs):
         raise DTypeError("dict takes keywords, or pairs of a key and a value")
-    return {key if isinstance(key, int) else as_key(key, context): value for key, value in [*pairs, *named.items()]}
+    return {as_key(key, context): value for key, value in [*pairs, *named.items()]}
 
 
 def _dict(pairs: Value = ()) -> None:
