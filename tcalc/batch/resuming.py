@@ -82,12 +82,12 @@ def _stamp(paths: Iterable[str]) -> str:
 
 
 def _state_of(path: str) -> object:
-    """It changes when the file is renamed, replaced or written."""
+    """It changes when the file is renamed or replaced, as an output always is. Times are compared separately."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return os.path.abspath(path), status.st_ino, status.st_size, status.st_mtime_ns
+    return os.path.abspath(path), status.st_ino, status.st_size
 
 
 def _digest(facts: Iterable[object]) -> str:

@@ -67,6 +67,14 @@ def test_update_sees_an_old_file_join_leave_or_replace_a_member(flag, save):
     assert totals("-sum(x)") == totals("sum(x)") == [-100, 2]
 
 
+def test_update_keeps_a_stack_whose_output_was_touched(folder):
+    words = ["x=raw/{id}.npy", "--stack", "-o", "all.npy", "--update"]
+    run("sum(x)", *words)
+    os.utime("all.npy", (2e9, 2e9))
+    run("-sum(x)", *words)
+    assert np.load("all.npy") > 0
+
+
 def test_update_redoes_a_stack_that_failed_or_that_it_has_no_record_of(folder, monkeypatch, tmp_path):
     words = ["x=raw/{id}.npy", "--stack", "-o", "all.npy", "--update"]
     run("sum(x)", *words)
