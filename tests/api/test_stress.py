@@ -60,7 +60,41 @@ def test_a_kernel_that_gives_nothing_has_failed_and_not_refused():
 
 
 def test_families_that_can_vary_nothing_are_an_error():
-    mask = np.ones(X.shape, bool)
-    with pytest.raises(tcalc.TcalcError, match="no sizes to vary"):
-        tcalc.assert_correct(lambda x: x * 2, "x * 2", X, where=mask, stress=["sizes"])
-    assert tcalc.stress(lambda x: x * 2, "x * 2", X, where=mask, vary=["sizes", "values"], cases=5)
+    with pytest.raises(tcalc.TcalcError, match="no dtypes to vary"):
+        tcalc.assert_correct(lambda x: x * 2, "x * 2", X, stress=["dtypes"])
+
+
+def test_a_mask_that_allows_no_other_size_is_an_error():
+    mask = np.tri(*X.shape, dtype=bool)
+
+    def kernel(x):
+        return np.where(mask, x * 2, np.nan)
+
+    for stress in (["sizes"], True):
+        with pytest.raises(tcalc.TcalcError, match="no sizes to vary"):
+            tcalc.assert_correct(kernel, "x * 2", X, where=mask, stress=stress)
+    assert tcalc.stress(kernel, "x * 2", X, where=mask, vary=["values"], cases=5)
+
+
+def test_a_mask_stays_where_the_example_only_seems_not_to_need_it():
+    rows = np.arange(4)[:, None] < 3
+    assert tcalc.stress(lambda x: x * 2 * rows, "x * 2", X * rows, where=rows, cases=30)
+
+
+ROWS = np.broadcast_to(np.arange(4)[:, None] < 3, X.shape)
+
+
+@pytest.mark.parametrize(("where", "padding"), [(X > 0, 2), (np.ones(X.shape, bool), 2), (ROWS, 7), ({"out": ROWS}, 7)])
+def test_a_mask_keeps_only_the_lengths_that_it_has_to(where, padding):
+    def honest(x):
+        return np.concatenate([x[:3] * 2, x[3:] * padding])
+
+    def kernel(x):
+        return honest(x) * (x.shape[-1] % 4 == 0)
+
+    assert tcalc.stress(honest, "x * 2", X, where=where, vary=["sizes"], cases=14).json["shapes_passed"] > 5
+    (finding,) = tcalc.stress(kernel, "x * 2", X, where=where, vary=["sizes"], cases=14).json["findings"]
+    assert finding["cause"] == "a last axis that is no multiple of 4"
+    exec(finding["test"], names := {"np": np, "tcalc": tcalc, "kernel": kernel, "where": where})
+    with pytest.raises(AssertionError, match="out: wrong"):
+        names["test_stress_finding"]()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tcalc import io
 from tcalc.api.checking.memory import written_around
@@ -18,11 +18,17 @@ from tcalc.diagnose.check import breaches, masks, verdict
 from tcalc.diagnose.check.checker import LARGEST_SHORTCUT, Inquiry
 from tcalc.diagnose.check.findings import Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
+from tcalc.diagnose.diff.comparison import Comparison
+from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.dtypes import BOOL, Shape
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor
+from tcalc.ops.variables import without_names
+
+if TYPE_CHECKING:
+    from tcalc.api.pytorch.tracing import Traced
 
 Answer = TypeVar("Answer")
 _COST_OF_A_NODE = 2000
@@ -57,7 +63,7 @@ def judging(
             require_torch("a reference that is no program")
             from tcalc.api.pytorch.tracing import trace
 
-            source = trace(reference, *call, with_changes=True)
+            source = trace(reference, *call, is_reference=True)
             inputs, names = source.tape.inputs, source.arguments
         graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
         is_large = max((node.size for node in ancestry(graph.targets.forward)), default=0) > 4 * scan.WORTH_A_DEVICE
@@ -108,6 +114,10 @@ class Judge:
         """What one run of the reference costs, in elements."""
         return sum(node.size + _COST_OF_A_NODE for node in ancestry(self._graph.targets.forward))
 
+    @property
+    def traced(self) -> Traced | None:
+        return self._graph.traced
+
     def of_results(self, got: Any, upstream: Any, allowance: Allowance, where: Any) -> Verdicts:
         graph = self._graph
         keys = graph.traced.keys if graph.traced else []
@@ -119,7 +129,9 @@ class Judge:
         else:
             others = {key: x for key, x in got.items() if key not in keys} if isinstance(got, Mapping) else {}
             got = graph.name_results(got) | {key: x for key, x in others.items() if key in graph.targets.results}
-        members = container_of("got", got)
+        members = container_of(
+            "got", {key: graph.comparable(key, x) for key, x in got.items()} if graph.numbers else got
+        )
         outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
         graph.hold(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
         if upstream is not None and not has_gradients:
@@ -146,17 +158,23 @@ class Judge:
 
         def results_of(output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
             copies.update(inputs)
-            # What another thread or stream writes after the call is too late.
-            return {name: snapshot(result) for name, result in self._graph.results_of(output, inputs).items()}
+            return self._results_of(output, inputs)
 
-        run = self._run(Order(kernel, self._call, self.names, results_of, weighted, chosen, weights))
+        order = Order(kernel, self._call, self.names, results_of, weighted, chosen, weights)
+        run = self._run(
+            order._replace(intermediates=self._intermediates(weighted or ()), unread=self._graph.unread_state)
+        )
         if any(tuple(run.upstream[name].shape) != y.shape for name, y in self._nodes(list(run.upstream)).items()):
             run = run._replace(gradients={}, upstream={})  # the report is about the shape
         return run._replace(overrun=written_around(copies, tensors_of(self._call)))
 
+    def _results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """What another thread or stream writes after the call is too late."""
+        return {name: snapshot(result) for name, result in self._graph.results_of(output, inputs).items()}
+
     def of_run(self, run: Run, allowance: Allowance, where: Any, spare: Collection[str]) -> Verdicts:
         graph = self._graph
-        skipped = {graph.changed.get(name) for name in spare}
+        skipped = {name if name in graph.numbers else graph.changed.get(name) for name in spare}
         outputs = {name: stored_of(name, got) for name, got in run.tensors.items() if name not in skipped}
         if not outputs:
             raise TcalcError("scratch names every result, so there is nothing to check")
@@ -173,6 +191,8 @@ class Judge:
         verdicts = self._judged(
             outputs, dict(run.upstream) or None, Inquiry(allowance, is_brief=not (broken or changes)), where
         )
+        unpaired = {graph.changed.get(name, name) for name in run.unpaired}
+        broken |= {x.comparison.name: _unpaired(x, run) for x in verdicts.failures if x.comparison.name in unpaired}
         findings = [broken.get(finding.comparison.name, finding) for finding in verdicts.findings]
         return Verdicts([*findings, *changes]) if broken or changes else verdicts
 
@@ -195,9 +215,14 @@ class Judge:
             where = {name: mask for name, mask in where.items() if name in weighted}
         return weighted, self._masks(where, self._nodes([*graph.returned, *graph.changed.values(), *assigned]))
 
+    def _intermediates(self, names: Collection[str]) -> list[str]:
+        results = set(map(without_names, self._graph.targets.forward))
+        return [name for name, node in self._nodes(list(names)).items() if without_names(node) not in results]
+
     def named(self, kernel: Callable[..., Any], given: Sequence[str], keyword: str = "scratch") -> set[str]:
         """The tensors that a keyword names, as the reference or the kernel calls them, or a list that holds them."""
-        known = {name: {name} for name in (*self.names, "upstream")}
+        held = self._graph.traced.held if self._graph.traced else ()
+        known = {name: {name} for name in (*self.names, "upstream", *self._graph.numbers, *held)}
         for spelled, name in zip(bindings_of(self._call, kernel)[1], self.names, strict=False):
             for each in {spelled, *(whole.rpartition("_")[0] for whole in (spelled, name) if whole[-1].isdigit())}:
                 known[each] = known.get(each, set()) | ({name} if each not in self.names else set())
@@ -262,8 +287,6 @@ class Judge:
         return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
 
     def _own_run(self, wanted: Collection[str], upstream: Any) -> dict[str, io.Stored]:
-        from tcalc.api.pytorch.running import buffers_kept
-
         graph, tensors = self._graph, tensors_of(self._call)
         has_gradients = any(name in graph.targets.gradients for name in wanted)
         if not all(is_instance(x, "torch", "Tensor") for x in tensors) or (
@@ -271,11 +294,22 @@ class Judge:
         ):
             return {}
         weights = {name: 1.0 if given is None else given for name, given in upstream.items()} if has_gradients else {}
-        order = Order(self._reference, self._call, self.names, graph.results_of, list(weights) or None, {}, weights)
+        order = Order(self._reference, self._call, self.names, self._results_of, list(weights) or None, {}, weights)
         # PyTorch lacks some backward passes, and refuses others after a change in place.
-        with contextlib.suppress(RuntimeError, AssertionError, TcalcError), buffers_kept(self._reference):
+        with contextlib.suppress(RuntimeError, AssertionError, TcalcError):
             return {name: stored_of(name, x) for name, x in self._run(order).tensors.items() if name in wanted}
         return {}
+
+
+def _unpaired(finding: Finding, run: Run) -> Finding:
+    """What stood in for a missing partner does not match, so the reference does something that cannot be checked."""
+    name, got = finding.comparison.name, finding.comparison.got
+    if name in run.results:
+        kind, advice = "buffer", f'give it that name, or if it is not needed, pass scratch=["{name}"]'
+    else:
+        kind, advice = "trainable parameter", "give it the reference's name, or freeze it there: requires_grad_(False)"
+    comparison = Comparison(name, got, got, hints=(Hint("partner", advice),))
+    return Finding(comparison, "inconclusive", None, breach=f"the kernel has no {kind} with this name or these values")
 
 
 def _weights(upstream: Any) -> Any:

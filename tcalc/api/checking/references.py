@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import os
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,11 @@ import numpy as np
 from tcalc.api.checking.runs import Call, is_tensor, leaves_of, tensors_of
 from tcalc.api.parameters import parameter_names
 from tcalc.api.sessions import open_session, script_of
+from tcalc.api.tensors import numpy_dtype
 from tcalc.diagnose.check.targets import Targets
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, plural
+from tcalc.graph.node import ancestry
 from tcalc.job import Job, Request
 from tcalc.ops.guards import machine_arithmetic
 from tcalc.ops.variables import without_names
@@ -27,9 +30,11 @@ class Graph:
         self._settings, self._is_held = settings, False
         self.traced = traced = None if isinstance(reference, str) else reference
         self.returned = list(traced.returned) if traced else []
+        self.numbers = traced.numbers if traced else {}
+        self.state = traced.state if traced else []
         self.changed = {name: name for name in traced.changed} if traced else {}
         """For each input that the reference changes in place, the name of that result."""
-        self.changed |= {name: f"{name} (in place)" for name in self.changed if name in self.returned}
+        self.changed |= {name: f"{name} (in place)" for name in self.changed if name in (*self.returned, *self.numbers)}
         if not isinstance(reference, str):
             self._translate(reference, ())
             return
@@ -47,7 +52,8 @@ class Graph:
         self._translation = translation = Translation(traced.tape, self.session, distrusted)
         names = ["out"] if len(translation.results) == 1 else [f"out_{at}" for at in range(len(translation.results))]
         results = dict(zip(names, translation.results, strict=True))
-        self.targets = Targets(self.session, translation.variables, results, [*self.returned, *self.changed.values()])
+        labels = [*self.returned, *self.numbers, *self.changed.values()]
+        self.targets = Targets(self.session, translation.variables, results, labels)
 
     def hold(self, *, backward: bool) -> None:
         """Before a verdict: makes sure that a traced reference means what it does to PyTorch."""
@@ -62,7 +68,17 @@ class Graph:
     def weighted(self) -> list[str]:
         """The results that gradients are taken of. What was changed in place counts only if no other can."""
         returned = zip(self.returned, self.targets.nodes(self.returned), strict=True)
-        return [name for name, node in returned if node.dtype.is_inexact] or list(self.changed.values())
+        return [name for name, node in returned if node.dtype.is_inexact] or self._changed_arguments
+
+    @property
+    def _changed_arguments(self) -> list[str]:
+        return [result for name, result in self.changed.items() if name not in self.state]
+
+    @property
+    def unread_state(self) -> list[str]:
+        """What the reference only keeps up to date, such as running statistics."""
+        read = set(ancestry(self.targets.nodes([*self.returned, *self._changed_arguments]))) if self.state else set()
+        return [name for name in self.state if self.targets.bindings.get(name) not in read]
 
     def name_results(self, got: Any) -> dict[str, Any]:
         """A kernel's output, under the names of the reference's results."""
@@ -74,31 +90,49 @@ class Graph:
             got = [got[key] for key in self.traced.keys]
         elif isinstance(got, Mapping) and got and self.targets.results.issuperset(got):
             return dict(got)
-        parts, names = self._flattened(got), self.returned or list(self.changed.values())
+        parts, names = self._flattened(got)
         if len(parts) != len(names):
             hint = 'to check only some, give check their names: got={"out_0": y}'
             count = f"{len(names)} {plural('result', len(names))}"
             raise TcalcError(f"the reference has {count}, and the kernel {len(parts)}", hint=hint)
         return dict(zip(names, parts, strict=True))
 
-    def _flattened(self, got: Any) -> list[Any]:
+    def _flattened(self, got: Any) -> tuple[list[Any], list[str]]:
+        """Its parts, and the results that they stand for. The reference's numbers may be left out."""
         if not self.traced:
-            return list(leaves_of(got))
+            return list(leaves_of(got)), self.returned
         from torch.utils._pytree import tree_leaves
 
+        from tcalc.api.pytorch.tracing import results_in
+
+        if self.numbers and len(parts := results_in(got, is_tensor)) == len(self.traced.results):
+            return parts, self.traced.results
         leaves = [leaf for leaf in tree_leaves(got) if leaf is not None]
-        return [leaf for leaf in leaves if is_tensor(leaf) or isinstance(leaf, np.generic)] or leaves
+        tensors = [leaf for leaf in leaves if is_tensor(leaf) or isinstance(leaf, np.generic)]
+        return tensors or leaves, self.returned or self._changed_arguments
+
+    def comparable(self, name: str, got: Any) -> Any:
+        """A Python float has no dtype of its own, so it takes that of the tensor which the reference read."""
+        if name not in self.numbers or not isinstance(got, float):
+            return got
+        number, (node,) = self.numbers[name], self.targets.nodes([name])
+        if not node.dtype.is_inexact:
+            return got
+        got = number.value if cmath.isclose(got, number.value, rel_tol=number.tolerance) else got
+        with np.errstate(over="ignore"):
+            return np.asarray(got, numpy_dtype(node.dtype))
 
     def results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """With what the kernel made of its inputs. Where all results are in place, it need not return them."""
-        in_place = {result: inputs[name] for name, result in self.changed.items()}
-        if self.traced and in_place and (not self.returned or (output is None and self.traced.returns_inputs)):
+        in_place = {result: inputs[name] for name, result in self.changed.items() if name in inputs}
+        if self.traced and (not self.traced.results or (output is None and self.traced.returns_inputs)):
             returned = zip(self.returned, self.traced.returns_inputs, strict=True)
             return {result: inputs[name] for result, name in returned} | in_place
-        results = self.name_results(output) | in_place
+        results = {name: self.comparable(name, x) for name, x in self.name_results(output).items()} | in_place
         # A result may be given under the name of a variable that holds it.
         given = set(map(without_names, self.targets.nodes(list(results))))
-        for name, node in zip(self.returned, self.targets.nodes(self.returned), strict=True):
+        owed = [*self.returned, *self.numbers]
+        for name, node in zip(owed, self.targets.nodes(owed), strict=True):
             if without_names(node) not in given:
                 raise TcalcError(f"the reference has a result {name!r}, and the kernel has not")
         return results

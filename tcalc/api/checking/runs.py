@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,10 @@ class Order(NamedTuple):
     """By result: where its upstream gradient is not 0."""
     upstream: Mapping[str, Any] = {}
     """By result, in place of random numbers."""
+    intermediates: Collection[str] = ()
+    """Those of the `weighted` that are no results of the reference, so that the kernel is free to detach them."""
+    unread: Collection[str] = ()
+    """The buffers that the reference changes, and that its other results do not depend on."""
 
 
 class Run(NamedTuple):
@@ -48,6 +52,8 @@ class Run(NamedTuple):
     upstream: Mapping[str, Any] = {}
     overrun: Sequence[tuple[str, Any, int]] = ()
     """The name of each input around which memory has changed, the input, and by how many elements."""
+    unpaired: Sequence[str] = ()
+    """Buffers, and gradients of parameters, that the kernel has no partner for. They are given unchanged, and as 0."""
 
     @property
     def tensors(self) -> dict[str, Any]:

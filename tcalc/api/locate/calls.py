@@ -13,6 +13,7 @@ import torch
 
 from tcalc.api.checking.runs import Call
 from tcalc.api.locate.state import Path, rebuilt, state_kept, tensors_by_path
+from tcalc.api.pytorch.tape import has_same_bits
 
 
 @dataclass(eq=False)
@@ -76,6 +77,6 @@ def changeable(leaf: Any) -> Any:
 
 
 def is_same(a: Any, b: Any) -> bool:
-    return (
-        (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) and a.layout is torch.strided and torch.equal(a, b)
-    )
+    if not (torch.is_tensor(a) and torch.is_tensor(b)):
+        return type(a) is type(b) and a == b
+    return (a.shape, a.dtype, a.layout) == (b.shape, b.dtype, torch.strided) and has_same_bits(a, b)

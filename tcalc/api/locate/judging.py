@@ -15,6 +15,7 @@ from tcalc.api.checking.runs import Call
 from tcalc.api.locate.calls import ModuleCall, calls_of, is_same
 from tcalc.api.locate.replays import OUT, IsolatedCall, Side, TorchRun, text_of
 from tcalc.api.locate.state import is_in_cache, rebuilt, state_kept, tensors_by_path
+from tcalc.api.pytorch.tape import is_inexact
 from tcalc.diagnose.check.findings import VERDICTS, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.errors import TcalcError
@@ -97,7 +98,8 @@ class ModuleJudge:
         mine, theirs = got.written | got.results, expected.written | expected.results
         names = _compared({name: x for name, x in mine.items() if name not in overwritten}, theirs)
         is_identical = _agree(mine, theirs, names) and _agree(got.gradients, expected.gradients, expected.gradients)
-        if not names or (is_identical and not self._is_strict):
+        is_identical &= _agree(got.state, expected.state, got.state | expected.state)
+        if not (names or expected.state) or (is_identical and not self._is_strict):
             return passed
         like = {name: (theirs | mine)[name] for name in names}
 
@@ -108,7 +110,7 @@ class ModuleJudge:
         def picked_from_model(tensors: Mapping[str, Any]) -> dict[str, Any]:
             # A result that is cut off from its inputs gives them gradients of zero.
             return {
-                name: x.detach().requires_grad_() if x.is_floating_point() and not x.requires_grad else x
+                name: x.detach().requires_grad_() if is_inexact(x) and not x.requires_grad else x
                 for name, x in picked(tensors).items()
             }
 
@@ -121,6 +123,8 @@ class ModuleJudge:
 
     def _as(self, x: Any, like: Any) -> Any:
         """A result of the reference goes back to the model's dtype only if its inputs were widened from that."""
+        if not (torch.is_tensor(x) and torch.is_tensor(like)):
+            return x
         return x.to(like.device, like.dtype if self._widened.get(like.dtype) == x.dtype else x.dtype)
 
 
@@ -145,10 +149,13 @@ def _repeats(torch_run: TorchRun, recorded: ModuleCall) -> bool:
 def _compared(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """All but the outputs that only one side gives, such as the weights of an attention."""
     outputs = {name for name in {*mine, *theirs} if name.partition(".")[0] == OUT}
-    if outputs and not outputs & {*mine} & {*theirs}:
+    tensors = {name for name in outputs if any(torch.is_tensor(each.get(name)) for each in (mine, theirs))}
+    if tensors and not tensors & {*mine} & {*theirs}:
         raise TcalcError("its namesake gives its results in another form")
     return [name for name in {**theirs, **mine} if name not in outputs or (name in mine and name in theirs)]
 
 
 def _agree(mine: Mapping[str, Any], theirs: Mapping[str, Any], names: Collection[str]) -> bool:
-    return all(name in mine and name in theirs and is_same(mine[name], theirs[name]) for name in names)
+    """Equal NaNs show nothing."""
+    pairs = ((mine.get(name), theirs.get(name)) for name in names)
+    return all(a is not None and is_same(a, b) and not (is_inexact(a) and a.isnan().any()) for a, b in pairs)

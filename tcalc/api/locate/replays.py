@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tcalc.api.checking.runs import Call, leaves_of
+from tcalc.api.checking.runs import Call, leaves_of, tensors_of
 from tcalc.api.locate.calls import ModuleCall, changeable, copy_of, is_same
-from tcalc.api.locate.state import Path, is_in_cache, rebuilt, state_kept, tensors_by_path
+from tcalc.api.locate.state import Path, is_in_cache, numbers_by_path, rebuilt, state_kept, tensors_by_path
 from tcalc.api.parameters import parameter_names
+from tcalc.api.pytorch.state import held_by
 from tcalc.api.stress.example import identifier
 from tcalc.errors import TcalcError
 
@@ -35,6 +36,8 @@ class TorchRun(NamedTuple):
     results: dict[str, Any]
     written: dict[str, Any]
     """The tensors among the arguments, and in their caches, that are new or have changed."""
+    state: dict[str, Any]
+    """The module's own buffers and other tensors that have changed."""
     gradients: dict[str, Any]
 
 
@@ -73,15 +76,20 @@ class IsolatedCall:
     def torch_run(self, side: Side, *, backward: bool) -> TorchRun:
         module = side.root.get_submodule(self._name)
         inputs = {name: copy_of(x).requires_grad_(x.requires_grad) for name, x in self.inputs.items()}
+        held = {x.path: x.tensor for x in held_by(module)}
         with state_kept(module), torch.set_grad_enabled(backward):
             results, after = self._run(side, {name: changeable(x) for name, x in inputs.items()})
             before = {text_of(path): side.convert(x) for path, x in tensors_by_path(self.arguments).items()}
             written = {name: x for name, x in after.items() if name not in before or not is_same(x, before[name])}
+            now = {x.path: x.tensor for x in held_by(module) if x.path in held}
+            state = {path: x for path, x in now.items() if x is not held[path] and not is_same(x, held[path])}
             leaves = {name: x for name, x in (*inputs.items(), *module.named_parameters()) if x.requires_grad}
-            if not (backward and leaves and (ends := [y for y in results.values() if y.requires_grad])):
-                return TorchRun(results, written, {})
+            if not (backward and leaves and (ends := [y for y in tensors_of(results) if y.requires_grad])):
+                return TorchRun(results, written, state, {})
             found = torch.autograd.grad(ends, [*leaves.values()], list(map(torch.randn_like, ends)), allow_unused=True)
-        return TorchRun(results, written, {name: x for name, x in zip(leaves, found, strict=True) if x is not None})
+        return TorchRun(
+            results, written, state, {name: x for name, x in zip(leaves, found, strict=True) if x is not None}
+        )
 
     def function(self, side: Side, finish: Callable[[dict[str, Any]], Any]) -> Callable[..., Any]:
         """Of the `inputs`. `finish` gets the results, and the tensors among the arguments as they are afterwards."""
@@ -100,7 +108,7 @@ class IsolatedCall:
             output = side.root.get_submodule(self._name)(*(arguments[name] for name in self._positional), **kwargs)
         cached = {id(x) for path, x in tensors_by_path(given).items() if is_in_cache(path)}
         own = {path: x for path, x in tensors_by_path(output).items() if not (is_in_cache(path) and id(x) in cached)}
-        results |= {text_of((OUT, *path)): x for path, x in own.items()}
+        results |= {text_of((OUT, *path)): x for path, x in (own | numbers_by_path(output)).items()}
         return results, {text_of(path): x for path, x in tensors_by_path(arguments).items()}
 
     @contextlib.contextmanager

@@ -20,14 +20,14 @@ class Attribute(str):
     """A step of a path that goes into an object, such as a cache, and not into a tuple, a list or a dict."""
 
 
-def rebuilt(tree: Any, change: Callable[[Path, Any], Any]) -> Any:
+def rebuilt(tree: Any, change: Callable[[Path, Any], Any], kinds: Any = torch.Tensor) -> Any:
     """A copy in which each tensor is what `change` makes of it. What occurs twice in the tree does so in the copy."""
     done: dict[int, Any] = {}
 
     def visit(path: Path, old: Any) -> Any:
         if id(old) in done:
             return done[id(old)]
-        if isinstance(old, torch.Tensor):
+        if isinstance(old, kinds):
             return change(path, old)
         if isinstance(old, tuple) and not isinstance(old, torch.Size):
             parts = [visit((*path, at), part) for at, part in enumerate(old)]
@@ -49,7 +49,7 @@ def _holds_state(given: Any) -> bool:
     """Modules and functions stay themselves, and so do the standard library's objects, such as loggers and locks."""
     is_standard = type(given).__module__.partition(".")[0] in sys.stdlib_module_names
     return isinstance(given, types.SimpleNamespace) or (
-        hasattr(given, "__dict__") and not callable(given) and not is_standard
+        hasattr(given, "__dict__") and not (callable(given) or is_standard or torch.is_tensor(given))
     )
 
 
@@ -57,6 +57,13 @@ def tensors_by_path(tree: Any) -> dict[Path, Any]:
     found: dict[Path, Any] = {}
     rebuilt(tree, found.setdefault)
     return found
+
+
+def numbers_by_path(tree: Any) -> dict[Path, Any]:
+    """Those inside an object are its settings, and are left out."""
+    found: dict[Path, Any] = {}
+    rebuilt(tree, found.setdefault, int | float | complex)
+    return {path: number for path, number in found.items() if not is_in_cache(path)}
 
 
 def is_in_cache(path: Path) -> bool:

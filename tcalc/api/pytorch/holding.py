@@ -7,7 +7,6 @@ PyTorch's word is taken for those that differ. The tape in turn must agree with 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -203,7 +202,7 @@ def _distance(a: Any, b: Any) -> float:
 
 def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     """A trace does not see hooks, the backward of an `autograd.Function`, or writes through a pointer."""
-    tape, count, tolerance = traced.tape, len(traced.values), _tolerance_for(traced.tape)
+    tape, count, tolerance = traced.tape, len(traced.values), traced.tape.tolerance
 
     def replay(inputs: Mapping[str, Any]) -> list[Any]:
         with plainly():
@@ -228,14 +227,6 @@ def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
             return
     if wanted and traced.hidden_backward:
         raise TcalcError(f"the reference has {cause}, and cannot be run again to test its gradients", hint=hint)
-
-
-def _tolerance_for(tape: Tape) -> float:
-    """Between two of PyTorch's runs, which may fuse differently."""
-    dtypes = {slot.dtype for slots in (tape.slots.values(), *(each.results for each in tape.entries)) for slot in slots}
-    floats = [dtype for dtype in dtypes if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1]
-    epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0)
-    return min(math.sqrt(epsilon), max(4 * epsilon, 2e-5))
 
 
 def _are_close(first: Sequence[Any], second: Sequence[Any], tolerance: float) -> bool:

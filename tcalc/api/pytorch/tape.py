@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from tcalc.graph.node import Origin
 from tcalc.interpreter.values import leaves_in, mapped
 
 aten = torch.ops.aten
+_ASSIGNMENTS = ("index_put", "index_put_impl", "index_copy", "scatter", "put")
 
 
 class Slot:
@@ -32,6 +34,14 @@ class Entry(NamedTuple):
     """For each kind of device that it is enabled on, the dtype."""
     origin: Origin
 
+    @property
+    def assigns_by_index(self) -> bool:
+        if self.func.overloadpacket.__name__.strip("_") not in _ASSIGNMENTS:
+            return False
+        indices = leaves_in([self.arguments.get("index"), self.arguments.get("indices")])
+        adds = self.arguments.get("accumulate") or self.arguments.get("reduce")
+        return not adds and any(isinstance(x, Slot) and x.dtype is not torch.bool for x in indices)
+
 
 Player = Callable[[Entry, dict[str, Any]], Any]
 """Runs an entry on real tensors."""
@@ -47,6 +57,14 @@ class Tape:
         """The inputs that the function made from a few numbers of its own."""
         self.written: set[str] = set()
         self.results: list[Slot] = []
+
+    @property
+    def tolerance(self) -> float:
+        """Between two of PyTorch's runs, which may fuse differently."""
+        slots = (*self.slots.values(), *(slot for entry in self.entries for slot in entry.results))
+        floats = [x for x in {slot.dtype for slot in slots} if (x.is_floating_point or x.is_complex) and x.itemsize > 1]
+        epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0)
+        return min(math.sqrt(epsilon), max(4 * epsilon, 2e-5))
 
     def spare(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """With copies of the inputs that playing would change."""
@@ -77,6 +95,16 @@ def tensors_in(tree: Any) -> list[Any]:
 
 def is_inexact(tensor: Any) -> bool:
     return torch.is_tensor(tensor) and (tensor.is_floating_point() or tensor.is_complex())
+
+
+def has_same_bits(a: Any, b: Any) -> bool:
+    """So a NaN equals itself."""
+
+    def bits(x: Any) -> Any:
+        x = (x.int_repr() if x.is_quantized else x.detach().to_dense()).resolve_conj().resolve_neg().contiguous()
+        return x.view(-1).as_strided((x.numel(),), (1,)).view(torch.uint8)
+
+    return a.device == b.device and torch.equal(bits(a), bits(b))
 
 
 def by_name(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from tcalc.api.pytorch.calls import ASSIGNMENT, SUBSCRIPT, Call, call_for, method
 from tcalc.api.pytorch.listing import Line, Name
 from tcalc.api.pytorch.origins import described
+from tcalc.api.pytorch.recorder import QUERIES, READERS, Mode
 from tcalc.api.pytorch.routines import Routine, computed
 from tcalc.api.pytorch.tape import (
     Entry,
@@ -30,7 +31,6 @@ from tcalc.api.pytorch.tape import (
     tensors_in,
     written_by,
 )
-from tcalc.api.pytorch.tracing import QUERIES, READERS, Mode
 from tcalc.api.tensors import value_of
 from tcalc.dtypes import DTYPES, FLOAT32, DType
 from tcalc.errors import TcalcError

@@ -13,6 +13,7 @@ from tcalc.api.stress.cases import FAMILIES, Case
 from tcalc.api.stress.crash_reporter import crash_reporter
 from tcalc.api.stress.dimensions import Axis, dimensions_of
 from tcalc.api.stress.example import Example, Maker
+from tcalc.api.stress.masks import narrowed
 from tcalc.api.stress.report import StressReport
 from tcalc.api.stress.search import Search
 from tcalc.api.stress.trials import Outcome, Trials, digest_of
@@ -39,38 +40,62 @@ def stressed(
         left_alone, spare = judge.named(test.kernel, fixed, "fixed"), judge.named(test.kernel, test.scratch)
         if test.where is not None:  # a mask follows from the lengths and indices of this example
             left_alone |= {n for n, x in zip(judge.names, tensors_of(call), strict=True) if "float" not in str(x.dtype)}
-        example = Example(call, judge.names, left_alone, maker, indices_must_differ=_overwrites(test.reference, call))
+        example = Example(call, judge.names, left_alone, maker, indices_must_differ=_overwrites(test.reference, judge))
         judge.hold(backward=test.backward)
         with circumstances.surroundings(test.kernel, example.case, call):
             run = judge.run(test.kernel, test.where, backward=test.backward)
         verdicts = judge.of_run(run, test.allowance, test.where, spare)
         is_wrong = any(finding.verdict == "wrong" for finding in verdicts.findings)
         status = "failed" if is_wrong else "skipped" if verdicts.failures else "passed"
-        return Trials(test, example, run, spare, tell), Outcome(
-            status, verdicts, digest=digest_of(run), work=judge.work
-        )
+        trials = Trials(test, example, run, spare, tell)
+        return trials, Outcome(status, verdicts, digest=digest_of(run), work=judge.work)
 
     with Bar(items=count) as bar, crash_reporter() as tell, random_state_kept():
         tell("# the example itself\n")
         trials, first = test.judging(begin, call)
         if "sizes" not in families:
             trials.example.dimensions = []
-        elif not maker:
-            _find_dimensions(trials)
+        else:
+            if test.where is not None and first.status == "passed":
+                _loosen_mask(trials)
+            if not maker:
+                _find_dimensions(trials)
         search = Search(trials, first)
         search.run(families, count, seed, lambda done: bar.update(done / count, done))
-        is_varied = any(case.steps or case.lengths != trials.example.case.lengths for case in search.seen)
-        if named and count > 1 and not (is_varied or search.findings):
-            hint = (
-                "a mask in where keeps the lengths of its axes" if test.where is not None and "sizes" in named else ""
-            )
-            raise TcalcError(f"stress finds no {' or '.join(named)} to vary in these inputs", hint=hint)
+        if count > 1 and not search.findings:
+            _require_variety(trials, search, families, is_named=bool(named))
         return StressReport(trials, search), first.verdicts or Verdicts([])
 
 
-def _find_dimensions(trials: Trials) -> None:
+def _loosen_mask(trials: Trials) -> None:
+    """A mask keeps the lengths of its axes, so only as much of it stays as the kernel needs."""
+    test, example = trials.test, trials.example.case
+    trials.test = test._replace(where=None)
+    # The example's own padding may be zeros, on which anything agrees.
+    if any(trials.outcome(case).status != "passed" for case in (example, example._replace(seed=1))):
+        where, trials.where_source = narrowed(test.where)
+        trials.test = test._replace(where=where)
+
+
+def _require_variety(trials: Trials, search: Search, families: Collection[str], *, is_named: bool) -> None:
+    """A search that could not do what it was asked to must not pass."""
     example = trials.example
-    pinned = {length for mask in tensors_of(trials.test.where) for length in mask.shape if length > 1}
+    resized = [outcome.status for case, outcome in search.seen.items() if case.lengths != example.case.lengths]
+    # A function from sizes to inputs knows nothing of the mask.
+    has_one_size = (resized and "passed" not in resized) if example.maker else not example.dimensions
+    if has_one_size and "sizes" in families and _pinned_lengths(trials):
+        hint = 'name what else to vary, as in ["layouts", "values"], or let both functions set those elements to 0'
+        raise TcalcError("stress finds no sizes to vary, since the mask in where fits only these", hint=hint)
+    if is_named and not (resized or any(case.steps for case in search.seen)):
+        raise TcalcError(f"stress finds no {' or '.join(families)} to vary in these inputs")
+
+
+def _pinned_lengths(trials: Trials) -> set[int]:
+    return {length for mask in tensors_of(trials.test.where) for length in mask.shape if length > 1}
+
+
+def _find_dimensions(trials: Trials) -> None:
+    example, pinned = trials.example, _pinned_lengths(trials)
 
     def runs(axes: Sequence[Axis]) -> bool:
         return trials.result_shape(Case(()), dict.fromkeys(axes, (2, 1))) is not None
@@ -78,12 +103,8 @@ def _find_dimensions(trials: Trials) -> None:
     example.dimensions = list(map(example.described, dimensions_of(example.free_axes(pinned), runs)))
 
 
-def _overwrites(reference: Any, call: Call) -> bool:
+def _overwrites(reference: Any, judge: Judge) -> bool:
     """Whether the reference assigns by index. Which of two writes to one place wins is then undefined."""
-    if isinstance(reference, str):
+    if not judge.traced:
         return bool(re.search(r"\]\s*=[^=]|scatter_?\(|put", reference))
-    if not any("int" in str(x.dtype) for x in tensors_of(call)):
-        return False
-    from tcalc.api.stress.assignments import assigns_by_index
-
-    return assigns_by_index(reference, call)
+    return any(entry.assigns_by_index for entry in judge.traced.tape.entries)

@@ -51,7 +51,7 @@ def surroundings(kernel: Kernel, case: Case, call: Call) -> Iterator[None]:
     """For a run, forwards and backwards. An error on the GPU is raised here, and not in the next one."""
     with contextlib.ExitStack() as stack:
         if torch := sys.modules.get("torch"):
-            from tcalc.api.pytorch.running import buffers_kept
+            from tcalc.api.pytorch.state import buffers_kept
 
             stack.enter_context(buffers_kept(kernel))
         if torch and case.has(variations.POISON):

@@ -25,6 +25,8 @@ from tcalc.dtypes import Array, numeric
 
 _MARGIN = 3
 """By how many times an error must pass the limit of `check`."""
+_OF_CANCELLED_TERMS = 0.01
+"""Where all of a gradient is 0, its terms may be far larger than usual: a norm of one element divides by eps^0.5."""
 
 
 def array_of(tensor: Any) -> Array:
@@ -35,12 +37,24 @@ def size_of(tensor: Any) -> float:
     return float(root_mean_square(magnitude(np.atleast_1d(array_of(tensor)))))
 
 
+def gradient_scales(run: Run) -> dict[str, tuple[float, float]]:
+    """For each gradient: its size, and how many elements of the upstream gradient go into one of its own."""
+    count = sum(math.prod(weights.shape) for weights in run.upstream.values())
+    gradients = {name: x for name, x in run.tensors.items() if name not in run.results}
+    return {name: (size_of(x), count / max(math.prod(x.shape), 1)) for name, x in gradients.items()}
+
+
 class CaseScales(NamedTuple):
     case: Case
     floats: Mapping[str, tuple[Any, Any]]
     """Each floating input in the example, and in the case."""
-    usual: Mapping[str, float]
-    """The size of each gradient in the example."""
+    usual: Mapping[str, tuple[float, float]]
+    """The example's `gradient_scales`."""
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """How many times as large each floating input is as in the example."""
+        return {name: size_of(new) / (size_of(old) or 1) or 1 for name, (old, new) in self.floats.items()}
 
 
 def is_fault(scales: CaseScales, run: Run, own: Run, verdicts_where: Callable[[Any], Verdicts]) -> bool:
@@ -50,14 +64,18 @@ def is_fault(scales: CaseScales, run: Run, own: Run, verdicts_where: Callable[[A
         return False  # the reference has no answer, as for the softmax of an empty row
     masks = {name: _comparable_mask(got[name], x) for name, x in expected.items() if x.shape == got[name].shape}
     is_finite = all(np.isfinite(expected[name]).all() for name in run.results if name in expected)
+    gradients = gradient_scales(run)
 
     def counts(finding: Finding) -> bool:
         name = finding.comparison.name
+        if name not in expected:
+            return False
         if name not in run.results and (
             not is_finite or _is_shared_among_ties(finding, got[name], expected[name], scales)
         ):
             return False
-        return is_clear(finding, scales.case) and _is_visible(finding, size_of(expected[name]), scales)
+        terms = _size_of_terms(name, gradients[name][1], scales) if name in gradients else 0.0
+        return is_clear(finding, scales.case) and _is_visible(finding, size_of(expected[name]), terms, scales)
 
     return any(map(counts, verdicts_where({name: mask for name, mask in masks.items() if not mask.all()}).failures))
 
@@ -92,13 +110,23 @@ def is_clear(finding: Finding, case: Case) -> bool:
     return score.excess > _MARGIN or abs(score.bias) > _MARGIN * score.bias_limit
 
 
-def _is_visible(finding: Finding, size: float, scales: CaseScales) -> bool:
+def _is_visible(finding: Finding, size: float, terms: float, scales: CaseScales) -> bool:
     if not (distance := finding.comparison.distance) or not (stored := finding.stored):
         return True
-    ratios = [size_of(new) / (size_of(old) or 1) or 1 for old, new in scales.floats.values()]
     # What the last place of a product of two large inputs is worth, where that goes on into an exponential.
-    sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(ratios)[-2:])
+    sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(scales.ratios.values())[-2:])
     share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity
-    # A gradient that vanishes, as behind a softmax of one element, is often a difference of terms of the usual size.
-    usual = scales.usual.get(finding.comparison.name, 0.0) * math.prod(ratios)
-    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > share * max(size, usual))
+    limit = share * max(size, terms) if size else max(share, _OF_CANCELLED_TERMS) * terms
+    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > limit)
+
+
+def _size_of_terms(name: str, count: float, scales: CaseScales) -> float:
+    """A gradient that vanishes, as behind a softmax of one element, is often a difference of terms of the usual size.
+
+    `count` random terms add up as its root. An input that is small only by chance, as one element often is, may well be
+    no factor of them.
+    """
+    size, usual_count = scales.usual.get(name, (0.0, count))
+    varied = {x for step in scales.case.steps if step.variation.family == "values" for x in step.targets}
+    ratios = (ratio if x in varied else max(ratio, 1) for x, ratio in scales.ratios.items())
+    return size * math.prod(ratios) * math.sqrt(max(count / (usual_count or 1), 1))

@@ -17,7 +17,7 @@ from tcalc.api.checking.runs import Call, Run, tensors_of
 from tcalc.api.stress import circumstances, variations
 from tcalc.api.stress.cases import Case, Unfit
 from tcalc.api.stress.dimensions import Axis
-from tcalc.api.stress.evidence import CaseScales, array_of, is_clear, is_fault, size_of
+from tcalc.api.stress.evidence import CaseScales, array_of, gradient_scales, is_clear, is_fault
 from tcalc.api.stress.example import Example
 from tcalc.api.stress.recipes import Recipe, name_of
 from tcalc.diagnose.check.findings import Verdicts
@@ -46,11 +46,18 @@ class Outcome(NamedTuple):
 
 class Trials:
     def __init__(
-        self, test: Test, example: Example, first: Run, spare: Collection[str], tell: Callable[[str], None]
+        self,
+        test: Test,
+        example: Example,
+        first: Run,
+        spare: Collection[str],
+        tell: Callable[[str], None],
     ) -> None:
         """`first` is the run on the example, and `tell` hears of each case before it is run."""
         self.test, self.example, self._spare, self._tell = test, example, spare, tell
-        self._usual = {name: size_of(x) for name, x in first.tensors.items() if name not in first.results}
+        self._usual = gradient_scales(first)
+        self.where_source = "where"
+        """For a test to paste."""
         self.spent = 0
         """The work of all cases so far."""
         self.most_work = _MOST_WORK
@@ -102,7 +109,7 @@ class Trials:
         keywords |= {"scratch": list(test.scratch), "engine": test.engine, "stress": _needed_to_repeat(case)}
         keywords["fixed"] = [x.name for x in self.example.inputs if x.is_fixed and keywords["stress"]]
         words = [*functions, *map(repr, args), *(f"{name}={value!r}" for name, value in keywords.items() if value)]
-        words += ["where=where"] if test.where is not None else []
+        words += [f"where={self.where_source}"] if test.where is not None else []
         lines = [f"# with {', '.join(recipe.borrowed)} from the example"] if recipe.borrowed else []
         lines += [*recipe.lines, f"tcalc.assert_correct({', '.join(words)})"]
         return "def test_stress_finding():\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
@@ -144,10 +151,12 @@ class Trials:
         return outcomes[digest]._replace(digest=digest, work=work, seconds=seconds)
 
     def _classify(self, judge: Judge, case: Case, call: Call, run: Run) -> Outcome:
-        test = self.test
+        test, spare = self.test, self._spare
+        if judge.traced and (case.has(variations.EARLIER_CALL) or case.has(variations.LATER_CALL)):
+            spare = {*spare, *judge.traced.state}  # the other call moves a module's buffers on too
 
         def verdicts_on(run: Run, masks: Any = None) -> Verdicts:
-            return judge.of_run(run, test.allowance, masks if test.where is None else test.where, self._spare)
+            return judge.of_run(run, test.allowance, masks if test.where is None else test.where, spare)
 
         if not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")

@@ -1,0 +1,206 @@
+"""Nothing that a reference gives goes unchecked: its buffers, its numbers, and every gradient."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+import tcalc
+
+pytestmark = pytest.mark.filterwarnings("ignore:tcalc")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def fails(match, *arguments, **options):
+    with pytest.raises(AssertionError, match=match):
+        tcalc.assert_correct(*arguments, **options)
+
+
+class Average(nn.Module):
+    """It assigns a new tensor to its buffer."""
+
+    def __init__(self, momentum=0.1):
+        super().__init__()
+        self.momentum = momentum
+        self.register_buffer("running_mean", torch.zeros(6))
+
+    def forward(self, x):
+        self.running_mean = torch.lerp(self.running_mean, x.detach().mean((0, 2)), self.momentum)
+        return x * 2
+
+
+WITH_STATISTICS = {
+    "batch": lambda momentum: nn.BatchNorm1d(6, momentum=momentum),
+    "instance": lambda momentum: nn.InstanceNorm1d(6, momentum=momentum, track_running_stats=True),
+    "assigned": Average,
+}
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("name", WITH_STATISTICS)
+def test_a_buffer_that_the_reference_changes_is_a_result(name, backward):
+    reference, port, faulty = map(WITH_STATISTICS[name], (0.1, 0.1, 0.2))
+    port(x := randn(8, 6, 5) + 1)
+    before = copy.deepcopy([each.state_dict() for each in (reference, port)])
+    for kernel in (port, port, reference, lambda x: port(x)):
+        tcalc.assert_correct(kernel, reference, x, backward=backward and isinstance(kernel, nn.Module))
+    torch.testing.assert_close([each.state_dict() for each in (reference, port)], before, rtol=0, atol=0)
+    fails("running_mean: wrong", faulty, reference, x, backward=backward)
+    fails("running_mean: wrong", lambda x: faulty(x), lambda x: reference(x), x)
+    tcalc.assert_correct(faulty, reference, x, scratch=["running_mean", *(["running_var"] * (name != "assigned"))])
+    for kernel, culprits in ((port, []), (faulty, ["0"])):
+        report = tcalc.locate(nn.Sequential(kernel), nn.Sequential(reference), x, backward=backward)
+        assert (bool(report), report.json["culprits"]) == (not culprits, culprits)
+
+
+def test_buffers_under_other_names():
+    class Port(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.second, self.first = nn.BatchNorm1d(6), nn.BatchNorm1d(6)
+
+        def forward(self, x):
+            return self.second(self.first(x).exp())
+
+    class Reference(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x).exp())
+
+    port, reference, x = Port(), Reference(nn.BatchNorm1d(6), nn.BatchNorm1d(6)), randn(30, 6)
+    tcalc.assert_correct(port, reference, x, backward=True)
+    port.second.momentum = 0.2
+    fails("layer_1_running_var: wrong", port, reference, x)
+
+
+def test_only_a_module_owes_its_buffers():
+    reference, x = nn.BatchNorm1d(6), randn(8, 6)
+    fails("running_mean: inconclusive", nn.BatchNorm1d(6, track_running_stats=False), reference, x)
+    tcalc.assert_correct(lambda x: F.batch_norm(x, None, None, training=True), reference, x)
+    statistics = reference.running_mean, reference.running_var
+    tcalc.assert_correct(lambda x: F.batch_norm(x, *statistics, training=True), reference, x)
+    fails("running_var: wrong", lambda x: F.batch_norm(x, *statistics, training=True, momentum=0.9), reference, x)
+
+
+def test_a_buffer_that_the_reference_only_reads_must_be_left_alone():
+    port = copy.deepcopy(reference := nn.BatchNorm1d(6).eval())
+    port.register_forward_hook(lambda module, inputs, output: [module.running_mean.add_(1), None][1])
+    fails("running_mean: wrong .the kernel changed it", port, reference, randn(8, 6))
+    assert tcalc.locate(port, reference, randn(8, 6)).verdict == "wrong"
+
+
+def test_other_calls_in_stress_are_no_fault_of_the_statistics():
+    assert tcalc.stress(nn.BatchNorm1d(6), nn.BatchNorm1d(6), randn(8, 6), vary=["circumstances"]).json["passed"] > 5
+
+
+class Projections(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k = nn.Linear(6, 8), nn.Linear(6, 4)
+
+    def forward(self, x):
+        return torch.cat([self.q(x), self.k(x)], -1)
+
+
+class Fused(nn.Module):
+    def __init__(self, parts, slope=1, scale=1):
+        super().__init__()
+        self.slope, self.scale = slope, scale
+        self.w = nn.Parameter(torch.cat([parts.q.weight, parts.k.weight]).detach().T.contiguous() / scale)
+        self.b = nn.Parameter(torch.cat([parts.q.bias, parts.k.bias]).detach())
+
+    def forward(self, x):
+        return x @ (self.scale * self.w.detach().lerp(self.w, self.slope)) + self.b
+
+
+def test_parameters_that_are_fused_and_transposed():
+    reference, x = Projections(), randn(5, 6)
+    port, faulty = Fused(reference), Fused(reference, slope=0.4)
+    for wrap in (lambda module: module, lambda module: lambda x: module(x)):
+        tcalc.assert_correct(wrap(port), wrap(reference), x, backward=True)
+        fails("grad_k_weight: wrong", wrap(faulty), wrap(reference), x, backward=True)
+    assert tcalc.locate(port, reference, x, backward=True)
+    assert tcalc.locate(faulty, reference, x, backward=True).verdict == "wrong"
+
+
+def test_a_parameter_without_a_partner_is_no_pass():
+    reference, x = Projections(), randn(5, 6)
+    port = Fused(reference, scale=2)
+    fails("grad_q_weight: inconclusive .the kernel has no trainable", port, reference, x, backward=True)
+    assert tcalc.locate(port, reference, x, backward=True).verdict == "inconclusive"
+    tcalc.assert_correct(port, reference.requires_grad_(False), x, backward=True)
+    teacher = nn.Linear(6, 6)
+    tcalc.assert_correct(*[lambda x: x @ teacher.weight.detach()] * 2, x, backward=True)
+
+
+@pytest.mark.parametrize("reference", [lambda x: {"y": x * 2, "z": x * x}, "y = x * 2; z = x * x; y, z"])
+def test_a_result_that_the_kernel_detaches(reference):
+    fails("grad_x: wrong", lambda x: {"y": x * 2, "z": (x * x).detach()}, reference, randn(9), backward=True)
+
+
+def test_what_the_reference_detaches_too_or_does_not_return_needs_no_gradient():
+    x = randn(4, 9)
+    tcalc.assert_correct(*[lambda x: (x * 2, (x * x).detach())] * 2, x, backward=True)
+    tcalc.assert_correct(*[lambda x: torch.native_layer_norm(x, (9,), None, None, 1e-5)] * 2, x, backward=True)
+    tcalc.assert_correct(lambda x: {"out": x.exp() * 2, "e": x.exp().detach()}, "e = exp(x); e * 2", x, backward=True)
+
+
+@pytest.mark.parametrize(
+    ("right", "also_right", "wrong"),
+    [
+        (lambda x: len(x), lambda x: float(len(x)), lambda x: len(x) + 0.5),
+        (lambda x: 0.0, lambda x: 0, lambda x: 1e-3),
+        (lambda x: True, lambda x: torch.tensor(True), lambda x: False),
+        (lambda x: len(x) ** -0.5, lambda x: 1 / len(x) ** 0.5, lambda x: 1.001 / len(x) ** 0.5),
+        (lambda x: (x - x.mean()).sum().item(), lambda x: (x - x.mean()).flip(0).sum().item(), lambda x: 0.1),
+        (lambda x: x.exp().sum().item() / 7, lambda x: (x.exp() / 7).sum().item(), lambda x: x.exp().sum().item() / 8),
+    ],
+)
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_number_is_a_result(right, also_right, wrong, backward):
+    def giving(number):
+        return lambda x: (number(x), x * 2)
+
+    x = randn(300)
+    assert tcalc.check(giving(right), (x,), x * 2)
+    for number in (right, also_right):
+        tcalc.assert_correct(giving(number), giving(right), x, backward=backward)
+    fails("number: wrong", giving(wrong), giving(right), x, backward=backward)
+    assert not tcalc.check(giving(right), (x,), giving(wrong)(x))
+    with pytest.raises(tcalc.TcalcError, match="a result 'number'"):
+        tcalc.assert_correct(lambda x: x * 2, giving(right), x)
+
+
+def test_a_number_in_a_dict_and_in_a_model():
+    class Counting(nn.Module):
+        extra = 0
+
+        def forward(self, x):
+            return {"y": x * 2, "rows": len(x) + self.extra}
+
+    port, reference, x = Counting(), Counting(), randn(4, 6)
+    assert tcalc.locate(port, reference, x, compute="float32", backward=True)
+    port.extra = 1
+    fails("rows: wrong", port, reference, x)
+    assert tcalc.locate(port, reference, x).json["culprits"] == [""]
+
+
+def test_a_gradient_that_cancels_in_each_of_many_rows_is_no_finding():
+    def make(rows=8):
+        # At any other size than the example's, there are many rows of one element.
+        shape = (8, 64) if rows == 8 else (66001, 1)
+        return randn(shape), randn(shape[1]), randn(shape[1])
+
+    def reference(x, w, b):
+        centred = x - x.mean(-1, keepdim=True)
+        return centred / (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt() * w + b
+
+    def kernel(x, w, b):
+        return F.layer_norm(x, w.shape, w, b)
+
+    assert tcalc.stress(kernel, reference, make, backward=True, vary=["sizes"], cases=4)
