@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from tcalc.api.checking.judge import Judge, Test, judging
-from tcalc.api.checking.runs import Call, require_torch
+from tcalc.api.checking.judge import KernelTest
+from tcalc.api.checking.runs import Arguments, require_torch
 from tcalc.api.reports import Report
 from tcalc.api.sessions import by_name, open_session, warn
 from tcalc.diagnose.check.findings import Verdicts
@@ -69,17 +69,13 @@ def check(
     `reference` is a program with a mapping of inputs, or a PyTorch function or module with a tuple of them. `got` is a
     tensor, a tuple, or a mapping from `out`, `out_0`, `grad_x` and so on.
     """
-    allowance = _allowance(compute, allow)
+    test = KernelTest(None, reference, False, _allowance(compute, allow), where, (), engine, threads)
     if isinstance(reference, str) or isinstance(inputs, Mapping):
-        call = Call((), dict(by_name(inputs)))
+        call = Arguments((), dict(by_name(inputs)))
     else:
-        call = Call(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
-
-    def verdicts(judge: Judge) -> Verdicts:
-        return judge.of_results(got, upstream, allowance, where)
-
+        call = Arguments(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
     with Bar():
-        return _report(judging(verdicts, reference, call, engine=engine, threads=threads, beside=got))
+        return _report(test.judging(lambda judge: judge.verdicts_on_results(got, upstream), call, got))
 
 
 def assert_correct(
@@ -167,8 +163,8 @@ def locate(
     return located(_test(model, reference, backward, compute, allow, None, (), engine), _call(inputs, kwargs))
 
 
-def _call(inputs: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Call:
-    return Call(inputs, dict(by_name(kwargs)))
+def _call(inputs: tuple[Any, ...], kwargs: Mapping[str, Any] | None) -> Arguments:
+    return Arguments(inputs, dict(by_name(kwargs)))
 
 
 def _test(
@@ -180,10 +176,10 @@ def _test(
     where: Any,
     scratch: Sequence[str],
     engine: str | None,
-) -> Test:
+) -> KernelTest:
     if not callable(kernel):
         raise DTypeError(f"a kernel is a function or a module, not {type(kernel).__name__}", hint="check takes results")
-    return Test(kernel, reference, backward, _allowance(compute, allow), where, _names(scratch), engine)
+    return KernelTest(kernel, reference, backward, _allowance(compute, allow), where, _names(scratch), engine)
 
 
 def _names(given: Sequence[str] | None) -> list[str]:

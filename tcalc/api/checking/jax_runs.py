@@ -8,23 +8,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, is_tensor, mapped, tensors_of
+from tcalc.api.checking.runs import UPSTREAM_SEED, Run, RunRequest, is_tensor, mapped, tensors_of
 from tcalc.errors import TcalcError
 
 
-def run_jax(order: Order) -> Run:
-    given = dict(zip(order.names, tensors_of(order.call), strict=True))
+def run_jax(request: RunRequest) -> Run:
+    given = dict(zip(request.names, tensors_of(request.call), strict=True))
     # A kernel may donate its arguments, which deletes them.
     copies = {name: jnp.array(tensor, copy=True) for name, tensor in given.items()}
 
     def run(floats: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         inputs = copies | floats
         pending = iter(inputs.values())  # JAX's own trees would sort the keys
-        args, kwargs = mapped(order.call, lambda x: next(pending) if is_tensor(x) else copy.copy(x))
-        results = order.results_of(order.kernel(*args, **kwargs), inputs)
-        return {name: results[name] for name in order.weighted or () if _is_inexact(results.get(name))}, results
+        args, kwargs = mapped(request.call, lambda x: next(pending) if is_tensor(x) else copy.copy(x))
+        results = request.results_of(request.kernel(*args, **kwargs), inputs)
+        return {name: results[name] for name in request.weighted or () if _is_inexact(results.get(name))}, results
 
-    if order.weighted is None:
+    if request.weighted is None:
         return Run(run({})[1], [])
     floats = {name: tensor for name, tensor in copies.items() if _is_inexact(tensor)}
     ends, pull_back, results = jax.vjp(run, floats, has_aux=True)
@@ -32,7 +32,7 @@ def run_jax(order: Order) -> Run:
         raise TcalcError("backward=True needs a floating input and a floating result")
     keys = jax.random.split(jax.random.key(UPSTREAM_SEED), len(ends))
     upstream = {
-        name: _weights(key, y, order.masks.get(name)) for key, (name, y) in zip(keys, ends.items(), strict=True)
+        name: _weights(key, y, request.masks.get(name)) for key, (name, y) in zip(keys, ends.items(), strict=True)
     }
     # For a function of complex numbers, JAX's gradients are the conjugates of PyTorch's and tcalc's.
     (gradients,) = pull_back({name: weights.conj() for name, weights in upstream.items()})

@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tcalc import io
-from tcalc.api.checking.memory import written_around
-from tcalc.api.checking.references import Graph, bindings_of
-from tcalc.api.checking.runs import Call, Order, Run, require_torch, run_plainly, snapshot, tensors_of
+from tcalc.api.checking.references import ReferenceGraph, bindings_of
+from tcalc.api.checking.runs import Arguments, Run, RunRequest, require_torch, run_plainly, tensors_of
 from tcalc.api.devices import Visit, is_instance
 from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose import scan
@@ -20,63 +19,20 @@ from tcalc.diagnose.check.findings import Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
 from tcalc.diagnose.diff.comparison import Comparison
 from tcalc.diagnose.diff.mismatches import Hint
-from tcalc.dtypes import BOOL, Shape
+from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor
 from tcalc.ops.variables import without_names
 
-if TYPE_CHECKING:
-    from tcalc.api.pytorch.tracing import Traced
-
 Answer = TypeVar("Answer")
-_COST_OF_A_NODE = 2000
-"""In elements."""
 _LIKE_THE_REFERENCE = 8
 """A kernel takes the reference's shortcut only if its error is within this multiple of that of the reference's run."""
 
 
-def judging(
-    ask: Callable[[Judge], Answer],
-    reference: Any,
-    call: Call,
-    *,
-    engine: str | None,
-    threads: int | None = None,
-    kernel: Callable[..., Any] | None = None,
-    beside: Any = None,
-) -> Answer:
-    """Asks a judge. Unless an engine is named, little work is done on the host, wherever its tensors lie."""
-
-    def verdicts(visit: Visit) -> Answer:
-        owner = getattr(reference, "__self__", reference)
-        tensors = tensors_of(
-            [call, beside, list(owner.parameters()) if is_instance(owner, "torch.nn", "Module") else ()]
-        )
-        if engine or sum(math.prod(tensor.shape) for tensor in tensors) > 2 * scan.WORTH_A_DEVICE:
-            visit.place(engine, tensors)
-        if isinstance(reference, str):
-            source: Any = reference
-            inputs, names = bindings_of(call, kernel)
-        else:
-            require_torch("a reference that is no program")
-            from tcalc.api.pytorch.tracing import trace
-
-            source = trace(reference, *call, is_reference=True)
-            inputs, names = source.tape.inputs, source.arguments
-        graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
-        is_large = max((node.size for node in ancestry(graph.targets.forward)), default=0) > 4 * scan.WORTH_A_DEVICE
-        if is_large and not engine and visit.engine == "numpy" and visit.place(None, tensors, inputs) != "numpy":
-            graph = Graph(source, inputs, Settings(visit.engine, threads=threads))
-        return ask(Judge(graph, reference, call, names))
-
-    with Visit() as visit:
-        return verdicts(visit)
-
-
-class Test(NamedTuple):
-    """The arguments of `assert_correct`, but for the inputs."""
+class KernelTest(NamedTuple):
+    """The arguments of `assert_correct`, but for the inputs. For `check`, there is no kernel."""
 
     kernel: Any
     reference: Any
@@ -85,41 +41,49 @@ class Test(NamedTuple):
     where: Any
     scratch: Sequence[str]
     engine: str | None
+    threads: int | None = None
 
-    def judging(self, ask: Callable[[Judge], Answer], call: Call) -> Answer:
-        return judging(ask, self.reference, call, engine=self.engine, kernel=self.kernel)
+    def verdicts(self, call: Arguments) -> Verdicts:
+        return self.judging(Judge.verdicts, call)
 
-    def verdicts(self, call: Call) -> Verdicts:
-        def ask(judge: Judge) -> Verdicts:
-            spare = judge.named(self.kernel, self.scratch)
-            judge.hold(backward=self.backward)
-            run = judge.run(self.kernel, self.where, backward=self.backward)
-            return judge.of_run(run, self.allowance, self.where, spare)
+    def judging(self, ask: Callable[[Judge], Answer], call: Arguments, got: Any = None) -> Answer:
+        """A judge holds much memory, so it lives only while it is asked."""
+        with Visit() as visit:
+            return ask(self._judge(visit, call, got))
 
-        return self.judging(ask, call)
+    def _judge(self, visit: Visit, call: Arguments, got: Any) -> Judge:
+        """Unless an engine is named, little work is done on the host, wherever its tensors lie."""
+        source, owner = self.reference, getattr(self.reference, "__self__", self.reference)
+        tensors = tensors_of([call, got, list(owner.parameters()) if is_instance(owner, "torch.nn", "Module") else ()])
+        if self.engine or sum(math.prod(tensor.shape) for tensor in tensors) > 2 * scan.WORTH_A_DEVICE:
+            visit.place(self.engine, tensors)
+        if isinstance(source, str):
+            inputs, names = bindings_of(call, self.kernel)
+        else:
+            require_torch("a reference that is no program")
+            from tcalc.api.pytorch.tracing import trace
+
+            source = trace(source, *call, is_reference=True)
+            inputs, names = source.tape.inputs, source.arguments
+        graph = ReferenceGraph(source, inputs, Settings(visit.engine, threads=self.threads))
+        is_large = max((node.size for node in ancestry(graph.targets.forward)), default=0) > 4 * scan.WORTH_A_DEVICE
+        if is_large and not self.engine and visit.engine == "numpy" and visit.place(None, tensors, inputs) != "numpy":
+            graph = ReferenceGraph(source, inputs, Settings(visit.engine, threads=self.threads))
+        return Judge(self, graph, call, names)
 
 
 class Judge:
-    def __init__(self, graph: Graph, reference: Any, call: Call, names: Sequence[str]) -> None:
+    def __init__(self, test: KernelTest, graph: ReferenceGraph, call: Arguments, names: Sequence[str]) -> None:
         """`names` has one for each tensor in the call."""
-        self._graph, self._reference, self._call, self.names = graph, reference, call, names
+        self._test, self.graph, self._call, self.names = test, graph, call, names
+        self._scratch = self.tensors_named(test.scratch, "scratch")
 
-    @property
-    def shape(self) -> Shape:
-        """That of the reference's first result."""
-        return self._graph.targets.forward[0].shape
+    def verdicts(self) -> Verdicts:
+        self.graph.verify(backward=self._test.backward)
+        return self.verdicts_on(self.run(self._test.kernel, backward=self._test.backward))
 
-    @property
-    def work(self) -> int:
-        """What one run of the reference costs, in elements."""
-        return sum(node.size + _COST_OF_A_NODE for node in ancestry(self._graph.targets.forward))
-
-    @property
-    def traced(self) -> Traced | None:
-        return self._graph.traced
-
-    def of_results(self, got: Any, upstream: Any, allowance: Allowance, where: Any) -> Verdicts:
-        graph = self._graph
+    def verdicts_on_results(self, got: Any, upstream: Any) -> Verdicts:
+        graph = self.graph
         keys = graph.traced.keys if graph.traced else []
         if isinstance(got, Mapping) and not (keys and {*keys} <= {*got}):
             if missing := [key for key, tensor in (got if isinstance(got, dict) else {}).items() if tensor is None]:
@@ -129,11 +93,9 @@ class Judge:
         else:
             others = {key: x for key, x in got.items() if key not in keys} if isinstance(got, Mapping) else {}
             got = graph.name_results(got) | {key: x for key, x in others.items() if key in graph.targets.results}
-        members = container_of(
-            "got", {key: graph.comparable(key, x) for key, x in got.items()} if graph.numbers else got
-        )
+        members = container_of("got", graph.comparable(got))
         outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
-        graph.hold(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
+        graph.verify(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
         if upstream is not None and not has_gradients:
             raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
         if isinstance(upstream, tuple | list) and len(upstream) == len(graph.returned):
@@ -142,44 +104,27 @@ class Judge:
             not isinstance(upstream, dict) and len(graph.weighted) == 1 and (graph.changed or len(graph.returned) == 1)
         ):
             upstream = {graph.weighted[0]: upstream}
-        return self._judged(outputs, upstream, Inquiry(allowance), where)
+        return self._judged(outputs, upstream, Inquiry(self._test.allowance), self._test.where)
 
-    def hold(self, *, backward: bool) -> bool:
-        """Before a verdict on a run: makes the reference mean what it does to PyTorch. True if that changed it."""
-        before = self._graph.targets
-        self._graph.hold(backward=backward)
-        return self._graph.targets is not before
-
-    def run(self, kernel: Callable[..., Any], where: Any, *, backward: bool, upstream: float | None = None) -> Run:
+    def run(self, kernel: Callable[..., Any], *, backward: bool, upstream: float | None = None) -> Run:
         """On copies of the inputs. `upstream` stands in for the random numbers of the upstream gradient."""
-        weighted, chosen = self._weighted(where) if backward else (None, {})
-        weights = {} if upstream is None else dict.fromkeys(weighted or (), upstream)
-        copies: dict[str, Any] = {}
+        graph = self.graph
+        request = RunRequest(kernel, self._call, self.names, graph.results_of, unread=graph.unread_state)
+        run = self._run(self._with_backward(request, upstream) if backward else request)
+        if any(tuple(run.upstream[name].shape) != y.shape for name, y in graph.nodes(run.upstream).items()):
+            return run._replace(gradients={}, upstream={})  # the report is about the shape
+        return run
 
-        def results_of(output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-            copies.update(inputs)
-            return self._results_of(output, inputs)
-
-        order = Order(kernel, self._call, self.names, results_of, weighted, chosen, weights)
-        run = self._run(
-            order._replace(intermediates=self._intermediates(weighted or ()), unread=self._graph.unread_state)
-        )
-        if any(tuple(run.upstream[name].shape) != y.shape for name, y in self._nodes(list(run.upstream)).items()):
-            run = run._replace(gradients={}, upstream={})  # the report is about the shape
-        return run._replace(overrun=written_around(copies, tensors_of(self._call)))
-
-    def _results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """What another thread or stream writes after the call is too late."""
-        return {name: snapshot(result) for name, result in self._graph.results_of(output, inputs).items()}
-
-    def of_run(self, run: Run, allowance: Allowance, where: Any, spare: Collection[str]) -> Verdicts:
-        graph = self._graph
+    def verdicts_on(self, run: Run, where: Any = None, scratch: Collection[str] = ()) -> Verdicts:
+        """`where` counts if the test has no mask, and `scratch` beside the test's own."""
+        graph, allowance, spare = self.graph, self._test.allowance, {*self._scratch, *scratch}
+        where = where if self._test.where is None else self._test.where
         skipped = {name if name in graph.numbers else graph.changed.get(name) for name in spare}
         outputs = {name: stored_of(name, got) for name, got in run.tensors.items() if name not in skipped}
         if not outputs:
             raise TcalcError("scratch names every result, so there is nothing to check")
         inputs = [x for x in graph.targets.bindings.values() if isinstance(x, Node)]
-        forward = self._nodes([name for name in outputs if name in run.results])
+        forward = self.graph.nodes([name for name in outputs if name in run.results])
         coarse = (breaches.too_coarse(name, outputs[name], y, inputs, allowance.compute) for name, y in forward.items())
         broken: dict[str, Finding] = {finding.comparison.name: finding for finding in coarse if finding}
         changes = [
@@ -188,42 +133,42 @@ class Judge:
             if name not in spare and name not in graph.changed
         ]
         changes += [breaches.overrun(name, stored_of(name, tensor), count) for name, tensor, count in run.overrun]
-        verdicts = self._judged(
-            outputs, dict(run.upstream) or None, Inquiry(allowance, is_brief=not (broken or changes)), where
-        )
+        inquiry = Inquiry(allowance, is_brief=not (broken or changes))
+        verdicts = self._judged(outputs, dict(run.upstream) or None, inquiry, where)
         unpaired = {graph.changed.get(name, name) for name in run.unpaired}
         broken |= {x.comparison.name: _unpaired(x, run) for x in verdicts.failures if x.comparison.name in unpaired}
         findings = [broken.get(finding.comparison.name, finding) for finding in verdicts.findings]
         return Verdicts([*findings, *changes]) if broken or changes else verdicts
 
-    def like(self, run: Run) -> Run | None:
+    def reference_run(self, run: Run) -> Run | None:
         """The reference's own run, for the same tensors: PyTorch's if they are PyTorch's, and else tcalc's."""
         upstream = dict(run.upstream) or None
-        if self._graph.traced and all(is_instance(x, "torch", "Tensor") for x in tensors_of(self._call)):
+        if self._runs_in_pytorch:
             own = self._own_run(run.tensors, upstream)
         else:
-            nodes = self._nodes(list(run.tensors), _weights(upstream))
-            own = dict(zip(nodes, self._graph.session.stores(list(nodes.values())), strict=True))
+            nodes = self.graph.nodes(run.tensors, _weights(upstream))
+            own = dict(zip(nodes, self.graph.session.stores(list(nodes.values())), strict=True))
         return Run(own, [], upstream=run.upstream) if own else None
 
-    def _weighted(self, where: Any) -> tuple[list[str], dict[str, Any]]:
-        """The results that may get an upstream gradient, and their masks. A kernel may name a program's variables."""
-        graph, variables = self._graph, self._graph.session.scope.names
+    def _with_backward(self, request: RunRequest, upstream: float | None) -> RunRequest:
+        """A kernel may name a program's variables, so those may get an upstream gradient too."""
+        graph, variables, where = self.graph, self.graph.session.scope.names, self._test.where
         assigned = [] if graph.traced else sorted(n for n in graph.targets.assigned if isinstance(variables[n], Node))
-        weighted = [*graph.weighted, *assigned]
+        weighted, results = [*graph.weighted, *assigned], set(map(without_names, graph.targets.forward))
         if isinstance(where, Mapping):
             where = {name: mask for name, mask in where.items() if name in weighted}
-        return weighted, self._masks(where, self._nodes([*graph.returned, *graph.changed.values(), *assigned]))
+        return request._replace(
+            weighted=weighted,
+            masks=self._masks(where, graph.nodes([*graph.returned, *graph.changed.values(), *assigned])),
+            upstream={} if upstream is None else dict.fromkeys(weighted, upstream),
+            intermediates=[name for name, node in graph.nodes(assigned).items() if without_names(node) not in results],
+        )
 
-    def _intermediates(self, names: Collection[str]) -> list[str]:
-        results = set(map(without_names, self._graph.targets.forward))
-        return [name for name, node in self._nodes(list(names)).items() if without_names(node) not in results]
-
-    def named(self, kernel: Callable[..., Any], given: Sequence[str], keyword: str = "scratch") -> set[str]:
+    def tensors_named(self, given: Sequence[str], keyword: str) -> set[str]:
         """The tensors that a keyword names, as the reference or the kernel calls them, or a list that holds them."""
-        held = self._graph.traced.held if self._graph.traced else ()
-        known = {name: {name} for name in (*self.names, "upstream", *self._graph.numbers, *held)}
-        for spelled, name in zip(bindings_of(self._call, kernel)[1], self.names, strict=False):
+        held = self.graph.traced.held if self.graph.traced else ()
+        known = {name: {name} for name in (*self.names, "upstream", *self.graph.numbers, *held)}
+        for spelled, name in zip(bindings_of(self._call, self._test.kernel)[1], self.names, strict=False):
             for each in {spelled, *(whole.rpartition("_")[0] for whole in (spelled, name) if whole[-1].isdigit())}:
                 known[each] = known.get(each, set()) | ({name} if each not in self.names else set())
         if unknown := [name for name in given if name not in known]:
@@ -231,28 +176,25 @@ class Judge:
             raise TcalcError(f"{keyword} names {unknown[0]!r}, which is no tensor among the inputs", hint=hint)
         return {name for each in given for name in known[each]}
 
-    def _run(self, order: Order) -> Run:
-        tensors = tensors_of(order.call)
+    def _run(self, request: RunRequest) -> Run:
+        tensors = tensors_of(request.call)
         if any(is_instance(tensor, "jax", "Array") for tensor in tensors):
             from tcalc.api.checking.jax_runs import run_jax
 
-            return run_jax(order)
+            return run_jax(request)
         is_torch = any(is_instance(tensor, "torch", "Tensor") for tensor in tensors)
-        if is_torch or (self._graph.traced and not tensors):
+        if is_torch or (self.graph.traced and not tensors):
             from tcalc.api.pytorch.running import run_torch
 
-            return run_torch(order, self._graph.traced)
-        return run_plainly(order)
-
-    def _nodes(self, names: Sequence[str], upstream: Any = None) -> dict[str, Node]:
-        return dict(zip(names, self._graph.targets.nodes(names, upstream), strict=True))
+            return run_torch(request, self.graph.traced)
+        return run_plainly(request)
 
     def _masks(self, where: Any, results: Mapping[str, Node]) -> dict[str, Any]:
         """By result. A lone mask is for every forward result that it fits, since a gradient has another's shape."""
         if where is None:
             return {}
         if not isinstance(where, Mapping):
-            forward = {name: node for name, node in results.items() if name not in self._graph.targets.gradients}
+            forward = {name: node for name, node in results.items() if name not in self.graph.targets.gradients}
             return dict.fromkeys(masks.fitted(_mask(where), forward or results), where)
         for name, mask in where.items():
             if name not in results:
@@ -263,8 +205,8 @@ class Judge:
 
     def _judged(self, outputs: Mapping[str, io.Stored], upstream: Any, asked: Inquiry, where: Any) -> Verdicts:
         """The defaults pass whatever PyTorch's own run of the reference does here."""
-        session, targets = self._graph.session, self._graph.targets
-        results = self._nodes(list(outputs), _weights(upstream))
+        session, targets = self.graph.session, self.graph.targets
+        results = self.graph.nodes(outputs, _weights(upstream))
         chosen = self._masks(where, results)
 
         def check(got: Mapping[str, io.Stored], inquiry: Inquiry) -> Verdicts:
@@ -277,7 +219,7 @@ class Judge:
 
         verdicts = check(outputs, asked)
         # An explicit `compute` turns off the shortcuts that would be granted.
-        may_be_granted = self._graph.traced and verdicts.failures and not asked.allowance.compute
+        may_be_granted = verdicts.failures and self._runs_in_pytorch and not asked.allowance.compute
         if not may_be_granted or not (own := self._own_run(outputs, upstream)):
             return verdicts
         usual = check(own, asked._replace(is_honest=True))
@@ -286,18 +228,22 @@ class Judge:
         again = check(outputs, asked._replace(allowance=usual.needs))
         return again._replace(granted=usual.needs) if not again.failures or not verdicts.needs else verdicts
 
+    @property
+    def _runs_in_pytorch(self) -> bool:
+        return bool(self.graph.traced) and all(is_instance(x, "torch", "Tensor") for x in tensors_of(self._call))
+
     def _own_run(self, wanted: Collection[str], upstream: Any) -> dict[str, io.Stored]:
-        graph, tensors = self._graph, tensors_of(self._call)
+        graph = self.graph
         has_gradients = any(name in graph.targets.gradients for name in wanted)
-        if not all(is_instance(x, "torch", "Tensor") for x in tensors) or (
-            has_gradients and not isinstance(upstream, dict)
-        ):
+        if has_gradients and not isinstance(upstream, dict):
             return {}
         weights = {name: 1.0 if given is None else given for name, given in upstream.items()} if has_gradients else {}
-        order = Order(self._reference, self._call, self.names, self._results_of, list(weights) or None, {}, weights)
+        request = RunRequest(
+            self._test.reference, self._call, self.names, graph.results_of, list(weights) or None, {}, weights
+        )
         # PyTorch lacks some backward passes, and refuses others after a change in place.
         with contextlib.suppress(RuntimeError, AssertionError, TcalcError):
-            return {name: stored_of(name, x) for name, x in self._run(order).tensors.items() if name in wanted}
+            return {name: stored_of(name, x) for name, x in self._run(request).tensors.items() if name in wanted}
         return {}
 
 

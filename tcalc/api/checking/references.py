@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tcalc.api.checking.runs import Call, is_tensor, leaves_of, tensors_of
+from tcalc.api.checking.runs import Arguments, is_tensor, leaves_of, snapshot, tensors_of
 from tcalc.api.parameters import parameter_names
 from tcalc.api.sessions import open_session, script_of
 from tcalc.api.tensors import numpy_dtype
 from tcalc.diagnose.check.targets import Targets
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, plural
-from tcalc.graph.node import ancestry
+from tcalc.graph.node import Node, ancestry
 from tcalc.job import Job, Request
 from tcalc.ops.guards import machine_arithmetic
 from tcalc.ops.variables import without_names
@@ -24,10 +24,13 @@ from tcalc.ops.variables import without_names
 if TYPE_CHECKING:
     from tcalc.api.pytorch.tracing import Traced
 
+_COST_OF_A_NODE = 2000
+"""In elements."""
 
-class Graph:
+
+class ReferenceGraph:
     def __init__(self, reference: str | Traced, inputs: Mapping[str, Any], settings: Settings) -> None:
-        self._settings, self._is_held = settings, False
+        self._settings, self._is_verified = settings, False
         self.traced = traced = None if isinstance(reference, str) else reference
         self.returned = list(traced.returned) if traced else []
         self.numbers = traced.numbers if traced else {}
@@ -55,20 +58,31 @@ class Graph:
         labels = [*self.returned, *self.numbers, *self.changed.values()]
         self.targets = Targets(self.session, translation.variables, results, labels)
 
-    def hold(self, *, backward: bool) -> None:
-        """Before a verdict: makes sure that a traced reference means what it does to PyTorch."""
-        if self.traced and not self._is_held:
-            from tcalc.api.pytorch.holding import distrusted
+    def verify(self, *, backward: bool) -> bool:
+        """Before a verdict: makes a traced reference mean what it does to PyTorch. True if that changed it."""
+        if not self.traced or self._is_verified:
+            return False
+        from tcalc.api.pytorch.holding import distrusted
 
-            if steps := distrusted(self._translation, self.traced, backward=backward):
-                self._translate(self.traced, steps)
-            self._is_held = backward
+        if steps := distrusted(self._translation, self.traced, backward=backward):
+            self._translate(self.traced, steps)
+        self._is_verified = backward
+        return bool(steps)
+
+    def nodes(self, names: Collection[str], upstream: Any = None) -> dict[str, Node]:
+        return dict(zip(names, self.targets.nodes(list(names), upstream), strict=True))
+
+    @property
+    def work(self) -> int:
+        """What one run costs, in elements."""
+        return sum(node.size + _COST_OF_A_NODE for node in ancestry(self.targets.forward))
 
     @property
     def weighted(self) -> list[str]:
         """The results that gradients are taken of. What was changed in place counts only if no other can."""
-        returned = zip(self.returned, self.targets.nodes(self.returned), strict=True)
-        return [name for name, node in returned if node.dtype.is_inexact] or self._changed_arguments
+        return [
+            name for name, node in self.nodes(self.returned).items() if node.dtype.is_inexact
+        ] or self._changed_arguments
 
     @property
     def _changed_arguments(self) -> list[str]:
@@ -111,13 +125,14 @@ class Graph:
         tensors = [leaf for leaf in leaves if is_tensor(leaf) or isinstance(leaf, np.generic)]
         return tensors or leaves, self.returned or self._changed_arguments
 
-    def comparable(self, name: str, got: Any) -> Any:
+    def comparable(self, results: Mapping[str, Any]) -> Mapping[str, Any]:
         """A Python float has no dtype of its own, so it takes that of the tensor which the reference read."""
-        if name not in self.numbers or not isinstance(got, float):
-            return got
-        number, (node,) = self.numbers[name], self.targets.nodes([name])
-        if not node.dtype.is_inexact:
-            return got
+        nodes = self.nodes([name for name in self.numbers if isinstance(results.get(name), float)])
+        floats = {name: self._as_float(name, results[name], y) for name, y in nodes.items() if y.dtype.is_inexact}
+        return {**results, **floats} if floats else results
+
+    def _as_float(self, name: str, got: float, node: Node) -> Any:
+        number = self.numbers[name]
         got = number.value if cmath.isclose(got, number.value, rel_tol=number.tolerance) else got
         with np.errstate(over="ignore"):
             return np.asarray(got, numpy_dtype(node.dtype))
@@ -127,18 +142,19 @@ class Graph:
         in_place = {result: inputs[name] for name, result in self.changed.items() if name in inputs}
         if self.traced and (not self.traced.results or (output is None and self.traced.returns_inputs)):
             returned = zip(self.returned, self.traced.returns_inputs, strict=True)
-            return {result: inputs[name] for result, name in returned} | in_place
-        results = {name: self.comparable(name, x) for name, x in self.name_results(output).items()} | in_place
-        # A result may be given under the name of a variable that holds it.
-        given = set(map(without_names, self.targets.nodes(list(results))))
-        owed = [*self.returned, *self.numbers]
-        for name, node in zip(owed, self.targets.nodes(owed), strict=True):
-            if without_names(node) not in given:
-                raise TcalcError(f"the reference has a result {name!r}, and the kernel has not")
-        return results
+            results = {result: inputs[name] for result, name in returned} | in_place
+        else:
+            results = {**self.comparable(self.name_results(output)), **in_place}
+            # A result may be given under the name of a variable that holds it.
+            given = set(map(without_names, self.nodes(results).values()))
+            for name, node in self.nodes([*self.returned, *self.numbers]).items():
+                if without_names(node) not in given:
+                    raise TcalcError(f"the reference has a result {name!r}, and the kernel has not")
+        # What another thread or stream writes after the call is too late.
+        return {name: snapshot(result) for name, result in results.items()}
 
 
-def bindings_of(call: Call, kernel: Callable[..., Any] | None) -> tuple[dict[str, Any], list[str]]:
+def bindings_of(call: Arguments, kernel: Callable[..., Any] | None) -> tuple[dict[str, Any], list[str]]:
     """For a program: its inputs under the kernel's names, and a name for each tensor among them."""
     if not kernel:
         return call.kwargs, []

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tcalc.api.checking.memory import written_around
 from tcalc.api.devices import is_instance
 from tcalc.errors import TcalcError
 
@@ -18,16 +19,16 @@ UPSTREAM_SEED = 0x5BD1_E995
 _TENSORS = (("numpy", "ndarray"), ("torch", "Tensor"), ("jax", "Array"), ("cupy", "ndarray"))
 
 
-class Call(NamedTuple):
+class Arguments(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
 
-class Order(NamedTuple):
-    """What a run is to do."""
+class RunRequest(NamedTuple):
+    """What a run of a kernel is to do."""
 
     kernel: Callable[..., Any]
-    call: Call
+    call: Arguments
     names: Sequence[str]
     """For each tensor in the call."""
     results_of: Callable[[Any, Mapping[str, Any]], dict[str, Any]]
@@ -106,16 +107,17 @@ def random_state_kept() -> Iterator[None]:
         yield
 
 
-def run_plainly(order: Order) -> Run:
+def run_plainly(request: RunRequest) -> Run:
     """For NumPy and CuPy, which have no gradients."""
-    if order.weighted is not None:
+    if request.weighted is not None:
         raise TcalcError("backward=True needs tensors of PyTorch or JAX", hint="give check the kernel's gradients")
-    before = tensors_of(order.call)
-    args, kwargs = copied = copy.deepcopy(order.call, _copies_of_views(before))
-    after = dict(zip(order.names, tensors_of(copied), strict=True))
-    results = order.results_of(order.kernel(*args, **kwargs), after)
+    before = tensors_of(request.call)
+    args, kwargs = copied = copy.deepcopy(request.call, _copies_of_views(before))
+    after = dict(zip(request.names, tensors_of(copied), strict=True))
+    results = request.results_of(request.kernel(*args, **kwargs), after)
     pairs = zip(after, after.values(), before, strict=True)
-    return Run(results, [(name, new, old) for name, new, old in pairs if _differs(new, old)])
+    changed = [(name, new, old) for name, new, old in pairs if _differs(new, old)]
+    return Run(results, changed, overrun=written_around(after, before))
 
 
 def _differs(new: Any, old: Any) -> bool:

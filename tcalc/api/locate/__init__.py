@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from tcalc.api.checking.judge import Test
-from tcalc.api.checking.runs import Call
+from tcalc.api.checking.judge import KernelTest
+from tcalc.api.checking.runs import Arguments
 from tcalc.api.locate.calls import ModuleCall, calls_of
 from tcalc.api.locate.judging import Judged, ModuleJudge
 from tcalc.api.locate.report import report_of
@@ -17,7 +17,7 @@ from tcalc.display.progress import Bar
 from tcalc.errors import DTypeError
 
 
-def located(test: Test, call: Call) -> Report:
+def located(test: KernelTest, call: Arguments) -> Report:
     for role, given in (("model", test.kernel), ("reference", test.reference)):
         if not isinstance(given, torch.nn.Module):
             hint = "assert_correct takes functions"

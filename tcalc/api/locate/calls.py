@@ -11,21 +11,22 @@ from typing import Any
 
 import torch
 
-from tcalc.api.checking.runs import Call
+from tcalc.api.checking.runs import Arguments
 from tcalc.api.locate.state import Path, rebuilt, state_kept, tensors_by_path
+from tcalc.api.pytorch.running import Changeable
 from tcalc.api.pytorch.tape import has_same_bits
 
 
 @dataclass(eq=False)
 class ModuleCall:
     name: str
-    call: Call
+    call: Arguments
     """As it was before the module ran."""
     output: Any = None
     children: list[ModuleCall] = field(default_factory=list)
 
 
-def calls_of(model: Any, names: Collection[str], call: Call, *, backward: bool) -> list[ModuleCall]:
+def calls_of(model: Any, names: Collection[str], call: Arguments, *, backward: bool) -> list[ModuleCall]:
     """Those of the named submodules, in the order in which they finish."""
     finished: list[ModuleCall] = []
     running: list[ModuleCall] = []
@@ -40,7 +41,7 @@ def calls_of(model: Any, names: Collection[str], call: Call, *, backward: bool) 
         return copies[id(x)][1]
 
     def enter(name: str, module: Any, args: Any, kwargs: Any) -> None:
-        running.append(ModuleCall(name, rebuilt(Call(args, kwargs), copied)))
+        running.append(ModuleCall(name, rebuilt(Arguments(args, kwargs), copied)))
 
     def leave(module: Any, args: Any, output: Any) -> None:
         finished.append(done := running.pop())
@@ -52,7 +53,7 @@ def calls_of(model: Any, names: Collection[str], call: Call, *, backward: bool) 
 
     def own(path: Path, x: Any) -> Any:
         is_wanted = x.requires_grad if any(each.requires_grad for each in given) else x.is_floating_point()
-        return changeable(copy_of(x).requires_grad_(backward and is_wanted))
+        return Changeable.apply(copy_of(x).requires_grad_(backward and is_wanted))
 
     with state_kept(model), contextlib.ExitStack() as hooks, torch.set_grad_enabled(backward):
         for name in names:
@@ -67,13 +68,6 @@ def calls_of(model: Any, names: Collection[str], call: Call, *, backward: bool) 
 def copy_of(x: Any) -> Any:
     """With its strides, which a module may get wrong."""
     return copy.deepcopy(x.detach())
-
-
-def changeable(leaf: Any) -> Any:
-    """PyTorch lets nobody change a leaf in place, so a module gets the values under a history of their own."""
-    if not leaf.requires_grad or 0 in leaf.stride():
-        return leaf
-    return copy_of(leaf).copy_(leaf)
 
 
 def is_same(a: Any, b: Any) -> bool:

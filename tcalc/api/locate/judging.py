@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tcalc.api.checking.judge import Test
-from tcalc.api.checking.runs import Call
+from tcalc.api.checking.judge import KernelTest
+from tcalc.api.checking.runs import Arguments
 from tcalc.api.locate.calls import ModuleCall, calls_of, is_same
 from tcalc.api.locate.replays import OUT, IsolatedCall, Side, TorchRun, text_of
 from tcalc.api.locate.state import is_in_cache, rebuilt, state_kept, tensors_by_path
@@ -33,7 +33,7 @@ class Judged(NamedTuple):
 
 
 class ModuleJudge:
-    def __init__(self, test: Test, call: Call, calls: Sequence[ModuleCall]) -> None:
+    def __init__(self, test: KernelTest, call: Arguments, calls: Sequence[ModuleCall]) -> None:
         self._call, self._calls = call, calls
         self._conventions: set[str] = set()
         """Keywords that the two sides are seen to fill in different ways, to the same effect."""
@@ -117,7 +117,7 @@ class ModuleJudge:
         kernel, reference = isolated.function(self._model, picked_from_model), isolated.function(namesake, picked)
         test = self._test._replace(kernel=kernel, reference=reference, backward=bool(expected.gradients))
         with state_kept(*(side.root.get_submodule(recorded.name) for side in (self._model, self._reference))):
-            verdicts = test._replace(scratch=list(isolated.inputs)).verdicts(Call((), isolated.inputs))
+            verdicts = test._replace(scratch=list(isolated.inputs)).verdicts(Arguments((), isolated.inputs))
         verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
         return passed._replace(verdict=verdict, verdicts=verdicts._replace(findings=verdicts.failures))
 

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tcalc.api.checking.runs import Call, leaves_of, tensors_of
-from tcalc.api.locate.calls import ModuleCall, changeable, copy_of, is_same
+from tcalc.api.checking.runs import Arguments, leaves_of, tensors_of
+from tcalc.api.locate.calls import ModuleCall, copy_of, is_same
 from tcalc.api.locate.state import Path, is_in_cache, numbers_by_path, rebuilt, state_kept, tensors_by_path
 from tcalc.api.parameters import parameter_names
+from tcalc.api.pytorch.running import Changeable
 from tcalc.api.pytorch.state import held_by
 from tcalc.api.stress.example import identifier
 from tcalc.errors import TcalcError
@@ -78,7 +79,7 @@ class IsolatedCall:
         inputs = {name: copy_of(x).requires_grad_(x.requires_grad) for name, x in self.inputs.items()}
         held = {x.path: x.tensor for x in held_by(module)}
         with state_kept(module), torch.set_grad_enabled(backward):
-            results, after = self._run(side, {name: changeable(x) for name, x in inputs.items()})
+            results, after = self._run(side, {name: Changeable.apply(x) for name, x in inputs.items()})
             before = {text_of(path): side.convert(x) for path, x in tensors_by_path(self.arguments).items()}
             written = {name: x for name, x in after.items() if name not in before or not is_same(x, before[name])}
             now = {x.path: x.tensor for x in held_by(module) if x.path in held}
@@ -118,7 +119,7 @@ class IsolatedCall:
 
         def stub(name: str, /, *args: Any, **kwargs: Any) -> Any:
             label = next((label for label, child in waiting.items() if child.name == name), None)
-            if label is None or _settings(Call(args, kwargs)) != _settings((child := waiting.pop(label)).call):
+            if label is None or _settings(Arguments(args, kwargs)) != _settings((child := waiting.pop(label)).call):
                 raise TcalcError(f"the two sides call {name} differently")
             for path, x in tensors_by_path(dict(enumerate(args)) | kwargs).items():
                 if not is_in_cache(path) and path[0] not in self._ignored.get(child, ()):
@@ -135,7 +136,7 @@ class IsolatedCall:
             raise TcalcError(f"only one side calls {next(iter(waiting))}")
 
 
-def _settings(call: Call) -> list[Any]:
+def _settings(call: Arguments) -> list[Any]:
     leaves = leaves_of([call.args, dict(sorted(call.kwargs.items()))])
     return [leaf for leaf in leaves if type(leaf) in (bool, int, float, str)]
 

@@ -9,23 +9,24 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tcalc.api.checking.runs import UPSTREAM_SEED, Order, Run, is_tensor
+from tcalc.api.checking.memory import written_around
+from tcalc.api.checking.runs import UPSTREAM_SEED, Run, RunRequest, is_tensor
 from tcalc.api.pytorch.partners import KernelState, parameter_partners
 from tcalc.api.pytorch.tape import has_same_bits, is_inexact
 from tcalc.api.pytorch.tracing import Traced, as_torch
 from tcalc.errors import TcalcError
 
 
-def run_torch(order: Order, traced: Traced | None) -> Run:
-    state = KernelState(order.kernel, traced, order.unread)
+def run_torch(request: RunRequest, traced: Traced | None) -> Run:
+    state = KernelState(request.kernel, traced, request.unread)
     try:
-        return _run(order, traced, state)
+        return _run(request, traced, state)
     finally:
         state.restore()
 
 
-def _run(order: Order, traced: Traced | None, state: KernelState) -> Run:
-    given = dict(zip(order.names, filter(is_tensor, tree_leaves(order.call)), strict=True))
+def _run(request: RunRequest, traced: Traced | None, state: KernelState) -> Run:
+    given = dict(zip(request.names, filter(is_tensor, tree_leaves(request.call)), strict=True))
     marked = {name for name, tensor in given.items() if getattr(tensor, "requires_grad", False)}
 
     def forward(wanted: Callable[[str], bool]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
@@ -34,32 +35,36 @@ def _run(order: Order, traced: Traced | None, state: KernelState) -> Run:
         copies = {name: copy.deepcopy(x.detach() if torch.is_tensor(x) else x, memo) for name, x in given.items()}
         leaves = {name: x.requires_grad_() for name, x in copies.items() if wanted(name) and is_inexact(x)}
         state.begin()
-        with torch.set_grad_enabled(order.weighted is not None):
-            # PyTorch lets no kernel change a leaf in place, so it gets the values under a history of their own.
-            inputs = copies | {name: _Alias.apply(leaf) for name, leaf in leaves.items()}
+        with torch.set_grad_enabled(request.weighted is not None):
+            inputs = copies | {name: Changeable.apply(leaf) for name, leaf in leaves.items()}
             pending = iter(inputs.values())
-            args, kwargs = tree_map(lambda x: next(pending) if is_tensor(x) else copy.copy(x), order.call)
-            output = order.kernel(*args, **kwargs)
-            return order.results_of(output, inputs | state.results()), inputs, leaves
+            args, kwargs = tree_map(lambda x: next(pending) if is_tensor(x) else copy.copy(x), request.call)
+            output = request.kernel(*args, **kwargs)
+            return request.results_of(output, inputs | state.results()), inputs, leaves
 
     try:
-        results, inputs, leaves = forward(lambda name: order.weighted is not None)
+        results, inputs, leaves = forward(lambda name: request.weighted is not None)
     except RuntimeError:
-        if not marked or order.weighted is None:
+        if not marked or request.weighted is None:
             raise
         results, inputs, leaves = forward(marked.__contains__)  # such as running statistics, which have no gradient
-    if order.weighted is None:
-        return Run(results, [*_changed(inputs, given), *state.spoiled()], unpaired=state.unpaired)
-    floats = {name: results[name] for name in order.weighted if is_inexact(results.get(name))}
-    partners = parameter_partners(order.kernel, traced, floats.values(), leaves.values()) if traced else {}
+
+    def finished(results: dict[str, Any]) -> Run:
+        changed, overrun = [*_changed(inputs, given), *state.spoiled()], written_around(inputs, list(given.values()))
+        return Run(results, changed, overrun=overrun, unpaired=state.unpaired)
+
+    if request.weighted is None:
+        return finished(results)
+    floats = {name: results[name] for name in request.weighted if is_inexact(results.get(name))}
+    partners = parameter_partners(request.kernel, traced, floats.values(), leaves.values()) if traced else {}
     leaves |= {name: partner.parameter for name, partner in partners.items() if partner}
     if not (leaves or partners) or not floats:
         raise TcalcError("backward=True needs a floating input and a floating result")
     if not (ends := {name: y for name, y in floats.items() if y.requires_grad}):
         raise AssertionError("the kernel has no backward pass: none of its results needs a gradient")
     # A result that the kernel detaches is weighted too, so that what it owes to the gradients is missed.
-    weighted = [name for name in floats if name in ends or name not in order.intermediates]
-    upstream = {name: _upstream(order, at, name, floats[name]) for at, name in enumerate(weighted)}
+    weighted = [name for name in floats if name in ends or name not in request.intermediates]
+    upstream = {name: _upstream(request, at, name, floats[name]) for at, name in enumerate(weighted)}
     handed = {name: upstream[name].clone() for name in ends}
     # A backward pass may reuse the memory of a result.
     results = {name: as_torch(y).detach().clone() if is_tensor(y) else y for name, y in results.items()}
@@ -77,12 +82,15 @@ def _run(order: Order, traced: Traced | None, state: KernelState) -> Run:
     for name, partner in partners.items():
         assert traced
         gradients[name] = partner.part_of(gradients[name]) if partner else torch.zeros_like(traced.tape.inputs[name])
+    run = finished(results)
     spoiled = [("upstream", new, old) for _, new, old in _changed(handed, upstream)]
-    unpaired = [*state.unpaired, *(f"grad_{name}" for name, partner in partners.items() if not partner)]
-    return Run(results, [*_changed(inputs, given), *state.spoiled(), *spoiled[:1]], gradients, upstream, (), unpaired)
+    unpaired = [*run.unpaired, *(f"grad_{name}" for name, partner in partners.items() if not partner)]
+    return run._replace(changed=[*run.changed, *spoiled[:1]], gradients=gradients, upstream=upstream, unpaired=unpaired)
 
 
-class _Alias(torch.autograd.Function):
+class Changeable(torch.autograd.Function):
+    """PyTorch lets no kernel change a leaf in place, so it gets the values under a history of their own."""
+
     @staticmethod
     def forward(context: Any, x: Any) -> Any:
         context.set_materialize_grads(False)
@@ -99,11 +107,11 @@ def _changed(after: Mapping[str, Any], before: Mapping[str, Any]) -> list[tuple[
     ]
 
 
-def _upstream(order: Order, at: int, name: str, y: Any) -> Any:
-    if name in order.upstream:
-        return torch.as_tensor(as_torch(order.upstream[name])).to(y).detach().expand(y.shape)
+def _upstream(request: RunRequest, at: int, name: str, y: Any) -> Any:
+    if name in request.upstream:
+        return torch.as_tensor(as_torch(request.upstream[name])).to(y).detach().expand(y.shape)
     generator = torch.Generator(y.device).manual_seed(UPSTREAM_SEED + at)
     weights = torch.randn(y.shape, generator=generator, device=y.device, dtype=y.dtype if y.is_complex() else None)
-    if name in order.masks:
-        weights = weights * torch.as_tensor(as_torch(order.masks[name]), device=y.device)
+    if name in request.masks:
+        weights = weights * torch.as_tensor(as_torch(request.masks[name]), device=y.device)
     return weights.to(y.dtype)

@@ -27,7 +27,7 @@ class Held(NamedTuple):
     @property
     def now(self) -> Any:
         """A new tensor of the same shape stands for a change in place. One of another shape is a cache that grew."""
-        new = getattr(self.owner, self.attribute, None) if self.is_persistent else None
+        new: Any = getattr(self.owner, self.attribute, None) if self.is_persistent else None
         is_replaced = new is not self.tensor and torch.is_tensor(new) and new.shape == self.tensor.shape
         return new if is_replaced else self.tensor
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tcalc.api.checking.judge import Judge, Test
-from tcalc.api.checking.runs import Call, random_state_kept, tensors_of
+from tcalc.api.checking.judge import Judge, KernelTest
+from tcalc.api.checking.runs import Arguments, random_state_kept, tensors_of
 from tcalc.api.stress import circumstances
 from tcalc.api.stress.cases import FAMILIES, Case
 from tcalc.api.stress.crash_reporter import crash_reporter
@@ -23,7 +23,7 @@ from tcalc.errors import TcalcError, suggest
 
 
 def stressed(
-    test: Test, call: Call, fixed: Sequence[str], families: Collection[str] | None, count: int, seed: int
+    test: KernelTest, call: Arguments, fixed: Sequence[str], families: Collection[str] | None, count: int, seed: int
 ) -> tuple[StressReport, Verdicts]:
     """Also the verdicts on the example itself. Without `families`, all are varied."""
     named, families = families, FAMILIES if families is None else families
@@ -37,18 +37,18 @@ def stressed(
     call = call._replace(args=maker.args) if maker else call
 
     def begin(judge: Judge) -> tuple[Trials, Outcome]:
-        left_alone, spare = judge.named(test.kernel, fixed, "fixed"), judge.named(test.kernel, test.scratch)
+        left_alone = judge.tensors_named(fixed, "fixed")
         if test.where is not None:  # a mask follows from the lengths and indices of this example
             left_alone |= {n for n, x in zip(judge.names, tensors_of(call), strict=True) if "float" not in str(x.dtype)}
         example = Example(call, judge.names, left_alone, maker, indices_must_differ=_overwrites(test.reference, judge))
-        judge.hold(backward=test.backward)
+        judge.graph.verify(backward=test.backward)
         with circumstances.surroundings(test.kernel, example.case, call):
-            run = judge.run(test.kernel, test.where, backward=test.backward)
-        verdicts = judge.of_run(run, test.allowance, test.where, spare)
+            run = judge.run(test.kernel, backward=test.backward)
+        verdicts = judge.verdicts_on(run)
         is_wrong = any(finding.verdict == "wrong" for finding in verdicts.findings)
         status = "failed" if is_wrong else "skipped" if verdicts.failures else "passed"
-        trials = Trials(test, example, run, spare, tell)
-        return trials, Outcome(status, verdicts, digest=digest_of(run), work=judge.work)
+        trials = Trials(test, example, run, tell)
+        return trials, Outcome(status, verdicts, digest=digest_of(run), work=judge.graph.work)
 
     with Bar(items=count) as bar, crash_reporter() as tell, random_state_kept():
         tell("# the example itself\n")
@@ -105,6 +105,6 @@ def _find_dimensions(trials: Trials) -> None:
 
 def _overwrites(reference: Any, judge: Judge) -> bool:
     """Whether the reference assigns by index. Which of two writes to one place wins is then undefined."""
-    if not judge.traced:
+    if not judge.graph.traced:
         return bool(re.search(r"\]\s*=[^=]|scatter_?\(|put", reference))
-    return any(entry.assigns_by_index for entry in judge.traced.tape.entries)
+    return any(entry.assigns_by_index for entry in judge.graph.traced.tape.entries)

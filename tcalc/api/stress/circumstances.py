@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.api.checking.runs import Call, mapped, snapshot, tensors_of
+from tcalc.api.checking.runs import Arguments, mapped, snapshot, tensors_of
 from tcalc.api.devices import is_instance
 from tcalc.api.stress import variations
 from tcalc.api.stress.cases import Case
@@ -21,7 +21,7 @@ _DELAY = 20_000_000
 """Cycles of a GPU, about 10 ms: longer than the host takes to launch a kernel's work."""
 
 
-def staged(kernel: Kernel, case: Case, other: Callable[[], Call], on_return: Callable[[], None]) -> Kernel:
+def staged(kernel: Kernel, case: Case, other: Callable[[], Arguments], on_return: Callable[[], None]) -> Kernel:
     """The kernel as the case calls it. `other` gives inputs of the same shapes, with other values."""
     layouts = [variation.arrange for variation in case.applied_to(variations.UPSTREAM) if variation.arrange]
     decoy = other() if case.has(variations.EARLIER_CALL) or case.has(variations.LATER_CALL) else None
@@ -47,7 +47,7 @@ def staged(kernel: Kernel, case: Case, other: Callable[[], Call], on_return: Cal
 
 
 @contextlib.contextmanager
-def surroundings(kernel: Kernel, case: Case, call: Call) -> Iterator[None]:
+def surroundings(kernel: Kernel, case: Case, call: Arguments) -> Iterator[None]:
     """For a run, forwards and backwards. An error on the GPU is raised here, and not in the next one."""
     with contextlib.ExitStack() as stack:
         if torch := sys.modules.get("torch"):
@@ -66,7 +66,7 @@ def gpus_of(call: Any) -> set[Any]:
     return {x.device for x in tensors_of(call) if is_instance(x, "torch", "Tensor") and x.is_cuda}
 
 
-def synchronize(call: Call) -> None:
+def synchronize(call: Arguments) -> None:
     """Raises if the CUDA context is lost."""
     for device in gpus_of(call):
         sys.modules["torch"].cuda.synchronize(device)
@@ -75,7 +75,7 @@ def synchronize(call: Call) -> None:
             x.device.synchronize()
 
 
-def _call_on_copies(kernel: Kernel, call: Call) -> None:
+def _call_on_copies(kernel: Kernel, call: Arguments) -> None:
     args, kwargs = mapped(call, lambda x: snapshot(_data(x)))
     kernel(*args, **kwargs)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tcalc.api.checking.runs import Call, is_tensor, mapped, random_state_kept, tensors_of
+from tcalc.api.checking.runs import Arguments, is_tensor, mapped, random_state_kept, tensors_of
 from tcalc.api.stress.cases import Case
 from tcalc.api.stress.dimensions import Axis, Dimension
 from tcalc.api.stress.inputs import TORCH, Input, library_of
@@ -59,7 +59,7 @@ def identifier(name: str) -> str:
 class Example:
     def __init__(
         self,
-        call: Call,
+        call: Arguments,
         names: Sequence[str],
         fixed: Collection[str],
         maker: Maker | None,

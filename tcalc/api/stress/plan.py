@@ -63,9 +63,7 @@ class Plan:
     def _is_slow(self, case: Case) -> bool:
         outcome = self._seen.get(self._guarded(case))
         # The first call may have compiled the kernel.
-        is_slow = bool(outcome and outcome.seconds > _SLOW and self._trials.outcome(case).seconds > _SLOW)
-        self._most_grown = 1 if is_slow and max(case.lengths) < _LONG[0] else self._most_grown
-        return is_slow
+        return bool(outcome and outcome.seconds > _SLOW and self._trials.outcome(case).seconds > _SLOW)
 
     def _guarded(self, case: Case) -> Case:
         """Stray reads and writes show only in some cases, so all get the memory that makes them show."""
@@ -108,6 +106,8 @@ class Plan:
                 if length >= 0 and length not in self._taken[at]:
                     yield (case := self._alone(at, length))
                     is_too_long = length > base_case[at] + 1 and self._is_slow(case)
+                    if is_too_long and max(case.lengths) < _LONG[0]:
+                        self._most_grown = 1
                     self._taken[at] += [length] if self._passed(case) and length and not is_too_long else []
         # A kernel may take only axes that are equal, as they are in the example.
         for twin in {n for n in base_case if base_case.count(n) > 1}:
@@ -213,12 +213,8 @@ class Plan:
     def _ranks(self) -> Iterator[tuple[Step, ...]]:
         """For the inputs of the highest rank, or else for those that share the first input's first axis."""
         example = self._example
-        if (
-            not example.dimensions
-            or example.maker
-            or self.base_case.seed is None
-            or self._trials.test.where is not None
-        ):
+        is_drawn = not example.maker and self.base_case.seed is not None
+        if not (example.dimensions and is_drawn) or self._trials.test.where is not None:
             return
         rank = max(len(x.shape) for x in example.varied)
         leading = {axis.owner for axis in example.dimensions[0].axes if axis.position == 0}

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tcalc.api.checking.runs import Call, is_tensor, mapped, random_state_kept
+from tcalc.api.checking.runs import Arguments, is_tensor, mapped, random_state_kept
 from tcalc.api.devices import is_instance
 from tcalc.api.stress import variations
 from tcalc.api.stress.cases import Case, Unfit, Variation
@@ -51,10 +51,10 @@ class Recipe:
         with random_state_kept(), np.errstate(all="ignore"):
             self._make()
         values = (self._leaf(at) for at in range(len(names)))
-        self.call: Call = mapped(example.call, lambda _: next(values))
+        self.call: Arguments = mapped(example.call, lambda _: next(values))
 
     @property
-    def arguments(self) -> Call:
+    def arguments(self) -> Arguments:
         """The call, with each tensor printing as its name."""
         leaves = map(self._leaf, range(len(self._leaf_names)))
         texts = (repr(leaf) if _is_literal(leaf) else name for name, leaf in zip(self._leaf_names, leaves, strict=True))

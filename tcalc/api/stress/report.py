@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tcalc.api.checking.runs import Call, tensors_of
+from tcalc.api.checking.runs import Arguments, tensors_of
 from tcalc.api.reports import Report
 from tcalc.api.stress.cases import Case
 from tcalc.api.stress.recipes import Recipe
@@ -16,7 +15,7 @@ from tcalc.api.stress.search import Found, Search
 from tcalc.api.stress.trials import Outcome, Trials
 from tcalc.api.stress.variations import AMBIENT
 from tcalc.diagnose.check.findings import Verdicts
-from tcalc.display.page import Page, json_line
+from tcalc.display.page import Page
 from tcalc.display.reports.check import check_records, check_totals, write_findings
 from tcalc.display.table import write_labelled
 from tcalc.errors import plural, shorten
@@ -55,7 +54,7 @@ class StressReport(Report):
             for cases in sorted(groups.values(), key=len, reverse=True)
         ]
 
-    def _call(self, case: Case) -> Call:
+    def _call(self, case: Case) -> Arguments:
         example = self._trials.example
         return example.call if case == example.case else Recipe(example, case).call
 
@@ -71,7 +70,7 @@ class StressReport(Report):
 
     def _record(self, found: Found) -> dict[str, Any]:
         verdicts = found.outcome.verdicts or Verdicts([])
-        record = {
+        return {
             "cause": found.causes[0],
             "also": found.causes[1:],
             "shapes": self._shapes(found.case),
@@ -80,7 +79,6 @@ class StressReport(Report):
             "needs": check_totals(verdicts)["needs"],
             "tensors": check_records(verdicts.failures),
         }
-        return json.loads(json_line(record))
 
     def _write_all(self, page: Page) -> None:
         for number, (found, record) in enumerate(zip(self._found, self._records, strict=True), 1):

@@ -9,11 +9,12 @@ import textwrap
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
 
-from tcalc.api.checking.judge import Judge, Test
-from tcalc.api.checking.runs import Call, Run, tensors_of
+from tcalc.api.checking.judge import Judge, KernelTest
+from tcalc.api.checking.runs import Arguments, Run, tensors_of
 from tcalc.api.stress import circumstances, variations
 from tcalc.api.stress.cases import Case, Unfit
 from tcalc.api.stress.dimensions import Axis
@@ -45,16 +46,9 @@ class Outcome(NamedTuple):
 
 
 class Trials:
-    def __init__(
-        self,
-        test: Test,
-        example: Example,
-        first: Run,
-        spare: Collection[str],
-        tell: Callable[[str], None],
-    ) -> None:
+    def __init__(self, test: KernelTest, example: Example, first: Run, tell: Callable[[str], None]) -> None:
         """`first` is the run on the example, and `tell` hears of each case before it is run."""
-        self.test, self.example, self._spare, self._tell = test, example, spare, tell
+        self.test, self.example, self._tell = test, example, tell
         self._usual = gradient_scales(first)
         self.where_source = "where"
         """For a test to paste."""
@@ -67,7 +61,9 @@ class Trials:
     def result_shape(self, case: Case, scales: Mapping[Axis, tuple[int, int]] | None = None) -> Shape | None:
         """That of the reference's first result, or None if the reference does not take the case."""
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            return self.test.judging(lambda judge: judge.shape, Recipe(self.example, case, scales).call)
+            return self.test.judging(
+                lambda judge: judge.graph.targets.forward[0].shape, Recipe(self.example, case, scales).call
+            )
         return None
 
     def fails(self, case: Case) -> bool:
@@ -120,8 +116,8 @@ class Trials:
     def _is_backward(self, case: Case) -> bool:
         return self.test.backward and not case.has(variations.NAN)  # the gradient at a NaN is anyone's choice
 
-    def _judged(self, judge: Judge, case: Case, call: Call) -> Outcome:
-        if (work := judge.work) > self.most_work and not self._is_within_example(case):
+    def _judged(self, judge: Judge, case: Case, call: Arguments) -> Outcome:
+        if (work := judge.graph.work) > self.most_work and not self._is_within_example(case):
             return Outcome("skipped", work=work)
         self.spent += work
         other = case._replace(seed=(case.seed or 0) + 1)
@@ -138,7 +134,7 @@ class Trials:
             started, has_returned = time.perf_counter(), False
             try:
                 with circumstances.surroundings(self.test.kernel, case, call):
-                    run = judge.run(kernel, self.test.where, backward=self._is_backward(case), upstream=upstream)
+                    run = judge.run(kernel, backward=self._is_backward(case), upstream=upstream)
             except Exception as error:
                 if has_returned and isinstance(error, TcalcError):  # it gave something, but not the results
                     return Outcome("failed", error=_first_line(error), work=work)
@@ -150,14 +146,10 @@ class Trials:
                 break
         return outcomes[digest]._replace(digest=digest, work=work, seconds=seconds)
 
-    def _classify(self, judge: Judge, case: Case, call: Call, run: Run) -> Outcome:
-        test, spare = self.test, self._spare
-        if judge.traced and (case.has(variations.EARLIER_CALL) or case.has(variations.LATER_CALL)):
-            spare = {*spare, *judge.traced.state}  # the other call moves a module's buffers on too
-
-        def verdicts_on(run: Run, masks: Any = None) -> Verdicts:
-            return judge.of_run(run, test.allowance, masks if test.where is None else test.where, spare)
-
+    def _classify(self, judge: Judge, case: Case, call: Arguments, run: Run) -> Outcome:
+        # Another call moves a module's buffers on too.
+        is_called_twice = case.has(variations.EARLIER_CALL) or case.has(variations.LATER_CALL)
+        verdicts_on = partial(judge.verdicts_on, scratch=judge.graph.state if is_called_twice else ())
         if not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")
         if run.overrun or any(finding.breach and finding.comparison.mismatches for finding in verdicts.failures):
@@ -165,9 +157,9 @@ class Trials:
         if not any(is_clear(finding, case) for finding in verdicts.failures):
             return Outcome("skipped")
         # Holding the reference against PyTorch costs as much as a check, so of the cases only a failure gets it.
-        if judge.hold(backward=bool(run.upstream)) and not (verdicts := verdicts_on(run)).failures:
+        if judge.graph.verify(backward=bool(run.upstream)) and not (verdicts := verdicts_on(run)).failures:
             return Outcome("passed")
-        if not (own := judge.like(run)) or verdicts_on(own).failures:
+        if not (own := judge.reference_run(run)) or verdicts_on(own).failures:
             return Outcome("skipped")
         pairs = zip(self.example.inputs, tensors_of(call), strict=False)
         scales = CaseScales(case, {x.name: (x.tensor, new) for x, new in pairs if x.kind == "float"}, self._usual)
@@ -199,7 +191,7 @@ def _is_deliberate(error: BaseException) -> bool:
     return bool(last and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"])
 
 
-def _lost_context(call: Call) -> str:
+def _lost_context(call: Arguments) -> str:
     try:
         circumstances.synchronize(call)
     except RuntimeError as error:
