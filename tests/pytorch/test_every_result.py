@@ -94,6 +94,17 @@ def test_a_buffer_that_the_reference_only_reads_must_be_left_alone():
     assert tcalc.locate(port, reference, randn(8, 6)).verdict == "wrong"
 
 
+def test_a_buffer_that_is_updated_and_then_used():
+    class Scaled(Average):
+        def forward(self, x):
+            return x * self.running_mean.add_(x.detach().mean(0))
+
+    port, reference = Scaled(), Scaled()
+    tcalc.assert_correct(port, reference, randn(8, 6), backward=True)
+    port.running_mean += 1
+    fails("out: wrong", port, reference, randn(8, 6))
+
+
 def test_other_calls_in_stress_are_no_fault_of_the_statistics():
     assert tcalc.stress(nn.BatchNorm1d(6), nn.BatchNorm1d(6), randn(8, 6), vary=["circumstances"]).json["passed"] > 5
 
@@ -128,6 +139,17 @@ def test_parameters_that_are_fused_and_transposed():
     assert tcalc.locate(faulty, reference, x, backward=True).verdict == "wrong"
 
 
+def test_parameters_that_are_split():
+    port, x = Projections(), randn(5, 6)
+    reference = nn.Linear(6, 12)
+    reference.load_state_dict(
+        {name: torch.cat([getattr(port.q, name), getattr(port.k, name)]) for name in ("weight", "bias")}
+    )
+    tcalc.assert_correct(port, reference, x, backward=True)
+    port.k.bias.register_hook(torch.neg)
+    fails("grad_bias: wrong", port, reference, x, backward=True)
+
+
 def test_a_parameter_without_a_partner_is_no_pass():
     reference, x = Projections(), randn(5, 6)
     port = Fused(reference, scale=2)
@@ -158,6 +180,11 @@ def test_what_the_reference_detaches_too_or_does_not_return_needs_no_gradient():
         (lambda x: True, lambda x: torch.tensor(True), lambda x: False),
         (lambda x: len(x) ** -0.5, lambda x: 1 / len(x) ** 0.5, lambda x: 1.001 / len(x) ** 0.5),
         (lambda x: (x - x.mean()).sum().item(), lambda x: (x - x.mean()).flip(0).sum().item(), lambda x: 0.1),
+        (
+            lambda x: x.double().exp().sum().item(),
+            lambda x: x.exp().sum().item(),
+            lambda x: x.half().exp().sum().item(),
+        ),
         (lambda x: x.exp().sum().item() / 7, lambda x: (x.exp() / 7).sum().item(), lambda x: x.exp().sum().item() / 8),
     ],
 )
@@ -188,6 +215,14 @@ def test_a_number_in_a_dict_and_in_a_model():
     port.extra = 1
     fails("rows: wrong", port, reference, x)
     assert tcalc.locate(port, reference, x).json["culprits"] == [""]
+
+
+@pytest.mark.parametrize("reference", [lambda x: (x * 2, x * x), "x * 2, x * x"])
+def test_stress_finds_a_wrong_gradient_among_several_results(reference):
+    def kernel(x):
+        return x * 2, x * (x if len(x) > 3 else x.detach())
+
+    assert not tcalc.stress(kernel, reference, randn(8), backward=True, vary=["sizes"], cases=4)
 
 
 def test_a_gradient_that_cancels_in_each_of_many_rows_is_no_finding():

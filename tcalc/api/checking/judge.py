@@ -148,7 +148,9 @@ class Judge:
         else:
             nodes = self.graph.nodes(run.tensors, _weights(upstream))
             own = dict(zip(nodes, self.graph.session.stores(list(nodes.values())), strict=True))
-        return Run(own, [], upstream=run.upstream) if own else None
+        results = {name: x for name, x in own.items() if name in run.results}
+        gradients = {name.removeprefix("grad_"): x for name, x in own.items() if name not in results}
+        return Run(results, [], gradients, run.upstream) if own else None
 
     def _with_backward(self, request: RunRequest, upstream: float | None) -> RunRequest:
         """A kernel may name a program's variables, so those may get an upstream gradient too."""

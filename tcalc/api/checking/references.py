@@ -126,15 +126,20 @@ class ReferenceGraph:
         return tensors or leaves, self.returned or self._changed_arguments
 
     def comparable(self, results: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A Python float has no dtype of its own, so it takes that of the tensor which the reference read."""
+        """With a dtype for each Python float."""
         nodes = self.nodes([name for name in self.numbers if isinstance(results.get(name), float)])
         floats = {name: self._as_float(name, results[name], y) for name, y in nodes.items() if y.dtype.is_inexact}
         return {**results, **floats} if floats else results
 
     def _as_float(self, name: str, got: float, node: Node) -> Any:
-        number = self.numbers[name]
-        got = number.value if cmath.isclose(got, number.value, rel_tol=number.tolerance) else got
+        """One that was read from a tensor is as coarse as its digits show, within what the inputs allow."""
+        if (number := self.numbers[name]).tolerance:
+            return number.value if cmath.isclose(got, number.value, rel_tol=number.tolerance) else got
+        dtypes = {x.dtype for x in self.targets.bindings.values() if isinstance(x, Node) and x.dtype.kind == "f"}
         with np.errstate(over="ignore"):
+            for dtype in sorted(dtypes, key=lambda dtype: -dtype.epsilon):
+                if float(narrow := np.asarray(got, numpy_dtype(dtype))) == got:
+                    return narrow
             return np.asarray(got, numpy_dtype(node.dtype))
 
     def results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -217,7 +217,11 @@ def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     for names in filter(None, (wanted, [name for name in wanted if tape.inputs[name].requires_grad])):
         with contextlib.suppress(*_FAILURES):
             leaves = tape.inputs | {name: x for name, x in _leaves(tape, names).items() if name in traced.arguments}
-            own, played = (_outcome(run, tape, names, leaves) for run in (traced.again, replay))
+            try:
+                own = _outcome(traced.again, tape, names, leaves)
+            finally:
+                traced.restore()
+            played = _outcome(replay, tape, names, leaves)
             if not _are_close(own[:count], played[:count], tolerance):
                 break  # It keeps state of its own, such as a generator.
             if not _are_close(own[count:], played[count:], tolerance):

@@ -16,19 +16,21 @@ from tcalc.api.pytorch.tracing import Traced
 
 
 class Partner(NamedTuple):
-    """A parameter of the kernel. It may hold the reference's transposed, or fused with others."""
+    """What a kernel has for one parameter of the reference, which it may transpose, split, or fuse with others."""
 
-    parameter: Any
+    parameters: Sequence[Any]
+    shape: tuple[int, ...] | None = None
+    """The reference's, unless the one parameter stands for it as it is."""
+    start: int = 0
     is_transposed: bool = False
-    elements: range | None = None
-    shape: tuple[int, ...] = ()
 
-    def part_of(self, x: Any) -> Any:
-        """Of the parameter or its gradient, laid out as in the reference."""
-        if self.elements is None:
-            return x
-        x = x.to_dense().T if self.is_transposed else x.to_dense()
-        return x.flatten()[self.elements.start : self.elements.stop].view(self.shape)
+    def gradient(self, gradients: Mapping[Any, Any]) -> Any:
+        """From those of the kernel's parameters."""
+        parts = [gradients[x] for x in self.parameters]
+        if self.shape is None:
+            return parts[0]
+        elements = torch.cat([(x.to_dense().T if self.is_transposed else x.to_dense()).flatten() for x in parts])
+        return elements[self.start :][: math.prod(self.shape)].view(self.shape)
 
 
 def parameter_partners(
@@ -48,7 +50,7 @@ def parameter_partners(
     paired = set(map(id, (*found.values(), *inputs)))
     left = [x for x in dict.fromkeys((*used, *own.values())) if id(x) not in paired and x.layout is torch.strided]
     by_values = _by_values({name: x for name, x in trainable.items() if name not in found}, left)
-    return {name: Partner(x) for name, x in found.items()} | by_values
+    return {name: Partner([x]) for name, x in found.items()} | by_values
 
 
 def _is_parameter(x: Any) -> bool:
@@ -72,18 +74,29 @@ def _leaves_behind(results: Iterable[Any]) -> dict[Any, None]:
 
 def _by_values(theirs: Mapping[str, Any], mine: list[Any]) -> dict[str, Partner | None]:
     """Both are in the order of their use, which pairs those that are equal, as fresh norms' weights are."""
-    taken: defaultdict[int, list[range]] = defaultdict(list)
+    taken: defaultdict[Any, list[range]] = defaultdict(list)
 
-    def places_of(wanted: Any) -> Iterator[Partner]:
-        for x in mine:
-            if x.numel() - sum(map(len, taken[id(x)])) >= wanted.numel() > 0:
-                for is_transposed in (False, True) if x.ndim == 2 else (False,):
-                    for run in _runs_of(wanted.detach().to_dense(), x.detach().T if is_transposed else x.detach()):
-                        if all(run.stop <= other.start or other.stop <= run.start for other in taken[id(x)]):
-                            taken[id(x)].append(run)
-                            yield Partner(x, is_transposed, run, wanted.shape)
+    def inside_one(wanted: Any) -> Partner | None:
+        for x in (x for x in mine if x.numel() - sum(map(len, taken[x])) >= wanted.numel() > 0):
+            for is_transposed in (False, True) if x.ndim == 2 else (False,):
+                for run in _runs_of(wanted, x.detach().T if is_transposed else x.detach()):
+                    if all(run.stop <= other.start or other.stop <= run.start for other in taken[x]):
+                        taken[x].append(run)
+                        return Partner([x], wanted.shape, run.start, is_transposed)
+        return None
 
-    return {name: next(places_of(y), None) for name, y in theirs.items()}
+    def of_several(wanted: Any) -> Partner | None:
+        parts, rest = dict[Any, list[range]](), wanted.flatten()
+        while len(rest):
+            free = (x for x in mine if x.numel() and not taken[x] and x not in parts)
+            if (x := next((x for x in free if torch.equal(x.flatten(), rest[: x.numel()].to(x))), None)) is None:
+                return None
+            parts[x], rest = [range(x.numel())], rest[x.numel() :]
+        taken.update(parts)
+        return Partner(list(parts), wanted.shape) if parts else None
+
+    values = {name: y.detach().to_dense() for name, y in theirs.items()}
+    return {name: inside_one(y) or of_several(y) for name, y in values.items()}
 
 
 def _runs_of(part: Any, whole: Any) -> Iterator[range]:

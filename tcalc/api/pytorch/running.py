@@ -57,7 +57,6 @@ def _run(request: RunRequest, traced: Traced | None, state: KernelState) -> Run:
         return finished(results)
     floats = {name: results[name] for name in request.weighted if is_inexact(results.get(name))}
     partners = parameter_partners(request.kernel, traced, floats.values(), leaves.values()) if traced else {}
-    leaves |= {name: partner.parameter for name, partner in partners.items() if partner}
     if not (leaves or partners) or not floats:
         raise TcalcError("backward=True needs a floating input and a floating result")
     if not (ends := {name: y for name, y in floats.items() if y.requires_grad}):
@@ -68,20 +67,15 @@ def _run(request: RunRequest, traced: Traced | None, state: KernelState) -> Run:
     handed = {name: upstream[name].clone() for name in ends}
     # A backward pass may reuse the memory of a result.
     results = {name: as_torch(y).detach().clone() if is_tensor(y) else y for name, y in results.items()}
-    found = (
-        torch.autograd.grad([*ends.values()], [*leaves.values()], [*handed.values()], allow_unused=True)
-        if leaves
-        else ()
-    )
-    gradients = {
-        # One that the kernel forgot counts as zeros, unless the caller marked the inputs and left this one out.
-        name: torch.zeros_like(leaf) if gradient is None or gradient._is_zerotensor() else gradient
-        for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
-        if gradient is not None or not marked or name in marked or name not in given
-    }
+    targets = [*leaves.values(), *dict.fromkeys(x for each in partners.values() if each for x in each.parameters)]
+    found = _gradients(list(ends.values()), targets, list(handed.values()))
+    # One that the kernel forgot counts as zeros, unless the caller marked the inputs and left this one out.
+    owed = [name for name, x in leaves.items() if x in found or not marked or name in marked]
+    found |= {x: torch.zeros_like(x) for x in targets if x not in found or found[x]._is_zerotensor()}
+    gradients = {name: found[leaves[name]] for name in owed}
     for name, partner in partners.items():
         assert traced
-        gradients[name] = partner.part_of(gradients[name]) if partner else torch.zeros_like(traced.tape.inputs[name])
+        gradients[name] = partner.gradient(found) if partner else torch.zeros_like(traced.tape.inputs[name])
     run = finished(results)
     spoiled = [("upstream", new, old) for _, new, old in _changed(handed, upstream)]
     unpaired = [*run.unpaired, *(f"grad_{name}" for name, partner in partners.items() if not partner)]
@@ -99,6 +93,12 @@ class Changeable(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
         return gradients[0]
+
+
+def _gradients(ends: list[Any], targets: list[Any], upstream: list[Any]) -> dict[Any, Any]:
+    """For the targets that get one."""
+    found = torch.autograd.grad(ends, targets, upstream, allow_unused=True) if targets else ()
+    return {x: gradient for x, gradient in zip(targets, found, strict=True) if gradient is not None}
 
 
 def _changed(after: Mapping[str, Any], before: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:

@@ -59,6 +59,8 @@ class Traced(NamedTuple):
     """What the tape's results were."""
     again: Callable[[Mapping[str, Any]], list[Any]]
     """Runs the function itself on other arguments, by name, from the state that it was traced in."""
+    restore: Callable[[], None]
+    """Undoes what that wrote. A backward pass may still need it, so this is a step of its own."""
     hidden_backward: str
     """In words, what it was seen to use that has gradients of its own."""
 
@@ -149,13 +151,10 @@ def _trace(
     def again(given: Mapping[str, Any]) -> list[Any]:
         pending = (given[name] for name in arguments)
         args, kwargs = tree_map_only(torch.Tensor, lambda _: next(pending), call)
-        try:
-            with _without_cached_casts(), start.revisited():
-                found = _tensors_of(function(*args, **kwargs))
-                after = [x.now.detach().clone() for x in state.values()]
-                return [*found, *values[len(found) :][: len(numbers)], *(given[name] for name in changed), *after]
-        finally:
-            restore()
+        with _without_cached_casts(), start.revisited():
+            found = _tensors_of(function(*args, **kwargs))
+            after = [x.now.detach().clone() for x in state.values()]
+        return [*found, *values[len(found) :][: len(numbers)], *(given[name] for name in changed), *after]
 
     same = [name for tensor in _tensors_of(output) for name, argument in changed.items() if tensor is argument]
     return Traced(
@@ -169,6 +168,7 @@ def _trace(
         same if len(same) == len(named) else [],
         values,
         again,
+        restore,
         recorder.hidden_backward,
     )
 
@@ -184,7 +184,7 @@ def _number(value: Any, recorder: Recorder) -> tuple[Number, Any]:
     sources = (x for x in reversed(recorder.read) if x is not None and x.is_floating_point() and x.item() == value)
     if isinstance(value, float) and (source := next(sources, None)) is not None:
         return Number(value, 0.0), source
-    array = np.array(float(value) if isinstance(value, int) and abs(value) >= 2**63 else value)
+    array = np.array(float(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value)
     return Number(value, recorder.tape.tolerance if recorder.read else _CONSTANT_TOLERANCE), as_torch(array)
 
 

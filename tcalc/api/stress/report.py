@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from tcalc.api.stress.search import Found, Search
 from tcalc.api.stress.trials import Outcome, Trials
 from tcalc.api.stress.variations import AMBIENT
 from tcalc.diagnose.check.findings import Verdicts
-from tcalc.display.page import Page
+from tcalc.display.page import Page, json_line
 from tcalc.display.reports.check import check_records, check_totals, write_findings
 from tcalc.display.table import write_labelled
 from tcalc.errors import plural, shorten
@@ -70,7 +71,7 @@ class StressReport(Report):
 
     def _record(self, found: Found) -> dict[str, Any]:
         verdicts = found.outcome.verdicts or Verdicts([])
-        return {
+        record = {
             "cause": found.causes[0],
             "also": found.causes[1:],
             "shapes": self._shapes(found.case),
@@ -79,6 +80,7 @@ class StressReport(Report):
             "needs": check_totals(verdicts)["needs"],
             "tensors": check_records(verdicts.failures),
         }
+        return json.loads(json_line(record))  # which spells out NaN and inf
 
     def _write_all(self, page: Page) -> None:
         for number, (found, record) in enumerate(zip(self._found, self._records, strict=True), 1):
