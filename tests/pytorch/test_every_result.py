@@ -225,10 +225,11 @@ def test_stress_finds_a_wrong_gradient_among_several_results(reference):
     assert not tcalc.stress(kernel, reference, randn(8), backward=True, vary=["sizes"], cases=4)
 
 
-def test_a_gradient_that_cancels_in_each_of_many_rows_is_no_finding():
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_gradient_that_cancels_in_many_short_rows_is_no_finding(width):
     def make(rows=8):
-        # At any other size than the example's, there are many rows of one element.
-        shape = (8, 64) if rows == 8 else (66001, 1)
+        torch.manual_seed(81227)
+        shape = (8, 64) if rows == 8 else (66001, width)
         return randn(shape), randn(shape[1]), randn(shape[1])
 
     def reference(x, w, b):
@@ -238,4 +239,10 @@ def test_a_gradient_that_cancels_in_each_of_many_rows_is_no_finding():
     def kernel(x, w, b):
         return F.layer_norm(x, w.shape, w, b)
 
-    assert tcalc.stress(kernel, reference, make, backward=True, vary=["sizes"], cases=4)
+    def without_last_row(x, w, b):
+        return kernel(torch.cat([x[:66000], x[66000:].detach()]), w, b)
+
+    options = {"backward": True, "vary": ["sizes"], "cases": 2}
+    assert tcalc.stress(kernel, reference, make, **options)
+    if width > 1:  # else the gradient is 0
+        assert not tcalc.stress(without_last_row, reference, make, **options)

@@ -26,7 +26,9 @@ from tcalc.dtypes import Array, numeric
 _MARGIN = 3
 """By how many times an error must pass the limit of `check`."""
 _OF_CANCELLED_TERMS = 0.01
-"""Where all of a gradient is 0, its terms may be far larger than usual: a norm of one element divides by eps^0.5."""
+"""The error that shows in a gradient whose terms may be far larger than usual, as in a norm of equal elements."""
+_RARE = 1e-3
+"""Among many short rows, so large a share has nearly equal elements by chance."""
 
 
 def array_of(tensor: Any) -> Array:
@@ -111,13 +113,17 @@ def is_clear(finding: Finding, case: Case) -> bool:
 
 
 def _is_visible(finding: Finding, size: float, terms: float, scales: CaseScales) -> bool:
+    """`size` is that of the result. `terms` is that of a gradient's terms, and 0 for a forward result."""
     if not (distance := finding.comparison.distance) or not (stored := finding.stored):
         return True
     # What the last place of a product of two large inputs is worth, where that goes on into an exponential.
     sensitivity = 8 * stored.wide.epsilon * math.prod(sorted(scales.ratios.values())[-2:])
     share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity
-    limit = share * max(size, terms) if size else max(share, _OF_CANCELLED_TERMS) * terms
-    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > limit)
+    mismatches, got = finding.comparison.mismatches, finding.comparison.got
+    is_rare = mismatches and got and mismatches.total < _RARE * math.prod(got.shape)
+    if terms and (is_rare or not size):
+        share = max(share, _OF_CANCELLED_TERMS)
+    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > share * max(size, terms))
 
 
 def _size_of_terms(name: str, count: float, scales: CaseScales) -> float:
