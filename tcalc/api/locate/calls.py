@@ -13,7 +13,7 @@ import torch
 
 from tcalc.api.checking.runs import Arguments
 from tcalc.api.locate.state import Path, rebuilt, state_kept, tensors_by_path
-from tcalc.api.pytorch.running import Changeable
+from tcalc.api.pytorch.running import changeable
 from tcalc.api.pytorch.tape import has_same_bits
 
 
@@ -53,7 +53,7 @@ def calls_of(model: Any, names: Collection[str], call: Arguments, *, backward: b
 
     def own(path: Path, x: Any) -> Any:
         is_wanted = x.requires_grad if any(each.requires_grad for each in given) else x.is_floating_point()
-        return Changeable.apply(copy_of(x).requires_grad_(backward and is_wanted))
+        return changeable(copy_of(x).requires_grad_(backward and is_wanted))
 
     with state_kept(model), contextlib.ExitStack() as hooks, torch.set_grad_enabled(backward):
         for name in names:
@@ -70,7 +70,9 @@ def copy_of(x: Any) -> Any:
     return copy.deepcopy(x.detach())
 
 
-def is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any, *, equal_nan: bool = True) -> bool:
     if not (torch.is_tensor(a) and torch.is_tensor(b)):
         return type(a) is type(b) and a == b
-    return (a.shape, a.dtype, a.layout) == (b.shape, b.dtype, torch.strided) and has_same_bits(a, b)
+    if (a.shape, a.dtype, a.device, a.layout) != (b.shape, b.dtype, b.device, torch.strided):
+        return False
+    return torch.equal(a, b) or (equal_nan and has_same_bits(a, b))

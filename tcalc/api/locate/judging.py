@@ -157,5 +157,4 @@ def _compared(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
 
 def _agree(mine: Mapping[str, Any], theirs: Mapping[str, Any], names: Collection[str]) -> bool:
     """Equal NaNs show nothing."""
-    pairs = ((mine.get(name), theirs.get(name)) for name in names)
-    return all(a is not None and is_same(a, b) and not (is_inexact(a) and a.isnan().any()) for a, b in pairs)
+    return all(name in mine and name in theirs and is_same(mine[name], theirs[name], equal_nan=False) for name in names)

@@ -15,7 +15,7 @@ from tcalc.api.checking.runs import Arguments, leaves_of, tensors_of
 from tcalc.api.locate.calls import ModuleCall, copy_of, is_same
 from tcalc.api.locate.state import Path, is_in_cache, numbers_by_path, rebuilt, state_kept, tensors_by_path
 from tcalc.api.parameters import parameter_names
-from tcalc.api.pytorch.running import Changeable
+from tcalc.api.pytorch.running import changeable
 from tcalc.api.pytorch.state import held_by
 from tcalc.api.stress.example import identifier
 from tcalc.errors import TcalcError
@@ -79,7 +79,7 @@ class IsolatedCall:
         inputs = {name: copy_of(x).requires_grad_(x.requires_grad) for name, x in self.inputs.items()}
         held = {x.path: x.tensor for x in held_by(module)}
         with state_kept(module), torch.set_grad_enabled(backward):
-            results, after = self._run(side, {name: Changeable.apply(x) for name, x in inputs.items()})
+            results, after = self._run(side, {name: changeable(x) for name, x in inputs.items()})
             before = {text_of(path): side.convert(x) for path, x in tensors_by_path(self.arguments).items()}
             written = {name: x for name, x in after.items() if name not in before or not is_same(x, before[name])}
             now = {x.path: x.tensor for x in held_by(module) if x.path in held}

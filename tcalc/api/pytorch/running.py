@@ -36,7 +36,7 @@ def _run(request: RunRequest, traced: Traced | None, state: KernelState) -> Run:
         leaves = {name: x.requires_grad_() for name, x in copies.items() if wanted(name) and is_inexact(x)}
         state.begin()
         with torch.set_grad_enabled(request.weighted is not None):
-            inputs = copies | {name: Changeable.apply(leaf) for name, leaf in leaves.items()}
+            inputs = copies | {name: changeable(leaf) for name, leaf in leaves.items()}
             pending = iter(inputs.values())
             args, kwargs = tree_map(lambda x: next(pending) if is_tensor(x) else copy.copy(x), request.call)
             output = request.kernel(*args, **kwargs)
@@ -82,9 +82,12 @@ def _run(request: RunRequest, traced: Traced | None, state: KernelState) -> Run:
     return run._replace(changed=[*run.changed, *spoiled[:1]], gradients=gradients, upstream=upstream, unpaired=unpaired)
 
 
-class Changeable(torch.autograd.Function):
+def changeable(leaf: Any) -> Any:
     """PyTorch lets no kernel change a leaf in place, so it gets the values under a history of their own."""
+    return _Alias.apply(leaf) if leaf.requires_grad else leaf
 
+
+class _Alias(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Any) -> Any:
         context.set_materialize_grads(False)

@@ -43,7 +43,7 @@ def held_by(function: Callable[..., Any]) -> list[Held]:
     for variable, root in roots.items():
         for prefix, module in root.named_modules(prefix=variable if len(roots) > 1 else ""):
             for name, x in (*module._parameters.items(), *module._buffers.items(), *vars(module).items()):
-                if torch.is_tensor(x):
+                if isinstance(x, torch.Tensor):
                     is_cache = name in vars(module) or name in module._non_persistent_buffers_set
                     found.setdefault(id(x), Held(module, name, x, f"{prefix}.{name}".lstrip("."), not is_cache))
     return list(found.values())
