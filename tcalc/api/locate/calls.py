@@ -11,20 +11,22 @@ from typing import Any
 
 import torch
 
-from tcalc.api.checking.runs import Call
+from tcalc.api.checking.runs import Arguments
 from tcalc.api.locate.state import Path, rebuilt, state_kept, tensors_by_path
+from tcalc.api.pytorch.running import changeable
+from tcalc.api.pytorch.tape import has_same_bits
 
 
 @dataclass(eq=False)
 class ModuleCall:
     name: str
-    call: Call
+    call: Arguments
     """As it was before the module ran."""
     output: Any = None
     children: list[ModuleCall] = field(default_factory=list)
 
 
-def calls_of(model: Any, names: Collection[str], call: Call, *, backward: bool) -> list[ModuleCall]:
+def calls_of(model: Any, names: Collection[str], call: Arguments, *, backward: bool) -> list[ModuleCall]:
     """Those of the named submodules, in the order in which they finish."""
     finished: list[ModuleCall] = []
     running: list[ModuleCall] = []
@@ -39,7 +41,7 @@ def calls_of(model: Any, names: Collection[str], call: Call, *, backward: bool) 
         return copies[id(x)][1]
 
     def enter(name: str, module: Any, args: Any, kwargs: Any) -> None:
-        running.append(ModuleCall(name, rebuilt(Call(args, kwargs), copied)))
+        running.append(ModuleCall(name, rebuilt(Arguments(args, kwargs), copied)))
 
     def leave(module: Any, args: Any, output: Any) -> None:
         finished.append(done := running.pop())
@@ -68,14 +70,9 @@ def copy_of(x: Any) -> Any:
     return copy.deepcopy(x.detach())
 
 
-def changeable(leaf: Any) -> Any:
-    """PyTorch lets nobody change a leaf in place, so a module gets the values under a history of their own."""
-    if not leaf.requires_grad or 0 in leaf.stride():
-        return leaf
-    return copy_of(leaf).copy_(leaf)
-
-
-def is_same(a: Any, b: Any) -> bool:
-    return (
-        (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) and a.layout is torch.strided and torch.equal(a, b)
-    )
+def is_same(a: Any, b: Any, *, equal_nan: bool = True) -> bool:
+    if not (torch.is_tensor(a) and torch.is_tensor(b)):
+        return type(a) is type(b) and a == b
+    if (a.shape, a.dtype, a.device, a.layout) != (b.shape, b.dtype, b.device, torch.strided):
+        return False
+    return torch.equal(a, b) or (equal_nan and has_same_bits(a, b))

@@ -7,7 +7,6 @@ PyTorch's word is taken for those that differ. The tape in turn must agree with 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -203,7 +202,7 @@ def _distance(a: Any, b: Any) -> float:
 
 def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     """A trace does not see hooks, the backward of an `autograd.Function`, or writes through a pointer."""
-    tape, count, tolerance = traced.tape, len(traced.values), _tolerance_for(traced.tape)
+    tape, count, tolerance = traced.tape, len(traced.values), traced.tape.tolerance
 
     def replay(inputs: Mapping[str, Any]) -> list[Any]:
         with plainly():
@@ -218,7 +217,11 @@ def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     for names in filter(None, (wanted, [name for name in wanted if tape.inputs[name].requires_grad])):
         with contextlib.suppress(*_FAILURES):
             leaves = tape.inputs | {name: x for name, x in _leaves(tape, names).items() if name in traced.arguments}
-            own, played = (_outcome(run, tape, names, leaves) for run in (traced.again, replay))
+            try:
+                own = _outcome(traced.again, tape, names, leaves)
+            finally:
+                traced.restore()
+            played = _outcome(replay, tape, names, leaves)
             if not _are_close(own[:count], played[:count], tolerance):
                 break  # It keeps state of its own, such as a generator.
             if not _are_close(own[count:], played[count:], tolerance):
@@ -228,14 +231,6 @@ def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
             return
     if wanted and traced.hidden_backward:
         raise TcalcError(f"the reference has {cause}, and cannot be run again to test its gradients", hint=hint)
-
-
-def _tolerance_for(tape: Tape) -> float:
-    """Between two of PyTorch's runs, which may fuse differently."""
-    dtypes = {slot.dtype for slots in (tape.slots.values(), *(each.results for each in tape.entries)) for slot in slots}
-    floats = [dtype for dtype in dtypes if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1]
-    epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0)
-    return min(math.sqrt(epsilon), max(4 * epsilon, 2e-5))
 
 
 def _are_close(first: Sequence[Any], second: Sequence[Any], tolerance: float) -> bool:

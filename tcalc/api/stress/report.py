@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tcalc.api.checking.runs import Call, tensors_of
+from tcalc.api.checking.runs import Arguments, tensors_of
 from tcalc.api.reports import Report
 from tcalc.api.stress.cases import Case
 from tcalc.api.stress.recipes import Recipe
@@ -55,7 +55,7 @@ class StressReport(Report):
             for cases in sorted(groups.values(), key=len, reverse=True)
         ]
 
-    def _call(self, case: Case) -> Call:
+    def _call(self, case: Case) -> Arguments:
         example = self._trials.example
         return example.call if case == example.case else Recipe(example, case).call
 
@@ -80,7 +80,7 @@ class StressReport(Report):
             "needs": check_totals(verdicts)["needs"],
             "tensors": check_records(verdicts.failures),
         }
-        return json.loads(json_line(record))
+        return json.loads(json_line(record))  # which spells out NaN and inf
 
     def _write_all(self, page: Page) -> None:
         for number, (found, record) in enumerate(zip(self._found, self._records, strict=True), 1):
