@@ -121,9 +121,10 @@ def _is_visible(finding: Finding, size: float, terms: float, scales: CaseScales)
     share = max(math.sqrt(stored.wide.epsilon), 2 * stored.epsilon) + sensitivity
     mismatches, got = finding.comparison.mismatches, finding.comparison.got
     is_rare = mismatches and got and mismatches.total < _RARE * math.prod(got.shape)
-    if terms and (is_rare or not size):
-        share = max(share, _OF_CANCELLED_TERMS)
-    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > share * max(size, terms))
+    # Not of the terms, where the gradient has a size: that of a mean or a softmax falls as its axis grows.
+    cancelled = _OF_CANCELLED_TERMS * (size or terms) if terms and (is_rare or not size) else 0.0
+    least = max(share * size, share * terms, cancelled)
+    return sensitivity < 1 and (distance.not_finite > 0 or distance.max_abs > least)
 
 
 def _size_of_terms(name: str, count: float, scales: CaseScales) -> float:
