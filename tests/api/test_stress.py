@@ -64,15 +64,18 @@ def test_families_that_can_vary_nothing_are_an_error():
         tcalc.assert_correct(lambda x: x * 2, "x * 2", X, stress=["dtypes"])
 
 
-def test_a_mask_that_allows_no_other_size_is_an_error():
+def test_a_mask_that_allows_no_other_size_leaves_the_rest_to_vary():
     mask = np.tri(*X.shape, dtype=bool)
 
     def kernel(x):
         return np.where(mask, x * 2, np.nan)
 
-    for stress in (["sizes"], True):
-        with pytest.raises(tcalc.TcalcError, match="no sizes to vary"):
-            tcalc.assert_correct(kernel, "x * 2", X, where=mask, stress=stress)
+    with pytest.raises(tcalc.TcalcError, match="no sizes to vary"):
+        tcalc.assert_correct(kernel, "x * 2", X, where=mask, stress=["sizes"])
+    for vary in (None, ["sizes", "values"]):
+        with pytest.warns(RuntimeWarning, match="untested: other sizes"):
+            assert tcalc.stress(kernel, "x * 2", X, where=mask, vary=vary, cases=8)
+    assert not tcalc.stress(lambda x: kernel(x.clip(-50, 50)), "x * 2", X, where=mask, cases=60)
     assert tcalc.stress(kernel, "x * 2", X, where=mask, vary=["values"], cases=5)
 
 

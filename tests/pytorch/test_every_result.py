@@ -1,6 +1,7 @@
-"""Nothing that a reference gives goes unchecked: its buffers, its numbers, and every gradient."""
+"""Nothing that a reference gives goes unchecked in silence: its buffers, its numbers, and every gradient."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -19,6 +20,11 @@ def seeded():
 
 def fails(match, *arguments, **options):
     with pytest.raises(AssertionError, match=match):
+        tcalc.assert_correct(*arguments, **options)
+
+
+def passes_without(untested, *arguments, **options):
+    with pytest.warns(RuntimeWarning, match=f"untested.*: {untested}$"):
         tcalc.assert_correct(*arguments, **options)
 
 
@@ -78,10 +84,50 @@ def test_buffers_under_other_names():
     fails("layer_1_running_var: wrong", port, reference, x)
 
 
-def test_only_a_module_owes_its_buffers():
+def test_a_wrapped_port_that_was_called_before():
+    port, reference, x = nn.Sequential(nn.BatchNorm1d(6)), nn.BatchNorm1d(6), randn(8, 6)
+    port(x)
+    tcalc.assert_correct(port, reference, x, backward=True)
+    port[0].momentum = 0.2
+    fails("running_mean: wrong", port, reference, x)
+
+
+def test_a_module_that_is_false_or_has_no_truth_value():
+    compiled = torch.compile(nn.Identity(), backend="eager")
+    for kernel in (nn.Sequential(), compiled):
+        assert tcalc.stress(kernel, nn.Identity(), randn(8), cases=3)
+
+
+class Cache(nn.Module):
+    def __init__(self, persistent, stray=0):
+        super().__init__()
+        self.stray = stray
+        self.register_buffer("keys", torch.zeros(16, 6), persistent)
+        self.register_buffer("calls", torch.tensor(0), persistent)
+
+    def forward(self, x):
+        self.calls += 1
+        self.keys[: len(x)] = x
+        self.keys[-1] += self.stray
+        return x @ self.keys[: len(x)].T
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_what_earlier_calls_left_in_a_cache_is_no_result(persistent):
+    port, reference, x = Cache(persistent), Cache(persistent), randn(8, 6)
+    port(randn(12, 6))
+    tcalc.assert_correct(port, reference, x)
+    port.stray = 1
+    fails("keys: wrong", port, reference, x)
+
+
+def test_only_a_module_with_buffers_owes_them():
     reference, x = nn.BatchNorm1d(6), randn(8, 6)
-    fails("running_mean: inconclusive", nn.BatchNorm1d(6, track_running_stats=False), reference, x)
-    tcalc.assert_correct(lambda x: F.batch_norm(x, None, None, training=True), reference, x)
+    port = nn.BatchNorm1d(6, track_running_stats=False)
+    for kernel in (port, lambda x: F.batch_norm(x, None, None, training=True)):
+        passes_without("running_mean, running_var", kernel, reference, x)
+    port.register_buffer("statistics", torch.zeros(2, 6))
+    fails("running_mean: inconclusive", port, reference, x)
     statistics = reference.running_mean, reference.running_var
     tcalc.assert_correct(lambda x: F.batch_norm(x, *statistics, training=True), reference, x)
     fails("running_var: wrong", lambda x: F.batch_norm(x, *statistics, training=True, momentum=0.9), reference, x)
@@ -160,13 +206,33 @@ def test_a_parameter_without_a_partner_is_no_pass():
     tcalc.assert_correct(*[lambda x: x @ teacher.weight.detach()] * 2, x, backward=True)
 
 
+def test_parameters_that_the_kernel_does_not_train_are_untested():
+    reference, x = nn.Linear(6, 4), randn(5, 6)
+    frozen = copy.deepcopy(reference).requires_grad_(False)
+    adapted = nn.Sequential(frozen, nn.PReLU(init=1.0))
+    for kernel in (frozen, lambda x: frozen(x), adapted):
+        passes_without("grad_weight, grad_bias", kernel, reference, x, backward=True)
+    fails("grad_input: wrong", lambda x: frozen(x.detach().lerp(x, 0.5)), reference, x, backward=True)
+    with pytest.warns(RuntimeWarning, match="untested.*weight, bias"):
+        assert tcalc.locate(frozen, reference, x, backward=True)
+
+
 @pytest.mark.parametrize("reference", [lambda x: {"y": x * 2, "z": x * x}, "y = x * 2; z = x * x; y, z"])
 def test_a_result_that_the_kernel_detaches(reference):
-    fails("grad_x: wrong", lambda x: {"y": x * 2, "z": (x * x).detach()}, reference, randn(9), backward=True)
+    def kernel(y, z):
+        return lambda x: {"y": y(x * 2), "z": z(x * x)}
+
+    x, kept, detached = randn(9), torch.clone, torch.detach
+    passes_without("the gradient through z", kernel(kept, detached), reference, x, backward=True)
+    fails("(?s)grad_x: wrong.*through y is off", kernel(detached, kept), reference, x, backward=True)
+    ignoring = kernel(kept, lambda z: z.detach() + 0 * z)
+    fails(r"(?s)grad_x: wrong.*through z is off.*detach\(\)", ignoring, reference, x, backward=True)
 
 
+@pytest.mark.filterwarnings("error")
 def test_what_the_reference_detaches_too_or_does_not_return_needs_no_gradient():
     x = randn(4, 9)
+    tcalc.assert_correct(*[lambda x: x.mul_(2)] * 2, x, backward=True)
     tcalc.assert_correct(*[lambda x: (x * 2, (x * x).detach())] * 2, x, backward=True)
     tcalc.assert_correct(*[lambda x: torch.native_layer_norm(x, (9,), None, None, 1e-5)] * 2, x, backward=True)
     tcalc.assert_correct(lambda x: {"out": x.exp() * 2, "e": x.exp().detach()}, "e = exp(x); e * 2", x, backward=True)
@@ -199,8 +265,18 @@ def test_a_number_is_a_result(right, also_right, wrong, backward):
         tcalc.assert_correct(giving(number), giving(right), x, backward=backward)
     fails("number: wrong", giving(wrong), giving(right), x, backward=backward)
     assert not tcalc.check(giving(right), (x,), giving(wrong)(x))
-    with pytest.raises(tcalc.TcalcError, match="a result 'number'"):
-        tcalc.assert_correct(lambda x: x * 2, giving(right), x)
+    passes_without("number", lambda x: x * 2, giving(right), x)
+
+
+def test_timings_and_labels_among_the_results():
+    clock = itertools.count(1.0)
+
+    def timed(x):
+        return {"y": x * 2, "seconds": next(clock), "name": "eager"}
+
+    for kernel in (timed, lambda x: {"y": x * 2}):
+        passes_without("seconds", kernel, timed, x := randn(4))
+    assert tcalc.check(timed, (x,), timed(x))
 
 
 def test_a_number_in_a_dict_and_in_a_model():
@@ -223,6 +299,14 @@ def test_stress_finds_a_wrong_gradient_among_several_results(reference):
         return x * 2, x * (x if len(x) > 3 else x.detach())
 
     assert not tcalc.stress(kernel, reference, randn(8), backward=True, vary=["sizes"], cases=4)
+
+
+@pytest.mark.parametrize("reference", [lambda x: x.square().mean(), lambda x: x.softmax(-1)])
+def test_stress_finds_one_wrong_element_in_a_gradient_that_falls_with_the_length(reference):
+    def kernel(x):
+        return reference(torch.cat([x[:-1], x[-1:].detach()]) if len(x) > 1024 else x)
+
+    assert not tcalc.stress(kernel, reference, randn(8), backward=True, vary=["sizes"], cases=40)
 
 
 @pytest.mark.parametrize("width", [1, 3])

@@ -231,7 +231,7 @@ def test_the_gradient_of_a_parameter_is_checked_under_any_name(way):
     tcalc.assert_correct(kernel(1), reference, x, backward=True)
     with pytest.raises(AssertionError, match="grad_weight: wrong"):
         tcalc.assert_correct(kernel(-7), reference, x, backward=True)
-    with pytest.raises(AssertionError, match="grad_weight: inconclusive"):
+    with pytest.warns(RuntimeWarning, match="untested.*grad_weight"):
         tcalc.assert_correct(lambda x: x @ reference.weight.detach().T, reference, x, backward=True)
 
 

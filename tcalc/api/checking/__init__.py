@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from tcalc.api.checking.judge import KernelTest
+from tcalc.api.checking.omissions import final_verdicts
 from tcalc.api.checking.runs import Arguments, require_torch
 from tcalc.api.reports import Report
 from tcalc.api.sessions import by_name, open_session, warn
@@ -111,7 +112,7 @@ def assert_correct(
         raise TcalcError("fixed has no meaning without stress")
     else:
         with Bar():
-            found = test.verdicts(call)
+            found = test.judging(lambda judge: final_verdicts(judge, judge.verified_run()), call)
     if found.failures:
         raise AssertionError(f"the kernel's error is not shown to be rounding\n{_report(found)}")
 

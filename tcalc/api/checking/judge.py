@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tcalc import io
 from tcalc.api.checking.references import ReferenceGraph, bindings_of
-from tcalc.api.checking.runs import Arguments, Run, RunRequest, require_torch, run_plainly, tensors_of
+from tcalc.api.checking.runs import Arguments, Run, RunRequest, is_tensor, require_torch, run_plainly, tensors_of
 from tcalc.api.devices import Visit, is_instance
 from tcalc.api.tensors import container_of, stored_of, value_of
 from tcalc.diagnose import scan
@@ -17,14 +17,13 @@ from tcalc.diagnose.check import breaches, masks, verdict
 from tcalc.diagnose.check.checker import LARGEST_SHORTCUT, Inquiry
 from tcalc.diagnose.check.findings import Finding, Verdicts
 from tcalc.diagnose.check.shortcuts import Allowance
-from tcalc.diagnose.diff.comparison import Comparison
+from tcalc.diagnose.diff.comparison import Comparison, as_dense
 from tcalc.diagnose.diff.mismatches import Hint
 from tcalc.dtypes import BOOL
 from tcalc.engine import Settings
 from tcalc.errors import DTypeError, TcalcError, suggest
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor
-from tcalc.ops.variables import without_names
 
 Answer = TypeVar("Answer")
 _LIKE_THE_REFERENCE = 8
@@ -42,9 +41,6 @@ class KernelTest(NamedTuple):
     scratch: Sequence[str]
     engine: str | None
     threads: int | None = None
-
-    def verdicts(self, call: Arguments) -> Verdicts:
-        return self.judging(Judge.verdicts, call)
 
     def judging(self, ask: Callable[[Judge], Answer], call: Arguments, got: Any = None) -> Answer:
         """A judge holds much memory, so it lives only while it is asked."""
@@ -75,12 +71,13 @@ class KernelTest(NamedTuple):
 class Judge:
     def __init__(self, test: KernelTest, graph: ReferenceGraph, call: Arguments, names: Sequence[str]) -> None:
         """`names` has one for each tensor in the call."""
-        self._test, self.graph, self._call, self.names = test, graph, call, names
-        self._scratch = self.tensors_named(test.scratch, "scratch")
+        self.test, self.graph, self._call, self.names = test, graph, call, names
+        self.scratch = self.tensors_named(test.scratch, "scratch")
 
-    def verdicts(self) -> Verdicts:
-        self.graph.verify(backward=self._test.backward)
-        return self.verdicts_on(self.run(self._test.kernel, backward=self._test.backward))
+    def verified_run(self) -> Run:
+        """The kernel's, once the reference is known to mean what it does to PyTorch."""
+        self.graph.verify(backward=self.test.backward)
+        return self.run(self.test.kernel, backward=self.test.backward)
 
     def verdicts_on_results(self, got: Any, upstream: Any) -> Verdicts:
         graph = self.graph
@@ -93,8 +90,9 @@ class Judge:
         else:
             others = {key: x for key, x in got.items() if key not in keys} if isinstance(got, Mapping) else {}
             got = graph.name_results(got) | {key: x for key, x in others.items() if key in graph.targets.results}
-        members = container_of("got", graph.comparable(got))
-        outputs = {key: members.get(key) for key in members.keys()}  # noqa: SIM118
+        got = graph.comparable(got)
+        members, unsteady = container_of("got", got), self._unsteady(got)
+        outputs = {key: members.get(key) for key in members.keys() if key not in unsteady}  # noqa: SIM118
         graph.verify(backward=(has_gradients := any(name in graph.targets.gradients for name in outputs)))
         if upstream is not None and not has_gradients:
             raise TcalcError("upstream has no meaning without a gradient to check", hint='as in got={"grad_x": x.grad}')
@@ -104,21 +102,27 @@ class Judge:
             not isinstance(upstream, dict) and len(graph.weighted) == 1 and (graph.changed or len(graph.returned) == 1)
         ):
             upstream = {graph.weighted[0]: upstream}
-        return self._judged(outputs, upstream, Inquiry(self._test.allowance), self._test.where)
+        return self._judged(outputs, upstream, Inquiry(self.test.allowance), self.test.where)
 
-    def run(self, kernel: Callable[..., Any], *, backward: bool, upstream: float | None = None) -> Run:
-        """On copies of the inputs. `upstream` stands in for the random numbers of the upstream gradient."""
+    def run(
+        self, kernel: Callable[..., Any], *, backward: bool, upstream: float | None = None, ignored: Sequence[str] = ()
+    ) -> Run:
+        """On copies of the inputs. The upstream gradient is `upstream` or else random, and 0 for those `ignored`."""
         graph = self.graph
         request = RunRequest(kernel, self._call, self.names, graph.results_of, unread=graph.unread_state)
-        run = self._run(self._with_backward(request, upstream) if backward else request)
+        run = self._run(self._with_backward(request, upstream, ignored) if backward else request)
         if any(tuple(run.upstream[name].shape) != y.shape for name, y in graph.nodes(run.upstream).items()):
             return run._replace(gradients={}, upstream={})  # the report is about the shape
         return run
 
     def verdicts_on(self, run: Run, where: Any = None, scratch: Collection[str] = ()) -> Verdicts:
         """`where` counts if the test has no mask, and `scratch` beside the test's own."""
-        graph, allowance, spare = self.graph, self._test.allowance, {*self._scratch, *scratch}
-        where = where if self._test.where is None else self._test.where
+        graph, allowance, spare = (
+            self.graph,
+            self.test.allowance,
+            {*self.scratch, *scratch, *self._unsteady(run.results)},
+        )
+        where = where if self.test.where is None else self.test.where
         skipped = {name if name in graph.numbers else graph.changed.get(name) for name in spare}
         outputs = {name: stored_of(name, got) for name, got in run.tensors.items() if name not in skipped}
         if not outputs:
@@ -152,25 +156,34 @@ class Judge:
         gradients = {name.removeprefix("grad_"): x for name, x in own.items() if name not in results}
         return Run(results, [], gradients, run.upstream) if own else None
 
-    def _with_backward(self, request: RunRequest, upstream: float | None) -> RunRequest:
+    def _unsteady(self, results: Mapping[str, Any]) -> list[str]:
+        """The numbers that the reference itself does not give twice, such as a time."""
+        numbers = {name: x.value for name, x in self.graph.numbers.items() if x.tolerance and x.value == x.value}
+        given = {name: results[name] for name in numbers if name in results and not is_tensor(results[name])}
+        differing = [name for name, y in given.items() if y != numbers[name]]
+        own = self._own_run(differing, None) if differing and self._runs_in_pytorch else {}
+        return [name for name, y in own.items() if (as_dense(y).load() != numbers[name]).any()]
+
+    def _with_backward(self, request: RunRequest, upstream: float | None, ignored: Sequence[str]) -> RunRequest:
         """A kernel may name a program's variables, so those may get an upstream gradient too."""
-        graph, variables, where = self.graph, self.graph.session.scope.names, self._test.where
+        graph, variables, where = self.graph, self.graph.session.scope.names, self.test.where
         assigned = [] if graph.traced else sorted(n for n in graph.targets.assigned if isinstance(variables[n], Node))
-        weighted, results = [*graph.weighted, *assigned], set(map(without_names, graph.targets.forward))
+        weighted = [*graph.weighted, *assigned]
         if isinstance(where, Mapping):
             where = {name: mask for name, mask in where.items() if name in weighted}
+        chosen = self._masks(where, graph.nodes([*graph.returned, *graph.changed.values(), *assigned]))
         return request._replace(
             weighted=weighted,
-            masks=self._masks(where, graph.nodes([*graph.returned, *graph.changed.values(), *assigned])),
+            first=graph.names_for(graph.weighted[:1], weighted),
+            masks=chosen | dict.fromkeys(ignored, False),
             upstream={} if upstream is None else dict.fromkeys(weighted, upstream),
-            intermediates=[name for name, node in graph.nodes(assigned).items() if without_names(node) not in results],
         )
 
     def tensors_named(self, given: Sequence[str], keyword: str) -> set[str]:
         """The tensors that a keyword names, as the reference or the kernel calls them, or a list that holds them."""
         held = self.graph.traced.held if self.graph.traced else ()
         known = {name: {name} for name in (*self.names, "upstream", *self.graph.numbers, *held)}
-        for spelled, name in zip(bindings_of(self._call, self._test.kernel)[1], self.names, strict=False):
+        for spelled, name in zip(bindings_of(self._call, self.test.kernel)[1], self.names, strict=False):
             for each in {spelled, *(whole.rpartition("_")[0] for whole in (spelled, name) if whole[-1].isdigit())}:
                 known[each] = known.get(each, set()) | ({name} if each not in self.names else set())
         if unknown := [name for name in given if name not in known]:
@@ -241,7 +254,7 @@ class Judge:
             return {}
         weights = {name: 1.0 if given is None else given for name, given in upstream.items()} if has_gradients else {}
         request = RunRequest(
-            self._test.reference, self._call, self.names, graph.results_of, list(weights) or None, {}, weights
+            self.test.reference, self._call, self.names, graph.results_of, list(weights) or None, {}, weights
         )
         # PyTorch lacks some backward passes, and refuses others after a change in place.
         with contextlib.suppress(RuntimeError, AssertionError, TcalcError):

@@ -72,6 +72,11 @@ class ReferenceGraph:
     def nodes(self, names: Collection[str], upstream: Any = None) -> dict[str, Node]:
         return dict(zip(names, self.targets.nodes(list(names), upstream), strict=True))
 
+    def names_for(self, results: Collection[str], among: Collection[str]) -> list[str]:
+        """A program's result also goes by the name of a variable that holds it."""
+        wanted = set(map(without_names, self.nodes(results).values()))
+        return [name for name, node in self.nodes(among).items() if without_names(node) in wanted]
+
     @property
     def work(self) -> int:
         """What one run costs, in elements."""
@@ -92,16 +97,17 @@ class ReferenceGraph:
     def unread_state(self) -> list[str]:
         """What the reference only keeps up to date, such as running statistics."""
         read = set(ancestry(self.targets.nodes([*self.returned, *self._changed_arguments]))) if self.state else set()
-        return [name for name in self.state if self.targets.bindings.get(name) not in read]
+        old, new = self.targets.bindings, self.nodes([self.changed[name] for name in self.state])
+        return [name for name in self.state if old.get(name) in {*ancestry([new[self.changed[name]]])} - read]
 
     def name_results(self, got: Any) -> dict[str, Any]:
         """A kernel's output, under the names of the reference's results."""
         if isinstance(got, str | os.PathLike):
             raise DTypeError("got must be tensors, and is a path", hint="read it with tcalc.load")
         if isinstance(got, Mapping) and self.traced and self.traced.keys:
-            if missing := [key for key in self.traced.keys if key not in got]:
+            if missing := [key for key in self.traced.keys if key not in got and str(key) not in self.numbers]:
                 raise TcalcError(f"the reference has a result {missing[0]!r}, and the kernel has not")
-            got = [got[key] for key in self.traced.keys]
+            got = [got.get(key) for key in self.traced.keys]
         elif isinstance(got, Mapping) and got and self.targets.results.issuperset(got):
             return dict(got)
         parts, names = self._flattened(got)
@@ -145,23 +151,23 @@ class ReferenceGraph:
     def results_of(self, output: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """With what the kernel made of its inputs. Where all results are in place, it need not return them."""
         in_place = {result: inputs[name] for name, result in self.changed.items() if name in inputs}
-        if self.traced and (not self.traced.results or (output is None and self.traced.returns_inputs)):
+        if self.traced and (
+            not self.traced.results or (output is None and (self.traced.returns_inputs or not self.returned))
+        ):
             returned = zip(self.returned, self.traced.returns_inputs, strict=True)
             results = {result: inputs[name] for result, name in returned} | in_place
         else:
             results = {**self.comparable(self.name_results(output)), **in_place}
-            # A result may be given under the name of a variable that holds it.
-            given = set(map(without_names, self.nodes(results).values()))
-            for name, node in self.nodes([*self.returned, *self.numbers]).items():
-                if without_names(node) not in given:
-                    raise TcalcError(f"the reference has a result {name!r}, and the kernel has not")
+            given = self.names_for(results, self.returned)
+            if missing := [name for name in self.returned if name not in given]:
+                raise TcalcError(f"the reference has a result {missing[0]!r}, and the kernel has not")
         # What another thread or stream writes after the call is too late.
         return {name: snapshot(result) for name, result in results.items()}
 
 
 def bindings_of(call: Arguments, kernel: Callable[..., Any] | None) -> tuple[dict[str, Any], list[str]]:
     """For a program: its inputs under the kernel's names, and a name for each tensor among them."""
-    if not kernel:
+    if kernel is None:
         return call.kwargs, []
     named = dict(zip(parameter_names(kernel, len(call.args)), call.args, strict=True)) | call.kwargs
     names = [

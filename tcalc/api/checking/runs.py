@@ -39,8 +39,8 @@ class RunRequest(NamedTuple):
     """By result: where its upstream gradient is not 0."""
     upstream: Mapping[str, Any] = {}
     """By result, in place of random numbers."""
-    intermediates: Collection[str] = ()
-    """Those of the `weighted` that are no results of the reference, so that the kernel is free to detach them."""
+    first: Collection[str] = ()
+    """The names of the first of the `weighted`. The kernel may detach the others."""
     unread: Collection[str] = ()
     """The buffers that the reference changes, and that its other results do not depend on."""
 
@@ -54,7 +54,7 @@ class Run(NamedTuple):
     overrun: Sequence[tuple[str, Any, int]] = ()
     """The name of each input around which memory has changed, the input, and by how many elements."""
     unpaired: Sequence[str] = ()
-    """Buffers, and gradients of parameters, that the kernel has no partner for. They are given unchanged, and as 0."""
+    """Buffers and gradients that find no partner among the kernel's spare ones. They are given unchanged, and as 0."""
 
     @property
     def tensors(self) -> dict[str, Any]:

@@ -13,8 +13,10 @@ from tcalc.api.locate.calls import ModuleCall, calls_of
 from tcalc.api.locate.judging import Judged, ModuleJudge
 from tcalc.api.locate.report import report_of
 from tcalc.api.reports import Report
+from tcalc.api.sessions import warn
 from tcalc.display.progress import Bar
 from tcalc.errors import DTypeError
+from tcalc.io.container import listing
 
 
 def located(test: KernelTest, call: Arguments) -> Report:
@@ -24,6 +26,9 @@ def located(test: KernelTest, call: Arguments) -> Report:
             raise DTypeError(f"the {role} must be a torch.nn.Module, not {type(given).__name__}", hint=hint)
     theirs = dict(test.reference.named_modules(remove_duplicate=False))
     names = [name for name, _ in test.kernel.named_modules() if name in theirs]
+    trainable = {name for name, x in test.reference.named_parameters() if test.backward and x.requires_grad}
+    if frozen := [name for name, x in test.kernel.named_parameters() if name in trainable and not x.requires_grad]:
+        warn(f"untested, since they are frozen in the model: the gradients of {listing(frozen)}")
     calls = calls_of(test.kernel, names, call, backward=test.backward)
     tree = _Tree(ModuleJudge(test, call, calls))
     with Bar(items=len(calls)) as bar, warnings.catch_warnings(action="ignore"):

@@ -115,9 +115,13 @@ class ModuleJudge:
             }
 
         kernel, reference = isolated.function(self._model, picked_from_model), isolated.function(namesake, picked)
-        test = self._test._replace(kernel=kernel, reference=reference, backward=bool(expected.gradients))
+        test = self._test._replace(
+            kernel=kernel, reference=reference, backward=bool(expected.gradients), scratch=list(isolated.inputs)
+        )
         with state_kept(*(side.root.get_submodule(recorded.name) for side in (self._model, self._reference))):
-            verdicts = test._replace(scratch=list(isolated.inputs)).verdicts(Arguments((), isolated.inputs))
+            verdicts = test.judging(
+                lambda judge: judge.verdicts_on(judge.verified_run()), Arguments((), isolated.inputs)
+            )
         verdict = max((finding.verdict for finding in verdicts.findings), key=VERDICTS.index)
         return passed._replace(verdict=verdict, verdicts=verdicts._replace(findings=verdicts.failures))
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tcalc.api.pytorch.state import Held, held_by, module_of
-from tcalc.api.pytorch.tape import has_same_bits
+from tcalc.api.pytorch.tape import has_same_bits, is_inexact
 from tcalc.api.pytorch.tracing import Traced
 
 
@@ -36,21 +36,26 @@ class Partner(NamedTuple):
 def parameter_partners(
     kernel: Callable[..., Any], traced: Traced, results: Iterable[Any], inputs: Iterable[Any]
 ) -> dict[str, Partner | None]:
-    """None for a trainable parameter of the reference that has no partner. `inputs` are leaves, but no parameters."""
+    """Leaves out those that the kernel does not train. None stands for one that it may train in an unknown form.
+
+    `inputs` are leaves, but no parameters.
+    """
     module = module_of(kernel)
-    own = {path: x for path, x in module.named_parameters() if x.requires_grad} if module is not None else {}
+    own = dict(module.named_parameters()) if module is not None else {}
     shared = set(map(id, own.values()))
-    read = traced.tape.inputs
+    read, trainable = traced.tape.inputs, traced.trainable
     found = {name: own[x.path] for name, x in traced.held.items() if x.path in own and x.is_persistent and name in read}
     found |= {name: x for name, x in read.items() if id(x) in shared}
-    trainable = {name: x for name, x in read.items() if _is_parameter(x) and x.requires_grad}
     # A function has no table of its parameters, but its backward pass leads to them.
     used = _leaves_behind(results) if trainable.keys() - found.keys() else {}
     found |= {name: x for name, x in trainable.items() if name not in found and x in used}
     paired = set(map(id, (*found.values(), *inputs)))
-    left = [x for x in dict.fromkeys((*used, *own.values())) if id(x) not in paired and x.layout is torch.strided]
+    paths = {x.path for x in traced.held.values()}
+    renamed = (x for path, x in own.items() if path not in paths and is_inexact(x))
+    left = [x for x in dict.fromkeys((*used, *renamed)) if id(x) not in paired and x.layout is torch.strided]
     by_values = _by_values({name: x for name, x in trainable.items() if name not in found}, left)
-    return {name: Partner([x]) for name, x in found.items()} | by_values
+    partners = {name: Partner([x]) for name, x in found.items()} | by_values
+    return {name: each for name, each in partners.items() if not each or all(x.requires_grad for x in each.parameters)}
 
 
 def _is_parameter(x: Any) -> bool:
@@ -96,7 +101,9 @@ def _by_values(theirs: Mapping[str, Any], mine: list[Any]) -> dict[str, Partner 
         return Partner(list(parts), wanted.shape) if parts else None
 
     values = {name: y.detach().to_dense() for name, y in theirs.items()}
-    return {name: inside_one(y) or of_several(y) for name, y in values.items()}
+    found = {name: inside_one(y) or of_several(y) for name, y in values.items()}
+    has_spare = any(_is_parameter(x) and x.requires_grad and sum(map(len, taken[x])) < x.numel() for x in mine)
+    return {name: partner for name, partner in found.items() if partner or has_spare}
 
 
 def _runs_of(part: Any, whole: Any) -> Iterator[range]:
@@ -117,7 +124,7 @@ class KernelState:
         Running statistics differ once one side has been called more often, and that is no fault.
         """
         self._is_module = module_of(kernel) is not None
-        self._partners = _held_partners(kernel, traced) if traced else {}
+        self._partners, self._has_spare = _held_partners(kernel, traced) if traced else ({}, False)
         self._theirs = {name: traced.held[name] for name in traced.state} if traced else {}
         self._expected = dict(zip(reversed(self._theirs), reversed(traced.values), strict=False)) if traced else {}
         self._written = [x for name, theirs in self._theirs.items() for x in (theirs, *self._partners[name])]
@@ -127,10 +134,9 @@ class KernelState:
             x.tensor: self._before[self._theirs[name].tensor].to(x.tensor)
             for name in unread
             for x in self._partners[name]
-            if x.is_persistent
         }
         self.unpaired: list[str] = []
-        """Those that a module ought to change, and lacks."""
+        """Those that a module ought to change, and may keep in an unknown form."""
 
     def begin(self) -> None:
         self._assign(self._start)
@@ -148,17 +154,23 @@ class KernelState:
 
     def results(self) -> dict[str, Any]:
         """What has become of those that the reference changes. Only a module has to change them, and caches never."""
-        found: dict[str, Any] = {}
+        found: dict[str, Held] = {}
         for name, theirs in self._theirs.items():
-            partners = [x for x in self._partners[name] if not any(x.now is other for other in found.values())]
-            # BatchNorm's counter matters only through the statistics, and ports leave it alone.
-            is_owed = self._is_module and theirs.is_persistent and theirs.attribute != "num_batches_tracked"
-            if changed := [x.now for x in (*partners, theirs) if self._has_changed(x)]:
+            partners = [x for x in self._partners[name] if not any(x.now is other.now for other in found.values())]
+            if changed := [x for x in (*partners, theirs) if self._has_changed(x)]:
                 found[name] = _nearest(changed, self._expected[name])
-            elif is_owed:
-                found[name] = (*partners, theirs)[0].tensor
+            elif self._is_module and theirs.is_owed and (partners or self._has_spare):
+                found[name] = (*partners, theirs)[0]
                 self.unpaired += [] if partners else [name]
-        return {name: x.detach() for name, x in found.items()}
+        return {name: self._without_past(name, held) for name, held in found.items()}
+
+    def _without_past(self, name: str, held: Held) -> Any:
+        """What earlier calls have left in a cache may differ, and is no result of this one."""
+        now, start, theirs = held.now.detach(), self._start[held.tensor], self._before[self._theirs[name].tensor]
+        if has_same_bits(start, theirs.to(start)):
+            return now
+        expected = self._expected[name]
+        return torch.where((now == start) & (expected == theirs).to(now.device), expected.to(now), now)
 
     def spoiled(self) -> list[tuple[str, Any, Any]]:
         """Those that the kernel has changed, and the reference only reads: what each is, and what it was."""
@@ -170,8 +182,11 @@ class KernelState:
         ]
 
 
-def _held_partners(kernel: Callable[..., Any], traced: Traced) -> dict[str, list[Held]]:
-    """For what the reference changes, and for the buffers that it reads. Several may have the same values."""
+def _held_partners(kernel: Callable[..., Any], traced: Traced) -> tuple[dict[str, list[Held]], bool]:
+    """For what the reference changes, and for the buffers that it reads. Several may have the same values.
+
+    Also whether the kernel has buffers to spare.
+    """
     state, read = set(traced.state), traced.tape.inputs
     theirs = {
         name: x
@@ -186,14 +201,19 @@ def _held_partners(kernel: Callable[..., Any], traced: Traced) -> dict[str, list
     def partners(name: str, held: Held) -> list[Held]:
         if partner := mine.get(held.tensor) or by_path.get(held.path):
             return [partner] if partner.tensor.shape == held.tensor.shape else []
-        alike = (x for x in renamed if name in state and held.is_persistent and x.tensor.shape == held.tensor.shape)
-        return [x for x in alike if has_same_bits(x.tensor, held.tensor.to(x.tensor))]
+        alike = [x for x in renamed if name in state and held.is_persistent and x.tensor.shape == held.tensor.shape]
+        alike = [x for x in alike if _is_parameter(x.tensor) == _is_parameter(held.tensor)]
+        # Either side may wrap its module, as `torch.compile` does.
+        wrapped = [x for x in alike if x.path.endswith(f".{held.path}") or held.path.endswith(f".{x.path}")]
+        return [x for x in alike if has_same_bits(x.tensor, held.tensor.to(x.tensor))] or wrapped
 
-    return {name: partners(name, held) for name, held in theirs.items()}
+    found = {name: partners(name, held) for name, held in theirs.items()}
+    spare = mine.keys() - {x.tensor for each in found.values() for x in each}
+    return found, any(mine[x].is_owed and not _is_parameter(x) for x in spare)
 
 
-def _nearest(candidates: Sequence[Any], expected: Any) -> Any:
+def _nearest(candidates: Sequence[Held], expected: Any) -> Held:
     """Fresh statistics are all alike, so only what has become of them tells them apart."""
     if len(candidates) == 1:
         return candidates[0]
-    return min(candidates, key=lambda x: float((x.detach().to(expected) * 1.0 - expected * 1.0).abs().sum()))
+    return min(candidates, key=lambda x: float((x.now.detach().to(expected) * 1.0 - expected * 1.0).abs().sum()))

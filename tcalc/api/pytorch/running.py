@@ -57,12 +57,12 @@ def _run(request: RunRequest, traced: Traced | None, state: KernelState) -> Run:
         return finished(results)
     floats = {name: results[name] for name in request.weighted if is_inexact(results.get(name))}
     partners = parameter_partners(request.kernel, traced, floats.values(), leaves.values()) if traced else {}
-    if not (leaves or partners) or not floats:
+    if not (leaves or partners or (traced and traced.trainable)) or not floats:
         raise TcalcError("backward=True needs a floating input and a floating result")
     if not (ends := {name: y for name, y in floats.items() if y.requires_grad}):
         raise AssertionError("the kernel has no backward pass: none of its results needs a gradient")
-    # A result that the kernel detaches is weighted too, so that what it owes to the gradients is missed.
-    weighted = [name for name in floats if name in ends or name not in request.intermediates]
+    # Later results are often statistics, which kernels detach. What the first owes to the gradients has to be missed.
+    weighted = [name for name in floats if name in ends or name in request.first]
     upstream = {name: _upstream(request, at, name, floats[name]) for at, name in enumerate(weighted)}
     handed = {name: upstream[name].clone() for name in ends}
     # A backward pass may reuse the memory of a result.

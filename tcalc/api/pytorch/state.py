@@ -25,6 +25,11 @@ class Held(NamedTuple):
     """Whether it is in the `state_dict`. The others are mostly caches, which a port may keep in its own way."""
 
     @property
+    def is_owed(self) -> bool:
+        """Whether a port has to change it too. BatchNorm's counter matters only through the statistics."""
+        return self.is_persistent and self.attribute != "num_batches_tracked"
+
+    @property
     def now(self) -> Any:
         """A new tensor of the same shape stands for a change in place. One of another shape is a cache that grew."""
         new: Any = getattr(self.owner, self.attribute, None) if self.is_persistent else None
@@ -61,7 +66,7 @@ def _modules_of(function: Any) -> dict[str, Any]:
 def buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
     """For a run that must leave a module's running statistics as they were."""
     module = module_of(function)
-    before = [(buffer, buffer.clone()) for buffer in module.buffers()] if module else []
+    before = [(buffer, buffer.clone()) for buffer in module.buffers()] if module is not None else []
     try:
         yield
     finally:

@@ -70,6 +70,13 @@ class Traced(NamedTuple):
         return [name for name in self.results if name not in self.numbers]
 
     @property
+    def trainable(self) -> dict[str, Any]:
+        """The parameters that it reads, unless they are frozen."""
+        return {
+            name: x for name, x in self.tape.inputs.items() if isinstance(x, torch.nn.Parameter) and x.requires_grad
+        }
+
+    @property
     def state(self) -> list[str]:
         """The held tensors that it changes, such as running statistics."""
         return [name for name in self.changed if name in self.held]
@@ -161,7 +168,7 @@ def _trace(
         tape,
         list(arguments),
         held,
-        list(output) if isinstance(output, Mapping) else [],
+        [key for key, part in output.items() if results_in(part)] if isinstance(output, Mapping) else [],
         list(named),
         {name: number for name, (number, _) in numbers.items()},
         [*changed, *state],

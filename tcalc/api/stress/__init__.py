@@ -7,7 +7,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tcalc.api.checking.judge import Judge, KernelTest
+from tcalc.api.checking.omissions import final_verdicts
 from tcalc.api.checking.runs import Arguments, random_state_kept, tensors_of
+from tcalc.api.sessions import warn
 from tcalc.api.stress import circumstances
 from tcalc.api.stress.cases import FAMILIES, Case
 from tcalc.api.stress.crash_reporter import crash_reporter
@@ -44,7 +46,7 @@ def stressed(
         judge.graph.verify(backward=test.backward)
         with circumstances.surroundings(test.kernel, example.case, call):
             run = judge.run(test.kernel, backward=test.backward)
-        verdicts = judge.verdicts_on(run)
+        verdicts = final_verdicts(judge, run)
         is_wrong = any(finding.verdict == "wrong" for finding in verdicts.findings)
         status = "failed" if is_wrong else "skipped" if verdicts.failures else "passed"
         trials = Trials(test, example, run, tell)
@@ -78,16 +80,17 @@ def _loosen_mask(trials: Trials) -> None:
 
 
 def _require_variety(trials: Trials, search: Search, families: Collection[str], *, is_named: bool) -> None:
-    """A search that could not do what it was asked to must not pass."""
+    """A search that could do nothing of what it was asked to must not pass."""
     example = trials.example
     resized = [outcome.status for case, outcome in search.seen.items() if case.lengths != example.case.lengths]
     # A function from sizes to inputs knows nothing of the mask.
     has_one_size = (resized and "passed" not in resized) if example.maker else not example.dimensions
-    if has_one_size and "sizes" in families and _pinned_lengths(trials):
-        hint = 'name what else to vary, as in ["layouts", "values"], or let both functions set those elements to 0'
-        raise TcalcError("stress finds no sizes to vary, since the mask in where fits only these", hint=hint)
-    if is_named and not (resized or any(case.steps for case in search.seen)):
-        raise TcalcError(f"stress finds no {' or '.join(families)} to vary in these inputs")
+    is_pinned = has_one_size and "sizes" in families and _pinned_lengths(trials)
+    hint = "the mask in where fits only these sizes; let both functions set those elements to 0" if is_pinned else ""
+    if is_named and not ((resized and not is_pinned) or any(case.steps for case in search.seen)):
+        raise TcalcError(f"stress finds no {' or '.join(families)} to vary in these inputs", hint=hint)
+    if is_pinned:
+        warn(f"untested: other sizes, since {hint}")
 
 
 def _pinned_lengths(trials: Trials) -> set[int]:
