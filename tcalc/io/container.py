@@ -141,6 +141,6 @@ def missing_key(path: str, noun: str, key: str, known: Collection[str]) -> FileE
     return FileError(path, f"there is no {noun} named {shorten(key, 200)!r}", hint=hint)
 
 
-def listing(names: Collection[str], most: int = 6, width: int = 60) -> str:
-    shown = ", ".join(shorten(name, width) for name in itertools.islice(names, most)) or "none"
+def listing(names: Collection[str], most: int = 6, width: int | None = 60) -> str:
+    shown = ", ".join(shorten(name, width) if width else name for name in itertools.islice(names, most)) or "none"
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -10,6 +10,7 @@ from tcalc.display.page import Page
 from tcalc.display.reports.check import check_records, check_totals, write_findings
 from tcalc.display.table import write_labelled
 from tcalc.errors import plural, shorten
+from tcalc.io.container import listing
 
 _IN_DETAIL, _LISTED = 3, 12
 _FROM_BEST = ("rounding", "unjudged", "inherited", "inconclusive", "wrong")
@@ -75,5 +76,4 @@ def report_of(calls: Sequence[tuple[str, Judged]]) -> Report:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(name or "the model's own forward" for name in names[:_LISTED]) + more
+    return listing([name or "the model's own forward" for name in names], _LISTED, None)

@@ -14,6 +14,7 @@ from tcalc.diagnose.check.trials import Doubt
 from tcalc.display.page import Page, Words
 from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.errors import Span, shorten
+from tcalc.io.container import listing
 
 CHECK_COLUMNS = (*COLUMNS, "verdict", "compute", "rel_l2", "expected_rel_l2", "error_ratio", "reason")
 _STYLES = {"rounding": "good", "inconclusive": "warning", "wrong": "bad"}
@@ -198,5 +199,4 @@ def _to_try(finding: Finding) -> str:
 
 def _untested(spans: Sequence[Span]) -> str:
     sources = list(dict.fromkeys(map(_source, spans)))
-    more = f" and {len(sources) - _UNTESTED_SHOWN:,} more" if len(sources) > _UNTESTED_SHOWN else ""
-    return f"these inputs leave out a branch of {', '.join(sources[:_UNTESTED_SHOWN])}{more}"
+    return f"these inputs leave out a branch of {listing(sources, _UNTESTED_SHOWN, None)}"

@@ -16,6 +16,7 @@ from tcalc.display.page import Page, Words
 from tcalc.display.reports.comparison import COLUMNS, Facts, comparison_record, extent_of_mismatches, write_facts
 from tcalc.display.table import write_labelled, write_table
 from tcalc.graph.broadcasting import squeezed
+from tcalc.io.container import listing
 from tcalc.io.natural_sort import natural_key
 
 DIFF_COLUMNS = (*COLUMNS, "rtol", "atol", "rel_l2", "cosine", "ref_name")
@@ -93,8 +94,7 @@ def _conclusions(page: Page, found: Diff) -> Iterator[tuple[str, Words]]:
         yield "note", f"ref is sorted by name, so the order of execution is unknown: {remedy}"
     for side, other in (("ref", "got"), ("got", "ref")) if len(results) > _ALL_ROWS else ():
         if lone := [result.name for result in results if not getattr(result, other)]:
-            more = f" and {len(lone) - _NAMES_LISTED:,} more" if len(lone) > _NAMES_LISTED else ""
-            yield f"only in {side}", ", ".join(lone[:_NAMES_LISTED]) + more
+            yield f"only in {side}", listing(lone, _NAMES_LISTED, None)
     if found.patterns:
         yield "hint", f"most names have no partner. Patterns can pair them: tcalc diff {shlex.join(found.patterns)}"
         yield "hint", "--match values pairs tensors without their names"
