@@ -239,3 +239,19 @@ def test_the_gradient_of_a_parameter_is_checked_under_any_name(way):
 def test_a_kernel_must_give_every_result(reference):
     with pytest.raises(tcalc.TcalcError, match="a result 'out_1'"):
         tcalc.assert_correct(lambda x: {"out_0": x + 1}, reference, torch.randn(4))
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda table, ids: table[ids].mean(1),
+        lambda table, ids: table.new_zeros(3).index_put((ids,), table[ids.sort().values, 0], accumulate=True),
+    ],
+)
+def test_atomic_additions_are_not_taken_for_a_hook_or_a_pointer(reference):
+    table, ids = torch.randn(3, 3), torch.randint(3, (3, 66001))
+    for _ in range(3):
+        tcalc.assert_correct(
+            lambda table, ids: reference(table.double(), ids).float(), reference, table, ids, backward=True
+        )
+    assert not torch.are_deterministic_algorithms_enabled()

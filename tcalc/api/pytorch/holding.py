@@ -7,7 +7,8 @@ PyTorch's word is taken for those that differ. The tape in turn must agree with 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -202,6 +203,43 @@ def _distance(a: Any, b: Any) -> float:
 
 def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     """A trace does not see hooks, the backward of an `autograd.Function`, or writes through a pointer."""
+    try:
+        _compare_runs(traced, wanted, traced.values)
+    except TcalcError as difference:
+        # Atomic additions come in another order each time, so the difference may only be their rounding.
+        try:
+            with _deterministic():
+                _compare_runs(traced, wanted, _own_outcome(traced, [], _own_leaves(traced, [])))
+        except (TcalcError, *_FAILURES):
+            raise difference from None
+
+
+@contextlib.contextmanager
+def _deterministic() -> Iterator[None]:
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(mode or "warn")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+
+
+def _own_leaves(traced: Traced, wanted: Sequence[str]) -> dict[str, Any]:
+    """The reference reads its parameters for itself, so only its arguments can be new leaves."""
+    leaves = _leaves(traced.tape, wanted)
+    return traced.tape.inputs | {name: leaves[name] for name in traced.arguments}
+
+
+def _own_outcome(traced: Traced, wanted: Sequence[str], leaves: Mapping[str, Any]) -> list[Any]:
+    try:
+        return _outcome(traced.again, traced.tape, wanted, leaves)
+    finally:
+        traced.restore()
+
+
+def _compare_runs(traced: Traced, wanted: Sequence[str], values: Sequence[Any]) -> None:
+    """`values` are the results of a run of the reference."""
     tape, count, tolerance = traced.tape, len(traced.values), traced.tape.tolerance
 
     def replay(inputs: Mapping[str, Any]) -> list[Any]:
@@ -209,19 +247,15 @@ def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
             return tape.play(inputs, as_recorded)
 
     with torch._C._AutoDispatchBelowAutograd(), contextlib.suppress(*_FAILURES):
-        if not _are_close(replay(tape.spare(tape.inputs)), traced.values, tolerance):
+        if not _are_close(replay(tape.spare(tape.inputs)), values, tolerance):
             raise TcalcError("the reference changes a tensor in a way that cannot be traced, such as through a pointer")
     hint = "write a straight-through estimator as x + (f(x) - x).detach(), and leave hooks out"
     cause = traced.hidden_backward or "a hook"
     # PyTorch lacks the gradients of some operands, so the second try has only those that the user marked.
     for names in filter(None, (wanted, [name for name in wanted if tape.inputs[name].requires_grad])):
         with contextlib.suppress(*_FAILURES):
-            leaves = tape.inputs | {name: x for name, x in _leaves(tape, names).items() if name in traced.arguments}
-            try:
-                own = _outcome(traced.again, tape, names, leaves)
-            finally:
-                traced.restore()
-            played = _outcome(replay, tape, names, leaves)
+            leaves = _own_leaves(traced, names)
+            own, played = _own_outcome(traced, names, leaves), _outcome(replay, tape, names, leaves)
             if not _are_close(own[:count], played[:count], tolerance):
                 break  # It keeps state of its own, such as a generator.
             if not _are_close(own[count:], played[count:], tolerance):
