@@ -165,6 +165,12 @@ def test_a_container_of_the_calculators_tensors_refuses_only_what_python_would_h
         in_tcalc(f'{text}m["a"]', m=checkpoint())
 
 
+@pytest.mark.parametrize("alias, other", [("n = m", "n"), ("n = {'net': m}", "n['net']")])
+def test_a_change_reaches_a_name_that_a_container_got_before_the_import(alias, other):
+    text = f"{alias}\nimport numpy\nm['a'] *= 2\n{other}['a']"
+    assert in_tcalc(text, m=checkpoint())[0].tolist() == [2, 4, 6]
+
+
 def test_a_fork_has_a_container_of_its_own():
     session = Session(Settings(), print)
     session.bind("m", value_of("m", checkpoint()))
