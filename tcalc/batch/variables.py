@@ -30,18 +30,18 @@ def used_names(request: Request, names: Iterable[str], inputs: Collection[str]) 
     return used
 
 
-def _number_in(text: str) -> float | None:
+def number_in(text: str) -> float | None:
     return int(text) if _WHOLE.fullmatch(text) else float(text) if _FRACTION.fullmatch(text) else None
 
 
 def value_of(text: str) -> Value:
     """A number is bare, as if it had been typed. Anything else is a string."""
-    return text if (number := _number_in(text)) is None else bare(number)
+    return text if (number := number_in(text)) is None else bare(number)
 
 
 def vector_of(name: str, texts: Sequence[str], lengths: Sequence[int] | None = None) -> Value:
     """With an element for each member of a stack, or where they have `lengths`, for each of their rows."""
-    if None in (numbers := list(map(_number_in, texts))):
+    if None in (numbers := list(map(number_in, texts))):
         hint = f"for a result for each value, put {{{name}}} in the path of -o"
         raise DTypeError(f"{name} cannot be a vector: {shorten(texts[numbers.index(None)])!r} is no number", hint=hint)
     vector = bare(numbers)

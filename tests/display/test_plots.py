@@ -153,6 +153,11 @@ def test_a_batch_is_a_line_over_its_items():
     assert "add --stack" in run("w", "w=many.npz:{key}", "--plot", "b.svg", status=2).stderr
 
 
+def test_a_name_with_an_underscore_is_no_number_on_the_axis():
+    np.savez("m.npz", **{"0_1": 1.0, "0_2": 2.0, "1_3": 4.0})
+    assert ["0_1", "0_2", "1_3"] in map(str.split, drawn("w", "w=m.npz:{id}").splitlines())
+
+
 def test_each_vector_of_a_batch_is_a_line():
     np.savez("m.npz", **{"owl/1": [1.0, 2, 3], "owl/2": [3.0, 4, 5], "wren/1": [70.0, 80, 90]})
     grouped = ("w=m.npz:{bird}/{take}", "--stack", "-o", "rows.csv:{bird}", "--plot", "a.svg")

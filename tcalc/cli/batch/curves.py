@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tcalc.batch.pairing import Item
+from tcalc.batch.variables import number_in
 from tcalc.cli.options import Arguments
 from tcalc.cli.plot import deliver, require_plot_target, style_of
 from tcalc.display.plots.charts import MOST_SERIES, figure_of
@@ -67,8 +67,8 @@ class Curves:
         ]
         rows, (name, *others) = np.arange(len(self._items)), self._items[0].values
         texts = [item.values[name] for item in self._items]
-        if not others and (places := _as_numbers(texts)) is not None:
-            return self._figure([(name, places), *lines])
+        if not others and None not in (places := list(map(number_in, texts))):
+            return self._figure([(name, np.array(places, float)), *lines])
         if others or len(rows) * (max(map(len, texts)) + 1) > _ROOM_FOR_NAMES or "x" in self._arguments.log:
             return self._figure([("item", rows), *lines])
         figure = self._figure([(name, rows), *lines])
@@ -80,11 +80,3 @@ class Curves:
     def _figure(self, columns: Sequence[tuple[str, Array]]) -> Figure:
         stores = [(label, ArrayStore(values * 1.0)) for label, values in columns]
         return figure_of(self._title, stores, style=style_of(self._arguments))
-
-
-def _as_numbers(texts: Sequence[str]) -> Array | None:
-    """Such as those of layers and steps."""
-    with contextlib.suppress(ValueError):
-        if np.isfinite(numbers := np.array([float(text) for text in texts])).all():
-            return numbers
-    return None
