@@ -51,22 +51,26 @@ class StackRecord:
     """
 
     def __init__(self, items: Sequence[Item], outputs: Sequence[str]) -> None:
-        self._stacks = [
-            (item, _stamp_of_members(item), _stamp(item.files)) for item in items if item.members and outputs
-        ]
+        stacks = [item for item in items if item.members and outputs]
+        self._stacks = {
+            tuple(item.outputs): (item.files, _stamp_of_members(item), _stamp(item.files)) for item in stacks
+        }
         self._path = cache_file(f"stacks-{_digest(map(os.path.abspath, outputs))}") if self._stacks else None
         self._lines: set[str] = set()
         with contextlib.suppress(OSError, ValueError):
             self._lines.update(Path(self._path).read_text().split() if self._path else ())
 
     def has_same_members(self, item: Item) -> bool:
-        return not item.members or _stamp_of_members(item) + _stamp(item.files) in self._lines
+        if not item.members:
+            return True
+        _, members, before = self._stacks[tuple(item.outputs)]
+        return members + before in self._lines
 
     def save(self) -> None:
         """Adds the stacks whose outputs were written since this record was opened."""
         lines = []
-        for item, members, before in self._stacks:
-            if (after := _stamp(item.files)) != before or members + after in self._lines:
+        for files, members, before in self._stacks.values():
+            if (after := _stamp(files)) != before or members + after in self._lines:
                 lines.append(members + after)
         if self._path and not self._lines.issuperset(lines):
             with contextlib.suppress(OSError), open(self._path, "w", opener=partial(os.open, mode=0o600)) as file:

@@ -74,6 +74,12 @@ def _logical_lines(script: Script) -> Iterator[tuple[Line, list[Token]]]:
             yield Line(name, Span(script, start, last.end), last.text == ";", is_open), found
 
 
+def unquoted(argument: str) -> str:
+    """A command's path may stand in quotes."""
+    is_quoted = len(argument) > 1 and argument[0] in "\"'" and argument[0] == argument[-1]
+    return argument[1:-1] if is_quoted else argument
+
+
 def has_commands(script: Script) -> bool:
     # Inside brackets a line may start with the colon of a slice.
     return bool(re.search(r"(?m)^[ \t]*:", script.text)) and any(line.command for line in lines_of(script))

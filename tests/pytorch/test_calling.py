@@ -9,16 +9,12 @@ import torch.nn.functional as F
 
 import tcalc
 from tcalc.session import Session
+from tests.pytorch.support import fails
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def fails(match, *arguments, **options):
-    with pytest.raises(AssertionError, match=match):
-        tcalc.assert_correct(*arguments, **options)
 
 
 def norm(x):

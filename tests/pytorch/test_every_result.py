@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import tcalc
+from tests.pytorch.support import fails
 
 pytestmark = pytest.mark.filterwarnings("ignore:tcalc")
 
@@ -16,11 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:tcalc")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def fails(match, *arguments, **options):
-    with pytest.raises(AssertionError, match=match):
-        tcalc.assert_correct(*arguments, **options)
 
 
 def passes_without(untested, *arguments, **options):

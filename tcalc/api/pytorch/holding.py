@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import torch
 
 from tcalc.api.checking.runs import UPSTREAM_SEED
 from tcalc.api.pytorch.origins import described
+from tcalc.api.pytorch.state import deterministic
 from tcalc.api.pytorch.tape import (
     Entry,
     Slot,
@@ -208,21 +209,10 @@ def _hold_tape(traced: Traced, wanted: Sequence[str]) -> None:
     except TcalcError as difference:
         # Atomic additions come in another order each time, so the difference may only be their rounding.
         try:
-            with _deterministic():
+            with deterministic(), warnings.catch_warnings(action="ignore"):
                 _compare_runs(traced, wanted, _own_outcome(traced, [], _own_leaves(traced, [])))
         except (TcalcError, *_FAILURES):
             raise difference from None
-
-
-@contextlib.contextmanager
-def _deterministic() -> Iterator[None]:
-    mode = torch.get_deterministic_debug_mode()
-    torch.set_deterministic_debug_mode(mode or "warn")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        torch.set_deterministic_debug_mode(mode)
 
 
 def _own_leaves(traced: Traced, wanted: Sequence[str]) -> dict[str, Any]:

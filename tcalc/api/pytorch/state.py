@@ -74,6 +74,17 @@ def buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
             buffer.detach().copy_(old)
 
 
+@contextlib.contextmanager
+def deterministic() -> Iterator[None]:
+    """PyTorch takes its deterministic algorithms where it has them, and fills what `empty` gives with NaN."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(mode or "warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+
+
 class Moment:
     """The state of PyTorch's random generators, and what the attributes of a model's modules refer to."""
 

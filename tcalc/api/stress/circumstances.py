@@ -50,14 +50,12 @@ def staged(kernel: Kernel, case: Case, other: Callable[[], Arguments], on_return
 def surroundings(kernel: Kernel, case: Case, call: Arguments) -> Iterator[None]:
     """For a run, forwards and backwards. An error on the GPU is raised here, and not in the next one."""
     with contextlib.ExitStack() as stack:
-        if torch := sys.modules.get("torch"):
-            from tcalc.api.pytorch.state import buffers_kept
+        if sys.modules.get("torch"):
+            from tcalc.api.pytorch.state import buffers_kept, deterministic
 
             stack.enter_context(buffers_kept(kernel))
-        if torch and case.has(variations.POISON):
-            # In this mode, PyTorch fills what `empty` gives with NaN.
-            stack.callback(torch.set_deterministic_debug_mode, mode := torch.get_deterministic_debug_mode())
-            torch.set_deterministic_debug_mode(mode or "warn")
+            if case.has(variations.POISON):
+                stack.enter_context(deterministic())
         yield
         synchronize(call)
 

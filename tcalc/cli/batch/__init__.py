@@ -63,7 +63,7 @@ def run_batch(
     job = BatchJob(session, request, inputs, files, form.reading)
     record = resuming.StackRecord(items, [output.text for output in form.outputs])
     if arguments.skip_existing or arguments.update:
-        items = _left_to_do(job, items, read_by_all if arguments.update else None, record, log)
+        items = _left_to_do(job, items, read_by_all, record, log, updates=arguments.update)
 
     if arguments.dry_run:
         listed = [member._replace(outputs=item.outputs) for item in items for member in item.members or [item]]
@@ -113,14 +113,20 @@ def _placed(items: Sequence[Item], form: Form, read_by_all: Sequence[str], scrip
 
 
 def _left_to_do(
-    job: BatchJob, items: Sequence[Item], read_by_all: Sequence[str] | None, record: resuming.StackRecord, log: BatchLog
+    job: BatchJob,
+    items: Sequence[Item],
+    read_by_all: Sequence[str],
+    record: resuming.StackRecord,
+    log: BatchLog,
+    *,
+    updates: bool,
 ) -> list[Item]:
-    """With the files that are `read_by_all`, outputs must also be newer than what they are made from."""
-    flag, state = ("--skip-existing", "exist") if read_by_all is None else ("--update", "are up to date")
+    """Where it `updates`, outputs must not only exist, but be newer than what they are made from."""
+    flag, state = ("--update", "are up to date") if updates else ("--skip-existing", "exist")
     if item := next((item for item in items if item.outputs and all(map(item.reads, item.outputs))), None):
         message = f"{flag} cannot tell whether {item.label or 'the stack'} is done, since it replaces its own input"
         raise TcalcError(message, hint="write to another folder")
-    if read_by_all is None:
+    if not updates:
         left = [item for item in items if not resuming.has_outputs(item)]
     elif mentions_load(job, COMPUTED_LOAD):
         hint = "give them as an input, such as 'm=mask/{id}.npy'"

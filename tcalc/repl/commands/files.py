@@ -22,6 +22,7 @@ from tcalc.job.results import by_distinct_keys, entries_of
 from tcalc.job.writing import note_unkept, takes_keys
 from tcalc.ops.sparse.tensor import Sparse
 from tcalc.repl.commands.variables import known_names, list_variables
+from tcalc.repl.lines import unquoted
 from tcalc.repl.transaction import Transaction
 from tcalc.session import as_result
 from tcalc.syntax import KEYWORDS, parse
@@ -34,8 +35,7 @@ _FILE_FIRST = re.compile(r"""(?:"([^"]*)"|'([^']*)'|(.*?\.\w+(?::\S+)?(?=\s|$)|\
 
 
 def load(transaction: Transaction, argument: Span) -> None:
-    text = argument.text.strip()
-    path, key = io.split_key(io.at_home(text[1:-1] if text[0] in "\"'" and text[0] == text[-1] else text))
+    path, key = io.split_key(io.at_home(unquoted(argument.text.strip())))
     before = dict(transaction.work.names)
     if path == "-":
         raise TcalcError("stdin holds the lines to run, so :load needs a file")

@@ -12,6 +12,7 @@ from tcalc.dtypes import numeric
 from tcalc.errors import Script, Span, TcalcError
 from tcalc.graph.node import Node, ancestry
 from tcalc.interpreter.values import as_tensor, nodes_in
+from tcalc.repl.lines import unquoted
 from tcalc.repl.materialize import store_of
 from tcalc.repl.transaction import Prose, Transaction
 from tcalc.session import Session, as_result, named_results
@@ -74,7 +75,7 @@ def view(transaction: Transaction, argument: Span) -> None:
     from tcalc.display.tensors.grid import Grid
 
     text = argument.text.strip()
-    path = io.at_home(text[1:-1] if len(text) > 1 and text[0] in "\"'" and text[0] == text[-1] else text)
+    path = io.at_home(unquoted(text))
     if path != "-" and io.is_path(path):
         session = transaction.session.fork()
         value = session.read_value(path)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from tcalc.errors import FileError, Notify, shorten
-from tcalc.io.binary import require_memory
+from tcalc.io.binary import label_of, require_memory
 from tcalc.io.container import Container, Opened
 from tcalc.io.formats.json.arrays import is_text, is_typed, tensor_of
 from tcalc.io.formats.json.documents import DEEPEST, documents_in, text_of, too_deep
@@ -28,7 +28,7 @@ def read(file: OpenFile, notify: Notify) -> Opened:
         if value is None or is_text(value):
             skipped[key] = "null" if value is None else "text"
         else:
-            members[key] = partial(tensor_of, value, f"{file.label}:{shorten(key, 200)}", notify)
+            members[key] = partial(tensor_of, value, label_of(file, key), notify)
     found = Container(file.label, members, skipped=skipped)
     found.noun = "column" if isinstance(whole, list) else "tensor"
     return found
