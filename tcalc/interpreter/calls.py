@@ -10,6 +10,7 @@ from tcalc.graph.node import Node, Origin, originating
 from tcalc.interpreter import pitfalls, pythons_own
 from tcalc.interpreter.control import places
 from tcalc.interpreter.expressions import spread
+from tcalc.interpreter.iterators import require_current
 from tcalc.interpreter.library import dispatch, python
 from tcalc.interpreter.library.attributes import as_spelled, attribute
 from tcalc.interpreter.library.modules import builtin, refuse_unprefixed
@@ -21,6 +22,9 @@ from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
 from tcalc.libraries.numpy_rules import ufunc_for
 from tcalc.ops.registry import FUNCTIONS
 from tcalc.syntax import MAX_NESTING, Syntax
+
+_GRADUAL = {"any", "all", "enumerate", "extend", "map", "zip"}
+"""They take an iterator's items one by one."""
 
 
 def _function(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
@@ -47,8 +51,12 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             refuse_unprefixed(target.value, frame.span(target))
         callee = yield target, frame
     values = []
+    is_gradual = not isinstance(callee, Builtin) or callee.function.name in _GRADUAL
     for argument in given:
-        values.append((yield argument, frame))
+        is_used_at_once = argument.kind == "generator" and not is_gradual
+        values.append((yield argument.children[0] if is_used_at_once else argument, frame))
+        if is_gradual:
+            require_current(values[-1])
     positional, named = _sorted_arguments(spread(given, values), frame)
     if isinstance(callee, UserFunction):
         with originating(Origin(span, "assignment")):
@@ -78,6 +86,11 @@ def _call(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     ufunc = ufunc_for(callee.function) if callee.library == NUMPY and "out" not in named else None
     if ufunc and len(positional) == ufunc.nin + 1 and isinstance(positional[-1], Mutable) and positional[-1].shape:
         named["out"] = positional.pop()
+    if callee.function is python.BUILTINS["map"]:
+        from tcalc.interpreter.premises import Premise
+
+        premise = Premise(frame.scope, positional[:])
+        return premise.iterator(_call_builtin(run, callee, positional, named, frame, span))
     result = _call_builtin(run, callee, positional, named, frame, span)
     if place := _changed_place(run, syntax, callee, named):
         run.effect = syntax

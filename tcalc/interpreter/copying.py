@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from tcalc.interpreter.checkpoint import Checkpoint
+from tcalc.interpreter.iterators import Lazy
+from tcalc.interpreter.premises import Premise
 from tcalc.interpreter.scope import Scope
-from tcalc.interpreter.sequences import Lazy
 from tcalc.interpreter.values import Builtin, UserFunction, Value, rebuilt
 from tcalc.libraries.mutable import Memory, Mutable
 from tcalc.libraries.state import Libraries
@@ -20,7 +21,8 @@ _CHANGING = {
     Mutable: ("base", "memory", "grad"),
     Memory: ("overwritten", "member"),
     Checkpoint: ("tensors", "written"),
-    Lazy: (),
+    Lazy: ("sources", "premises"),
+    Premise: ("sources", "scope"),
     UserFunction: ("defaults", "enclosing"),
     Builtin: ("owner",),
 }

@@ -248,7 +248,6 @@ HANDLERS = {
     "starred": _strict(
         lambda run, syntax, frame, operands: sequences.built(sequences.items_of(operands[0], run.scope.libraries))
     ),
-    "generator": _strict(lambda run, syntax, frame, operands: sequences.iterator(operands[0])),
     "tuple": _strict(_tuple),
     "list": _list,
     "dict": _strict(_dict),

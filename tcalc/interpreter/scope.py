@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 
 from tcalc.errors import DTypeError, ShapeError, Span, TcalcError
 from tcalc.interpreter import pitfalls
+from tcalc.interpreter.iterators import Lazy, require_current
 from tcalc.interpreter.library.missing import UnknownName
 from tcalc.interpreter.library.modules import builtin, builtin_names, is_builtin, starred
 from tcalc.interpreter.ownership import adopted
-from tcalc.interpreter.sequences import Lazy, named
+from tcalc.interpreter.sequences import View, listed, named
 from tcalc.interpreter.steps import afresh_if_step
 from tcalc.interpreter.values import Items, Value, as_tensor, frozen, leaves_in, mutables_in, rebuilt
 from tcalc.io import Container
@@ -25,7 +26,8 @@ def as_variable(value: Value, name: str, *, parameter: bool = False) -> Value:
     """What a name holds: for a tensor, a fresh variable. In a list or a dict each tensor becomes one, if it is none."""
     if name in RESERVED:
         raise TcalcError(f"{name} is a constant, and cannot be used as a name")
-    value = value.listed() if isinstance(value, Lazy) and not value.numbers else stacked_if_written(value)
+    require_current(value)
+    value = listed(value) if isinstance(value, Lazy) and not value.numbers else stacked_if_written(value)
     if isinstance(value, list | dict):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             value[key] = named(item, f"{name}[{key!r}]", parameter=True, is_item=True)
@@ -101,7 +103,9 @@ class Scope:
                 raise TcalcError(f"{name} has no value while a loop is traced")
             if (name in self.inputs and self.libraries.of_inputs) or isinstance(self.held[name], Container):
                 self._adopt(name)
-            return self.held[name]
+            if isinstance(value := self.held[name], Items) and isinstance(value.lazy, View):
+                value[:] = value.lazy
+            return value
         if (found := starred(self.starred, name)) is not None:
             return found
         if not is_builtin(name):

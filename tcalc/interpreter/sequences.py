@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
-from tcalc.errors import DTypeError, LimitError, TcalcError
+from tcalc.errors import DTypeError, LimitError
 from tcalc.graph.node import Node
 from tcalc.interpreter.checkpoint import Checkpoint
+from tcalc.interpreter.iterators import Lazy, lazy_in, require_current
 from tcalc.interpreter.ownership import Operation
 from tcalc.interpreter.values import (
     Items,
@@ -42,66 +42,61 @@ KEYED = (dict, Container, Checkpoint)
 Counted = TypeVar("Counted", bound=Sized)
 
 
-class Lazy(Sequence[Value]):
-    """Items that are made when they are asked for, so that a loop over a million of them holds one."""
+class View(Lazy):
+    """The keys, values or items of a dict or a container. `entry` gets that and a key."""
 
-    numbers: range | None = None
-    """Its items, if they are a range's. A loop over those can be replayed."""
+    def __init__(self, mapping: Value, entry: Callable[[Value, Value], Value]) -> None:
+        super().__init__(None, entry, mapping)
 
-    def __init__(self, length: int, item: Callable[[int], Value], uses_left: float = math.inf) -> None:
-        self.length = length
-        self._item = item
-        self.uses_left = uses_left
+    def opened(self) -> Lazy:
+        keys, entry = own_items(*self.sources), self._item
+        return Lazy(len(keys), lambda at, mapping: entry(mapping, keys[at]), *self.sources)
 
     def __len__(self) -> int:
-        return self.length
+        return len(self.opened())
 
     def __getitem__(self, position: Any) -> Value:
-        return self._item(range(self.length)[position])
+        return self.opened()[position]
 
     def __iter__(self) -> Iterator[Value]:
-        return map(self._item, range(self.length))
-
-    def listed(self) -> Items:
-        """An iterator goes on in the list, and is itself used up."""
-        items = built(self)
-        items.uses_left, self.uses_left = self.uses_left, self.uses_left - 1
-        return items
+        return iter(self.opened())
 
 
-def iterator(items: Sequence[Value]) -> Items:
-    (once := built(items)).uses_left = 1
-    return once
-
-
-def is_iterator(value: Value) -> bool:
-    return getattr(value, "uses_left", math.inf) <= 1
+def listed(lazy: Lazy) -> Items:
+    """For all that takes a list, such as a name. Python's own uses still go to the lazy one."""
+    (items := built(lazy)).lazy = lazy
+    return items
 
 
 def items_of(value: Value, libraries: Libraries | None = None) -> Sequence[Value]:
     """What a `for` runs over. That uses an iterator up."""
-    if is_iterator(value):
-        if value.uses_left < 1:
-            raise TcalcError("Python would have used this iterator up", hint="to go over it twice, make it a list(...)")
-        value.uses_left = 0
+    if (lazy := lazy_in(value)) is not None:
+        lazy.use()
     return own_items(value, libraries)
 
 
 def own_items(value: Value, libraries: Libraries | None = None) -> Sequence[Value]:
+    if (lazy := lazy_in(value)) is not None:
+        return lazy.opened()
     if isinstance(value, range):
         return Lazy(len(value), lambda position: bare(value[position]))
     if isinstance(value, Node) and value.shape:
         return Lazy(value.shape[0], lambda at: take_item(value, at))
     if isinstance(value, Mutable) and value.shape:
-        return Lazy(value.shape[0], lambda at: _row(value, at, libraries or Libraries()))
+        return Lazy(value.shape[0], _row, value, libraries or Libraries())
     if isinstance(value, KEYED):
         return [key if isinstance(key, str) else bare(key) for key in value.keys()]  # noqa: SIM118
-    if isinstance(value, tuple | list | str | Lazy):
+    if isinstance(value, tuple | list | str):
         return value
     raise DTypeError(f"{describe(value)} has no items", hint="to count, write range(n)" if is_number(value) else "")
 
 
-def _row(tensor: Mutable, at: int, libraries: Libraries) -> Value:
+def taken(value: Value) -> Value:
+    """An iterator or a view as a list of its own. Any other value stays."""
+    return value if lazy_in(value) is None else built(items_of(value))
+
+
+def _row(at: int, tensor: Mutable, libraries: Libraries) -> Value:
     is_view = len(tensor.shape) > 1 or tensor.library != NUMPY
     return Operation(libraries, [tensor]).result(take_item(tensor.node, at), Sharing.VIEW if is_view else Sharing.COPY)
 
@@ -204,7 +199,8 @@ def are_equal(a: Value, b: Value) -> Node | None:
 def contains(whole: Value, part: Value) -> Node:
     if isinstance(whole, (*KEYED, str)) and isinstance(part, str):
         return bare(part in whole)
-    whole, part = frozen(built(items_of(whole)) if is_iterator(whole) else whole), frozen(part)
+    require_current(whole)
+    whole, part = frozen(taken(whole)), frozen(part)
     if isinstance(whole, Node | range) and not (is_named_list(whole) and len(as_tensor(whole).shape) > 1):
         return any_(equal(as_tensor(whole), as_tensor(part)))
     found, part = [bare(False)], as_tensor(part) if isinstance(part, list) and _is_numeric(part) else part

@@ -48,8 +48,8 @@ class Items(list[Value]):
     """
 
     is_hidden = False
-    uses_left = math.inf
-    """1 for what Python has as an iterator."""
+    lazy: Any = None
+    """The iterator or the view that it stands for. A loop takes its items from that."""
 
     def __init__(self, values: Iterable[Value], spans: Iterable[Span], *, is_built: bool = False) -> None:
         super().__init__(values)
@@ -155,7 +155,7 @@ def rebuilt(value: Value, change: Callable[[Value], Value], done: dict[int, Valu
         parts = [rebuilt(part, change, done, depth + 1) for part in _parts_of(value)]
         if isinstance(value, Items):
             new: Value = Items(parts, value.spans.values(), is_built=value.is_built)
-            new.uses_left = value.uses_left
+            new.lazy = None if value.lazy is None else change(value.lazy)
         elif isinstance(value, dict | slice):
             new = dict(zip(value, parts, strict=True)) if isinstance(value, dict) else slice(*parts)
         else:

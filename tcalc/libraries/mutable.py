@@ -47,6 +47,8 @@ class Sharing(Enum):
     """The operand itself becomes this view."""
     PYTHON = auto()
     """The result is a value of Python's, such as a shape."""
+    ITERATOR = auto()
+    """The result reads the operand later, so the function gets that itself."""
 
 
 class _Step(NamedTuple):

@@ -176,7 +176,10 @@ def test_a_fork_has_a_container_of_its_own():
     session.bind("m", value_of("m", checkpoint()))
     session.run(Script('import numpy; w = m["a"]; g = (x for x in w)'))
     for each in (session.fork(), session):
-        assert each.force(each.value_of(Script('w += 1; m["b"] *= 2; m["a"].sum() + m["b"].sum() + len([*g])'))) == 20
+        assert (
+            each.force(each.value_of(Script('k = len([*g]); w += 1; m["b"] *= 2; m["a"].sum() + m["b"].sum() + k')))
+            == 20
+        )
 
 
 def test_a_change_of_an_empty_list_or_an_input_does_not_crash():

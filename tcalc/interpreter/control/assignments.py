@@ -110,7 +110,7 @@ def _update(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
         operation = Operation(run.scope.libraries, mutables_in([old, value]))
         if (new := sequences.joined(symbol, [old, value], [False, operand.kind == "list"], run.host)) is not None:
             if is_built:
-                old[:] = new
+                old[:], old.lazy = new, None
                 return old
         else:
             new, what = operate(run, symbol, [old, value], span), f"{symbol}="

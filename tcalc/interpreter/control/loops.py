@@ -9,6 +9,7 @@ from tcalc.graph.node import Origin, originating
 from tcalc.interpreter import sequences
 from tcalc.interpreter.control.assignments import bind
 from tcalc.interpreter.expressions import is_true
+from tcalc.interpreter.iterators import require_current
 from tcalc.interpreter.scope import LocalScope
 from tcalc.interpreter.state import Evaluation, Frame, Run
 from tcalc.interpreter.values import Value
@@ -18,6 +19,15 @@ from tcalc.syntax import Syntax
 def _items(value: Value, source: Syntax, frame: Frame) -> Sequence[Value]:
     try:
         return sequences.items_of(value, frame.scope.libraries)
+    except TcalcError as error:
+        error.locate(frame.span(source))
+        raise
+
+
+def _require_current(items: Sequence[Value], source: Syntax, frame: Frame) -> None:
+    """Once, after the loop, since it takes as long as a pass over all that a generator read."""
+    try:
+        require_current(items)
     except TcalcError as error:
         error.locate(frame.span(source))
         raise
@@ -42,13 +52,14 @@ def _for(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
             yield from bind(run, syntax.value, _item(items, position, syntax.value, frame), frame)
             yield body, frame
             if frame.leaving == "return":
-                return
+                break
             leaving, frame.leaving, position = frame.leaving, "", position + 1
             if leaving == "break":
-                return
+                break
             position += truncation.after_pass(position)
             growth = 1 if can_leave or truncation.has_stepped else len(items) / position
             run.budget.check_memory(run.scope.held, growth)
+    _require_current(items, source, frame)
 
 
 def _can_leave(block: Syntax) -> bool:
@@ -60,13 +71,29 @@ def _can_leave(block: Syntax) -> bool:
 
 
 def _comprehension(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    return (yield from _collected(run, syntax, frame, (yield syntax.children[1].children[0], frame)))
+
+
+def _generator(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
+    from tcalc.interpreter.premises import Premise
+
+    item, first, *others = (comprehension := syntax.children[0]).children
+    source, *conditions = first.children
+    value = yield source, frame
+    # Python evaluates the first source at once too, so its names may change.
+    later = first._replace(children=(source._replace(kind="literal", children=()), *conditions))
+    premise = Premise(frame.scope, [value], [comprehension._replace(children=(item, later, *others))])
+    return premise.iterator((yield from _collected(run, comprehension, frame, value)))
+
+
+def _collected(run: Run, syntax: Syntax, frame: Frame, outermost: Value) -> Evaluation:
     item, *clauses = syntax.children
     inner = Frame(frame.script, LocalScope(frame.scope, frame.scope), frame.calls)
     found: list[Value] = []
 
     def collect(level: int) -> Evaluation:
         source, *conditions = clauses[level].children
-        items = _items((yield source, inner), source, inner)
+        items = _items((yield source, inner) if level else outermost, source, inner)
         is_last = level + 1 == len(clauses)
         with run.budget.looping(len(items)):
             for position in range(len(sequences.limited(items) if is_last and not conditions else items)):
@@ -82,10 +109,11 @@ def _comprehension(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
                         yield from collect(level + 1)
                     sequences.limited(found)
                 run.budget.check_memory(run.scope.held, 1)
+        _require_current(items, source, inner)
 
     with run.budget.holding(found):
         yield from collect(0)
     return sequences.built(found)
 
 
-HANDLERS = {"for": _for, "comprehension": _comprehension}
+HANDLERS = {"for": _for, "comprehension": _comprehension, "generator": _generator}

@@ -150,13 +150,13 @@ def _with_item(run: Run, owner: Value, index: tuple[Value, ...], value: Value) -
         has_step = isinstance(taken, slice) and taken.step not in (None, 1)
         if has_step and len(subscript(owner, index, run.host)) != len(items):
             raise ShapeError("a slice with a step takes as many items as it has")
-        owner[taken] = items
+        owner[taken], owner.lazy = items, None
         return sequences.limited(owner)
     if isinstance(owner, list) and not others and is_number(key):
         value = afresh_if_step(value, subscript(owner, index, run.host), libraries)
         at = whole_number(key, run.host)
         owner[at] = sequences.named(value, f"[{at}]", parameter=True, is_item=True)
-        owner.is_built = True  # type: ignore[attr-defined]
+        owner.is_built, owner.lazy = True, None  # type: ignore[attr-defined]
         return owner
     if not isinstance(owner, Node | Mutable | list) or getattr(owner, "is_scalar", False):
         raise DTypeError(f"only a tensor, a list or a dict can be assigned into, and this is {describe(owner)}")

@@ -22,8 +22,9 @@ from tcalc.interpreter.control.snapshots import snapshot
 from tcalc.interpreter.control.whole_numbers import WholeNumbers, exactly
 from tcalc.interpreter.copying import deep_copied
 from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.iterators import Lazy
 from tcalc.interpreter.scope import Hidden, Scope, as_variable
-from tcalc.interpreter.sequences import is_iterator, limited
+from tcalc.interpreter.sequences import limited
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import UserFunction, Value, as_tensor, leaves_in, mapped, mutables_in, nodes_in, rebuilt
 from tcalc.libraries.mutable import Mutable
@@ -247,12 +248,13 @@ class _Others:
         self._watched: list[Value] = [x for x in made if isinstance(x, Mutable) and x.memory not in own]
         self._watched += [x.held for x in made if isinstance(x, Scope) and x is not scope]
         self._watched += [x.defaults for x in made if isinstance(x, UserFunction)]
+        self._iterators = [x for x in made if isinstance(x, Lazy)]
         self._before = self._now()
 
     def _now(self) -> Value:
         names = {name: x for name, x in self._scope.held.items() if name not in self._names}
         values = rebuilt([self._watched, names], lambda x: (id(x), x.version) if isinstance(x, Checkpoint) else x, {})
-        return snapshot(values), [x.uses_left for x in names.values() if is_iterator(x)]
+        return snapshot(values), [x.uses_left for x in self._iterators]
 
     def have_changed(self) -> bool:
         return bool(self._now() != self._before)

@@ -14,7 +14,7 @@ from tcalc.errors import TcalcError
 from tcalc.graph.node import Node, ancestry, next_serial
 from tcalc.interpreter.control.replay import Passes, replay
 from tcalc.interpreter.control.snapshots import appended, snapshots
-from tcalc.interpreter.sequences import Lazy
+from tcalc.interpreter.iterators import Lazy
 from tcalc.interpreter.state import Frame, Run
 from tcalc.interpreter.values import Value, nodes_in
 from tcalc.libraries.mutable import Mutable

@@ -11,7 +11,7 @@ from tcalc.interpreter import arguments
 from tcalc.interpreter.checkpoint import Checkpoint
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.ownership import Operation, adopted, kept_like, library_of, python_numbers
-from tcalc.interpreter.sequences import built, is_iterator, items_of
+from tcalc.interpreter.sequences import taken
 from tcalc.interpreter.values import MATH, PYTHON, Builtin, Value, as_tensor, frozen, mapped, mutables_in, nodes_in
 from tcalc.io import Container
 from tcalc.libraries import numpy_rules
@@ -41,9 +41,9 @@ def pytorch() -> ModuleType:
 def call(callee: Builtin, positional: list[Value], named: dict[str, Value], host: Host) -> Value:
     """`positional` starts with a method's owner. A change in place gives the new value, which a name may need."""
     function = callee.function
-    if callee.library == PYTHON:
+    if callee.library == PYTHON or callee.sharing is Sharing.ITERATOR:
         return arguments.call(function, positional, named, host)
-    positional = [built(items_of(x)) if is_iterator(x) else x for x in positional]
+    positional = [*map(taken, positional)]
     operands = mutables_in([*positional, *named.values()])
     if callee.library == MATH:
         return arguments.call(function, [mapped(x, _for_math) for x in positional], frozen(named), host)

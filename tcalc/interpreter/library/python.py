@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tcalc.dtypes import DType, numeric
 from tcalc.errors import DTypeError, LimitError, ShapeError
 from tcalc.graph.node import Node
 from tcalc.interpreter.indexing import subscript
+from tcalc.interpreter.iterators import Lazy, require_current, zipped
 from tcalc.interpreter.library.host import Host
 from tcalc.interpreter.library.text import Printout, formatted
 from tcalc.interpreter.ownership import python_numbers
-from tcalc.interpreter.sequences import KEYED, Lazy, as_key, built, items_of, iterator, limited, named, own_items
+from tcalc.interpreter.sequences import KEYED, View, as_key, built, items_of, limited, listed, named, own_items
 from tcalc.interpreter.values import Callback, Value, as_tensor, describe, frozen, is_number, mapped
+from tcalc.io import Container
 from tcalc.libraries.table import unlisted
 from tcalc.ops.leaves import bare
 from tcalc.ops.registry import Function
@@ -47,32 +49,31 @@ def _print(*values: Value, sep: str = " ", end: str = "\n", flush: bool = False)
 
 def _enumerate(context: Host, items: Value, start: int = 0) -> Lazy:
     """Pairs of a count and an item, to loop over."""
-    found = _flat(context, items)
-    return Lazy(len(found), lambda at: (bare(start + at), found[at]), uses_left=1)
+    return Lazy(None, lambda at, found: (bare(start + at), found[at]), items_of(items, context.libraries)).once()
 
 
 def _zip(context: Host, *sequences: Value, strict: bool = False) -> Lazy:
     """Tuples of an item from each, to loop over."""
-    columns = [_flat(context, sequence) for sequence in sequences]
+    columns = [items_of(sequence, context.libraries) for sequence in sequences]
     if strict and len(set(map(len, columns))) > 1:
         raise ShapeError(f"these differ in length: {', '.join(str(len(column)) for column in columns)}")
-    return Lazy(min(map(len, columns), default=0), lambda at: tuple(column[at] for column in columns), uses_left=1)
+    return zipped(columns)
 
 
 def _reversed(context: Host, items: Value) -> range | Lazy:
     """The items from the last to the first, to loop over."""
-    found, numbers = _flat(context, items), items[::-1] if isinstance(items, range) else None
+    found, numbers = items_of(items, context.libraries), items[::-1] if isinstance(items, range) else None
     if numbers is not None and not context.libraries.imported:
         return numbers
-    backwards = Lazy(len(found), lambda at: found[-1 - at], uses_left=1)
+
+    def item(at: int, found: Sequence[Value], length: int = len(found)) -> Value:
+        if length - at > len(found):
+            raise ShapeError("the list has lost items that reversed had yet to give")
+        return found[length - 1 - at]
+
+    backwards = Lazy(len(found), item, found).once()
     backwards.numbers = numbers
     return backwards
-
-
-def _flat(context: Host, items: Value) -> Value:
-    """One lazy sequence in another is made now, so that they cannot nest without end."""
-    found = items_of(items, context.libraries)
-    return list(limited(found)) if isinstance(items, Lazy) else found
 
 
 def _list(context: Host, items: Value = ()) -> list[Value]:
@@ -95,17 +96,21 @@ def _str(context: Host, x: Value) -> str:
     return formatted(x, "", context)
 
 
+def _listed_view(mapping: Value, entry: Callable[[Value, Value], Value]) -> list[Value]:
+    """A container that never changes needs no view, so the items of its list can be variables."""
+    return (built if isinstance(mapping, Container) else listed)(View(mapping, entry))
+
+
 def _keys(mapping: Value) -> list[Value]:
-    return built(items_of(mapping))
+    return _listed_view(mapping, lambda mapping, key: key)
 
 
 def _values(context: Host, mapping: Value) -> list[Value]:
-    return built([subscript(mapping, (key,), context) for key in items_of(mapping)])
+    return _listed_view(mapping, lambda mapping, key: subscript(mapping, (key,), context))
 
 
 def _items(context: Host, mapping: Value) -> Lazy:
-    keys = items_of(mapping)
-    return Lazy(len(keys), lambda at: (keys[at], subscript(mapping, (keys[at],), context)))
+    return View(mapping, lambda mapping, key: (key, subscript(mapping, (key,), context)))
 
 
 def _get(context: Host, mapping: Value, key: Value, default: Value = None) -> Value:
@@ -175,7 +180,7 @@ def _max(context: Host, items: Value, *, key: Callback) -> Value:
 
 def _map(context: Host, function: Callback, *sequences: Value) -> list[Value]:
     """The function's value for each item."""
-    return iterator([function(*items) for items in limited(_zip(context, *sequences))])
+    return [function(*items) for items in limited(_zip(context, *sequences))]
 
 
 def dict_of(positional: list[Value], named: dict[str, Value], context: Host) -> dict[str | int, Value]:
@@ -200,7 +205,8 @@ def extend(items: Value, more: Value) -> None:
     added = [named(item, "an item", parameter=True) for item in limited(items_of(more))]
     limited(range(len(items) + len(added)))
     items.extend(added)
-    items.is_built = True
+    items.is_built, items.lazy = True, None
+    require_current(more, is_gradual=False)
 
 
 def _item(x: Value) -> Node:

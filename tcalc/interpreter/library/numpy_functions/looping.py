@@ -8,9 +8,12 @@ from tcalc.dtypes import FLOAT64, DType, Shape
 from tcalc.errors import ShapeError
 from tcalc.graph.broadcasting import checked_axis
 from tcalc.graph.node import Node
-from tcalc.interpreter.sequences import Lazy, items_of, limited
+from tcalc.interpreter.iterators import Lazy, zipped
+from tcalc.interpreter.library.host import Host
+from tcalc.interpreter.ownership import Operation
+from tcalc.interpreter.sequences import items_of, limited
 from tcalc.interpreter.values import Callback, Value, as_tensor
-from tcalc.libraries.mutable import NUMPY, Mutable
+from tcalc.libraries.mutable import NUMPY, Mutable, Sharing
 from tcalc.libraries.table import under
 from tcalc.ops.leaves import bare
 from tcalc.ops.pointwise.casts import astype
@@ -49,10 +52,12 @@ def _ndindex(shape: Shape) -> Lazy:
     if min(shape, default=0) < 0 or (count := math.prod(shape)) > 2**62:
         raise ShapeError(f"{shape} is no shape to loop over")
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return Lazy(count, lambda at: tuple(bare(at // step % n) for step, n in zip(strides, shape, strict=True)), 1)
+    return Lazy(count, lambda at: tuple(bare(at // step % n) for step, n in zip(strides, shape, strict=True))).once()
 
 
-@under("numpy.")
-def _ndenumerate(arr: Node) -> Lazy:
-    places, elements = _ndindex(arr.shape), items_of(Mutable(NUMPY, flatten(arr)))
-    return Lazy(arr.size, lambda at: (places[at], elements[at]), 1)
+@under("numpy.", sharing=Sharing.ITERATOR)
+def _ndenumerate(context: Host, arr: Value) -> Lazy:
+    x = as_tensor(arr)
+    owner = arr if isinstance(arr, Mutable) and arr.library == NUMPY else Mutable(NUMPY, x)
+    flat = Operation(context.libraries, [owner]).result(flatten(x), Sharing.VIEW)
+    return zipped([_ndindex(x.shape), items_of(flat, context.libraries)])
