@@ -14,7 +14,7 @@ from tcalc.interpreter.library.modules import builtin, builtin_names, is_builtin
 from tcalc.interpreter.ownership import adopted
 from tcalc.interpreter.sequences import View, listed, named
 from tcalc.interpreter.steps import afresh_if_step
-from tcalc.interpreter.values import Items, Value, as_tensor, frozen, leaves_in, mutables_in, rebuilt
+from tcalc.interpreter.values import Items, Value, as_tensor, frozen, mutables_in
 from tcalc.io import Container
 from tcalc.libraries.state import Libraries
 
@@ -88,21 +88,12 @@ class Scope:
     def can_look_up(self, name: str) -> bool:
         return name in self.held or is_builtin(name) or starred(self.starred, name) is not None
 
-    def _adopt(self, name: str) -> None:
-        """A container becomes one checkpoint wherever it is held, so that a change reaches all its names."""
-        old = self.held[name]
-        self.held[name] = new = adopted(old, self.libraries)
-        self.inputs = self.inputs - {name}
-        if isinstance(old, Container) and new is not old:
-            holders = {other: x for other, x in self.held.items() if any(leaf is old for leaf in leaves_in([x]))}
-            self.held.update(rebuilt(holders, lambda leaf: new if leaf is old else leaf, {}))
-
     def lookup(self, name: str) -> Value:
         if name in self.held:
             if getattr(self.held[name], "is_hidden", False):
                 raise TcalcError(f"{name} has no value while a loop is traced")
             if (name in self.inputs and self.libraries.of_inputs) or isinstance(self.held[name], Container):
-                self._adopt(name)
+                self.held[name], self.inputs = adopted(self.held[name], self.libraries), self.inputs - {name}
             if isinstance(value := self.held[name], Items) and isinstance(value.lazy, View):
                 value[:] = value.lazy
             return value

@@ -165,10 +165,19 @@ def test_a_container_of_the_calculators_tensors_refuses_only_what_python_would_h
         in_tcalc(f'{text}m["a"]', m=checkpoint())
 
 
-@pytest.mark.parametrize("alias, other", [("n = m", "n"), ("n = {'net': m}", "n['net']")])
+@pytest.mark.parametrize(
+    "alias, other",
+    [
+        ("n = m", "n"),
+        ("n = {'net': m}", "n['net']"),
+        ("def f(c=m): return c", "f()"),
+        ("f(c) = lambda: c; g = f(m)", "g()"),
+    ],
+)
 def test_a_change_reaches_a_name_that_a_container_got_before_the_import(alias, other):
-    text = f"{alias}\nimport numpy\nm['a'] *= 2\n{other}['a']"
-    assert in_tcalc(text, m=checkpoint())[0].tolist() == [2, 4, 6]
+    for changed, read in ("m", other), (other, "m"):
+        text = f"{alias}\nimport numpy\nw = {changed}['a']; w *= 2\n{read}['a']"
+        assert in_tcalc(text, m=checkpoint())[0].tolist() == [2, 4, 6]
 
 
 def test_a_fork_has_a_container_of_its_own():

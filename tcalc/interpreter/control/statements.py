@@ -110,6 +110,10 @@ def _del(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
 
 def _import(run: Run, syntax: Syntax, frame: Frame) -> Evaluation:
     yield from ()
+    if not run.scope.libraries.imported:
+        from tcalc.interpreter.copying import open_containers
+
+        open_containers(frame.scope)
     for name, path in syntax.value:
         value = imported(path, None if name == "*" else name)
         if name == "*":
