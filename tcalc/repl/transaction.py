@@ -147,7 +147,11 @@ class Transaction:
             if self.screen.pretty and position == _MOST_ITEMS and statement.syntax.kind != "tuple":
                 self.remark(f"and {len(value) - position:,} more")
                 break
-            self.show_value(part if self.screen.pretty else f"out_{position}", item)
+            label = part if self.screen.pretty else f"out_{position}"
+            # The pairs of `zip` and `items`, for example.
+            is_opened = isinstance(item, tuple) and not _is_shape(item) and len(item) <= _MOST_ITEMS
+            for at, inner in enumerate(item if is_opened else [item]):
+                self.show_value(f"{label}[{at}]" if is_opened else label, inner)
 
     def show_value(self, name: str, value: Value) -> None:
         if isinstance(value, Node | Sparse | list | range):

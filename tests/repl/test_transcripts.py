@@ -24,6 +24,7 @@ LINES = {
         sparse(eye(50))
         cos(arange(16).reshape(2, 8))
         x.shape, x.dtype, sum(x)
+        list(zip([1, 2], x))
         arange(1000)^2
         big = float32(arange(250000).reshape(500, 500) % 977 / 7);
         big * where(big == 100, nan, where(big == 50, inf, 1))
