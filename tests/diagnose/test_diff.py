@@ -166,6 +166,15 @@ def test_a_hint_is_offered_only_if_it_holds_for_every_element(got, kind, text, t
 
 
 @pytest.mark.parametrize(
+    ("ref", "text"),
+    [(REF, "by factors from -8 to 6:"), (REF * 1j, "by complex factors with magnitudes from 2 to 8:")],
+)
+def test_the_range_of_factors_says_when_it_leaves_out_their_signs(ref, text):
+    (hint,) = diff(ref * np.float32([2, 3, 4, 5, 6, -8])[:, None], ref)["hints"]
+    assert text in hint["text"]
+
+
+@pytest.mark.parametrize(
     "got",
     [normal(*REF.shape, seed=1), REF * 0, REF * 0 + 3, REF * 2 + 1, changed(REF, ([0, 5], 0, 0), 9)],
     ids=["unrelated", "zeros", "constant", "scaled and offset", "two places"],

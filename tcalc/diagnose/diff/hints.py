@@ -143,7 +143,8 @@ def _scaled_slices(session: Session, got: Store, standard: Standard, worst: Inde
         if standard.accepts(OnDemand(factors.dtype, got.layout, [got, factors], unscaled)):
             found = summarize(factors, bins=0)
             digits = 4 if f"{found.min:.4g}" != f"{found.max:.4g}" else 8
-            factor = f"by factors from {found.min:.{digits}g} to {found.max:.{digits}g}"
+            kind = "complex factors with magnitudes" if factors.dtype == COMPLEX128 else "factors"
+            factor = f"by {kind} from {found.min:.{digits}g} to {found.max:.{digits}g}"
             yield Hint("scaled_slices", f"{what} is its own multiple of ref's, {factor}: look at a norm or a sum")
             return
 
