@@ -69,10 +69,16 @@ def test_a_training_run(way):
 @pytest.mark.filterwarnings("ignore")
 def test_what_is_not_read_is_named():
     torch.save(nn.Linear(2, 2), "module.pt")
-    torch.jit.save(torch.jit.trace(nn.Linear(2, 2), torch.ones(2)), "script.pt")
     torch.save(torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8), "quantised.pt")
-    assert "state_dict()" in refusal("module.pt") and "TorchScript" in refusal("script.pt")
+    assert "state_dict()" in refusal("module.pt")
     assert "dequantised" in refusal("quantised.pt")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "save"), reason="this PyTorch cannot write TorchScript")
+def test_torchscript_is_named():
+    torch.jit.save(torch.jit.trace(nn.Linear(2, 2), torch.ones(2)), "script.pt")
+    assert "TorchScript" in refusal("script.pt")
 
 
 def test_raw_bytes_in_its_dtypes_and_narrow_floats_saved():

@@ -47,7 +47,7 @@ def _read_archive(file: OpenFile) -> tuple[Any, Storages]:
     if "data.pkl" not in members:
         raise FileError(file.label, "this zip archive has no data.pkl, so torch.save did not write it")
     if "constants.pkl" in members:
-        hint = "save torch.jit.load(path).state_dict() with torch.save"
+        hint = "save torch.jit.load(path).state_dict() with torch.save, in a PyTorch that has it, such as 2.13"
         raise FileError(file.label, "this is a TorchScript program, not what torch.save writes", hint=hint)
     if (pickled := members["data.pkl"]).size > _LONGEST_PICKLE:
         raise LimitError(f"{file.label}: its pickle would take {pickled.size:,} bytes, apart from any tensor")
