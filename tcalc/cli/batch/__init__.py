@@ -82,7 +82,7 @@ def _note_pooling(form: Form, log: BatchLog) -> None:
     """Beside a glob, a name that pairs nothing and that nothing reads was most likely meant to make groups."""
     idle = [name for name in form.names if name not in (FILE, STEM, KEY, *form.reading.variables)]
     if idle and FILE in form.names and len(form.patterns) == 1:
-        log.notify(f"all values of {idle[0]} are in one stack; for a row each, add -o 'rows.csv:{{{idle[0]}}}'")
+        log.notify(f"all values of {idle[0]} are in one stack; to keep them apart, add -o 'rows.csv:{{{idle[0]}}}'")
 
 
 def _files_in(inputs: Sequence[str], request: Request) -> list[str]:
