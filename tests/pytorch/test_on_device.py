@@ -12,7 +12,7 @@ from tcalc.api import evaluation
 from tcalc.api.warm_calls import WarmCalls
 from tcalc.diagnose import scan
 from tcalc.diagnose.check import subject
-from tcalc.engine.gpu.device import Gpu
+from tcalc.engine.gpu.device import Gpu, current_gpu
 from tcalc.engine.gpu.store import DeviceStore
 from tests.engine.gpu.double.cuda import Stream, counted
 from tests.support import ON_A_GPU, widen
@@ -115,11 +115,15 @@ def stores():
     return sum(issubclass(type(each), DeviceStore) for each in gc.get_objects())
 
 
-@pytest.mark.parametrize(
-    "kernel, backward", [(lambda x, w: torch.nn.functional.rms_norm(x, w.shape, w, 1e-6), True), (rms_norm, False)]
-)
+def fused_rms_norm(x, w):
+    # In bfloat16, PyTorch 2.6 would round after each step.
+    return torch.nn.functional.rms_norm(x.float(), w.shape, w.float(), 1e-6).to(x.dtype)
+
+
+@pytest.mark.parametrize("kernel, backward", [(fused_rms_norm, True), (rms_norm, False)])
 def test_a_large_check_compiles_few_kernels_and_keeps_no_memory(cupy, monkeypatch, kernel, backward):
     monkeypatch.setattr(scan, "WORTH_A_DEVICE", 1 << 12)
+    current_gpu()  # The first use in a process compiles a probe, whichever test that is.
     sources, load, held = set(), Gpu.load, []
     monkeypatch.setattr(Gpu, "load", lambda gpu, *texts: sources.update(texts) or load(gpu, *texts))
     monkeypatch.setattr(cupy.get_default_memory_pool(), "free_all_blocks", lambda: held.append(stores()))

@@ -6,7 +6,8 @@ from tests.pytorch.op_db import OPERATORS, outcomes
 
 # They give no tensor, or depend on memory beyond a dense tensor's elements.
 NO_VERDICT = ("broadcast_shapes", "empty", "sparse", "resize", "as_strided", "chalf", "rrelu")
-EVERY_NINTH = [name for name in sorted(OPERATORS)[::9] if name != "linalg.eig"]  # That has its own test.
+EIGEN = ("linalg.eig", "linalg.eigh")  # They have their own test.
+EVERY_NINTH = [name for name in sorted(OPERATORS)[::9] if name not in EIGEN]
 SAMPLE = [name for name in EVERY_NINTH if not any(word in name for word in NO_VERDICT)]
 
 
@@ -17,7 +18,8 @@ def test_against_itself(name):
     assert found["script"][0] in ("passed", "refused") or name == "logcumsumexp", found
 
 
-def test_eigenvectors_are_not_condemned_for_their_signs():
+@pytest.mark.parametrize("name", EIGEN)
+def test_eigenvectors_are_not_condemned_for_their_signs(name):
     # PyTorch's own float32 and float64 runs can choose opposite signs, which leaves no verdict on the vectors.
-    outcome, report = outcomes("linalg.eig", 2)["reference"]
+    outcome, report = outcomes(name, 2)["reference"]
     assert outcome == "passed" or (outcome == "inconclusive" and "out_0: rounding" in report), report
